@@ -1,0 +1,96 @@
+import { cordon, recordProgress, removeFinalizer } from '../../clients/kubernetes/node-writes.js';
+import { listPodsOn } from '../../clients/kubernetes/pods.js';
+import { assess } from '../../domain/termination/assess.js';
+import type { Facts } from '../../domain/termination/facts.js';
+import type { Action } from '../../domain/termination/plan.js';
+import { pendingAttachments } from '../../domain/termination/volumes.js';
+import { listed, sample } from '../../domain/text.js';
+import { SECOND_MS } from '../../domain/time.js';
+import { pause } from '../../clients/retry.js';
+import { announce } from './events.js';
+import type { NodeWatch } from './node-watch.js';
+import { removePods } from './remove-pods.js';
+
+export async function perform(action: Action, { node }: Facts, watch: NodeWatch): Promise<void> {
+  const { scope } = watch;
+  const { services, target, signal } = scope;
+  switch (action.type) {
+    case 'cordon': {
+      const written = await cordon(services.api, node, action.deadlineMs, signal);
+      if (written)
+        announce(
+          scope,
+          'Normal',
+          'Cordoned',
+          `Cordoned; instance ${target.instance.id} is terminated once the node is drained.`,
+        );
+      return watch.wrote(written);
+    }
+    case 'record':
+      return watch.wrote(await recordProgress(services.api, node, action.progress, signal));
+    case 'remove-pods':
+      return removeWave(watch);
+    case 'terminate':
+      return terminateIfDrained(watch);
+    case 'remove-finalizer':
+      if (await removeFinalizer(services.api, node, signal)) {
+        announce(
+          scope,
+          'Normal',
+          'Finalized',
+          `Instance ${target.instance.id} is gone; removed the finalizer.`,
+        );
+      }
+      // The reply shows the Node as it was, even when the write has deleted it.
+      return watch.rereadNode();
+  }
+}
+
+function dueAction(facts: Facts | undefined): Action | undefined {
+  return facts && assess(facts, Date.now()).action;
+}
+
+/** A hold or a release may be newer than the view, so the wave is planned again on the Node as it is now. */
+async function removeWave(watch: NodeWatch): Promise<void> {
+  await watch.rereadNode();
+  const action = dueAction(watch.facts());
+  if (action?.type !== 'remove-pods') return;
+  watch.notePodAnswers(await removePods(watch.scope, action.evictions, action.deletions));
+}
+
+/** The one step that cannot be undone rests on the API server's own answers, not on the view. */
+async function terminateIfDrained(watch: NodeWatch): Promise<void> {
+  const { scope } = watch;
+  const { services, target, signal } = scope;
+  const { id } = target.instance;
+
+  const pods = await listPodsOn(services.api, target.node.name, signal);
+  await watch.rereadNode();
+  const facts = watch.facts();
+  if (!facts || dueAction(facts)?.type !== 'terminate') return;
+  // The view is behind. Once it shows the pod too, the step goes back to the drain.
+  if (dueAction({ ...facts, pods })?.type !== 'terminate') return pause(SECOND_MS, signal);
+
+  const isStillWanted = (): boolean =>
+    !signal.aborted && !services.view.problem && dueAction(watch.facts())?.type === 'terminate';
+  const termination = await services.terminator.terminate({ id, isStillWanted });
+  if (termination.outcome === 'withdrawn') return;
+  if (termination.outcome === 'failed') {
+    await watch.rereadInstance(); // It may be only the reply that was lost.
+    return watch.noteTerminateFailure(termination.failure);
+  }
+
+  watch.instance = services.instances.remember(id, { state: 'shutting-down', inCluster: true });
+  announce(scope, 'Normal', 'InstanceTerminating', `EC2 accepted the termination of instance ${id}.`);
+  const attached = pendingAttachments(facts, { nowMs: Date.now() }).map(({ name }) => name);
+  if (attached.length > 0) {
+    announce(
+      scope,
+      'Warning',
+      'VolumesNotDetached',
+      `Went on without waiting further for ${listed(sample(attached))}.`,
+    );
+  }
+  // Not abortable: this is what keeps the next worker from asking again.
+  await watch.wrote(await recordProgress(services.api, facts.node, { shutdownAtMs: Date.now() }));
+}

@@ -1,0 +1,66 @@
+// What a termination tells the cluster and the log. Event reasons are Karpenter's where it has one.
+import { explain, type Blocker } from '../../domain/blocker.js';
+import { DO_NOT_DISRUPT } from '../../domain/names.js';
+import { qualifiedName, type Pod } from '../../domain/objects.js';
+import type { Phase } from '../../domain/termination/facts.js';
+import { protectionOf } from '../../domain/termination/pods.js';
+import { quoted } from '../../domain/text.js';
+import { formatTimestamp } from '../../domain/time.js';
+import type { StepScope } from './node-watch.js';
+
+const BLOCKED_REASONS: Partial<Record<Phase, string>> = {
+  Draining: 'FailedDraining',
+  DetachingVolumes: 'AwaitingVolumeDetachment',
+};
+
+export function announce(
+  { services, target }: StepScope,
+  type: 'Normal' | 'Warning',
+  reason: string,
+  message: string,
+): void {
+  const isNews = services.events.record({ kind: 'Node', ...target.node }, type, reason, message);
+  const fields = { node: target.node.name, instance: target.instance.id, reason };
+  if (isNews) services.log[type === 'Normal' ? 'info' : 'warn'](fields, message);
+}
+
+export function announceBlockers(scope: StepScope, blockers: readonly Blocker[]): void {
+  for (const blocker of blockers) {
+    if (blocker.kind === 'WaitingForTurn') announce(scope, 'Normal', blocker.kind, explain(blocker));
+    else announce(scope, 'Warning', BLOCKED_REASONS[scope.phase] ?? 'TerminationBlocked', explain(blocker));
+  }
+}
+
+export function announceDeadline(scope: StepScope, deadlineMs: number): void {
+  const message = `Pods still here are deleted in time for ${formatTimestamp(deadlineMs)}, whatever protects them.`;
+  announce(scope, 'Warning', 'TerminationGracePeriodExpiring', message);
+}
+
+export function announceEviction({ services: { events, log }, target }: StepScope, pod: Pod): void {
+  const subject = { kind: 'Pod', ...pod };
+  const { kind } = protectionOf(pod);
+  const annotation = `${DO_NOT_DISRUPT} is ${quoted(pod.doNotDisrupt ?? '')}`;
+  if (kind === 'invalid') {
+    const message = `${annotation}, which protects nothing: write "true" or a duration such as 90m.`;
+    events.record(subject, 'Warning', 'InvalidDoNotDisruptAnnotation', message);
+  }
+  if (kind === 'timed')
+    events.record(subject, 'Normal', 'DoNotDisruptGracePeriodElapsed', `${annotation}, which is over.`);
+  events.record(
+    subject,
+    'Normal',
+    'Evicted',
+    `Evicted from node ${target.node.name}, which is being terminated.`,
+  );
+  log.debug({ node: target.node.name, pod: qualifiedName(pod) }, 'Evicted a pod');
+}
+
+export function announceDeletion(
+  { services: { events, log }, target }: StepScope,
+  pod: Pod,
+  graceSeconds: number,
+): void {
+  const message = `Deleted with ${graceSeconds}s of grace to meet the deadline of node ${target.node.name}.`;
+  events.record({ kind: 'Pod', ...pod }, 'Normal', 'Disrupted', message);
+  log.info({ node: target.node.name, pod: qualifiedName(pod) }, message);
+}

@@ -1,0 +1,152 @@
+import { readNode } from '../../clients/kubernetes/nodes.js';
+import type { Blocker } from '../../domain/blocker.js';
+import type { AwsFailure, Instance } from '../../domain/instance.js';
+import type { Node } from '../../domain/objects.js';
+import { asksForTermination } from '../../domain/ownership.js';
+import type { Facts, Phase, PodAnswer, Policy, Target } from '../../domain/termination/facts.js';
+import { SECOND_MS } from '../../domain/time.js';
+import type { Services } from '../services.js';
+
+/** How long an answer stands before the request is worth making again. */
+const ANSWER_LIFETIME_MS = 1.5 * SECOND_MS;
+const TICK_MS = 500;
+
+export interface StepScope {
+  services: Services;
+  policy: Policy;
+  target: Target;
+  phase: Phase;
+  signal: AbortSignal;
+}
+
+/** What one activity knows of its node: the shared view, overlaid with its own newer reads and answers. */
+export class NodeWatch {
+  instance: Instance = { state: 'not-found' };
+  /** Whether EC2 has been asked since this step began. */
+  instanceIsFresh = false;
+  earlierBlockers: readonly Blocker[] = [];
+  private node: Node | undefined;
+  private instanceDueAtMs = 0;
+  private answers?: Pick<Facts, 'podAnswers' | 'terminateFailure'>;
+  private answersExpireAtMs = 0;
+  private changed = false;
+  private wake?: () => void;
+  private readonly unfollow: () => void;
+
+  constructor(readonly scope: StepScope) {
+    this.unfollow = scope.services.view.follow(scope.target.node.name, this.notify);
+    scope.signal.addEventListener('abort', this.notify);
+  }
+
+  /** Evictions need only the instance's tags, so they do not wait for EC2 once it has shown them. */
+  async open(): Promise<void> {
+    const known = this.scope.services.instances.lastSeen(this.scope.target.instance.id);
+    const canReuse = known && 'inCluster' in known && known.inCluster && this.scope.phase !== 'Terminating';
+    if (canReuse) {
+      this.instance = known;
+      this.instanceDueAtMs = Date.now() + this.pollIntervalMs;
+    }
+    await Promise.all([this.rereadNode(), canReuse ? undefined : this.rereadInstance()]);
+  }
+
+  close(): void {
+    this.unfollow();
+    this.scope.signal.removeEventListener('abort', this.notify);
+  }
+
+  /** Nothing, once the Node is gone, replaced or no longer asks for termination. */
+  facts(): Facts | undefined {
+    const { services, target, policy } = this.scope;
+    const mirrored = services.view.nodes.get(target.node.name);
+    if (this.node && mirrored?.uid === this.node.uid) this.adopt(mirrored);
+    if (!this.node || !asksForTermination(this.node)) return undefined;
+    if (Date.now() >= this.answersExpireAtMs) this.answers = undefined;
+    const { instance, earlierBlockers } = this;
+    return {
+      ...services.view.factsOf(this.node),
+      ...this.answers,
+      target,
+      policy,
+      instance,
+      earlierBlockers,
+    };
+  }
+
+  /** Takes the reply to a write. No reply means that the write was overtaken. */
+  async wrote(reply: Node | undefined): Promise<void> {
+    if (reply) this.adopt(reply);
+    else await this.rereadNode();
+  }
+
+  async rereadNode(): Promise<void> {
+    const { services, target, signal } = this.scope;
+    const node = await readNode(services.api, target.node.name, signal);
+    this.node = node?.uid === target.node.uid ? node : undefined;
+  }
+
+  async rereadInstance(): Promise<void> {
+    this.instanceDueAtMs = Infinity;
+    const instance = await this.scope.services.instances.read(this.scope.target.instance);
+    // A drain rides out an AWS outage on what it knew; terminating does not.
+    const ridesOut = instance.state === 'unreadable' && 'inCluster' in this.instance && !this.needsEc2;
+    if (!ridesOut) this.instance = instance;
+    this.instanceIsFresh = true;
+    this.instanceDueAtMs = Date.now() + this.pollIntervalMs;
+    this.notify();
+  }
+
+  /** Starts a read unless one is under way, without waiting for it. */
+  hurryInstance(): void {
+    if (this.instanceDueAtMs !== Infinity) void this.rereadInstance();
+  }
+
+  notePodAnswers(answers: ReadonlyMap<string, PodAnswer>): void {
+    this.noteAnswers({ podAnswers: new Map([...(this.answers?.podAnswers ?? []), ...answers]) });
+  }
+
+  noteTerminateFailure(terminateFailure: AwsFailure): void {
+    this.noteAnswers({ terminateFailure });
+  }
+
+  /** Resolves when the facts may have changed, at `untilMs`, or within a tick. */
+  async nextChange(untilMs = Infinity): Promise<void> {
+    const { services, target, signal } = this.scope;
+    if (Date.now() >= this.instanceDueAtMs) this.hurryInstance();
+    if (!this.changed) {
+      const wakeAtMs = Math.min(untilMs, this.instanceDueAtMs, Date.now() + TICK_MS);
+      let timer: NodeJS.Timeout | undefined;
+      await new Promise<void>((resolve) => {
+        this.wake = resolve;
+        timer = setTimeout(resolve, Math.max(1, wakeAtMs - Date.now()));
+      });
+      clearTimeout(timer);
+    }
+    this.changed = false;
+    signal.throwIfAborted();
+    // The view cannot tell "gone" from "not seen yet".
+    const isMirrored = services.view.nodes.get(target.node.name)?.uid === target.node.uid;
+    if (this.node && !isMirrored) await this.rereadNode();
+  }
+
+  private noteAnswers(answers: NodeWatch['answers']): void {
+    this.answers = answers;
+    this.answersExpireAtMs = Date.now() + ANSWER_LIFETIME_MS;
+  }
+
+  private adopt(node: Node): void {
+    if (!this.node || BigInt(node.resourceVersion) > BigInt(this.node.resourceVersion)) this.node = node;
+  }
+
+  private get needsEc2(): boolean {
+    return this.scope.phase === 'Terminating' || this.scope.phase === 'AwaitingTermination';
+  }
+
+  private get pollIntervalMs(): number {
+    return this.needsEc2 ? 500 : 5 * SECOND_MS;
+  }
+
+  private readonly notify = (): void => {
+    this.changed = true;
+    this.wake?.();
+  };
+}

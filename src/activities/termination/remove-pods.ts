@@ -1,0 +1,55 @@
+import { deletePod, evictPod, podExists, type Removal } from '../../clients/kubernetes/pods.js';
+import { answerKey } from '../../domain/termination/drain.js';
+import type { PodAnswer } from '../../domain/termination/facts.js';
+import type { Deletion, Eviction } from '../../domain/termination/plan.js';
+import { announceDeletion, announceEviction } from './events.js';
+import type { StepScope } from './node-watch.js';
+
+/** One wave of evictions and deadline deletions. */
+export async function removePods(
+  scope: StepScope,
+  evictions: readonly Eviction[],
+  deletions: readonly Deletion[],
+): Promise<Map<string, PodAnswer>> {
+  const { services, signal } = scope;
+  const answers = new Map<string, PodAnswer>();
+
+  async function evictInTurn(lane: Eviction[]): Promise<void> {
+    let refusal: Removal | undefined;
+    for (const { pod, gate } of lane) {
+      // Evicting a pod that has been replaced fails, yet spends its budget for two minutes.
+      const isGone = !refusal && gate !== '' && !(await podExists(services.api, pod, signal));
+      const removal: Removal =
+        refusal ?? (isGone ? { outcome: 'gone' } : await evictPod(services.api, pod, signal));
+      if (removal.outcome === 'refused' && removal.byBudget && pod.ready) refusal = removal;
+      if (removal.outcome === 'accepted') announceEviction(scope, pod);
+      answers.set(answerKey(pod, 'evict'), answerOf(removal, gate));
+    }
+  }
+
+  async function deleteForDeadline({ pod, graceSeconds }: Deletion): Promise<void> {
+    const removal = await deletePod(services.api, pod, graceSeconds, signal);
+    if (removal.outcome === 'accepted') announceDeletion(scope, pod, graceSeconds);
+    answers.set(answerKey(pod, 'delete'), answerOf(removal, ''));
+  }
+
+  await Promise.all([...lanesOf(evictions).map(evictInTurn), ...deletions.map(deleteForDeadline)]);
+  return answers;
+}
+
+/**
+ * Pods of one budget go one by one: at once they would collide on its status, which the API server retries
+ * only after half a second. Unready pods lead, since a refusal of a ready pod answers for the rest.
+ */
+function lanesOf(evictions: readonly Eviction[]): Eviction[][] {
+  const lanes = new Map<string, Eviction[]>();
+  for (const eviction of evictions.toSorted((a, b) => Number(a.pod.ready) - Number(b.pod.ready))) {
+    const key = eviction.gate || eviction.pod.uid;
+    lanes.set(key, [...(lanes.get(key) ?? []), eviction]);
+  }
+  return [...lanes.values()];
+}
+
+function answerOf(removal: Removal, gate: string): PodAnswer {
+  return removal.outcome === 'refused' ? { ...removal, gate } : { outcome: 'accepted' };
+}

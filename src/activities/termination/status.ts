@@ -1,0 +1,57 @@
+import { isDeepStrictEqual } from 'node:util';
+import { reportStatus } from '../../clients/kubernetes/node-writes.js';
+import { explain, type Blocker } from '../../domain/blocker.js';
+import type { Assessment } from '../../domain/termination/assess.js';
+import { parseBlockedRecord } from '../../domain/termination/blocked-record.js';
+import type { Facts } from '../../domain/termination/facts.js';
+import { PHASE_SUMMARIES } from '../../domain/termination/step.js';
+import { counted, sample } from '../../domain/text.js';
+import { SECOND_MS } from '../../domain/time.js';
+import { announceBlockers } from './events.js';
+import type { NodeWatch } from './node-watch.js';
+
+const MIN_UPDATE_GAP_MS = 2 * SECOND_MS;
+
+export function describeStatus({ phase, blockers: [first, ...others], queued }: Assessment): string {
+  return [
+    `${phase}: ${first ? explain(first) : PHASE_SUMMARIES[phase]}`,
+    others.length > 0 ? `(and ${counted(others.length, 'more blocker')})` : '',
+    queued.length > 0 ? `(${counted(queued.length, 'pod')} queued behind)` : '',
+  ]
+    .filter(Boolean)
+    .join(' ');
+}
+
+/** Keeps the Node's condition true, with as few writes as that takes. */
+export class StatusWriter {
+  private nextUpdateAtMs = 0;
+
+  constructor(private readonly watch: NodeWatch) {}
+
+  async moving({ node }: Facts, assessment: Assessment): Promise<void> {
+    const status = { reason: assessment.phase, message: describeStatus(assessment) };
+    const isShown = node.condition?.message === status.message && !node.blocked;
+    if (isShown || Date.now() < this.nextUpdateAtMs) return;
+    this.nextUpdateAtMs = Date.now() + MIN_UPDATE_GAP_MS;
+    const { services, signal } = this.watch.scope;
+    await this.watch.wrote(await reportStatus(services.api, node, status, signal));
+  }
+
+  /** False if the Node went meanwhile. The workflow must not sleep without this record: nothing would wake it. */
+  async blocked({ node, policy, instance }: Facts, assessment: Assessment, lead: Blocker): Promise<boolean> {
+    const { scope } = this.watch;
+    const blocked = {
+      digest: assessment.digest,
+      policy,
+      instance,
+      blockers: sample(assessment.blockers).first,
+    };
+    announceBlockers(scope, blocked.blockers);
+    if (isDeepStrictEqual(node.blocked, parseBlockedRecord(JSON.stringify(blocked)))) return true;
+
+    const status = { reason: lead.kind, message: describeStatus(assessment), blocked };
+    const written = await reportStatus(scope.services.api, node, status, scope.signal);
+    await this.watch.wrote(written);
+    return written !== undefined;
+  }
+}

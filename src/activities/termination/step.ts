@@ -1,0 +1,130 @@
+import { hasStatus } from '../../clients/kubernetes/errors.js';
+import {
+  blockerKey,
+  dated,
+  isPolled,
+  kubernetesFinding,
+  explain,
+  reportAtMs,
+  sameBlockers,
+  type Blocker,
+} from '../../domain/blocker.js';
+import { assess, type Assessment } from '../../domain/termination/assess.js';
+import { endingWithoutNode } from '../../domain/termination/shutdown.js';
+import type { DrainReport, StepInput, StepResult } from '../../domain/termination/step.js';
+import { sample } from '../../domain/text.js';
+import { earliest, SECOND_MS } from '../../domain/time.js';
+import { stillBlocked } from '../temporal.js';
+import { perform } from './actions.js';
+import { announce, announceDeadline } from './events.js';
+import { NodeWatch, type StepScope } from './node-watch.js';
+import { describeStatus, StatusWriter } from './status.js';
+
+const VIEW_PATIENCE_MS = 5 * SECOND_MS;
+/** A step that ends within this time need not report separately that its blockers have cleared. */
+const CLEARED_REPORT_DELAY_MS = SECOND_MS;
+
+/** Does what the assessment says until the node leaves this phase or is blocked in it. */
+export async function runStep(
+  scope: StepScope,
+  input: StepInput,
+  show: (text: string) => void,
+): Promise<StepResult> {
+  const watch = new NodeWatch(scope);
+  try {
+    await watch.open();
+    watch.earlierBlockers = watch.facts()?.node.blocked?.blockers ?? input.shown;
+    return await pursue(watch, input, show);
+  } catch (error) {
+    // 400 and 422 are how admission webhooks and policies refuse.
+    if (!hasStatus(error, 400, 401, 403, 422)) throw error;
+    const blockers = dated(
+      [kubernetesFinding(error.message, `node/${scope.target.node.name}`)],
+      input.shown,
+      Date.now(),
+    );
+    return blockedResult(input, blockers);
+  } finally {
+    watch.close();
+  }
+}
+
+async function pursue(watch: NodeWatch, input: StepInput, show: (text: string) => void): Promise<StepResult> {
+  const { scope } = watch;
+  const status = new StatusWriter(watch);
+  const startedAtMs = Date.now();
+
+  for (;;) {
+    scope.signal.throwIfAborted();
+    await awaitCurrentView(watch);
+    const facts = watch.facts();
+    if (!facts) return finishWithoutNode(watch, input);
+
+    const nowMs = Date.now();
+    const assessment = assess(facts, nowMs);
+    const { phase, action, blockers, deadlineMs } = assessment;
+    if (phase !== scope.phase) return { status: 'moved', phase, drain: drainReport(assessment) };
+    show(describeStatus(assessment));
+    if (deadlineMs !== undefined) announceDeadline(scope, deadlineMs);
+    if (action) {
+      await perform(action, facts, watch);
+      continue;
+    }
+
+    watch.earlierBlockers = blockers;
+    const lead = blockers.find((blocker) => nowMs >= reportAtMs(blocker));
+    if (!lead) {
+      await status.moving(facts, assessment);
+      const hasCleared =
+        input.shown.length > 0 &&
+        !blockers.some((blocker) => input.shown.map(blockerKey).includes(blockerKey(blocker)));
+      if (hasCleared && nowMs >= startedAtMs + CLEARED_REPORT_DELAY_MS) return { status: 'moved', phase };
+    } else if (!watch.instanceIsFresh) {
+      watch.hurryInstance(); // Its death may be why we were woken.
+    } else if (!assessment.unsettled && (await status.blocked(facts, assessment, lead))) {
+      return blockedResult(input, blockers, assessment);
+    }
+    await watch.nextChange(
+      earliest(assessment.wakeAtMs, ...blockers.map(reportAtMs).filter((atMs) => atMs > nowMs)),
+    );
+  }
+}
+
+async function awaitCurrentView(watch: NodeWatch): Promise<void> {
+  const { view } = watch.scope.services;
+  const giveUpAtMs = Date.now() + VIEW_PATIENCE_MS;
+  while (view.problem !== undefined) {
+    if (Date.now() >= giveUpAtMs) throw new Error(`Kubernetes: ${view.problem}`);
+    await watch.nextChange();
+  }
+}
+
+function blockedResult(input: StepInput, all: Blocker[], assessment?: Assessment): StepResult {
+  const blockers = sample(all);
+  const polled = all.some(isPolled);
+  const wakeAtMs = assessment?.wakeAtMs;
+  if (polled && sameBlockers(blockers.first, input.shown))
+    throw stillBlocked(blockers.first.map(explain).join('\n'), wakeAtMs);
+  return { status: 'blocked', blockers, polled, wakeAtMs, drain: assessment && drainReport(assessment) };
+}
+
+function drainReport({ deadlineMs, queued, notDrained }: Assessment): DrainReport {
+  return { deadlineMs, queued: sample(queued), notDrained: sample(notDrained, 20) };
+}
+
+async function finishWithoutNode(watch: NodeWatch, { phaseSinceMs }: StepInput): Promise<StepResult> {
+  const { scope } = watch;
+  if (!watch.instanceIsFresh && watch.instance.state !== 'terminated') await watch.rereadInstance();
+  for (;;) {
+    const ending = endingWithoutNode(
+      scope.target,
+      watch.instance,
+      { phase: scope.phase, sinceMs: phaseSinceMs },
+      Date.now(),
+    );
+    if (ending?.outcome === 'Released') announce(scope, 'Warning', 'Released', ending.message);
+    if (ending) return { status: 'ended', ending };
+    if (scope.phase !== 'AwaitingTermination') return { status: 'moved', phase: 'AwaitingTermination' };
+    await watch.nextChange();
+  }
+}

@@ -1,0 +1,86 @@
+// How flags are declared and their values read.
+import { isIP } from 'node:net';
+import { InvalidArgumentError, Option } from 'commander';
+import { UserError } from '../domain/errors.js';
+import type { Limit } from '../domain/termination/facts.js';
+import { HOUR_MS, parseDuration } from '../domain/time.js';
+
+export interface FlagSpec {
+  parse: (text: string) => unknown;
+  /** As a user would type it. */
+  fallback?: string;
+  /** Karpenter's name for the same variable. */
+  alias?: string;
+}
+
+/** A flag that can also be given as `MORTISE_<FLAG>`. An empty variable counts as unset. */
+export function flag(syntax: string, description: string, { parse, fallback, alias }: FlagSpec): Option {
+  const option = new Option(syntax, description).argParser((text) => {
+    try {
+      return parse(text);
+    } catch (error) {
+      throw error instanceof UserError ? new InvalidArgumentError(error.message) : error;
+    }
+  });
+  const own = `MORTISE_${option.name().replaceAll('-', '_').toUpperCase()}`;
+  const variable = [own, alias].find((name) => name && process.env[name]);
+  if (variable ?? !(own in process.env)) option.env(variable ?? own);
+  return fallback === undefined ? option : option.default(parse(fallback), fallback);
+}
+
+export function duration(text: string): number {
+  const durationMs = parseDuration(text);
+  if (durationMs === undefined || durationMs < 0)
+    throw new UserError('Write a duration such as 90s, 10m or 1h30m.');
+  return durationMs;
+}
+
+export function interval(text: string): number {
+  const durationMs = duration(text);
+  if (durationMs < 100 || durationMs > 24 * HOUR_MS)
+    throw new UserError('Write a duration from 100ms to 24h.');
+  return durationMs;
+}
+
+export function limit(text: string): Limit | 'unlimited' {
+  if (text === 'unlimited') return text;
+  const [, digits, percent] = /^(\d{1,9})(%?)$/.exec(text) ?? [];
+  const amount = Number(digits);
+  if (!(amount >= 1) || (percent && amount > 100)) {
+    throw new UserError('Write a count of at least 1, a percentage from 1% to 100%, or "unlimited".');
+  }
+  return percent ? { percent: amount } : { count: amount };
+}
+
+export function port(text: string): number {
+  if (!/^\d+$/.test(text) || Number(text) > 65535)
+    throw new UserError('Write a port up to 65535, or 0 for any free one.');
+  return Number(text);
+}
+
+export function ipAddress(text: string): string {
+  if (!isIP(text)) throw new UserError('Write an IP address such as 127.0.0.1 or 0.0.0.0.');
+  return text;
+}
+
+export function clusterName(text: string): string {
+  if (!/^[A-Za-z0-9][\w.-]{0,99}$/.test(text)) {
+    throw new UserError(
+      "Write the name in your instances' kubernetes.io/cluster/<name> tag: up to 100 letters, digits and ._-",
+    );
+  }
+  return text;
+}
+
+export function folder(text: string): string {
+  if (text === '') throw new UserError("Write a folder's path.");
+  return text;
+}
+
+export function oneOf<T extends string>(choices: readonly T[]): (text: string) => T {
+  return (text) => {
+    const choice = choices.find((candidate) => candidate === text.toLowerCase());
+    if (!choice) throw new UserError(`Write one of ${choices.join(', ')}.`);
+    return choice;
+  };
+}

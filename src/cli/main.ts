@@ -1,0 +1,43 @@
+#!/usr/bin/env node
+import { createRequire } from 'node:module';
+import { Command, CommanderError } from 'commander';
+import { messageOf, UserError } from '../domain/errors.js';
+import { oneLine } from '../domain/text.js';
+import { addDemoCommand } from './demo.js';
+import { addRunCommands } from './run.js';
+import { addSandboxCommand } from './sandbox.js';
+
+const EXIT = { failure: 1, misuse: 2 };
+
+const { version, description } = createRequire(import.meta.url)('../../package.json') as {
+  version: string;
+  description: string;
+};
+
+const program = new Command('mortise')
+  .description(description)
+  .version(version)
+  .exitOverride()
+  .configureOutput({ outputError: (text, write) => write(`mortise: ${misuseLine(text)}\n`) });
+
+function misuseLine(text: string): string {
+  const line = oneLine(text.replace(/^error: /, ''), 1000);
+  return /^(unknown|too many)|argument missing$/.test(line) ? `${line}; see --help.` : line;
+}
+
+addRunCommands(program);
+addDemoCommand(program);
+addSandboxCommand(program);
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) {
+    process.exitCode = error.exitCode === 0 ? 0 : EXIT.misuse;
+  } else {
+    console.error('mortise:', error instanceof UserError ? oneLine(messageOf(error), 1000) : error);
+    process.exitCode = EXIT.failure;
+  }
+}
+// A request to a dead server must not keep a finished command alive. The write lets a pipe drain first.
+process.stdout.write('', () => process.exit());

@@ -1,0 +1,134 @@
+import { homedir } from 'node:os';
+import { join, resolve } from 'node:path';
+import type { Command, Option } from 'commander';
+import { LOG_LEVELS, type LogLevel } from '../clients/log.js';
+import { DEFAULT_NODE_SELECTOR } from '../domain/names.js';
+import { parseSelector, type Selector } from '../domain/selector.js';
+import type { Limit } from '../domain/termination/facts.js';
+import type { Role, ServiceSettings } from '../starters/service.js';
+import { clusterName, duration, flag, folder, interval, ipAddress, limit, oneOf, port } from './flags.js';
+import { interruption } from './interrupt.js';
+
+interface Flags {
+  clusterName?: string;
+  nodeSelector: Selector;
+  minDrainTime: number;
+  terminationGracePeriod?: number;
+  volumeDetachTimeout: number;
+  maxDraining: Limit | 'unlimited';
+  resyncInterval: number;
+  bindAddress: string;
+  metricsPort: number;
+  healthPort: number;
+  logLevel: LogLevel;
+  dataDir?: string;
+  temporalPort?: number;
+  temporalUiPort?: number;
+}
+
+// All three commands take the same flags, so that one set of variables serves a whole installation.
+const serviceFlags = (): Option[] => [
+  flag('--cluster-name <name>', "the name in the instances' cluster tag (required)", {
+    parse: clusterName,
+    alias: 'CLUSTER_NAME',
+  }),
+  flag('--node-selector <selector>', 'the Nodes to manage', {
+    parse: parseSelector,
+    fallback: DEFAULT_NODE_SELECTOR,
+  }),
+  flag('--min-drain-time <duration>', 'the least time from cordon to termination', {
+    parse: duration,
+    fallback: '5s',
+  }),
+  flag(
+    '--termination-grace-period <duration>',
+    'a deadline for every node, from its deletion; it overrides PDBs',
+    { parse: duration },
+  ),
+  flag('--volume-detach-timeout <duration>', 'how long to wait for volumes', {
+    parse: duration,
+    fallback: '10m',
+  }),
+  flag('--max-draining <limit>', 'how many nodes drain at once: a count or a percentage', {
+    parse: limit,
+    fallback: 'unlimited',
+  }),
+  flag('--resync-interval <duration>', 'how often lost workflows are started again', {
+    parse: interval,
+    fallback: '30s',
+  }),
+  flag('--bind-address <ip>', 'where metrics and health listen', { parse: ipAddress, fallback: '127.0.0.1' }),
+  flag('--metrics-port <port>', 'serves /metrics', { parse: port, fallback: '8080' }),
+  flag('--health-port <port>', 'serves /healthz and /readyz', { parse: port, fallback: '8081' }),
+  flag('--log-level <level>', LOG_LEVELS.join(', '), {
+    parse: oneOf(LOG_LEVELS),
+    fallback: 'info',
+    alias: 'LOG_LEVEL',
+  }),
+];
+
+const embeddedFlags = (): Option[] => [
+  flag(
+    '--data-dir <folder>',
+    "the embedded Temporal's database (default: ~/.local/state/mortise/<cluster>)",
+    { parse: folder },
+  ),
+  flag('--temporal-port <port>', "the embedded Temporal's port (default: 7233, or a free one)", {
+    parse: port,
+  }),
+  flag('--temporal-ui-port <port>', "the embedded Temporal UI's port (default: 8233, or a free one)", {
+    parse: port,
+  }),
+];
+
+export function addRunCommands(program: Command): void {
+  function add(name: string, description: string, roles: Role[], options: Option[]): void {
+    const command: Command = program.command(name).description(description);
+    for (const option of options) command.addOption(option);
+    command.action(async (flags: Flags) => {
+      if (flags.clusterName === undefined)
+        command.error('No cluster name; pass --cluster-name or set CLUSTER_NAME.');
+      const signal = interruption();
+      // Loaded late: the SDKs take a second, which --help and a wrong flag should not wait for.
+      const { runService } = await import('../starters/service.js');
+      await runService(settingsOf(flags, flags.clusterName, roles), signal);
+    });
+  }
+
+  add(
+    'run',
+    'run the worker and the operator, on an embedded Temporal unless TEMPORAL_ADDRESS is set',
+    ['worker', 'operator'],
+    [...serviceFlags(), ...embeddedFlags()],
+  );
+  add('worker', 'run only the Temporal worker', ['worker'], serviceFlags());
+  add('operator', 'run only the operator shim', ['operator'], serviceFlags());
+}
+
+function settingsOf(flags: Flags, clusterName: string, roles: Role[]): ServiceSettings {
+  const { nodeSelector, bindAddress, metricsPort, healthPort, logLevel } = flags;
+  const stateHome = process.env.XDG_STATE_HOME?.length
+    ? process.env.XDG_STATE_HOME
+    : join(homedir(), '.local', 'state');
+  return {
+    roles,
+    clusterName,
+    nodeSelector,
+    bindAddress,
+    metricsPort,
+    healthPort,
+    logLevel,
+    resyncMs: flags.resyncInterval,
+    policy: {
+      minDrainMs: flags.minDrainTime,
+      volumeDetachTimeoutMs: flags.volumeDetachTimeout,
+      terminationGraceMs: flags.terminationGracePeriod,
+      maxDraining: flags.maxDraining === 'unlimited' ? undefined : flags.maxDraining,
+    },
+    embedded: {
+      dataDir: resolve(flags.dataDir ?? join(stateHome, 'mortise', clusterName)),
+      port: flags.temporalPort,
+      uiPort: flags.temporalUiPort,
+    },
+  };
+}

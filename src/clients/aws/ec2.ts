@@ -1,0 +1,36 @@
+import { EC2Client, type EC2ClientConfig } from '@aws-sdk/client-ec2';
+import { messageOf, UserError } from '../../domain/errors.js';
+import { oneLine } from '../../domain/text.js';
+import { SECOND_MS } from '../../domain/time.js';
+
+// It warns about later SDK releases, which our pinned one is not, and would break up our logs and errors.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
+
+export const AWS_CLIENT_CONFIG = {
+  // Retries are ours: they look again first, and they show as blockers.
+  maxAttempts: 1,
+  requestHandler: {
+    connectionTimeout: 3 * SECOND_MS,
+    requestTimeout: 15 * SECOND_MS,
+    throwOnRequestTimeout: true,
+  },
+} satisfies EC2ClientConfig;
+
+export interface Ec2 {
+  client: EC2Client;
+  region: string;
+}
+
+/** Resolves the region and the credentials now, so that their absence is an error at start and not mid-drain. */
+export async function connectEc2(config: EC2ClientConfig = {}): Promise<Ec2> {
+  const client = new EC2Client({ ...AWS_CLIENT_CONFIG, ...config });
+  const region = await client.config.region().catch((error: unknown) => {
+    throw new UserError(`No usable AWS region (${oneLine(messageOf(error))}); set AWS_REGION.`);
+  });
+  await client.config.credentials().catch((error: unknown) => {
+    throw new UserError(
+      `No AWS credentials (${oneLine(messageOf(error))}); set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the pod an IAM role.`,
+    );
+  });
+  return { client, region };
+}

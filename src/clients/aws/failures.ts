@@ -1,0 +1,28 @@
+import { z } from 'zod';
+import { messageOf } from '../../domain/errors.js';
+import type { AwsFailure } from '../../domain/instance.js';
+import { oneLine } from '../../domain/text.js';
+
+const DENIED = /^(UnauthorizedOperation|AccessDenied|AuthFailure|OptInRequired)/;
+const THROTTLED = /^(RequestLimitExceeded|Throttling|RequestThrottled|TooManyRequests)/;
+
+const sdkError = z.object({
+  name: z.string(),
+  code: z.string().optional(),
+  $metadata: z.object({ httpStatusCode: z.number().optional() }).optional(),
+});
+
+/** Sorts whatever an SDK call threw. The result is safe to store and to show. */
+export function awsFailure(action: string, error: unknown): AwsFailure {
+  const { name = 'Error', code = name, $metadata } = sdkError.safeParse(error).data ?? {};
+  // The encoded part is a kilobyte that differs on every call.
+  const message = oneLine(messageOf(error).replace(/\s*Encoded authorization failure message:.*/s, ''));
+  return { kind: kindOf(code, message, $metadata?.httpStatusCode), action, code, message };
+}
+
+function kindOf(code: string, message: string, httpStatus = 0): AwsFailure['kind'] {
+  if (DENIED.test(code)) return 'denied';
+  if (THROTTLED.test(code)) return 'throttled';
+  if (code === 'OperationNotPermitted' && /disableApiTermination/i.test(message)) return 'protected';
+  return httpStatus >= 400 && httpStatus < 500 ? 'rejected' : 'unavailable';
+}

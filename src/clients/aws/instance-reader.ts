@@ -1,0 +1,102 @@
+import { paginateDescribeInstances } from '@aws-sdk/client-ec2';
+import DataLoader from 'dataloader';
+import { LRUCache } from 'lru-cache';
+import { z } from 'zod';
+import {
+  belongsToCluster,
+  INSTANCE_STATES,
+  isDying,
+  type AwsFailure,
+  type Instance,
+  type InstanceRef,
+} from '../../domain/instance.js';
+import { HOUR_MS } from '../../domain/time.js';
+import type { Ec2 } from './ec2.js';
+import { awsFailure } from './failures.js';
+import { Pacer } from './pacer.js';
+
+const ACTION = 'ec2:DescribeInstances';
+const MAX_FILTER_VALUES = 200;
+
+const instanceSchema = z.object({
+  InstanceId: z.string(),
+  State: z.object({ Name: z.enum(INSTANCE_STATES) }),
+  Tags: z.array(z.object({ Key: z.string(), Value: z.string().default('') })).default([]),
+});
+
+/** DescribeInstances, batched across every workflow of the process. */
+export class InstanceReader {
+  private readonly pacer = new Pacer(5, 1);
+  private readonly seen = new LRUCache<string, Instance>({ max: 20_000, ttl: HOUR_MS });
+  private readonly loader = new DataLoader((refs: readonly InstanceRef[]) => this.readBatch(refs), {
+    cache: false,
+    batchScheduleFn: this.pacer.schedule,
+  });
+
+  constructor(
+    private readonly ec2: Ec2,
+    private readonly clusterName: string,
+  ) {}
+
+  /** Never rejects: a failed call is the state `unreadable`. */
+  read(ref: InstanceRef): Promise<Instance> {
+    return this.loader.load(ref);
+  }
+
+  lastSeen(id: string): Instance | undefined {
+    return this.seen.get(id);
+  }
+
+  /** Keeps what EC2 said of an instance. Reads can be stale, but no instance comes back to life. */
+  remember(id: string, instance: Instance): Instance {
+    const before = this.seen.get(id);
+    const isStale =
+      before &&
+      (before.state === 'terminated' || (isDying(before) && 'inCluster' in instance && !isDying(instance)));
+    if (isStale) return before;
+    if ('inCluster' in instance) this.seen.set(id, instance);
+    else if (instance.state === 'not-found') this.seen.delete(id);
+    return instance;
+  }
+
+  private async readBatch(refs: readonly InstanceRef[]): Promise<Instance[]> {
+    const ids = [...new Set(refs.map(({ id }) => id))];
+    const found = new Map<string, Instance>();
+    let failure: AwsFailure | undefined;
+    try {
+      while (ids.length > 0) await this.describe(ids.splice(0, MAX_FILTER_VALUES), found);
+    } catch (error) {
+      failure = awsFailure(ACTION, error);
+    }
+    this.pacer.learn(failure?.kind === 'throttled');
+    return refs.map((ref) =>
+      this.remember(
+        ref.id,
+        found.get(ref.id) ?? (failure ? { state: 'unreadable', failure } : this.absent(ref)),
+      ),
+    );
+  }
+
+  private async describe(ids: string[], found: Map<string, Instance>): Promise<void> {
+    // A filter leaves out an unknown id, where InstanceIds would fail the whole batch.
+    const input = { Filters: [{ Name: 'instance-id', Values: ids }] };
+    for await (const page of paginateDescribeInstances({ client: this.ec2.client, pageSize: 1000 }, input)) {
+      for (const raw of page.Reservations?.flatMap(({ Instances = [] }) => Instances) ?? []) {
+        const { InstanceId, State, Tags } = instanceSchema.parse(raw);
+        const tags = new Map(Tags.map(({ Key, Value }) => [Key, Value]));
+        found.set(InstanceId, { state: State.Name, inCluster: belongsToCluster(tags, this.clusterName) });
+      }
+    }
+  }
+
+  /** Not finding an instance in the wrong region must never pass for its being gone. */
+  private absent({ zone }: InstanceRef): Instance {
+    const { region } = this.ec2;
+    if (zone === '' || zone.startsWith(region)) return { state: 'not-found' };
+    const message = `the instance is in ${zone} but Mortise runs in ${region}; set AWS_REGION`;
+    return {
+      state: 'unreadable',
+      failure: { kind: 'rejected', action: ACTION, code: 'WrongRegion', message },
+    };
+  }
+}

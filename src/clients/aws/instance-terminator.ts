@@ -1,0 +1,86 @@
+import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
+import DataLoader from 'dataloader';
+import { LRUCache } from 'lru-cache';
+import type { AwsFailure } from '../../domain/instance.js';
+import { HOUR_MS } from '../../domain/time.js';
+import type { Ec2 } from './ec2.js';
+import { awsFailure } from './failures.js';
+import { fullBucket, Pacer } from './pacer.js';
+
+const ACTION = 'ec2:TerminateInstances';
+const MAX_BATCH = 500;
+
+export interface TerminateRequest {
+  id: string;
+  /** Asked just before each call, since a request can wait in a batch while its node changes. */
+  isStillWanted: () => boolean;
+}
+
+export type Termination = { outcome: 'accepted' | 'withdrawn' } | { outcome: 'failed'; failure: AwsFailure };
+
+/** TerminateInstances, batched across every workflow of the process. One bad id fails only its own request. */
+export class InstanceTerminator {
+  /** EC2's default allowance of instances; the pacers stay under its five calls a second. */
+  private readonly instanceAllowance = fullBucket(1000, 20);
+  private readonly splitPacer = new Pacer(20, 2);
+  /** Ids that have failed travel apart, so that their retries do not spoil other nodes' batches. */
+  private readonly suspects = new LRUCache<string, true>({ max: 20_000, ttl: HOUR_MS });
+  private readonly ordinary = this.batcher(new Pacer(5, 1));
+  private readonly suspected = this.batcher(new Pacer(5, 1));
+
+  constructor(private readonly ec2: Ec2) {}
+
+  terminate(request: TerminateRequest): Promise<Termination> {
+    return (this.suspects.has(request.id) ? this.suspected : this.ordinary).load(request);
+  }
+
+  private batcher(pacer: Pacer): DataLoader<TerminateRequest, Termination> {
+    const run = async (requests: readonly TerminateRequest[]): Promise<Termination[]> => {
+      await this.instanceAllowance.removeTokens(requests.length);
+      const results = new Map<string, Termination>();
+      await this.send(requests, results, pacer);
+      return requests.map(({ id }) => results.get(id) ?? { outcome: 'withdrawn' });
+    };
+    return new DataLoader(run, { cache: false, maxBatchSize: MAX_BATCH, batchScheduleFn: pacer.schedule });
+  }
+
+  private async send(
+    requests: readonly TerminateRequest[],
+    results: Map<string, Termination>,
+    pacer: Pacer,
+  ): Promise<void> {
+    const wanted = requests.filter((request) => request.isStillWanted());
+    const ids = [...new Set(wanted.map(({ id }) => id))];
+    if (ids.length === 0) return;
+
+    const failure = await this.call(ids);
+    pacer.learn(failure?.kind === 'throttled');
+    if (!failure || failure.kind === 'throttled' || failure.kind === 'unavailable') {
+      for (const id of ids)
+        results.set(id, failure ? { outcome: 'failed', failure } : { outcome: 'accepted' });
+      return;
+    }
+
+    // EC2 usually names the id that it objects to. Where it does not, halving finds it.
+    const culprits = ids.length === 1 ? ids : ids.filter((id) => failure.message.includes(id));
+    for (const id of culprits) {
+      this.suspects.set(id, true);
+      results.set(id, { outcome: 'failed', failure });
+    }
+    const rest = wanted.filter(({ id }) => !culprits.includes(id));
+    const half = Math.ceil(rest.length / 2);
+    for (const part of [rest.slice(0, half), rest.slice(half)].filter(({ length }) => length > 0)) {
+      await this.splitPacer.turn();
+      await this.send(part, results, pacer);
+    }
+  }
+
+  private async call(ids: string[]): Promise<AwsFailure | undefined> {
+    try {
+      await this.ec2.client.send(new TerminateInstancesCommand({ InstanceIds: ids }));
+      return undefined;
+    } catch (error) {
+      return awsFailure(ACTION, error);
+    }
+  }
+}

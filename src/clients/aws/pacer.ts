@@ -1,0 +1,40 @@
+import { TokenBucket } from 'limiter';
+import { backoffMs } from '../../domain/time.js';
+import { pause } from '../retry.js';
+
+/** Long enough for callers that were woken together to share a call. */
+const GATHER_MS = 10;
+
+export function fullBucket(size: number, perSecond: number): TokenBucket {
+  const bucket = new TokenBucket({ bucketSize: size, tokensPerInterval: perSecond, interval: 'second' });
+  bucket.content = size;
+  return bucket;
+}
+
+/**
+ * Spaces the calls of one batcher. A lone caller goes at once; under load the wait for a token is what
+ * makes batches large, so the number of calls follows the time spent and not the number of nodes.
+ */
+export class Pacer {
+  private readonly bucket: TokenBucket;
+  private throttles = 0;
+  private resumeAtMs = 0;
+
+  constructor(burst: number, perSecond: number) {
+    this.bucket = fullBucket(burst, perSecond);
+  }
+
+  async turn(): Promise<void> {
+    await this.bucket.removeTokens(1);
+    await pause(Math.max(GATHER_MS, this.resumeAtMs - Date.now()));
+  }
+
+  /** In the shape of DataLoader's `batchScheduleFn`. */
+  readonly schedule = (dispatch: () => void): void => void this.turn().then(dispatch);
+
+  /** The account's limit is shared with others, so their calls can slow ours. */
+  learn(throttled: boolean): void {
+    this.throttles = throttled ? this.throttles + 1 : 0;
+    if (throttled) this.resumeAtMs = Date.now() + backoffMs(this.throttles, 500, Math.random());
+  }
+}

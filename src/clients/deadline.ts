@@ -1,0 +1,21 @@
+/**
+ * Runs `work` under a signal that aborts with `parent` or after `timeoutMs`. On Node 20, `AbortSignal.any`
+ * leaks through long-lived parents and lets a combined timeout be garbage-collected before it fires.
+ */
+export async function withDeadline<T>(
+  timeoutMs: number,
+  parent: AbortSignal | undefined,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  parent?.throwIfAborted();
+  const controller = new AbortController();
+  const followParent = (): void => controller.abort(parent?.reason);
+  const timer = setTimeout(() => controller.abort(new Error(`no answer in ${timeoutMs} ms`)), timeoutMs);
+  parent?.addEventListener('abort', followParent);
+  try {
+    return await work(controller.signal);
+  } finally {
+    clearTimeout(timer);
+    parent?.removeEventListener('abort', followParent);
+  }
+}

@@ -1,0 +1,161 @@
+import http, { type IncomingMessage } from 'node:http';
+import https, { type RequestOptions } from 'node:https';
+import { createInterface } from 'node:readline';
+import { text } from 'node:stream/consumers';
+import type { KubeConfig } from '@kubernetes/client-node';
+import pLimit from 'p-limit';
+import { z } from 'zod';
+import { UserError } from '../../domain/errors.js';
+import { SECOND_MS } from '../../domain/time.js';
+import { withDeadline } from '../deadline.js';
+import { KubeError } from './errors.js';
+
+const REQUEST_TIMEOUT_MS = 20 * SECOND_MS;
+const MAX_REQUESTS_IN_FLIGHT = 64;
+const CREDENTIALS_REUSE_MS = 5 * SECOND_MS;
+const PAGE_SIZE = '500';
+
+const PATCH_TYPES = {
+  merge: 'application/merge-patch+json',
+  strategic: 'application/strategic-merge-patch+json',
+} as const;
+
+export type Query = Record<string, string>;
+
+export interface CallOptions {
+  query?: Query;
+  signal?: AbortSignal;
+}
+
+interface Call extends CallOptions {
+  method: string;
+  path: string;
+  body?: unknown;
+  contentType?: string;
+}
+
+const pageSchema = z.object({
+  metadata: z.object({ resourceVersion: z.string(), continue: z.string().optional() }),
+  items: z.array(z.unknown()),
+});
+
+/**
+ * JSON over kept-alive connections, with a deadline on every call. The library supplies TLS and credentials;
+ * its generated clients are passed over because they reconnect for each call and drop fields they do not know.
+ */
+export class KubeApi {
+  readonly server: string;
+  private readonly transport: typeof http | typeof https;
+  private readonly agent: http.Agent | undefined;
+  private readonly inFlight = pLimit(MAX_REQUESTS_IN_FLIGHT);
+  private credentials?: { options: Promise<RequestOptions>; expiresAtMs: number };
+
+  constructor(private readonly config: KubeConfig) {
+    const cluster = config.getCurrentCluster();
+    this.server = cluster?.server.replace(/\/$/, '') ?? '';
+    this.transport = this.server.startsWith('http:') ? http : https;
+    // Behind a proxy, the library's own agent has to be used.
+    this.agent = cluster?.proxyUrl ? undefined : new this.transport.Agent({ keepAlive: true });
+  }
+
+  get(path: string, options?: CallOptions): Promise<unknown> {
+    return this.call({ method: 'GET', path, ...options });
+  }
+
+  create(path: string, body: object, options?: CallOptions): Promise<unknown> {
+    return this.call({ method: 'POST', path, body, ...options });
+  }
+
+  patch(path: string, type: keyof typeof PATCH_TYPES, body: object, options?: CallOptions): Promise<unknown> {
+    return this.call({ method: 'PATCH', path, body, contentType: PATCH_TYPES[type], ...options });
+  }
+
+  delete(path: string, body: object = {}, options?: CallOptions): Promise<unknown> {
+    return this.call({ method: 'DELETE', path, body, ...options });
+  }
+
+  /** Every page or an error, never a part. Each page is parsed as it comes, so that only one is held raw. */
+  async list<T>(
+    path: string,
+    parse: (raw: unknown) => T,
+    { query, signal }: CallOptions = {},
+  ): Promise<{ items: T[]; resourceVersion: string }> {
+    const items: T[] = [];
+    for (let token = ''; ;) {
+      const page = pageSchema.parse(
+        await this.get(path, { query: { ...query, limit: PAGE_SIZE, continue: token }, signal }),
+      );
+      items.push(...page.items.map(parse));
+      token = page.metadata.continue ?? '';
+      if (!token) return { items, resourceVersion: page.metadata.resourceVersion };
+    }
+  }
+
+  /** Resolves once the server has accepted the watch. The signal is its only deadline. */
+  async watch(path: string, { query, signal }: CallOptions): Promise<AsyncIterable<string>> {
+    const response = await this.send({ method: 'GET', path, query: { ...query, watch: 'true' }, signal });
+    return createInterface({ input: response })[Symbol.asyncIterator]();
+  }
+
+  close(): void {
+    this.agent?.destroy();
+  }
+
+  private call(call: Call): Promise<unknown> {
+    return this.inFlight(() =>
+      withDeadline(REQUEST_TIMEOUT_MS, call.signal, async (signal) =>
+        parseJson(await text(await this.send({ ...call, signal }))),
+      ),
+    );
+  }
+
+  private async send({ method, path, query, body, contentType, signal }: Call): Promise<IncomingMessage> {
+    const credentials = await this.currentCredentials();
+    const payload = body === undefined ? '' : JSON.stringify(body);
+    const headers = Object.assign({}, credentials.headers, {
+      accept: 'application/json',
+      'content-type': contentType ?? 'application/json',
+      'content-length': Buffer.byteLength(payload),
+      'user-agent': 'mortise',
+    });
+    const url = `${this.server}${path}?${new URLSearchParams(query).toString()}`;
+    const options = { ...credentials, agent: this.agent ?? credentials.agent, method, headers, signal };
+
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      const request = this.transport.request(url, options, resolve);
+      request.on('error', (cause) => reject(new Error(`${method} ${this.server}${path} failed`, { cause })));
+      request.end(payload);
+    });
+    const status = response.statusCode ?? 0;
+    if (status >= 300) throw new KubeError(status, parseJson(await text(response)));
+    return response;
+  }
+
+  /** Shared between calls: when a token expires, each would otherwise run its own `aws eks get-token`. */
+  private currentCredentials(): Promise<RequestOptions> {
+    if (!this.credentials || Date.now() >= this.credentials.expiresAtMs) {
+      const options: RequestOptions = {};
+      this.credentials = {
+        expiresAtMs: Date.now() + CREDENTIALS_REUSE_MS,
+        options: this.config.applyToHTTPSOptions(options).then(
+          () => options,
+          (cause: unknown) => {
+            throw new UserError(
+              "The kubeconfig's credentials cannot be loaded; check that kubectl works with it",
+              { cause },
+            );
+          },
+        ),
+      };
+    }
+    return this.credentials.options;
+  }
+}
+
+function parseJson(body: string): unknown {
+  try {
+    return JSON.parse(body);
+  } catch {
+    return undefined; // A proxy's error page, say. The caller's schema rejects it.
+  }
+}

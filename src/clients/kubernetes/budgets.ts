@@ -1,0 +1,48 @@
+import { z } from 'zod';
+import type { Budget } from '../../domain/objects.js';
+import type { Requirement } from '../../domain/selector.js';
+import type { Resource } from './mirror.js';
+import { metadata, requirements, stringMap } from './schemas.js';
+
+const count = z.number().default(0);
+const budgetSchema = z.object({
+  metadata,
+  spec: z.object({
+    selector: z.object({ matchLabels: stringMap, matchExpressions: requirements }).nullish(),
+    unhealthyPodEvictionPolicy: z.string().optional(),
+  }),
+  status: z.object({
+    observedGeneration: count,
+    disruptionsAllowed: count,
+    currentHealthy: count,
+    desiredHealthy: count,
+    expectedPods: count,
+  }),
+});
+
+function parseBudget(raw: unknown): Budget {
+  const { metadata, spec, status } = budgetSchema.parse(raw);
+  const { observedGeneration, ...counts } = status;
+  const equalities = Object.entries(spec.selector?.matchLabels ?? {}).map(([key, value]): Requirement => ({
+    key,
+    operator: 'In',
+    values: [value],
+  }));
+  return {
+    name: metadata.name,
+    uid: metadata.uid,
+    namespace: metadata.namespace,
+    resourceVersion: metadata.resourceVersion,
+    selector: spec.selector ? [...equalities, ...spec.selector.matchExpressions] : undefined,
+    alwaysAllowsUnhealthy: spec.unhealthyPodEvictionPolicy === 'AlwaysAllow',
+    statusIsCurrent: observedGeneration >= metadata.generation,
+    ...counts,
+  };
+}
+
+export const BUDGETS: Resource<Budget> = {
+  path: '/apis/policy/v1/poddisruptionbudgets',
+  parse: parseBudget,
+  keyOf: (budget) => budget.uid,
+  groupOf: (budget) => budget.namespace,
+};

@@ -1,0 +1,68 @@
+import { createHash } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
+import pLimit from 'p-limit';
+import { messageOf } from '../../domain/errors.js';
+import { oneLine } from '../../domain/text.js';
+import { formatTimestamp, MINUTE_MS, SECOND_MS } from '../../domain/time.js';
+import type { Log } from '../log.js';
+import { pause } from '../retry.js';
+import type { KubeApi } from './api.js';
+import { hasStatus } from './errors.js';
+
+const MAX_BACKLOG = 5000;
+const MAX_MESSAGE_LENGTH = 1024;
+
+export interface EventSubject {
+  apiVersion?: string;
+  kind: string;
+  namespace?: string;
+  name: string;
+  uid: string;
+}
+
+/** Sends Events in the background, a few at a time. One may be lost; nothing ever waits for one. */
+export class EventRecorder {
+  private readonly queue = pLimit(2);
+  private readonly recent = new LRUCache<string, true>({ max: 20_000, ttl: 30 * MINUTE_MS });
+
+  constructor(
+    private readonly api: KubeApi,
+    private readonly log: Log,
+  ) {}
+
+  /** False if this process has just said the same. */
+  record(subject: EventSubject, type: 'Normal' | 'Warning', reason: string, message: string): boolean {
+    const { apiVersion = 'v1', kind, namespace, name, uid } = subject;
+    // Named by its content, so that a retry, a restart or a second process does not repeat it.
+    const hash = createHash('sha256').update([uid, reason, message].join('\n')).digest('hex').slice(0, 16);
+    if (this.recent.has(hash)) return false;
+    this.recent.set(hash, true);
+    if (this.queue.pendingCount >= MAX_BACKLOG) return true;
+
+    const now = formatTimestamp(Date.now());
+    const event = {
+      metadata: { name: `${name.slice(0, 200).replace(/[.-]+$/, '')}.${hash}` },
+      involvedObject: { apiVersion, kind, namespace, name, uid },
+      type,
+      reason,
+      message: oneLine(message, MAX_MESSAGE_LENGTH),
+      source: { component: 'mortise' },
+      firstTimestamp: now,
+      lastTimestamp: now,
+      count: 1,
+    };
+    this.queue(() => this.api.create(`/api/v1/namespaces/${namespace ?? 'default'}/events`, event)).catch(
+      (error: unknown) => {
+        if (hasStatus(error, 409)) return;
+        this.recent.delete(hash);
+        this.log.debug({ reason, error: messageOf(error) }, 'Dropped an Event');
+      },
+    );
+    return true;
+  }
+
+  /** Gives the backlog a moment before the process ends. */
+  async flush(): Promise<void> {
+    await Promise.race([this.queue(() => undefined), pause(SECOND_MS)]);
+  }
+}

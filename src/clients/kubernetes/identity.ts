@@ -1,0 +1,31 @@
+import { z } from 'zod';
+import { messageOf, UserError } from '../../domain/errors.js';
+import type { KubeApi } from './api.js';
+import { hasStatus } from './errors.js';
+import { metadata } from './schemas.js';
+
+/** The UID of kube-system, which tells apart two clusters of one name. As a first call, it also proves access. */
+export async function readClusterUid(api: KubeApi, signal?: AbortSignal): Promise<string> {
+  try {
+    return z.object({ metadata }).parse(await api.get('/api/v1/namespaces/kube-system', { signal })).metadata
+      .uid;
+  } catch (error) {
+    if (hasStatus(error, 401)) {
+      throw new UserError(
+        `${api.server} rejected the kubeconfig's credentials; check that kubectl works with it.`,
+      );
+    }
+    if (hasStatus(error, 403))
+      throw new UserError(`${error.message}; grant the RBAC rules in docs/running.md.`);
+    if (
+      error instanceof Error &&
+      /certificate/i.test(messageOf(error.cause)) &&
+      !(error instanceof UserError)
+    ) {
+      throw new UserError(
+        `Cannot trust ${api.server} (${messageOf(error.cause)}); check the kubeconfig's CA.`,
+      );
+    }
+    throw error;
+  }
+}

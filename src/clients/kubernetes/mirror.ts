@@ -1,0 +1,139 @@
+import { EventEmitter } from 'node:events';
+import { z } from 'zod';
+import { messageOf } from '../../domain/errors.js';
+import { SECOND_MS } from '../../domain/time.js';
+import { withDeadline } from '../deadline.js';
+import type { Log } from '../log.js';
+import { isWorthLogging, pause, reconnectDelayMs } from '../retry.js';
+import type { KubeApi } from './api.js';
+import { hasStatus, KubeError } from './errors.js';
+
+/** The server ends each watch after this long, so one that goes on longer has silently died. */
+const WATCH_SECONDS = 45;
+const WATCHDOG_MS = (WATCH_SECONDS + 10) * SECOND_MS;
+
+export interface Resource<T> {
+  path: string;
+  parse: (raw: unknown) => T;
+  keyOf: (object: T) => string;
+  /** A second index, for `group`. */
+  groupOf?: (object: T) => string | undefined;
+}
+
+/** What does not depend on the resource. */
+export interface AnyMirror extends Pick<Mirror<unknown>, 'run' | 'problem'> {
+  resource: { path: string };
+  on(event: 'current', listener: () => void): unknown;
+}
+
+const eventSchema = z.object({ type: z.string(), object: z.unknown() });
+const versionSchema = z.object({ metadata: z.object({ resourceVersion: z.string() }) });
+
+/**
+ * A parsed copy of one resource, kept up by list and watch. The library's informer does not page, stops at
+ * the first error and cannot tell a silent stream from a quiet one.
+ */
+export class Mirror<T> extends EventEmitter<{
+  change: [before: T | undefined, after: T | undefined];
+  current: [];
+}> {
+  /** Why the copy may be behind, if it may. */
+  problem: string | undefined = 'not listed yet';
+  private readonly objects = new Map<string, T>();
+  private readonly groups = new Map<string, Map<string, T>>();
+  private resourceVersion: string | undefined;
+
+  constructor(
+    private readonly api: KubeApi,
+    readonly resource: Resource<T>,
+  ) {
+    super();
+  }
+
+  get(key: string): T | undefined {
+    return this.objects.get(key);
+  }
+
+  all(): T[] {
+    return [...this.objects.values()];
+  }
+
+  group(name: string): T[] {
+    return [...(this.groups.get(name)?.values() ?? [])];
+  }
+
+  /** Never rejects; resolves when the signal aborts. */
+  async run(log: Log, signal: AbortSignal): Promise<void> {
+    const stopped = (): boolean => signal.aborted;
+    let failures = 0;
+    while (!stopped()) {
+      try {
+        if (this.resourceVersion === undefined) await this.relist(signal);
+        await withDeadline(WATCHDOG_MS, signal, (watchdog) => this.follow(watchdog));
+        failures = 0;
+        await pause(50, signal); // A server that is shutting down ends every new watch at once.
+      } catch (error) {
+        if (stopped()) return;
+        failures = this.problem === undefined ? 1 : failures + 1;
+        this.problem = messageOf(error);
+        // Only a list tells when we have caught up; a resumed watch replays the past without saying where it ends.
+        this.resourceVersion = undefined;
+        if (hasStatus(error, 410) && failures === 1) continue;
+        if (isWorthLogging(failures))
+          log.warn({ path: this.resource.path, error: this.problem }, 'Cannot watch; trying again');
+        await pause(reconnectDelayMs(failures), signal);
+      }
+    }
+  }
+
+  private async relist(signal: AbortSignal): Promise<void> {
+    const { path, parse, keyOf } = this.resource;
+    const { items, resourceVersion } = await this.api.list(path, parse, { signal });
+    const listed = new Map(items.map((object) => [keyOf(object), object]));
+    for (const key of this.objects.keys()) if (!listed.has(key)) this.store(key, undefined);
+    for (const [key, object] of listed) this.store(key, object);
+    this.resourceVersion = resourceVersion;
+  }
+
+  private async follow(signal: AbortSignal): Promise<void> {
+    const { path, parse, keyOf } = this.resource;
+    const query = {
+      resourceVersion: this.resourceVersion ?? '',
+      allowWatchBookmarks: 'true',
+      timeoutSeconds: String(WATCH_SECONDS),
+    };
+    const lines = await this.api.watch(path, { query, signal });
+    if (this.problem !== undefined) {
+      this.problem = undefined;
+      this.emit('current');
+    }
+    for await (const line of lines) {
+      const { type, object: raw } = eventSchema.parse(JSON.parse(line));
+      if (type === 'ERROR') throw new KubeError(500, raw);
+      this.resourceVersion = versionSchema.parse(raw).metadata.resourceVersion;
+      if (type === 'BOOKMARK') continue;
+      const object = parse(raw);
+      this.store(keyOf(object), type === 'DELETED' ? undefined : object);
+    }
+    signal.throwIfAborted();
+  }
+
+  private store(key: string, after: T | undefined): void {
+    const before = this.objects.get(key);
+    const oldGroup = before && this.resource.groupOf?.(before);
+    if (oldGroup !== undefined) {
+      const members = this.groups.get(oldGroup);
+      members?.delete(key);
+      if (members?.size === 0) this.groups.delete(oldGroup);
+    }
+    if (after === undefined) {
+      this.objects.delete(key);
+    } else {
+      this.objects.set(key, after);
+      const group = this.resource.groupOf?.(after);
+      if (group !== undefined)
+        this.groups.set(group, (this.groups.get(group) ?? new Map<string, T>()).set(key, after));
+    }
+    this.emit('change', before, after);
+  }
+}

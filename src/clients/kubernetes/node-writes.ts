@@ -1,0 +1,117 @@
+// Every write to a Node. Each is fenced by UID, and by version where it replaces a list or rests on one read.
+import {
+  ADDED_MARKS,
+  BLOCKED,
+  DISRUPTED_TAINT,
+  FINALIZER,
+  LOAD_BALANCER_EXCLUSION,
+  PROGRESS,
+  STEERING,
+  TERMINATING_CONDITION,
+} from '../../domain/names.js';
+import type { Node, Progress } from '../../domain/objects.js';
+import type { BlockedRecord } from '../../domain/termination/blocked-record.js';
+import { missingMarks } from '../../domain/termination/cordon.js';
+import { formatTimestamp } from '../../domain/time.js';
+import type { KubeApi } from './api.js';
+import { isOvertaken } from './errors.js';
+import { nodePath, parseNode } from './nodes.js';
+
+/** The Node as written, or nothing if it had gone or changed first. */
+export type Written = Promise<Node | undefined>;
+
+interface NodePatch {
+  metadata: object;
+  spec?: object;
+  status?: object;
+}
+
+async function write(api: KubeApi, node: Node, patch: NodePatch, signal?: AbortSignal): Written {
+  const path = nodePath(node.name) + (patch.status ? '/status' : '');
+  const fenced = { ...patch, metadata: { ...patch.metadata, uid: node.uid } };
+  try {
+    // Strategic, because a plain merge of the conditions would erase Ready.
+    return parseNode(await api.patch(path, 'strategic', fenced, { signal }));
+  } catch (error) {
+    if (isOvertaken(error)) return undefined;
+    throw error;
+  }
+}
+
+export function addFinalizer(api: KubeApi, node: Node, signal?: AbortSignal): Written {
+  return write(
+    api,
+    node,
+    { metadata: { resourceVersion: node.resourceVersion, finalizers: [FINALIZER] } },
+    signal,
+  );
+}
+
+export function removeFinalizer(api: KubeApi, node: Node, signal?: AbortSignal): Written {
+  const metadata = {
+    resourceVersion: node.resourceVersion,
+    '$deleteFromPrimitiveList/finalizers': [FINALIZER],
+  };
+  return write(api, node, { metadata }, signal);
+}
+
+export function cordon(
+  api: KubeApi,
+  node: Node,
+  deadlineMs: number | undefined,
+  signal?: AbortSignal,
+): Written {
+  const missing = missingMarks(node);
+  const metadata = {
+    resourceVersion: node.resourceVersion,
+    labels: missing.includes('label') ? { [LOAD_BALANCER_EXCLUSION.key]: LOAD_BALANCER_EXCLUSION.value } : {},
+    annotations: {
+      // Pods may have landed while a mark was missing, so the drain starts over.
+      ...progressAnnotations({ cordonedAtMs: Date.now(), drainedAtMs: undefined }),
+      [ADDED_MARKS]: [...new Set([...node.addedMarks, ...missing])].join(),
+      [STEERING.deadline]: deadlineMs === undefined ? undefined : formatTimestamp(deadlineMs),
+    },
+  };
+  const taints = [...node.taints.filter(({ key }) => key !== DISRUPTED_TAINT.key), DISRUPTED_TAINT];
+  return write(api, node, { metadata, spec: { unschedulable: true, taints } }, signal);
+}
+
+export function recordProgress(api: KubeApi, node: Node, progress: Progress, signal?: AbortSignal): Written {
+  return write(api, node, { metadata: { annotations: progressAnnotations(progress) } }, signal);
+}
+
+function progressAnnotations(progress: Progress): Record<string, string | null> {
+  const moments = Object.entries(progress) as [keyof Progress, number | undefined][];
+  return Object.fromEntries(
+    moments.map(([moment, atMs]) => [
+      PROGRESS[moment],
+      atMs === undefined ? null : new Date(atMs).toISOString(),
+    ]),
+  );
+}
+
+export interface NodeStatus {
+  reason: string;
+  message: string;
+  blocked?: BlockedRecord;
+}
+
+/** One write for both, so that the condition and the record never disagree. */
+export function reportStatus(
+  api: KubeApi,
+  node: Node,
+  { reason, message, blocked }: NodeStatus,
+  signal?: AbortSignal,
+): Written {
+  const now = formatTimestamp(Date.now());
+  const condition = {
+    type: TERMINATING_CONDITION,
+    status: 'True',
+    reason,
+    message,
+    lastHeartbeatTime: now,
+    lastTransitionTime: node.condition?.reason === reason ? undefined : now,
+  };
+  const metadata = { annotations: { [BLOCKED]: blocked ? JSON.stringify(blocked) : null } };
+  return write(api, node, { metadata, status: { conditions: [condition] } }, signal);
+}

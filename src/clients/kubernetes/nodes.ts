@@ -1,0 +1,77 @@
+import { z } from 'zod';
+import { ADDED_MARKS, BLOCKED, PROGRESS, STEERING, TERMINATING_CONDITION } from '../../domain/names.js';
+import type { Node, Progress } from '../../domain/objects.js';
+import { parseBlockedRecord } from '../../domain/termination/blocked-record.js';
+import { parseTimestamp } from '../../domain/time.js';
+import type { KubeApi } from './api.js';
+import { hasStatus } from './errors.js';
+import type { Resource } from './mirror.js';
+import { conditions, isReady, listOf, metadata } from './schemas.js';
+
+const nodeSchema = z.object({
+  metadata,
+  spec: z.object({
+    providerID: z.string().optional(),
+    unschedulable: z.boolean().default(false),
+    taints: listOf(
+      z.object({
+        key: z.string(),
+        effect: z.string(),
+        value: z.string().optional(),
+        timeAdded: z.string().optional(),
+      }),
+    ),
+  }),
+  status: z.object({ conditions }),
+});
+
+export function parseNode(raw: unknown): Node {
+  const { metadata, spec, status } = nodeSchema.parse(raw);
+  const { annotations } = metadata;
+  const deadline = annotations[STEERING.deadline];
+  const condition = status.conditions.find(({ type }) => type === TERMINATING_CONDITION);
+  const progress: Progress = Object.fromEntries(
+    Object.entries(PROGRESS).map(([moment, key]) => [moment, parseTimestamp(annotations[key] ?? '')]),
+  );
+  return {
+    name: metadata.name,
+    uid: metadata.uid,
+    resourceVersion: metadata.resourceVersion,
+    providerId: spec.providerID,
+    labels: metadata.labels,
+    finalizers: metadata.finalizers,
+    taints: spec.taints,
+    unschedulable: spec.unschedulable,
+    ready: isReady(status.conditions),
+    ownedByNodeClaim: metadata.ownerReferences.some(({ kind }) => kind === 'NodeClaim'),
+    deletedAtMs: metadata.deletionTimestamp,
+    deadline: deadline === undefined ? undefined : { text: deadline, atMs: parseTimestamp(deadline.trim()) },
+    hold: annotations[STEERING.hold],
+    released: STEERING.released in annotations,
+    progress,
+    addedMarks: annotations[ADDED_MARKS]?.split(',').filter(Boolean) ?? [],
+    blocked: parseBlockedRecord(annotations[BLOCKED]),
+    condition: condition && { reason: condition.reason, message: condition.message },
+  };
+}
+
+export const NODES: Resource<Node> = {
+  path: '/api/v1/nodes',
+  parse: parseNode,
+  keyOf: (node) => node.name,
+  groupOf: (node) => (node.deletedAtMs === undefined ? undefined : 'deleting'),
+};
+
+export function nodePath(name: string): string {
+  return `${NODES.path}/${encodeURIComponent(name)}`;
+}
+
+export async function readNode(api: KubeApi, name: string, signal?: AbortSignal): Promise<Node | undefined> {
+  try {
+    return parseNode(await api.get(nodePath(name), { signal }));
+  } catch (error) {
+    // A 404 from a proxy or a half-started server is not the API's word that the Node is gone.
+    if (hasStatus(error, 404) && error.message.includes(name)) return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,139 @@
+import { z } from 'zod';
+import { DO_NOT_DISRUPT } from '../../domain/names.js';
+import type { Pod } from '../../domain/objects.js';
+import { SECOND_MS } from '../../domain/time.js';
+import type { KubeApi } from './api.js';
+import { hasStatus, KubeError } from './errors.js';
+import type { Resource } from './mirror.js';
+import { conditions, epochMs, isReady, listOf, metadata } from './schemas.js';
+
+const CRITICAL_CLASSES = ['system-cluster-critical', 'system-node-critical'];
+
+const optionalText = z.string().optional();
+const podSchema = z.object({
+  metadata,
+  spec: z.object({
+    nodeName: optionalText,
+    priorityClassName: z.string().default(''),
+    terminationGracePeriodSeconds: z.number().default(30),
+    tolerations: listOf(
+      z.object({ key: optionalText, operator: optionalText, value: optionalText, effect: optionalText }),
+    ),
+    volumes: listOf(
+      z.object({
+        name: z.string(),
+        persistentVolumeClaim: z.object({ claimName: z.string() }).optional(),
+        ephemeral: z.object({}).optional(),
+      }),
+    ),
+  }),
+  status: z.object({ phase: z.string().default('Pending'), startTime: epochMs.optional(), conditions }),
+});
+
+export function parsePod(raw: unknown): Pod {
+  const { metadata, spec, status } = podSchema.parse(raw);
+  const { name, ownerReferences, deletionTimestamp } = metadata;
+  const isOwnedBy = (apiVersion: string, kind: string): boolean =>
+    ownerReferences.some((owner) => owner.apiVersion === apiVersion && owner.kind === kind);
+  const controller = ownerReferences.find((owner) => owner.controller);
+  return {
+    name,
+    uid: metadata.uid,
+    namespace: metadata.namespace,
+    nodeName: spec.nodeName,
+    labels: metadata.labels,
+    phase: status.phase,
+    ready: isReady(status.conditions),
+    controller: controller && workloadOf(controller, metadata.labels['pod-template-hash']),
+    isDaemon: isOwnedBy('apps/v1', 'DaemonSet'),
+    isStatic: isOwnedBy('v1', 'Node'),
+    isCritical: CRITICAL_CLASSES.includes(spec.priorityClassName),
+    tolerations: spec.tolerations,
+    doNotDisrupt: metadata.annotations[DO_NOT_DISRUPT],
+    claimNames: spec.volumes.flatMap((volume) =>
+      volume.ephemeral ? `${name}-${volume.name}` : (volume.persistentVolumeClaim?.claimName ?? []),
+    ),
+    graceMs: spec.terminationGracePeriodSeconds * SECOND_MS,
+    createdAtMs: metadata.creationTimestamp,
+    startedAtMs: status.startTime,
+    deletion:
+      deletionTimestamp === undefined
+        ? undefined
+        : { dueAtMs: deletionTimestamp, graceMs: metadata.deletionGracePeriodSeconds * SECOND_MS },
+  };
+}
+
+/** People know the Deployment, which names its ReplicaSets after itself and the template's hash. */
+function workloadOf(
+  { kind, name }: { kind: string; name: string },
+  templateHash?: string,
+): Pod['controller'] {
+  if (kind !== 'ReplicaSet' || !templateHash || !name.endsWith(`-${templateHash}`)) return { kind, name };
+  return { kind: 'Deployment', name: name.slice(0, -templateHash.length - 1) };
+}
+
+export const PODS: Resource<Pod> = {
+  path: '/api/v1/pods',
+  parse: parsePod,
+  keyOf: (pod) => pod.uid,
+  groupOf: (pod) => pod.nodeName,
+};
+
+export function podPath({ namespace, name }: Pick<Pod, 'namespace' | 'name'>): string {
+  return `/api/v1/namespaces/${namespace}/pods/${name}`;
+}
+
+export async function listPodsOn(api: KubeApi, nodeName: string, signal?: AbortSignal): Promise<Pod[]> {
+  const query = { fieldSelector: `spec.nodeName=${nodeName}` };
+  return (await api.list(PODS.path, parsePod, { query, signal })).items;
+}
+
+export async function podExists(api: KubeApi, pod: Pod, signal?: AbortSignal): Promise<boolean> {
+  try {
+    return parsePod(await api.get(podPath(pod), { signal })).uid === pod.uid;
+  } catch (error) {
+    if (hasStatus(error, 404)) return false;
+    throw error;
+  }
+}
+
+export type Removal =
+  { outcome: 'accepted' | 'gone' } | { outcome: 'refused'; byBudget: boolean; message: string };
+
+export function evictPod(api: KubeApi, pod: Pod, signal?: AbortSignal): Promise<Removal> {
+  const eviction = {
+    apiVersion: 'policy/v1',
+    kind: 'Eviction',
+    metadata: { namespace: pod.namespace, name: pod.name },
+    deleteOptions: { preconditions: { uid: pod.uid } },
+  };
+  return removalOf(api.create(`${podPath(pod)}/eviction`, eviction, { signal }));
+}
+
+export function deletePod(
+  api: KubeApi,
+  pod: Pod,
+  gracePeriodSeconds: number,
+  signal?: AbortSignal,
+): Promise<Removal> {
+  return removalOf(
+    api.delete(podPath(pod), { gracePeriodSeconds, preconditions: { uid: pod.uid } }, { signal }),
+  );
+}
+
+async function removalOf(request: Promise<unknown>): Promise<Removal> {
+  try {
+    await request;
+    return { outcome: 'accepted' };
+  } catch (error) {
+    if (!(error instanceof KubeError)) throw error;
+    // A conflict means that the UID no longer matches: our pod left and another took its name.
+    if (error.status === 404 || error.status === 409) return { outcome: 'gone' };
+    // Throttling is a 429 too, but only a budget gives this cause.
+    return {
+      outcome: 'refused',
+      byBudget: error.causes.includes('DisruptionBudget'),
+      message: error.message,
+    };
+  }
+}

@@ -1,0 +1,56 @@
+export const INSTANCE_STATES = [
+  'pending',
+  'running',
+  'stopping',
+  'stopped',
+  'shutting-down',
+  'terminated',
+] as const;
+export type InstanceState = (typeof INSTANCE_STATES)[number];
+
+export interface InstanceRef {
+  id: string;
+  /** Empty where the providerID has none. */
+  zone: string;
+}
+
+export const AWS_FAILURE_KINDS = ['denied', 'protected', 'throttled', 'unavailable', 'rejected'] as const;
+
+export interface AwsFailure {
+  kind: (typeof AWS_FAILURE_KINDS)[number];
+  /** As IAM spells it: `ec2:TerminateInstances`. */
+  action: string;
+  code: string;
+  message: string;
+}
+
+export type Instance =
+  | { state: InstanceState; inCluster: boolean }
+  | { state: 'not-found' }
+  | { state: 'unreadable'; failure: AwsFailure };
+
+export function parseProviderId(providerId = ''): InstanceRef | undefined {
+  const [, zone = '', id] = /^aws:\/\/\/?(?:([a-z0-9-]*)\/)?(i-[0-9a-f]{8,17})$/.exec(providerId) ?? [];
+  return id === undefined ? undefined : { id, zone };
+}
+
+export function clusterTag(clusterName: string): string {
+  return `kubernetes.io/cluster/${clusterName}`;
+}
+
+export function belongsToCluster(tags: ReadonlyMap<string, string>, clusterName: string): boolean {
+  return (
+    tags.has(clusterTag(clusterName)) ||
+    tags.get('eks:cluster-name') === clusterName ||
+    tags.get('eks:eks-cluster-name') === clusterName
+  );
+}
+
+export function isStopped({ state }: Instance): boolean {
+  return state === 'stopping' || state === 'stopped';
+}
+
+/** No instance comes back from these states. */
+export function isDying({ state }: Instance): boolean {
+  return state === 'shutting-down' || state === 'terminated';
+}

@@ -1,0 +1,104 @@
+// The little that Mortise knows about each Kubernetes object. Times are epoch milliseconds.
+import type { Labels, Selector } from './selector.js';
+import type { BlockedRecord } from './termination/blocked-record.js';
+
+export interface Identity {
+  name: string;
+  uid: string;
+}
+
+export interface Taint {
+  key: string;
+  effect: string;
+  value?: string;
+  timeAdded?: string;
+}
+
+export interface Toleration {
+  key?: string;
+  operator?: string;
+  value?: string;
+  effect?: string;
+}
+
+/** The moments of a termination that later decisions are measured from. */
+export interface Progress {
+  cordonedAtMs?: number;
+  drainedAtMs?: number;
+  /** When EC2 accepted the terminate call, or was first seen shutting the instance down. */
+  shutdownAtMs?: number;
+  missingSinceMs?: number;
+}
+
+export interface Node extends Identity {
+  resourceVersion: string;
+  providerId?: string;
+  labels: Labels;
+  finalizers: readonly string[];
+  taints: readonly Taint[];
+  unschedulable: boolean;
+  ready: boolean;
+  ownedByNodeClaim: boolean;
+  deletedAtMs?: number;
+  deadline?: { text: string; atMs: number | undefined };
+  /** The hold's reason, which may be empty. */
+  hold?: string;
+  released: boolean;
+  progress: Progress;
+  /** Which of the cordon's marks were not there before it. */
+  addedMarks: readonly string[];
+  blocked?: BlockedRecord;
+  condition?: { reason: string; message: string };
+}
+
+export interface Pod extends Identity {
+  namespace: string;
+  nodeName?: string;
+  labels: Labels;
+  phase: string;
+  ready: boolean;
+  controller?: { kind: string; name: string };
+  isDaemon: boolean;
+  isStatic: boolean;
+  isCritical: boolean;
+  tolerations: readonly Toleration[];
+  doNotDisrupt?: string;
+  claimNames: readonly string[];
+  graceMs: number;
+  createdAtMs: number;
+  startedAtMs?: number;
+  /** Present once the pod is terminating. `dueAtMs` already includes the grace. */
+  deletion?: { dueAtMs: number; graceMs: number };
+}
+
+/** A PodDisruptionBudget. */
+export interface Budget extends Identity {
+  namespace: string;
+  resourceVersion: string;
+  /** Absent, it selects no pod. */
+  selector?: Selector;
+  alwaysAllowsUnhealthy: boolean;
+  statusIsCurrent: boolean;
+  disruptionsAllowed: number;
+  currentHealthy: number;
+  desiredHealthy: number;
+  expectedPods: number;
+}
+
+/** A VolumeAttachment. */
+export interface Attachment extends Identity {
+  nodeName: string;
+  volumeName?: string;
+}
+
+/** A PersistentVolume. */
+export interface Volume extends Identity {
+  /** Present while the volume is bound. */
+  claim?: { namespace: string; name: string };
+  /** Present if its data is on a node's own disks. Any one term may match. */
+  localTo?: readonly { labels: Selector; fields: Selector }[];
+}
+
+export function qualifiedName(object: { namespace: string; name: string }): string {
+  return `${object.namespace}/${object.name}`;
+}

@@ -1,0 +1,49 @@
+import { parseProviderId } from './instance.js';
+import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL } from './names.js';
+import type { Node } from './objects.js';
+import { matches, type Selector } from './selector.js';
+import { quoted } from './text.js';
+
+export type Ownership =
+  { action: 'none' | 'claim' | 'terminate' } | { action: 'unclaim' | 'decline'; reason: string };
+
+/** What the operator shim owes a Node. */
+export function decideOwnership(node: Node, selector: Selector): Ownership {
+  const claimed = node.finalizers.includes(FINALIZER);
+  const deleting = node.deletedAtMs !== undefined;
+  const selected = matches(selector, node.labels);
+  const exclusion = exclusionOf(node);
+
+  if (!claimed) {
+    if (deleting || !selected || exclusion) return { action: 'none' };
+    if (parseProviderId(node.providerId)) return { action: 'claim' };
+    const found = node.providerId ? `its providerID is ${quoted(node.providerId)}` : 'it has no providerID';
+    return { action: 'decline', reason: `${found}, and Mortise needs one like aws:///<zone>/<instance id>` };
+  }
+
+  if (exclusion) return { action: 'unclaim', reason: exclusion };
+  if (!parseProviderId(node.providerId)) return { action: 'unclaim', reason: 'it has no EC2 providerID' };
+  // "Unlabel, then delete" must spare the machine even if we see both edits at once.
+  const begun = deleting && (node.progress.cordonedAtMs !== undefined || node.blocked !== undefined);
+  if (!selected && !begun) return { action: 'unclaim', reason: 'it no longer matches the node selector' };
+  return { action: deleting ? 'terminate' : 'none' };
+}
+
+/** Whether this Node, as just read, still asks Mortise to end its instance. */
+export function asksForTermination(node: Node): boolean {
+  return node.deletedAtMs !== undefined && node.finalizers.includes(FINALIZER) && !exclusionOf(node);
+}
+
+const CONTROL_PLANE_LABELS = ['node-role.kubernetes.io/control-plane', 'node-role.kubernetes.io/master'];
+
+function exclusionOf({ labels, finalizers, ownedByNodeClaim, released }: Node): string | undefined {
+  if (released) return 'it was released';
+  if (CONTROL_PLANE_LABELS.some((label) => label in labels)) return 'it is a control-plane node';
+  const computeType = labels['eks.amazonaws.com/compute-type'] ?? '';
+  if (['fargate', 'hybrid', 'auto'].includes(computeType)) return `its EKS compute type is ${computeType}`;
+  const hasKarpenterLabel = NODE_POOL_LABEL in labels || NODE_CLASS_LABEL in labels;
+  if (ownedByNodeClaim || hasKarpenterLabel || finalizers.includes(KARPENTER_FINALIZER)) {
+    return "it is Karpenter's";
+  }
+  return undefined;
+}

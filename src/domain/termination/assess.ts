@@ -1,0 +1,110 @@
+import { createHash } from 'node:crypto';
+import { blockerKey, dated, type Blocker } from '../blocker.js';
+import { qualifiedName } from '../objects.js';
+import { isCordoned } from './cordon.js';
+import { deadlineOf } from './deadline.js';
+import { planDrain } from './drain.js';
+import type { Facts, Phase } from './facts.js';
+import { planTurn } from './pacing.js';
+import type { Action, Plan } from './plan.js';
+import { decidePod, type DrainClock } from './pods.js';
+import { unmetPreconditions } from './preconditions.js';
+import { planAwaitTerminated, planTerminate, presumedGoneAtMs } from './shutdown.js';
+import { planDetach, planLocalVolumes } from './volumes.js';
+
+export interface Assessment {
+  phase: Phase;
+  action?: Action;
+  /** Those that need a person come first. */
+  blockers: Blocker[];
+  unsettled: boolean;
+  wakeAtMs?: number;
+  deadlineMs?: number;
+  /** Equal for two assessments unless the difference is worth waking a workflow for. */
+  digest: string;
+  queued: string[];
+  notDrained: string[];
+}
+
+/** What to do next for a Node that asks for termination, and what stands in the way. */
+export function assess(facts: Facts, nowMs: number): Assessment {
+  const { node, policy } = facts;
+  const deadlineMs = deadlineOf(node, policy);
+  const clock = { nowMs, deadlineMs, cordonedAtMs: node.progress.cordonedAtMs };
+
+  const plan =
+    planRelease(facts, nowMs) ??
+    planCordon(facts, clock) ??
+    planAwaitTerminated(facts, nowMs) ??
+    planPreconditions(facts, nowMs) ??
+    planLocalVolumes(facts, clock) ??
+    planDrain(facts, clock) ??
+    planDetach(facts, clock) ??
+    planTerminate(facts);
+
+  const blockers = dated(plan.findings ?? [], facts.earlierBlockers ?? [], nowMs).sort(
+    (a, b) =>
+      Number(a.clearsByItself) - Number(b.clearsByItself) || blockerKey(a).localeCompare(blockerKey(b)),
+  );
+  const watching = (plan.watching ?? blockers.map(blockerKey)).toSorted();
+  const watched = JSON.stringify([plan.phase, plan.wakeAtMs, deadlineMs, node.ready, watching]);
+  return {
+    phase: plan.phase,
+    action: plan.action,
+    blockers,
+    unsettled: plan.unsettled ?? false,
+    wakeAtMs: plan.wakeAtMs,
+    deadlineMs,
+    digest: createHash('sha256').update(watched).digest('hex').slice(0, 16),
+    queued: (plan.queued ?? []).map(qualifiedName).sort(),
+    notDrained: notDrained(facts, clock),
+  };
+}
+
+function planRelease(facts: Facts, nowMs: number): Plan | undefined {
+  const gone = facts.instance.state === 'terminated' || nowMs >= (presumedGoneAtMs(facts) ?? Infinity);
+  return gone ? { phase: 'Releasing', action: { type: 'remove-finalizer' } } : undefined;
+}
+
+function planCordon(facts: Facts, clock: DrainClock): Plan | undefined {
+  const { node, policy, instance } = facts;
+  if (isCordoned(node)) return undefined;
+
+  if (policy.maxDraining && clock.cordonedAtMs === undefined && instance.state !== 'shutting-down') {
+    // A cordoned node holds a turn, so one that could not drain stays out of the way.
+    const wait =
+      planPreconditions(facts, clock.nowMs) ?? planLocalVolumes(facts, clock) ?? planTurn(facts, clock);
+    if (wait) return { ...wait, phase: 'Queued' };
+  }
+  return {
+    phase: 'Cordoning',
+    action: { type: 'cordon', deadlineMs: node.deadline ? undefined : clock.deadlineMs },
+  };
+}
+
+function planPreconditions(facts: Facts, nowMs: number): Plan | undefined {
+  const { drainedAtMs, shutdownAtMs, missingSinceMs } = facts.node.progress;
+  const { state } = facts.instance;
+  let phase: Phase = drainedAtMs === undefined ? 'Draining' : 'Terminating';
+  if (shutdownAtMs !== undefined) phase = 'AwaitingTermination';
+
+  // The five minutes start when EC2 first fails to find the instance, and over again once it has found it.
+  if (state !== 'unreadable' && (state === 'not-found') !== (missingSinceMs !== undefined)) {
+    return {
+      phase,
+      action: { type: 'record', progress: { missingSinceMs: state === 'not-found' ? nowMs : undefined } },
+    };
+  }
+  const findings = unmetPreconditions(facts);
+  return findings.length > 0 ? { phase, findings, wakeAtMs: presumedGoneAtMs(facts) } : undefined;
+}
+
+function notDrained({ pods }: Facts, clock: DrainClock): string[] {
+  return pods
+    .flatMap((pod) => {
+      const verdict = decidePod(pod, clock);
+      const stays = verdict.action === 'leave' && verdict.reason !== 'finished';
+      return stays ? [`${qualifiedName(pod)} (${verdict.reason})`] : [];
+    })
+    .sort();
+}

@@ -1,0 +1,59 @@
+import { z } from 'zod';
+import { BLOCKER_TRAITS, type Blocker, type BlockerKind } from '../blocker.js';
+import { AWS_FAILURE_KINDS, INSTANCE_STATES, type Instance } from '../instance.js';
+import type { Policy } from './facts.js';
+
+/**
+ * What a workflow went to sleep on, kept on its Node. The shim repeats the assessment with this policy and
+ * instance, and wakes the workflow when its digest differs. So neither a restart nor a race loses a wake-up.
+ */
+export interface BlockedRecord {
+  digest: string;
+  policy: Policy;
+  instance: Instance;
+  blockers: Blocker[];
+}
+
+const blockedRecord: z.ZodType<BlockedRecord> = z.object({
+  digest: z.string(),
+  policy: z.object({
+    minDrainMs: z.number(),
+    volumeDetachTimeoutMs: z.number(),
+    terminationGraceMs: z.number().optional(),
+    maxDraining: z.union([z.object({ count: z.number() }), z.object({ percent: z.number() })]).optional(),
+  }),
+  instance: z.discriminatedUnion('state', [
+    z.object({ state: z.enum(INSTANCE_STATES), inCluster: z.boolean() }),
+    z.object({ state: z.literal('not-found') }),
+    z.object({
+      state: z.literal('unreadable'),
+      failure: z.object({
+        kind: z.enum(AWS_FAILURE_KINDS),
+        action: z.string(),
+        code: z.string(),
+        message: z.string(),
+      }),
+    }),
+  ]),
+  blockers: z.array(
+    z.object({
+      kind: z.enum(Object.keys(BLOCKER_TRAITS) as BlockerKind[]),
+      subject: z.string(),
+      owner: z.string().optional(),
+      message: z.string(),
+      sinceMs: z.number().min(0).max(8e15),
+      clearsByItself: z.boolean(),
+      fix: z.string().optional(),
+    }),
+  ),
+});
+
+/** A damaged record counts as none: the workflow's next look writes it again. */
+export function parseBlockedRecord(json: string | undefined): BlockedRecord | undefined {
+  if (json === undefined) return undefined;
+  try {
+    return blockedRecord.parse(JSON.parse(json));
+  } catch {
+    return undefined;
+  }
+}

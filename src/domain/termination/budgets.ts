@@ -1,0 +1,43 @@
+import type { Budget, Pod } from '../objects.js';
+import { matches } from '../selector.js';
+
+export type Guard =
+  | { state: 'unguarded' }
+  | { state: 'open' | 'exhausted' | 'unsatisfiable' | 'unhealthy'; budget: Budget }
+  | { state: 'overlap'; budgets: Budget[] };
+
+/** How a pod's budgets stand. This explains a refusal and tells when to ask again; the API server decides. */
+export function guardOf(pod: Pod, all: readonly Budget[]): Guard {
+  const budgets = all.filter(
+    ({ namespace, selector }) => namespace === pod.namespace && selector && matches(selector, pod.labels),
+  );
+  const [budget] = budgets;
+  if (!budget || pod.phase === 'Pending') return { state: 'unguarded' };
+  if (budgets.length > 1)
+    return { state: 'overlap', budgets: budgets.toSorted((a, b) => a.name.localeCompare(b.name)) };
+
+  const { currentHealthy, desiredHealthy, expectedPods } = budget;
+  if (!pod.ready) {
+    const spare = budget.alwaysAllowsUnhealthy || (desiredHealthy > 0 && currentHealthy >= desiredHealthy);
+    if (spare) return { state: 'open', budget };
+  }
+  if (!budget.statusIsCurrent) return { state: 'exhausted', budget };
+  if (budget.disruptionsAllowed > 0) return { state: 'open', budget };
+  if (!pod.ready) return { state: 'unhealthy', budget };
+  return { state: desiredHealthy >= expectedPods ? 'unsatisfiable' : 'exhausted', budget };
+}
+
+/** Changes whenever a refused eviction is worth asking for again. */
+export function gateOf(guard: Guard): string {
+  switch (guard.state) {
+    case 'unguarded':
+      return '';
+    case 'overlap':
+      return guard.budgets.map(({ uid }) => uid).join();
+    case 'open':
+      // It may have closed and opened again unseen, so every version of an open budget counts.
+      return `${guard.budget.uid} open ${guard.budget.resourceVersion}`;
+    default:
+      return `${guard.budget.uid} ${guard.state}`;
+  }
+}

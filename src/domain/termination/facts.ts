@@ -1,0 +1,64 @@
+import type { Blocker } from '../blocker.js';
+import type { AwsFailure, Instance, InstanceRef } from '../instance.js';
+import type { Attachment, Budget, Identity, Node, Pod, Volume } from '../objects.js';
+
+export const PHASES = [
+  'Queued',
+  'Cordoning',
+  'Draining',
+  'DetachingVolumes',
+  'Terminating',
+  'AwaitingTermination',
+  'Releasing',
+] as const;
+export type Phase = (typeof PHASES)[number];
+
+/** What one termination is about. None of it can change. */
+export interface Target {
+  cluster: string;
+  node: Identity;
+  instance: InstanceRef;
+}
+
+export type Limit = { count: number } | { percent: number };
+
+export interface Policy {
+  minDrainMs: number;
+  volumeDetachTimeoutMs: number;
+  terminationGraceMs?: number;
+  maxDraining?: Limit;
+}
+
+/** The other Nodes, as far as they decide whose turn it is. */
+export interface Fleet {
+  managed: number;
+  draining: number;
+  /** Oldest request first. */
+  waiting: readonly Node[];
+}
+
+/** How the API server answered our last request to remove a pod. */
+export type PodAnswer =
+  | { outcome: 'accepted' }
+  /** `gate` is the state of the pod's budgets at the time; the answer holds while that does. */
+  | { outcome: 'refused'; gate: string; byBudget: boolean; message: string };
+
+export interface ClusterFacts {
+  node: Node;
+  pods: readonly Pod[];
+  budgets: readonly Budget[];
+  attachments: readonly (Attachment & { claim?: Volume['claim'] })[];
+  localVolumes: readonly Volume[];
+  /** Worked out on demand: it takes a pass over every Node, and only pacing needs it. */
+  fleet: () => Fleet;
+}
+
+export interface Facts extends ClusterFacts {
+  target: Target;
+  policy: Policy;
+  instance: Instance;
+  /** What only trying can tell. A reader that tries nothing leaves these out. */
+  podAnswers?: ReadonlyMap<string, PodAnswer>;
+  terminateFailure?: AwsFailure;
+  earlierBlockers?: readonly Blocker[];
+}

@@ -1,0 +1,37 @@
+import type { Finding } from '../blocker.js';
+import type { Pod, Progress } from '../objects.js';
+import type { Phase } from './facts.js';
+
+export interface Eviction {
+  pod: Pod;
+  /** Equal for pods that the API server would answer alike; empty where no budget applies. */
+  gate: string;
+}
+
+export interface Deletion {
+  pod: Pod;
+  graceSeconds: number;
+}
+
+export type Action =
+  | { type: 'cordon'; deadlineMs?: number }
+  /** A moment set to `undefined` is erased. */
+  | { type: 'record'; progress: Progress }
+  | { type: 'remove-pods'; evictions: Eviction[]; deletions: Deletion[] }
+  | { type: 'terminate' }
+  | { type: 'remove-finalizer' };
+
+/** What one stage of the runbook still needs. A stage that needs nothing gives no plan. */
+export interface Plan {
+  phase: Phase;
+  action?: Action;
+  findings?: Finding[];
+  /** The watch has yet to show something that we did, so the findings are about to change. */
+  unsettled?: boolean;
+  /** When the plan changes through time alone. */
+  wakeAtMs?: number;
+  /** What a sleeping workflow must be woken for, where that is not just the findings. */
+  watching?: string[];
+  /** Pods that only wait for an earlier tier. */
+  queued?: Pod[];
+}

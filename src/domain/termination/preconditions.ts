@@ -1,0 +1,61 @@
+// What must hold before a pod is evicted or an instance is terminated.
+import { awsFinding, type Finding } from '../blocker.js';
+import { clusterTag } from '../instance.js';
+import { STEERING } from '../names.js';
+import { quoted, shell } from '../text.js';
+import { setDeadlineCommand } from './deadline.js';
+import type { Facts } from './facts.js';
+
+export function unmetPreconditions(facts: Facts): Finding[] {
+  return [heldFinding(facts), deadlineFinding(facts), instanceFinding(facts)].filter(
+    (found) => found !== undefined,
+  );
+}
+
+function heldFinding({ node }: Facts): Finding | undefined {
+  if (node.hold === undefined) return undefined;
+  return {
+    kind: 'Held',
+    subject: `node/${node.name}`,
+    message: `The node is on hold: ${quoted(node.hold)}.`,
+    clearsByItself: false,
+    fix: shell`kubectl annotate node ${node.name} ${`${STEERING.hold}-`}`,
+  };
+}
+
+function deadlineFinding({ node }: Facts): Finding | undefined {
+  if (!node.deadline || node.deadline.atMs !== undefined) return undefined;
+  return {
+    kind: 'MalformedAnnotation',
+    subject: `node/${node.name}`,
+    message: `${STEERING.deadline} is ${quoted(node.deadline.text)}, which is not an RFC 3339 time such as 2030-01-31T18:00:00Z. Correct it or remove it.`,
+    clearsByItself: false,
+    fix: setDeadlineCommand(node),
+  };
+}
+
+function instanceFinding({ instance, target, node }: Facts): Finding | undefined {
+  const { id } = target.instance;
+  const subject = `instance/${id}`;
+  if (instance.state === 'unreadable') return awsFinding(instance.failure, subject);
+  if (instance.state === 'not-found') {
+    return {
+      kind: 'InstanceNotFound',
+      subject,
+      message: node.ready
+        ? `EC2 does not know instance ${id}, yet its Node is Ready. Check that Mortise uses the node's AWS account.`
+        : `EC2 does not know instance ${id}. The Node is released once that answer has lasted five minutes.`,
+      sinceMs: node.progress.missingSinceMs,
+      clearsByItself: !node.ready,
+    };
+  }
+  if (instance.inCluster) return undefined;
+  const tag = clusterTag(target.cluster);
+  return {
+    kind: 'InstanceNotInCluster',
+    subject,
+    message: `Instance ${id} has no ${tag} tag, nor an eks:cluster-name or eks:eks-cluster-name tag that names ${target.cluster}. Check --cluster-name, or tag the instance if it is this cluster's.`,
+    clearsByItself: false,
+    fix: shell`aws ec2 create-tags --resources ${id} --tags ${`Key=${tag},Value=owned`}`,
+  };
+}

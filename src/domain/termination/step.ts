@@ -1,0 +1,36 @@
+// The contract between `terminateNode` and its activities. It is stored in histories, so it stays small.
+import type { Blocker } from '../blocker.js';
+import type { Sample } from '../text.js';
+import type { Phase, Target } from './facts.js';
+import type { Ending } from './shutdown.js';
+
+export interface StepInput {
+  target: Target;
+  phaseSinceMs: number;
+  /** The blockers that the workflow already shows. A step that only finds them again has no news. */
+  shown: Blocker[];
+}
+
+/** The drain as a step last saw it. */
+export interface DrainReport {
+  deadlineMs?: number;
+  queued: Sample<string>;
+  notDrained: Sample<string>;
+}
+
+export type StepResult =
+  | { status: 'moved'; phase: Phase; drain?: DrainReport }
+  | { status: 'blocked'; blockers: Sample<Blocker>; polled: boolean; wakeAtMs?: number; drain?: DrainReport }
+  | { status: 'ended'; ending: Ending };
+
+export type Step = (input: StepInput) => Promise<StepResult>;
+
+export const PHASE_SUMMARIES: Record<Phase, string> = {
+  Queued: 'Waiting for a turn to drain',
+  Cordoning: 'Cordoning the node',
+  Draining: 'Evicting pods, tier by tier',
+  DetachingVolumes: 'Waiting for volumes to detach',
+  Terminating: 'Asking EC2 to terminate the instance',
+  AwaitingTermination: 'Waiting on EC2 to finish terminating the instance',
+  Releasing: 'Removing the finalizer',
+};

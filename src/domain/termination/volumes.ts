@@ -1,0 +1,71 @@
+import type { Finding } from '../blocker.js';
+import { isStopped } from '../instance.js';
+import { qualifiedName, type Node, type Volume } from '../objects.js';
+import { matches } from '../selector.js';
+import { formatTimestamp } from '../time.js';
+import { setDeadlineCommand } from './deadline.js';
+import type { ClusterFacts, Facts } from './facts.js';
+import type { Plan } from './plan.js';
+import { decidePod, type DrainClock } from './pods.js';
+
+export function isLocalTo({ localTo = [] }: Volume, node: Node): boolean {
+  return localTo.some(
+    ({ labels, fields }) => matches(labels, node.labels) && matches(fields, { 'metadata.name': node.name }),
+  );
+}
+
+/** Data that dies with the instance stops even the evictions: its pods could start nowhere else. */
+export function planLocalVolumes(
+  { node, localVolumes }: Facts,
+  { deadlineMs }: DrainClock,
+): Plan | undefined {
+  if (deadlineMs !== undefined) return undefined;
+  const findings = localVolumes.flatMap(({ name, claim }): Finding[] =>
+    claim
+      ? [
+          {
+            kind: 'LocalVolume',
+            subject: `pv/${name}`,
+            owner: `PersistentVolumeClaim/${qualifiedName(claim)}`,
+            message: `Local volume ${name} is bound to ${qualifiedName(claim)}, and its data would die with the instance. Move the data, or accept the loss with a deadline.`,
+            clearsByItself: false,
+            fix: setDeadlineCommand(node),
+          },
+        ]
+      : [],
+  );
+  return findings.length > 0 ? { phase: 'Draining', findings } : undefined;
+}
+
+/** Attachments that should go by themselves. Those of pods that stay on the node never will. */
+export function pendingAttachments(
+  { pods, attachments }: ClusterFacts,
+  clock: DrainClock,
+): ClusterFacts['attachments'] {
+  const staying = pods.filter((pod) => {
+    const verdict = decidePod(pod, clock);
+    return verdict.action === 'leave' && verdict.reason !== 'finished';
+  });
+  return attachments.filter(
+    ({ volumeName, claim }) =>
+      volumeName !== undefined &&
+      !staying.some((pod) => pod.namespace === claim?.namespace && pod.claimNames.includes(claim.name)),
+  );
+}
+
+export function planDetach(facts: Facts, clock: DrainClock): Plan | undefined {
+  const { drainedAtMs = clock.nowMs } = facts.node.progress;
+  const giveUpAtMs = Math.min(drainedAtMs + facts.policy.volumeDetachTimeoutMs, clock.deadlineMs ?? Infinity);
+  // A stopped instance has no kubelet to unmount anything.
+  if (isStopped(facts.instance) || clock.nowMs >= giveUpAtMs) return undefined;
+
+  const findings = pendingAttachments(facts, clock).map(({ name, volumeName = '', claim }): Finding => ({
+    kind: 'VolumeAttached',
+    subject: `volumeattachment/${name}`,
+    owner: claim && `PersistentVolumeClaim/${qualifiedName(claim)}`,
+    message: `VolumeAttachment ${name} still attaches volume ${volumeName}; the termination goes on regardless at ${formatTimestamp(giveUpAtMs)}.`,
+    sinceMs: drainedAtMs,
+    clearsByItself: true,
+  }));
+  return findings.length > 0 ? { phase: 'DetachingVolumes', findings, wakeAtMs: giveUpAtMs } : undefined;
+}

@@ -1,0 +1,64 @@
+export const SECOND_MS = 1000;
+export const MINUTE_MS = 60 * SECOND_MS;
+export const HOUR_MS = 60 * MINUTE_MS;
+
+const UNIT_MS: Record<string, number> = {
+  ns: 1e-6,
+  us: 1e-3,
+  µs: 1e-3,
+  μs: 1e-3,
+  ms: 1,
+  s: SECOND_MS,
+  m: MINUTE_MS,
+  h: HOUR_MS,
+};
+const DURATION_TERM = /(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|μs|ms|s|m|h)/gy;
+const MAX_GO_DURATION_MS = 2 ** 63 / 1e6;
+
+/** Milliseconds, for exactly the strings that Go's `time.ParseDuration` accepts. */
+export function parseDuration(text: string): number | undefined {
+  const unsigned = text.replace(/^[+-]/, '');
+  if (unsigned === '0') return 0;
+  let totalMs = 0;
+  let consumed = 0;
+  for (const [term, amount, unit = ''] of unsigned.matchAll(DURATION_TERM)) {
+    totalMs += Number(amount) * (UNIT_MS[unit] ?? NaN);
+    consumed += term.length;
+  }
+  if (consumed === 0 || consumed < unsigned.length || totalMs > MAX_GO_DURATION_MS) return undefined;
+  return text.startsWith('-') ? -totalMs : totalMs;
+}
+
+/** In Go's spelling, to the second. */
+export function formatDuration(durationMs: number): string {
+  const seconds = Math.round(durationMs / SECOND_MS);
+  const terms = [`${Math.floor(seconds / 3600)}h`, `${Math.floor(seconds / 60) % 60}m`, `${seconds % 60}s`];
+  return terms.filter((term) => !term.startsWith('0')).join('') || '0s';
+}
+
+const RFC_3339 = /^(\d{4}-\d\d-\d\d)[T ](?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)$/i;
+
+/** Epoch milliseconds. `Date.parse` alone would read "10" as a date and roll 30 February over. */
+export function parseTimestamp(text: string): number | undefined {
+  const day = RFC_3339.exec(text)?.[1];
+  const timeMs = Date.parse(text);
+  if (day === undefined || Number.isNaN(timeMs)) return undefined;
+  return new Date(day).toISOString().startsWith(day) ? timeMs : undefined;
+}
+
+/** RFC 3339, to the second. */
+export function formatTimestamp(timeMs: number): string {
+  return new Date(timeMs).toISOString().replace(/\.\d+Z$/, 'Z');
+}
+
+export function earliest(...timesMs: (number | undefined)[]): number | undefined {
+  const known = timesMs.filter((timeMs) => timeMs !== undefined);
+  return known.length > 0 ? Math.min(...known) : undefined;
+}
+
+export const MAX_BACKOFF_MS = 30 * SECOND_MS;
+
+/** Doubles from `firstMs` to the cap. `jitter`, from 0 to 1, takes off up to a quarter. */
+export function backoffMs(attempt: number, firstMs: number, jitter: number): number {
+  return Math.round(Math.min(firstMs * 2 ** (attempt - 1), MAX_BACKOFF_MS) * (1 - jitter / 4));
+}

@@ -1,0 +1,91 @@
+import { EventEmitter } from 'node:events';
+import type { KubeApi } from '../clients/kubernetes/api.js';
+import { BUDGETS } from '../clients/kubernetes/budgets.js';
+import { Mirror, type AnyMirror } from '../clients/kubernetes/mirror.js';
+import { NODES } from '../clients/kubernetes/nodes.js';
+import { PODS } from '../clients/kubernetes/pods.js';
+import { ATTACHMENTS, VOLUMES } from '../clients/kubernetes/volumes.js';
+import type { Log } from '../clients/log.js';
+import type { Attachment, Budget, Node, Pod, Volume } from '../domain/objects.js';
+import type { ClusterFacts, Fleet } from '../domain/termination/facts.js';
+import { fleetOf } from '../domain/termination/pacing.js';
+import { isLocalTo } from '../domain/termination/volumes.js';
+
+/** The one reader of a node's Kubernetes facts. A process needs five watches, however many nodes it drains. */
+export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
+  readonly nodes: Mirror<Node>;
+  private readonly pods: Mirror<Pod>;
+  private readonly budgets: Mirror<Budget>;
+  private readonly attachments: Mirror<Attachment>;
+  private readonly volumes: Mirror<Volume>;
+  private readonly byNode = new EventEmitter<Record<string, []>>();
+  private fleet: Fleet | undefined;
+
+  constructor(api: KubeApi) {
+    super();
+    this.nodes = new Mirror(api, NODES);
+    this.pods = new Mirror(api, PODS);
+    this.budgets = new Mirror(api, BUDGETS);
+    this.attachments = new Mirror(api, ATTACHMENTS);
+    this.volumes = new Mirror(api, VOLUMES);
+
+    this.nodes.on('change', (before, after) => {
+      this.fleet = undefined;
+      this.touch((after ?? before)?.name);
+    });
+    this.pods.on('change', (before, after) => this.touch((after ?? before)?.nodeName));
+    this.attachments.on('change', (before, after) => this.touch((after ?? before)?.nodeName));
+    this.budgets.on('change', () => this.touchDeleting());
+    this.volumes.on('change', () => this.touchDeleting());
+    for (const mirror of this.mirrors) mirror.on('current', () => this.touchDeleting());
+  }
+
+  async run(log: Log, signal: AbortSignal): Promise<void> {
+    await Promise.all(this.mirrors.map((mirror) => mirror.run(log, signal)));
+  }
+
+  /** While there is one, nothing may be decided from this view. */
+  get problem(): string | undefined {
+    const behind = this.mirrors.find(({ problem }) => problem !== undefined);
+    return behind && `cannot watch ${behind.resource.path}: ${behind.problem ?? ''}`;
+  }
+
+  factsOf(node: Node): ClusterFacts {
+    const pods = this.pods.group(node.name);
+    const namespaces = new Set(pods.map(({ namespace }) => namespace));
+    return {
+      node,
+      pods,
+      budgets: [...namespaces].flatMap((namespace) => this.budgets.group(namespace)),
+      attachments: this.attachments
+        .group(node.name)
+        .map((attachment) => ({
+          ...attachment,
+          claim: this.volumes.get(attachment.volumeName ?? '')?.claim,
+        })),
+      localVolumes: this.volumes.group('local').filter((volume) => isLocalTo(volume, node)),
+      fleet: () => (this.fleet ??= fleetOf(this.nodes.all())),
+    };
+  }
+
+  /** Calls back whenever this node's facts may have changed, until the returned function is called. */
+  follow(nodeName: string, listener: () => void): () => void {
+    // Prefixed, because an emitter treats some names, "error" among them, as its own.
+    this.byNode.on(`node/${nodeName}`, listener);
+    return () => this.byNode.off(`node/${nodeName}`, listener);
+  }
+
+  private get mirrors(): AnyMirror[] {
+    return [this.nodes, this.pods, this.budgets, this.attachments, this.volumes];
+  }
+
+  private touch(nodeName: string | undefined): void {
+    if (nodeName === undefined) return;
+    this.byNode.emit(`node/${nodeName}`);
+    this.emit('touched', nodeName);
+  }
+
+  private touchDeleting(): void {
+    for (const { name } of this.nodes.group('deleting')) this.touch(name);
+  }
+}

@@ -1,0 +1,42 @@
+import type { IncomingHttpHeaders } from 'node:http';
+
+/** One request to the emulated AWS. */
+export interface Call {
+  /** As IAM spells it: `ec2:TerminateInstances`. */
+  action: string;
+  accessKey: string;
+  params: URLSearchParams;
+  instanceIds: string[];
+  path: string;
+  headers: IncomingHttpHeaders;
+  body: string;
+}
+
+export interface Reply {
+  status: number;
+  body: string;
+  contentType?: string;
+}
+
+/** Stands between a caller and moto. A `'lost'` reply drops the connection. */
+export type Handler = (call: Call) => Promise<Reply | 'lost'>;
+export type Layer = (call: Call, next: Handler) => Promise<Reply | 'lost'>;
+
+export function parseCall(path: string, headers: IncomingHttpHeaders, body: string): Call {
+  const [, accessKey = '', service = ''] =
+    /Credential=([^/]+)\/[^/]+\/[^/]+\/([^/]+)\//.exec(headers.authorization ?? '') ?? [];
+  const params = new URLSearchParams(body);
+  const operation =
+    params.get('Action') ??
+    String(headers['x-amz-target'] ?? path)
+      .split('.')
+      .at(-1) ??
+    '';
+  const instanceIds = [...params.values()].filter((value) => /^i-[0-9a-f]+$/.test(value));
+  return { action: `${service}:${operation}`, accessKey, params, instanceIds, path, headers, body };
+}
+
+export function errorReply(status: number, code: string, message: string): Reply {
+  const error = `<Error><Code>${code}</Code><Message>${message}</Message></Error>`;
+  return { status, body: `<Response><Errors>${error}</Errors><RequestID>sandbox</RequestID></Response>` };
+}

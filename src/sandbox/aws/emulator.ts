@@ -1,0 +1,115 @@
+import { once } from 'node:events';
+import { appendFileSync } from 'node:fs';
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import pLimit from 'p-limit';
+import { expectOk, Program } from '../../clients/programs/program.js';
+import { freePort, LOOPBACK } from '../../workers/ports.js';
+import { awsVariables } from '../environment.js';
+import { parseCall, type Call, type Handler, type Layer, type Reply } from './call.js';
+import { Faults } from './faults.js';
+import { InstanceStates } from './instance-states.js';
+
+/** Calls signed with this key set the scene and check it. They meet no fault and are not logged. */
+export const STAGEHAND_KEY = 'stagehand';
+
+export interface LoggedCall {
+  atMs: number;
+  action: string;
+  instanceIds: string[];
+  /** `ok`, `lost` or the error code. */
+  outcome: string;
+}
+
+/** moto, behind a thin layer that supplies what it lacks. */
+export class AwsEmulator {
+  readonly faults = new Faults();
+  readonly instances = new InstanceStates();
+  readonly calls: LoggedCall[] = [];
+  url = '';
+  private moto: Program | undefined;
+  private motoUrl = '';
+  /** moto serves from threads but does not lock its state. */
+  private readonly oneAtATime = pLimit(1);
+  private readonly server = createServer((request, response) => {
+    this.serve(request, response).catch(() => response.destroy());
+  });
+
+  constructor(
+    private readonly bin: string,
+    private readonly folder: string,
+  ) {}
+
+  async start(signal?: AbortSignal): Promise<void> {
+    const port = await freePort();
+    this.motoUrl = `http://${LOOPBACK}:${port}`;
+    this.moto = new Program({
+      command: join(this.bin, 'moto_server'),
+      args: ['--host', LOOPBACK, '--port', String(port)],
+      env: {
+        HOME: this.folder,
+        PATH: this.bin,
+        ...awsVariables(this.folder, this.motoUrl),
+        MOTO_EC2_LOAD_DEFAULT_AMIS: 'false',
+      },
+      logFile: join(this.folder, 'moto.log'),
+    });
+    await this.moto.ready(() => expectOk(`${this.motoUrl}/moto-api/`), signal);
+    this.server.keepAliveTimeout = 0;
+    await once(this.server.listen(0, LOOPBACK), 'listening');
+    this.url = `http://${LOOPBACK}:${(this.server.address() as AddressInfo).port}`;
+  }
+
+  async stop(): Promise<void> {
+    this.server.close();
+    this.server.closeAllConnections();
+    await this.moto?.kill();
+  }
+
+  private async serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const call = parseCall(request.url ?? '/', request.headers, await text(request));
+    const troubles =
+      call.accessKey === STAGEHAND_KEY ? [] : [this.logLayer, this.faults.layer, this.instances.staleLayer];
+    const handler = [...troubles, this.instances.shutdownLayer].reduceRight<Handler>(
+      (next, layer) => (passed) => layer(passed, next),
+      (passed) => this.oneAtATime(() => this.askMoto(passed)),
+    );
+    const reply = await handler(call);
+    if (reply === 'lost') response.destroy();
+    else
+      response.writeHead(reply.status, { 'content-type': reply.contentType ?? 'text/xml' }).end(reply.body);
+  }
+
+  private async askMoto({ path, headers, body }: Call): Promise<Reply> {
+    const passed = ['authorization', 'content-type', 'x-amz-target'].filter((name) => name in headers);
+    const response = await fetch(this.motoUrl + path, {
+      method: body ? 'POST' : 'GET',
+      headers: passed.map((name) => [name, String(headers[name])]),
+      body: body || undefined,
+    });
+    return {
+      status: response.status,
+      body: await response.text(),
+      contentType: response.headers.get('content-type') ?? undefined,
+    };
+  }
+
+  private readonly logLayer: Layer = async (call, next) => {
+    const entry = {
+      atMs: Date.now(),
+      action: call.action,
+      instanceIds: call.instanceIds,
+      outcome: 'pending',
+    };
+    this.calls.push(entry);
+    const reply = await next(call);
+    if (reply === 'lost') entry.outcome = reply;
+    else
+      entry.outcome =
+        reply.status < 300 ? 'ok' : (/(?:<Code>|"__type": ?")([\w.]+)/.exec(reply.body)?.[1] ?? 'error');
+    appendFileSync(join(this.folder, 'aws-calls.log'), `${JSON.stringify(entry)}\n`);
+    return reply;
+  };
+}

@@ -1,0 +1,87 @@
+import { EventEmitter } from 'node:events';
+import type { InstanceState } from '../../domain/instance.js';
+import { errorReply, type Call, type Layer } from './call.js';
+
+const STATE_CODES: Record<InstanceState, number> = {
+  pending: 0,
+  running: 16,
+  'shutting-down': 32,
+  terminated: 48,
+  stopping: 64,
+  stopped: 80,
+};
+
+// In moto's replies an instance's state follows its id.
+const ID_THEN_STATE =
+  /(<instanceId>(i-[0-9a-f]+)<\/instanceId>\s*<imageId>[^<]*<\/imageId>\s*<instanceState>).*?(<\/instanceState>)/gs;
+
+/** moto ends an instance at once and is always consistent. This adds EC2's slow shutdown and its stale reads. */
+export class InstanceStates extends EventEmitter<{ down: [instanceIds: string[]] }> {
+  /** How long an instance stays `shutting-down`. */
+  shutdownMs = 5000;
+  private readonly terminatedAtMs = new Map<string, number>();
+  private readonly held = new Set<string>();
+  private readonly stale = new Map<string, InstanceState | 'not-found'>();
+
+  /** Once terminated, the instance stays `shutting-down` until the returned function is called. */
+  holdShutdown(id: string): () => void {
+    this.held.add(id);
+    return () => this.held.delete(id);
+  }
+
+  /** Reads give this answer, whatever is true, until the returned function is called. */
+  misreport(id: string, state: InstanceState | 'not-found'): () => void {
+    this.stale.set(id, state);
+    return () => this.stale.delete(id);
+  }
+
+  readonly shutdownLayer: Layer = async (call, next) => {
+    const reply = await next(call);
+    if (reply === 'lost' || reply.status !== 200) return reply;
+    if (call.action === 'ec2:TerminateInstances') {
+      for (const id of call.instanceIds)
+        if (!this.terminatedAtMs.has(id)) this.terminatedAtMs.set(id, Date.now() + this.shutdownMs);
+    }
+    if (call.action === 'ec2:TerminateInstances' || call.action === 'ec2:StopInstances')
+      this.emit('down', call.instanceIds);
+    if (call.action !== 'ec2:DescribeInstances') return reply;
+    return {
+      ...reply,
+      body: withStates(reply.body, (id) => (this.isShuttingDown(id) ? 'shutting-down' : undefined)),
+    };
+  };
+
+  readonly staleLayer: Layer = async (call, next) => {
+    if (call.action !== 'ec2:DescribeInstances') return next(call);
+    const hidden = call.instanceIds.filter((id) => this.stale.get(id) === 'not-found');
+    if (hidden.length > 0 && call.params.has('InstanceId.1')) {
+      return errorReply(
+        400,
+        'InvalidInstanceID.NotFound',
+        `The instance IDs '${hidden.join(', ')}' do not exist`,
+      );
+    }
+    const reply = await next(withoutIds(call, hidden));
+    if (reply === 'lost') return reply;
+    return {
+      ...reply,
+      body: withStates(reply.body, (id) => this.stale.get(id) as InstanceState | undefined),
+    };
+  };
+
+  private isShuttingDown(id: string): boolean {
+    const atMs = this.terminatedAtMs.get(id);
+    return atMs !== undefined && (this.held.has(id) || Date.now() < atMs);
+  }
+}
+
+function withStates(xml: string, stateOf: (id: string) => InstanceState | undefined): string {
+  return xml.replace(ID_THEN_STATE, (whole, before: string, id: string, after: string) => {
+    const state = stateOf(id);
+    return state ? `${before}<code>${STATE_CODES[state]}</code><name>${state}</name>${after}` : whole;
+  });
+}
+
+function withoutIds(call: Call, ids: string[]): Call {
+  return { ...call, body: ids.reduce((body, id) => body.replaceAll(id, 'i-00000000'), call.body) };
+}

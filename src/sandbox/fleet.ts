@@ -1,0 +1,60 @@
+import { DescribeInstancesCommand, RunInstancesCommand, type EC2Client } from '@aws-sdk/client-ec2';
+import type { KubeApi } from '../clients/kubernetes/api.js';
+import { NODES, parseNode } from '../clients/kubernetes/nodes.js';
+import { clusterTag } from '../domain/instance.js';
+import type { Identity } from '../domain/objects.js';
+import type { Labels } from '../domain/selector.js';
+import { CLUSTER_NAME, REGION } from './environment.js';
+import { nodeManifest } from './manifests.js';
+
+export const ZONE = `${REGION}a`;
+
+export interface Machine extends Identity {
+  instanceId: string;
+}
+
+export interface MachineOptions {
+  labels?: Labels;
+  annotations?: Labels;
+  tags?: Labels;
+}
+
+/** Instances in the emulator, each with the Node that its kubelet would register. */
+export class Fleet {
+  constructor(
+    private readonly api: KubeApi,
+    private readonly ec2: EC2Client,
+  ) {}
+
+  /** By default they opt in, and carry the sandbox cluster's tag. */
+  async add(names: readonly string[], options: MachineOptions = {}): Promise<Machine[]> {
+    const {
+      labels = { 'mortise.sh/managed': 'true' },
+      annotations,
+      tags = { [clusterTag(CLUSTER_NAME)]: 'owned' },
+    } = options;
+    const { Instances = [] } = await this.ec2.send(
+      new RunInstancesCommand({
+        ImageId: 'ami-12345678',
+        InstanceType: 'm5.4xlarge',
+        MinCount: names.length,
+        MaxCount: names.length,
+        Placement: { AvailabilityZone: ZONE },
+        TagSpecifications: [
+          { ResourceType: 'instance', Tags: Object.entries(tags).map(([Key, Value]) => ({ Key, Value })) },
+        ],
+      }),
+    );
+    const registrations = names.map(async (name, index) => {
+      const instanceId = Instances[index]?.InstanceId ?? '';
+      const manifest = nodeManifest(name, `aws:///${ZONE}/${instanceId}`, labels, annotations);
+      return { name, uid: parseNode(await this.api.create(NODES.path, manifest)).uid, instanceId };
+    });
+    return Promise.all(registrations);
+  }
+
+  async stateOf({ instanceId }: Machine): Promise<string | undefined> {
+    const { Reservations } = await this.ec2.send(new DescribeInstancesCommand({ InstanceIds: [instanceId] }));
+    return Reservations?.[0]?.Instances?.[0]?.State?.Name;
+  }
+}

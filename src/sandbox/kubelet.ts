@@ -1,0 +1,135 @@
+import type { KubeApi } from '../clients/kubernetes/api.js';
+import { isOvertaken } from '../clients/kubernetes/errors.js';
+import { nodePath } from '../clients/kubernetes/nodes.js';
+import { podPath } from '../clients/kubernetes/pods.js';
+import { ATTACHMENTS } from '../clients/kubernetes/volumes.js';
+import type { Log } from '../clients/log.js';
+import { pause } from '../clients/retry.js';
+import { parseProviderId } from '../domain/instance.js';
+import type { Pod } from '../domain/objects.js';
+import { formatTimestamp, parseDuration } from '../domain/time.js';
+import { ClusterView } from '../inspect/cluster-view.js';
+import { WorkQueue } from '../starters/work-queue.js';
+
+/** Labels that tell the stand-in how a pod behaves. */
+export const POD_BEHAVIOUR = {
+  /** A duration: how long the pod takes to exit, if its grace allows. */
+  exitAfter: 'sandbox.mortise.sh/exit-after',
+  /** A duration: how long its volumes stay attached once it has gone. */
+  detachAfter: 'sandbox.mortise.sh/detach-after',
+  /** Any value: it runs but never becomes Ready. */
+  unready: 'sandbox.mortise.sh/unready',
+} as const;
+
+const DEFAULT_DELAY_MS = 200;
+
+/** Stands in for the kubelet of every Ready node, and for the controller that detaches volumes. */
+export class Kubelet {
+  private readonly view: ClusterView;
+  private readonly chores: WorkQueue<() => Promise<unknown>>;
+  /** When each terminating pod exits, as last worked out. */
+  private readonly exits = new Map<string, { atMs: number; timer: NodeJS.Timeout }>();
+
+  constructor(
+    private readonly api: KubeApi,
+    log: Log,
+    private readonly signal: AbortSignal,
+  ) {
+    this.view = new ClusterView(api);
+    this.chores = new WorkQueue({
+      purpose: 'play the kubelet',
+      concurrency: 16,
+      handle: ignoringGone,
+      log,
+      signal,
+    });
+    this.view.on('touched', (nodeName) => this.sync(nodeName));
+    void this.view.run(log, signal);
+  }
+
+  /** What the node lifecycle controller concludes when a kubelet falls silent. */
+  async die(nodeName: string): Promise<void> {
+    const condition = { type: 'Ready', status: 'Unknown', reason: 'NodeStatusUnknown' };
+    await this.api.patch(`${nodePath(nodeName)}/status`, 'strategic', {
+      status: { conditions: [condition] },
+    });
+  }
+
+  instancesWentDown(ids: readonly string[]): void {
+    for (const { name, providerId } of this.view.nodes.all()) {
+      if (ids.includes(parseProviderId(providerId)?.id ?? ''))
+        this.chores.add(`die ${name}`, () => this.die(name));
+    }
+  }
+
+  private sync(nodeName: string): void {
+    const node = this.view.nodes.get(nodeName);
+    if (!node?.ready) return;
+    for (const pod of this.view.factsOf(node).pods) {
+      if (pod.deletion) this.scheduleExit(pod, pod.deletion.dueAtMs);
+      else if (needsStarting(pod)) this.chores.add(pod.uid, () => this.start(pod));
+    }
+  }
+
+  private async start({ uid, nodeName = '' }: Pod): Promise<void> {
+    // Looked up again, since the chore may have waited behind its own last run.
+    const node = this.view.nodes.get(nodeName);
+    const pod = node && this.view.factsOf(node).pods.find((candidate) => candidate.uid === uid);
+    if (!pod || !needsStarting(pod)) return;
+    const now = formatTimestamp(Date.now());
+    const ready = {
+      type: 'Ready',
+      status: POD_BEHAVIOUR.unready in pod.labels ? 'False' : 'True',
+      lastTransitionTime: now,
+    };
+    const status = {
+      phase: 'Running',
+      startTime: formatTimestamp(pod.startedAtMs ?? Date.now()),
+      conditions: [ready],
+    };
+    await this.api.patch(`${podPath(pod)}/status`, 'strategic', { metadata: { uid }, status });
+  }
+
+  private scheduleExit(pod: Pod, killAtMs: number): void {
+    const planned = this.exits.get(pod.uid);
+    const atMs = Math.min(planned?.atMs ?? Date.now() + delayOf(pod, POD_BEHAVIOUR.exitAfter), killAtMs);
+    if (atMs === planned?.atMs) return;
+    clearTimeout(planned?.timer);
+    const timer = setTimeout(
+      () => this.chores.add(pod.uid, () => this.finish(pod)),
+      Math.max(0, atMs - Date.now()),
+    );
+    this.exits.set(pod.uid, { atMs, timer: timer.unref() });
+  }
+
+  private async finish(pod: Pod): Promise<void> {
+    const node = this.view.nodes.get(pod.nodeName ?? '');
+    if (!node?.ready) return void this.exits.delete(pod.uid);
+    await this.api.delete(podPath(pod), { gracePeriodSeconds: 0, preconditions: { uid: pod.uid } });
+
+    for (const { name, claim } of this.view.factsOf(node).attachments) {
+      if (claim?.namespace !== pod.namespace || !pod.claimNames.includes(claim.name)) continue;
+      void pause(delayOf(pod, POD_BEHAVIOUR.detachAfter), this.signal).then(() => {
+        this.chores.add(`detach ${name}`, () => this.api.delete(`${ATTACHMENTS.path}/${name}`));
+      });
+    }
+  }
+}
+
+function needsStarting({ phase, ready, labels, deletion }: Pod): boolean {
+  return (
+    !deletion && (phase === 'Pending' || (phase === 'Running' && ready === POD_BEHAVIOUR.unready in labels))
+  );
+}
+
+function delayOf({ labels }: Pod, label: string): number {
+  return parseDuration(labels[label] ?? '') ?? DEFAULT_DELAY_MS;
+}
+
+async function ignoringGone(chore: () => Promise<unknown>): Promise<void> {
+  try {
+    await chore();
+  } catch (error) {
+    if (!isOvertaken(error)) throw error;
+  }
+}

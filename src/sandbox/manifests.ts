@@ -1,0 +1,78 @@
+// The objects that the demo and the tests are made of.
+import type { Labels } from '../domain/selector.js';
+
+export interface Manifest {
+  apiVersion: string;
+  kind: string;
+  metadata: { name: string; namespace?: string; [field: string]: unknown };
+  [field: string]: unknown;
+}
+
+export function collectionPath({ apiVersion, kind, metadata: { namespace } }: Manifest): string {
+  const group = apiVersion.includes('/') ? `/apis/${apiVersion}` : `/api/${apiVersion}`;
+  const plural = kind.toLowerCase().replace(/s$/, 'se').replace(/y$/, 'ie') + 's';
+  return `${group}${namespace ? `/namespaces/${namespace}` : ''}/${plural}`;
+}
+
+export function objectPath(manifest: Manifest): string {
+  return `${collectionPath(manifest)}/${manifest.metadata.name}`;
+}
+
+export function nodeManifest(
+  name: string,
+  providerID: string | undefined,
+  labels: Labels,
+  annotations: Labels = {},
+): Manifest {
+  const capacity = { cpu: '16', memory: '64Gi', pods: '110' };
+  return {
+    apiVersion: 'v1',
+    kind: 'Node',
+    metadata: {
+      name,
+      labels: { 'kubernetes.io/hostname': name, 'kubernetes.io/os': 'linux', ...labels },
+      annotations,
+    },
+    spec: { providerID },
+    status: {
+      capacity,
+      allocatable: capacity,
+      conditions: [{ type: 'Ready', status: 'True', reason: 'KubeletReady' }],
+    },
+  };
+}
+
+export function podSpec(fields: object = {}): object {
+  return { containers: [{ name: 'main', image: 'pause' }], ...fields };
+}
+
+export interface WorkloadOptions {
+  namespace: string;
+  replicas?: number;
+  labels?: Labels;
+  pod?: object;
+}
+
+/** Its pods are labelled `app=<name>`. */
+export function workloadManifest(
+  kind: 'Deployment' | 'DaemonSet' | 'StatefulSet',
+  name: string,
+  { namespace, replicas, labels, pod }: WorkloadOptions,
+): Manifest {
+  const template = { metadata: { labels: { app: name, ...labels } }, spec: podSpec(pod) };
+  return {
+    apiVersion: 'apps/v1',
+    kind,
+    metadata: { name, namespace },
+    spec: { replicas, selector: { matchLabels: { app: name } }, template },
+  };
+}
+
+export function budgetManifest(name: string, namespace: string, app: string, spec: object): Manifest {
+  return {
+    apiVersion: 'policy/v1',
+    kind: 'PodDisruptionBudget',
+    metadata: { name, namespace },
+    spec: { selector: { matchLabels: { app } }, ...spec },
+  };
+}

@@ -1,0 +1,198 @@
+import { exec } from 'node:child_process';
+import { setMaxListeners } from 'node:events';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { EC2Client } from '@aws-sdk/client-ec2';
+import type { Client } from '@temporalio/client';
+import { pino } from 'pino';
+import type { KubeApi } from '../clients/kubernetes/api.js';
+import { install, type InstallOptions, type Toolset } from '../clients/programs/conda.js';
+import type { Program } from '../clients/programs/program.js';
+import { createTemporalClient } from '../clients/temporal/client.js';
+import { databaseIn, startDevServer, TEMPORAL_TOOLSET, type DevServerSpec } from '../workers/dev-server.js';
+import { freePort, LOOPBACK } from '../workers/ports.js';
+import { AwsEmulator, STAGEHAND_KEY } from './aws/emulator.js';
+import { ControlPlane } from './control-plane.js';
+import { awsVariables, CLUSTER_NAME, isConnectionVariable, isolated, REGION } from './environment.js';
+import { Fleet } from './fleet.js';
+import { Kubelet } from './kubelet.js';
+import { collectionPath, type Manifest } from './manifests.js';
+import { MortiseProcess } from './mortise-process.js';
+
+const SANDBOX_TOOLSET: Toolset = {
+  name: 'sandbox',
+  packages: [
+    'kubernetes-server=1.34.3',
+    'kubernetes-client=1.34.3',
+    'etcd=3.4.16',
+    'moto=5.1.22',
+    'flask=3.1',
+    'flask-cors=6.0',
+  ],
+};
+
+interface Servers {
+  folder: string;
+  bin: string;
+  controlPlane: ControlPlane;
+  aws: AwsEmulator;
+  temporalSpec: DevServerSpec;
+  temporalServer?: Program;
+}
+
+/** Kubernetes, Temporal and an AWS emulator on loopback, in a temporary folder. */
+export class Sandbox {
+  readonly api: KubeApi;
+  readonly ec2: EC2Client;
+  readonly temporal: Client;
+  readonly kubelet: Kubelet;
+  readonly fleet: Fleet;
+  private readonly mortises: MortiseProcess[] = [];
+  private readonly stopping = new AbortController();
+
+  /** Installs the programs first, if need be. It replaces this process's connection variables with its own. */
+  static async start({ report, signal }: Pick<InstallOptions, 'report' | 'signal'>): Promise<Sandbox> {
+    const bin = await install(SANDBOX_TOOLSET, { report, signal });
+    const command = join(await install(TEMPORAL_TOOLSET, { report, signal }), 'temporal');
+    const folder = await mkdtemp(join(tmpdir(), 'mortise-sandbox-'));
+    const servers: Servers = {
+      folder,
+      bin,
+      controlPlane: new ControlPlane(bin, folder),
+      aws: new AwsEmulator(bin, folder),
+      temporalSpec: {
+        command,
+        folder,
+        namespace: 'default',
+        port: await freePort(),
+        uiPort: await freePort(),
+      },
+    };
+    const starts = await Promise.allSettled([
+      servers.controlPlane.start(signal),
+      servers.aws.start(signal),
+      startDevServer(servers.temporalSpec, signal).then((server) => (servers.temporalServer = server)),
+    ]);
+    const failed = starts.find((start) => start.status === 'rejected');
+    if (!failed) return new Sandbox(servers);
+    await stopServers(servers);
+    throw failed.reason;
+  }
+
+  private constructor(private readonly servers: Servers) {
+    for (const name of Object.keys(process.env).filter(isConnectionVariable))
+      Reflect.deleteProperty(process.env, name);
+    Object.assign(process.env, this.variables);
+    setMaxListeners(0, this.stopping.signal);
+
+    this.api = this.controlPlane.connect();
+    this.ec2 = new EC2Client(this.awsConfig);
+    this.temporal = createTemporalClient({
+      namespace: 'default',
+      connection: { address: this.temporalAddress },
+    });
+    this.kubelet = new Kubelet(this.api, pino({ enabled: false }), this.stopping.signal);
+    this.fleet = new Fleet(this.api, this.ec2);
+    this.aws.instances.on('down', (ids) => this.kubelet.instancesWentDown(ids));
+  }
+
+  get folder(): string {
+    return this.servers.folder;
+  }
+
+  get kubectl(): string {
+    return join(this.servers.bin, 'kubectl');
+  }
+
+  get controlPlane(): ControlPlane {
+    return this.servers.controlPlane;
+  }
+
+  get aws(): AwsEmulator {
+    return this.servers.aws;
+  }
+
+  /** For a client that sets the scene. */
+  get awsConfig(): {
+    endpoint: string;
+    region: string;
+    credentials: { accessKeyId: string; secretAccessKey: string };
+  } {
+    return {
+      endpoint: this.aws.url,
+      region: REGION,
+      credentials: { accessKeyId: STAGEHAND_KEY, secretAccessKey: 'sandbox' },
+    };
+  }
+
+  get temporalAddress(): string {
+    return `${LOOPBACK}:${this.servers.temporalSpec.port}`;
+  }
+
+  get temporalUi(): string {
+    return `http://${LOOPBACK}:${this.servers.temporalSpec.uiPort}`;
+  }
+
+  /** What a process needs in order to use the sandbox and nothing else. */
+  get variables(): Record<string, string> {
+    return {
+      KUBECONFIG: this.controlPlane.kubeconfig(),
+      CLUSTER_NAME,
+      TEMPORAL_ADDRESS: this.temporalAddress,
+      TEMPORAL_CONFIG_FILE: join(this.folder, 'no-temporal-config'),
+      ...awsVariables(this.folder, this.aws.url),
+    };
+  }
+
+  async create(...manifests: Manifest[]): Promise<void> {
+    for (const manifest of manifests) await this.api.create(collectionPath(manifest), manifest);
+  }
+
+  /** Runs a command line as a user at the sandbox would, and resolves to its output. */
+  async shell(command: string): Promise<string> {
+    const env = isolated({
+      ...this.variables,
+      HOME: this.folder,
+      PATH: `${this.servers.bin}:${process.env.PATH ?? ''}`,
+    });
+    return (await promisify(exec)(command, { env })).stdout;
+  }
+
+  /** An override of `undefined` unsets a variable. */
+  spawnMortise(args: string[], overrides: Record<string, string | undefined> = {}): MortiseProcess {
+    const logFile = join(this.folder, `mortise-${this.mortises.length + 1}.log`);
+    const mortise = new MortiseProcess(args, isolated({ ...this.variables, ...overrides }), logFile);
+    this.mortises.push(mortise);
+    return mortise;
+  }
+
+  async killMortises(): Promise<void> {
+    await Promise.all(this.mortises.map((mortise) => mortise.kill()));
+  }
+
+  async killTemporal({ loseDatabase = false } = {}): Promise<void> {
+    await this.servers.temporalServer?.kill();
+    const files = loseDatabase ? ['', '-wal', '-shm'].map((suffix) => databaseIn(this.folder) + suffix) : [];
+    await Promise.all(files.map((file) => rm(file, { force: true })));
+  }
+
+  async startTemporal(): Promise<void> {
+    this.servers.temporalServer = await startDevServer(this.servers.temporalSpec);
+  }
+
+  async stop(): Promise<void> {
+    this.stopping.abort();
+    await this.killMortises();
+    await this.temporal.connection.close();
+    this.api.close();
+    this.ec2.destroy();
+    await stopServers(this.servers);
+  }
+}
+
+async function stopServers({ controlPlane, aws, temporalServer, folder }: Servers): Promise<void> {
+  await Promise.all([controlPlane.stop(), aws.stop(), temporalServer?.kill()]);
+  await rm(folder, { recursive: true, force: true, maxRetries: 3 });
+}

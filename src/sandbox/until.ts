@@ -1,0 +1,30 @@
+import { pause } from '../clients/retry.js';
+import { messageOf } from '../domain/errors.js';
+import { SECOND_MS } from '../domain/time.js';
+
+type Truthy<T> = Exclude<T, false | undefined | null | '' | 0>;
+
+/** Polls until `probe` gives something truthy. A probe that throws is asked again. */
+export async function until<T>(
+  what: string,
+  probe: () => T | Promise<T>,
+  {
+    timeoutMs = 45 * SECOND_MS,
+    everyMs = 50,
+    signal,
+  }: { timeoutMs?: number; everyMs?: number; signal?: AbortSignal } = {},
+): Promise<Truthy<T>> {
+  const giveUpAtMs = Date.now() + timeoutMs;
+  for (;;) {
+    signal?.throwIfAborted();
+    let lastError = '';
+    try {
+      const value = await probe();
+      if (value) return value as Truthy<T>;
+    } catch (error) {
+      lastError = ` (${messageOf(error)})`;
+    }
+    if (Date.now() >= giveUpAtMs) throw new Error(`Timed out waiting until ${what}${lastError}`);
+    await pause(everyMs, signal);
+  }
+}

@@ -1,0 +1,164 @@
+// Wires one process together: checks its surroundings, then runs the worker, the operator or both.
+import { isIPv6 } from 'node:net';
+import type { Services } from '../activities/services.js';
+import { terminationActivities } from '../activities/termination/index.js';
+import { connectEc2 } from '../clients/aws/ec2.js';
+import { InstanceReader } from '../clients/aws/instance-reader.js';
+import { InstanceTerminator } from '../clients/aws/instance-terminator.js';
+import { KubeApi } from '../clients/kubernetes/api.js';
+import { loadKubeConfig } from '../clients/kubernetes/config.js';
+import { EventRecorder } from '../clients/kubernetes/events.js';
+import { readClusterUid } from '../clients/kubernetes/identity.js';
+import { createLog, type Log, type LogLevel } from '../clients/log.js';
+import { persist } from '../clients/retry.js';
+import { checkNamespace, createTemporalClient, temporalProblem } from '../clients/temporal/client.js';
+import { loadTemporalSettings, type TemporalSettings } from '../clients/temporal/settings.js';
+import { UserError } from '../domain/errors.js';
+import type { Selector } from '../domain/selector.js';
+import { taskQueueOf } from '../domain/temporal-names.js';
+import type { Policy } from '../domain/termination/facts.js';
+import { ClusterView } from '../inspect/cluster-view.js';
+import {
+  startEmbeddedTemporal,
+  type EmbeddedOptions,
+  type EmbeddedTemporal,
+} from '../workers/embedded-temporal.js';
+import { HealthServer } from '../workers/health.js';
+import { checkPort } from '../workers/ports.js';
+import { installRuntime } from '../workers/runtime.js';
+import { WorkerHost } from '../workers/worker.js';
+import { Launcher } from './launcher.js';
+import { runOperator } from './operator.js';
+
+export type Role = 'worker' | 'operator';
+
+export interface ServiceSettings {
+  roles: Role[];
+  clusterName: string;
+  nodeSelector: Selector;
+  policy: Policy;
+  resyncMs: number;
+  bindAddress: string;
+  metricsPort: number;
+  healthPort: number;
+  logLevel: LogLevel;
+  embedded: Omit<EmbeddedOptions, 'namespace'>;
+}
+
+/** Resolves after the signal has stopped it. A wrong setting rejects it before anything is changed. */
+export async function runService(settings: ServiceSettings, signal: AbortSignal): Promise<void> {
+  const log = createLog(settings.logLevel);
+  const { namespace, connection } = loadTemporalSettings();
+  if (!connection && settings.roles.length === 1) {
+    throw new UserError(
+      'A worker and an operator that run apart must share a Temporal; set TEMPORAL_ADDRESS, or use "mortise run".',
+    );
+  }
+  const services = await connect(settings, log);
+  const health = await listen(settings, log);
+
+  let embedded: EmbeddedTemporal | undefined;
+  try {
+    const clusterUid = await persist(
+      'reach Kubernetes',
+      () => readClusterUid(services.api, signal),
+      log,
+      signal,
+    );
+    const temporal = connection
+      ? { namespace, connection }
+      : (embedded = await startEmbeddedTemporal({ ...settings.embedded, namespace }, log, signal)).settings;
+    await serve(
+      settings,
+      services,
+      { temporal, taskQueue: taskQueueOf(settings.clusterName, clusterUid) },
+      health,
+      signal,
+    );
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    await services.events.flush();
+    await embedded?.stop();
+    health.close();
+  }
+  log.info('Stopped');
+}
+
+async function connect({ clusterName }: ServiceSettings, log: Log): Promise<Services> {
+  const api = new KubeApi(loadKubeConfig());
+  const ec2 = await connectEc2();
+  return {
+    api,
+    log,
+    view: new ClusterView(api),
+    events: new EventRecorder(api, log),
+    instances: new InstanceReader(ec2, clusterName),
+    terminator: new InstanceTerminator(ec2),
+  };
+}
+
+async function listen(
+  { bindAddress, healthPort, metricsPort }: ServiceSettings,
+  log: Log,
+): Promise<HealthServer> {
+  const host = isIPv6(bindAddress) ? `[${bindAddress}]` : bindAddress;
+  const health = new HealthServer();
+  const boundHealthPort = await checkPort(bindAddress, healthPort, '--health-port');
+  await health.listen(bindAddress, boundHealthPort);
+  const metricsAddress = `${host}:${await checkPort(bindAddress, metricsPort, '--metrics-port')}`;
+  installRuntime(log, metricsAddress);
+  log.info(
+    { health: `http://${host}:${boundHealthPort}`, metrics: `http://${metricsAddress}/metrics` },
+    'Listening',
+  );
+  return health;
+}
+
+async function serve(
+  { roles, clusterName, nodeSelector, policy, resyncMs }: ServiceSettings,
+  services: Services,
+  { temporal, taskQueue }: { temporal: TemporalSettings; taskQueue: string },
+  health: HealthServer,
+  signal: AbortSignal,
+): Promise<void> {
+  const { log, view } = services;
+  const client = createTemporalClient(temporal);
+  await persist(
+    `reach Temporal at ${temporal.connection.address}`,
+    () => checkNamespace(client, temporal),
+    log,
+    signal,
+  );
+
+  const launcher = new Launcher(client, taskQueue, log);
+  if (roles.includes('operator'))
+    await persist('check the search attributes', () => launcher.registry.usable(), log, signal);
+
+  const running = [view.run(log, signal)];
+  health.checks = [() => (signal.aborted ? 'stopping' : view.problem), () => temporalProblem(client)];
+  if (roles.includes('worker')) {
+    const worker = new WorkerHost({
+      temporal,
+      taskQueue,
+      log,
+      activities: terminationActivities(services, policy),
+    });
+    health.checks.push(() => worker.problem);
+    running.push(worker.run(signal));
+  }
+  if (roles.includes('operator')) {
+    running.push(runOperator({ ...services, launcher, clusterName, nodeSelector, signal }, resyncMs));
+  }
+  log.info(
+    {
+      roles,
+      cluster: clusterName,
+      kubernetes: services.api.server,
+      temporal: temporal.connection.address,
+      taskQueue,
+    },
+    'Started',
+  );
+  await Promise.all(running);
+}

@@ -1,0 +1,142 @@
+import { parseProviderId, type Instance } from '../domain/instance.js';
+import type { Node } from '../domain/objects.js';
+import { asksForTermination, decideOwnership } from '../domain/ownership.js';
+import { workflowIdOf } from '../domain/temporal-names.js';
+import { assess } from '../domain/termination/assess.js';
+import type { Target } from '../domain/termination/facts.js';
+import { markdownText } from '../domain/text.js';
+import { SEARCH_ATTRIBUTES } from '../workflows/search-attributes.js';
+import type { TerminateNodeInput } from '../workflows/termination/state.js';
+import type { WorkflowSpec } from './launcher.js';
+import type { Shim } from './shim.js';
+import { WorkQueue } from './work-queue.js';
+
+/** In a mass deletion every Node change may move the queue, so they are looked at in bunches. */
+const QUEUE_LOOK_DELAY_MS = 100;
+
+interface Tracked {
+  target: Target;
+  /** The disagreement that we last signalled, so that it is signalled once. */
+  signalled?: string;
+  /** What EC2 said while the Node had the record with this digest. */
+  polled?: { digest: string; instance: Instance };
+}
+
+/** Opens a `terminateNode` for each deleted Node, and wakes it when what blocks it changes. */
+export class TerminationStarter {
+  private readonly tracked = new Map<string, Tracked>();
+  private readonly looks: WorkQueue<string>;
+  private readonly resyncs: WorkQueue<string>;
+  private readonly farewells: WorkQueue<string>;
+  private queueTimer: NodeJS.Timeout | undefined;
+
+  constructor(private readonly shim: Shim) {
+    const { view, launcher, log, signal } = shim;
+    const queue = (
+      purpose: string,
+      concurrency: number,
+      handle: (item: string) => Promise<void>,
+    ): WorkQueue<string> => new WorkQueue({ purpose, concurrency, handle, log, signal });
+    this.looks = queue('signal a workflow', 16, (name) => this.look(name));
+    this.resyncs = queue('resync a workflow', 2, (name) => this.revive(name));
+    this.farewells = queue('signal a workflow', 4, (workflowId) => launcher.wakeIfRunning(workflowId));
+
+    view.on('touched', (name) => this.consider(view.nodes.get(name)));
+    view.nodes.on('change', (before, after) => this.nodeChanged(before, after));
+    for (const node of view.nodes.group('deleting')) this.consider(node);
+  }
+
+  /** Brings back runs that were lost, and repeats any signal that had no effect. */
+  resync(): void {
+    for (const [uid, entry] of this.tracked) {
+      entry.signalled = undefined;
+      this.resyncs.add(uid, entry.target.node.name);
+      this.looks.add(uid, entry.target.node.name);
+    }
+  }
+
+  /** No watch shows an instance dying, so EC2 is asked about all sleeping workflows' instances together. */
+  async pollInstances(): Promise<void> {
+    const polls = this.shim.view.nodes.group('deleting').map(async (node) => {
+      const entry = this.tracked.get(node.uid);
+      // A workflow that cannot read its instance is polling for itself.
+      if (!entry || !node.blocked || node.blocked.instance.state === 'unreadable') return;
+      const instance = await this.shim.instances.read(entry.target.instance);
+      if (instance.state === 'unreadable') return;
+      entry.polled = { digest: node.blocked.digest, instance };
+      this.consider(node);
+    });
+    await Promise.all(polls);
+  }
+
+  private consider(node: Node | undefined): void {
+    if (node?.deletedAtMs !== undefined) this.looks.add(node.uid, node.name);
+  }
+
+  private nodeChanged(before: Node | undefined, after: Node | undefined): void {
+    if (before && asksForTermination(before) && !(after?.uid === before.uid && asksForTermination(after))) {
+      this.tracked.delete(before.uid);
+      if (before.blocked) this.farewells.add(before.uid, workflowIdOf(this.shim.clusterName, 'node', before));
+    }
+    this.queueTimer ??= setTimeout(() => {
+      this.queueTimer = undefined;
+      const waiting = this.shim.view.nodes.group('deleting').filter(({ progress }) => !progress.cordonedAtMs);
+      for (const node of waiting) this.consider(node);
+    }, QUEUE_LOOK_DELAY_MS).unref();
+  }
+
+  /** The named Node, if it is one to terminate. A view that is behind calls back when it has caught up. */
+  private due(name: string): { node: Node; target: Target } | undefined {
+    const { view, nodeSelector, clusterName } = this.shim;
+    const node = view.nodes.get(name);
+    const instance = parseProviderId(node?.providerId);
+    if (view.problem || !node || !instance || decideOwnership(node, nodeSelector).action !== 'terminate')
+      return undefined;
+    return { node, target: { cluster: clusterName, node: { name, uid: node.uid }, instance } };
+  }
+
+  private async look(name: string): Promise<void> {
+    const { node, target } = this.due(name) ?? {};
+    if (!node || !target) return;
+
+    const entry = this.tracked.get(node.uid);
+    if (!entry) {
+      // With a signal, so that a node which was blocked before we started meets the worker's new flags.
+      await this.shim.launcher.wake(specOf(target));
+      if (this.due(name)?.node.uid === node.uid) this.tracked.set(node.uid, { target });
+      return;
+    }
+    const disagreement = this.disagreement(node, entry);
+    if (disagreement && disagreement !== entry.signalled) await this.shim.launcher.wake(specOf(target));
+    entry.signalled = disagreement;
+  }
+
+  /** How our assessment differs from the one that the workflow went to sleep on, if it sleeps. */
+  private disagreement(node: Node, { target, polled }: Tracked): string | undefined {
+    if (!node.blocked) return undefined;
+    const { digest, policy } = node.blocked;
+    const { instance } = polled?.digest === digest ? polled : node.blocked;
+    const ours = assess({ ...this.shim.view.factsOf(node), target, policy, instance }, Date.now()).digest;
+    return ours === digest ? undefined : `${digest} ${ours}`;
+  }
+
+  private async revive(name: string): Promise<void> {
+    const due = this.due(name);
+    if (due) await this.shim.launcher.ensureRunning(specOf(due.target));
+  }
+}
+
+function specOf(target: Target): WorkflowSpec {
+  const { cluster, node, instance } = target;
+  return {
+    type: 'terminateNode',
+    workflowId: workflowIdOf(cluster, 'node', node),
+    input: { target } satisfies TerminateNodeInput,
+    summary: markdownText(`Terminate node ${node.name} (${instance.id})`),
+    searchAttributes: [
+      { key: SEARCH_ATTRIBUTES.cluster, value: cluster },
+      { key: SEARCH_ATTRIBUTES.node, value: node.name },
+      { key: SEARCH_ATTRIBUTES.instance, value: instance.id },
+    ],
+  };
+}

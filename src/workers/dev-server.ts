@@ -1,0 +1,54 @@
+import { join } from 'node:path';
+import { Connection } from '@temporalio/client';
+import type { Toolset } from '../clients/programs/conda.js';
+import { expectOk, Program } from '../clients/programs/program.js';
+import { LOOPBACK } from './ports.js';
+
+export const TEMPORAL_TOOLSET: Toolset = { name: 'temporal', packages: ['temporalio-cli=1.7.0'] };
+
+// As shipped, the server spends most of a step waiting on fsync and on its own polling.
+const SQLITE_PRAGMAS = ['journal_mode=wal', 'synchronous=normal'];
+const DYNAMIC_CONFIG = [
+  'system.enableActivityEagerExecution=true',
+  'history.transferProcessorMaxPollRPS=1000',
+  'history.timerProcessorMaxPollRPS=1000',
+  'matching.numTaskqueueReadPartitions=1',
+  'matching.numTaskqueueWritePartitions=1',
+];
+
+export interface DevServerSpec {
+  command: string;
+  /** Holds the database and the log. */
+  folder: string;
+  namespace: string;
+  port: number;
+  uiPort: number;
+}
+
+export function databaseIn(folder: string): string {
+  return join(folder, 'temporal.db');
+}
+
+/** Temporal's single-process server and its UI. Neither authenticates, so both stay on loopback. */
+export function startDevServer(
+  { command, folder, namespace, port, uiPort }: DevServerSpec,
+  signal?: AbortSignal,
+): Promise<Program> {
+  const args = [
+    ...['server', 'start-dev', '--ip', LOOPBACK, '--port', String(port), '--ui-port', String(uiPort)],
+    ...['--db-filename', databaseIn(folder), '--namespace', namespace, '--log-level', 'error'],
+    ...SQLITE_PRAGMAS.flatMap((pragma) => ['--sqlite-pragma', pragma]),
+    ...DYNAMIC_CONFIG.flatMap((setting) => ['--dynamic-config-value', setting]),
+  ];
+  const program = new Program({
+    command,
+    args,
+    env: { HOME: folder },
+    logFile: join(folder, 'temporal.log'),
+  });
+  return program.ready(async () => {
+    await expectOk(`http://${LOOPBACK}:${uiPort}/`);
+    const connection = await Connection.connect({ address: `${LOOPBACK}:${port}`, connectTimeout: '2s' });
+    await connection.workflowService.describeNamespace({ namespace }).finally(() => connection.close());
+  }, signal);
+}

@@ -1,0 +1,110 @@
+import { once } from 'node:events';
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { lock } from 'proper-lockfile';
+import which from 'which';
+import type { Log } from '../clients/log.js';
+import { install } from '../clients/programs/conda.js';
+import type { Program } from '../clients/programs/program.js';
+import { persist } from '../clients/retry.js';
+import type { TemporalSettings } from '../clients/temporal/settings.js';
+import { messageOf, UserError } from '../domain/errors.js';
+import { SECOND_MS } from '../domain/time.js';
+import { databaseIn, startDevServer, TEMPORAL_TOOLSET, type DevServerSpec } from './dev-server.js';
+import { checkPort, freePort, LOOPBACK } from './ports.js';
+
+export interface EmbeddedOptions {
+  dataDir: string;
+  namespace: string;
+  port?: number;
+  uiPort?: number;
+}
+
+export interface EmbeddedTemporal {
+  settings: TemporalSettings;
+  stop(): Promise<void>;
+}
+
+/** The server that `mortise run` brings when it is given none. It is restarted if it dies. */
+export async function startEmbeddedTemporal(
+  options: EmbeddedOptions,
+  log: Log,
+  signal: AbortSignal,
+): Promise<EmbeddedTemporal> {
+  const { dataDir: folder, namespace } = options;
+  const unlock = await lockFolder(folder, log);
+  const spec: DevServerSpec = {
+    folder,
+    namespace,
+    port: await (options.port === undefined
+      ? freePort(7233)
+      : checkPort(LOOPBACK, options.port, '--temporal-port')),
+    uiPort: await (options.uiPort === undefined
+      ? freePort(8233)
+      : checkPort(LOOPBACK, options.uiPort, '--temporal-ui-port')),
+    command: await findTemporal(log, signal),
+  };
+  const address = `${LOOPBACK}:${spec.port}`;
+  const first = await startDevServer(spec, signal);
+  log.info(
+    { address, ui: `http://${LOOPBACK}:${spec.uiPort}`, database: databaseIn(folder) },
+    'Started the embedded Temporal',
+  );
+
+  // Its own signal, since it must outlast the worker's shutdown.
+  const stopping = new AbortController();
+  const supervision = supervise(first, spec, log, stopping.signal).catch(() => undefined);
+  return {
+    settings: { namespace, connection: { address } },
+    async stop() {
+      stopping.abort();
+      await supervision;
+      await unlock().catch(() => undefined);
+    },
+  };
+}
+
+async function supervise(
+  first: Program,
+  spec: DevServerSpec,
+  log: Log,
+  signal: AbortSignal,
+): Promise<unknown> {
+  const stopped = once(signal, 'abort');
+  for (let server = first; ;) {
+    const exit = await Promise.race([server.exited, stopped]);
+    if (signal.aborted) return server.stop(3 * SECOND_MS);
+    log.error({ exit, logFile: server.spec.logFile }, 'The embedded Temporal exited; starting it again');
+    server = await persist('start the embedded Temporal', () => startDevServer(spec, signal), log, signal);
+  }
+}
+
+async function findTemporal(log: Log, signal: AbortSignal): Promise<string> {
+  const report = (progress: string): void => log.info(progress);
+  try {
+    return join(await install(TEMPORAL_TOOLSET, { report, signal }), 'temporal');
+  } catch (error) {
+    const own = await which('temporal', { nothrow: true });
+    if (own) return own;
+    if (!(error instanceof UserError)) throw error;
+    throw new UserError(`${error.message} Or put the temporal CLI on PATH, or set TEMPORAL_ADDRESS.`);
+  }
+}
+
+/** Two servers on one SQLite file would corrupt each other's state. A killed owner's lock goes stale. */
+async function lockFolder(folder: string, log: Log): Promise<() => Promise<void>> {
+  try {
+    await mkdir(folder, { recursive: true, mode: 0o700 });
+    return await lock(databaseIn(folder), {
+      realpath: false,
+      stale: 4 * SECOND_MS,
+      retries: { retries: 24, factor: 1, minTimeout: 250 },
+      onCompromised: (error) => log.warn({ error: messageOf(error) }, 'Lost the lock on the data folder'),
+    });
+  } catch (error) {
+    const inUse = (error as NodeJS.ErrnoException).code === 'ELOCKED';
+    throw new UserError(
+      `Cannot use ${folder} (${inUse ? 'another mortise is running on it' : messageOf(error)}); choose another --data-dir.`,
+    );
+  }
+}

@@ -1,0 +1,27 @@
+import { once } from 'node:events';
+import { createServer, type AddressInfo } from 'node:net';
+import getPort from 'get-port';
+import { messageOf, UserError } from '../domain/errors.js';
+
+export const LOOPBACK = '127.0.0.1';
+
+/** `preferred` if it is free, and otherwise any port that is. */
+export function freePort(preferred?: number): Promise<number> {
+  return getPort({ host: LOOPBACK, port: preferred });
+}
+
+/** Proves that `flag`'s port can be used. Port 0 becomes a free one. */
+export async function checkPort(host: string, port: number, flag: string): Promise<number> {
+  const server = createServer();
+  try {
+    await once(server.listen(port, host), 'listening');
+    return (server.address() as AddressInfo).port;
+  } catch (error) {
+    const isAddress = (error as NodeJS.ErrnoException).code === 'EADDRNOTAVAIL';
+    throw new UserError(
+      `Cannot listen on ${host}:${port} (${messageOf(error)}); choose another ${isAddress ? '--bind-address' : flag}.`,
+    );
+  } finally {
+    await new Promise((resolve) => server.close(resolve));
+  }
+}

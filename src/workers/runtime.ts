@@ -1,0 +1,28 @@
+import { DefaultLogger, makeTelemetryFilterString, Runtime, type LogEntry } from '@temporalio/worker';
+import type { Log } from '../clients/log.js';
+import { messageOf } from '../domain/errors.js';
+
+/** Once for each process, before any worker: sends the SDK's logs to ours and serves its metrics. */
+export function installRuntime(log: Log, metricsAddress: string): void {
+  const forward = ({ level, message, meta = {} }: LogEntry): void => {
+    const { workflowId, activityType, attempt, error } = meta as Record<string, unknown>;
+    const fields = {
+      workflowId,
+      activityType,
+      attempt,
+      error: error === undefined ? undefined : messageOf(error),
+    };
+    log[level === 'ERROR' ? 'error' : 'warn'](fields, message);
+  };
+  Runtime.install({
+    logger: new DefaultLogger('WARN', forward),
+    // The command handles signals, so that everything stops in order.
+    shutdownSignals: [],
+    telemetryOptions: {
+      logging: { filter: makeTelemetryFilterString({ core: 'ERROR', other: 'ERROR' }), forward: {} },
+      metrics: {
+        prometheus: { bindAddress: metricsAddress, countersTotalSuffix: true, useSecondsForDurations: true },
+      },
+    },
+  });
+}

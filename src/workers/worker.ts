@@ -1,0 +1,57 @@
+import { once } from 'node:events';
+import { fileURLToPath } from 'node:url';
+import { NativeConnection, Worker } from '@temporalio/worker';
+import type { Log } from '../clients/log.js';
+import { persist } from '../clients/retry.js';
+import type { TemporalSettings } from '../clients/temporal/settings.js';
+
+export const WORKFLOW_BUNDLE = fileURLToPath(new URL('../../dist/workflow-bundle.js', import.meta.url));
+
+export interface WorkerSpec {
+  temporal: TemporalSettings;
+  taskQueue: string;
+  activities: object;
+  log: Log;
+}
+
+/** Polls Temporal until stopped. If the SDK's worker dies, another takes its place. */
+export class WorkerHost {
+  private worker: Worker | undefined;
+
+  constructor(private readonly spec: WorkerSpec) {}
+
+  get problem(): string | undefined {
+    return this.worker?.getState() === 'RUNNING' ? undefined : 'the worker is not polling';
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    await persist('run the Temporal worker', () => this.runOnce(signal), this.spec.log, signal);
+  }
+
+  private async runOnce(signal: AbortSignal): Promise<void> {
+    const { temporal, taskQueue, activities } = this.spec;
+    const connection = await NativeConnection.connect(temporal.connection);
+    try {
+      const worker = await Worker.create({
+        connection,
+        namespace: temporal.namespace,
+        taskQueue,
+        activities,
+        workflowBundle: { codePath: WORKFLOW_BUNDLE },
+        // A step that waits costs a timer and no thread, and gives up its slot within two quiet minutes.
+        maxConcurrentActivityTaskExecutions: 2000,
+        maxCachedWorkflows: 500,
+        maxHeartbeatThrottleInterval: '3s',
+        // How long a workflow task waits for a worker that has died before any other may take it.
+        stickyQueueScheduleToStartTimeout: '2s',
+        // Every step can be redone, so only a request in flight is worth waiting for.
+        shutdownGraceTime: '1s',
+        shutdownForceTime: '10s',
+      });
+      this.worker = worker;
+      if (!signal.aborted) await worker.runUntil(once(signal, 'abort'));
+    } finally {
+      await connection.close().catch(() => undefined); // It refuses while a failed worker still holds it.
+    }
+  }
+}

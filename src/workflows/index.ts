@@ -1,0 +1,2 @@
+// The entry point of the workflow bundle.
+export { terminateNode } from './termination/terminate-node.js';

@@ -57,12 +57,10 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
       node,
       pods,
       budgets: [...namespaces].flatMap((namespace) => this.budgets.group(namespace)),
-      attachments: this.attachments
-        .group(node.name)
-        .map((attachment) => ({
-          ...attachment,
-          claim: this.volumes.get(attachment.volumeName ?? '')?.claim,
-        })),
+      attachments: this.attachments.group(node.name).map((attachment) => ({
+        ...attachment,
+        claim: this.volumes.get(attachment.volumeName ?? '')?.claim,
+      })),
       localVolumes: this.volumes.group('local').filter((volume) => isLocalTo(volume, node)),
       fleet: () => (this.fleet ??= fleetOf(this.nodes.all())),
     };

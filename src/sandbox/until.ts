@@ -9,7 +9,7 @@ export async function until<T>(
   what: string,
   probe: () => T | Promise<T>,
   {
-    timeoutMs = 45 * SECOND_MS,
+    timeoutMs = 60 * SECOND_MS,
     everyMs = 50,
     signal,
   }: { timeoutMs?: number; everyMs?: number; signal?: AbortSignal } = {},

@@ -77,7 +77,8 @@ async function terminateIfDrained(watch: NodeWatch): Promise<void> {
   if (termination.outcome === 'withdrawn') return;
   if (termination.outcome === 'failed') {
     await watch.rereadInstance(); // It may be only the reply that was lost.
-    return watch.noteTerminateFailure(termination.failure);
+    watch.noteTerminateFailure(termination.failure);
+    return;
   }
 
   watch.instance = services.instances.remember(id, { state: 'shutting-down', inCluster: true });

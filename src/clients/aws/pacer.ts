@@ -26,7 +26,9 @@ export class Pacer {
 
   async turn(): Promise<void> {
     await this.bucket.removeTokens(1);
-    await pause(Math.max(GATHER_MS, this.resumeAtMs - Date.now()));
+    await pause(GATHER_MS);
+    while (Date.now() < this.resumeAtMs) await pause(this.resumeAtMs - Date.now());
+    this.backOff(); // Or all who waited out one backoff would call together.
   }
 
   /** In the shape of DataLoader's `batchScheduleFn`. */
@@ -35,6 +37,10 @@ export class Pacer {
   /** The account's limit is shared with others, so their calls can slow ours. */
   learn(throttled: boolean): void {
     this.throttles = throttled ? this.throttles + 1 : 0;
-    if (throttled) this.resumeAtMs = Date.now() + backoffMs(this.throttles, 500, Math.random());
+    this.backOff();
+  }
+
+  private backOff(): void {
+    if (this.throttles > 0) this.resumeAtMs = Date.now() + backoffMs(this.throttles, 500, Math.random());
   }
 }

@@ -1,9 +1,10 @@
+import { once } from 'node:events';
 import { fullBucket } from '../../clients/aws/pacer.js';
 import { errorReply, type Call, type Layer, type Reply } from './call.js';
 
 export interface Fault {
-  /** `lose-reply` carries the call out first. A promise holds the call back until it settles. */
-  effect: 'deny' | 'throttle' | 'outage' | 'lose-reply' | Promise<unknown>;
+  /** `lose-reply` carries the call out first. `hang` drops it unanswered once the fault is lifted. */
+  effect: 'deny' | 'throttle' | 'outage' | 'lose-reply' | 'hang';
   /** Left out, every call is hit. */
   action?: string;
   when?: (call: Call) => boolean;
@@ -12,13 +13,16 @@ export interface Fault {
 
 /** What AWS does to callers and moto never does. */
 export class Faults {
-  private readonly active = new Set<Fault>();
+  private readonly active = new Set<Fault & { lifted: AbortController }>();
 
   /** Returns the function that lifts it. */
   inject(fault: Fault): () => void {
-    const own = { ...fault };
+    const own = { ...fault, lifted: new AbortController() };
     this.active.add(own);
-    return () => this.active.delete(own);
+    return () => {
+      this.active.delete(own);
+      own.lifted.abort();
+    };
   }
 
   /** A token bucket, as EC2 keeps for each action. */
@@ -28,6 +32,7 @@ export class Faults {
   }
 
   clear(): void {
+    for (const { lifted } of this.active) lifted.abort();
     this.active.clear();
   }
 
@@ -46,8 +51,10 @@ export class Faults {
       case 'lose-reply':
         await next(call);
         return 'lost';
-      default:
-        await fault?.effect;
+      case 'hang':
+        await once(fault.lifted.signal, 'abort');
+        return 'lost';
+      case undefined:
         return next(call);
     }
   };

@@ -1,0 +1,70 @@
+import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
+import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { isolated } from '../../src/sandbox/environment.js';
+import { listeningAddresses, processesUsing, startCli } from '../support/cli.js';
+import { until, useScene } from '../support/scene.js';
+
+describe('the demo and the sandbox command', () => {
+  // The shared sandbox plays the user's own cluster and account here.
+  const scene = useScene();
+  let TMPDIR;
+  beforeEach(() => (TMPDIR = mkdtempSync(join(tmpdir(), 'mortise-test-'))));
+  afterEach(() => rmSync(TMPDIR, { recursive: true }));
+
+  const start = (command) => startCli([command], { ...scene.sandbox.variables, TMPDIR });
+  const untilNothingRuns = () => until('no process is left', () => processesUsing(TMPDIR).length === 0);
+
+  it("tells the whole story, exits 0, and touches nothing of the user's", async () => {
+    const [own] = await scene.unclaimedNodes(1);
+    const { code, stdout, stderr } = await start('demo').result;
+    assert.equal(code, 0, stdout + stderr);
+    assert.match(
+      stdout,
+      /PDB shop\/checkout.*Temporal UI: http.*SIGKILL.*the instance is terminated.*Every check held/s,
+    );
+    assert.deepEqual(
+      [scene.awsCalls(), (await scene.read(own)).finalizers, readdirSync(TMPDIR)],
+      [[], [], []],
+    );
+    await untilNothingRuns();
+  });
+
+  it('prints exports that work, listens on loopback only, and cleans up on Ctrl-C', async () => {
+    const { child, output, result } = start('sandbox');
+    await until('it is ready', () => output.stdout.includes('Ctrl-C'));
+    const seen = execFileSync(
+      'sh',
+      ['-c', `${output.stdout}\nkubectl get nodes -o name; mortise --version; echo "[$AWS_PROFILE]"`],
+      {
+        env: isolated({ AWS_PROFILE: 'production', HOME: TMPDIR }),
+        encoding: 'utf8',
+      },
+    );
+    assert.match(seen, /^node\/node-1\nnode\/node-2\nnode\/node-3\n[\d.]+\n\[\]\n$/);
+    const addresses = processesUsing(TMPDIR).flatMap(({ pid }) => listeningAddresses(pid));
+    assert.deepEqual([...new Set(addresses)], ['0100007F']);
+
+    child.kill('SIGINT');
+    assert.equal((await result).code, 0);
+    assert.deepEqual(
+      readdirSync(TMPDIR).filter((name) => name.startsWith('mortise')),
+      [],
+    );
+    await untilNothingRuns();
+  });
+
+  for (const signal of ['SIGINT', 'SIGKILL']) {
+    it(`leaves no process after ${signal} in the middle of starting`, async () => {
+      const { child, result } = start('demo');
+      await until('servers are starting', () =>
+        processesUsing(TMPDIR).some(({ command }) => command.includes('kube-apiserver')),
+      );
+      child.kill(signal);
+      assert.notEqual((await result).code, 0);
+      await untilNothingRuns();
+    });
+  }
+});

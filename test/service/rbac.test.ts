@@ -1,0 +1,36 @@
+import assert from 'node:assert/strict';
+import { NO_MINIMUM, useScene } from '../support/scene.js';
+
+describe('RBAC', () => {
+  const scene = useScene();
+
+  it('names each denied request, and needs no more than deploy/rbac.yaml', async () => {
+    const shell = (command) => scene.sandbox.shell(command);
+    const grantAllBut = (resource) =>
+      shell(`sed 's|${resource}|none|' deploy/rbac.yaml | kubectl apply -f -`);
+    await grantAllBut('pods/eviction');
+    await shell('kubectl create clusterrolebinding mortise --clusterrole mortise --user limited');
+    await scene.startMortise(['run', NO_MINIMUM], {
+      KUBECONFIG: scene.sandbox.controlPlane.kubeconfig('limited'),
+    });
+    const node = await scene.node();
+    await scene.guardedPod(node, 'app');
+    await scene.delete(node);
+    assert.match(
+      (await scene.blockedBy(node, 'EvictionRefused')).message,
+      /cannot create resource.*pods\/eviction/,
+    );
+
+    await grantAllBut('nodes/status');
+    assert.match(
+      (await scene.blockedBy(node, 'KubernetesDenied')).message,
+      /cannot patch resource.*nodes\/status/,
+    );
+
+    await shell('kubectl apply -f deploy/rbac.yaml');
+    await scene.blockedBy(node, 'BudgetUnsatisfiable');
+    await scene.annotate(node, { 'mortise.sh/deadline': new Date().toISOString() });
+    await scene.terminated(node);
+    await scene.event('app', 'Disrupted');
+  });
+});

@@ -1,0 +1,101 @@
+// Builders for the pure rules. Every default is the uneventful case.
+import { DISRUPTED_TAINT, FINALIZER, LOAD_BALANCER_EXCLUSION } from '../../src/domain/names.js';
+import { fleetOf } from '../../src/domain/termination/pacing.js';
+
+export const NOW = Date.parse('2030-01-01T12:00:00Z');
+export const SEEDED = { seed: 20300101, numRuns: 300 };
+export const seconds = (count) => count * 1000;
+
+export function aPod(fields = {}) {
+  const name = fields.name ?? 'app';
+  return {
+    name,
+    uid: `uid-${name}`,
+    namespace: 'ns',
+    labels: { app: name },
+    phase: 'Running',
+    ready: true,
+    isDaemon: false,
+    isStatic: false,
+    isCritical: false,
+    tolerations: [],
+    claimNames: [],
+    graceMs: seconds(30),
+    createdAtMs: NOW - seconds(600),
+    startedAtMs: NOW - seconds(600),
+    ...fields,
+  };
+}
+
+export function aBudget(fields = {}) {
+  return {
+    name: 'pdb',
+    uid: `uid-${fields.name ?? 'pdb'}`,
+    namespace: 'ns',
+    resourceVersion: '1',
+    selector: [],
+    alwaysAllowsUnhealthy: false,
+    statusIsCurrent: true,
+    disruptionsAllowed: 0,
+    currentHealthy: 2,
+    desiredHealthy: 2,
+    expectedPods: 3,
+    ...fields,
+  };
+}
+
+export function aLiveNode(fields = {}) {
+  return {
+    name: 'node',
+    uid: `uid-${fields.name ?? 'node'}`,
+    resourceVersion: '1',
+    providerId: 'aws:///us-west-2a/i-0123456789abcdef0',
+    labels: { 'mortise.sh/managed': 'true' },
+    finalizers: [],
+    taints: [],
+    unschedulable: false,
+    ready: true,
+    ownedByNodeClaim: false,
+    released: false,
+    progress: {},
+    addedMarks: [],
+    ...fields,
+  };
+}
+
+export function aDeletedNode(fields = {}) {
+  return aLiveNode({ finalizers: [FINALIZER], deletedAtMs: NOW - seconds(60), ...fields });
+}
+
+export function aCordonedNode({ progress = {}, ...fields } = {}) {
+  return aDeletedNode({
+    unschedulable: true,
+    taints: [DISRUPTED_TAINT],
+    labels: { [LOAD_BALANCER_EXCLUSION.key]: '' },
+    progress: { cordonedAtMs: NOW - seconds(50), ...progress },
+    ...fields,
+  });
+}
+
+export function aDrainedNode({ progress = {}, ...fields } = {}) {
+  return aCordonedNode({ progress: { drainedAtMs: NOW - seconds(10), ...progress }, ...fields });
+}
+
+export function deadlineAt(atMs) {
+  return { deadline: { text: new Date(atMs).toISOString(), atMs } };
+}
+
+export function factsOf({ node = aCordonedNode(), others = [], policy = {}, ...fields } = {}) {
+  return {
+    target: { cluster: 'prod', node, instance: { id: 'i-0123456789abcdef0', zone: 'us-west-2a' } },
+    policy: { minDrainMs: seconds(5), volumeDetachTimeoutMs: seconds(600), ...policy },
+    instance: { state: 'running', inCluster: true },
+    node,
+    pods: [],
+    budgets: [],
+    attachments: [],
+    localVolumes: [],
+    fleet: () => fleetOf([node, ...others]),
+    ...fields,
+  };
+}

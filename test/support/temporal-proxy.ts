@@ -1,0 +1,50 @@
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { connect, createSecureServer } from 'node:http2';
+import { join } from 'node:path';
+
+/** Makes the sandbox's Temporal look like a hosted one: TLS, an API key, and no operator service. */
+export async function hostedTemporal(sandbox, apiKey) {
+  const [certFile, keyFile] = ['crt', 'key'].map((ending) => join(sandbox.folder, `apiserver.${ending}`));
+  const upstream = connect(`http://${sandbox.temporalAddress}`);
+  const server = createSecureServer({ cert: readFileSync(certFile), key: readFileSync(keyFile) });
+
+  server.on('stream', (stream, headers) => {
+    stream.on('error', () => {});
+    const refuse = (code) =>
+      stream.respond(
+        { 'content-type': 'application/grpc', 'grpc-status': code, 'grpc-message': 'refused' },
+        { endStream: true },
+      );
+    if (headers.authorization !== `Bearer ${apiKey}`) return refuse(16);
+    if (headers[':path'].includes('OperatorService')) return refuse(7);
+
+    const call = upstream.request({ ...headers, ':scheme': 'http' });
+    let trailers = {};
+    call.on('error', () => stream.close());
+    call.on('trailers', (received) => (trailers = received));
+    call.on('response', (reply) => {
+      if (stream.closed) return;
+      const isWhole = 'grpc-status' in reply;
+      stream.respond(reply, { endStream: isWhole, waitForTrailers: !isWhole });
+      if (!isWhole) call.pipe(stream);
+    });
+    stream.on('wantTrailers', () => stream.sendTrailers(trailers));
+    stream.on('close', () => call.close());
+    stream.pipe(call);
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+
+  return {
+    variables: {
+      TEMPORAL_ADDRESS: `127.0.0.1:${server.address().port}`,
+      TEMPORAL_API_KEY: apiKey,
+      TEMPORAL_TLS_SERVER_CA_CERT_PATH: certFile,
+      TEMPORAL_TLS_SERVER_NAME: 'kubernetes',
+    },
+    stop() {
+      server.close();
+      upstream.destroy();
+    },
+  };
+}

@@ -1,0 +1,159 @@
+import assert from 'node:assert/strict';
+import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
+import { podPath } from '../../src/clients/kubernetes/pods.js';
+import { PHASES } from '../../src/domain/termination/facts.js';
+import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
+import { ApiProxy } from '../support/api-proxy.js';
+import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { attach } from '../support/volumes.js';
+
+describe('crashes and races', () => {
+  const scene = useScene();
+  let proxy;
+  beforeEach(async () => (proxy = await ApiProxy.start(scene.sandbox)));
+  afterEach(() => proxy.stop());
+
+  const start = (...args) => scene.startMortise([...args, NO_MINIMUM], { KUBECONFIG: proxy.kubeconfig });
+
+  async function stallWrite(node, fragment, options?) {
+    const gate = proxy.swallow(
+      ({ path, body }) => path.endsWith(`/${node.name}`) && body.includes(fragment),
+      options,
+    );
+    await scene.delete(node);
+    await until(`${node.name} is at the write`, () => gate.hits.length);
+    return gate.lift;
+  }
+
+  /** Each deletes its node, brings it to a standstill in that phase, and returns the way to let it go on. */
+  const stallIn = {
+    Releasing: (node) => stallWrite(node, 'deleteFromPrimitiveList'),
+    async AwaitingTermination(node) {
+      const finishShutdown = scene.aws.instances.holdShutdown(node.instanceId);
+      await scene.delete(node);
+      return finishShutdown;
+    },
+    async Terminating(node) {
+      const when = ({ instanceIds }) => instanceIds.includes(node.instanceId);
+      const lift = scene.aws.faults.inject({ action: 'ec2:TerminateInstances', effect: 'hang', when });
+      await scene.delete(node);
+      await until('the call is in flight', () => scene.terminateCalls(node).length);
+      return lift;
+    },
+    async DetachingVolumes(node) {
+      const attachment = await attach(scene, node, node.name);
+      await scene.delete(node);
+      return () => scene.api.delete(attachment);
+    },
+    async Draining(node) {
+      const pod = await scene.pod(node, node.name, {
+        labels: { [POD_BEHAVIOUR.exitAfter]: '1h' },
+        terminationGracePeriodSeconds: 3600,
+      });
+      await scene.delete(node);
+      return () => scene.api.delete(podPath(pod), { gracePeriodSeconds: 0 });
+    },
+    Cordoning: (node) => stallWrite(node, 'unschedulable'),
+    async Queued(node) {
+      await scene.delete(node);
+      await scene.blockedBy(node, 'WaitingForTurn');
+      return () => {};
+    },
+  };
+
+  /** Needs --max-draining=2: the draining and the cordoning node take both turns. */
+  async function oneNodeInEachPhase() {
+    assert.deepEqual(Object.keys(stallIn).reverse(), [...PHASES]);
+    const nodes = await scene.nodes(PHASES.length);
+    const resumes = [];
+    for (const [index, [phase, stall]] of Object.entries(stallIn).entries()) {
+      resumes.push(await stall(nodes[index]));
+      await scene.reaches(nodes[index], phase);
+    }
+    return { nodes, resume: () => Promise.all(resumes.map((resume) => resume())) };
+  }
+
+  it('finishes every node, terminating each once, when the worker is killed in every phase', async () => {
+    await start('operator');
+    const worker = await start('worker', '--max-draining=2');
+    const { nodes, resume } = await oneNodeInEachPhase();
+    await worker.kill();
+    await resume();
+    for (const node of nodes) assert.ok(await scene.read(node), 'nothing moves without a worker');
+
+    await start('worker', '--max-draining=2');
+    for (const node of nodes) {
+      await scene.terminated(node);
+      assert.equal(scene.terminateCalls(node).filter(({ outcome }) => outcome === 'ok').length, 1, node.name);
+    }
+    await scene.keepHistory(scene.workflow(nodes.at(-1)), 'queued');
+    await scene.keepHistory(scene.workflow(nodes.at(-3)), 'worker-killed');
+  });
+
+  it('ends well when a second actor deletes the Node and terminates the instance in every phase', async () => {
+    await start('operator');
+    await start('operator');
+    await start('worker', '--max-draining=2');
+    const { nodes, resume } = await oneNodeInEachPhase();
+    await scene.delete(...nodes);
+    await scene.sandbox.ec2.send(
+      new TerminateInstancesCommand({ InstanceIds: nodes.map(({ instanceId }) => instanceId) }),
+    );
+    await resume();
+    for (const node of nodes) await scene.terminated(node);
+  });
+
+  it('reports success when killed between removing the finalizer and saying so', async () => {
+    await start('run');
+    const node = await scene.node();
+    const lift = await stallWrite(node, 'deleteFromPrimitiveList', { applied: true });
+    await scene.mortise.kill();
+    lift();
+    await start('run');
+    await scene.terminated(node);
+  });
+
+  it('sees the termination through when the finalizer is stripped after terminate was sent', async () => {
+    await start('run');
+    const node = await scene.node();
+    const finishShutdown = await stallIn.AwaitingTermination(node);
+    await scene.reaches(node, 'AwaitingTermination');
+    await scene.patchNode(node, { metadata: { finalizers: null } });
+    finishShutdown();
+    assert.equal((await scene.workflow(node).result()).outcome, 'Terminated');
+    assert.equal(await scene.stateOf(node), 'terminated');
+  });
+
+  it('does not terminate under a pod that its watch has not shown yet', async () => {
+    await start('run');
+    const node = await scene.node();
+    const catchUp = proxy.stallWatches('/api/v1/pods');
+    await scene.pod(node, 'unseen');
+    await scene.delete(node);
+    await until(
+      'it has checked twice',
+      () =>
+        proxy.requests.filter(({ query }) => query.has('fieldSelector')).length >= 2 ||
+        scene.terminateCalls(node).length,
+    );
+    await scene.assertSpared(node);
+
+    catchUp();
+    await scene.terminated(node);
+    assert.equal(await scene.readPod('unseen'), undefined);
+  });
+
+  it('evicts nothing under a hold that its watch has not shown yet', async () => {
+    await start('run');
+    const node = await scene.node();
+    await scene.pod(node, 'critical', { priorityClassName: 'system-node-critical' });
+    const finishFirstTier = await stallIn.Draining(node);
+    await until('the first tier is evicted', async () => (await scene.readPod(node.name)).deletion);
+    proxy.stallWatches('/api/v1/nodes');
+    await scene.annotate(node, { 'mortise.sh/hold': 'stop' });
+    await finishFirstTier();
+
+    await scene.blockedBy(node, 'Held');
+    assert.ok(await scene.isUntouched('critical'));
+  });
+});

@@ -1,0 +1,91 @@
+import assert from 'node:assert/strict';
+import { DescribeInstancesCommand, ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
+import { NODES } from '../../src/clients/kubernetes/nodes.js';
+import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+
+describe('many nodes at once', () => {
+  const scene = useScene();
+
+  async function untilOnly(...survivors) {
+    const names = async () => (await scene.api.list(NODES.path, NODES.parse)).items.map(({ name }) => name);
+    await until('the others are gone', async () => (await names()).length <= survivors.length, {
+      timeoutMs: 540_000,
+      everyMs: 1000,
+    });
+    assert.deepEqual((await names()).sort(), survivors.map(({ name }) => name).sort());
+  }
+
+  async function stillAlive(nodes) {
+    const Filters = [{ Name: 'instance-state-name', Values: ['running'] }];
+    const { Reservations } = await scene.sandbox.ec2.send(new DescribeInstancesCommand({ Filters }));
+    const running = Reservations.flatMap(({ Instances }) => Instances.map(({ InstanceId }) => InstanceId));
+    return nodes.filter(({ instanceId }) => running.includes(instanceId));
+  }
+
+  it('drains at most --max-draining at a time, and leaves the rest uncordoned', async () => {
+    await scene.startMortise(['run', NO_MINIMUM, '--max-draining=2', '--resync-interval=1h']);
+    const foreign = await scene.node({ tags: { Name: 'foreign' } });
+    const nodes = await scene.nodes(6);
+    const openBudgets = await Promise.all(nodes.map((node) => scene.guardedPod(node, node.name)));
+    await scene.record();
+    await scene.delete(foreign);
+    for (const node of nodes.toReversed()) await scene.delete(node);
+
+    const kindsOf = async () =>
+      (await Promise.all(nodes.map((node) => scene.read(node)))).map(
+        ({ condition, unschedulable }) => `${condition?.reason} ${unschedulable}`,
+      );
+    const expected = [...Array(2).fill('BudgetUnsatisfiable true'), ...Array(4).fill('WaitingForTurn false')];
+    await until('two drain and four wait', async () => (await kindsOf()).sort().join() === expected.join());
+    await Promise.all(openBudgets.map((open) => open()));
+    await untilOnly(foreign);
+
+    const draining = new Set();
+    const counts = scene.changes
+      .filter(({ metadata }) => !metadata.namespace)
+      .map(({ metadata, spec }) => {
+        if (spec.unschedulable && !metadata.annotations?.['mortise.sh/drained-at'])
+          draining.add(metadata.name);
+        else draining.delete(metadata.name);
+        return draining.size;
+      });
+    assert.equal(Math.max(...counts), 2);
+  });
+
+  it('spends at most one AWS call on each of 100 nodes', async () => {
+    await scene.startMortise(['run']);
+    scene.aws.instances.shutdownMs = 5000;
+    const nodes = await scene.nodes(100);
+    await Promise.all(nodes.map((node) => scene.pod(node, node.name)));
+    assert.deepEqual(scene.awsCalls(), [], 'idle nodes cost none');
+    await scene.delete(...nodes);
+    await untilOnly();
+
+    assert.deepEqual(await stillAlive(nodes), []);
+    assert.ok(scene.awsCalls().length <= 100, `${scene.awsCalls().length} calls`);
+  });
+
+  it('gets 500 nodes through a token bucket, isolating an unknown and a protected instance', async function () {
+    this.timeout(600_000);
+    await scene.startMortise(['run', NO_MINIMUM]);
+    const nodes = await scene.nodes(500);
+    const [unknown, guarded] = [nodes[100], nodes[300]];
+    scene.aws.instances.misreport(unknown.instanceId, 'not-found');
+    await scene.sandbox.ec2.send(
+      new ModifyInstanceAttributeCommand({
+        InstanceId: guarded.instanceId,
+        DisableApiTermination: { Value: true },
+      }),
+    );
+    scene.aws.faults.limit('ec2:DescribeInstances', 2, 1);
+    scene.aws.faults.limit('ec2:TerminateInstances', 1, 0.5);
+    await scene.delete(...nodes);
+    await untilOnly(unknown, guarded);
+
+    assert.deepEqual(await stillAlive(nodes), [unknown, guarded]);
+    await scene.blockedBy(unknown, 'InstanceNotFound');
+    await scene.blockedBy(guarded, 'TerminationProtected');
+    assert.ok(scene.awsCalls().some(({ outcome }) => outcome === 'RequestLimitExceeded'));
+    assert.ok(scene.awsCalls().length <= 500, `${scene.awsCalls().length} calls`);
+  });
+});

@@ -1,0 +1,37 @@
+import assert from 'node:assert/strict';
+import { DEFAULT_NODE_SELECTOR, FINALIZER } from '../../src/domain/names.js';
+import { decideOwnership } from '../../src/domain/ownership.js';
+import { parseSelector } from '../../src/domain/selector.js';
+import { aCordonedNode, aDeletedNode, aLiveNode } from '../support/facts.js';
+
+const optedInWith = (labels) => aLiveNode({ labels: { 'mortise.sh/managed': 'true', ...labels } });
+
+describe('ownership of a Node', () => {
+  const cases = [
+    ['opted in', aLiveNode(), 'claim'],
+    ['already claimed', aLiveNode({ finalizers: [FINALIZER] }), 'none'],
+    ['not selected', aLiveNode({ labels: {} }), 'none'],
+    ['without a providerID', aLiveNode({ providerId: undefined }), 'decline'],
+    ['of another cloud', aLiveNode({ providerId: 'gce://p/z/n' }), 'decline'],
+    ['on the control plane', optedInWith({ 'node-role.kubernetes.io/control-plane': '' }), 'none'],
+    ['on Fargate', optedInWith({ 'eks.amazonaws.com/compute-type': 'fargate' }), 'none'],
+    ['hybrid', optedInWith({ 'eks.amazonaws.com/compute-type': 'hybrid' }), 'none'],
+    ['in EKS Auto Mode', optedInWith({ 'eks.amazonaws.com/compute-type': 'auto' }), 'none'],
+    ['in a NodePool', optedInWith({ 'karpenter.sh/nodepool': 'default' }), 'none'],
+    ['of an EC2NodeClass', optedInWith({ 'karpenter.k8s.aws/ec2nodeclass': 'default' }), 'none'],
+    ['owned by a NodeClaim', aLiveNode({ ownedByNodeClaim: true }), 'none'],
+    ["holding Karpenter's finalizer", aLiveNode({ finalizers: ['karpenter.sh/termination'] }), 'none'],
+    ['first seen already deleting', aDeletedNode({ finalizers: ['example.com/other'] }), 'none'],
+    ['released', aLiveNode({ released: true }), 'none'],
+    ['deleted', aDeletedNode(), 'terminate'],
+    ['unlabelled mid-drain', aCordonedNode(), 'terminate'],
+    ['unlabelled while live', aLiveNode({ finalizers: [FINALIZER], labels: {} }), 'unclaim'],
+    ['unlabelled and deleted before we looked', aDeletedNode({ labels: {} }), 'unclaim'],
+    ['released mid-drain', aCordonedNode({ released: true }), 'unclaim'],
+    ['adopted by Karpenter', aDeletedNode({ ownedByNodeClaim: true }), 'unclaim'],
+  ];
+  for (const [situation, node, action] of cases) {
+    it(`${situation}: ${action}`, () =>
+      assert.equal(decideOwnership(node, parseSelector(DEFAULT_NODE_SELECTOR)).action, action));
+  }
+});

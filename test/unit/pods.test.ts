@@ -1,0 +1,125 @@
+import assert from 'node:assert/strict';
+import fc from 'fast-check';
+import { guardOf } from '../../src/domain/termination/budgets.js';
+import { decidePod } from '../../src/domain/termination/pods.js';
+import { aBudget, aPod, NOW, seconds, SEEDED } from '../support/facts.js';
+
+const TAINT = 'karpenter.sh/disrupted';
+const terminating = (dueInS, graceS) => ({
+  deletion: { dueAtMs: NOW + seconds(dueInS), graceMs: seconds(graceS) },
+});
+const verdictOf = (pod, deadlineInS?) => {
+  const deadlineMs = deadlineInS === undefined ? undefined : NOW + seconds(deadlineInS);
+  const { action, reason, graceSeconds } = decidePod(aPod(pod), {
+    nowMs: NOW,
+    deadlineMs,
+    cordonedAtMs: NOW - seconds(50),
+  });
+  return [action, reason, graceSeconds].filter((part) => part !== undefined).join(' ');
+};
+
+describe('the verdict on a pod', () => {
+  const controller = { kind: 'Deployment', name: 'pinned' };
+  const cases = [
+    ['ownerless', {}, undefined, 'evict'],
+    ['Pending', { phase: 'Pending' }, undefined, 'evict'],
+    ['of a DaemonSet', { isDaemon: true }, undefined, 'evict'],
+    ['Succeeded', { phase: 'Succeeded' }, -1, 'leave finished'],
+    ['Failed', { phase: 'Failed', doNotDisrupt: 'true' }, undefined, 'leave finished'],
+    ['static', { isStatic: true }, -1, 'leave static'],
+    ['tolerating everything', { tolerations: [{ operator: 'Exists' }] }, -1, 'leave tolerates the taint'],
+    [
+      'tolerating by Exists',
+      { tolerations: [{ key: TAINT, operator: 'Exists' }] },
+      undefined,
+      'leave tolerates the taint',
+    ],
+    [
+      'tolerating by Equal',
+      { tolerations: [{ key: TAINT, operator: 'Equal', effect: 'NoSchedule' }] },
+      undefined,
+      'leave tolerates the taint',
+    ],
+    ['tolerating another value', { tolerations: [{ key: TAINT, value: 'x' }] }, undefined, 'evict'],
+    [
+      'tolerating another effect',
+      { tolerations: [{ operator: 'Exists', effect: 'NoExecute' }] },
+      undefined,
+      'evict',
+    ],
+    [
+      'tolerating only the cordon',
+      { tolerations: [{ key: 'node.kubernetes.io/unschedulable', operator: 'Exists' }] },
+      undefined,
+      'evict',
+    ],
+    ['terminating', terminating(10, 30), undefined, 'wait exiting'],
+    ['59 s past its grace', terminating(-59, 30), undefined, 'wait exiting'],
+    ['a minute past its grace', terminating(-60, 30), undefined, 'leave stuck terminating'],
+    ['do-not-disrupt', { doNotDisrupt: 'true' }, undefined, 'wait do-not-disrupt'],
+    ['protected for longer than it has run', { doNotDisrupt: '1.5h' }, undefined, 'wait do-not-disrupt'],
+    ['protected for as long as it has run', { doNotDisrupt: '10m' }, undefined, 'evict'],
+    [
+      'protected by a duration, not started',
+      { doNotDisrupt: '1s', startedAtMs: undefined },
+      undefined,
+      'wait do-not-disrupt',
+    ],
+    ...['false', 'True', '', '0s', '-1h', '1d'].map((value) => [
+      `annotated "${value}"`,
+      { doNotDisrupt: value },
+      undefined,
+      'evict',
+    ]),
+    ['protected, its grace still fitting', { doNotDisrupt: 'true' }, 31, 'wait do-not-disrupt'],
+    ['protected, its grace just fitting', { doNotDisrupt: 'true' }, 30, 'delete 30'],
+    ['with more grace than time', {}, 10, 'delete 10'],
+    ['past the deadline', {}, -5, 'delete 1'],
+    ['terminating in time', terminating(10, 30), 10, 'wait exiting'],
+    ['terminating for 100 s and outlasting the deadline', terminating(500, 600), 20, 'delete 120'],
+    ['already cut to 1 s', terminating(0, 1), -20, 'wait exiting'],
+    ['landing just after the cordon', { controller, createdAtMs: NOW - seconds(45) }, undefined, 'evict'],
+    ['recreated despite the cordon', { controller, createdAtMs: NOW }, 5, 'wait recreated'],
+    ['recreated past the deadline', { controller, createdAtMs: NOW }, 0, 'leave pinned to the node'],
+  ];
+  for (const [situation, pod, deadlineInS, expected] of cases) {
+    it(`${situation}: ${expected}`, () => assert.equal(verdictOf(pod, deadlineInS), expected));
+  }
+
+  it('deletes only for a deadline, never early and never without grace', () => {
+    fc.assert(
+      fc.property(
+        fc.nat(120),
+        fc.option(fc.integer({ min: -120_000, max: 120_000 }), { nil: undefined }),
+        (graceS, leftMs) => {
+          const deadlineMs = leftMs === undefined ? undefined : NOW + leftMs;
+          const verdict = decidePod(aPod({ graceMs: seconds(graceS) }), { nowMs: NOW, deadlineMs });
+          assert.equal(verdict.action === 'delete', leftMs !== undefined && leftMs <= seconds(graceS));
+          if (verdict.action === 'delete')
+            assert.ok(verdict.graceSeconds >= 1 && verdict.graceSeconds <= Math.max(1, graceS));
+        },
+      ),
+      SEEDED,
+    );
+  });
+});
+
+describe("a pod's budgets", () => {
+  const cases = [
+    ['none selects it', {}, [{ selector: [{ key: 'app', operator: 'In', values: ['other'] }] }], 'unguarded'],
+    ['one without a selector', {}, [{ selector: undefined }], 'unguarded'],
+    ['one in another namespace', {}, [{ namespace: 'other' }], 'unguarded'],
+    ['it is Pending', { phase: 'Pending' }, [{}], 'unguarded'],
+    ['an allowance', {}, [{ disruptionsAllowed: 1 }], 'open'],
+    ['an allowance not yet confirmed', {}, [{ disruptionsAllowed: 1, statusIsCurrent: false }], 'exhausted'],
+    ['a replica is down', {}, [{}], 'exhausted'],
+    ['every replica is needed', {}, [{ desiredHealthy: 3, currentHealthy: 3 }], 'unsatisfiable'],
+    ['unready, too few healthy', { ready: false }, [{ currentHealthy: 0 }], 'unhealthy'],
+    ['unready, enough healthy', { ready: false }, [{}], 'open'],
+    ['unready, AlwaysAllow', { ready: false }, [{ currentHealthy: 0, alwaysAllowsUnhealthy: true }], 'open'],
+    ['two select it', {}, [{ disruptionsAllowed: 1 }, { name: 'second', disruptionsAllowed: 1 }], 'overlap'],
+  ];
+  for (const [situation, pod, budgets, state] of cases) {
+    it(`${situation}: ${state}`, () => assert.equal(guardOf(aPod(pod), budgets.map(aBudget)).state, state));
+  }
+});

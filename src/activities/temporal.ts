@@ -1,6 +1,8 @@
 // How our activities use Temporal: heartbeats, and retries as a poll that adds no history.
 import { Context } from '@temporalio/activity';
 import { ApplicationFailure, ApplicationFailureCategory } from '@temporalio/common';
+import { explain, isPolled, sameBlockers, type Blocked, type Blocker } from '../domain/blocker.js';
+import { sample } from '../domain/text.js';
 import { backoffMs, SECOND_MS } from '../domain/time.js';
 
 /** Heartbeats for as long as `work` runs, with the last text given to `show`. The UI displays it. */
@@ -20,8 +22,17 @@ export async function heartbeating<T>(
   }
 }
 
-/** Throw this to give up the slot and be run again after a backoff, or at `wakeAtMs` if that is sooner. */
-export function stillBlocked(message: string, wakeAtMs = Infinity): ApplicationFailure {
+/** Reports the blockers. If they can only be polled and the workflow shows them already, it asks for a retry instead. */
+export function blockedOn(all: readonly Blocker[], shown: readonly Blocker[], wakeAtMs?: number): Blocked {
+  const blockers = sample(all);
+  const polled = all.some(isPolled);
+  if (polled && sameBlockers(blockers.first, shown))
+    throw stillBlocked(blockers.first.map(explain).join('\n'), wakeAtMs);
+  return { status: 'blocked', blockers, polled, wakeAtMs };
+}
+
+/** Gives up the slot, to be run again after a backoff or at `wakeAtMs` if that is sooner. */
+function stillBlocked(message: string, wakeAtMs = Infinity): ApplicationFailure {
   const backoff = backoffMs(Context.current().info.attempt, SECOND_MS, Math.random());
   const failure = ApplicationFailure.create({
     type: 'StillBlocked',

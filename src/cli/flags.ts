@@ -84,3 +84,8 @@ export function oneOf<T extends string>(choices: readonly T[]): (text: string) =
     return choice;
   };
 }
+
+/** Reading commands print their own format unless asked for JSON. */
+export function outputFlag(own: string): Option {
+  return flag('-o, --output <format>', `${own} or json`, { parse: oneOf([own, 'json']), fallback: own });
+}

@@ -3,6 +3,8 @@ import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
 import { messageOf, UserError } from '../domain/errors.js';
 import { oneLine } from '../domain/text.js';
+import { addCheckCommand } from './check.js';
+import { addCrdsCommand } from './crds.js';
 import { addDemoCommand } from './demo.js';
 import { addRunCommands } from './run.js';
 import { addSandboxCommand } from './sandbox.js';
@@ -26,6 +28,8 @@ function misuseLine(text: string): string {
 }
 
 addRunCommands(program);
+addCheckCommand(program);
+addCrdsCommand(program);
 addDemoCommand(program);
 addSandboxCommand(program);
 

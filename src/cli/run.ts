@@ -16,6 +16,8 @@ interface Flags {
   terminationGracePeriod?: number;
   volumeDetachTimeout: number;
   maxDraining: Limit | 'unlimited';
+  karpenterApi: ServiceSettings['karpenterApi'];
+  refreshInterval: number;
   resyncInterval: number;
   bindAddress: string;
   metricsPort: number;
@@ -52,6 +54,14 @@ const serviceFlags = (): Option[] => [
   flag('--max-draining <limit>', 'how many nodes drain at once: a count or a percentage', {
     parse: limit,
     fallback: 'unlimited',
+  }),
+  flag('--karpenter-api <mode>', "observe leaves Karpenter's objects alone; own manages EC2NodeClasses", {
+    parse: oneOf(['observe', 'own']),
+    fallback: 'observe',
+  }),
+  flag('--refresh-interval <duration>', "how often a class's status is resolved again", {
+    parse: interval,
+    fallback: '1m',
   }),
   flag('--resync-interval <duration>', 'how often lost workflows are started again', {
     parse: interval,
@@ -118,6 +128,8 @@ function settingsOf(flags: Flags, clusterName: string, roles: Role[]): ServiceSe
     metricsPort,
     healthPort,
     logLevel,
+    karpenterApi: flags.karpenterApi,
+    refreshMs: flags.refreshInterval,
     resyncMs: flags.resyncInterval,
     policy: {
       minDrainMs: flags.minDrainTime,

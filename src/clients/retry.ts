@@ -38,3 +38,15 @@ export async function persist<T>(
     }
   }
 }
+
+export async function every(
+  intervalMs: number,
+  work: () => Promise<void> | void,
+  signal: AbortSignal,
+): Promise<void> {
+  for (;;) {
+    await pause(intervalMs, signal);
+    if (signal.aborted) return;
+    await work();
+  }
+}

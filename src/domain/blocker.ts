@@ -1,4 +1,5 @@
 import type { AwsFailure } from './instance.js';
+import type { Sample } from './text.js';
 import { MINUTE_MS, SECOND_MS } from './time.js';
 
 interface Traits {
@@ -36,6 +37,10 @@ export const BLOCKER_TRAITS = {
   AwsRejected: { patienceMs: 0, polled: true },
   AwsUnavailable: { patienceMs: 10 * SECOND_MS, polled: true },
   KubernetesDenied: { patienceMs: 0, polled: true },
+  NodeClaimRemains: { patienceMs: 0 },
+  ProfileInUse: { patienceMs: 0, polled: true },
+  DeletionUnconfirmed: { patienceMs: 0, polled: true },
+  StandingBy: { patienceMs: 0, polled: true },
 } satisfies Record<string, Traits>;
 
 export type BlockerKind = keyof typeof BLOCKER_TRAITS;
@@ -52,6 +57,14 @@ export interface Blocker {
   clearsByItself: boolean;
   /** A shell command that clears it. */
   fix?: string;
+}
+
+/** How a step tells its workflow that it cannot go on. */
+export interface Blocked {
+  status: 'blocked';
+  blockers: Sample<Blocker>;
+  polled: boolean;
+  wakeAtMs?: number;
 }
 
 /** A blocker that may not know yet when it began. */

@@ -30,3 +30,8 @@ export const DO_NOT_DISRUPT = 'karpenter.sh/do-not-disrupt';
 export const KARPENTER_FINALIZER = 'karpenter.sh/termination';
 export const NODE_POOL_LABEL = 'karpenter.sh/nodepool';
 export const NODE_CLASS_LABEL = 'karpenter.k8s.aws/ec2nodeclass';
+export const NODE_CLASS_FINALIZER = 'karpenter.k8s.aws/termination';
+export const CLAIM_PROFILE_ANNOTATION = 'karpenter.k8s.aws/instance-profile-name';
+
+/** The annotation on an EC2NodeClass that records its instance profiles. */
+export const PROFILE_LEDGER = 'mortise.sh/instance-profiles';

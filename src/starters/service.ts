@@ -1,23 +1,28 @@
 // Wires one process together: checks its surroundings, then runs the worker, the operator or both.
 import { isIPv6 } from 'node:net';
+import { nodeClassActivities } from '../activities/node-class/index.js';
 import type { Services } from '../activities/services.js';
 import { terminationActivities } from '../activities/termination/index.js';
 import { connectEc2 } from '../clients/aws/ec2.js';
 import { InstanceReader } from '../clients/aws/instance-reader.js';
 import { InstanceTerminator } from '../clients/aws/instance-terminator.js';
+import { classResources, type ClassResources } from '../clients/aws/resources.js';
 import { KubeApi } from '../clients/kubernetes/api.js';
 import { loadKubeConfig } from '../clients/kubernetes/config.js';
 import { EventRecorder } from '../clients/kubernetes/events.js';
 import { readClusterUid } from '../clients/kubernetes/identity.js';
 import { createLog, type Log, type LogLevel } from '../clients/log.js';
-import { persist } from '../clients/retry.js';
+import { every, persist } from '../clients/retry.js';
 import { checkNamespace, createTemporalClient, temporalProblem } from '../clients/temporal/client.js';
 import { loadTemporalSettings, type TemporalSettings } from '../clients/temporal/settings.js';
 import { UserError } from '../domain/errors.js';
+import { standbyFinding } from '../domain/node-class/findings.js';
 import type { Selector } from '../domain/selector.js';
 import { taskQueueOf } from '../domain/temporal-names.js';
 import type { Policy } from '../domain/termination/facts.js';
+import { SECOND_MS } from '../domain/time.js';
 import { ClusterView } from '../inspect/cluster-view.js';
+import { KarpenterPresence } from '../inspect/karpenter-presence.js';
 import {
   startEmbeddedTemporal,
   type EmbeddedOptions,
@@ -37,6 +42,8 @@ export interface ServiceSettings {
   clusterName: string;
   nodeSelector: Selector;
   policy: Policy;
+  karpenterApi: 'observe' | 'own';
+  refreshMs: number;
   resyncMs: number;
   bindAddress: string;
   metricsPort: number;
@@ -85,7 +92,9 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
   log.info('Stopped');
 }
 
-async function connect({ clusterName }: ServiceSettings, log: Log): Promise<Services> {
+type Connections = Services & { aws: ClassResources };
+
+async function connect({ clusterName }: ServiceSettings, log: Log): Promise<Connections> {
   const api = new KubeApi(loadKubeConfig());
   const ec2 = await connectEc2();
   return {
@@ -94,6 +103,7 @@ async function connect({ clusterName }: ServiceSettings, log: Log): Promise<Serv
     view: new ClusterView(api),
     events: new EventRecorder(api, log),
     instances: new InstanceReader(ec2, clusterName),
+    aws: classResources(ec2),
     terminator: new InstanceTerminator(ec2),
   };
 }
@@ -116,8 +126,8 @@ async function listen(
 }
 
 async function serve(
-  { roles, clusterName, nodeSelector, policy, resyncMs }: ServiceSettings,
-  services: Services,
+  { roles, clusterName, nodeSelector, policy, karpenterApi, refreshMs, resyncMs }: ServiceSettings,
+  services: Connections,
   { temporal, taskQueue }: { temporal: TemporalSettings; taskQueue: string },
   health: HealthServer,
   signal: AbortSignal,
@@ -137,18 +147,26 @@ async function serve(
 
   const running = [view.run(log, signal)];
   health.checks = [() => (signal.aborted ? 'stopping' : view.problem), () => temporalProblem(client)];
+  const karpenter = karpenterApi === 'own' ? new KarpenterPresence(services.api) : undefined;
+  if (karpenter) running.push(karpenter.run(log, signal), reportStandby(karpenter, health, log, signal));
   if (roles.includes('worker')) {
+    const activities = {
+      ...terminationActivities(services, policy),
+      ...nodeClassActivities(karpenter && { ...services, karpenter, refreshMs }),
+    };
     const worker = new WorkerHost({
       temporal,
       taskQueue,
       log,
-      activities: terminationActivities(services, policy),
+      activities,
     });
     health.checks.push(() => worker.problem);
     running.push(worker.run(signal));
   }
   if (roles.includes('operator')) {
-    running.push(runOperator({ ...services, launcher, clusterName, nodeSelector, signal }, resyncMs));
+    running.push(
+      runOperator({ ...services, launcher, clusterName, nodeSelector, signal }, resyncMs, karpenter),
+    );
   }
   log.info(
     {
@@ -161,4 +179,21 @@ async function serve(
     'Started',
   );
   await Promise.all(running);
+}
+
+/** Standing by is not unreadiness: plain Nodes are still served, and a rollout must not stall on it. */
+function reportStandby(
+  karpenter: KarpenterPresence,
+  health: HealthServer,
+  log: Log,
+  signal: AbortSignal,
+): Promise<void> {
+  let logged: string | undefined = '';
+  health.remark = () => karpenter.standbyReason && standbyFinding(karpenter.standbyReason).message;
+  const logChange = (): void => {
+    const remark = health.remark();
+    if (remark !== logged) log[remark ? 'warn' : 'info'](remark ?? "In charge of Karpenter's objects");
+    logged = remark;
+  };
+  return every(SECOND_MS, logChange, signal);
 }

@@ -10,6 +10,8 @@ type Check = () => string | undefined | Promise<string | undefined>;
  */
 export class HealthServer {
   checks: Check[] = [() => 'waiting for Kubernetes and Temporal'];
+  /** Worth saying, but no reason to be unready. */
+  remark: () => string | undefined = () => undefined;
   private readonly server = createServer((request, response) => {
     void this.answer(request.url?.split('?')[0]).then(([status, body]) => {
       response.writeHead(status, { 'content-type': 'text/plain; charset=utf-8' }).end(`${body}\n`);
@@ -29,6 +31,8 @@ export class HealthServer {
     if (path === '/healthz') return [200, 'ok'];
     if (path !== '/readyz') return [404, 'Try /healthz or /readyz.'];
     const problems = (await Promise.all(this.checks.map(async (check) => check()))).filter(Boolean);
-    return problems.length > 0 ? [503, problems.join('\n')] : [200, 'ok'];
+    return problems.length > 0
+      ? [503, problems.join('\n')]
+      : [200, ['ok', this.remark()].filter(Boolean).join('\n')];
   }
 }

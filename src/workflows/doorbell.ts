@@ -1,35 +1,67 @@
-import { CancellationScope, condition, isCancellation, setHandler, workflowInfo } from '@temporalio/workflow';
+import {
+  CancellationScope,
+  condition,
+  isCancellation,
+  setHandler,
+  workflowInfo,
+  type ActivityOptions,
+} from '@temporalio/workflow';
+import { MINUTE_MS, SECOND_MS } from '../domain/time.js';
 import { lookAgainSignal } from './messages.js';
 
 /** Far below Temporal's own suggestion, so that a replay is quick and the UI's history stays readable. */
 const MAX_HISTORY_EVENTS = 500;
+/** The shim wakes a blocked workflow. This timer matters only while no shim runs. */
+const FALLBACK_MS = 10 * MINUTE_MS;
 
+export const STEP_OPTIONS: ActivityOptions = {
+  startToCloseTimeout: '24h',
+  // How long a killed worker goes unnoticed.
+  heartbeatTimeout: '8s',
+  // No limit on attempts: a failed run would strand a finalizer.
+  retry: { initialInterval: '500ms', maximumInterval: '10s' },
+};
+
+/** Time to continue as new. That loses no signal, since every run begins by looking. */
 export function isHistoryLong(): boolean {
   const { historyLength, continueAsNewSuggested } = workflowInfo();
   return continueAsNewSuggested || historyLength >= MAX_HISTORY_EVENTS;
 }
 
-/** Remembers whether `lookAgain` has arrived since the workflow last looked. */
+/** A workflow's rhythm: look, sleep, and look again as soon as `lookAgain` arrives. */
 export class Doorbell {
   private rung = false;
+  private polling = false;
 
   constructor() {
     setHandler(lookAgainSignal, () => void (this.rung = true));
   }
 
-  /** Call before looking, so that news during the look causes another. */
-  reset(): void {
+  /** News during a look causes another. It gives nothing if the news cut it short. */
+  async look<T>(activity: () => Promise<T>): Promise<T | undefined> {
     this.rung = false;
+    const result = await (this.polling ? this.unlessRung(activity) : activity());
+    if (result !== undefined) this.polling = false;
+    return result;
   }
 
   async sleep(timeoutMs: number, summary: string): Promise<void> {
-    if (!this.rung) await condition(() => this.rung, Math.max(1, Math.ceil(timeoutMs)), { summary });
+    if (!this.rung && timeoutMs > 0) await condition(() => this.rung, Math.ceil(timeoutMs), { summary });
   }
 
-  /** Gives nothing if the bell rings first. For an activity that may be sitting out a retry's backoff. */
-  async unlessRung<T>(work: () => Promise<T>): Promise<T | undefined> {
+  /** After one pause, a polled blocker is left to the next look's retries, which add no events. */
+  async sitOut(
+    { polled, wakeAtMs = Infinity }: { polled: boolean; wakeAtMs?: number },
+    summary: string,
+  ): Promise<void> {
+    this.polling = polled;
+    await this.sleep(Math.max(1, Math.min(polled ? SECOND_MS : FALLBACK_MS, wakeAtMs - Date.now())), summary);
+  }
+
+  /** An activity that sits out a retry's backoff hears nothing, so news has to cancel it. */
+  private async unlessRung<T>(activity: () => Promise<T>): Promise<T | undefined> {
     const scope = new CancellationScope();
-    const result = scope.run(work);
+    const result = scope.run(activity);
     await Promise.race([result, condition(() => this.rung)]);
     if (this.rung) scope.cancel();
     return result.catch((error: unknown) => {

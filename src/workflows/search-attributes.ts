@@ -1,4 +1,6 @@
 import { defineSearchAttributeKey } from '@temporalio/common';
+import { upsertSearchAttributes, workflowInfo } from '@temporalio/workflow';
+import type { Journal } from './journal.js';
 
 export const SEARCH_ATTRIBUTES = {
   cluster: defineSearchAttributeKey('MortiseCluster', 'KEYWORD'),
@@ -7,3 +9,19 @@ export const SEARCH_ATTRIBUTES = {
   phase: defineSearchAttributeKey('MortisePhase', 'KEYWORD'),
   blocker: defineSearchAttributeKey('MortiseBlocker', 'KEYWORD_LIST'),
 };
+
+/** Each upsert is a history event, so only a change is written. */
+export function showInSearch(phase: string, { blockers }: Journal): void {
+  // The shim sets attributes only where they are registered. Upserting an unregistered one would wedge the run.
+  const current = workflowInfo().typedSearchAttributes;
+  if (!current.get(SEARCH_ATTRIBUTES.cluster)) return;
+  const kinds = [...new Set(blockers.first.map(({ kind }) => kind))];
+  const isCurrent =
+    current.get(SEARCH_ATTRIBUTES.phase) === phase &&
+    (current.get(SEARCH_ATTRIBUTES.blocker) ?? []).join() === kinds.join();
+  if (isCurrent) return;
+  upsertSearchAttributes([
+    { key: SEARCH_ATTRIBUTES.phase, value: phase },
+    { key: SEARCH_ATTRIBUTES.blocker, value: kinds.length > 0 ? kinds : null },
+  ]);
+}

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { reportStatus } from '../../clients/kubernetes/node-writes.js';
 import { explain, type Blocker } from '../../domain/blocker.js';
 import type { Assessment } from '../../domain/termination/assess.js';
-import { parseBlockedRecord } from '../../domain/termination/blocked-record.js';
+import { asStored } from '../../domain/json.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { PHASE_SUMMARIES } from '../../domain/termination/step.js';
 import { counted, sample } from '../../domain/text.js';
@@ -47,7 +47,7 @@ export class StatusWriter {
       blockers: sample(assessment.blockers).first,
     };
     announceBlockers(scope, blocked.blockers);
-    if (isDeepStrictEqual(node.blocked, parseBlockedRecord(JSON.stringify(blocked)))) return true;
+    if (isDeepStrictEqual(node.blocked, asStored(blocked))) return true;
 
     const status = { reason: lead.kind, message: describeStatus(assessment), blocked };
     const written = await reportStatus(scope.services.api, node, status, scope.signal);

@@ -1,20 +1,11 @@
-import { hasStatus } from '../../clients/kubernetes/errors.js';
-import {
-  blockerKey,
-  dated,
-  isPolled,
-  kubernetesFinding,
-  explain,
-  reportAtMs,
-  sameBlockers,
-  type Blocker,
-} from '../../domain/blocker.js';
+import { isRefusal } from '../../clients/kubernetes/errors.js';
+import { blockerKey, dated, kubernetesFinding, reportAtMs } from '../../domain/blocker.js';
 import { assess, type Assessment } from '../../domain/termination/assess.js';
 import { endingWithoutNode } from '../../domain/termination/shutdown.js';
 import type { DrainReport, StepInput, StepResult } from '../../domain/termination/step.js';
 import { sample } from '../../domain/text.js';
 import { earliest, SECOND_MS } from '../../domain/time.js';
-import { stillBlocked } from '../temporal.js';
+import { blockedOn } from '../temporal.js';
 import { perform } from './actions.js';
 import { announce, announceDeadline } from './events.js';
 import { NodeWatch, type StepScope } from './node-watch.js';
@@ -36,14 +27,13 @@ export async function runStep(
     watch.earlierBlockers = watch.facts()?.node.blocked?.blockers ?? input.shown;
     return await pursue(watch, input, show);
   } catch (error) {
-    // 400 and 422 are how admission webhooks and policies refuse.
-    if (!hasStatus(error, 400, 401, 403, 422)) throw error;
+    if (!isRefusal(error)) throw error;
     const blockers = dated(
       [kubernetesFinding(error.message, `node/${scope.target.node.name}`)],
       input.shown,
       Date.now(),
     );
-    return blockedResult(input, blockers);
+    return blockedOn(blockers, input.shown);
   } finally {
     watch.close();
   }
@@ -82,7 +72,7 @@ async function pursue(watch: NodeWatch, input: StepInput, show: (text: string) =
     } else if (!watch.instanceIsFresh) {
       watch.hurryInstance(); // Its death may be why we were woken.
     } else if (!assessment.unsettled && (await status.blocked(facts, assessment, lead))) {
-      return blockedResult(input, blockers, assessment);
+      return { ...blockedOn(blockers, input.shown, assessment.wakeAtMs), drain: drainReport(assessment) };
     }
     await watch.nextChange(
       earliest(assessment.wakeAtMs, ...blockers.map(reportAtMs).filter((atMs) => atMs > nowMs)),
@@ -97,15 +87,6 @@ async function awaitCurrentView(watch: NodeWatch): Promise<void> {
     if (Date.now() >= giveUpAtMs) throw new Error(`Kubernetes: ${view.problem}`);
     await watch.nextChange();
   }
-}
-
-function blockedResult(input: StepInput, all: Blocker[], assessment?: Assessment): StepResult {
-  const blockers = sample(all);
-  const polled = all.some(isPolled);
-  const wakeAtMs = assessment?.wakeAtMs;
-  if (polled && sameBlockers(blockers.first, input.shown))
-    throw stillBlocked(blockers.first.map(explain).join('\n'), wakeAtMs);
-  return { status: 'blocked', blockers, polled, wakeAtMs, drain: assessment && drainReport(assessment) };
 }
 
 function drainReport({ deadlineMs, queued, notDrained }: Assessment): DrainReport {

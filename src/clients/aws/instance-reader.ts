@@ -14,6 +14,7 @@ import { HOUR_MS } from '../../domain/time.js';
 import type { Ec2 } from './ec2.js';
 import { awsFailure } from './failures.js';
 import { Pacer } from './pacer.js';
+import { tagMap } from './tags.js';
 
 const ACTION = 'ec2:DescribeInstances';
 const MAX_FILTER_VALUES = 200;
@@ -21,7 +22,7 @@ const MAX_FILTER_VALUES = 200;
 const instanceSchema = z.object({
   InstanceId: z.string(),
   State: z.object({ Name: z.enum(INSTANCE_STATES) }),
-  Tags: z.array(z.object({ Key: z.string(), Value: z.string().default('') })).default([]),
+  Tags: tagMap,
 });
 
 /** DescribeInstances, batched across every workflow of the process. */
@@ -83,8 +84,7 @@ export class InstanceReader {
     for await (const page of paginateDescribeInstances({ client: this.ec2.client, pageSize: 1000 }, input)) {
       for (const raw of page.Reservations?.flatMap(({ Instances = [] }) => Instances) ?? []) {
         const { InstanceId, State, Tags } = instanceSchema.parse(raw);
-        const tags = new Map(Tags.map(({ Key, Value }) => [Key, Value]));
-        found.set(InstanceId, { state: State.Name, inCluster: belongsToCluster(tags, this.clusterName) });
+        found.set(InstanceId, { state: State.Name, inCluster: belongsToCluster(Tags, this.clusterName) });
       }
     }
   }

@@ -6,6 +6,7 @@ import type { KubeConfig } from '@kubernetes/client-node';
 import pLimit from 'p-limit';
 import { z } from 'zod';
 import { UserError } from '../../domain/errors.js';
+import { parseJson } from '../../domain/json.js';
 import { SECOND_MS } from '../../domain/time.js';
 import { withDeadline } from '../deadline.js';
 import { KubeError } from './errors.js';
@@ -149,13 +150,5 @@ export class KubeApi {
       };
     }
     return this.credentials.options;
-  }
-}
-
-function parseJson(body: string): unknown {
-  try {
-    return JSON.parse(body);
-  } catch {
-    return undefined; // A proxy's error page, say. The caller's schema rejects it.
   }
 }

@@ -29,3 +29,8 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is KubeE
 export function isOvertaken(error: unknown): boolean {
   return hasStatus(error, 404, 409) || (hasStatus(error, 422) && error.message.includes('metadata.uid'));
 }
+
+/** RBAC or admission said no. Webhooks and policies refuse with 400 and 422. */
+export function isRefusal(error: unknown): error is KubeError {
+  return hasStatus(error, 400, 401, 403, 422);
+}

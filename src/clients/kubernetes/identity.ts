@@ -29,3 +29,10 @@ export async function readClusterUid(api: KubeApi, signal?: AbortSignal): Promis
     throw error;
   }
 }
+
+export async function readMinorVersion(api: KubeApi, signal?: AbortSignal): Promise<number> {
+  // EKS reports "34+".
+  return parseInt(
+    z.object({ minor: z.string().regex(/^\d/) }).parse(await api.get('/version', { signal })).minor,
+  );
+}

@@ -5,15 +5,19 @@ import { SECOND_MS } from '../../domain/time.js';
 import { withDeadline } from '../deadline.js';
 import type { Log } from '../log.js';
 import { isWorthLogging, pause, reconnectDelayMs } from '../retry.js';
-import type { KubeApi } from './api.js';
+import type { KubeApi, Query } from './api.js';
 import { hasStatus, KubeError } from './errors.js';
 
 /** The server ends each watch after this long, so one that goes on longer has silently died. */
 const WATCH_SECONDS = 45;
 const WATCHDOG_MS = (WATCH_SECONDS + 10) * SECOND_MS;
+const CRD_POLL_MS = 3 * SECOND_MS;
 
 export interface Resource<T> {
   path: string;
+  query?: Query;
+  /** Its CRD may be missing, and then it has no objects. */
+  isCustom?: boolean;
   parse: (raw: unknown) => T;
   keyOf: (object: T) => string;
   /** A second index, for `group`. */
@@ -74,6 +78,12 @@ export class Mirror<T> extends EventEmitter<{
         await pause(50, signal); // A server that is shutting down ends every new watch at once.
       } catch (error) {
         if (stopped()) return;
+        if (this.resource.isCustom && hasStatus(error, 404)) {
+          this.replace([], undefined);
+          this.problem = undefined;
+          await pause(CRD_POLL_MS, signal);
+          continue;
+        }
         failures = this.problem === undefined ? 1 : failures + 1;
         this.problem = messageOf(error);
         // Only a list tells when we have caught up; a resumed watch replays the past without saying where it ends.
@@ -87,9 +97,13 @@ export class Mirror<T> extends EventEmitter<{
   }
 
   private async relist(signal: AbortSignal): Promise<void> {
-    const { path, parse, keyOf } = this.resource;
-    const { items, resourceVersion } = await this.api.list(path, parse, { signal });
-    const listed = new Map(items.map((object) => [keyOf(object), object]));
+    const { path, parse, query } = this.resource;
+    const { items, resourceVersion } = await this.api.list(path, parse, { query, signal });
+    this.replace(items, resourceVersion);
+  }
+
+  private replace(items: T[], resourceVersion: string | undefined): void {
+    const listed = new Map(items.map((object) => [this.resource.keyOf(object), object]));
     for (const key of this.objects.keys()) if (!listed.has(key)) this.store(key, undefined);
     for (const [key, object] of listed) this.store(key, object);
     this.resourceVersion = resourceVersion;
@@ -98,6 +112,7 @@ export class Mirror<T> extends EventEmitter<{
   private async follow(signal: AbortSignal): Promise<void> {
     const { path, parse, keyOf } = this.resource;
     const query = {
+      ...this.resource.query,
       resourceVersion: this.resourceVersion ?? '',
       allowWatchBookmarks: 'true',
       timeoutSeconds: String(WATCH_SECONDS),

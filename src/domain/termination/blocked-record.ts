@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { BLOCKER_TRAITS, type Blocker, type BlockerKind } from '../blocker.js';
 import { AWS_FAILURE_KINDS, INSTANCE_STATES, type Instance } from '../instance.js';
+import { parseJson } from '../json.js';
 import type { Policy } from './facts.js';
 
 /**
@@ -50,10 +51,5 @@ const blockedRecord: z.ZodType<BlockedRecord> = z.object({
 
 /** A damaged record counts as none: the workflow's next look writes it again. */
 export function parseBlockedRecord(json: string | undefined): BlockedRecord | undefined {
-  if (json === undefined) return undefined;
-  try {
-    return blockedRecord.parse(JSON.parse(json));
-  } catch {
-    return undefined;
-  }
+  return blockedRecord.safeParse(parseJson(json)).data;
 }

@@ -2,7 +2,7 @@ import { isDying, isStopped } from '../instance.js';
 import { FINALIZER } from '../names.js';
 import type { Node } from '../objects.js';
 import { asksForTermination } from '../ownership.js';
-import { counted } from '../text.js';
+import { byText, counted } from '../text.js';
 import type { Facts, Fleet, Limit } from './facts.js';
 import type { Plan } from './plan.js';
 import { decidePod, type DrainClock } from './pods.js';
@@ -26,10 +26,7 @@ export function fleetOf(nodes: readonly Node[]): Fleet {
 }
 
 function oldestFirst(left: Node, right: Node): number {
-  return (
-    (left.deletedAtMs ?? 0) - (right.deletedAtMs ?? 0) ||
-    Number(left.name > right.name) - Number(left.name < right.name)
-  );
+  return (left.deletedAtMs ?? 0) - (right.deletedAtMs ?? 0) || byText(left.name, right.name);
 }
 
 export function slotsOf(limit: Limit, managed: number): number {

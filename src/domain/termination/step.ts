@@ -1,5 +1,5 @@
 // The contract between `terminateNode` and its activities. It is stored in histories, so it stays small.
-import type { Blocker } from '../blocker.js';
+import type { Blocked, Blocker } from '../blocker.js';
 import type { Sample } from '../text.js';
 import type { Phase, Target } from './facts.js';
 import type { Ending } from './shutdown.js';
@@ -20,7 +20,7 @@ export interface DrainReport {
 
 export type StepResult =
   | { status: 'moved'; phase: Phase; drain?: DrainReport }
-  | { status: 'blocked'; blockers: Sample<Blocker>; polled: boolean; wakeAtMs?: number; drain?: DrainReport }
+  | (Blocked & { drain?: DrainReport })
   | { status: 'ended'; ending: Ending };
 
 export type Step = (input: StepInput) => Promise<StepResult>;

@@ -1,37 +1,20 @@
-import {
-  continueAsNew,
-  proxyActivities,
-  setCurrentDetails,
-  setHandler,
-  upsertSearchAttributes,
-  workflowInfo,
-} from '@temporalio/workflow';
+import { continueAsNew, proxyActivities, setCurrentDetails, setHandler } from '@temporalio/workflow';
 import type { TerminationActivities } from '../../activities/termination/index.js';
 import type { Phase, Target } from '../../domain/termination/facts.js';
-import type { StepResult } from '../../domain/termination/step.js';
-import { MINUTE_MS, SECOND_MS } from '../../domain/time.js';
-import { Doorbell, isHistoryLong } from '../doorbell.js';
-import { SEARCH_ATTRIBUTES } from '../search-attributes.js';
-import { detailsOf, summaryOf } from './details.js';
+import { PHASE_SUMMARIES } from '../../domain/termination/step.js';
+import { Doorbell, isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
+import { openJournal, summaryOf } from '../journal.js';
+import { showInSearch } from '../search-attributes.js';
+import { detailsOf } from './details.js';
 import {
   advance,
-  initialState,
   statusQuery,
   type TerminateNodeInput,
   type TerminationResult,
   type TerminationState,
 } from './state.js';
 
-/** The shim wakes a blocked node. This timer matters only while no shim runs. */
-const FALLBACK_MS = 10 * MINUTE_MS;
-
-const activities = proxyActivities<TerminationActivities>({
-  startToCloseTimeout: '24h',
-  // How long a killed worker goes unnoticed.
-  heartbeatTimeout: '8s',
-  // No limit on attempts: a failed run would strand the finalizer.
-  retry: { initialInterval: '500ms', maximumInterval: '10s' },
-});
+const activities = proxyActivities<TerminationActivities>(STEP_OPTIONS);
 
 /** Runs the steps of one termination: sleeps while one is blocked, and keeps the UI up to date. */
 export class TerminationRun {
@@ -41,7 +24,7 @@ export class TerminationRun {
 
   constructor({ target, carried }: TerminateNodeInput) {
     this.target = target;
-    this.state = carried ?? initialState(Date.now());
+    this.state = carried ?? openJournal('Cordoning', Date.now());
     setHandler(statusQuery, () => this.state);
     this.publish();
   }
@@ -53,51 +36,31 @@ export class TerminationRun {
 
   /** Returns when the node is no longer in `phase`. */
   async step(phase: Phase, activity: keyof TerminationActivities): Promise<void> {
-    let polling = false;
     while (this.state.phase === phase && !this.state.ending) {
-      // A pending signal is not lost here: a new run begins by looking.
       if (isHistoryLong()) await continueAsNew({ target: this.target, carried: this.state });
 
-      this.doorbell.reset();
-      const look = (): Promise<StepResult> => this.execute(activity);
-      const result: StepResult | undefined = await (polling ? this.doorbell.unlessRung(look) : look());
+      const input = {
+        target: this.target,
+        phaseSinceMs: this.state.phaseSinceMs,
+        shown: this.state.blockers.first,
+      };
+      const result = await this.doorbell.look(() =>
+        activities[activity].executeWithOptions({ summary: this.summary }, [input]),
+      );
       if (!result) continue;
 
       this.state = advance(this.state, result, Date.now());
       this.publish();
-      polling = result.status === 'blocked' && result.polled;
-      if (result.status === 'blocked') {
-        // After the first pause, a polled blocker is polled by the activity's retries, which add no events.
-        const timeoutMs = Math.min(
-          polling ? SECOND_MS : FALLBACK_MS,
-          (result.wakeAtMs ?? Infinity) - Date.now(),
-        );
-        await this.doorbell.sleep(timeoutMs, summaryOf(this.state));
-      }
+      if (result.status === 'blocked') await this.doorbell.sitOut(result, this.summary);
     }
   }
 
-  private execute(activity: keyof TerminationActivities): Promise<StepResult> {
-    const { phaseSinceMs, blockers } = this.state;
-    const input = { target: this.target, phaseSinceMs, shown: blockers.first };
-    return activities[activity].executeWithOptions({ summary: summaryOf(this.state) }, [input]);
+  private get summary(): string {
+    return summaryOf(this.state, PHASE_SUMMARIES);
   }
 
   private publish(): void {
     setCurrentDetails(detailsOf(this.target, this.state));
-
-    // The shim sets attributes only where they are registered. Upserting an unregistered one would wedge the run.
-    const current = workflowInfo().typedSearchAttributes;
-    if (!current.get(SEARCH_ATTRIBUTES.cluster)) return;
-    const phase = this.state.ending?.outcome ?? this.state.phase;
-    const kinds = [...new Set(this.state.blockers.first.map(({ kind }) => kind))];
-    const isCurrent =
-      current.get(SEARCH_ATTRIBUTES.phase) === phase &&
-      (current.get(SEARCH_ATTRIBUTES.blocker) ?? []).join() === kinds.join();
-    if (isCurrent) return;
-    upsertSearchAttributes([
-      { key: SEARCH_ATTRIBUTES.phase, value: phase },
-      { key: SEARCH_ATTRIBUTES.blocker, value: kinds.length > 0 ? kinds : null },
-    ]);
+    showInSearch(this.state.ending?.outcome ?? this.state.phase, this.state);
   }
 }

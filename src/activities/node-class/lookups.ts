@@ -1,0 +1,98 @@
+import { AwsError } from '../../clients/aws/call.js';
+import type { Images } from '../../clients/aws/images.js';
+import { readMinorVersion } from '../../clients/kubernetes/identity.js';
+import type { AmiTerm } from '../../domain/api/ec2-node-class.js';
+import { awsFinding } from '../../domain/blocker.js';
+import { UserError } from '../../domain/errors.js';
+import { lookUpAlias, type AliasParameter } from '../../domain/node-class/aliases.js';
+import { chooseAmis, type Ami, type Candidate } from '../../domain/node-class/amis.js';
+import type { Lookup } from '../../domain/node-class/status.js';
+import { listed, sample } from '../../domain/text.js';
+import type { ClassHandle } from './class-handle.js';
+
+/** Turns a failed AWS call, or an answer that makes no sense, into a failed lookup. */
+export async function attempt<L>(
+  subject: string,
+  lookUp: () => Promise<L>,
+): Promise<L | (Lookup<never> & { outcome: 'failed' })> {
+  try {
+    return await lookUp();
+  } catch (error) {
+    if (error instanceof UserError) return { outcome: 'failed', message: error.message, passing: false };
+    if (!(error instanceof AwsError)) throw error;
+    const { message, clearsByItself } = awsFinding(error.failure, subject);
+    return { outcome: 'failed', message, passing: clearsByItself };
+  }
+}
+
+export function lookUpList<T>(field: string, reason: string, find: () => Promise<T[]>): Promise<Lookup<T[]>> {
+  return attempt(`spec.${field}`, async (): Promise<Lookup<T[]>> => {
+    const value = await find();
+    return value.length > 0
+      ? { outcome: 'found', value }
+      : { outcome: 'missing', reason, message: `Nothing matches spec.${field}.` };
+  });
+}
+
+export type AmiLookup = Lookup<Ami[]> & { changesAtMs?: number };
+
+export function lookUpAmis({ services, signal }: ClassHandle, terms: readonly AmiTerm[]): Promise<AmiLookup> {
+  return attempt('spec.amiSelectorTerms', async (): Promise<AmiLookup> => {
+    const alias = terms[0]?.alias;
+    const published = alias
+      ? lookUpAlias(alias, await readMinorVersion(services.api, signal))
+      : { parameters: [] };
+    if ('unsupported' in published)
+      return { outcome: 'missing', reason: 'UnsupportedAlias', message: `${published.unsupported}.` };
+
+    const { candidates, deadEnds } = await findCandidates(services.aws.images, terms, published.parameters);
+    const { amis, changesAtMs } = chooseAmis(candidates, Date.now());
+    if (amis.length > 0) return { outcome: 'found', value: amis, changesAtMs };
+    const hint = deadEnds.length > 0 ? ` SSM has no image id at ${listed(sample(deadEnds, 2))}.` : '';
+    return {
+      outcome: 'missing',
+      reason: 'AMINotFound',
+      message: `No available amd64 or arm64 image matches spec.amiSelectorTerms.${hint}`,
+    };
+  });
+}
+
+/** Any call that fails fails the whole search: a variant that silently dropped out would strand its nodes. */
+async function findCandidates(
+  images: Images,
+  terms: readonly AmiTerm[],
+  published: readonly AliasParameter[],
+): Promise<{ candidates: Candidate[]; deadEnds: string[] }> {
+  const parameters = [
+    ...published,
+    ...terms.flatMap(({ ssmParameter }) =>
+      ssmParameter ? { name: ssmParameter, variants: [undefined] } : [],
+    ),
+  ];
+  const read = await Promise.all(
+    parameters.map(async ({ name, variants }) => ({
+      name,
+      variants,
+      id: (await images.parameter(name)) ?? '',
+    })),
+  );
+  const pinned = [
+    ...read.filter(({ id }) => id.startsWith('ami-')),
+    ...terms.flatMap(({ id }) => (id ? { id, variants: [undefined] } : [])),
+  ];
+  const searches = terms.filter(({ alias, id, ssmParameter }) => (alias ?? id ?? ssmParameter) === undefined);
+
+  const [byId, ...searched] = await Promise.all([
+    images.byIds([...new Set(pinned.map(({ id }) => id))]),
+    ...searches.map((term) => images.search(term)),
+  ]);
+  const candidates = byId.flatMap((image) =>
+    pinned
+      .filter(({ id }) => id === image.id)
+      .flatMap(({ variants }) => variants.map((variant) => ({ image, variant }))),
+  );
+  return {
+    candidates: [...candidates, ...searched.flat().map((image) => ({ image }))],
+    deadEnds: read.filter(({ id }) => !id.startsWith('ami-')).map(({ name }) => name),
+  };
+}

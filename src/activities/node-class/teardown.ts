@@ -1,0 +1,70 @@
+import { findingOf } from '../../clients/aws/call.js';
+import { dated, explain, type Finding } from '../../domain/blocker.js';
+import { NODE_CLASS_FINALIZER, NODE_CLASS_LABEL } from '../../domain/names.js';
+import { claimFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
+import { teardownStatus } from '../../domain/node-class/status.js';
+import type { ClassStepInput, ClassStepResult } from '../../domain/node-class/step.js';
+import { listed, sample } from '../../domain/text.js';
+import { allFinished } from '../all-finished.js';
+import { blockedOn } from '../temporal.js';
+import type { ClassHandle } from './class-handle.js';
+import { deleteAllProfiles } from './delete-profiles.js';
+
+export async function awaitClaims(handle: ClassHandle, input: ClassStepInput): Promise<ClassStepResult> {
+  const claims = await handle.claims();
+  if (claims.length === 0) return { status: 'done' };
+  handle.announce(
+    'Normal',
+    'WaitingOnNodeClaimTermination',
+    `Waiting for NodeClaims ${listed(sample(claims.map(({ name }) => name)))}.`,
+  );
+  return blocked(handle, input, claims.map(claimFinding));
+}
+
+export async function deleteResources(handle: ClassHandle, input: ClassStepInput): Promise<ClassStepResult> {
+  // This step may have been blocked for a long time since the claims were last counted.
+  const claims = await awaitClaims(handle, input);
+  if (claims.status !== 'done') return claims;
+
+  // Side by side, so that trouble with one holds up nothing of the other.
+  const findings = (await allFinished([deleteTemplates(handle), deleteAllProfiles(handle)])).flat();
+  if (findings.length === 0) return { status: 'done' };
+  for (const finding of findings)
+    if (!finding.clearsByItself) handle.announce('Warning', 'CleanupBlocked', explain(finding));
+  return blocked(handle, input, findings);
+}
+
+export async function release(handle: ClassHandle): Promise<ClassStepResult> {
+  await handle.setFinalizers(
+    handle.nodeClass.finalizers.filter((finalizer) => finalizer !== NODE_CLASS_FINALIZER),
+  );
+  return { status: 'done' };
+}
+
+async function deleteTemplates(handle: ClassHandle): Promise<Finding[]> {
+  const { templates } = handle.services.aws;
+  const tags = { 'eks:eks-cluster-name': handle.account.cluster, [NODE_CLASS_LABEL]: handle.nodeClass.name };
+  try {
+    const ids = await templates.idsTagged(tags);
+    const refusals: Finding[] = [];
+    for (const id of ids) {
+      handle.assertInCharge();
+      await templates
+        .delete(id)
+        .catch((error: unknown) => refusals.push(findingOf(error, `launch-template/${id}`)));
+    }
+    if (ids.length === 0 || refusals.length > 0) return refusals;
+    return (await templates.idsTagged(tags)).map((id) => unconfirmedFinding(`launch-template/${id}`));
+  } catch (error) {
+    return [findingOf(error, 'launch-templates')];
+  }
+}
+
+async function blocked(
+  handle: ClassHandle,
+  { shown }: ClassStepInput,
+  findings: Finding[],
+): Promise<ClassStepResult> {
+  await handle.setStatus(teardownStatus(handle.nodeClass, findings, Date.now()));
+  return blockedOn(dated(findings, shown, Date.now()), shown);
+}

@@ -1,0 +1,55 @@
+import { Option, type Command } from 'commander';
+import { readManifestText } from '../clients/manifest-file.js';
+import { messageOf, UserError } from '../domain/errors.js';
+import { checkManifests, type Report } from '../domain/manifests/check.js';
+import { counted, oneLine } from '../domain/text.js';
+import { outputFlag } from './flags.js';
+
+type FileReport = Report & { file: string };
+
+export function addCheckCommand(program: Command): void {
+  const files = new Option(
+    '-f, --filename <file...>',
+    'YAML or JSON files; - reads standard input',
+  ).makeOptionMandatory();
+  program
+    .command('check')
+    .description('tell, offline, whether manifests are valid and use only what Mortise supports')
+    .addOption(files)
+    .addOption(outputFlag('text'))
+    .action(async ({ filename, output }: { filename: string[]; output: string }) => {
+      const reports: FileReport[] = [];
+      for (const file of filename) reports.push({ file, ...(await checkFile(file)) });
+      const ok = reports.every(({ remarks }) => remarks.every(({ severity }) => severity !== 'error'));
+      console.log(
+        output === 'json'
+          ? JSON.stringify({ ok, files: reports }, undefined, 2)
+          : reports.flatMap(linesOf).join('\n'),
+      );
+      if (!ok) process.exitCode = 1;
+    });
+}
+
+async function checkFile(file: string): Promise<Report> {
+  try {
+    return checkManifests(await readManifestText(file));
+  } catch (error) {
+    if (!(error instanceof UserError)) throw error;
+    return { checked: 0, skipped: 0, remarks: [{ severity: 'error', message: messageOf(error) }] };
+  }
+}
+
+function linesOf({ file, checked, skipped, remarks }: FileReport): string[] {
+  const lines = remarks.map(({ line, severity, object, field, message }) =>
+    [line === undefined ? file : `${file}:${line}`, severity, object, field, message]
+      .filter(Boolean)
+      .join(': '),
+  );
+  const errors = remarks.filter(({ severity }) => severity === 'error').length;
+  const tally = [
+    `${counted(checked, 'object')} checked`,
+    skipped > 0 && `${skipped} of other kinds skipped`,
+    counted(errors, 'error'),
+  ];
+  return [...lines, `${file}: ${tally.filter(Boolean).join(', ')}`].map((line) => oneLine(line, 2000));
+}

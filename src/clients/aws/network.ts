@@ -1,0 +1,90 @@
+import {
+  paginateDescribeSecurityGroups,
+  paginateDescribeSubnets,
+  type EC2Client,
+  type Filter,
+} from '@aws-sdk/client-ec2';
+import { z } from 'zod';
+import type { SecurityGroup, Subnet } from '../../domain/node-class/status.js';
+import { byText } from '../../domain/text.js';
+import { allPages, callerFor } from './call.js';
+import { tagFilters } from './tags.js';
+
+export interface NetworkTerm {
+  id?: string;
+  name?: string;
+  tags?: Record<string, string>;
+}
+
+const subnetSchema = z.object({
+  SubnetId: z.string(),
+  AvailabilityZone: z.string(),
+  AvailabilityZoneId: z.string().optional(),
+  AvailableIpAddressCount: z.number().default(0),
+});
+const groupSchema = z.object({ GroupId: z.string(), GroupName: z.string().optional() });
+
+/** Subnets and security groups: whatever matches any one term. */
+export class Network {
+  private readonly call = callerFor('ec2', 20);
+  private readonly paging: { client: EC2Client; pageSize: number };
+
+  constructor(client: EC2Client) {
+    this.paging = { client, pageSize: 1000 };
+  }
+
+  /** Roomiest first. */
+  async subnets(terms: readonly NetworkTerm[]): Promise<Subnet[]> {
+    const found = await this.union('DescribeSubnets', queriesOf(terms, 'subnet-id'), (Filters) =>
+      allPages(paginateDescribeSubnets(this.paging, { Filters }), (page) => page.Subnets),
+    );
+    return uniqueById(
+      found
+        .map((raw) => subnetSchema.parse(raw))
+        .sort(
+          (a, b) => b.AvailableIpAddressCount - a.AvailableIpAddressCount || byText(a.SubnetId, b.SubnetId),
+        )
+        .map((subnet) => ({
+          id: subnet.SubnetId,
+          zone: subnet.AvailabilityZone,
+          zoneID: subnet.AvailabilityZoneId,
+        })),
+    );
+  }
+
+  async securityGroups(terms: readonly NetworkTerm[]): Promise<SecurityGroup[]> {
+    const found = await this.union('DescribeSecurityGroups', queriesOf(terms, 'group-id'), (Filters) =>
+      allPages(paginateDescribeSecurityGroups(this.paging, { Filters }), (page) => page.SecurityGroups),
+    );
+    const groups = found
+      .map((raw) => groupSchema.parse(raw))
+      .map(({ GroupId, GroupName }) => ({ id: GroupId, name: GroupName }));
+    return uniqueById(groups).sort((a, b) => byText(a.id, b.id));
+  }
+
+  private async union(
+    operation: string,
+    queries: Filter[][],
+    describe: (filters: Filter[]) => Promise<unknown[]>,
+  ): Promise<unknown[]> {
+    return (
+      await Promise.all(queries.map((filters) => this.call(operation, () => describe(filters))))
+    ).flat();
+  }
+}
+
+/** All ids share one query, and so do all names. */
+function queriesOf(terms: readonly NetworkTerm[], idFilter: string): Filter[][] {
+  const shared = [
+    { Name: idFilter, Values: terms.flatMap(({ id }) => id ?? []) },
+    { Name: 'group-name', Values: terms.flatMap(({ name }) => name ?? []) },
+  ];
+  return [
+    ...shared.filter(({ Values }) => Values.length > 0).map((filter) => [filter]),
+    ...terms.filter(({ tags }) => tags).map(({ tags }) => tagFilters(tags)),
+  ];
+}
+
+function uniqueById<T extends { id: string }>(items: T[]): T[] {
+  return [...new Map(items.map((item) => [item.id, item])).values()];
+}

@@ -1,0 +1,184 @@
+import { z } from 'zod';
+import { NODE_CLASS_LABEL, NODE_POOL_LABEL } from '../names.js';
+import {
+  blockDeviceMappings,
+  connectionTracking,
+  cpuOptions,
+  metadataOptions,
+  networkInterfaces,
+} from './hardware.js';
+import { kubelet } from './kubelet.js';
+import {
+  atLeastOneOf,
+  conditionList,
+  exactlyOneOf,
+  excludes,
+  mapOf,
+  matching,
+  nonEmpty,
+  text,
+  timestamp,
+  withRules,
+} from './rules.js';
+
+const AMI_FAMILIES = [
+  'AL2',
+  'AL2023',
+  'Bottlerocket',
+  'Custom',
+  'Windows2019',
+  'Windows2022',
+  'Windows2025',
+] as const;
+export type AmiFamily = (typeof AMI_FAMILIES)[number];
+
+const RESERVED_TAGS = [
+  '',
+  'eks:eks-cluster-name',
+  NODE_POOL_LABEL,
+  'karpenter.sh/nodeclaim',
+  NODE_CLASS_LABEL,
+];
+
+// With no tag at all, a term would select everything in reach, strangers' public images included.
+const selectorTags = withRules(mapOf(nonEmpty), {
+  message: 'needs 1 to 20 tags, with no empty key',
+  cel: "self.size() >= 1 && self.size() <= 20 && !('' in self)",
+  holds: (tags) => Object.keys(tags).length >= 1 && Object.keys(tags).length <= 20 && !('' in tags),
+}).optional();
+
+const terms = <S extends z.ZodType>(term: S): z.ZodArray<S> =>
+  z.array(term).min(1, 'needs at least one term').max(30);
+
+const subnetTerm = withRules(
+  z.strictObject({ id: matching(/^subnet-[0-9a-z]+$/, 'subnet-0abc').optional(), tags: selectorTags }),
+  exactlyOneOf('id', 'tags'),
+);
+
+const securityGroupTerm = withRules(
+  z.strictObject({
+    id: matching(/^sg-[0-9a-z]+$/, 'sg-0abc').optional(),
+    name: nonEmpty.optional(),
+    tags: selectorTags,
+  }),
+  exactlyOneOf('id', 'name', 'tags'),
+);
+
+const amiTerm = withRules(
+  z.strictObject({
+    alias: matching(
+      /^((al2|al2023|bottlerocket)@[^@]+|windows(2019|2022|2025)@latest)$/,
+      'al2023@latest, al2@v20240625, bottlerocket@v1.20.4 or windows2022@latest',
+    )
+      .max(30)
+      .optional(),
+    id: matching(/^ami-[0-9a-z]+$/, 'ami-0abc').optional(),
+    name: nonEmpty.optional(),
+    owner: text.optional(),
+    ssmParameter: nonEmpty.optional(),
+    tags: selectorTags,
+  }),
+  atLeastOneOf('alias', 'id', 'name', 'tags', 'ssmParameter'),
+  excludes('alias', 'id', 'name', 'owner', 'tags'),
+  excludes('id', 'name', 'owner', 'tags'),
+);
+
+const capacityReservationTerm = z.strictObject({
+  id: matching(/^cr-[0-9a-z]+$/, 'cr-0abc').optional(),
+  instanceMatchCriteria: z.enum(['open', 'targeted']).optional(),
+  ownerID: matching(/^[0-9]{12}$/, '"123456789012"').optional(),
+  tags: selectorTags,
+});
+
+export const nodeClassSpec = withRules(
+  z.strictObject({
+    subnetSelectorTerms: terms(subnetTerm),
+    securityGroupSelectorTerms: terms(securityGroupTerm),
+    amiSelectorTerms: withRules(terms(amiTerm), {
+      message: 'an alias must be the only term',
+      cel: 'self.size() == 1 || self.all(term, !has(term.alias))',
+      holds: (all) => all.length === 1 || all.every(({ alias }) => alias === undefined),
+    }),
+    amiFamily: z.enum(AMI_FAMILIES).optional(),
+    role: nonEmpty.optional(),
+    instanceProfile: nonEmpty.optional(),
+    tags: withRules(mapOf(text), {
+      message: `tag keys must not be empty, start with kubernetes.io/cluster, or be one of ${RESERVED_TAGS.slice(1).join(', ')}`,
+      cel: `self.all(key, !(key in ${JSON.stringify(RESERVED_TAGS)}) && !key.startsWith('kubernetes.io/cluster'))`,
+      holds: (tags) =>
+        Object.keys(tags).every(
+          (key) => !RESERVED_TAGS.includes(key) && !key.startsWith('kubernetes.io/cluster'),
+        ),
+    }).optional(),
+    userData: text.optional(),
+    kubelet: kubelet.optional(),
+    blockDeviceMappings: blockDeviceMappings.optional(),
+    instanceStorePolicy: z.enum(['RAID0']).optional(),
+    metadataOptions,
+    associatePublicIPAddress: z.boolean().optional(),
+    detailedMonitoring: z.boolean().optional(),
+    capacityReservationSelectorTerms: z.array(capacityReservationTerm).max(30).optional(),
+    placementGroupSelector: z.strictObject({ id: text.optional(), name: text.optional() }).optional(),
+    networkInterfaces: networkInterfaces.optional(),
+    connectionTracking: connectionTracking.optional(),
+    cpuOptions: cpuOptions.optional(),
+    ipPrefixCount: z.int().min(0).optional(),
+    context: text.optional(),
+  }),
+  exactlyOneOf('role', 'instanceProfile'),
+  {
+    message: 'amiFamily is needed unless amiSelectorTerms has an alias',
+    cel: 'has(self.amiFamily) || self.amiSelectorTerms.exists(term, has(term.alias))',
+    holds: ({ amiFamily, amiSelectorTerms }) =>
+      amiFamily !== undefined || amiSelectorTerms.some(({ alias }) => alias),
+  },
+  {
+    message: "amiFamily must be the alias's family or Custom",
+    cel: "!has(self.amiFamily) || self.amiFamily == 'Custom' || self.amiSelectorTerms.all(term, !has(term.alias) || term.alias.startsWith(self.amiFamily.lowerAscii() + '@'))",
+    holds: ({ amiFamily = 'Custom', amiSelectorTerms }) =>
+      amiFamily === 'Custom' ||
+      amiSelectorTerms.every(({ alias }) => alias?.startsWith(`${amiFamily.toLowerCase()}@`) ?? true),
+  },
+);
+export type NodeClassSpec = z.output<typeof nodeClassSpec>;
+export type AmiTerm = z.output<typeof amiTerm>;
+
+export const nodeClassStatus = z.object({
+  subnets: z.array(z.object({ id: text, zone: text, zoneID: text.optional() })).optional(),
+  securityGroups: z.array(z.object({ id: text, name: text.optional() })).optional(),
+  amis: z
+    .array(
+      z.object({
+        id: text,
+        name: text.optional(),
+        deprecated: z.boolean().optional(),
+        requirements: z
+          .array(z.object({ key: text, operator: text, values: z.array(text).optional() }))
+          .optional(),
+      }),
+    )
+    .optional(),
+  // Never ours to write. It is here so that Karpenter can run on our CRDs again.
+  capacityReservations: z
+    .array(
+      z.object({
+        id: text,
+        availabilityZone: text,
+        instanceType: text,
+        instanceMatchCriteria: text,
+        ownerID: text,
+        endTime: timestamp.optional(),
+        interruptible: z.boolean().optional(),
+        reservationType: text.optional(),
+        state: text.optional(),
+      }),
+    )
+    .optional(),
+  instanceProfile: text.optional(),
+  conditions: conditionList.optional(),
+});
+export type NodeClassStatus = z.output<typeof nodeClassStatus>;
+
+export function familyOf({ amiFamily, amiSelectorTerms: [first] }: NodeClassSpec): AmiFamily | undefined {
+  return amiFamily ?? AMI_FAMILIES.find((family) => first?.alias?.startsWith(`${family.toLowerCase()}@`));
+}

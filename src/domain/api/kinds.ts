@@ -1,0 +1,92 @@
+import type { z } from 'zod';
+import { NODE_POOL_LABEL } from '../names.js';
+import { nodeClassSpec, nodeClassStatus } from './ec2-node-class.js';
+import { nodeClaimSpec, nodeClaimStatus } from './node-claim.js';
+import { nodePoolSpec, nodePoolStatus } from './node-pool.js';
+
+export const API_VERSION = 'v1';
+
+interface Column {
+  name: string;
+  jsonPath: string;
+  type: 'string' | 'date';
+  priority?: 1;
+}
+
+/** One of Karpenter's cluster-scoped kinds. */
+export interface Kind {
+  kind: string;
+  group: string;
+  plural: string;
+  shortNames?: string[];
+  description: string;
+  spec: z.ZodType;
+  status: z.ZodType;
+  columns: Column[];
+  scale?: { specReplicasPath: string; statusReplicasPath: string };
+}
+
+const column = (name: string, jsonPath: string): Column => ({ name, jsonPath, type: 'string' });
+const wide = (name: string, jsonPath: string): Column => ({ ...column(name, jsonPath), priority: 1 });
+const label = (key: string): string => `.metadata.labels.${key.replaceAll('.', '\\.')}`;
+const condition = (type: string): string => `.status.conditions[?(@.type=="${type}")].status`;
+const READY_AND_AGE: Column[] = [
+  column('Ready', condition('Ready')),
+  { name: 'Age', jsonPath: '.metadata.creationTimestamp', type: 'date' },
+];
+
+export const EC2_NODE_CLASS: Kind = {
+  kind: 'EC2NodeClass',
+  group: 'karpenter.k8s.aws',
+  plural: 'ec2nodeclasses',
+  shortNames: ['ec2nc', 'ec2ncs'],
+  description: 'The AWS settings of a group of nodes.',
+  spec: nodeClassSpec,
+  status: nodeClassStatus,
+  columns: [...READY_AND_AGE, wide('Role', '.spec.role')],
+};
+
+export const NODE_CLAIM: Kind = {
+  kind: 'NodeClaim',
+  group: 'karpenter.sh',
+  plural: 'nodeclaims',
+  description: 'A request for one node.',
+  spec: nodeClaimSpec,
+  status: nodeClaimStatus,
+  columns: [
+    column('Type', label('node.kubernetes.io/instance-type')),
+    column('Capacity', label('karpenter.sh/capacity-type')),
+    column('Zone', label('topology.kubernetes.io/zone')),
+    column('Node', '.status.nodeName'),
+    ...READY_AND_AGE,
+    wide('ImageID', '.status.imageID'),
+    wide('ID', '.status.providerID'),
+    wide('NodePool', label(NODE_POOL_LABEL)),
+    wide('NodeClass', '.spec.nodeClassRef.name'),
+    wide('Drifted', condition('Drifted')),
+  ],
+};
+
+const NODE_POOL: Kind = {
+  kind: 'NodePool',
+  group: 'karpenter.sh',
+  plural: 'nodepools',
+  description: 'A group of nodes made from one template.',
+  spec: nodePoolSpec,
+  status: nodePoolStatus,
+  columns: [
+    column('NodeClass', '.spec.template.spec.nodeClassRef.name'),
+    column('Nodes', '.status.nodes'),
+    ...READY_AND_AGE,
+    wide('Weight', '.spec.weight'),
+    wide('CPU', '.status.resources.cpu'),
+    wide('Memory', '.status.resources.memory'),
+  ],
+  scale: { specReplicasPath: '.spec.replicas', statusReplicasPath: '.status.nodes' },
+};
+
+export const KINDS = [EC2_NODE_CLASS, NODE_CLAIM, NODE_POOL];
+
+export function apiVersionOf({ group }: Kind): string {
+  return `${group}/${API_VERSION}`;
+}

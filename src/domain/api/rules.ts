@@ -1,0 +1,115 @@
+// Building blocks for schemas that both parse objects and generate their CRDs.
+import { z } from 'zod';
+
+const VALIDATIONS = 'x-kubernetes-validations';
+
+/** One rule in two languages: `cel` for the API server and `holds` for us. A test checks that they agree. */
+export interface Rule<T> {
+  message: string;
+  cel: string;
+  holds: (value: T) => boolean;
+}
+
+export function withRules<S extends z.ZodType>(schema: S, ...rules: Rule<z.output<S>>[]): S {
+  return rules
+    .reduce((refined, { holds, message }) => refined.refine(holds, message), schema)
+    .meta({ [VALIDATIONS]: rules.map(({ cel, message }) => ({ rule: cel, message })) });
+}
+
+/** Rules about an edit, which only the API server can see. */
+export function withTransitionRules<S extends z.ZodType>(
+  schema: S,
+  ...rules: Omit<Rule<never>, 'holds'>[]
+): S {
+  const existing = (schema.meta()?.[VALIDATIONS] ?? []) as object[];
+  return schema.meta({
+    [VALIDATIONS]: [...existing, ...rules.map(({ cel, message }) => ({ rule: cel, message }))],
+  });
+}
+
+type Fields = Partial<Record<string, unknown>>;
+const has = (field: string): string => `has(self.${field})`;
+const countSet = (value: Fields, fields: string[]): number =>
+  fields.filter((field) => value[field] !== undefined).length;
+
+export function atLeastOneOf(...fields: string[]): Rule<Fields> {
+  return {
+    message: `needs one of ${fields.join(', ')}`,
+    cel: fields.map(has).join(' || '),
+    holds: (value) => countSet(value, fields) >= 1,
+  };
+}
+
+export function exactlyOneOf(...fields: string[]): Rule<Fields> {
+  return {
+    message: `needs exactly one of ${fields.join(', ')}`,
+    cel: `${fields.map((field) => `(${has(field)} ? 1 : 0)`).join(' + ')} == 1`,
+    holds: (value) => countSet(value, fields) === 1,
+  };
+}
+
+export function excludes(field: string, ...others: string[]): Rule<Fields> {
+  return {
+    message: `${field} cannot be combined with ${others.join(', ')}`,
+    cel: `!${has(field)} || !(${others.map(has).join(' || ')})`,
+    holds: (value) => value[field] === undefined || countSet(value, others) === 0,
+  };
+}
+
+export function requires(field: string, other: string): Rule<Fields> {
+  return {
+    message: `${field} needs ${other}`,
+    cel: `!${has(field)} || ${has(other)}`,
+    holds: (value) => value[field] === undefined || value[other] !== undefined,
+  };
+}
+
+export function keysAmong(keys: readonly string[]): Rule<Fields> {
+  return {
+    message: `keys must be among ${keys.join(', ')}`,
+    cel: `self.all(key, key in ${JSON.stringify(keys)})`,
+    holds: (value) => Object.keys(value).every((key) => keys.includes(key)),
+  };
+}
+
+export function matching(pattern: RegExp, example: string): z.ZodString {
+  return z.string().regex(pattern, `must look like ${example}`);
+}
+
+export function mapOf<S extends z.ZodType>(values: S, maxEntries?: number): z.ZodRecord<z.ZodString, S> {
+  const map = z.record(z.string(), values);
+  if (maxEntries === undefined) return map;
+  return map
+    .refine((entries) => Object.keys(entries).length <= maxEntries, `takes at most ${maxEntries} entries`)
+    .meta({ maxProperties: maxEntries });
+}
+
+export const text = z.string();
+export const nonEmpty = z.string().min(1, 'must not be empty');
+export const timestamp = z.string().meta({ format: 'date-time' });
+
+export const UNSIGNED_QUANTITY = '\\+?([0-9]+(\\.[0-9]*)?|\\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?';
+const quantityText = new RegExp(`^-?${UNSIGNED_QUANTITY}$`);
+export const quantities = mapOf(
+  z
+    .union(
+      [z.int(), z.string().regex(quantityText, 'must look like 100, 500m or 2Gi')],
+      'must look like 100, 500m or 2Gi',
+    )
+    .meta({ 'x-kubernetes-int-or-string': true, pattern: quantityText.source }),
+);
+
+export const conditionList = z
+  .array(
+    z.object({
+      type: text.max(316),
+      status: z.enum(['True', 'False', 'Unknown']),
+      reason: text.max(1024).optional(),
+      message: text.max(32_768).optional(),
+      lastTransitionTime: timestamp,
+      observedGeneration: z.int().min(0).optional(),
+    }),
+  )
+  .meta({ 'x-kubernetes-list-type': 'map', 'x-kubernetes-list-map-keys': ['type'] });
+
+export type Condition = z.output<typeof conditionList>[number];

@@ -1,0 +1,43 @@
+import type { Condition } from './api/rules.js';
+import { oneLine } from './text.js';
+import { formatTimestamp } from './time.js';
+
+const MAX_MESSAGE_LENGTH = 4000;
+
+/** A condition before it is stamped. */
+export type Stated = Required<Pick<Condition, 'type' | 'status' | 'reason' | 'message'>>;
+
+/** Karpenter's plain True. */
+export function holding(type: string): Stated {
+  return { type, status: 'True', reason: type, message: '' };
+}
+
+/** False if any input is, otherwise Unknown if any is. */
+export function worstOf(inputs: readonly Stated[]): { status: Stated['status']; culprits: Stated[] } {
+  for (const status of ['False', 'Unknown'] as const) {
+    const culprits = inputs.filter((input) => input.status === status);
+    if (culprits.length > 0) return { status, culprits };
+  }
+  return { status: 'True', culprits: [] };
+}
+
+/** Replaces the conditions of the `managed` types, and keeps other writers'. */
+export function restate(
+  { conditions = [], generation }: { conditions?: readonly Condition[]; generation: number },
+  managed: readonly string[],
+  stated: readonly Stated[],
+  nowMs: number,
+): Condition[] {
+  const stamped = stated.map((next): Condition => {
+    const before = conditions.find(({ type }) => type === next.type);
+    const lastTransitionTime =
+      before?.status === next.status ? before.lastTransitionTime : formatTimestamp(nowMs);
+    return {
+      ...next,
+      message: oneLine(next.message, MAX_MESSAGE_LENGTH),
+      lastTransitionTime,
+      observedGeneration: generation,
+    };
+  });
+  return [...conditions.filter(({ type }) => !managed.includes(type)), ...stamped];
+}

@@ -1,0 +1,13 @@
+/** Nothing, for what is not JSON. The caller's schema says whether that will do. */
+export function parseJson(text: string | undefined): unknown {
+  try {
+    return JSON.parse(text ?? '');
+  } catch {
+    return undefined;
+  }
+}
+
+/** As it would be read back: without its undefined fields. */
+export function asStored<T extends object>(value: T): T {
+  return JSON.parse(JSON.stringify(value)) as T;
+}

@@ -1,0 +1,41 @@
+// The wording of what can block a class's clean-up.
+import type { Finding } from '../blocker.js';
+import { listed, sample, shell } from '../text.js';
+import type { NodeClaim } from './node-class.js';
+
+export function claimFinding({ name }: NodeClaim): Finding {
+  return {
+    kind: 'NodeClaimRemains',
+    subject: `nodeclaim/${name}`,
+    message: `NodeClaim ${name} still uses the class.`,
+    clearsByItself: false,
+    fix: shell`kubectl delete nodeclaim ${name}`,
+  };
+}
+
+export function inUseFinding(profile: string, users: string[]): Finding {
+  return {
+    kind: 'ProfileInUse',
+    subject: `instance-profile/${profile}`,
+    message: `Instance profile ${profile} goes once nothing uses it; it waits for ${listed(sample(users))}.`,
+    clearsByItself: true,
+  };
+}
+
+export function unconfirmedFinding(subject: string): Finding {
+  return {
+    kind: 'DeletionUnconfirmed',
+    subject,
+    message: `Waiting for AWS to confirm that ${subject} is gone.`,
+    clearsByItself: true,
+  };
+}
+
+export function standbyFinding(reason: string): Finding {
+  return {
+    kind: 'StandingBy',
+    subject: 'karpenter',
+    message: `Standing by, because ${reason}.`,
+    clearsByItself: true,
+  };
+}

@@ -1,0 +1,26 @@
+import type { NodeClassSpec, NodeClassStatus } from '../api/ec2-node-class.js';
+import type { Problem } from '../api/problems.js';
+import type { Identity } from '../objects.js';
+import type { ProfileLedger } from './profiles.js';
+
+export interface NodeClass extends Identity {
+  resourceVersion: string;
+  generation: number;
+  finalizers: readonly string[];
+  deleting: boolean;
+  /** Absent if it is malformed. Teardown never depends on it. */
+  spec?: NodeClassSpec;
+  problems: Problem[];
+  /** Read even from a malformed spec. */
+  role?: string;
+  suppliedProfile?: string;
+  status: NodeClassStatus;
+  ledger?: ProfileLedger;
+}
+
+export interface NodeClaim extends Identity {
+  /** Absent if it refers to another provider's class. */
+  className?: string;
+  launched: boolean;
+  profileName?: string;
+}

@@ -1,0 +1,121 @@
+// Which instance profiles are a class's own, and what they are called.
+import { z } from 'zod';
+import { clusterTag } from '../instance.js';
+import { NODE_CLASS_LABEL } from '../names.js';
+import type { Identity } from '../objects.js';
+import { SECOND_MS } from '../time.js';
+import type { NodeClass } from './node-class.js';
+
+const CREATION_SETTLES_MS = 5 * SECOND_MS;
+const REGION_TAG = 'topology.kubernetes.io/region';
+
+export interface Account {
+  cluster: string;
+  region: string;
+}
+
+export interface Profile {
+  name: string;
+  path: string;
+  arn: string;
+  roles: string[];
+  tags: ReadonlyMap<string, string>;
+}
+
+export const profileLedger = z.object({
+  /** A manifest that was copied from another class brings that class's ledger along. */
+  classUid: z.string(),
+  current: z.object({ name: z.string(), role: z.string() }).optional(),
+  /** Replaced, and not yet seen to be gone. */
+  retired: z.array(z.string()),
+  /** When a name was last added. A profile may be created for a moment after that. */
+  namedAtMs: z.number().optional(),
+});
+
+/** Every profile that may exist for a class, kept on the class. A name enters it before IAM hears of it. */
+export type ProfileLedger = z.output<typeof profileLedger>;
+
+/** The ledger with another current profile, or with none. The one before is retired. */
+export function withCurrent({ uid, ledger }: NodeClass, current: ProfileLedger['current']): ProfileLedger {
+  const { current: replaced, retired = [], namedAtMs } = ledger ?? {};
+  return { classUid: uid, current, retired: replaced ? [...retired, replaced.name] : retired, namedAtMs };
+}
+
+/** The names that the class itself gives to profiles that may be its own. */
+export function recordedProfiles({ ledger, status, suppliedProfile }: NodeClass): string[] {
+  const names = ledger ? [ledger.current?.name, ...ledger.retired] : [status.instanceProfile];
+  return names.filter((name): name is string => name !== undefined && name !== suppliedProfile);
+}
+
+/** Whether a profile that IAM does not show could be one whose creation is still landing. */
+export function mayStillAppear({ ledger }: NodeClass, name: string, nowMs: number): boolean {
+  const newest = ledger?.current?.name ?? ledger?.retired.at(-1);
+  return name === newest && nowMs < (ledger?.namedAtMs ?? 0) + CREATION_SETTLES_MS;
+}
+
+/** IAM attaches a role by its bare name, whatever its path. */
+export function roleName(role: string): string {
+  return role.slice(role.lastIndexOf('/') + 1);
+}
+
+export function isSameRole(left: string, right: string): boolean {
+  return left.toLowerCase() === right.toLowerCase();
+}
+
+/** A profile with no role is half made, and can still be given this one. */
+export function canServe({ roles }: Profile, role: string): boolean {
+  return roles.every((held) => isSameRole(held, role));
+}
+
+export function profileName({ cluster }: Account, random: bigint): string {
+  return `${cluster}_${random.toString()}`;
+}
+
+function looksGenerated({ cluster }: Account, name: string): boolean {
+  return name.startsWith(`${cluster}_`) && /^\d+$/.test(name.slice(cluster.length + 1));
+}
+
+export function profilePath({ cluster, region }: Account, { uid }: Identity): string {
+  return `/karpenter/${region}/${cluster}/${uid}/`;
+}
+
+export function profileTags({ cluster, region }: Account, { name, spec }: NodeClass): Record<string, string> {
+  return {
+    ...spec?.tags,
+    [clusterTag(cluster)]: 'owned',
+    'eks:eks-cluster-name': cluster,
+    [NODE_CLASS_LABEL]: name,
+    [REGION_TAG]: region,
+  };
+}
+
+/** A listing has no tags, so this says only which profiles are worth reading. Before v1.7 Karpenter set no path. */
+export function mayBeOwnProfile(
+  { name, path }: Pick<Profile, 'name' | 'path'>,
+  account: Account,
+  nodeClass: Identity,
+): boolean {
+  return path === profilePath(account, nodeClass) || (path === '/' && name.startsWith(`${account.cluster}_`));
+}
+
+export function isOwnProfile({ name, path, tags }: Profile, account: Account, nodeClass: NodeClass): boolean {
+  const isTagged =
+    tags.get(clusterTag(account.cluster)) === 'owned' && tags.get(NODE_CLASS_LABEL) === nodeClass.name;
+  if (path === profilePath(account, nodeClass)) return isTagged || recordedProfiles(nodeClass).includes(name);
+  // IAM is global, so a cluster of the same name in another region must be told apart.
+  return path === '/' && isTagged && (tags.get(REGION_TAG) ?? account.region) === account.region;
+}
+
+/** The profile in status, where no ledger says who made it: Karpenter may have. */
+export function inheritedProfile(
+  { ledger, status, suppliedProfile }: NodeClass,
+  account: Account,
+): string | undefined {
+  const name = status.instanceProfile;
+  return !ledger && name && name !== suppliedProfile && looksGenerated(account, name) ? name : undefined;
+}
+
+/** For any other class IAM is never called, so it needs neither permissions nor a route to IAM. */
+export function everHadRole(nodeClass: NodeClass, account: Account): boolean {
+  return (nodeClass.role ?? nodeClass.ledger ?? inheritedProfile(nodeClass, account)) !== undefined;
+}

@@ -1,0 +1,186 @@
+// A class's status, worked out from what the lookups answered.
+import type { NodeClassStatus } from '../api/ec2-node-class.js';
+import { fieldName } from '../api/problems.js';
+import { explain, type Finding } from '../blocker.js';
+import { holding, restate, worstOf, type Stated } from '../conditions.js';
+import { listed, sample } from '../text.js';
+import type { Ami } from './amis.js';
+import type { NodeClass } from './node-class.js';
+
+export type Lookup<T> =
+  | { outcome: 'found'; value: T }
+  /** A definite answer, and it is no. */
+  | { outcome: 'missing'; reason: string; message: string }
+  /** No answer, so the last good one stands. */
+  | { outcome: 'failed'; message: string; passing: boolean };
+
+export type Subnet = NonNullable<NodeClassStatus['subnets']>[number];
+export type SecurityGroup = NonNullable<NodeClassStatus['securityGroups']>[number];
+
+export interface Lookups {
+  amis: Lookup<Ami[]>;
+  subnets: Lookup<Subnet[]>;
+  securityGroups: Lookup<SecurityGroup[]>;
+  instanceProfile: Lookup<string>;
+}
+
+const CONDITION_TYPES: Record<keyof Lookups, string> = {
+  amis: 'AMIsReady',
+  subnets: 'SubnetsReady',
+  securityGroups: 'SecurityGroupsReady',
+  instanceProfile: 'InstanceProfileReady',
+};
+const FIELDS = Object.keys(CONDITION_TYPES) as (keyof Lookups)[];
+
+export const AMIS_DEPRECATED = 'AMIsDeprecated';
+export const LOOKUP_FAILED = 'LookupFailed';
+const CLEANUP_BLOCKED = 'CleanupBlocked';
+// Karpenter's last two are listed so that they go on a takeover, instead of standing unkept.
+const MANAGED = [
+  ...Object.values(CONDITION_TYPES),
+  'ValidationSucceeded',
+  'Ready',
+  AMIS_DEPRECATED,
+  CLEANUP_BLOCKED,
+  'PlacementGroupReady',
+  'CapacityReservationsReady',
+];
+
+/** A malformed spec has no lookups. `cleanup` is what keeps replaced profiles from going. */
+export function refreshedStatus(
+  nodeClass: NodeClass,
+  lookups: Lookups | undefined,
+  cleanup: readonly Finding[],
+  nowMs: number,
+): NodeClassStatus {
+  const { status, generation } = nodeClass;
+  const amis = listFrom(lookups?.amis, status.amis);
+  const dependencies = FIELDS.map((field) => dependency(CONDITION_TYPES[field], lookups?.[field], nodeClass));
+  const inputs = [...dependencies, validation(nodeClass, dependencies)];
+  const stated = [...inputs, readiness(inputs), ...deprecationWarning(amis), ...cleanupWarning(cleanup)];
+  return {
+    amis,
+    subnets: inStandingOrder(listFrom(lookups?.subnets, status.subnets), status.subnets),
+    securityGroups: listFrom(lookups?.securityGroups, status.securityGroups),
+    // The old profile stays until the new one works.
+    instanceProfile:
+      lookups?.instanceProfile.outcome === 'found' ? lookups.instanceProfile.value : status.instanceProfile,
+    conditions: restate({ ...status, generation }, MANAGED, stated, nowMs),
+  };
+}
+
+export function teardownStatus(
+  { status, generation }: NodeClass,
+  blockers: readonly Finding[],
+  nowMs: number,
+): NodeClassStatus {
+  const ready: Stated = {
+    type: 'Ready',
+    status: 'False',
+    reason: 'Terminating',
+    message: 'The class is being deleted.',
+  };
+  return {
+    ...status,
+    conditions: restate(
+      { ...status, generation },
+      ['Ready', CLEANUP_BLOCKED],
+      [ready, ...cleanupWarning(blockers)],
+      nowMs,
+    ),
+  };
+}
+
+function listFrom<T>(lookup: Lookup<T[]> | undefined, last: T[] | undefined): T[] | undefined {
+  if (lookup?.outcome === 'found') return lookup.value;
+  return lookup?.outcome === 'missing' ? undefined : last;
+}
+
+/** Subnets come roomiest first, which changes with every pod. That alone is not worth a write. */
+function inStandingOrder(found: Subnet[] | undefined, last: Subnet[] = []): Subnet[] | undefined {
+  const reordered = last.flatMap(({ id }) => found?.find((subnet) => subnet.id === id) ?? []);
+  return reordered.length === found?.length ? reordered : found;
+}
+
+function dependency(
+  type: string,
+  lookup: Lookup<unknown> | undefined,
+  { status, generation }: NodeClass,
+): Stated {
+  switch (lookup?.outcome) {
+    case undefined:
+      return { type, status: 'Unknown', reason: 'AwaitingReconciliation', message: 'The spec is not valid.' };
+    case 'found':
+      return holding(type);
+    case 'missing':
+      return { type, status: 'False', reason: lookup.reason, message: lookup.message };
+    case 'failed': {
+      // An answer to an older spec is kept, but proves nothing about this one.
+      const before = status.conditions?.find((condition) => condition.type === type);
+      if (before?.status === 'True' && before.observedGeneration === generation) {
+        return {
+          type,
+          status: 'True',
+          reason: LOOKUP_FAILED,
+          message: `${lookup.message} Keeping the last good answer.`,
+        };
+      }
+      return {
+        type,
+        status: lookup.passing ? 'Unknown' : 'False',
+        reason: LOOKUP_FAILED,
+        message: lookup.message,
+      };
+    }
+  }
+}
+
+function validation({ problems }: NodeClass, dependencies: Stated[]): Stated {
+  const type = 'ValidationSucceeded';
+  const [first] = problems;
+  if (first) {
+    const message = problems.map(({ path, message }) => `${fieldName(path)}: ${message}.`).join(' ');
+    return { type, status: 'False', reason: first.reason, message };
+  }
+  const { status, culprits } = worstOf(dependencies);
+  if (status === 'True') return holding(type);
+  return {
+    type,
+    status,
+    reason: 'DependenciesNotReady',
+    message: `Waiting for ${culprits.map((culprit) => culprit.type).join(', ')}.`,
+  };
+}
+
+function readiness(inputs: Stated[]): Stated {
+  const { status, culprits } = worstOf(inputs);
+  if (status === 'True') return holding('Ready');
+  const message = culprits
+    .filter(({ reason }) => reason !== 'DependenciesNotReady')
+    .map((culprit) => `${culprit.type}=${status}: ${culprit.message}`)
+    .join(' ');
+  return {
+    type: 'Ready',
+    status,
+    reason: status === 'False' ? 'UnhealthyDependents' : 'ReconcilingDependents',
+    message,
+  };
+}
+
+function deprecationWarning(amis: Ami[] = []): Stated[] {
+  const names = [
+    ...new Set(
+      amis.filter(({ deprecated }) => deprecated).map(({ id, name }) => (name ? `${id} (${name})` : id)),
+    ),
+  ];
+  const message = `Using deprecated ${listed(sample(names))}, because no live image matches. Launches still work; select a newer image.`;
+  return names.length > 0 ? [{ ...holding(AMIS_DEPRECATED), message }] : [];
+}
+
+function cleanupWarning(findings: readonly Finding[]): Stated[] {
+  const [first] = findings;
+  const { first: shown, total } = sample(findings);
+  const message =
+    shown.map(explain).join(' ') + (total > shown.length ? ` And ${total - shown.length} more.` : '');
+  return first ? [{ type: CLEANUP_BLOCKED, status: 'True', reason: first.kind, message }] : [];
+}

@@ -1,0 +1,22 @@
+import { MINUTE_MS } from './time.js';
+
+export const KARPENTER_LEASE = 'karpenter-leader-election';
+
+/** Signs of a Karpenter. Each has a `namespace/name`. */
+export interface KarpenterSigns {
+  deployments: readonly { name: string; replicas: number }[];
+  leases: readonly { name: string; renewedAtMs?: number }[];
+  unreadable?: string;
+}
+
+/** Why Mortise must leave Karpenter's objects alone just now, if it must. Two owners would delete each other's work. */
+export function standbyReason(
+  { deployments, leases, unreadable }: KarpenterSigns,
+  nowMs: number,
+): string | undefined {
+  const wanted = deployments.find(({ replicas }) => replicas > 0);
+  if (wanted) return `Karpenter's Deployment ${wanted.name} wants replicas`;
+  const held = leases.find(({ renewedAtMs = -Infinity }) => nowMs - renewedAtMs < MINUTE_MS);
+  if (held) return `Karpenter's Lease ${held.name} was renewed in the last minute`;
+  return unreadable && `it cannot tell whether Karpenter is running (${unreadable})`;
+}

@@ -1,0 +1,66 @@
+import { z } from 'zod';
+import type { KubeApi } from '../clients/kubernetes/api.js';
+import { Mirror, type Resource } from '../clients/kubernetes/mirror.js';
+import { epochMs, listOf, metadata } from '../clients/kubernetes/schemas.js';
+import type { Log } from '../clients/log.js';
+import { qualifiedName } from '../domain/objects.js';
+import { KARPENTER_LEASE, standbyReason } from '../domain/standby.js';
+
+const deploymentSchema = z.object({
+  metadata,
+  spec: z.object({
+    replicas: z.number().default(1),
+    template: z.object({
+      spec: z.object({ containers: listOf(z.object({ image: z.string().default('') })) }),
+    }),
+  }),
+});
+
+// All of them, since a Karpenter that was not installed by its chart need not have the chart's label.
+const DEPLOYMENTS: Resource<{ name: string; replicas: number; isKarpenter: boolean }> = {
+  path: '/apis/apps/v1/deployments',
+  parse(raw) {
+    const { metadata, spec } = deploymentSchema.parse(raw);
+    const isKarpenter =
+      [metadata.name, metadata.labels['app.kubernetes.io/name']].includes('karpenter') ||
+      spec.template.spec.containers.some(({ image }) => /karpenter\/controller([:@]|$)/.test(image));
+    return { name: qualifiedName(metadata), replicas: spec.replicas, isKarpenter };
+  },
+  keyOf: ({ name }) => name,
+  groupOf: ({ isKarpenter }) => (isKarpenter ? 'karpenter' : undefined),
+};
+
+const leaseSchema = z.object({ metadata, spec: z.object({ renewTime: epochMs.optional() }).optional() });
+
+const LEASES: Resource<{ name: string; renewedAtMs?: number }> = {
+  path: '/apis/coordination.k8s.io/v1/leases',
+  query: { fieldSelector: `metadata.name=${KARPENTER_LEASE}` },
+  parse(raw) {
+    const { metadata, spec } = leaseSchema.parse(raw);
+    return { name: qualifiedName(metadata), renewedAtMs: spec?.renewTime };
+  },
+  keyOf: ({ name }) => name,
+};
+
+/** Watches for a Karpenter that is running, or meant to be. */
+export class KarpenterPresence {
+  private readonly deployments;
+  private readonly leases;
+
+  constructor(api: KubeApi) {
+    this.deployments = new Mirror(api, DEPLOYMENTS);
+    this.leases = new Mirror(api, LEASES);
+  }
+
+  async run(log: Log, signal: AbortSignal): Promise<void> {
+    await Promise.all([this.deployments.run(log, signal), this.leases.run(log, signal)]);
+  }
+
+  get standbyReason(): string | undefined {
+    const unreadable = this.deployments.problem ?? this.leases.problem;
+    return standbyReason(
+      { deployments: this.deployments.group('karpenter'), leases: this.leases.all(), unreadable },
+      Date.now(),
+    );
+  }
+}

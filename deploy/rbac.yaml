@@ -12,3 +12,9 @@ rules:
   - { apiGroups: [''], resources: [persistentvolumes], verbs: [list, watch] }
   - { apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch] }
+  # The rest is for --karpenter-api=own.
+  - { apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [get, list, watch, patch] }
+  - { apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses/status], verbs: [patch] }
+  - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, watch] }
+  - { apiGroups: [apps], resources: [deployments], verbs: [list, watch] }
+  - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch] }

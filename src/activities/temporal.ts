@@ -43,3 +43,7 @@ function stillBlocked(message: string, wakeAtMs = Infinity): ApplicationFailure 
   failure.stack = ''; // It would bury the message in the UI.
   return failure;
 }
+
+export function isRetry(): boolean {
+  return Context.current().info.attempt > 1;
+}

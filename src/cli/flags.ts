@@ -35,6 +35,15 @@ export function duration(text: string): number {
   return durationMs;
 }
 
+export function gracePeriod(text: string): number {
+  const durationMs = duration(text);
+  if (durationMs === 0)
+    throw new UserError(
+      'Zero would override every PDB at once; leave the flag out for no deadline, or write 1s.',
+    );
+  return durationMs;
+}
+
 export function interval(text: string): number {
   const durationMs = duration(text);
   if (durationMs < 100 || durationMs > 24 * HOUR_MS)

@@ -6,7 +6,18 @@ import { DEFAULT_NODE_SELECTOR } from '../domain/names.js';
 import { parseSelector, type Selector } from '../domain/selector.js';
 import type { Limit } from '../domain/termination/facts.js';
 import type { Role, ServiceSettings } from '../starters/service.js';
-import { clusterName, duration, flag, folder, interval, ipAddress, limit, oneOf, port } from './flags.js';
+import {
+  clusterName,
+  duration,
+  flag,
+  folder,
+  gracePeriod,
+  interval,
+  ipAddress,
+  limit,
+  oneOf,
+  port,
+} from './flags.js';
 import { interruption } from './interrupt.js';
 
 interface Flags {
@@ -45,7 +56,7 @@ const serviceFlags = (): Option[] => [
   flag(
     '--termination-grace-period <duration>',
     'a deadline for every node, from its deletion; it overrides PDBs',
-    { parse: duration },
+    { parse: gracePeriod },
   ),
   flag('--volume-detach-timeout <duration>', 'how long to wait for volumes', {
     parse: duration,

@@ -9,7 +9,7 @@ export function addSandboxCommand(program: Command): void {
       await withSandbox(async (sandbox, signal) => {
         const { openShop } = await import('../sandbox/shop.js');
         const { saveExports } = await import('../sandbox/exports.js');
-        await openShop(sandbox, signal);
+        await Promise.all([openShop(sandbox, signal), sandbox.account.furnish()]);
         const { script, file } = saveExports(sandbox);
         console.log(`
 # The sandbox is ready. In another terminal, paste these lines, or: source ${file}

@@ -15,6 +15,7 @@ const ROUTINE = { patienceMs: 2 * MINUTE_MS };
 
 export const BLOCKER_TRAITS = {
   WaitingForTurn: OBSTACLE,
+  CordonUndone: OBSTACLE,
   Held: OBSTACLE,
   MalformedAnnotation: OBSTACLE,
   InstanceNotInCluster: OBSTACLE,
@@ -24,6 +25,7 @@ export const BLOCKER_TRAITS = {
   BudgetExhausted: OBSTACLE,
   BudgetUnsatisfiable: OBSTACLE,
   BudgetGuardsUnhealthyPod: OBSTACLE,
+  BudgetUncountable: OBSTACLE,
   BudgetsOverlap: OBSTACLE,
   PodRecreated: OBSTACLE,
   KubeletDown: OBSTACLE,
@@ -37,6 +39,7 @@ export const BLOCKER_TRAITS = {
   AwsRejected: { patienceMs: 0, polled: true },
   AwsUnavailable: { patienceMs: 10 * SECOND_MS, polled: true },
   KubernetesDenied: { patienceMs: 0, polled: true },
+  KubernetesUnavailable: { patienceMs: 0, polled: true },
   NodeClaimRemains: { patienceMs: 0 },
   ProfileInUse: { patienceMs: 0, polled: true },
   DeletionUnconfirmed: { patienceMs: 0, polled: true },
@@ -122,7 +125,12 @@ export function awsFinding({ kind, action, code, message }: AwsFailure, subject:
   };
 }
 
-export function kubernetesFinding(answer: string, subject: string): Finding {
-  const message = `Kubernetes refused a request (${answer}). Check Mortise's RBAC rules and the cluster's admission policies.`;
-  return { kind: 'KubernetesDenied', subject, message, clearsByItself: false };
+export function kubernetesFinding(answer: string, subject: string, isRefusal = true): Finding {
+  const message = `Kubernetes ${isRefusal ? 'refused' : 'failed'} a request (${answer}). Check Mortise's RBAC rules and the cluster's admission webhooks.`;
+  return {
+    kind: isRefusal ? 'KubernetesDenied' : 'KubernetesUnavailable',
+    subject,
+    message,
+    clearsByItself: !isRefusal,
+  };
 }

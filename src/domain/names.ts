@@ -19,6 +19,8 @@ export const PROGRESS = {
   missingSinceMs: 'mortise.sh/instance-missing-since',
 } as const;
 export const ADDED_MARKS = 'mortise.sh/added';
+export const LATE_REMOVALS = 'mortise.sh/late-removals';
+export const CLAIMED_BY = 'mortise.sh/claimed-by';
 export const BLOCKED = 'mortise.sh/blocked';
 
 export const DISRUPTED_TAINT = { key: 'karpenter.sh/disrupted', effect: 'NoSchedule' } as const;

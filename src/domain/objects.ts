@@ -47,6 +47,10 @@ export interface Node extends Identity {
   progress: Progress;
   /** Which of the cordon's marks were not there before it. */
   addedMarks: readonly string[];
+  /** For each workload, how many times we removed pods that it created after the cordon. */
+  lateRemovals: Readonly<Record<string, number>>;
+  /** The selector under which the finalizer was added. */
+  claimedBy?: string;
   blocked?: BlockedRecord;
   condition?: { reason: string; message: string };
 }
@@ -78,6 +82,9 @@ export interface Budget extends Identity {
   /** Absent, it selects no pod. */
   selector?: Selector;
   alwaysAllowsUnhealthy: boolean;
+  /** Only a whole-number minAvailable works for pods whose owner has no replica count. */
+  hasFixedMinimum: boolean;
+  syncFailed: boolean;
   statusIsCurrent: boolean;
   disruptionsAllowed: number;
   currentHealthy: number;

@@ -1,11 +1,11 @@
 import { parseProviderId } from './instance.js';
 import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL } from './names.js';
 import type { Node } from './objects.js';
-import { matches, type Selector } from './selector.js';
+import { matches, parseSelector, type Selector } from './selector.js';
 import { quoted } from './text.js';
 
 export type Ownership =
-  { action: 'none' | 'claim' | 'terminate' } | { action: 'unclaim' | 'decline'; reason: string };
+  { action: 'none' | 'claim' | 'terminate' } | { action: 'unclaim' | 'contest' | 'decline'; reason: string };
 
 /** What the operator shim owes a Node. */
 export function decideOwnership(node: Node, selector: Selector): Ownership {
@@ -23,10 +23,20 @@ export function decideOwnership(node: Node, selector: Selector): Ownership {
 
   if (exclusion) return { action: 'unclaim', reason: exclusion };
   if (!parseProviderId(node.providerId)) return { action: 'unclaim', reason: 'it has no EC2 providerID' };
-  // "Unlabel, then delete" must spare the machine even if we see both edits at once.
-  const begun = deleting && (node.progress.cordonedAtMs !== undefined || node.blocked !== undefined);
-  if (!selected && !begun) return { action: 'unclaim', reason: 'it no longer matches the node selector' };
-  return { action: deleting ? 'terminate' : 'none' };
+  // Until the cordon, "unlabel, then delete" spares the machine, even if we see both edits at once.
+  const begun = deleting && node.progress.cordonedAtMs !== undefined;
+  if (selected || begun) return { action: deleting ? 'terminate' : 'none' };
+  if (!matchesItsClaim(node)) return { action: 'unclaim', reason: 'it no longer matches the node selector' };
+  // The Node has not opted out. Our selector differs from its claimer's, and that operator may still be running.
+  return deleting ? { action: 'terminate' } : { action: 'contest', reason: 'the node selector has changed' };
+}
+
+function matchesItsClaim({ claimedBy = '', labels }: Node): boolean {
+  try {
+    return matches(parseSelector(claimedBy), labels);
+  } catch {
+    return false;
+  }
 }
 
 /** Whether this Node, as just read, still asks Mortise to end its instance. */

@@ -65,3 +65,12 @@ function parseRequirement(term: string): Requirement {
     values: values.split(',').map((value) => value.trim()),
   };
 }
+
+export function formatSelector(selector: Selector): string {
+  const format = ({ key, operator, values }: Requirement): string => {
+    if (values.length === 0) return operator === 'Exists' ? key : `!${key}`;
+    if (values.length === 1) return `${key}${operator === 'In' ? '=' : '!='}${values.join()}`;
+    return `${key} ${operator.toLowerCase()} (${values.join()})`;
+  };
+  return selector.map(format).join();
+}

@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { BUDGETS } from '../clients/kubernetes/budgets.js';
+import { explainAccess } from '../clients/kubernetes/identity.js';
 import { Mirror, type AnyMirror } from '../clients/kubernetes/mirror.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
 import { PODS } from '../clients/kubernetes/pods.js';
@@ -21,7 +22,7 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
   private readonly byNode = new EventEmitter<Record<string, []>>();
   private fleet: Fleet | undefined;
 
-  constructor(api: KubeApi) {
+  constructor(private readonly api: KubeApi) {
     super();
     this.nodes = new Mirror(api, NODES);
     this.pods = new Mirror(api, PODS);
@@ -38,6 +39,12 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
     this.budgets.on('change', () => this.touchDeleting());
     this.volumes.on('change', () => this.touchDeleting());
     for (const mirror of this.mirrors) mirror.on('current', () => this.touchDeleting());
+  }
+
+  /** Claiming Nodes that we could not drain would only strand them. */
+  async checkAccess(signal: AbortSignal): Promise<void> {
+    for (const { resource } of this.mirrors)
+      await this.api.get(resource.path, { query: { limit: '1' }, signal }).catch(explainAccess);
   }
 
   async run(log: Log, signal: AbortSignal): Promise<void> {
@@ -61,7 +68,7 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
         ...attachment,
         claim: this.volumes.get(attachment.volumeName ?? '')?.claim,
       })),
-      localVolumes: this.volumes.group('local').filter((volume) => isLocalTo(volume, node)),
+      localVolumes: this.volumes.group('local').filter((volume) => isLocalTo(volume, node, pods)),
       fleet: () => (this.fleet ??= fleetOf(this.nodes.all())),
     };
   }

@@ -1,4 +1,5 @@
 import { DescribeInstancesCommand, RunInstancesCommand, type EC2Client } from '@aws-sdk/client-ec2';
+import { tagList } from '../clients/aws/tags.js';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { NODES, parseNode } from '../clients/kubernetes/nodes.js';
 import { clusterTag } from '../domain/instance.js';
@@ -40,9 +41,7 @@ export class Fleet {
         MinCount: names.length,
         MaxCount: names.length,
         Placement: { AvailabilityZone: ZONE },
-        TagSpecifications: [
-          { ResourceType: 'instance', Tags: Object.entries(tags).map(([Key, Value]) => ({ Key, Value })) },
-        ],
+        TagSpecifications: [{ ResourceType: 'instance', Tags: tagList(tags) }],
       }),
     );
     const registrations = names.map(async (name, index) => {

@@ -4,7 +4,6 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { EC2Client } from '@aws-sdk/client-ec2';
 import type { Client } from '@temporalio/client';
 import { pino } from 'pino';
 import type { KubeApi } from '../clients/kubernetes/api.js';
@@ -13,9 +12,10 @@ import type { Program } from '../clients/programs/program.js';
 import { createTemporalClient } from '../clients/temporal/client.js';
 import { databaseIn, startDevServer, TEMPORAL_TOOLSET, type DevServerSpec } from '../workers/dev-server.js';
 import { freePort, LOOPBACK } from '../workers/ports.js';
-import { AwsEmulator, STAGEHAND_KEY } from './aws/emulator.js';
+import { Account } from './account.js';
+import { AwsEmulator } from './aws/emulator.js';
 import { ControlPlane } from './control-plane.js';
-import { awsVariables, CLUSTER_NAME, isConnectionVariable, isolated, REGION } from './environment.js';
+import { awsVariables, CLUSTER_NAME, isConnectionVariable, isolated } from './environment.js';
 import { Fleet } from './fleet.js';
 import { Kubelet } from './kubelet.js';
 import { collectionPath, type Manifest } from './manifests.js';
@@ -45,7 +45,7 @@ interface Servers {
 /** Kubernetes, Temporal and an AWS emulator on loopback, in a temporary folder. */
 export class Sandbox {
   readonly api: KubeApi;
-  readonly ec2: EC2Client;
+  readonly account: Account;
   readonly temporal: Client;
   readonly kubelet: Kubelet;
   readonly fleet: Fleet;
@@ -88,13 +88,13 @@ export class Sandbox {
     setMaxListeners(0, this.stopping.signal);
 
     this.api = this.controlPlane.connect();
-    this.ec2 = new EC2Client(this.awsConfig);
+    this.account = new Account(this.aws.url);
     this.temporal = createTemporalClient({
       namespace: 'default',
       connection: { address: this.temporalAddress },
     });
     this.kubelet = new Kubelet(this.api, pino({ enabled: false }), this.stopping.signal);
-    this.fleet = new Fleet(this.api, this.ec2);
+    this.fleet = new Fleet(this.api, this.account.ec2);
     this.aws.instances.on('down', (ids) => this.kubelet.instancesWentDown(ids));
   }
 
@@ -112,19 +112,6 @@ export class Sandbox {
 
   get aws(): AwsEmulator {
     return this.servers.aws;
-  }
-
-  /** For a client that sets the scene. */
-  get awsConfig(): {
-    endpoint: string;
-    region: string;
-    credentials: { accessKeyId: string; secretAccessKey: string };
-  } {
-    return {
-      endpoint: this.aws.url,
-      region: REGION,
-      credentials: { accessKeyId: STAGEHAND_KEY, secretAccessKey: 'sandbox' },
-    };
   }
 
   get temporalAddress(): string {
@@ -187,7 +174,7 @@ export class Sandbox {
     await this.killMortises();
     await this.temporal.connection.close();
     this.api.close();
-    this.ec2.destroy();
+    this.account.close();
     await stopServers(this.servers);
   }
 }

@@ -1,35 +1,84 @@
+import type { EventType } from '../clients/kubernetes/events.js';
+import { LRUCache } from 'lru-cache';
 import { addFinalizer, removeFinalizer } from '../clients/kubernetes/node-writes.js';
 import type { Node } from '../domain/objects.js';
 import { decideOwnership } from '../domain/ownership.js';
+import { formatSelector } from '../domain/selector.js';
+import { MINUTE_MS } from '../domain/time.js';
 import type { Shim } from './shim.js';
 import { WorkQueue } from './work-queue.js';
 
 /** Keeps our finalizer on exactly the Nodes that opted in. */
-export function claimNodes({ api, view, events, log, nodeSelector, signal }: Shim): void {
-  // A write that was overtaken needs no retry: whatever overtook it is on its way through the watch.
-  async function settle(node: Node): Promise<void> {
+export class NodeClaimer {
+  private readonly queue: WorkQueue<Node>;
+  /** Nodes that we unclaimed over a difference of selectors. One that is claimed again is left be for a while. */
+  private readonly contested = new LRUCache<string, true>({ max: 20_000, ttl: 5 * MINUTE_MS });
+
+  constructor(private readonly shim: Shim) {
+    const { view, log, signal } = shim;
+    this.queue = new WorkQueue({
+      purpose: "edit a Node's finalizer",
+      concurrency: 8,
+      handle: (node) => this.settle(node),
+      log,
+      signal,
+    });
+    view.nodes.on('change', (_before, after) => after && this.queue.add(after.uid, after));
+    this.resync();
+  }
+
+  resync(): void {
+    for (const node of this.shim.view.nodes.all()) this.queue.add(node.uid, node);
+  }
+
+  /** A write that was overtaken needs no retry: whatever overtook it is on its way through the watch. */
+  private async settle(node: Node): Promise<void> {
+    const { api, log, nodeSelector, signal } = this.shim;
     const ownership = decideOwnership(node, nodeSelector);
-    const subject = { kind: 'Node', ...node };
-    if (ownership.action === 'decline') {
-      const message = `Mortise will not manage this node: ${ownership.reason}.`;
-      if (events.record(subject, 'Warning', 'NotClaimed', message)) log.warn({ node: node.name }, message);
-    } else if (ownership.action === 'claim' && (await addFinalizer(api, node, signal))) {
-      log.info({ node: node.name }, 'Claimed a node; deleting it now terminates its instance');
-    } else if (ownership.action === 'unclaim' && (await removeFinalizer(api, node, signal))) {
-      const message = `Took the finalizer off and left the instance alone, because ${ownership.reason}.`;
-      events.record(subject, 'Normal', 'Unclaimed', message);
-      log.info({ node: node.name }, message);
+    switch (ownership.action) {
+      case 'claim':
+        if (await addFinalizer(api, node, formatSelector(nodeSelector), signal)) {
+          log.info({ node: node.name }, 'Claimed a node; deleting it now terminates its instance');
+        }
+        return;
+      case 'decline':
+        return this.announce(
+          node,
+          'Warning',
+          'NotClaimed',
+          `Mortise will not manage this node: ${ownership.reason}.`,
+        );
+      case 'contest':
+        if (this.contested.has(node.uid)) {
+          return this.announce(
+            node,
+            'Warning',
+            'SelectorsDisagree',
+            'Two operators disagree on --node-selector. The node stays claimed.',
+          );
+        }
+        if (await this.unclaim(node, ownership.reason)) this.contested.set(node.uid, true);
+        return;
+      case 'unclaim':
+        await this.unclaim(node, ownership.reason);
+        return;
+      default:
     }
   }
 
-  const queue = new WorkQueue({
-    purpose: "edit a Node's finalizer",
-    concurrency: 8,
-    handle: settle,
-    log,
-    signal,
-  });
-  const consider = (node: Node): void => queue.add(node.uid, node);
-  view.nodes.on('change', (_before, after) => after && consider(after));
-  view.nodes.all().forEach(consider);
+  private async unclaim(node: Node, reason: string): Promise<boolean> {
+    const written = await removeFinalizer(this.shim.api, node, this.shim.signal);
+    if (written)
+      this.announce(
+        node,
+        'Normal',
+        'Unclaimed',
+        `Took the finalizer off and left the instance alone, because ${reason}.`,
+      );
+    return written !== undefined;
+  }
+
+  private announce(node: Node, type: EventType, reason: string, message: string): void {
+    this.shim.events.announce({ kind: 'Node', ...node }, type, reason, message, { node: node.name });
+  }
 }

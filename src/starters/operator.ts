@@ -1,7 +1,7 @@
 import { every } from '../clients/retry.js';
 import { SECOND_MS } from '../domain/time.js';
 import type { KarpenterPresence } from '../inspect/karpenter-presence.js';
-import { claimNodes } from './node-claimer.js';
+import { NodeClaimer } from './node-claimer.js';
 import { NodeClassStarter } from './node-class-starter.js';
 import type { Shim } from './shim.js';
 import { TerminationStarter } from './termination-starter.js';
@@ -19,11 +19,12 @@ export async function runOperator(
   karpenter: KarpenterPresence | undefined,
 ): Promise<void> {
   const { launcher, signal } = shim;
-  claimNodes(shim);
+  const claimer = new NodeClaimer(shim);
   const terminations = new TerminationStarter(shim);
   const classes = karpenter && new NodeClassStarter(shim, karpenter);
 
   async function resync(): Promise<void> {
+    claimer.resync();
     launcher.registry.forget();
     await launcher.registry.usable().catch(() => undefined); // The starts that follow report an outage.
     terminations.resync();

@@ -72,6 +72,7 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
       log,
       signal,
     );
+    await persist('reach Kubernetes', () => services.view.checkAccess(signal), log, signal);
     const temporal = connection
       ? { namespace, connection }
       : (embedded = await startEmbeddedTemporal({ ...settings.embedded, namespace }, log, signal)).settings;
@@ -136,7 +137,7 @@ async function serve(
   const client = createTemporalClient(temporal);
   await persist(
     `reach Temporal at ${temporal.connection.address}`,
-    () => checkNamespace(client, temporal),
+    () => client.withAbortSignal(signal, () => checkNamespace(client, temporal)),
     log,
     signal,
   );

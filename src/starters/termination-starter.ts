@@ -5,6 +5,7 @@ import { workflowIdOf } from '../domain/temporal-names.js';
 import { assess } from '../domain/termination/assess.js';
 import type { Target } from '../domain/termination/facts.js';
 import { markdownText } from '../domain/text.js';
+import { MINUTE_MS, SECOND_MS } from '../domain/time.js';
 import { SEARCH_ATTRIBUTES } from '../workflows/search-attributes.js';
 import type { TerminateNodeInput } from '../workflows/termination/state.js';
 import type { WorkflowSpec } from './launcher.js';
@@ -13,11 +14,13 @@ import { WorkQueue } from './work-queue.js';
 
 /** In a mass deletion every Node change may move the queue, so they are looked at in bunches. */
 const QUEUE_LOOK_DELAY_MS = 100;
+/** While no worker runs, signals pile up in a history. */
+const MAX_SIGNAL_GAP_MS = 10 * MINUTE_MS;
 
 interface Tracked {
   target: Target;
-  /** The disagreement that we last signalled, so that it is signalled once. */
-  signalled?: string;
+  /** The disagreement that we last signalled, and when to repeat it: the worker's watch may have been behind ours. */
+  signalled?: { disagreement: string; gapMs: number; againAtMs: number };
   /** What EC2 said while the Node had the record with this digest. */
   polled?: { digest: string; instance: Instance };
 }
@@ -46,10 +49,9 @@ export class TerminationStarter {
     for (const node of view.nodes.group('deleting')) this.consider(node);
   }
 
-  /** Brings back runs that were lost, and repeats any signal that had no effect. */
+  /** Brings back runs that were lost. */
   resync(): void {
     for (const [uid, entry] of this.tracked) {
-      entry.signalled = undefined;
       this.resyncs.add(uid, entry.target.node.name);
       this.looks.add(uid, entry.target.node.name);
     }
@@ -90,7 +92,12 @@ export class TerminationStarter {
     const { view, nodeSelector, clusterName } = this.shim;
     const node = view.nodes.get(name);
     const instance = parseProviderId(node?.providerId);
-    if (view.problem || !node || !instance || decideOwnership(node, nodeSelector).action !== 'terminate')
+    if (
+      view.nodes.problem ||
+      !node ||
+      !instance ||
+      decideOwnership(node, nodeSelector).action !== 'terminate'
+    )
       return undefined;
     return { node, target: { cluster: clusterName, node: { name, uid: node.uid }, instance } };
   }
@@ -107,13 +114,19 @@ export class TerminationStarter {
       return;
     }
     const disagreement = this.disagreement(node, entry);
-    if (disagreement && disagreement !== entry.signalled) await this.shim.launcher.wake(specOf(target));
-    entry.signalled = disagreement;
+    const last = entry.signalled?.disagreement === disagreement ? entry.signalled : undefined;
+    entry.signalled = last;
+    if (!disagreement || Date.now() < (last?.againAtMs ?? 0)) return;
+
+    await this.shim.launcher.wake(specOf(target));
+    const gapMs = last ? Math.min(last.gapMs * 2, MAX_SIGNAL_GAP_MS) : SECOND_MS;
+    entry.signalled = { disagreement, gapMs, againAtMs: Date.now() + gapMs };
+    setTimeout(() => this.consider(node), gapMs + 1).unref();
   }
 
   /** How our assessment differs from the one that the workflow went to sleep on, if it sleeps. */
   private disagreement(node: Node, { target, polled }: Tracked): string | undefined {
-    if (!node.blocked) return undefined;
+    if (!node.blocked || this.shim.view.problem) return undefined;
     const { digest, policy } = node.blocked;
     const { instance } = polled?.digest === digest ? polled : node.blocked;
     const ours = assess({ ...this.shim.view.factsOf(node), target, policy, instance }, Date.now()).digest;

@@ -32,6 +32,8 @@ export async function startEmbeddedTemporal(
   signal: AbortSignal,
 ): Promise<EmbeddedTemporal> {
   const { dataDir: folder, namespace } = options;
+  if (options.port && options.port === options.uiPort)
+    throw new UserError('--temporal-port and --temporal-ui-port are the same; choose two ports.');
   const unlock = await lockFolder(folder, log);
   const spec: DevServerSpec = {
     folder,

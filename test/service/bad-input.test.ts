@@ -27,6 +27,28 @@ describe('bad input', () => {
     'a wrong selector': ['run --node-selector=a=b=c', () => ({}), MISUSE, /--node-selector.*key=value/],
     'an empty selector': ['run --node-selector=', () => ({}), MISUSE, /every Node/],
     'a limit of nothing': ['run --max-draining=0', () => ({}), MISUSE, /--max-draining.*at least 1/],
+    'a grace period of zero': ['run --termination-grace-period=0', () => ({}), MISUSE, /every PDB/],
+    'an endpoint without a scheme': [
+      'run',
+      () => ({ AWS_ENDPOINT_URL: '127.0.0.1:1' }),
+      FAILURE,
+      /AWS_ENDPOINT_URL/,
+    ],
+    'a Temporal port out of range': [
+      'run',
+      () => ({ TEMPORAL_ADDRESS: '127.0.0.1:99999' }),
+      FAILURE,
+      /host:port/,
+    ],
+    'a malformed certificate': [
+      'run',
+      () => ({
+        TEMPORAL_TLS_CLIENT_CERT_PATH: file('cert', 'x'),
+        TEMPORAL_TLS_CLIENT_KEY_PATH: file('key', 'x'),
+      }),
+      FAILURE,
+      /Cannot load the Temporal settings/,
+    ],
     'no cluster name': ['run', () => ({ CLUSTER_NAME: undefined }), MISUSE, /--cluster-name/],
     'no credentials': [
       'run',

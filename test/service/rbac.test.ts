@@ -8,11 +8,15 @@ describe('RBAC', () => {
     const shell = (command) => scene.sandbox.shell(command);
     const grantAllBut = (resource) =>
       shell(`sed 's|${resource}|none|' deploy/rbac.yaml | kubectl apply -f -`);
-    await grantAllBut('pods/eviction');
+    const variables = { KUBECONFIG: scene.sandbox.controlPlane.kubeconfig('limited') };
+    await grantAllBut('persistentvolumes');
     await shell('kubectl create clusterrolebinding mortise --clusterrole mortise --user limited');
-    await scene.startMortise(['run', NO_MINIMUM], {
-      KUBECONFIG: scene.sandbox.controlPlane.kubeconfig('limited'),
-    });
+    const blind = scene.sandbox.spawnMortise(['run'], variables);
+    assert.equal(await blind.exited, 1);
+    assert.match(blind.output(), /cannot list resource "persistentvolumes".*deploy\/rbac.yaml/);
+
+    await grantAllBut('pods/eviction');
+    await scene.startMortise(['run', NO_MINIMUM], variables);
     const node = await scene.node();
     await scene.guardedPod(node, 'app');
     await scene.delete(node);

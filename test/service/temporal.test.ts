@@ -112,7 +112,7 @@ describe('the service and its Temporal', () => {
       await scene.startMortise(['run', NO_MINIMUM]);
       await scene.startMortise(['run', NO_MINIMUM], { KUBECONFIG: second.kubeconfig() });
       const here = await scene.node();
-      const [there] = await new Fleet(api, scene.sandbox.ec2).add([here.name]);
+      const [there] = await new Fleet(api, scene.sandbox.account.ec2).add([here.name]);
       await until('it is claimed', async () => (await readNode(api, there.name)).finalizers.length);
 
       await api.delete(`/api/v1/nodes/${there.name}`);

@@ -59,6 +59,7 @@ export function aLiveNode(fields = {}) {
     released: false,
     progress: {},
     addedMarks: [],
+    lateRemovals: {},
     ...fields,
   };
 }

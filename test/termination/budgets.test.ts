@@ -61,17 +61,31 @@ describe('disruption budgets', () => {
     const [node, clean] = await scene.nodes(2);
     await scene.pod(node, 'app');
     await scene.pod(clean, 'other');
-    await scene.budget('first', 'app', { minAvailable: 0 });
-    await scene.budget('second', 'app', { minAvailable: 0 });
+    await scene.pod(await scene.node(), 'peer', { labels: { app: 'app' } });
+    await scene.budget('lax', 'app', { minAvailable: 0 });
+    await scene.budget('quorum', 'app', { minAvailable: 1 });
     await scene.delete(node, clean);
 
     const { message, fix } = await scene.blockedBy(node, 'BudgetsOverlap');
-    assert.match(message, /\/first and \w+\/second/);
+    assert.match(message, /\/quorum and \w+\/lax/);
+    assert.match(fix, /delete pdb lax$/);
     await scene.event(node.name, 'FailedDraining');
     await scene.terminated(clean);
     assert.ok(await scene.isUntouched('app'));
     await scene.sandbox.shell(fix);
     await scene.terminated(node);
+  });
+
+  it('gives a fix that works for a bare pod, and says when a PDB cannot count such pods', async () => {
+    const [fixable, uncounted] = await scene.nodes(2);
+    await scene.guardedPod(fixable, 'bare');
+    await scene.pod(uncounted, 'other');
+    await scene.budget('other', 'other', { maxUnavailable: 1 });
+    await scene.delete(fixable, uncounted);
+
+    await scene.sandbox.shell((await scene.blockedBy(fixable, 'BudgetUnsatisfiable')).fix);
+    await scene.terminated(fixable);
+    assert.equal((await scene.blockedBy(uncounted, 'BudgetUncountable')).clearsByItself, false);
   });
 
   it('explains a PDB that guards its own unready pods', async () => {

@@ -96,7 +96,7 @@ describe('crashes and races', () => {
     await start('worker', '--max-draining=2');
     const { nodes, resume } = await oneNodeInEachPhase();
     await scene.delete(...nodes);
-    await scene.sandbox.ec2.send(
+    await scene.sandbox.account.ec2.send(
       new TerminateInstancesCommand({ InstanceIds: nodes.map(({ instanceId }) => instanceId) }),
     );
     await resume();
@@ -141,6 +141,24 @@ describe('crashes and races', () => {
     catchUp();
     await scene.terminated(node);
     assert.equal(await scene.readPod('unseen'), undefined);
+  });
+
+  it("wakes a workflow again if the worker's watch was behind the first time", async () => {
+    await scene.startMortise(['operator', '--resync-interval=1h']);
+    await start('worker');
+    const node = await scene.node();
+    await scene.pod(node, 'job', { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } });
+    await scene.delete(node);
+    const { fix } = await scene.blockedBy(node, 'DoNotDisrupt');
+
+    const catchUp = proxy.stallWatches('/api/v1/pods');
+    await scene.sandbox.shell(fix);
+    await until('it has gone back to sleep', async () => {
+      const { events } = await scene.workflow(node).fetchHistory();
+      return events.filter((event) => event.timerStartedEventAttributes).length >= 2;
+    });
+    catchUp();
+    await scene.terminated(node);
   });
 
   it('evicts nothing under a hold that its watch has not shown yet', async () => {

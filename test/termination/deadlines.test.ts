@@ -83,7 +83,7 @@ describe('deadlines', () => {
       await scene.pod(node, name, { terminationGracePeriodSeconds: 1 });
     await scene.sandbox.kubelet.die(running.name);
     await scene.sandbox.kubelet.die(overdue.name);
-    await scene.sandbox.ec2.send(new StopInstancesCommand({ InstanceIds: [stopped.instanceId] }));
+    await scene.sandbox.account.ec2.send(new StopInstancesCommand({ InstanceIds: [stopped.instanceId] }));
     await until('the stopped node is not Ready', async () => !(await scene.read(stopped)).ready);
     await setDeadline(overdue, -600);
     await scene.delete(running, stopped, overdue);

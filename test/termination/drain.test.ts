@@ -153,19 +153,19 @@ describe('draining', () => {
 
   it('names a pod that its controller keeps putting back, instead of evicting it for ever', async () => {
     const node = await scene.node();
-    await scene.annotate(node, { 'mortise.sh/hold': 'set-up' });
-    await scene.delete(node);
-    await scene.blockedBy(node, 'Held');
-    const pinned = await workload('Deployment', 'pinned', { nodeName: node.name });
-    await scene.annotate(node, {
-      'mortise.sh/hold': null,
-      'mortise.sh/cordoned-at': new Date(Date.now() - 60_000).toISOString(),
+    const anchor = await scene.pod(node, 'anchor', {
+      labels: { [POD_BEHAVIOUR.exitAfter]: '1h' },
+      terminationGracePeriodSeconds: 3600,
     });
+    await workload('Deployment', 'pinned', { nodeName: node.name });
+    await scene.delete(node);
 
-    assert.equal((await scene.blockedBy(node, 'PodRecreated')).owner, 'Deployment/pinned');
-    assert.ok(await scene.isUntouched(pinned.name));
+    const { owner, subject } = await scene.blockedBy(node, 'PodRecreated');
+    assert.equal(owner, 'Deployment/pinned');
+    await scene.api.delete(podPath(anchor), { gracePeriodSeconds: 0 });
     await scene.annotate(node, { 'mortise.sh/deadline': new Date().toISOString() });
     await scene.terminated(node);
+    await scene.event(subject.split('/').at(-1), 'Disrupted');
   });
 
   it('evicts nothing while held, deadline or not, and cordons again if someone uncordons', async () => {

@@ -13,7 +13,7 @@ const minutesAgo = (minutes) => new Date(Date.now() - minutes * 60_000).toISOStr
 describe('ending the instance', () => {
   const scene = useScene(['run', NO_MINIMUM, '--resync-interval=1h']);
 
-  const send = (command) => scene.sandbox.ec2.send(command);
+  const send = (command) => scene.sandbox.account.ec2.send(command);
   const protect = ({ instanceId }, Value) =>
     send(new ModifyInstanceAttributeCommand({ InstanceId: instanceId, DisableApiTermination: { Value } }));
   const terminateByHand = ({ instanceId }) =>

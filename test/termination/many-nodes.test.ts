@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { DescribeInstancesCommand, ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
 import { NODES } from '../../src/clients/kubernetes/nodes.js';
+import { objectPath } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 
 describe('many nodes at once', () => {
@@ -17,7 +18,7 @@ describe('many nodes at once', () => {
 
   async function stillAlive(nodes) {
     const Filters = [{ Name: 'instance-state-name', Values: ['running'] }];
-    const { Reservations } = await scene.sandbox.ec2.send(new DescribeInstancesCommand({ Filters }));
+    const { Reservations } = await scene.sandbox.account.ec2.send(new DescribeInstancesCommand({ Filters }));
     const running = Reservations.flatMap(({ Instances }) => Instances.map(({ InstanceId }) => InstanceId));
     return nodes.filter(({ instanceId }) => running.includes(instanceId));
   }
@@ -52,6 +53,38 @@ describe('many nodes at once', () => {
     assert.equal(Math.max(...counts), 2);
   });
 
+  it('names a webhook that keeps a node from being cordoned, and lets the next node pass', async () => {
+    await scene.startMortise(['run', NO_MINIMUM, '--max-draining=1']);
+    const [broken, healthy] = await scene.nodes(2);
+    const webhook = {
+      name: 'down.example.com',
+      clientConfig: { url: scene.aws.url.replace('http:', 'https:') }, // It speaks no TLS, so every call fails.
+      rules: [{ apiGroups: [''], apiVersions: ['v1'], operations: ['UPDATE'], resources: ['nodes'] }],
+      objectSelector: { matchLabels: { 'kubernetes.io/hostname': broken.name } },
+      sideEffects: 'None',
+      admissionReviewVersions: ['v1'],
+    };
+    const configuration = {
+      apiVersion: 'admissionregistration.k8s.io/v1',
+      kind: 'ValidatingWebhookConfiguration',
+      metadata: { name: 'down' },
+      webhooks: [webhook],
+    };
+    await scene.sandbox.create(configuration);
+    await until('the webhook is in force', () =>
+      scene.annotate(broken, { a: 'b' }).then(
+        () => false,
+        () => true,
+      ),
+    );
+    await scene.delete(broken, healthy);
+
+    assert.match((await scene.blockedBy(broken, 'KubernetesUnavailable')).message, /down.example.com/);
+    await scene.terminated(healthy);
+    await scene.api.delete(objectPath(configuration));
+    await scene.terminated(broken);
+  });
+
   it('spends at most one AWS call on each of 100 nodes', async () => {
     await scene.startMortise(['run']);
     scene.aws.instances.shutdownMs = 5000;
@@ -71,7 +104,7 @@ describe('many nodes at once', () => {
     const nodes = await scene.nodes(500);
     const [unknown, guarded] = [nodes[100], nodes[300]];
     scene.aws.instances.misreport(unknown.instanceId, 'not-found');
-    await scene.sandbox.ec2.send(
+    await scene.sandbox.account.ec2.send(
       new ModifyInstanceAttributeCommand({
         InstanceId: guarded.instanceId,
         DisableApiTermination: { Value: true },

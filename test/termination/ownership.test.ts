@@ -107,3 +107,18 @@ describe('while Mortise is down', () => {
     assert.equal(await scene.stateOf(optedOut), 'running');
   });
 });
+
+describe('operators with different selectors', () => {
+  const scene = useScene();
+
+  it('do not fight over a Node, nor let its deletion leak the instance', async () => {
+    await scene.startMortise(['run', NO_MINIMUM]);
+    const node = await scene.node();
+    await scene.record();
+    await scene.startMortise(['operator', '--node-selector=pool=other']);
+    await scene.event(node.name, 'SelectorsDisagree');
+    assert.equal(scene.changes.filter(({ metadata }) => !metadata.finalizers).length, 1);
+    await scene.delete(node);
+    await scene.terminated(node);
+  });
+});

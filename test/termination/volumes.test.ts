@@ -50,7 +50,7 @@ describe('volumes', () => {
   it('does not wait for a stopped instance to detach', async () => {
     const node = await scene.node();
     await attach(scene, node, 'stopped');
-    await scene.sandbox.ec2.send(new StopInstancesCommand({ InstanceIds: [node.instanceId] }));
+    await scene.sandbox.account.ec2.send(new StopInstancesCommand({ InstanceIds: [node.instanceId] }));
     await scene.delete(node);
     assert.ok(!(await scene.terminated(node)).timeline.some(({ phase }) => phase === 'DetachingVolumes'));
   });
@@ -62,6 +62,15 @@ describe('volumes', () => {
     await scene.reaches(node, 'DetachingVolumes');
     await scene.annotate(node, { 'mortise.sh/deadline': new Date().toISOString() });
     await scene.terminated(node);
+  });
+
+  it('takes a hostPath volume without affinity to be local to the node of its pod', async () => {
+    const [node, other] = await scene.nodes(2);
+    await boundVolume(scene, 'host', { hostPath: { path: '/data' } });
+    await scene.pod(node, 'db', mounting('host'));
+    await scene.delete(node, other);
+    await scene.blockedBy(node, 'LocalVolume');
+    await scene.terminated(other);
   });
 
   it('evicts nothing from a node with a bound local volume until it has a deadline', async () => {

@@ -35,6 +35,10 @@ describe('the assessment of a node', () => {
   const cases = {
     'just deleted': [{ node: aDeletedNode(), pods }, 'Cordoning cordon'],
     'uncordoned by hand': [{ node: aDrainedNode({ unschedulable: false }) }, 'Cordoning cordon'],
+    'uncordoned at once': [
+      { node: aCordonedNode({ taints: [], progress: { cordonedAtMs: NOW } }) },
+      'Cordoning CordonUndone',
+    ],
     'with pods': [{ pods }, 'Draining remove-pods'],
     'empty, within the minimum drain time': [
       { policy: { minDrainMs: seconds(51) } },

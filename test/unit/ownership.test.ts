@@ -27,6 +27,13 @@ describe('ownership of a Node', () => {
     ['unlabelled mid-drain', aCordonedNode(), 'terminate'],
     ['unlabelled while live', aLiveNode({ finalizers: [FINALIZER], labels: {} }), 'unclaim'],
     ['unlabelled and deleted before we looked', aDeletedNode({ labels: {} }), 'unclaim'],
+    ['unlabelled while queued', aDeletedNode({ labels: {}, blocked: {} }), 'unclaim'],
+    [
+      'claimed under another selector',
+      aLiveNode({ finalizers: [FINALIZER], labels: { a: 'b' }, claimedBy: 'a=b' }),
+      'contest',
+    ],
+    ['the same, deleted', aDeletedNode({ labels: { a: 'b' }, claimedBy: 'a=b' }), 'terminate'],
     ['released mid-drain', aCordonedNode({ released: true }), 'unclaim'],
     ['adopted by Karpenter', aDeletedNode({ ownedByNodeClaim: true }), 'unclaim'],
   ];

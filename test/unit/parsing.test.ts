@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import fc from 'fast-check';
 import { belongsToCluster, parseProviderId } from '../../src/domain/instance.js';
-import { matches, parseSelector } from '../../src/domain/selector.js';
+import { formatSelector, matches, parseSelector } from '../../src/domain/selector.js';
 import { markdownCode, markdownText, oneLine, shell } from '../../src/domain/text.js';
 import { backoffMs, formatDuration, parseDuration, parseTimestamp } from '../../src/domain/time.js';
 import { SEEDED } from '../support/facts.js';
@@ -91,6 +91,11 @@ describe('selectors', () => {
     it(`${text} ${expected ? 'matches' : 'does not match'}`, () =>
       assert.equal(matches(parseSelector(text), labels), expected));
   }
+
+  it('reads back what it prints', () => {
+    for (const selector of Object.keys(cases).map(parseSelector))
+      assert.deepEqual(parseSelector(formatSelector(selector)), selector);
+  });
 
   it('rejects a malformed one, and an empty one that would match every Node', () => {
     for (const text of ['', ' ', 'a=b,', '=b', 'a=b=c', 'a in b', 'a in (b', 'a b', 'a/b/c=d', 'a: b']) {

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { guardOf } from '../../src/domain/termination/budgets.js';
 import { decidePod } from '../../src/domain/termination/pods.js';
-import { aBudget, aPod, NOW, seconds, SEEDED } from '../support/facts.js';
+import { aBudget, aCordonedNode, aPod, NOW, seconds, SEEDED } from '../support/facts.js';
 
 const TAINT = 'karpenter.sh/disrupted';
 const terminating = (dueInS, graceS) => ({
@@ -13,13 +13,15 @@ const verdictOf = (pod, deadlineInS?) => {
   const { action, reason, graceSeconds } = decidePod(aPod(pod), {
     nowMs: NOW,
     deadlineMs,
-    cordonedAtMs: NOW - seconds(50),
+    node: aCordonedNode({
+      lateRemovals: { 'ns/Deployment/twice': 2, 'ns/Deployment/thrice': 3, 'ns/Deployment/overdue': 4 },
+    }),
   });
   return [action, reason, graceSeconds].filter((part) => part !== undefined).join(' ');
 };
 
 describe('the verdict on a pod', () => {
-  const controller = { kind: 'Deployment', name: 'pinned' };
+  const late = (name, createdAtMs = NOW) => ({ controller: { kind: 'Deployment', name }, createdAtMs });
   const cases = [
     ['ownerless', {}, undefined, 'evict'],
     ['Pending', { phase: 'Pending' }, undefined, 'evict'],
@@ -78,9 +80,11 @@ describe('the verdict on a pod', () => {
     ['terminating in time', terminating(10, 30), 10, 'wait exiting'],
     ['terminating for 100 s and outlasting the deadline', terminating(500, 600), 20, 'delete 120'],
     ['already cut to 1 s', terminating(0, 1), -20, 'wait exiting'],
-    ['landing just after the cordon', { controller, createdAtMs: NOW - seconds(45) }, undefined, 'evict'],
-    ['recreated despite the cordon', { controller, createdAtMs: NOW }, 5, 'wait recreated'],
-    ['recreated past the deadline', { controller, createdAtMs: NOW }, 0, 'leave pinned to the node'],
+    ['put back twice', late('twice'), undefined, 'evict'],
+    ['put back three times', late('thrice'), 31, 'wait recreated'],
+    ['an older sibling of that', late('thrice', NOW - seconds(600)), undefined, 'evict'],
+    ['put back three times, and due', late('thrice'), 30, 'delete 30'],
+    ['put back even after that', late('overdue'), 30, 'leave pinned to the node'],
   ];
   for (const [situation, pod, deadlineInS, expected] of cases) {
     it(`${situation}: ${expected}`, () => assert.equal(verdictOf(pod, deadlineInS), expected));
@@ -93,7 +97,11 @@ describe('the verdict on a pod', () => {
         fc.option(fc.integer({ min: -120_000, max: 120_000 }), { nil: undefined }),
         (graceS, leftMs) => {
           const deadlineMs = leftMs === undefined ? undefined : NOW + leftMs;
-          const verdict = decidePod(aPod({ graceMs: seconds(graceS) }), { nowMs: NOW, deadlineMs });
+          const verdict = decidePod(aPod({ graceMs: seconds(graceS) }), {
+            nowMs: NOW,
+            deadlineMs,
+            node: aCordonedNode(),
+          });
           assert.equal(verdict.action === 'delete', leftMs !== undefined && leftMs <= seconds(graceS));
           if (verdict.action === 'delete')
             assert.ok(verdict.graceSeconds >= 1 && verdict.graceSeconds <= Math.max(1, graceS));
@@ -113,6 +121,8 @@ describe("a pod's budgets", () => {
     ['an allowance', {}, [{ disruptionsAllowed: 1 }], 'open'],
     ['an allowance not yet confirmed', {}, [{ disruptionsAllowed: 1, statusIsCurrent: false }], 'exhausted'],
     ['a replica is down', {}, [{}], 'exhausted'],
+    ['its controller cannot sync it', {}, [{ syncFailed: true, statusIsCurrent: false }], 'uncountable'],
+    ['it expects no pods', {}, [{ expectedPods: 0, desiredHealthy: 0 }], 'uncountable'],
     ['every replica is needed', {}, [{ desiredHealthy: 3, currentHealthy: 3 }], 'unsatisfiable'],
     ['unready, too few healthy', { ready: false }, [{ currentHealthy: 0 }], 'unhealthy'],
     ['unready, enough healthy', { ready: false }, [{}], 'open'],

@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { sample } from '../../src/domain/text.js';
-import { detailsOf, summaryOf } from '../../src/workflows/termination/details.js';
-import { advance, initialState } from '../../src/workflows/termination/state.js';
+import { openJournal, summaryOf } from '../../src/workflows/journal.js';
+import { detailsOf } from '../../src/workflows/termination/details.js';
+import { advance } from '../../src/workflows/termination/state.js';
 import { factsOf, NOW } from '../support/facts.js';
 
 describe("a termination's state", () => {
@@ -21,7 +22,7 @@ describe("a termination's state", () => {
       drain: { queued: sample(names), notDrained: sample(names, 20) },
     };
   };
-  let state = initialState(NOW);
+  let state = openJournal('Draining', NOW);
   for (let turn = 1; turn <= 500; turn++) state = advance(state, blockedAt(turn), NOW + turn);
 
   it('keeps the start and the end of a long timeline', () => {
@@ -35,7 +36,7 @@ describe("a termination's state", () => {
 
   it("stays within Temporal's limits with the longest names", () => {
     assert.ok(Buffer.byteLength(JSON.stringify(state)) < 128 * 1024);
-    assert.ok(Buffer.byteLength(summaryOf(state)) < 400);
+    assert.ok(Buffer.byteLength(summaryOf(state, {})) < 400);
     assert.ok(Buffer.byteLength(detailsOf(factsOf().target, state)) < 128 * 1024);
   });
 });

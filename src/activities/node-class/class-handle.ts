@@ -1,3 +1,4 @@
+import type { EventType } from '../../clients/kubernetes/events.js';
 import { isDeepStrictEqual } from 'node:util';
 import type { ClassResources } from '../../clients/aws/resources.js';
 import {
@@ -64,12 +65,11 @@ export class ClassHandle {
     if (!isDeepStrictEqual(asStored(status), this.nodeClass.status)) await this.patch({ status });
   }
 
-  announce(type: 'Normal' | 'Warning', reason: string, message: string): void {
+  announce(type: EventType, reason: string, message: string): void {
     this.assertInCharge();
     const { name, uid } = this.nodeClass;
     const subject = { apiVersion: apiVersionOf(EC2_NODE_CLASS), kind: EC2_NODE_CLASS.kind, name, uid };
-    const isNews = this.services.events.record(subject, type, reason, message);
-    if (isNews) this.services.log[type === 'Normal' ? 'info' : 'warn']({ nodeClass: name, reason }, message);
+    this.services.events.announce(subject, type, reason, message, { nodeClass: name });
   }
 
   private async patch(patch: ClassPatch): Promise<void> {

@@ -1,8 +1,14 @@
-import { cordon, recordProgress, removeFinalizer } from '../../clients/kubernetes/node-writes.js';
+import {
+  cordon,
+  countLateRemovals,
+  recordProgress,
+  removeFinalizer,
+} from '../../clients/kubernetes/node-writes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
 import { assess } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import type { Action } from '../../domain/termination/plan.js';
+import { lateWorkloadOf } from '../../domain/termination/pods.js';
 import { pendingAttachments } from '../../domain/termination/volumes.js';
 import { listed, sample } from '../../domain/text.js';
 import { SECOND_MS } from '../../domain/time.js';
@@ -53,9 +59,14 @@ function dueAction(facts: Facts | undefined): Action | undefined {
 /** A hold or a release may be newer than the view, so the wave is planned again on the Node as it is now. */
 async function removeWave(watch: NodeWatch): Promise<void> {
   await watch.rereadNode();
-  const action = dueAction(watch.facts());
-  if (action?.type !== 'remove-pods') return;
-  watch.notePodAnswers(await removePods(watch.scope, action.evictions, action.deletions));
+  const facts = watch.facts();
+  const action = dueAction(facts);
+  if (!facts || action?.type !== 'remove-pods') return;
+  const { answers, removed } = await removePods(watch.scope, action.evictions, action.deletions);
+
+  const late = removed.flatMap((pod) => lateWorkloadOf(pod, facts.node) ?? []);
+  if (late.length > 0) await watch.wrote(await countLateRemovals(watch.scope.services.api, facts.node, late));
+  watch.notePodAnswers(answers);
 }
 
 /** The one step that cannot be undone rests on the API server's own answers, not on the view. */
@@ -83,7 +94,7 @@ async function terminateIfDrained(watch: NodeWatch): Promise<void> {
 
   watch.instance = services.instances.remember(id, { state: 'shutting-down', inCluster: true });
   announce(scope, 'Normal', 'InstanceTerminating', `EC2 accepted the termination of instance ${id}.`);
-  const attached = pendingAttachments(facts, { nowMs: Date.now() }).map(({ name }) => name);
+  const attached = pendingAttachments(facts, { nowMs: Date.now(), node: facts.node }).map(({ name }) => name);
   if (attached.length > 0) {
     announce(
       scope,

@@ -1,4 +1,5 @@
 // What a termination tells the cluster and the log. Event reasons are Karpenter's where it has one.
+import type { EventType } from '../../clients/kubernetes/events.js';
 import { explain, type Blocker } from '../../domain/blocker.js';
 import { DO_NOT_DISRUPT } from '../../domain/names.js';
 import { qualifiedName, type Pod } from '../../domain/objects.js';
@@ -15,13 +16,14 @@ const BLOCKED_REASONS: Partial<Record<Phase, string>> = {
 
 export function announce(
   { services, target }: StepScope,
-  type: 'Normal' | 'Warning',
+  type: EventType,
   reason: string,
   message: string,
 ): void {
-  const isNews = services.events.record({ kind: 'Node', ...target.node }, type, reason, message);
-  const fields = { node: target.node.name, instance: target.instance.id, reason };
-  if (isNews) services.log[type === 'Normal' ? 'info' : 'warn'](fields, message);
+  services.events.announce({ kind: 'Node', ...target.node }, type, reason, message, {
+    node: target.node.name,
+    instance: target.instance.id,
+  });
 }
 
 export function announceBlockers(scope: StepScope, blockers: readonly Blocker[]): void {

@@ -1,4 +1,5 @@
 import { deletePod, evictPod, podExists, type Removal } from '../../clients/kubernetes/pods.js';
+import type { Pod } from '../../domain/objects.js';
 import { answerKey } from '../../domain/termination/drain.js';
 import type { PodAnswer } from '../../domain/termination/facts.js';
 import type { Deletion, Eviction } from '../../domain/termination/plan.js';
@@ -10,9 +11,10 @@ export async function removePods(
   scope: StepScope,
   evictions: readonly Eviction[],
   deletions: readonly Deletion[],
-): Promise<Map<string, PodAnswer>> {
+): Promise<{ answers: Map<string, PodAnswer>; removed: Pod[] }> {
   const { services, signal } = scope;
   const answers = new Map<string, PodAnswer>();
+  const removed: Pod[] = [];
 
   async function evictInTurn(lane: Eviction[]): Promise<void> {
     let refusal: Removal | undefined;
@@ -22,19 +24,25 @@ export async function removePods(
       const removal: Removal =
         refusal ?? (isGone ? { outcome: 'gone' } : await evictPod(services.api, pod, signal));
       if (removal.outcome === 'refused' && removal.byBudget && pod.ready) refusal = removal;
-      if (removal.outcome === 'accepted') announceEviction(scope, pod);
+      if (removal.outcome === 'accepted') {
+        removed.push(pod);
+        announceEviction(scope, pod);
+      }
       answers.set(answerKey(pod, 'evict'), answerOf(removal, gate));
     }
   }
 
   async function deleteForDeadline({ pod, graceSeconds }: Deletion): Promise<void> {
     const removal = await deletePod(services.api, pod, graceSeconds, signal);
-    if (removal.outcome === 'accepted') announceDeletion(scope, pod, graceSeconds);
+    if (removal.outcome === 'accepted') {
+      removed.push(pod);
+      announceDeletion(scope, pod, graceSeconds);
+    }
     answers.set(answerKey(pod, 'delete'), answerOf(removal, ''));
   }
 
   await Promise.all([...lanesOf(evictions).map(evictInTurn), ...deletions.map(deleteForDeadline)]);
-  return answers;
+  return { answers, removed };
 }
 
 /**

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { reportStatus } from '../../clients/kubernetes/node-writes.js';
 import { explain, type Blocker } from '../../domain/blocker.js';
-import type { Assessment } from '../../domain/termination/assess.js';
+import { assess, type Assessment } from '../../domain/termination/assess.js';
 import { asStored } from '../../domain/json.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { PHASE_SUMMARIES } from '../../domain/termination/step.js';
@@ -35,6 +35,16 @@ export class StatusWriter {
     this.nextUpdateAtMs = Date.now() + MIN_UPDATE_GAP_MS;
     const { services, signal } = this.watch.scope;
     await this.watch.wrote(await reportStatus(services.api, node, status, signal));
+  }
+
+  /** When Kubernetes itself is the blocker this may fail too. If it works, the queue lets other nodes pass. */
+  async obstructed(blockers: Blocker[]): Promise<void> {
+    const facts = this.watch.facts();
+    const [lead] = blockers;
+    announceBlockers(this.watch.scope, blockers);
+    if (!facts || !lead) return;
+    const assessment = { ...assess(facts, Date.now()), phase: this.watch.scope.phase, blockers };
+    await this.blocked(facts, assessment, lead).catch(() => undefined);
   }
 
   /** False if the Node went meanwhile. The workflow must not sleep without this record: nothing would wake it. */

@@ -1,11 +1,12 @@
-import { isRefusal } from '../../clients/kubernetes/errors.js';
+import { isRefusal, KubeError } from '../../clients/kubernetes/errors.js';
 import { blockerKey, dated, kubernetesFinding, reportAtMs } from '../../domain/blocker.js';
+import { messageOf } from '../../domain/errors.js';
 import { assess, type Assessment } from '../../domain/termination/assess.js';
 import { endingWithoutNode } from '../../domain/termination/shutdown.js';
 import type { DrainReport, StepInput, StepResult } from '../../domain/termination/step.js';
 import { sample } from '../../domain/text.js';
 import { earliest, SECOND_MS } from '../../domain/time.js';
-import { blockedOn } from '../temporal.js';
+import { blockedOn, isRetry } from '../temporal.js';
 import { perform } from './actions.js';
 import { announce, announceDeadline } from './events.js';
 import { NodeWatch, type StepScope } from './node-watch.js';
@@ -14,6 +15,8 @@ import { describeStatus, StatusWriter } from './status.js';
 const VIEW_PATIENCE_MS = 5 * SECOND_MS;
 /** A step that ends within this time need not report separately that its blockers have cleared. */
 const CLEARED_REPORT_DELAY_MS = SECOND_MS;
+
+class ViewBehind extends Error {}
 
 /** Does what the assessment says until the node leaves this phase or is blocked in it. */
 export async function runStep(
@@ -27,12 +30,12 @@ export async function runStep(
     watch.earlierBlockers = watch.facts()?.node.blocked?.blockers ?? input.shown;
     return await pursue(watch, input, show);
   } catch (error) {
-    if (!isRefusal(error)) throw error;
-    const blockers = dated(
-      [kubernetesFinding(error.message, `node/${scope.target.node.name}`)],
-      input.shown,
-      Date.now(),
-    );
+    // One failure is left to an ordinary retry.
+    const isFailure = error instanceof ViewBehind || error instanceof KubeError;
+    if (!isRefusal(error) && !(isFailure && (isRetry() || input.shown.length > 0))) throw error;
+    const finding = kubernetesFinding(messageOf(error), `node/${scope.target.node.name}`, isRefusal(error));
+    const blockers = dated([finding], input.shown, Date.now());
+    await new StatusWriter(watch).obstructed(blockers);
     return blockedOn(blockers, input.shown);
   } finally {
     watch.close();
@@ -84,7 +87,7 @@ async function awaitCurrentView(watch: NodeWatch): Promise<void> {
   const { view } = watch.scope.services;
   const giveUpAtMs = Date.now() + VIEW_PATIENCE_MS;
   while (view.problem !== undefined) {
-    if (Date.now() >= giveUpAtMs) throw new Error(`Kubernetes: ${view.problem}`);
+    if (Date.now() >= giveUpAtMs) throw new ViewBehind(view.problem);
     await watch.nextChange();
   }
 }

@@ -1,6 +1,6 @@
 import { EC2Client, type EC2ClientConfig } from '@aws-sdk/client-ec2';
 import { messageOf, UserError } from '../../domain/errors.js';
-import { oneLine } from '../../domain/text.js';
+import { oneLine, quoted } from '../../domain/text.js';
 import { SECOND_MS } from '../../domain/time.js';
 
 // It warns about later SDK releases, which our pinned one is not, and would break up our logs and errors.
@@ -22,8 +22,14 @@ export interface Ec2 {
 }
 
 /** Resolves the region and the credentials now, so that their absence is an error at start and not mid-drain. */
-export async function connectEc2(config: EC2ClientConfig = {}): Promise<Ec2> {
-  const client = new EC2Client({ ...AWS_CLIENT_CONFIG, ...config });
+export async function connectEc2(): Promise<Ec2> {
+  const endpoint = process.env.AWS_ENDPOINT_URL;
+  if (endpoint && !(/^https?:/.test(endpoint) && URL.canParse(endpoint))) {
+    throw new UserError(
+      `AWS_ENDPOINT_URL is ${quoted(endpoint)}; write a URL that starts with https:// or http://.`,
+    );
+  }
+  const client = new EC2Client(AWS_CLIENT_CONFIG);
   const region = await client.config.region().catch((error: unknown) => {
     throw new UserError(`No usable AWS region (${oneLine(messageOf(error))}); set AWS_REGION.`);
   });

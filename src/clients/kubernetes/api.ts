@@ -1,6 +1,5 @@
 import http, { type IncomingMessage } from 'node:http';
 import https, { type RequestOptions } from 'node:https';
-import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import type { KubeConfig } from '@kubernetes/client-node';
 import pLimit from 'p-limit';
@@ -95,7 +94,7 @@ export class KubeApi {
   /** Resolves once the server has accepted the watch. The signal is its only deadline. */
   async watch(path: string, { query, signal }: CallOptions): Promise<AsyncIterable<string>> {
     const response = await this.send({ method: 'GET', path, query: { ...query, watch: 'true' }, signal });
-    return createInterface({ input: response })[Symbol.asyncIterator]();
+    return linesOf(response);
   }
 
   close(): void {
@@ -150,5 +149,15 @@ export class KubeApi {
       };
     }
     return this.credentials.options;
+  }
+}
+
+/** Unlike readline, this closes the response when its reader stops, and cannot emit an error with no listener. */
+async function* linesOf(response: IncomingMessage): AsyncGenerator<string> {
+  let partial = '';
+  for await (const chunk of response.setEncoding('utf8') as AsyncIterable<string>) {
+    const lines = (partial + chunk).split('\n');
+    partial = lines.pop() ?? '';
+    yield* lines;
   }
 }

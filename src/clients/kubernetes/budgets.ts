@@ -2,16 +2,18 @@ import { z } from 'zod';
 import type { Budget } from '../../domain/objects.js';
 import type { Requirement } from '../../domain/selector.js';
 import type { Resource } from './mirror.js';
-import { metadata, requirements, stringMap } from './schemas.js';
+import { conditions, metadata, requirements, stringMap } from './schemas.js';
 
 const count = z.number().default(0);
 const budgetSchema = z.object({
   metadata,
   spec: z.object({
     selector: z.object({ matchLabels: stringMap, matchExpressions: requirements }).nullish(),
+    minAvailable: z.union([z.number(), z.string()]).optional(),
     unhealthyPodEvictionPolicy: z.string().optional(),
   }),
   status: z.object({
+    conditions,
     observedGeneration: count,
     disruptionsAllowed: count,
     currentHealthy: count,
@@ -22,7 +24,7 @@ const budgetSchema = z.object({
 
 function parseBudget(raw: unknown): Budget {
   const { metadata, spec, status } = budgetSchema.parse(raw);
-  const { observedGeneration, ...counts } = status;
+  const { observedGeneration, conditions, ...counts } = status;
   const equalities = Object.entries(spec.selector?.matchLabels ?? {}).map(([key, value]): Requirement => ({
     key,
     operator: 'In',
@@ -35,6 +37,8 @@ function parseBudget(raw: unknown): Budget {
     resourceVersion: metadata.resourceVersion,
     selector: spec.selector ? [...equalities, ...spec.selector.matchExpressions] : undefined,
     alwaysAllowsUnhealthy: spec.unhealthyPodEvictionPolicy === 'AlwaysAllow',
+    hasFixedMinimum: typeof spec.minAvailable === 'number',
+    syncFailed: conditions.some(({ reason }) => reason === 'SyncFailed'),
     statusIsCurrent: observedGeneration >= metadata.generation,
     ...counts,
   };

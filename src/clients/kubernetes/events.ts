@@ -12,6 +12,8 @@ import { hasStatus } from './errors.js';
 const MAX_BACKLOG = 5000;
 const MAX_MESSAGE_LENGTH = 1024;
 
+export type EventType = 'Normal' | 'Warning';
+
 export interface EventSubject {
   apiVersion?: string;
   kind: string;
@@ -30,8 +32,14 @@ export class EventRecorder {
     private readonly log: Log,
   ) {}
 
+  /** An Event that belongs in the log too. */
+  announce(subject: EventSubject, type: EventType, reason: string, message: string, logFields: object): void {
+    if (this.record(subject, type, reason, message))
+      this.log[type === 'Normal' ? 'info' : 'warn']({ ...logFields, reason }, message);
+  }
+
   /** False if this process has just said the same. */
-  record(subject: EventSubject, type: 'Normal' | 'Warning', reason: string, message: string): boolean {
+  record(subject: EventSubject, type: EventType, reason: string, message: string): boolean {
     const { apiVersion = 'v1', kind, namespace, name, uid } = subject;
     // Named by its content, so that a retry, a restart or a second process does not repeat it.
     const hash = createHash('sha256').update([uid, reason, message].join('\n')).digest('hex').slice(0, 16);

@@ -6,28 +6,28 @@ import { metadata } from './schemas.js';
 
 /** The UID of kube-system, which tells apart two clusters of one name. As a first call, it also proves access. */
 export async function readClusterUid(api: KubeApi, signal?: AbortSignal): Promise<string> {
-  try {
-    return z.object({ metadata }).parse(await api.get('/api/v1/namespaces/kube-system', { signal })).metadata
-      .uid;
-  } catch (error) {
-    if (hasStatus(error, 401)) {
-      throw new UserError(
-        `${api.server} rejected the kubeconfig's credentials; check that kubectl works with it.`,
-      );
-    }
-    if (hasStatus(error, 403))
-      throw new UserError(`${error.message}; grant the RBAC rules in docs/running.md.`);
-    if (
-      error instanceof Error &&
-      /certificate/i.test(messageOf(error.cause)) &&
-      !(error instanceof UserError)
-    ) {
-      throw new UserError(
-        `Cannot trust ${api.server} (${messageOf(error.cause)}); check the kubeconfig's CA.`,
-      );
-    }
-    throw error;
+  const namespace = await api.get('/api/v1/namespaces/kube-system', { signal }).catch(explainAccess);
+  return z.object({ metadata }).parse(namespace).metadata.uid;
+}
+
+/** At start, tells what the user must put right from an outage, which passes. */
+export function explainAccess(error: unknown): never {
+  if (hasStatus(error, 401)) {
+    throw new UserError(
+      "The API server rejected the kubeconfig's credentials; check that kubectl works with it.",
+    );
   }
+  if (hasStatus(error, 403)) throw new UserError(`${error.message}; bind the role in deploy/rbac.yaml.`);
+  if (
+    error instanceof Error &&
+    !(error instanceof UserError) &&
+    /certificate/i.test(messageOf(error.cause))
+  ) {
+    throw new UserError(
+      `Cannot trust the API server (${messageOf(error.cause)}); check the kubeconfig's CA.`,
+    );
+  }
+  throw error;
 }
 
 export async function readMinorVersion(api: KubeApi, signal?: AbortSignal): Promise<number> {

@@ -2,8 +2,10 @@
 import {
   ADDED_MARKS,
   BLOCKED,
+  CLAIMED_BY,
   DISRUPTED_TAINT,
   FINALIZER,
+  LATE_REMOVALS,
   LOAD_BALANCER_EXCLUSION,
   PROGRESS,
   STEERING,
@@ -38,21 +40,39 @@ async function write(api: KubeApi, node: Node, patch: NodePatch, signal?: AbortS
   }
 }
 
-export function addFinalizer(api: KubeApi, node: Node, signal?: AbortSignal): Written {
-  return write(
-    api,
-    node,
-    { metadata: { resourceVersion: node.resourceVersion, finalizers: [FINALIZER] } },
-    signal,
-  );
+export function addFinalizer(api: KubeApi, node: Node, selector: string, signal?: AbortSignal): Written {
+  const metadata = {
+    resourceVersion: node.resourceVersion,
+    finalizers: [FINALIZER],
+    annotations: { [CLAIMED_BY]: selector },
+  };
+  return write(api, node, { metadata }, signal);
 }
 
 export function removeFinalizer(api: KubeApi, node: Node, signal?: AbortSignal): Written {
   const metadata = {
     resourceVersion: node.resourceVersion,
     '$deleteFromPrimitiveList/finalizers': [FINALIZER],
+    annotations: { [CLAIMED_BY]: null },
   };
   return write(api, node, { metadata }, signal);
+}
+
+export function countLateRemovals(
+  api: KubeApi,
+  node: Node,
+  workloads: readonly string[],
+  signal?: AbortSignal,
+): Written {
+  const raised = Object.fromEntries(
+    workloads.map((workload) => [workload, (node.lateRemovals[workload] ?? 0) + 1]),
+  );
+  return write(
+    api,
+    node,
+    { metadata: { annotations: { [LATE_REMOVALS]: JSON.stringify({ ...node.lateRemovals, ...raised }) } } },
+    signal,
+  );
 }
 
 export function cordon(

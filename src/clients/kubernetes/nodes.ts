@@ -1,5 +1,14 @@
 import { z } from 'zod';
-import { ADDED_MARKS, BLOCKED, PROGRESS, STEERING, TERMINATING_CONDITION } from '../../domain/names.js';
+import { parseJson } from '../../domain/json.js';
+import {
+  ADDED_MARKS,
+  BLOCKED,
+  CLAIMED_BY,
+  LATE_REMOVALS,
+  PROGRESS,
+  STEERING,
+  TERMINATING_CONDITION,
+} from '../../domain/names.js';
 import type { Node, Progress } from '../../domain/objects.js';
 import { parseBlockedRecord } from '../../domain/termination/blocked-record.js';
 import { parseTimestamp } from '../../domain/time.js';
@@ -7,6 +16,8 @@ import type { KubeApi } from './api.js';
 import { hasStatus } from './errors.js';
 import type { Resource } from './mirror.js';
 import { conditions, isReady, listOf, metadata } from './schemas.js';
+
+const counts = z.record(z.string(), z.number()).catch({});
 
 const nodeSchema = z.object({
   metadata,
@@ -50,6 +61,8 @@ export function parseNode(raw: unknown): Node {
     released: STEERING.released in annotations,
     progress,
     addedMarks: annotations[ADDED_MARKS]?.split(',').filter(Boolean) ?? [],
+    lateRemovals: counts.parse(parseJson(annotations[LATE_REMOVALS])),
+    claimedBy: annotations[CLAIMED_BY],
     blocked: parseBlockedRecord(annotations[BLOCKED]),
     condition: condition && { reason: condition.reason, message: condition.message },
   };

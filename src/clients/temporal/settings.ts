@@ -1,3 +1,4 @@
+import { createSecureContext } from 'node:tls';
 import type { TLSConfig } from '@temporalio/client';
 import { loadClientConfigProfile, toClientOptions } from '@temporalio/envconfig';
 import { messageOf, UserError } from '../../domain/errors.js';
@@ -31,7 +32,7 @@ export function loadTemporalSettings(): Pick<TemporalSettings, 'namespace'> & Pa
       throw new UserError('Temporal credentials are set but no address is; set TEMPORAL_ADDRESS.');
     return { namespace };
   }
-  if (!/^(\[[\da-f:]+\]|[\w.-]+)(:\d{1,5})?$/i.test(address)) {
+  if (!/^(\[[\da-f:]+\]|[\w.-]+)(:\d+)?$/i.test(address) || !URL.canParse(`http://${address}`)) {
     throw new UserError(
       `TEMPORAL_ADDRESS is ${quoted(address)}; write it as host:port, such as localhost:7233.`,
     );
@@ -45,7 +46,11 @@ function readProfile(): {
 } {
   try {
     const profile = loadClientConfigProfile();
-    return { profile, options: toClientOptions(profile) };
+    const options = toClientOptions(profile);
+    const { tls } = options.connectionOptions;
+    const pair = typeof tls === 'object' ? tls?.clientCertPair : undefined;
+    if (pair) createSecureContext({ cert: Buffer.from(pair.crt), key: Buffer.from(pair.key) }); // Throws if malformed.
+    return { profile, options };
   } catch (error) {
     throw new UserError(
       `Cannot load the Temporal settings (${oneLine(messageOf(error))}); check the TEMPORAL_* variables.`,

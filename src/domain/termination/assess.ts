@@ -1,7 +1,8 @@
 import { createHash } from 'node:crypto';
 import { blockerKey, dated, type Blocker } from '../blocker.js';
 import { qualifiedName } from '../objects.js';
-import { isCordoned } from './cordon.js';
+import { byText } from '../text.js';
+import { isCordoned, RECORDON_GAP_MS, undoneFinding } from './cordon.js';
 import { deadlineOf } from './deadline.js';
 import { planDrain } from './drain.js';
 import type { Facts, Phase } from './facts.js';
@@ -30,7 +31,7 @@ export interface Assessment {
 export function assess(facts: Facts, nowMs: number): Assessment {
   const { node, policy } = facts;
   const deadlineMs = deadlineOf(node, policy);
-  const clock = { nowMs, deadlineMs, cordonedAtMs: node.progress.cordonedAtMs };
+  const clock = { nowMs, deadlineMs, node };
 
   const plan =
     planRelease(facts, nowMs) ??
@@ -43,8 +44,7 @@ export function assess(facts: Facts, nowMs: number): Assessment {
     planTerminate(facts);
 
   const blockers = dated(plan.findings ?? [], facts.earlierBlockers ?? [], nowMs).sort(
-    (a, b) =>
-      Number(a.clearsByItself) - Number(b.clearsByItself) || blockerKey(a).localeCompare(blockerKey(b)),
+    (a, b) => Number(a.clearsByItself) - Number(b.clearsByItself) || byText(blockerKey(a), blockerKey(b)),
   );
   const watching = (plan.watching ?? blockers.map(blockerKey)).toSorted();
   const watched = JSON.stringify([plan.phase, plan.wakeAtMs, deadlineMs, node.ready, watching]);
@@ -70,7 +70,12 @@ function planCordon(facts: Facts, clock: DrainClock): Plan | undefined {
   const { node, policy, instance } = facts;
   if (isCordoned(node)) return undefined;
 
-  if (policy.maxDraining && clock.cordonedAtMs === undefined && instance.state !== 'shutting-down') {
+  const { cordonedAtMs } = node.progress;
+  const againAtMs = (cordonedAtMs ?? -Infinity) + RECORDON_GAP_MS;
+  if (clock.nowMs < againAtMs)
+    return { phase: 'Cordoning', findings: [undoneFinding(node)], wakeAtMs: againAtMs };
+
+  if (policy.maxDraining && cordonedAtMs === undefined && instance.state !== 'shutting-down') {
     // A cordoned node holds a turn, so one that could not drain stays out of the way.
     const wait =
       planPreconditions(facts, clock.nowMs) ?? planLocalVolumes(facts, clock) ?? planTurn(facts, clock);

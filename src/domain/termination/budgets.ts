@@ -1,9 +1,10 @@
 import type { Budget, Pod } from '../objects.js';
 import { matches } from '../selector.js';
+import { byText } from '../text.js';
 
 export type Guard =
   | { state: 'unguarded' }
-  | { state: 'open' | 'exhausted' | 'unsatisfiable' | 'unhealthy'; budget: Budget }
+  | { state: 'open' | 'exhausted' | 'unsatisfiable' | 'unhealthy' | 'uncountable'; budget: Budget }
   | { state: 'overlap'; budgets: Budget[] };
 
 /** How a pod's budgets stand. This explains a refusal and tells when to ask again; the API server decides. */
@@ -13,18 +14,24 @@ export function guardOf(pod: Pod, all: readonly Budget[]): Guard {
   );
   const [budget] = budgets;
   if (!budget || pod.phase === 'Pending') return { state: 'unguarded' };
-  if (budgets.length > 1)
-    return { state: 'overlap', budgets: budgets.toSorted((a, b) => a.name.localeCompare(b.name)) };
+  if (budgets.length > 1) return { state: 'overlap', budgets: budgets.toSorted(strictestFirst) };
 
   const { currentHealthy, desiredHealthy, expectedPods } = budget;
   if (!pod.ready) {
     const spare = budget.alwaysAllowsUnhealthy || (desiredHealthy > 0 && currentHealthy >= desiredHealthy);
     if (spare) return { state: 'open', budget };
   }
+  if (budget.syncFailed) return { state: 'uncountable', budget };
   if (!budget.statusIsCurrent) return { state: 'exhausted', budget };
   if (budget.disruptionsAllowed > 0) return { state: 'open', budget };
+  if (expectedPods === 0) return { state: 'uncountable', budget };
   if (!pod.ready) return { state: 'unhealthy', budget };
   return { state: desiredHealthy >= expectedPods ? 'unsatisfiable' : 'exhausted', budget };
+}
+
+function strictestFirst(left: Budget, right: Budget): number {
+  const slack = ({ expectedPods, desiredHealthy }: Budget): number => expectedPods - desiredHealthy;
+  return slack(left) - slack(right) || byText(left.name, right.name);
 }
 
 /** Changes whenever a refused eviction is worth asking for again. */

@@ -1,5 +1,10 @@
+import type { Finding } from '../blocker.js';
 import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../names.js';
 import type { Node } from '../objects.js';
+import { SECOND_MS } from '../time.js';
+
+/** Keeps a quarrel with another controller from becoming a busy loop. */
+export const RECORDON_GAP_MS = 5 * SECOND_MS;
 
 export type Mark = 'unschedulable' | 'taint' | 'label';
 
@@ -14,4 +19,9 @@ export function missingMarks({ unschedulable, taints, labels }: Node): Mark[] {
 
 export function isCordoned(node: Node): boolean {
   return node.progress.cordonedAtMs !== undefined && missingMarks(node).length === 0;
+}
+
+export function undoneFinding(node: Node): Finding {
+  const message = `Something undid the cordon (${missingMarks(node).join(', ')}); it is put back in a few seconds. If this repeats, stop the controller or webhook that does it.`;
+  return { kind: 'CordonUndone', subject: `node/${node.name}`, message, clearsByItself: true };
 }

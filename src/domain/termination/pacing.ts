@@ -52,7 +52,7 @@ export function planTurn(
     const settledAtMs = (node.deletedAtMs ?? 0) + ORDER_SETTLES_MS;
     return clock.nowMs < settledAtMs ? { phase: 'Queued', wakeAtMs: settledAtMs } : undefined;
   }
-  const message = `Waiting for its turn: --max-draining allows ${counted(slots, 'node')} at a time, oldest deletion first.`;
+  const message = `Waiting for its turn: --max-draining allows ${counted(slots, 'node')} at a time, oldest deletion first. The turns are with the nodes that are SchedulingDisabled, which may be blocked themselves.`;
   return {
     phase: 'Queued',
     wakeAtMs: mustStartAtMs,

@@ -33,7 +33,7 @@ export function refusalFinding(pod: Pod, guard: Guard, answer: PodAnswer & { out
     return about(
       pod,
       'BudgetsOverlap',
-      `is selected by PDBs ${names}; Kubernetes evicts no pod with more than one`,
+      `is selected by PDBs ${names}; Kubernetes evicts no pod with more than one, so keep only the strictest, named first`,
       false,
       fix,
     );
@@ -54,7 +54,10 @@ export function refusalFinding(pod: Pod, guard: Guard, answer: PodAnswer & { out
         true,
       );
     case 'unsatisfiable': {
-      const fix = patchBudget(budget, { minAvailable: null, maxUnavailable: 1 });
+      const allowOne = budget.hasFixedMinimum
+        ? { minAvailable: budget.expectedPods - 1 }
+        : { minAvailable: null, maxUnavailable: 1 };
+      const fix = patchBudget(budget, allowOne);
       return about(
         pod,
         'BudgetUnsatisfiable',
@@ -62,6 +65,10 @@ export function refusalFinding(pod: Pod, guard: Guard, answer: PodAnswer & { out
         false,
         fix,
       );
+    }
+    case 'uncountable': {
+      const predicate = `is held by ${pdb}, which cannot count its pods; for a DaemonSet's, a Job's or bare pods it needs a whole-number minAvailable`;
+      return about(pod, 'BudgetUncountable', predicate, false);
     }
     case 'unhealthy': {
       const fix = patchBudget(budget, { unhealthyPodEvictionPolicy: 'AlwaysAllow' });
@@ -85,7 +92,8 @@ export function protectedFinding(pod: Pod): Finding {
 }
 
 export function recreatedFinding(pod: Pod, node: Node): Finding {
-  const predicate = 'was put on this node despite the cordon, so evicting it would only bring another';
+  const predicate =
+    'keeps being put back on this node despite the cordon, so evicting it again would only bring another';
   return about(pod, 'PodRecreated', predicate, false, setDeadlineCommand(node));
 }
 

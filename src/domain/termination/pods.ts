@@ -1,11 +1,11 @@
 import { DISRUPTED_TAINT } from '../names.js';
-import type { Pod, Toleration } from '../objects.js';
+import type { Node, Pod, Toleration } from '../objects.js';
 import { earliest, MINUTE_MS, parseDuration, SECOND_MS } from '../time.js';
 
 /** How long past its grace a pod may stay Terminating before we conclude that no kubelet will finish it. */
 const STUCK_MARGIN_MS = MINUTE_MS;
-/** No scheduler is this late in seeing a cordon, so a later pod was put on the node by name. */
-const SCHEDULER_LAG_MS = 30 * SECOND_MS;
+/** The scheduler may place a pod or two before it sees the cordon. A workload that keeps it up goes round it. */
+const MAX_LATE_REMOVALS = 3;
 
 export type StayReason =
   'finished' | 'tolerates the taint' | 'static' | 'stuck terminating' | 'pinned to the node';
@@ -19,20 +19,22 @@ export type Verdict =
 export interface DrainClock {
   nowMs: number;
   deadlineMs?: number;
-  cordonedAtMs?: number;
+  node: Node;
 }
 
-export function decidePod(pod: Pod, { nowMs, deadlineMs, cordonedAtMs }: DrainClock): Verdict {
+export function decidePod(pod: Pod, { nowMs, deadlineMs, node }: DrainClock): Verdict {
   if (pod.phase === 'Succeeded' || pod.phase === 'Failed') return { action: 'leave', reason: 'finished' };
   if (pod.tolerations.some(toleratesDisruption)) return { action: 'leave', reason: 'tolerates the taint' };
   if (pod.isStatic) return { action: 'leave', reason: 'static' };
   if (nowMs >= stuckAtMs(pod)) return { action: 'leave', reason: 'stuck terminating' };
   if (pod.deletion) return decideTerminating(pod.deletion, deadlineMs);
 
-  // Removing it would only bring another, for ever.
-  if (pod.controller && pod.createdAtMs > (cordonedAtMs ?? Infinity) + SCHEDULER_LAG_MS) {
-    if (nowMs >= (deadlineMs ?? Infinity)) return { action: 'leave', reason: 'pinned to the node' };
-    return { action: 'wait', reason: 'recreated', changesAtMs: deadlineMs };
+  const dueAtMs = deadlineMs === undefined ? undefined : deadlineMs - pod.graceMs;
+  const removals = node.lateRemovals[lateWorkloadOf(pod, node) ?? ''] ?? 0;
+  if (removals >= MAX_LATE_REMOVALS) {
+    if (nowMs < (dueAtMs ?? Infinity)) return { action: 'wait', reason: 'recreated', changesAtMs: dueAtMs };
+    // The deadline ends one more gracefully. Its successor has to go down with the machine.
+    if (removals > MAX_LATE_REMOVALS) return { action: 'leave', reason: 'pinned to the node' };
   }
 
   // Checked before any protection: waiting longer would eat into the pod's own grace.
@@ -40,7 +42,6 @@ export function decidePod(pod: Pod, { nowMs, deadlineMs, cordonedAtMs }: DrainCl
     return { action: 'delete', graceSeconds: gracefulSeconds(Math.ceil((deadlineMs - nowMs) / SECOND_MS)) };
   }
 
-  const dueAtMs = deadlineMs === undefined ? undefined : deadlineMs - pod.graceMs;
   const protection = protectionOf(pod);
   if (protection.kind === 'indefinite')
     return { action: 'wait', reason: 'do-not-disrupt', changesAtMs: dueAtMs };
@@ -48,6 +49,12 @@ export function decidePod(pod: Pod, { nowMs, deadlineMs, cordonedAtMs }: DrainCl
     return { action: 'wait', reason: 'do-not-disrupt', changesAtMs: earliest(dueAtMs, protection.untilMs) };
   }
   return { action: 'evict', changesAtMs: dueAtMs };
+}
+
+/** The workload that created this pod after the cordon, if one did. */
+export function lateWorkloadOf({ controller, namespace, createdAtMs }: Pod, node: Node): string | undefined {
+  const isLate = createdAtMs > Math.max(node.progress.cordonedAtMs ?? Infinity, node.deletedAtMs ?? 0);
+  return controller && isLate ? `${namespace}/${controller.kind}/${controller.name}` : undefined;
 }
 
 export function stuckAtMs({ deletion }: Pod): number {

@@ -1,6 +1,6 @@
 import type { Finding } from '../blocker.js';
 import { isStopped } from '../instance.js';
-import { qualifiedName, type Node, type Volume } from '../objects.js';
+import { qualifiedName, type Node, type Pod, type Volume } from '../objects.js';
 import { matches } from '../selector.js';
 import { formatTimestamp } from '../time.js';
 import { setDeadlineCommand } from './deadline.js';
@@ -8,7 +8,13 @@ import type { ClusterFacts, Facts } from './facts.js';
 import type { Plan } from './plan.js';
 import { decidePod, type DrainClock } from './pods.js';
 
-export function isLocalTo({ localTo = [] }: Volume, node: Node): boolean {
+function mounts(pod: Pod, claim: Volume['claim']): boolean {
+  return pod.namespace === claim?.namespace && pod.claimNames.includes(claim.name);
+}
+
+/** A hostPath volume often has no affinity, and then its data is wherever its pod is. */
+export function isLocalTo({ localTo = [], claim }: Volume, node: Node, pods: readonly Pod[]): boolean {
+  if (localTo.length === 0) return pods.some((pod) => mounts(pod, claim));
   return localTo.some(
     ({ labels, fields }) => matches(labels, node.labels) && matches(fields, { 'metadata.name': node.name }),
   );
@@ -27,7 +33,7 @@ export function planLocalVolumes(
             kind: 'LocalVolume',
             subject: `pv/${name}`,
             owner: `PersistentVolumeClaim/${qualifiedName(claim)}`,
-            message: `Local volume ${name} is bound to ${qualifiedName(claim)}, and its data would die with the instance. Move the data, or accept the loss with a deadline.`,
+            message: `Local volume ${name} is bound to ${qualifiedName(claim)}, and its data would die with the instance. Move the data first: any deadline accepts the loss, and the termination then goes on at once.`,
             clearsByItself: false,
             fix: setDeadlineCommand(node),
           },
@@ -47,9 +53,7 @@ export function pendingAttachments(
     return verdict.action === 'leave' && verdict.reason !== 'finished';
   });
   return attachments.filter(
-    ({ volumeName, claim }) =>
-      volumeName !== undefined &&
-      !staying.some((pod) => pod.namespace === claim?.namespace && pod.claimNames.includes(claim.name)),
+    ({ volumeName, claim }) => volumeName !== undefined && !staying.some((pod) => mounts(pod, claim)),
   );
 }
 

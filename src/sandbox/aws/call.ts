@@ -36,7 +36,19 @@ export function parseCall(path: string, headers: IncomingHttpHeaders, body: stri
   return { action: `${service}:${operation}`, accessKey, params, instanceIds, path, headers, body };
 }
 
-export function errorReply(status: number, code: string, message: string): Reply {
+/** Each of the three protocols has its own shape of error. */
+export function errorReply({ action, headers }: Call, status: number, code: string, message: string): Reply {
+  if ('x-amz-target' in headers)
+    return {
+      status,
+      body: JSON.stringify({ __type: code, message }),
+      contentType: 'application/x-amz-json-1.1',
+    };
   const error = `<Error><Code>${code}</Code><Message>${message}</Message></Error>`;
-  return { status, body: `<Response><Errors>${error}</Errors><RequestID>sandbox</RequestID></Response>` };
+  return {
+    status,
+    body: action.startsWith('ec2:')
+      ? `<Response><Errors>${error}</Errors></Response>`
+      : `<ErrorResponse>${error}</ErrorResponse>`,
+  };
 }

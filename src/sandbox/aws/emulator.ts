@@ -10,7 +10,9 @@ import { freePort, LOOPBACK } from '../../workers/ports.js';
 import { awsVariables } from '../environment.js';
 import { parseCall, type Call, type Handler, type Layer, type Reply } from './call.js';
 import { Faults } from './faults.js';
+import { ImageDetails } from './image-details.js';
 import { InstanceStates } from './instance-states.js';
+import { pagingLayer, profileFilterLayer, publicParameterLayer } from './lists.js';
 
 /** Calls signed with this key set the scene and check it. They meet no fault and are not logged. */
 export const STAGEHAND_KEY = 'stagehand';
@@ -19,6 +21,7 @@ export interface LoggedCall {
   atMs: number;
   action: string;
   instanceIds: string[];
+  profile?: string;
   /** `ok`, `lost` or the error code. */
   outcome: string;
 }
@@ -27,6 +30,7 @@ export interface LoggedCall {
 export class AwsEmulator {
   readonly faults = new Faults();
   readonly instances = new InstanceStates();
+  readonly images = new ImageDetails();
   readonly calls: LoggedCall[] = [];
   url = '';
   private moto: Program | undefined;
@@ -72,7 +76,14 @@ export class AwsEmulator {
     const call = parseCall(request.url ?? '/', request.headers, await text(request));
     const troubles =
       call.accessKey === STAGEHAND_KEY ? [] : [this.logLayer, this.faults.layer, this.instances.staleLayer];
-    const handler = [...troubles, this.instances.shutdownLayer].reduceRight<Handler>(
+    const repairs = [
+      pagingLayer,
+      profileFilterLayer,
+      publicParameterLayer,
+      this.images.layer,
+      this.instances.shutdownLayer,
+    ];
+    const handler = [...troubles, ...repairs].reduceRight<Handler>(
       (next, layer) => (passed) => layer(passed, next),
       (passed) => this.oneAtATime(() => this.askMoto(passed)),
     );
@@ -101,6 +112,7 @@ export class AwsEmulator {
       atMs: Date.now(),
       action: call.action,
       instanceIds: call.instanceIds,
+      profile: call.params.get('InstanceProfileName') ?? undefined,
       outcome: 'pending',
     };
     this.calls.push(entry);

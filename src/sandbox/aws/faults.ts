@@ -3,8 +3,8 @@ import { fullBucket } from '../../clients/aws/pacer.js';
 import { errorReply, type Call, type Layer, type Reply } from './call.js';
 
 export interface Fault {
-  /** `lose-reply` carries the call out first. `hang` drops it unanswered once the fault is lifted. */
-  effect: 'deny' | 'throttle' | 'outage' | 'lose-reply' | 'hang';
+  /** `lose-reply` carries the call out first. Once the fault is lifted, `hang` drops it and `delay` lets it through. */
+  effect: 'deny' | 'throttle' | 'outage' | 'lose-reply' | 'hang' | 'delay';
   /** Left out, every call is hit. */
   action?: string;
   when?: (call: Call) => boolean;
@@ -45,7 +45,9 @@ export class Faults {
       case 'deny':
         return denial(call);
       case 'throttle':
-        return errorReply(503, 'RequestLimitExceeded', 'Request limit exceeded.');
+        return call.action.startsWith('ec2:')
+          ? errorReply(call, 503, 'RequestLimitExceeded', 'Request limit exceeded.')
+          : errorReply(call, 400, 'ThrottlingException', 'Rate exceeded');
       case 'outage':
         return 'lost';
       case 'lose-reply':
@@ -54,13 +56,22 @@ export class Faults {
       case 'hang':
         await once(fault.lifted.signal, 'abort');
         return 'lost';
+      case 'delay':
+        await once(fault.lifted.signal, 'abort');
+        return next(call);
       case undefined:
         return next(call);
     }
   };
 }
 
-function denial({ action }: Call): Reply {
-  const message = `You are not authorized to perform ${action}. Encoded authorization failure message: ${Math.random()}`;
-  return errorReply(403, 'UnauthorizedOperation', message);
+function denial(call: Call): Reply {
+  const message = `You are not authorized to perform ${call.action}.`;
+  if (!call.action.startsWith('ec2:')) return errorReply(call, 403, 'AccessDenied', message);
+  return errorReply(
+    call,
+    403,
+    'UnauthorizedOperation',
+    `${message} Encoded authorization failure message: ${Math.random()}`,
+  );
 }

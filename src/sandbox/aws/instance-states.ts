@@ -56,6 +56,7 @@ export class InstanceStates extends EventEmitter<{ down: [instanceIds: string[]]
     const hidden = call.instanceIds.filter((id) => this.stale.get(id) === 'not-found');
     if (hidden.length > 0 && call.params.has('InstanceId.1')) {
       return errorReply(
+        call,
         400,
         'InvalidInstanceID.NotFound',
         `The instance IDs '${hidden.join(', ')}' do not exist`,

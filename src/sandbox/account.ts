@@ -1,0 +1,108 @@
+import {
+  CreateSecurityGroupCommand,
+  CreateSubnetCommand,
+  CreateTagsCommand,
+  CreateVpcCommand,
+  EC2Client,
+  RegisterImageCommand,
+  type ArchitectureValues,
+} from '@aws-sdk/client-ec2';
+import { CreateRoleCommand, IAMClient } from '@aws-sdk/client-iam';
+import { PutParameterCommand, SSMClient } from '@aws-sdk/client-ssm';
+import { tagList } from '../clients/aws/tags.js';
+import { STAGEHAND_KEY } from './aws/emulator.js';
+import { CLUSTER_NAME, REGION } from './environment.js';
+
+export const NODE_ROLE = `KarpenterNodeRole-${CLUSTER_NAME}`;
+export const DISCOVERY_TAGS = { 'karpenter.sh/discovery': CLUSTER_NAME };
+
+const AL2023 = '/aws/service/eks/optimized-ami/1.34/amazon-linux-2023';
+const BOTTLEROCKET = '/aws/service/bottlerocket/aws-k8s-1.34';
+
+/** The `@latest` aliases. Spelled out, so that they check the paths that Mortise builds. */
+const PUBLISHED_IMAGES = [
+  ...['x86_64/standard', 'x86_64/nvidia', 'x86_64/neuron', 'arm64/standard', 'arm64/nvidia'].map(
+    (build) => `${AL2023}/${build}/recommended`,
+  ),
+  ...['/x86_64', '/arm64', '-nvidia/x86_64', '-nvidia/arm64'].map(
+    (build) => `${BOTTLEROCKET}${build}/latest`,
+  ),
+  ...['2019', '2022'].map(
+    (year) => `/aws/service/ami-windows-latest/Windows_Server-${year}-English-Core-EKS_Optimized-1.34`,
+  ),
+];
+
+/** The emulated AWS account, as whoever sets the scene uses it. */
+export class Account {
+  readonly ec2: EC2Client;
+  readonly iam: IAMClient;
+  readonly ssm: SSMClient;
+  private furnishing: Promise<void> | undefined;
+
+  constructor(endpoint: string) {
+    const config = {
+      endpoint,
+      region: REGION,
+      credentials: { accessKeyId: STAGEHAND_KEY, secretAccessKey: 'sandbox' },
+    };
+    this.ec2 = new EC2Client(config);
+    this.iam = new IAMClient(config);
+    this.ssm = new SSMClient(config);
+  }
+
+  /** Adds, once, what Karpenter's example classes expect: tagged subnets and a group, the node role, and images. */
+  furnish(): Promise<void> {
+    this.furnishing ??= Promise.all([this.addNetwork(), this.addRole(NODE_ROLE), this.publishImages()]).then(
+      () => undefined,
+    );
+    return this.furnishing;
+  }
+
+  async addRole(RoleName: string, Path = '/'): Promise<void> {
+    await this.iam.send(new CreateRoleCommand({ RoleName, Path, AssumeRolePolicyDocument: '{}' }));
+  }
+
+  async addImage(Name: string, Architecture: ArchitectureValues = 'x86_64'): Promise<string> {
+    return (await this.ec2.send(new RegisterImageCommand({ Name, Architecture }))).ImageId ?? '';
+  }
+
+  async setParameter(Name: string, Value: string): Promise<void> {
+    await this.ssm.send(new PutParameterCommand({ Name, Value, Type: 'String', Overwrite: true }));
+  }
+
+  async tag(id: string, tags: Record<string, string>): Promise<void> {
+    await this.ec2.send(new CreateTagsCommand({ Resources: [id], Tags: tagList(tags) }));
+  }
+
+  close(): void {
+    for (const client of [this.ec2, this.iam, this.ssm]) client.destroy();
+  }
+
+  private async addNetwork(): Promise<void> {
+    const VpcId = (await this.ec2.send(new CreateVpcCommand({ CidrBlock: '10.0.0.0/16' }))).Vpc?.VpcId;
+    for (const [index, zone] of ['a', 'b', 'c'].entries()) {
+      const { Subnet } = await this.ec2.send(
+        new CreateSubnetCommand({
+          VpcId,
+          CidrBlock: `10.0.${index * 32}.0/19`,
+          AvailabilityZone: REGION + zone,
+        }),
+      );
+      await this.tag(Subnet?.SubnetId ?? '', DISCOVERY_TAGS);
+    }
+    const { GroupId = '' } = await this.ec2.send(
+      new CreateSecurityGroupCommand({ VpcId, GroupName: 'nodes', Description: 'Nodes' }),
+    );
+    await this.tag(GroupId, DISCOVERY_TAGS);
+  }
+
+  private async publishImages(): Promise<void> {
+    for (const folder of PUBLISHED_IMAGES) {
+      const name = folder.replace('/aws/service/', '').replaceAll('/', '-');
+      await this.setParameter(
+        `${folder}/image_id`,
+        await this.addImage(name, folder.includes('arm64') ? 'arm64' : 'x86_64'),
+      );
+    }
+  }
+}

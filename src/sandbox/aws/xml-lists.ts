@@ -1,0 +1,29 @@
+import { XMLBuilder, XMLParser } from 'fast-xml-parser';
+import type { Call, Reply } from './call.js';
+
+export type Item = Record<string, unknown>;
+
+const parser = new XMLParser({
+  parseTagValue: false,
+  isArray: (name) => name === 'item',
+  ignoreDeclaration: true,
+});
+const builder = new XMLBuilder({ suppressEmptyNode: true });
+
+/** Edits the top-level element of a successful EC2 reply. */
+export function editReply(reply: Reply | 'lost', edit: (body: Item) => void): Reply | 'lost' {
+  if (reply === 'lost' || reply.status !== 200) return reply;
+  const document = parser.parse(reply.body) as Record<string, Item>;
+  Object.values(document).forEach(edit);
+  return { ...reply, body: builder.build(document) };
+}
+
+export function itemsOf(parent: Item, list: string): Item[] {
+  return (parent[list] as { item?: Item[] } | undefined)?.item ?? [];
+}
+
+export function withParams(call: Call, edit: (params: URLSearchParams) => void): Call {
+  const params = new URLSearchParams(call.params);
+  edit(params);
+  return { ...call, params, body: params.toString() };
+}

@@ -21,7 +21,7 @@ export { until };
 
 export const NO_MINIMUM = '--min-drain-time=0s';
 const INSTALL_TIMEOUT_MS = 15 * 60_000;
-const orGone = (error) => (hasStatus(error, 404) ? undefined : Promise.reject(error));
+export const orGone = (error) => (hasStatus(error, 404) ? undefined : Promise.reject(error));
 
 let scenes = 0;
 
@@ -42,6 +42,10 @@ export class Scene {
 
   get aws() {
     return this.sandbox.aws;
+  }
+
+  async prepare(sandbox) {
+    this.sandbox = sandbox;
   }
 
   async begin() {
@@ -277,11 +281,10 @@ export class Scene {
 }
 
 /** Gives each test of a suite a clean scene. With `args`, one Mortise serves them all; without, each starts its own. */
-export function useScene(args?: string[]) {
-  const scene = new Scene();
+export function useScene<S extends Scene>(args?: string[], scene: S = new Scene() as S) {
   before(async function () {
     this.timeout(INSTALL_TIMEOUT_MS);
-    scene.sandbox = await sharedSandbox();
+    await scene.prepare(await sharedSandbox());
     if (args) await scene.startMortise(args);
   });
   beforeEach(() => scene.begin());

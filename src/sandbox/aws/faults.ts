@@ -3,8 +3,8 @@ import { fullBucket } from '../../clients/aws/pacer.js';
 import { errorReply, type Call, type Layer, type Reply } from './call.js';
 
 export interface Fault {
-  /** `lose-reply` carries the call out first. Once the fault is lifted, `hang` drops it and `delay` lets it through. */
-  effect: 'deny' | 'throttle' | 'outage' | 'lose-reply' | 'hang' | 'delay';
+  /** `lose-reply` carries the call out first, and `ignore` reports success without doing so. Once the fault is lifted, `hang` drops it and `delay` lets it through. */
+  effect: 'deny' | 'throttle' | 'outage' | 'lose-reply' | 'hang' | 'delay' | 'ignore';
   /** Left out, every call is hit. */
   action?: string;
   when?: (call: Call) => boolean;
@@ -48,6 +48,8 @@ export class Faults {
         return call.action.startsWith('ec2:')
           ? errorReply(call, 503, 'RequestLimitExceeded', 'Request limit exceeded.')
           : errorReply(call, 400, 'ThrottlingException', 'Rate exceeded');
+      case 'ignore':
+        return { status: 200, body: '<Response/>' };
       case 'outage':
         return 'lost';
       case 'lose-reply':

@@ -1,0 +1,198 @@
+import assert from 'node:assert/strict';
+import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
+import { DeleteInstanceProfileCommand, RemoveRoleFromInstanceProfileCommand } from '@aws-sdk/client-iam';
+import { NODE_ROLE } from '../../src/sandbox/account.js';
+import { NO_TIMERS, OWN, useClassScene } from '../support/class-scene.js';
+import { until } from '../support/scene.js';
+
+describe('instance profiles', () => {
+  const scene = useClassScene(['run', OWN, ...NO_TIMERS]);
+
+  async function addRole(name, path = '/') {
+    await scene.account.addRole(`${scene.namespace}-${name}`, path);
+    return `${scene.namespace}-${name}`;
+  }
+  const lookAgain = (nodeClass) => scene.classWorkflow(nodeClass).signal('lookAgain');
+  const untilOnly = (nodeClass, name) =>
+    until(`only ${name} is left`, async () => (await scene.profilesOf(nodeClass)).join() === name);
+
+  it("records the name and the finalizer before it creates one profile, with Karpenter's path and tags", async () => {
+    const role = await addRole('nested', '/teams/a/');
+    const letThrough = scene.aws.faults.inject({ action: 'iam:CreateInstanceProfile', effect: 'delay' });
+    const nodeClass = await scene.addClass({ role: `teams/a/${role}`, tags: { team: 'a' } });
+    const { profile: name } = await until(
+      'IAM is asked',
+      () => scene.awsCalls('iam:CreateInstanceProfile')[0],
+    );
+    const { metadata } = await scene.readClass(nodeClass);
+    assert.deepEqual(
+      [metadata.finalizers, JSON.parse(metadata.annotations['mortise.sh/instance-profiles']).current.name],
+      [['karpenter.k8s.aws/termination'], name],
+    );
+    letThrough();
+
+    assert.equal((await scene.ready(nodeClass)).instanceProfile, name);
+    await scene.editClass(nodeClass, { role });
+    assert.equal((await scene.ready(nodeClass)).instanceProfile, name);
+    const tags = Object.fromEntries((await scene.profile(name)).Tags.map(({ Key, Value }) => [Key, Value]));
+    assert.deepEqual(
+      [await scene.profilesOf(nodeClass), await scene.rolesOf(name), tags],
+      [[name], [role], { team: 'a', ...scene.tagsOf(nodeClass) }],
+    );
+  });
+
+  it('gives each change of role a new name, A, B, A, and deletes the old profiles', async () => {
+    const other = await addRole('b');
+    const nodeClass = await scene.readyClass();
+    const names = [nodeClass.status.instanceProfile];
+    for (const role of [other, NODE_ROLE]) {
+      await scene.editClass(nodeClass, { role });
+      names.push((await scene.ready(nodeClass)).instanceProfile);
+      assert.deepEqual(await scene.rolesOf(names.at(-1)), [role]);
+      await untilOnly(nodeClass, names.at(-1));
+    }
+    assert.equal(new Set(names).size, 3);
+  });
+
+  it('keeps a replaced profile while a claim or an instance uses it', async () => {
+    const nodeClass = await scene.readyClass();
+    const old = nodeClass.status.instanceProfile;
+    const instanceId = await scene.launchWith(old);
+    const deleteClaim = await scene.addClaim(nodeClass, 'launching');
+    await scene.editClass(nodeClass, { role: await addRole('b') });
+    const { instanceProfile } = await scene.statusWhere(nodeClass, ({ CleanupBlocked }) =>
+      /nodeclaim\/launching/.test(CleanupBlocked?.message),
+    );
+
+    await deleteClaim();
+    const { Ready } = await scene.statusWhere(nodeClass, ({ CleanupBlocked }) =>
+      CleanupBlocked.message.includes(instanceId),
+    );
+    assert.deepEqual([Ready.status, await scene.rolesOf(old)], ['True', [NODE_ROLE]]);
+    await scene.account.ec2.send(new TerminateInstancesCommand({ InstanceIds: [instanceId] }));
+    await untilOnly(nodeClass, instanceProfile);
+    await scene.statusWhere(nodeClass, ({ CleanupBlocked }) => !CleanupBlocked);
+  });
+
+  it('names a missing role, keeps the old profile meanwhile, and finishes the same profile once it exists', async () => {
+    const nodeClass = await scene.readyClass();
+    await scene.editClass(nodeClass, { role: `${scene.namespace}-later` });
+    const waiting = await scene.statusWhere(
+      nodeClass,
+      ({ InstanceProfileReady }) => InstanceProfileReady.reason === 'RoleNotFound',
+    );
+    assert.equal(waiting.instanceProfile, nodeClass.status.instanceProfile);
+    assert.deepEqual(await scene.rolesOf(waiting.instanceProfile), [NODE_ROLE]);
+    const halfMade = (await scene.profilesOf(nodeClass)).find((name) => name !== waiting.instanceProfile);
+
+    await addRole('later');
+    assert.equal((await scene.ready(nodeClass)).instanceProfile, halfMade);
+  });
+
+  it('makes one profile though replies are lost, and repairs it when it is emptied or deleted by hand', async () => {
+    for (const action of ['iam:CreateInstanceProfile', 'iam:AddRoleToInstanceProfile'])
+      scene.aws.faults.inject({ action, effect: 'lose-reply', times: 1 });
+    const nodeClass = await scene.readyClass();
+    const InstanceProfileName = nodeClass.status.instanceProfile;
+    const empty = new RemoveRoleFromInstanceProfileCommand({ InstanceProfileName, RoleName: NODE_ROLE });
+    for (const damage of [[empty], [empty, new DeleteInstanceProfileCommand({ InstanceProfileName })]]) {
+      for (const command of damage) await scene.account.iam.send(command);
+      await lookAgain(nodeClass);
+      await until(
+        'it is whole again',
+        async () => (await scene.rolesOf(InstanceProfileName))?.[0] === NODE_ROLE,
+      );
+    }
+    assert.deepEqual(await scene.profilesOf(nodeClass), [InstanceProfileName]);
+  });
+
+  it("does not take over another class's profile through a copied manifest", async () => {
+    const original = await scene.readyClass();
+    const copy = await scene.addClass(
+      {},
+      { annotations: (await scene.readClass(original)).metadata.annotations },
+    );
+    assert.notEqual((await scene.ready(copy)).instanceProfile, original.status.instanceProfile);
+    await scene.deleteClass(copy);
+    await scene.tornDown(copy);
+    assert.deepEqual(await scene.rolesOf(original.status.instanceProfile), [NODE_ROLE]);
+  });
+
+  it('never calls IAM for a class that only ever had a supplied profile', async () => {
+    scene.aws.faults.inject({ effect: 'hang', when: ({ action }) => action.startsWith('iam:') });
+    const nodeClass = await scene.readyClass({ instanceProfile: 'first' });
+    await scene.editClass(nodeClass, { instanceProfile: 'second' });
+    assert.equal((await scene.ready(nodeClass)).instanceProfile, 'second');
+    await scene.deleteClass(nodeClass);
+    await scene.tornDown(nodeClass);
+    assert.deepEqual(scene.iamCalls(), []);
+  });
+
+  it('still cleans up for a class that had a role before, and reports while it may not', async () => {
+    const supplied = await scene.addProfile(`${scene.namespace}-supplied`);
+    const nodeClass = await scene.readyClass();
+    const allow = scene.aws.faults.inject({
+      effect: 'deny',
+      when: ({ action }) => action.startsWith('iam:'),
+    });
+    await scene.editClass(nodeClass, { role: null, instanceProfile: supplied });
+    assert.equal((await scene.ready(nodeClass)).instanceProfile, supplied);
+    await scene.deleteClass(nodeClass);
+    assert.match(
+      (await scene.condition(nodeClass, 'CleanupBlocked', 'AwsDenied')).message,
+      /iam:GetInstanceProfile/,
+    );
+
+    allow();
+    await scene.tornDown(nodeClass);
+    assert.deepEqual(
+      scene.iamCalls().filter(({ profile }) => profile === supplied),
+      [],
+    );
+  });
+
+  it("leaves a profile of its own that another class has come to name as the user's", async () => {
+    const maker = await scene.readyClass();
+    await scene.readyClass({ instanceProfile: maker.status.instanceProfile });
+    await scene.deleteClass(maker);
+    await until('it is gone', async () => !(await scene.readClass(maker)));
+    assert.deepEqual(await scene.rolesOf(maker.status.instanceProfile), [NODE_ROLE]);
+  });
+});
+
+describe('profiles that Karpenter left', () => {
+  const scene = useClassScene();
+
+  it('adopts the one in status if it is provably its own, and replaces any other', async () => {
+    await scene.account.addRole('earlier');
+    const [scoped, legacy, outdated, foreign] = await Promise.all([1, 2, 3, 4].map(() => scene.addClass()));
+    const left = new Map([
+      [
+        scoped,
+        await scene.addProfile('sandbox_101', { Path: scene.pathOf(scoped), tags: scene.tagsOf(scoped) }),
+      ],
+      [legacy, await scene.addProfile('sandbox_102', { tags: scene.tagsOf(legacy) })],
+      [
+        outdated,
+        await scene.addProfile('sandbox_103', { tags: scene.tagsOf(outdated), RoleName: 'earlier' }),
+      ],
+      [foreign, await scene.addProfile('sandbox_104')],
+    ]);
+    for (const [nodeClass, instanceProfile] of left)
+      await scene.setClassStatus(nodeClass, { instanceProfile });
+    await scene.startMortise(['run', OWN, ...NO_TIMERS]);
+
+    const isAdopted = [];
+    for (const [nodeClass, name] of left)
+      isAdopted.push((await scene.ready(nodeClass)).instanceProfile === name);
+    assert.deepEqual(isAdopted, [true, true, false, false]);
+    await until('the outdated one is gone', async () => !(await scene.profile('sandbox_103')));
+
+    for (const nodeClass of left.keys()) await scene.deleteClass(nodeClass);
+    for (const nodeClass of left.keys()) await scene.tornDown(nodeClass);
+    assert.deepEqual(
+      [await scene.profile('sandbox_102'), await scene.rolesOf('sandbox_104')],
+      [undefined, [NODE_ROLE]],
+    );
+  });
+});

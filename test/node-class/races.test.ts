@@ -1,0 +1,77 @@
+import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
+import fc from 'fast-check';
+import pLimit from 'p-limit';
+import { listCustom, NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
+import { OWN, useClassScene } from '../support/class-scene.js';
+import { until } from '../support/scene.js';
+
+const SEED = 20300101;
+const KILLS = 4;
+
+describe('100 races of create, edit and delete', () => {
+  const scene = useClassScene();
+
+  it(`leave no profile behind, with worker kills and lost replies (seed ${SEED})`, async function () {
+    this.timeout(600_000);
+    const roles = ['race-a', 'race-b'];
+    for (const role of roles) await scene.account.addRole(role);
+    const base = { amiFamily: 'AL2023', amiSelectorTerms: [{ id: await scene.account.addImage('race') }] };
+    const identity = fc.constantFrom(...roles.map((role) => ({ role, instanceProfile: null })), {
+      role: null,
+      instanceProfile: 'supplied',
+    });
+    // Each step follows the one before by a moment, or at once when the worker has recorded a name for it.
+    const step = fc.record({ identity, gapMs: fc.nat(400), awaitsName: fc.boolean() });
+    const races = fc.sample(fc.array(step, { minLength: 1, maxLength: 4 }), {
+      seed: SEED,
+      numRuns: 100,
+      unbiased: true,
+    });
+    const losses = fc.sample(fc.nat(19), { seed: SEED, numRuns: 97, unbiased: true });
+    let calls = 0;
+    scene.aws.faults.inject({
+      effect: 'lose-reply',
+      when: ({ action }) => action.startsWith('iam:') && losses[calls++ % losses.length] === 0,
+    });
+
+    const before = await scene.allProfiles();
+    await scene.startMortise(['operator', OWN]);
+    const startWorker = () => scene.startMortise(['worker', OWN]);
+    await startWorker();
+
+    let finished = 0;
+    async function race(steps) {
+      let nodeClass;
+      for (const { identity, gapMs, awaitsName } of steps) {
+        if (nodeClass) await scene.editClass(nodeClass, identity);
+        else nodeClass = await scene.addClass({ ...base, ...identity });
+        const isNamed = async () =>
+          (await scene.readClass(nodeClass)).metadata.annotations['mortise.sh/instance-profiles'].includes(
+            identity.role,
+          );
+        await (awaitsName && identity.role
+          ? until('a name is recorded', isNamed, { timeoutMs: 120_000 })
+          : sleep(gapMs));
+      }
+      await scene.deleteClass(nodeClass);
+      finished++;
+    }
+    async function killWorkers() {
+      for (let kill = 1; kill <= KILLS; kill++) {
+        await until('it is time for a kill', () => finished >= (kill * 80) / KILLS, { timeoutMs: 300_000 });
+        await scene.mortise.kill();
+        await startWorker();
+      }
+    }
+    await Promise.all([pLimit(15).map(races, race), killWorkers()]);
+
+    await until('every class is gone', async () => (await listCustom(scene.api, NODE_CLASSES)).length === 0, {
+      timeoutMs: 180_000,
+      everyMs: 500,
+    });
+    const created = scene.awsCalls('iam:CreateInstanceProfile').map(({ profile }) => profile);
+    assert.ok(new Set(created).size >= 50, `only ${created.length} profiles were at stake`);
+    assert.deepEqual(await scene.allProfiles(), before);
+  });
+});

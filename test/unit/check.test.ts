@@ -1,0 +1,151 @@
+import assert from 'node:assert/strict';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { checkManifests } from '../../src/domain/manifests/check.js';
+import { BAD_MANIFESTS } from '../support/bad-manifests.js';
+import { classManifest } from '../support/class-scene.js';
+import { startCli } from '../support/cli.js';
+
+const YAML = `apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata:
+  name: default
+spec:
+  role: nodes
+  amiSelectorTerms: [{ alias: al2023@latest }]
+  subnetSelectorTerms: &terms
+    - tags: { discovery: prod }
+  securityGroupSelectorTerms: *terms
+`;
+const JSON_TEXT = JSON.stringify(classManifest('default'), undefined, '\t');
+const errorsIn = (text) => checkManifests(text).remarks.filter(({ severity }) => severity === 'error');
+
+describe('checking manifests', () => {
+  const forms = {
+    'CRLF line ends': [YAML.replaceAll('\n', '\r\n'), 1],
+    'empty documents and comments': [`---\n# a\n---\n${YAML}...\n---\n\n---\n${YAML}---\n`, 2],
+    'files joined with their byte order marks': [`\uFEFF${YAML}\uFEFF---\n${YAML}`, 2],
+    'other kinds between': [`apiVersion: v1\nkind: Namespace\n---\n${YAML}`, 1],
+    'nulls, dates and empty lists': [
+      `${YAML}  userData:\n  tags: { built: 2024-01-01, at: 12:30 }\n  networkInterfaces: []\n`,
+      1,
+    ],
+    'merge keys and YAML 1.1 booleans': [`${YAML}  <<: { detailedMonitoring: yes }\n`, 1],
+    'JSON with tabs': [JSON_TEXT, 1],
+    'a JSON array': [`[${JSON_TEXT},${JSON_TEXT}]`, 2],
+    'a stream of JSON objects': [`${JSON_TEXT}\n${JSON_TEXT}${JSON_TEXT}`, 3],
+    "kubectl's List, with status": [
+      JSON.stringify({
+        apiVersion: 'v1',
+        kind: 'List',
+        items: [{ ...classManifest('a'), status: { amis: [] } }],
+      }),
+      1,
+    ],
+  };
+  for (const [form, [text, count]] of Object.entries(forms)) {
+    it(`reads ${form}`, () => assert.deepEqual([checkManifests(text).checked, errorsIn(text)], [count, []]));
+  }
+
+  const mistakes = {
+    'an unsupported field': [
+      `${YAML}---\n${YAML}  capacityReservationSelectorTerms:\n    - id: cr-1\n`,
+      22,
+      'spec.capacityReservationSelectorTerms',
+      /not supported/,
+    ],
+    'a misspelt field': [`${YAML}  userdata: x\n`, 11, 'spec.userdata', /not a field/],
+    'an unquoted boolean': [`${YAML}  tags:\n    spot: yes\n`, 12, 'spec.tags.spot', /quotes/],
+    'a missing field': [
+      YAML.replace(/ {2}amiSel.*\n/, '  amiFamily: AL2\n'),
+      5,
+      'spec.amiSelectorTerms',
+      /required/,
+    ],
+    'a field that slipped out of spec': [`${YAML}userData: x\n`, 11, 'userData', /indentation/],
+    'an old API version': [YAML.replace('/v1', '/v1beta1'), 1, 'apiVersion', /karpenter.k8s.aws\/v1/],
+    'a misspelt kind': [YAML.replace('EC2NodeClass', 'Ec2NodeClass'), 2, 'kind', /EC2NodeClass/],
+    'a term that Karpenter half ignores': [
+      YAML.replace('alias: al2023@latest }]', 'ssmParameter: /a, name: b }]\n  amiFamily: AL2'),
+      7,
+      'spec.amiSelectorTerms[0].ssmParameter',
+      /combined/,
+    ],
+    'a kubelet setting that the family ignores': [
+      `${YAML.replace('al2023', 'bottlerocket')}  kubelet: { podsPerCore: 2 }\n`,
+      11,
+      'spec.kubelet.podsPerCore',
+      /Bottlerocket/,
+    ],
+    'a mistake in the second of two JSON objects': [
+      `{"apiVersion":"v1","kind":"Pod"}\n\n${JSON.stringify(classManifest('A'))}`,
+      3,
+      'metadata.name',
+      /lower-case/,
+    ],
+    'a missing separator': [YAML + YAML, 11, undefined, /apiVersion is given twice/],
+    'a tab for indentation': [YAML.replace('  role', '\trole'), 6, undefined, /not valid YAML/],
+    'an alias of itself': ['a: &a [*a]\n', 1, undefined, /run away/],
+    'a billion laughs': [
+      [...'abcdefghijkl']
+        .map((key, level, keys) => `${key}: &${key} [${Array(9).fill(level ? `*${keys[level - 1]}` : 'x')}]`)
+        .join('\n'),
+      1,
+      undefined,
+      /run away/,
+    ],
+    'nothing at all': ['# empty\n', undefined, undefined, /holds no/],
+  };
+  for (const [mistake, [text, line, field, message]] of Object.entries(mistakes)) {
+    it(`places ${mistake}`, () => {
+      const errors = errorsIn(text);
+      assert.deepEqual(
+        errors.map((error) => [error.line, error.field]),
+        [[line, field]],
+      );
+      assert.match(errors[0].message, message);
+    });
+  }
+
+  it('names the field that breaks each rule of the schema', () => {
+    for (const [field, manifest] of BAD_MANIFESTS) {
+      assert.deepEqual(
+        errorsIn(JSON.stringify(manifest)).map((error) => error.field),
+        [field],
+        JSON.stringify(manifest.spec),
+      );
+    }
+  });
+});
+
+describe('mortise check', () => {
+  let folder;
+  before(() => (folder = mkdtempSync(join(tmpdir(), 'mortise-test-'))));
+  after(() => rmSync(folder, { recursive: true }));
+
+  function check(content, ...args) {
+    writeFileSync(join(folder, 'class.yaml'), content);
+    return startCli(['check', '-f', join(folder, 'class.yaml'), ...args], {}).result;
+  }
+
+  it('prints file, line and field, and exits 1, with no cluster or credentials', async () => {
+    const { code, stdout } = await check(`${YAML}  context: x\n`);
+    assert.equal(code, 1);
+    assert.match(stdout, /class.yaml:11: error: EC2NodeClass\/default: spec.context: is not supported/);
+  });
+
+  it("reads PowerShell's UTF-16 and standard input, and answers in JSON", async () => {
+    const { code, stdout } = await check(Buffer.from(`\uFEFF${YAML}`, 'utf16le'), '-o', 'json');
+    assert.deepEqual([code, JSON.parse(stdout).files[0].checked], [0, 1]);
+    const { child, result } = startCli(['check', '-f', '-'], {});
+    child.stdin.end(YAML);
+    assert.equal((await result).stdout, '-: 1 object checked, 0 errors\n');
+  });
+
+  it('refuses a file over 10 MB, and one that is missing', async () => {
+    const { code, stdout } = await check(YAML.padEnd(10_000_001, '#'), '-f', join(folder, 'absent'));
+    assert.equal(code, 1);
+    assert.match(stdout, /over 10 MB.*absent: error: cannot be read/s);
+  });
+});

@@ -42,22 +42,24 @@ export class NodeClaimer {
         }
         return;
       case 'decline':
-        return this.announce(
+        this.announce(
           node,
           'Warning',
           'NotClaimed',
           `Mortise will not manage this node: ${ownership.reason}.`,
         );
+        return;
       case 'contest':
         if (this.contested.has(node.uid)) {
-          return this.announce(
+          this.announce(
             node,
             'Warning',
             'SelectorsDisagree',
             'Two operators disagree on --node-selector. The node stays claimed.',
           );
+        } else if (await this.unclaim(node, ownership.reason)) {
+          this.contested.set(node.uid, true);
         }
-        if (await this.unclaim(node, ownership.reason)) this.contested.set(node.uid, true);
         return;
       case 'unclaim':
         await this.unclaim(node, ownership.reason);

@@ -106,6 +106,24 @@ describe('instance profiles', () => {
     assert.deepEqual(await scene.profilesOf(nodeClass), [InstanceProfileName]);
   });
 
+  it('stays Ready when a stale read of IAM misses its profile', async () => {
+    const nodeClass = await scene.readyClass();
+    const effect = {
+      status: 404,
+      body: '<ErrorResponse><Error><Code>NoSuchEntity</Code></Error></ErrorResponse>',
+    };
+    const catchUp = scene.aws.faults.inject({ action: 'iam:GetInstanceProfile', effect });
+    await lookAgain(nodeClass);
+    const { Ready } = await scene.statusWhere(
+      nodeClass,
+      ({ InstanceProfileReady }) => InstanceProfileReady.message,
+    );
+    assert.equal(Ready.status, 'True');
+    catchUp();
+    await scene.condition(nodeClass, 'InstanceProfileReady', 'InstanceProfileReady');
+    assert.deepEqual(await scene.profilesOf(nodeClass), [nodeClass.status.instanceProfile]);
+  });
+
   it("does not take over another class's profile through a copied manifest", async () => {
     const original = await scene.readyClass();
     const copy = await scene.addClass(

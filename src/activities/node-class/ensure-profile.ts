@@ -67,6 +67,14 @@ async function build(
     handle.announce('Normal', 'InstanceProfileCreated', `Instance profile ${name} holds role ${role}.`);
     return { outcome: 'found', value: name };
   } catch (error) {
+    // This is how IAM says that the profile has a role already: our read was stale, and the next will tell.
+    if (hasCode(error, 'LimitExceededException') && error.failure.action === 'iam:AddRoleToInstanceProfile') {
+      return {
+        outcome: 'failed',
+        message: `IAM does not show the role of instance profile ${name} yet.`,
+        passing: true,
+      };
+    }
     // Only the message tells a missing role from a profile that IAM cannot see yet.
     if (hasCode(error, NO_SUCH_ENTITY) && !error.message.includes(name)) {
       return {

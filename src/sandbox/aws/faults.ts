@@ -3,8 +3,8 @@ import { fullBucket } from '../../clients/aws/pacer.js';
 import { errorReply, type Call, type Layer, type Reply } from './call.js';
 
 export interface Fault {
-  /** `lose-reply` carries the call out first, and `ignore` reports success without doing so. Once the fault is lifted, `hang` drops it and `delay` lets it through. */
-  effect: 'deny' | 'throttle' | 'outage' | 'lose-reply' | 'hang' | 'delay' | 'ignore';
+  /** `lose-reply` carries the call out first, and `ignore` reports success without doing so. Once the fault is lifted, `hang` drops it and `delay` lets it through. A reply is given in place of moto's. */
+  effect: 'deny' | 'throttle' | 'outage' | 'lose-reply' | 'hang' | 'delay' | 'ignore' | Reply;
   /** Left out, every call is hit. */
   action?: string;
   when?: (call: Call) => boolean;
@@ -61,8 +61,8 @@ export class Faults {
       case 'delay':
         await once(fault.lifted.signal, 'abort');
         return next(call);
-      case undefined:
-        return next(call);
+      default:
+        return fault?.effect ?? next(call);
     }
   };
 }

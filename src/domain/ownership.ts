@@ -1,11 +1,12 @@
 import { parseProviderId } from './instance.js';
 import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL } from './names.js';
 import type { Node } from './objects.js';
-import { matches, parseSelector, type Selector } from './selector.js';
+import { formatSelector, matches, parseSelector, type Selector } from './selector.js';
 import { quoted } from './text.js';
 
 export type Ownership =
-  { action: 'none' | 'claim' | 'terminate' } | { action: 'unclaim' | 'contest' | 'decline'; reason: string };
+  | { action: 'none' | 'claim' | 'reclaim' | 'terminate' }
+  | { action: 'unclaim' | 'contest' | 'decline'; reason: string };
 
 /** What the operator shim owes a Node. */
 export function decideOwnership(node: Node, selector: Selector): Ownership {
@@ -25,6 +26,8 @@ export function decideOwnership(node: Node, selector: Selector): Ownership {
   if (!parseProviderId(node.providerId)) return { action: 'unclaim', reason: 'it has no EC2 providerID' };
   // Until the cordon, "unlabel, then delete" spares the machine, even if we see both edits at once.
   const begun = deleting && node.progress.cordonedAtMs !== undefined;
+  // A claim under an older selector would keep the Node from opting out of ours.
+  if (selected && !deleting && node.claimedBy !== formatSelector(selector)) return { action: 'reclaim' };
   if (selected || begun) return { action: deleting ? 'terminate' : 'none' };
   if (!matchesItsClaim(node)) return { action: 'unclaim', reason: 'it no longer matches the node selector' };
   // The Node has not opted out. Our selector differs from its claimer's, and that operator may still be running.

@@ -11,7 +11,7 @@ import { WorkQueue } from './work-queue.js';
 /** Keeps our finalizer on exactly the Nodes that opted in. */
 export class NodeClaimer {
   private readonly queue: WorkQueue<Node>;
-  /** Nodes that we unclaimed over a difference of selectors. One that is claimed again is left be for a while. */
+  /** Nodes that we edited over a difference of selectors. If another operator undoes that, we let it be for a while. */
   private readonly contested = new LRUCache<string, true>({ max: 20_000, ttl: 5 * MINUTE_MS });
 
   constructor(private readonly shim: Shim) {
@@ -40,6 +40,11 @@ export class NodeClaimer {
         if (await addFinalizer(api, node, formatSelector(nodeSelector), signal)) {
           log.info({ node: node.name }, 'Claimed a node; deleting it now terminates its instance');
         }
+        return;
+      case 'reclaim':
+        if (this.contested.has(node.uid)) return;
+        if (await addFinalizer(api, node, formatSelector(nodeSelector), signal))
+          this.contested.set(node.uid, true);
         return;
       case 'decline':
         this.announce(

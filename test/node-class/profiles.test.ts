@@ -70,7 +70,14 @@ describe('instance profiles', () => {
     );
     assert.deepEqual([Ready.status, await scene.rolesOf(old)], ['True', [NODE_ROLE]]);
     await scene.account.ec2.send(new TerminateInstancesCommand({ InstanceIds: [instanceId] }));
-    await untilOnly(nodeClass, instanceProfile);
+    await until(
+      'the old profile goes',
+      async () => {
+        await lookAgain(nodeClass);
+        return (await scene.profilesOf(nodeClass)).join() === instanceProfile;
+      },
+      { everyMs: 500 },
+    );
     await scene.statusWhere(nodeClass, ({ CleanupBlocked }) => !CleanupBlocked);
   });
 
@@ -124,6 +131,46 @@ describe('instance profiles', () => {
     assert.deepEqual(await scene.profilesOf(nodeClass), [nodeClass.status.instanceProfile]);
   });
 
+  it('neither adds a profile nor reuses a name when an exported manifest puts an old record back', async () => {
+    const nodeClass = await scene.readyClass();
+    const { annotations } = (await scene.readClass(nodeClass)).metadata;
+    const reapply = (spec) => scene.patchClass(nodeClass, { metadata: { annotations }, spec });
+    await reapply({ role: await addRole('b') });
+    const { instanceProfile } = await scene.ready(nodeClass);
+    await untilOnly(nodeClass, instanceProfile);
+
+    await reapply({ userData: 'edited' });
+    assert.equal((await scene.ready(nodeClass)).instanceProfile, instanceProfile);
+    await reapply({ role: NODE_ROLE });
+    const third = (await scene.ready(nodeClass)).instanceProfile;
+    assert.notEqual(third, nodeClass.status.instanceProfile);
+    await untilOnly(nodeClass, third);
+  });
+
+  it('remembers that a class had a role though its annotations are wiped', async () => {
+    const nodeClass = await scene.readyClass();
+    const deleteClaim = await scene.addClaim(nodeClass, 'launching');
+    await scene.editClass(nodeClass, { role: null, instanceProfile: 'supplied' });
+    await scene.ready(nodeClass);
+    await scene.patchClass(nodeClass, { metadata: { annotations: null }, spec: { userData: 'edited' } });
+    await scene.ready(nodeClass);
+    await scene.deleteClass(nodeClass);
+    await deleteClaim();
+    await scene.tornDown(nodeClass);
+  });
+
+  it('names the action that is really missing', async () => {
+    const message = 'User: mortise is not authorized to perform: iam:PassRole on resource: role';
+    const body = `<ErrorResponse><Error><Code>AccessDenied</Code><Message>${message}</Message></Error></ErrorResponse>`;
+    scene.aws.faults.inject({ action: 'iam:AddRoleToInstanceProfile', effect: { status: 403, body } });
+    const condition = await scene.condition(
+      await scene.addClass(),
+      'InstanceProfileReady',
+      'InstanceProfileCreationFailed',
+    );
+    assert.match(condition.message, /Allow iam:PassRole/);
+  });
+
   it("does not take over another class's profile through a copied manifest", async () => {
     const original = await scene.readyClass();
     const copy = await scene.addClass(
@@ -138,7 +185,7 @@ describe('instance profiles', () => {
 
   it('never calls IAM for a class that only ever had a supplied profile', async () => {
     scene.aws.faults.inject({ effect: 'hang', when: ({ action }) => action.startsWith('iam:') });
-    const nodeClass = await scene.readyClass({ instanceProfile: 'first' });
+    const nodeClass = await scene.readyClass({ instanceProfile: 'sandbox_2024' });
     await scene.editClass(nodeClass, { instanceProfile: 'second' });
     assert.equal((await scene.ready(nodeClass)).instanceProfile, 'second');
     await scene.deleteClass(nodeClass);

@@ -48,7 +48,7 @@ describe("a class's status, on edits", () => {
       'x86_64-standard: amd64, gpu DoesNotExist, accelerator DoesNotExist',
     ]);
     assert.deepEqual(
-      conditions.map(({ type, status, reason }) => [type, status, reason]),
+      conditions.slice(0, -1).map(({ type, status, reason }) => [type, status, reason]),
       [
         'AMIsReady',
         'SubnetsReady',
@@ -237,6 +237,18 @@ describe("a class's status, on its timer", () => {
     assert.match(AMIsReady.message, /ssm:GetParameter.*ThrottlingException/);
     recover();
     await scene.condition(nodeClass, 'AMIsReady', 'AMIsReady');
+  });
+
+  it('drops no variant when an alias names an image that EC2 does not show yet', async () => {
+    const parameter = (arch) => `/aws/service/bottlerocket/aws-k8s-1.34/${arch}/9.9.9/image_id`;
+    for (const arch of ['x86_64', 'arm64'])
+      await scene.account.setParameter(parameter(arch), await image(arch, '2024-01-01', arch));
+    const nodeClass = await scene.readyClass({ amiSelectorTerms: [{ alias: 'bottlerocket@v9.9.9' }] });
+    await scene.account.setParameter(parameter('arm64'), 'ami-00000001');
+    const { amis } = await scene.statusWhere(nodeClass, ({ AMIsReady }) =>
+      AMIsReady.message.includes('ami-00000001'),
+    );
+    assert.deepEqual(amis, nodeClass.status.amis);
   });
 
   it('is loud about a date that does not parse', async () => {

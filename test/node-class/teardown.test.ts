@@ -115,6 +115,14 @@ describe("a class's teardown", () => {
     );
     await scene.classWorkflow(nodeClass).terminate();
     await scene.deleteClass(nodeClass);
+    await scene.condition(nodeClass, 'CleanupBlocked', 'DeletionUnconfirmed');
+    // As if the worker had been frozen for longer than teardown waits for a create.
+    const key = 'mortise.sh/instance-profiles';
+    const ledger = JSON.parse((await scene.readClass(nodeClass)).metadata.annotations[key]);
+    await scene.patchClass(nodeClass, {
+      metadata: { annotations: { [key]: JSON.stringify({ ...ledger, namedAtMs: 0 }) } },
+    });
+    await scene.classWorkflow(nodeClass).signal('lookAgain');
     await scene.tornDown(nodeClass);
 
     letThrough();

@@ -93,8 +93,12 @@ export class ClassScene extends Scene {
     return this.api.get(`${NODE_CLASSES.path}/${name}`).catch(orGone);
   }
 
-  editClass({ name }, spec) {
-    return this.api.patch(`${NODE_CLASSES.path}/${name}`, 'merge', { spec });
+  patchClass({ name }, patch) {
+    return this.api.patch(`${NODE_CLASSES.path}/${name}`, 'merge', patch);
+  }
+
+  editClass(nodeClass, spec) {
+    return this.patchClass(nodeClass, { spec });
   }
 
   setClassStatus({ name }, status) {

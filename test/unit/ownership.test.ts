@@ -9,7 +9,8 @@ const optedInWith = (labels) => aLiveNode({ labels: { 'mortise.sh/managed': 'tru
 describe('ownership of a Node', () => {
   const cases = [
     ['opted in', aLiveNode(), 'claim'],
-    ['already claimed', aLiveNode({ finalizers: [FINALIZER] }), 'none'],
+    ['already claimed', aLiveNode({ finalizers: [FINALIZER], claimedBy: DEFAULT_NODE_SELECTOR }), 'none'],
+    ['selected, under an older claim', aLiveNode({ finalizers: [FINALIZER], claimedBy: 'a=b' }), 'reclaim'],
     ['not selected', aLiveNode({ labels: {} }), 'none'],
     ['without a providerID', aLiveNode({ providerId: undefined }), 'decline'],
     ['of another cloud', aLiveNode({ providerId: 'gce://p/z/n' }), 'decline'],

@@ -1,14 +1,16 @@
 import { findingOf } from '../../clients/aws/call.js';
 import { listCustom, NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import type { Finding } from '../../domain/blocker.js';
-import { inUseFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
+import { inUseFinding, orphansFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import {
   everHadRole,
+  isCreationRecent,
   isOwnProfile,
   mayBeOwnProfile,
   mayStillAppear,
   recordedProfiles,
 } from '../../domain/node-class/profiles.js';
+import { allFinished } from '../all-finished.js';
 import type { ClassHandle } from './class-handle.js';
 
 /** Nothing once a read shows that it is gone, or that it is not ours to delete. Otherwise what is in the way. */
@@ -26,7 +28,7 @@ export async function deleteProfile(handle: ClassHandle, name: string): Promise<
     if (classes.some(({ suppliedProfile }) => suppliedProfile === name)) return undefined;
 
     const instances = await profiles.instancesUsing(profile);
-    if (instances.length > 0) return inUseFinding(name, instances);
+    if (instances.length > 0) return (nodeClass.deleting ? orphansFinding : inUseFinding)(name, instances);
     handle.assertInCharge();
     await profiles.delete(profile);
     if (await profiles.get(name)) return unconfirmedFinding(subject);
@@ -45,7 +47,7 @@ export async function pruneProfiles(handle: ClassHandle): Promise<Finding[]> {
   if (!ledger || names.length === 0) return [];
 
   const claims = await handle.claims();
-  const findings = await Promise.all(
+  const findings = await allFinished(
     names.map(async (name) => {
       // EC2 may not show a new instance yet, and a claim in mid-launch may have read the old status.
       const users = claims.filter((claim) => !claim.launched || claim.profileName === name);
@@ -76,6 +78,11 @@ export async function deleteAllProfiles(handle: ClassHandle): Promise<Finding[]>
   } catch (error) {
     findings.push(findingOf(error, 'instance-profiles'));
   }
-  findings.push(...(await Promise.all([...names].map((name) => deleteProfile(handle, name)))));
+  const deletions = await allFinished([...names].map((name) => deleteProfile(handle, name)));
+  // Or the next pass would wait for a profile that this one has deleted.
+  if (nodeClass.ledger && isCreationRecent(nodeClass, Date.now()) && !deletions.some(Boolean)) {
+    await handle.setLedger({ ...nodeClass.ledger, namedAtMs: undefined });
+  }
+  findings.push(...deletions);
   return findings.filter((finding) => finding !== undefined);
 }

@@ -5,6 +5,7 @@ import { readNodeClass } from '../../clients/kubernetes/node-classes.js';
 import {
   canServe,
   inheritedProfile,
+  isCreationRecent,
   isOwnProfile,
   isSameRole,
   profileName,
@@ -12,6 +13,7 @@ import {
   profileTags,
   recordedProfiles,
   roleName,
+  unrecordedProfile,
   withCurrent,
 } from '../../domain/node-class/profiles.js';
 import type { Lookup } from '../../domain/node-class/status.js';
@@ -21,35 +23,52 @@ import { attempt } from './lookups.js';
 
 /** The profile that the class's nodes should get. For a role it is made, adopted or repaired. */
 export async function ensureProfile(handle: ClassHandle): Promise<Lookup<string>> {
-  const { role, suppliedProfile = '', ledger, uid } = handle.nodeClass;
+  const { role, suppliedProfile = '' } = handle.nodeClass;
   if (role !== undefined) return attempt('spec.role', () => ensureForRole(handle, roleName(role)));
 
   const inherited = inheritedProfile(handle.nodeClass, handle.account);
-  if (inherited) await handle.setLedger({ classUid: uid, retired: [inherited] });
-  else if (ledger?.current) await handle.setLedger(withCurrent(handle.nodeClass, undefined));
+  if (inherited ?? handle.nodeClass.ledger?.current) {
+    const ledger = withCurrent(handle.nodeClass, undefined);
+    await handle.setLedger({
+      ...ledger,
+      retired: inherited ? [inherited, ...ledger.retired] : ledger.retired,
+    });
+  }
   return { outcome: 'found', value: suppliedProfile };
 }
 
 async function ensureForRole(handle: ClassHandle, role: string): Promise<Lookup<string>> {
   const { services, account } = handle;
-  const { ledger, status } = handle.nodeClass;
-  const recorded = ledger?.current && isSameRole(ledger.current.role, role) ? ledger.current.name : undefined;
-  const candidate = ledger ? recorded : status.instanceProfile;
-  const profile = candidate === undefined ? undefined : await services.aws.profiles.get(candidate);
-  const isOurs = profile !== undefined && isOwnProfile(profile, account, handle.nodeClass);
+  await adoptFromStatus(handle, role);
+  const { ledger } = handle.nodeClass;
 
-  if (isOurs && !ledger) await handle.setLedger(withCurrent(handle.nodeClass, { name: profile.name, role }));
-  if (isOurs && canServe(profile, role)) {
-    return profile.roles.length > 0
-      ? { outcome: 'found', value: profile.name }
-      : build(handle, profile.name, role, false);
+  if (ledger?.current && isSameRole(ledger.current.role, role)) {
+    const { name } = ledger.current;
+    const profile = await services.aws.profiles.get(name);
+    if (!profile) {
+      if (!isCreationRecent(handle.nodeClass, Date.now()))
+        await handle.setLedger({ ...ledger, namedAtMs: Date.now() });
+      return build(handle, name, role, true);
+    }
+    if (isOwnProfile(profile, account, handle.nodeClass) && canServe(profile, role)) {
+      return profile.roles.length > 0 ? { outcome: 'found', value: name } : build(handle, name, role, false);
+    }
   }
-  if (recorded && !profile) return build(handle, recorded, role, true);
 
   // A live profile's role is never swapped, and a name never comes back, so a late delete can hit nothing in use.
   const name = profileName(account, randomBytes(8).readBigUInt64BE());
   await handle.setLedger({ ...withCurrent(handle.nodeClass, { name, role }), namedAtMs: Date.now() });
   return build(handle, name, role, true);
+}
+
+/** Where status and ledger disagree, status is the later word: no manifest can overwrite it. */
+async function adoptFromStatus(handle: ClassHandle, role: string): Promise<void> {
+  const name = unrecordedProfile(handle.nodeClass);
+  const profile = name === undefined ? undefined : await handle.services.aws.profiles.get(name);
+  if (!profile || !isOwnProfile(profile, handle.account, handle.nodeClass)) return;
+  await handle.setLedger(
+    withCurrent(handle.nodeClass, { name: profile.name, role: profile.roles[0] ?? role }),
+  );
 }
 
 async function build(
@@ -83,11 +102,10 @@ async function build(
         message: `IAM has no role ${role}; create it or correct spec.role.`,
       };
     }
-    return {
-      outcome: 'missing',
-      reason: 'InstanceProfileCreationFailed',
-      message: findingOf(error, `instance-profile/${name}`).message,
-    };
+    const { message, clearsByItself } = findingOf(error, `instance-profile/${name}`);
+    return clearsByItself
+      ? { outcome: 'failed', message, passing: true }
+      : { outcome: 'missing', reason: 'InstanceProfileCreationFailed', message };
   } finally {
     if (isNew) await undoIfTooLate(handle, name);
   }

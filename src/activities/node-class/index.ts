@@ -23,7 +23,11 @@ export function nodeClassActivities(services: ClassServices | undefined): NodeCl
     (input) =>
       services
         ? heartbeating((signal) => runStep(services, work, input, signal))
-        : Promise.resolve({ status: 'ended', message: 'The worker does not run with --karpenter-api=own.' });
+        : Promise.resolve({
+            status: 'ended',
+            finalizerIsOff: false,
+            message: 'The worker does not run with --karpenter-api=own.',
+          });
   return {
     refreshNodeClass: stepFor(refresh),
     awaitNodeClaims: stepFor(awaitClaims),
@@ -50,6 +54,7 @@ async function runStep(
       ) {
         return {
           status: 'ended',
+          finalizerIsOff: true,
           message: 'The class went, or lost its finalizer, without a teardown by this run.',
         };
       }

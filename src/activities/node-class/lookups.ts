@@ -6,7 +6,7 @@ import { awsFinding } from '../../domain/blocker.js';
 import { UserError } from '../../domain/errors.js';
 import { lookUpAlias, type AliasParameter } from '../../domain/node-class/aliases.js';
 import { chooseAmis, type Ami, type Candidate } from '../../domain/node-class/amis.js';
-import type { Lookup } from '../../domain/node-class/status.js';
+import { hasCurrentAnswer, type Lookup } from '../../domain/node-class/status.js';
 import { listed, sample } from '../../domain/text.js';
 import type { ClassHandle } from './class-handle.js';
 
@@ -36,7 +36,10 @@ export function lookUpList<T>(field: string, reason: string, find: () => Promise
 
 export type AmiLookup = Lookup<Ami[]> & { changesAtMs?: number };
 
-export function lookUpAmis({ services, signal }: ClassHandle, terms: readonly AmiTerm[]): Promise<AmiLookup> {
+export function lookUpAmis(
+  { services, signal, nodeClass }: ClassHandle,
+  terms: readonly AmiTerm[],
+): Promise<AmiLookup> {
   return attempt('spec.amiSelectorTerms', async (): Promise<AmiLookup> => {
     const alias = terms[0]?.alias;
     const published = alias
@@ -45,8 +48,22 @@ export function lookUpAmis({ services, signal }: ClassHandle, terms: readonly Am
     if ('unsupported' in published)
       return { outcome: 'missing', reason: 'UnsupportedAlias', message: `${published.unsupported}.` };
 
-    const { candidates, deadEnds } = await findCandidates(services.aws.images, terms, published.parameters);
+    const { candidates, deadEnds, unseen } = await findCandidates(
+      services.aws.images,
+      terms,
+      published.parameters,
+    );
     const { amis, changesAtMs } = chooseAmis(candidates, Date.now());
+    // SSM can name a new release before EC2 shows it. Its variant must not drop out meanwhile.
+    const hasShrunk =
+      hasCurrentAnswer(nodeClass, 'AMIsReady') && amis.length < (nodeClass.status.amis?.length ?? 0);
+    if (alias && unseen.length > 0 && hasShrunk) {
+      return {
+        outcome: 'failed',
+        message: `EC2 does not show ${listed(sample(unseen))}, which ${alias} names.`,
+        passing: true,
+      };
+    }
     if (amis.length > 0) return { outcome: 'found', value: amis, changesAtMs };
     const hint = deadEnds.length > 0 ? ` SSM has no image id at ${listed(sample(deadEnds, 2))}.` : '';
     return {
@@ -62,7 +79,7 @@ async function findCandidates(
   images: Images,
   terms: readonly AmiTerm[],
   published: readonly AliasParameter[],
-): Promise<{ candidates: Candidate[]; deadEnds: string[] }> {
+): Promise<{ candidates: Candidate[]; deadEnds: string[]; unseen: string[] }> {
   const parameters = [
     ...published,
     ...terms.flatMap(({ ssmParameter }) =>
@@ -80,7 +97,7 @@ async function findCandidates(
     ...read.filter(({ id }) => id.startsWith('ami-')),
     ...terms.flatMap(({ id }) => (id ? { id, variants: [undefined] } : [])),
   ];
-  const searches = terms.filter(({ alias, id, ssmParameter }) => (alias ?? id ?? ssmParameter) === undefined);
+  const searches = terms.filter(({ alias, id, ssmParameter }) => ![alias, id, ssmParameter].some(Boolean));
 
   const [byId, ...searched] = await Promise.all([
     images.byIds([...new Set(pinned.map(({ id }) => id))]),
@@ -93,6 +110,7 @@ async function findCandidates(
   );
   return {
     candidates: [...candidates, ...searched.flat().map((image) => ({ image }))],
+    unseen: pinned.map(({ id }) => id).filter((id) => !byId.some((image) => image.id === id)),
     deadEnds: read.filter(({ id }) => !id.startsWith('ami-')).map(({ name }) => name),
   };
 }

@@ -1,4 +1,3 @@
-import { isPolled } from '../../domain/blocker.js';
 import { NODE_CLASS_FINALIZER } from '../../domain/names.js';
 import {
   AMIS_DEPRECATED,
@@ -32,7 +31,7 @@ export async function refresh(handle: ClassHandle, { failures }: ClassStepInput)
   await handle.setStatus(status);
 
   const failed =
-    cleanup.some(isPolled) ||
+    cleanup.some(({ kind }) => kind !== 'ProfileInUse') ||
     lookups?.instanceProfile.outcome === 'missing' ||
     conditions.some(({ reason }) => reason === LOOKUP_FAILED);
   const canPruneNow =

@@ -17,7 +17,9 @@ export function awsFailure(action: string, error: unknown): AwsFailure {
   const { name = 'Error', code = name, $metadata } = sdkError.safeParse(error).data ?? {};
   // The encoded part is a kilobyte that differs on every call.
   const message = oneLine(messageOf(error).replace(/\s*Encoded authorization failure message:.*/s, ''));
-  return { kind: kindOf(code, message, $metadata?.httpStatusCode), action, code, message };
+  // A call can need other actions than its own, such as iam:PassRole.
+  const missing = /not authorized to perform: (\w+:\w+)/.exec(message)?.[1];
+  return { kind: kindOf(code, message, $metadata?.httpStatusCode), action: missing ?? action, code, message };
 }
 
 function kindOf(code: string, message: string, httpStatus = 0): AwsFailure['kind'] {

@@ -77,11 +77,11 @@ export class Network {
 function queriesOf(terms: readonly NetworkTerm[], idFilter: string): Filter[][] {
   const shared = [
     { Name: idFilter, Values: terms.flatMap(({ id }) => id ?? []) },
-    { Name: 'group-name', Values: terms.flatMap(({ name }) => name ?? []) },
+    { Name: 'group-name', Values: terms.flatMap(({ name }) => (name ? [name] : [])) },
   ];
   return [
     ...shared.filter(({ Values }) => Values.length > 0).map((filter) => [filter]),
-    ...terms.filter(({ tags }) => tags).map(({ tags }) => tagFilters(tags)),
+    ...terms.map(({ tags }) => tagFilters(tags)).filter((filters) => filters.length > 0),
   ];
 }
 

@@ -19,6 +19,7 @@ import {
   text,
   timestamp,
   withRules,
+  type Rule,
 } from './rules.js';
 
 const AMI_FAMILIES = [
@@ -40,28 +41,36 @@ const RESERVED_TAGS = [
   NODE_CLASS_LABEL,
 ];
 
-// With no tag at all, a term would select everything in reach, strangers' public images included.
 const selectorTags = withRules(mapOf(nonEmpty), {
-  message: 'needs 1 to 20 tags, with no empty key',
-  cel: "self.size() >= 1 && self.size() <= 20 && !('' in self)",
-  holds: (tags) => Object.keys(tags).length >= 1 && Object.keys(tags).length <= 20 && !('' in tags),
+  message: 'takes at most 20 tags, with no empty key',
+  cel: "self.size() <= 20 && !('' in self)",
+  holds: (tags) => Object.keys(tags).length <= 20 && !('' in tags),
 }).optional();
 
 const terms = <S extends z.ZodType>(term: S): z.ZodArray<S> =>
   z.array(term).min(1, 'needs at least one term').max(30);
 
+/** Karpenter's CRD refuses a mixed term only if all are. Ours takes what it takes, and the class says what is wrong. */
+function inSomeTerm({ message, cel, holds }: Rule<Record<string, unknown>>): Rule<Record<string, unknown>[]> {
+  return {
+    message: `each term ${message}`,
+    cel: `self.exists(term, ${cel.replaceAll('self.', 'term.')})`,
+    holds: (all) => all.length === 0 || all.some(holds),
+  };
+}
+
 const subnetTerm = withRules(
   z.strictObject({ id: matching(/^subnet-[0-9a-z]+$/, 'subnet-0abc').optional(), tags: selectorTags }),
-  exactlyOneOf('id', 'tags'),
+  atLeastOneOf('id', 'tags'),
 );
 
 const securityGroupTerm = withRules(
   z.strictObject({
     id: matching(/^sg-[0-9a-z]+$/, 'sg-0abc').optional(),
-    name: nonEmpty.optional(),
+    name: text.optional(),
     tags: selectorTags,
   }),
-  exactlyOneOf('id', 'name', 'tags'),
+  atLeastOneOf('id', 'name', 'tags'),
 );
 
 const amiTerm = withRules(
@@ -73,9 +82,9 @@ const amiTerm = withRules(
       .max(30)
       .optional(),
     id: matching(/^ami-[0-9a-z]+$/, 'ami-0abc').optional(),
-    name: nonEmpty.optional(),
+    name: text.optional(),
     owner: text.optional(),
-    ssmParameter: nonEmpty.optional(),
+    ssmParameter: text.optional(),
     tags: selectorTags,
   }),
   atLeastOneOf('alias', 'id', 'name', 'tags', 'ssmParameter'),
@@ -92,8 +101,11 @@ const capacityReservationTerm = z.strictObject({
 
 export const nodeClassSpec = withRules(
   z.strictObject({
-    subnetSelectorTerms: terms(subnetTerm),
-    securityGroupSelectorTerms: terms(securityGroupTerm),
+    subnetSelectorTerms: withRules(terms(subnetTerm), inSomeTerm(exactlyOneOf('id', 'tags'))),
+    securityGroupSelectorTerms: withRules(
+      terms(securityGroupTerm),
+      inSomeTerm(exactlyOneOf('id', 'name', 'tags')),
+    ),
     amiSelectorTerms: withRules(terms(amiTerm), {
       message: 'an alias must be the only term',
       cel: 'self.size() == 1 || self.all(term, !has(term.alias))',

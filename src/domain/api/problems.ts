@@ -20,10 +20,11 @@ export function fieldName(path: FieldPath): string {
 export function parseSpec<S extends z.ZodType>(
   schema: S,
   raw: unknown,
+  root = 'spec',
 ): { spec?: z.output<S>; problems: Problem[] } {
   const { data, error } = schema.safeParse(raw, { error: wording });
   const problems = (error?.issues ?? []).flatMap((issue): Problem[] => {
-    const path = ['spec', ...(issue.path as FieldPath)];
+    const path = [root, ...(issue.path as FieldPath)];
     if (issue.code !== 'unrecognized_keys') return [{ path, message: issue.message, reason: 'InvalidSpec' }];
     return issue.keys.map((key) => ({
       path: [...path, key],

@@ -21,13 +21,40 @@ export interface Report {
 }
 
 const TOP_LEVEL_FIELDS = ['apiVersion', 'kind', 'metadata', 'spec', 'status'];
+const MAX_REMARKS = 200;
 const OBJECT_NAME = /^(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
+const SERVER_FIELDS = [
+  'namespace',
+  'uid',
+  'resourceVersion',
+  'generation',
+  'creationTimestamp',
+  'deletionTimestamp',
+  'deletionGracePeriodSeconds',
+  'selfLink',
+  'finalizers',
+  'ownerReferences',
+  'managedFields',
+];
 
-const envelope = z.looseObject({
-  apiVersion: z.string(),
-  kind: z.string(),
-  metadata: z.object({ name: z.string().optional(), generateName: z.string().optional() }).catch({}),
-});
+const stringMap = z.record(z.string(), z.string()).optional();
+const metadataSchema = z
+  .strictObject({
+    ...Object.fromEntries(SERVER_FIELDS.map((field) => [field, z.unknown().optional()])),
+    name: z
+      .string()
+      .refine(
+        (name) => OBJECT_NAME.test(name.replace(/\$\{\w+\}/g, 'x')),
+        'must be lower-case letters, digits, "-" and "."',
+      )
+      .optional(),
+    generateName: z.string().optional(),
+    labels: stringMap,
+    annotations: stringMap,
+  })
+  .refine(({ name, generateName }) => name ?? generateName, 'needs a name');
+
+const envelope = z.looseObject({ apiVersion: z.string(), kind: z.string() });
 type Envelope = z.output<typeof envelope>;
 type Fault = [path: FieldPath, message: string];
 
@@ -44,7 +71,12 @@ export function checkManifests(text: string): Report {
     });
   }
   report.remarks.sort((a, b) => (a.line ?? 0) - (b.line ?? 0));
-  return report;
+  // Errors are kept before warnings, since the exit code rests on them.
+  const ranked = report.remarks.toSorted(
+    (a, b) => Number(a.severity !== 'error') - Number(b.severity !== 'error'),
+  );
+  const kept = new Set(ranked.slice(0, MAX_REMARKS));
+  return { ...report, remarks: report.remarks.filter((remark) => kept.has(remark)) };
 }
 
 /** The members of an array, or of a List as `kubectl get` prints it. */
@@ -74,15 +106,17 @@ function checkObject({ value, lineOf }: Located, report: Report): void {
     return;
   }
   const kind = KINDS.find((known) => known.kind === object.kind);
-  if (!kind && !KINDS.some(({ group }) => object.apiVersion.startsWith(`${group}/`))) {
+  // Other projects have a NodePool too.
+  if (kind !== EC2_NODE_CLASS && !/^karpenter\.(sh|k8s\.aws)\b/.test(object.apiVersion)) {
     report.skipped++;
     return;
   }
 
   report.checked++;
-  const label = oneLine([object.kind, object.metadata.name].filter(Boolean).join('/'));
+  const name = z.object({ name: z.string() }).safeParse(object.metadata).data?.name;
+  const label = oneLine([object.kind, name].filter(Boolean).join('/'));
   const add = (severity: Remark['severity'], faults: Fault[]): void => {
-    for (const [path, message] of faults)
+    for (const [path, message] of faults.slice(0, MAX_REMARKS))
       report.remarks.push({ severity, line: lineOf(path), object: label, field: fieldName(path), message });
   };
   if (!kind)
@@ -98,21 +132,15 @@ function checkObject({ value, lineOf }: Located, report: Report): void {
 
 function errorsOf(object: Envelope, kind: Kind): Fault[] {
   if (object.apiVersion !== apiVersionOf(kind)) return [[['apiVersion'], `must be ${apiVersionOf(kind)}`]];
-  const { name, generateName } = object.metadata;
-  const isNamed =
-    name === undefined ? generateName !== undefined : OBJECT_NAME.test(name.replace(/\$\{\w+\}/g, 'x'));
   const { problems } =
     kind === EC2_NODE_CLASS ? readNodeClassSpec(object.spec) : parseSpec(kind.spec, object.spec);
   return [
-    ...(isNamed
-      ? []
-      : [
-          [['metadata', 'name'], 'must be a name of lower-case letters, digits, "-" and "."'] satisfies Fault,
-        ]),
     ...Object.keys(object)
       .filter((key) => !TOP_LEVEL_FIELDS.includes(key))
       .map((key): Fault => [[key], 'is not a top-level field; check its indentation']),
-    ...problems.map(({ path, message }): Fault => [path, message]),
+    ...[...parseSpec(metadataSchema, object.metadata, 'metadata').problems, ...problems].map(
+      ({ path, message }): Fault => [path, message],
+    ),
   ];
 }
 

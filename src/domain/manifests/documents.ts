@@ -15,7 +15,7 @@ import type { FieldPath } from '../api/problems.js';
 import { messageOf } from '../errors.js';
 
 const MAX_ALIASES = 1000;
-const MAX_VALUES = 2_000_000;
+const MAX_VALUES = 500_000;
 
 export interface Located {
   value: unknown;
@@ -29,6 +29,9 @@ export interface SyntaxProblem {
 }
 
 export function readDocuments(text: string): (Located | SyntaxProblem)[] {
+  // Parsing costs by the value, and 10 MB can hold millions.
+  if ((text.match(/[,[\n]/g)?.length ?? 0) > MAX_VALUES)
+    return [{ line: 1, message: `has over ${MAX_VALUES} lines or values; split it` }];
   return splitJsonStream(normalized(text)).flatMap(({ source, firstLine }) => {
     const lineCounter = new LineCounter();
     const lineAt = (offset = 0): number => lineCounter.linePos(offset).line + firstLine - 1;

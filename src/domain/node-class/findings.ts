@@ -1,6 +1,6 @@
 // The wording of what can block a class's clean-up.
 import type { Finding } from '../blocker.js';
-import { listed, sample, shell } from '../text.js';
+import { listed, sample, shell, shellWord } from '../text.js';
 import type { NodeClaim } from './node-class.js';
 
 export function claimFinding({ name }: NodeClaim): Finding {
@@ -20,6 +20,12 @@ export function inUseFinding(profile: string, users: string[]): Finding {
     message: `Instance profile ${profile} goes once nothing uses it; it waits for ${listed(sample(users))}.`,
     clearsByItself: true,
   };
+}
+
+/** In teardown the claims have gone, so nothing else will end these instances. */
+export function orphansFinding(profile: string, instanceIds: string[]): Finding {
+  const fix = `aws ec2 terminate-instances --instance-ids ${sample(instanceIds).first.map(shellWord).join(' ')}`;
+  return { ...inUseFinding(profile, instanceIds), clearsByItself: false, fix };
 }
 
 export function unconfirmedFinding(subject: string): Finding {

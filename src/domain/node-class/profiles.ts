@@ -6,7 +6,11 @@ import type { Identity } from '../objects.js';
 import { SECOND_MS } from '../time.js';
 import type { NodeClass } from './node-class.js';
 
-const CREATION_SETTLES_MS = 5 * SECOND_MS;
+/** Longer than a request may take, with some time over for IAM to show the result. */
+const CREATION_SETTLES_MS = 20 * SECOND_MS;
+
+/** A condition that says where the profile in status came from. Unlike the ledger, no `kubectl replace` erases it. */
+export const PROFILE_SOURCE = 'InstanceProfileSource';
 const REGION_TAG = 'topology.kubernetes.io/region';
 
 export interface Account {
@@ -28,7 +32,7 @@ export const profileLedger = z.object({
   current: z.object({ name: z.string(), role: z.string() }).optional(),
   /** Replaced, and not yet seen to be gone. */
   retired: z.array(z.string()),
-  /** When a name was last added. A profile may be created for a moment after that. */
+  /** When a create was last about to be sent. */
   namedAtMs: z.number().optional(),
 });
 
@@ -42,15 +46,26 @@ export function withCurrent({ uid, ledger }: NodeClass, current: ProfileLedger['
 }
 
 /** The names that the class itself gives to profiles that may be its own. */
-export function recordedProfiles({ ledger, status, suppliedProfile }: NodeClass): string[] {
-  const names = ledger ? [ledger.current?.name, ...ledger.retired] : [status.instanceProfile];
+export function recordedProfiles(nodeClass: NodeClass): string[] {
+  const { ledger, suppliedProfile } = nodeClass;
+  const names = [ledger?.current?.name, ...(ledger?.retired ?? []), unrecordedProfile(nodeClass)];
   return names.filter((name): name is string => name !== undefined && name !== suppliedProfile);
 }
 
+/** The profile in status, if the ledger lacks it: Karpenter made it, or someone put back an older annotation. */
+export function unrecordedProfile({ ledger, status, suppliedProfile }: NodeClass): string | undefined {
+  const known = [ledger?.current?.name, ...(ledger?.retired ?? []), suppliedProfile];
+  return known.includes(status.instanceProfile) ? undefined : status.instanceProfile;
+}
+
+export function isCreationRecent({ ledger }: NodeClass, nowMs: number): boolean {
+  return nowMs < (ledger?.namedAtMs ?? 0) + CREATION_SETTLES_MS;
+}
+
 /** Whether a profile that IAM does not show could be one whose creation is still landing. */
-export function mayStillAppear({ ledger }: NodeClass, name: string, nowMs: number): boolean {
-  const newest = ledger?.current?.name ?? ledger?.retired.at(-1);
-  return name === newest && nowMs < (ledger?.namedAtMs ?? 0) + CREATION_SETTLES_MS;
+export function mayStillAppear(nodeClass: NodeClass, name: string, nowMs: number): boolean {
+  const newest = nodeClass.ledger?.current?.name ?? nodeClass.ledger?.retired.at(-1);
+  return name === newest && isCreationRecent(nodeClass, nowMs);
 }
 
 /** IAM attaches a role by its bare name, whatever its path. */
@@ -95,7 +110,7 @@ export function mayBeOwnProfile(
   account: Account,
   nodeClass: Identity,
 ): boolean {
-  return path === profilePath(account, nodeClass) || (path === '/' && name.startsWith(`${account.cluster}_`));
+  return path === profilePath(account, nodeClass) || (path === '/' && looksGenerated(account, name));
 }
 
 export function isOwnProfile({ name, path, tags }: Profile, account: Account, nodeClass: NodeClass): boolean {
@@ -106,16 +121,31 @@ export function isOwnProfile({ name, path, tags }: Profile, account: Account, no
   return path === '/' && isTagged && (tags.get(REGION_TAG) ?? account.region) === account.region;
 }
 
-/** The profile in status, where no ledger says who made it: Karpenter may have. */
-export function inheritedProfile(
-  { ledger, status, suppliedProfile }: NodeClass,
-  account: Account,
-): string | undefined {
-  const name = status.instanceProfile;
-  return !ledger && name && name !== suppliedProfile && looksGenerated(account, name) ? name : undefined;
+function sourceOf({ status }: NodeClass): string | undefined {
+  return status.conditions?.find(({ type }) => type === PROFILE_SOURCE)?.reason;
+}
+
+/** An unrecorded profile that was made for a role, as far as can be told without asking IAM. */
+export function inheritedProfile(nodeClass: NodeClass, account: Account): string | undefined {
+  const name = unrecordedProfile(nodeClass);
+  const source = sourceOf(nodeClass);
+  return name && (source ? source === 'Role' : looksGenerated(account, name)) ? name : undefined;
 }
 
 /** For any other class IAM is never called, so it needs neither permissions nor a route to IAM. */
 export function everHadRole(nodeClass: NodeClass, account: Account): boolean {
-  return (nodeClass.role ?? nodeClass.ledger ?? inheritedProfile(nodeClass, account)) !== undefined;
+  return hasRoleOnRecord(nodeClass) || inheritedProfile(nodeClass, account) !== undefined;
+}
+
+function hasRoleOnRecord(nodeClass: NodeClass): boolean {
+  return (
+    (nodeClass.role ?? nodeClass.ledger) !== undefined || (sourceOf(nodeClass) ?? 'Supplied') !== 'Supplied'
+  );
+}
+
+/** The reason of `PROFILE_SOURCE`, which changes only when the profile in status may have. */
+export function profileSource(nodeClass: NodeClass, isResolved: boolean): string | undefined {
+  if (!isResolved) return sourceOf(nodeClass);
+  if (nodeClass.role !== undefined) return 'Role';
+  return hasRoleOnRecord(nodeClass) ? 'SuppliedAfterRole' : 'Supplied';
 }

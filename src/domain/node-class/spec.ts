@@ -12,15 +12,14 @@ const UNSUPPORTED_FIELDS = [
   'context',
 ] as const;
 
-/** The spec if it is well-formed, and everything that keeps its class from being Ready. */
+/** Everything that keeps a class from being Ready, and its spec if that can be resolved all the same. */
 export function readNodeClassSpec(raw: unknown): { spec?: NodeClassSpec; problems: Problem[] } {
   const { spec, problems } = parseSpec(nodeClassSpec, raw);
-  return spec
-    ? {
-        spec,
-        problems: [...unsupportedFields(spec), ...ignoredTermFields(spec), ...unsupportedKubelet(spec)],
-      }
-    : { problems };
+  const unclear = spec ? unclearTerms(spec) : [];
+  return {
+    spec: unclear.length === 0 ? spec : undefined,
+    problems: [...problems, ...unclear, ...unsupportedFields(raw), ...(spec ? unsupportedKubelet(spec) : [])],
+  };
 }
 
 function unsupported(
@@ -36,21 +35,31 @@ function asksForSomething(value: unknown): boolean {
   return typeof value === 'object' && value !== null ? Object.keys(value).length > 0 : Boolean(value);
 }
 
-function unsupportedFields(spec: NodeClassSpec): Problem[] {
-  return UNSUPPORTED_FIELDS.filter((field) => asksForSomething(spec[field])).map((field) =>
+function unsupportedFields(raw: unknown): Problem[] {
+  const fields = new Map(Object.entries(raw ?? {}));
+  return UNSUPPORTED_FIELDS.filter((field) => asksForSomething(fields.get(field))).map((field) =>
     unsupported([field], 'is not supported by Mortise; remove it'),
   );
 }
 
-/** Karpenter takes such a term and uses only one of its fields. */
-function ignoredTermFields({ amiSelectorTerms }: NodeClassSpec): Problem[] {
-  return amiSelectorTerms.flatMap((term, index) =>
-    term.ssmParameter && Object.values(term).filter(asksForSomething).length > 1
-      ? unsupported(
-          ['amiSelectorTerms', index, 'ssmParameter'],
-          'cannot be combined with other fields; give it a term of its own',
-        )
-      : [],
+/** For each list, the fields that Karpenter uses alone, dropping the rest of their term. */
+const LONE_FIELDS = {
+  subnetSelectorTerms: ['id'],
+  securityGroupSelectorTerms: ['id', 'name'],
+  amiSelectorTerms: ['ssmParameter'],
+};
+
+function unclearTerms(spec: NodeClassSpec): Problem[] {
+  return (Object.keys(LONE_FIELDS) as (keyof typeof LONE_FIELDS)[]).flatMap((list) =>
+    spec[list].flatMap((term, index) => {
+      const given = Object.entries(term).flatMap(([field, value]) => (asksForSomething(value) ? field : []));
+      if (given.every((field) => field === 'owner'))
+        return unsupported([list, index], 'is empty, and would select everything', 'InvalidSpec');
+      const lone = LONE_FIELDS[list].find((field) => given.includes(field));
+      return lone && given.length > 1
+        ? unsupported([list, index, lone], 'cannot be combined with other fields; give it a term of its own')
+        : [];
+    }),
   );
 }
 

@@ -6,6 +6,7 @@ import { holding, restate, worstOf, type Stated } from '../conditions.js';
 import { listed, sample } from '../text.js';
 import type { Ami } from './amis.js';
 import type { NodeClass } from './node-class.js';
+import { PROFILE_SOURCE, profileSource } from './profiles.js';
 
 export type Lookup<T> =
   | { outcome: 'found'; value: T }
@@ -40,6 +41,7 @@ const MANAGED = [
   ...Object.values(CONDITION_TYPES),
   'ValidationSucceeded',
   'Ready',
+  PROFILE_SOURCE,
   AMIS_DEPRECATED,
   CLEANUP_BLOCKED,
   'PlacementGroupReady',
@@ -57,7 +59,14 @@ export function refreshedStatus(
   const amis = listFrom(lookups?.amis, status.amis);
   const dependencies = FIELDS.map((field) => dependency(CONDITION_TYPES[field], lookups?.[field], nodeClass));
   const inputs = [...dependencies, validation(nodeClass, dependencies)];
-  const stated = [...inputs, readiness(inputs), ...deprecationWarning(amis), ...cleanupWarning(cleanup)];
+  const source = profileSource(nodeClass, lookups?.instanceProfile.outcome === 'found');
+  const stated = [
+    ...inputs,
+    readiness(inputs),
+    ...(source ? [{ ...holding(PROFILE_SOURCE), reason: source }] : []),
+    ...deprecationWarning(amis),
+    ...cleanupWarning(cleanup),
+  ];
   return {
     amis,
     subnets: inStandingOrder(listFrom(lookups?.subnets, status.subnets), status.subnets),
@@ -102,11 +111,13 @@ function inStandingOrder(found: Subnet[] | undefined, last: Subnet[] = []): Subn
   return reordered.length === found?.length ? reordered : found;
 }
 
-function dependency(
-  type: string,
-  lookup: Lookup<unknown> | undefined,
-  { status, generation }: NodeClass,
-): Stated {
+/** An answer to an older spec is kept, but proves nothing about this one. */
+export function hasCurrentAnswer({ status, generation }: NodeClass, type: string): boolean {
+  const condition = status.conditions?.find((candidate) => candidate.type === type);
+  return condition?.status === 'True' && condition.observedGeneration === generation;
+}
+
+function dependency(type: string, lookup: Lookup<unknown> | undefined, nodeClass: NodeClass): Stated {
   switch (lookup?.outcome) {
     case undefined:
       return { type, status: 'Unknown', reason: 'AwaitingReconciliation', message: 'The spec is not valid.' };
@@ -115,9 +126,7 @@ function dependency(
     case 'missing':
       return { type, status: 'False', reason: lookup.reason, message: lookup.message };
     case 'failed': {
-      // An answer to an older spec is kept, but proves nothing about this one.
-      const before = status.conditions?.find((condition) => condition.type === type);
-      if (before?.status === 'True' && before.observedGeneration === generation) {
+      if (hasCurrentAnswer(nodeClass, type)) {
         return {
           type,
           status: 'True',

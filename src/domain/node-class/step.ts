@@ -20,6 +20,6 @@ export type ClassStepResult =
   | { status: 'refreshed'; ready: boolean; notes: string[]; failed: boolean; sleepMs: number }
   | Blocked
   | { status: 'done' }
-  | { status: 'ended'; message: string };
+  | { status: 'ended'; finalizerIsOff: boolean; message: string };
 
 export type ClassStep = (input: ClassStepInput) => Promise<ClassStepResult>;

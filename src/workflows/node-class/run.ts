@@ -81,7 +81,7 @@ export class NodeClassRun {
       if (result?.status === 'done') return;
       if (result?.status === 'ended') {
         // A retry of the last step finds the class gone by our own hand.
-        this.released = phase !== 'Releasing';
+        this.released = !(phase === 'Releasing' && result.finalizerIsOff);
         this.state = { ...this.state, notes: this.released ? [result.message] : [] };
         return;
       }

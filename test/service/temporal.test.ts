@@ -98,7 +98,7 @@ describe('the service and its Temporal', () => {
       });
       assert.ok(!('MortisePhase' in customAttributes));
     } finally {
-      hosted.stop();
+      await hosted.stop();
     }
   });
 

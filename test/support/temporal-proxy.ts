@@ -42,7 +42,8 @@ export async function hostedTemporal(sandbox, apiKey) {
       TEMPORAL_TLS_SERVER_CA_CERT_PATH: certFile,
       TEMPORAL_TLS_SERVER_NAME: 'kubernetes',
     },
-    stop() {
+    async stop() {
+      await sandbox.killMortises(); // They would go on calling through a closed session.
       server.close();
       upstream.destroy();
     },

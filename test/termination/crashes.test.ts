@@ -166,7 +166,9 @@ describe('crashes and races', () => {
     const node = await scene.node();
     await scene.pod(node, 'critical', { priorityClassName: 'system-node-critical' });
     const finishFirstTier = await stallIn.Draining(node);
-    await until('the first tier is evicted', async () => (await scene.readPod(node.name)).deletion);
+    await until('it waits for the first tier', async () =>
+      /to exit/.test((await scene.read(node)).condition.message),
+    );
     proxy.stallWatches('/api/v1/nodes');
     await scene.annotate(node, { 'mortise.sh/hold': 'stop' });
     await finishFirstTier();

@@ -56,7 +56,7 @@ export function earliest(...timesMs: (number | undefined)[]): number | undefined
   return known.length > 0 ? Math.min(...known) : undefined;
 }
 
-export const MAX_BACKOFF_MS = 30 * SECOND_MS;
+const MAX_BACKOFF_MS = 30 * SECOND_MS;
 
 /** Doubles from `firstMs` to the cap. `jitter`, from 0 to 1, takes off up to a quarter. */
 export function backoffMs(attempt: number, firstMs: number, jitter: number): number {

@@ -8,7 +8,7 @@ import type { Labels } from '../domain/selector.js';
 import { CLUSTER_NAME, REGION } from './environment.js';
 import { nodeManifest } from './manifests.js';
 
-export const ZONE = `${REGION}a`;
+const ZONE = `${REGION}a`;
 
 export interface Machine extends Identity {
   instanceId: string;

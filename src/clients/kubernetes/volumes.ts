@@ -45,7 +45,7 @@ function namesOneNode({ key, operator, values }: Requirement): boolean {
   );
 }
 
-export function parseVolume(raw: unknown): Volume {
+function parseVolume(raw: unknown): Volume {
   const { metadata, spec, status } = volumeSchema.parse(raw);
   const terms = (spec.nodeAffinity?.required?.nodeSelectorTerms ?? [])
     .map(({ matchExpressions, matchFields }) => ({ labels: matchExpressions, fields: matchFields }))

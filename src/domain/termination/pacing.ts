@@ -29,7 +29,7 @@ function oldestFirst(left: Node, right: Node): number {
   return (left.deletedAtMs ?? 0) - (right.deletedAtMs ?? 0) || byText(left.name, right.name);
 }
 
-export function slotsOf(limit: Limit, managed: number): number {
+function slotsOf(limit: Limit, managed: number): number {
   return 'count' in limit ? limit.count : Math.ceil((managed * limit.percent) / 100);
 }
 

@@ -21,8 +21,8 @@ describe('100 races of create, edit and delete', () => {
       role: null,
       instanceProfile: 'supplied',
     });
-    // Each step follows the one before by a moment, or at once when the worker has recorded a name for it.
-    const step = fc.record({ identity, gapMs: fc.nat(400), awaitsName: fc.boolean() });
+    // Each step follows the one before by a moment, or at once when IAM is asked for its profile.
+    const step = fc.record({ identity, gapMs: fc.nat(400), awaitsCreate: fc.boolean() });
     const races = fc.sample(fc.array(step, { minLength: 1, maxLength: 4 }), {
       seed: SEED,
       numRuns: 100,
@@ -40,18 +40,20 @@ describe('100 races of create, edit and delete', () => {
     const startWorker = () => scene.startMortise(['worker', OWN]);
     await startWorker();
 
+    const created = () => new Set(scene.awsCalls('iam:CreateInstanceProfile').map(({ profile }) => profile));
     let finished = 0;
     async function race(steps) {
       let nodeClass;
-      for (const { identity, gapMs, awaitsName } of steps) {
+      for (const { identity, gapMs, awaitsCreate } of steps) {
         if (nodeClass) await scene.editClass(nodeClass, identity);
         else nodeClass = await scene.addClass({ ...base, ...identity });
-        const isNamed = async () =>
-          (await scene.readClass(nodeClass)).metadata.annotations['mortise.sh/instance-profiles'].includes(
-            identity.role,
-          );
-        await (awaitsName && identity.role
-          ? until('a name is recorded', isNamed, { timeoutMs: 120_000 })
+        const isBeingCreated = async () => {
+          const { annotations } = (await scene.readClass(nodeClass)).metadata;
+          const { current } = JSON.parse(annotations['mortise.sh/instance-profiles']);
+          return current.role === identity.role && created().has(current.name);
+        };
+        await (awaitsCreate && identity.role
+          ? until('IAM is asked', isBeingCreated, { timeoutMs: 180_000 })
           : sleep(gapMs));
       }
       await scene.deleteClass(nodeClass);
@@ -70,8 +72,14 @@ describe('100 races of create, edit and delete', () => {
       timeoutMs: 180_000,
       everyMs: 500,
     });
-    const created = scene.awsCalls('iam:CreateInstanceProfile').map(({ profile }) => profile);
-    assert.ok(new Set(created).size >= 50, `only ${created.length} profiles were at stake`);
+    // How many of the other races get as far as IAM depends on timing.
+    const certain = races.filter((steps) =>
+      steps.some(({ awaitsCreate, identity }) => awaitsCreate && identity.role),
+    );
+    assert.ok(
+      certain.length >= 30 && created().size >= certain.length,
+      `${created().size} of ${certain.length}`,
+    );
     assert.deepEqual(await scene.allProfiles(), before);
   });
 });

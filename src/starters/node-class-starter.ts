@@ -1,7 +1,7 @@
 import { Mirror } from '../clients/kubernetes/mirror.js';
 import { NODE_CLAIMS, NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
 import { NODE_CLASS_FINALIZER } from '../domain/names.js';
-import type { NodeClaim, NodeClass } from '../domain/node-class/node-class.js';
+import { isStillManaged, type NodeClaim, type NodeClass } from '../domain/node-class/node-class.js';
 import { workflowIdOf } from '../domain/temporal-names.js';
 import { markdownText } from '../domain/text.js';
 import type { KarpenterPresence } from '../inspect/karpenter-presence.js';
@@ -75,9 +75,7 @@ export class NodeClassStarter {
   private async reach(seen: NodeClass, how: 'wake' | 'ensureRunning'): Promise<void> {
     const { launcher, clusterName } = this.shim;
     const spec = specOf(clusterName, seen);
-    const now = this.classes.get(seen.name);
-    const isGone = now?.uid !== seen.uid || (now.deleting && !now.finalizers.includes(NODE_CLASS_FINALIZER));
-    if (isGone) await launcher.wakeIfRunning(spec.workflowId);
+    if (!isStillManaged(this.classes.get(seen.name), seen)) await launcher.wakeIfRunning(spec.workflowId);
     else if (this.karpenter.standbyReason) this.wasStandingBy = true;
     else await launcher[how](spec);
   }

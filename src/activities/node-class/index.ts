@@ -1,8 +1,8 @@
 import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { readNodeClass } from '../../clients/kubernetes/node-classes.js';
 import { dated, kubernetesFinding, type Finding } from '../../domain/blocker.js';
-import { NODE_CLASS_FINALIZER } from '../../domain/names.js';
 import { standbyFinding } from '../../domain/node-class/findings.js';
+import { isStillManaged } from '../../domain/node-class/node-class.js';
 import type { ClassStep, ClassStepInput, ClassStepResult } from '../../domain/node-class/step.js';
 import { blockedOn, heartbeating } from '../temporal.js';
 import { ClassHandle, Overtaken, StandingBy, type ClassServices } from './class-handle.js';
@@ -48,10 +48,7 @@ async function runStep(
   for (;;) {
     try {
       const nodeClass = await readNodeClass(services.api, target.name, signal);
-      if (
-        nodeClass?.uid !== target.uid ||
-        (nodeClass.deleting && !nodeClass.finalizers.includes(NODE_CLASS_FINALIZER))
-      ) {
+      if (!isStillManaged(nodeClass, target)) {
         return {
           status: 'ended',
           finalizerIsOff: true,

@@ -1,5 +1,6 @@
 import type { NodeClassSpec, NodeClassStatus } from '../api/ec2-node-class.js';
 import type { Problem } from '../api/problems.js';
+import { NODE_CLASS_FINALIZER } from '../names.js';
 import type { Identity } from '../objects.js';
 import type { ProfileLedger } from './profiles.js';
 
@@ -16,6 +17,11 @@ export interface NodeClass extends Identity {
   suppliedProfile?: string;
   status: NodeClassStatus;
   ledger?: ProfileLedger;
+}
+
+/** Whether what was read by name is still this class, and has not been deleted past its finalizer. */
+export function isStillManaged(read: NodeClass | undefined, { uid }: Identity): read is NodeClass {
+  return read?.uid === uid && (!read.deleting || read.finalizers.includes(NODE_CLASS_FINALIZER));
 }
 
 export interface NodeClaim extends Identity {

@@ -15,6 +15,12 @@ rules:
   # The rest is for --karpenter-api=own.
   - { apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [get, list, watch, patch] }
   - { apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses/status], verbs: [patch] }
-  - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, watch] }
+  - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch, patch] }
+  - { apiGroups: [karpenter.sh], resources: [nodeclaims/status, nodepools/status], verbs: [patch] }
+  # For owner references, where the API server enforces permissions on them.
+  - { apiGroups: [karpenter.sh], resources: [nodeclaims/finalizers, nodepools/finalizers], verbs: [update] }
+  - { apiGroups: [''], resources: [nodes], verbs: [delete] }
+  - { apiGroups: [''], resources: [services], resourceNames: [kube-dns], verbs: [get] }
   - { apiGroups: [apps], resources: [deployments], verbs: [list, watch] }
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch] }

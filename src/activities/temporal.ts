@@ -23,9 +23,13 @@ export async function heartbeating<T>(
 }
 
 /** Reports the blockers. If they can only be polled and the workflow shows them already, it asks for a retry instead. */
-export function blockedOn(all: readonly Blocker[], shown: readonly Blocker[], wakeAtMs?: number): Blocked {
+export function blockedOn(
+  all: readonly Blocker[],
+  shown: readonly Blocker[],
+  wakeAtMs?: number,
+  polled = all.some(isPolled),
+): Blocked {
   const blockers = sample(all);
-  const polled = all.some(isPolled);
   if (polled && sameBlockers(blockers.first, shown))
     throw stillBlocked(blockers.first.map(explain).join('\n'), wakeAtMs);
   return { status: 'blocked', blockers, polled, wakeAtMs };

@@ -3,7 +3,7 @@ import { isIP } from 'node:net';
 import { InvalidArgumentError, Option } from 'commander';
 import { UserError } from '../domain/errors.js';
 import type { Limit } from '../domain/termination/facts.js';
-import { HOUR_MS, parseDuration } from '../domain/time.js';
+import { HOUR_MS, parseDuration, SECOND_MS } from '../domain/time.js';
 
 export interface FlagSpec {
   parse: (text: string) => unknown;
@@ -51,6 +51,14 @@ export function interval(text: string): number {
   return durationMs;
 }
 
+/** A Temporal Schedule takes no finer interval. */
+export function wholeSeconds(text: string): number {
+  const durationMs = duration(text);
+  if (durationMs === 0 || durationMs % SECOND_MS !== 0 || durationMs > 24 * HOUR_MS)
+    throw new UserError('Write whole seconds, from 1s to 24h.');
+  return durationMs;
+}
+
 export function limit(text: string): Limit | 'unlimited' {
   if (text === 'unlimited') return text;
   const [, digits, percent] = /^(\d{1,9})(%?)$/.exec(text) ?? [];
@@ -78,6 +86,29 @@ export function clusterName(text: string): string {
       "Write the name in your instances' kubernetes.io/cluster/<name> tag: up to 100 letters, digits and ._-",
     );
   }
+  return text;
+}
+
+export function httpsUrl(text: string): string {
+  if (!/^https:\/\/[\w.:/[\]-]+$/.test(text) || !URL.canParse(text))
+    throw new UserError('Write a URL such as https://api.example.com:6443.');
+  return text;
+}
+
+/** `base64` wraps its output, and a wrapped value would break a node's command line. */
+export function caBundle(text: string): string {
+  const joined = text.replace(/\s/g, '');
+  if (!/^[A-Za-z0-9+/]+=*$/.test(joined) || !Buffer.from(joined, 'base64').includes('BEGIN CERTIFICATE'))
+    throw new UserError(
+      "Write a PEM certificate in base64, as a kubeconfig's certificate-authority-data has it.",
+    );
+  return joined;
+}
+
+export function cidr(text: string): string {
+  const [, address = '', bits] = /^(.+)\/(\d{1,3})$/.exec(text) ?? [];
+  if (!isIP(address) || Number(bits) > (isIP(address) === 4 ? 32 : 128))
+    throw new UserError('Write a range such as 10.100.0.0/16.');
   return text;
 }
 

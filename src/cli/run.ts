@@ -7,16 +7,20 @@ import { parseSelector, type Selector } from '../domain/selector.js';
 import type { Limit } from '../domain/termination/facts.js';
 import type { Role, ServiceSettings } from '../starters/service.js';
 import {
+  caBundle,
+  cidr,
   clusterName,
   duration,
   flag,
   folder,
   gracePeriod,
+  httpsUrl,
   interval,
   ipAddress,
   limit,
   oneOf,
   port,
+  wholeSeconds,
 } from './flags.js';
 import { interruption } from './interrupt.js';
 
@@ -30,6 +34,14 @@ interface Flags {
   karpenterApi: ServiceSettings['karpenterApi'];
   refreshInterval: number;
   resyncInterval: number;
+  sweepInterval: number;
+  launchTemplateTtl: number;
+  launchTimeout: number;
+  registrationTimeout: number;
+  initializationTimeout: number;
+  clusterEndpoint?: string;
+  clusterCaBundle?: string;
+  clusterCidr?: string;
   bindAddress: string;
   metricsPort: number;
   healthPort: number;
@@ -66,14 +78,14 @@ const serviceFlags = (): Option[] => [
     parse: limit,
     fallback: 'unlimited',
   }),
-  flag('--karpenter-api <mode>', "observe leaves Karpenter's objects alone; own manages EC2NodeClasses", {
-    parse: oneOf(['observe', 'own']),
-    fallback: 'observe',
-  }),
-  flag('--refresh-interval <duration>', "how often a class's status is resolved again", {
-    parse: interval,
-    fallback: '1m',
-  }),
+  flag(
+    '--karpenter-api <mode>',
+    "observe leaves Karpenter's objects alone; own manages them in Karpenter's place",
+    {
+      parse: oneOf(['observe', 'own']),
+      fallback: 'observe',
+    },
+  ),
   flag('--resync-interval <duration>', 'how often lost workflows are started again', {
     parse: interval,
     fallback: '30s',
@@ -87,6 +99,45 @@ const serviceFlags = (): Option[] => [
     alias: 'LOG_LEVEL',
   }),
 ];
+
+const ownModeFlags = (): Option[] =>
+  [
+    flag('--refresh-interval <duration>', "how often a class's status is resolved again", {
+      parse: interval,
+      fallback: '1m',
+    }),
+    flag('--launch-template-ttl <duration>', 'how long an unused launch template lasts', {
+      parse: interval,
+      fallback: '10m',
+    }),
+    flag('--sweep-interval <duration>', 'how often leaks are looked for', {
+      parse: wholeSeconds,
+      fallback: '5m',
+    }),
+    flag('--launch-timeout <duration>', 'how long a NodeClaim may fail to launch', {
+      parse: interval,
+      fallback: '5m',
+    }),
+    flag('--registration-timeout <duration>', "how long a NodeClaim's Node has to join", {
+      parse: interval,
+      fallback: '15m',
+    }),
+    flag('--initialization-timeout <duration>', 'how long it then has to become ready for pods', {
+      parse: interval,
+      fallback: '15m',
+    }),
+    flag('--cluster-endpoint <url>', "the API server's address, for new nodes (default: from EKS)", {
+      parse: httpsUrl,
+      alias: 'CLUSTER_ENDPOINT',
+    }),
+    flag('--cluster-ca-bundle <base64>', "the API server's CA, for new nodes (default: from EKS)", {
+      parse: caBundle,
+      alias: 'CLUSTER_CA_BUNDLE',
+    }),
+    flag('--cluster-cidr <cidr>', "the Services' address range, for AL2023 nodes (default: from EKS)", {
+      parse: cidr,
+    }),
+  ].map((option) => option.helpGroup('Options of --karpenter-api=own:'));
 
 const embeddedFlags = (): Option[] => [
   flag(
@@ -103,9 +154,9 @@ const embeddedFlags = (): Option[] => [
 ];
 
 export function addRunCommands(program: Command): void {
-  function add(name: string, description: string, roles: Role[], options: Option[]): void {
+  function add(name: string, description: string, roles: Role[], extras: Option[] = []): void {
     const command: Command = program.command(name).description(description);
-    for (const option of options) command.addOption(option);
+    for (const option of [...serviceFlags(), ...extras, ...ownModeFlags()]) command.addOption(option);
     command.action(async (flags: Flags) => {
       if (flags.clusterName === undefined)
         command.error('No cluster name; pass --cluster-name or set CLUSTER_NAME.');
@@ -120,10 +171,10 @@ export function addRunCommands(program: Command): void {
     'run',
     'run the worker and the operator, on an embedded Temporal unless TEMPORAL_ADDRESS is set',
     ['worker', 'operator'],
-    [...serviceFlags(), ...embeddedFlags()],
+    embeddedFlags(),
   );
-  add('worker', 'run only the Temporal worker', ['worker'], serviceFlags());
-  add('operator', 'run only the operator shim', ['operator'], serviceFlags());
+  add('worker', 'run only the Temporal worker', ['worker']);
+  add('operator', 'run only the operator shim', ['operator']);
 }
 
 function settingsOf(flags: Flags, clusterName: string, roles: Role[]): ServiceSettings {
@@ -142,6 +193,18 @@ function settingsOf(flags: Flags, clusterName: string, roles: Role[]): ServiceSe
     karpenterApi: flags.karpenterApi,
     refreshMs: flags.refreshInterval,
     resyncMs: flags.resyncInterval,
+    sweepMs: flags.sweepInterval,
+    templateIdleMs: flags.launchTemplateTtl,
+    timeouts: {
+      launchMs: flags.launchTimeout,
+      registrationMs: flags.registrationTimeout,
+      initializationMs: flags.initializationTimeout,
+    },
+    cluster: {
+      endpoint: flags.clusterEndpoint,
+      caBundle: flags.clusterCaBundle,
+      serviceCidr: flags.clusterCidr,
+    },
     policy: {
       minDrainMs: flags.minDrainTime,
       volumeDetachTimeoutMs: flags.volumeDetachTimeout,

@@ -43,6 +43,12 @@ export const BLOCKER_TRAITS = {
   NodeClaimRemains: { patienceMs: 0 },
   ProfileInUse: { patienceMs: 0, polled: true },
   DeletionUnconfirmed: { patienceMs: 0, polled: true },
+  LaunchFailed: { patienceMs: 0, polled: true },
+  LaunchUnconfirmed: { patienceMs: 0, polled: true },
+  NodeClassNotReady: { patienceMs: 0, polled: true },
+  NodeNotJoined: { patienceMs: 0 },
+  NodeNotInitialized: { patienceMs: 0 },
+  NodeRemains: { patienceMs: 0 },
   StandingBy: { patienceMs: 0, polled: true },
 } satisfies Record<string, Traits>;
 

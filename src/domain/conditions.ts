@@ -12,6 +12,33 @@ export function holding(type: string): Stated {
   return { type, status: 'True', reason: type, message: '' };
 }
 
+export function conditionOf(
+  { conditions = [] }: { conditions?: readonly Condition[] },
+  type: string,
+): Condition | undefined {
+  return conditions.find((condition) => condition.type === type);
+}
+
+export function holds(status: { conditions?: readonly Condition[] }, type: string): boolean {
+  return conditionOf(status, type)?.status === 'True';
+}
+
+/** Karpenter's `Ready`, with the messages of the inputs that keep it from holding. */
+export function readiness(inputs: readonly Stated[]): Stated {
+  const { status, culprits } = worstOf(inputs);
+  if (status === 'True') return holding('Ready');
+  const message = culprits
+    .filter(({ reason, message }) => message && reason !== 'DependenciesNotReady')
+    .map((culprit) => `${culprit.type}=${status}: ${culprit.message}`)
+    .join(' ');
+  return {
+    type: 'Ready',
+    status,
+    reason: status === 'False' ? 'UnhealthyDependents' : 'ReconcilingDependents',
+    message,
+  };
+}
+
 /** False if any input is, otherwise Unknown if any is. */
 export function worstOf(inputs: readonly Stated[]): { status: Stated['status']; culprits: Stated[] } {
   for (const status of ['False', 'Unknown'] as const) {

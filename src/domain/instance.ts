@@ -1,3 +1,6 @@
+import { TAGS } from './names.js';
+import { MINUTE_MS } from './time.js';
+
 export const INSTANCE_STATES = [
   'pending',
   'running',
@@ -34,6 +37,24 @@ export function parseProviderId(providerId = ''): InstanceRef | undefined {
   return id === undefined ? undefined : { id, zone };
 }
 
+/** All that EC2 tells of an instance that Mortise has a use for. */
+export interface InstanceDetails extends InstanceRef {
+  state: InstanceState;
+  type: string;
+  imageId: string;
+  subnetId?: string;
+  groupIds: string[];
+  launchedAtMs: number;
+  tags: ReadonlyMap<string, string>;
+}
+
+/** AWS advises waiting this long before believing that an id does not exist. */
+export const NOT_FOUND_PERSISTS_MS = 5 * MINUTE_MS;
+
+export function providerIdOf({ id, zone }: InstanceRef): string {
+  return `aws:///${zone}/${id}`;
+}
+
 export function clusterTag(clusterName: string): string {
   return `kubernetes.io/cluster/${clusterName}`;
 }
@@ -42,7 +63,7 @@ export function belongsToCluster(tags: ReadonlyMap<string, string>, clusterName:
   return (
     tags.has(clusterTag(clusterName)) ||
     tags.get('eks:cluster-name') === clusterName ||
-    tags.get('eks:eks-cluster-name') === clusterName
+    tags.get(TAGS.cluster) === clusterName
   );
 }
 
@@ -51,6 +72,6 @@ export function isStopped({ state }: Instance): boolean {
 }
 
 /** No instance comes back from these states. */
-export function isDying({ state }: Instance): boolean {
+export function isDying({ state }: Pick<Instance, 'state'>): boolean {
   return state === 'shutting-down' || state === 'terminated';
 }

@@ -16,6 +16,7 @@ export const PROGRESS = {
   cordonedAtMs: 'mortise.sh/cordoned-at',
   drainedAtMs: 'mortise.sh/drained-at',
   shutdownAtMs: 'mortise.sh/shutdown-at',
+  volumesLeftAtMs: 'mortise.sh/volumes-left-at',
   missingSinceMs: 'mortise.sh/instance-missing-since',
 } as const;
 export const ADDED_MARKS = 'mortise.sh/added';
@@ -37,3 +38,27 @@ export const CLAIM_PROFILE_ANNOTATION = 'karpenter.k8s.aws/instance-profile-name
 
 /** The annotation on an EC2NodeClass that records its instance profiles. */
 export const PROFILE_LEDGER = 'mortise.sh/instance-profiles';
+
+export const UNREGISTERED_TAINT = { key: 'karpenter.sh/unregistered', effect: 'NoExecute' } as const;
+export const REGISTERED_LABEL = 'karpenter.sh/registered';
+export const INITIALIZED_LABEL = 'karpenter.sh/initialized';
+export const CAPACITY_TYPE_LABEL = 'karpenter.sh/capacity-type';
+export const DO_NOT_SYNC_TAINTS = 'karpenter.sh/do-not-sync-taints';
+export const CLAIM_DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
+export const CLAIM_TAGGED = 'karpenter.k8s.aws/tagged';
+export const CLASS_HASH = 'karpenter.k8s.aws/ec2nodeclass-hash';
+
+/** The annotation on a NodeClaim that records its launch. */
+export const LAUNCH_RECORD = 'mortise.sh/launch';
+/** The annotation on a NodeClaim that says why Mortise deleted it. */
+export const DELETION_CAUSE = 'mortise.sh/deleted-because';
+/** The annotation on a NodePool that records how its last claims fared. */
+export const LAUNCH_OUTCOMES = 'mortise.sh/launch-outcomes';
+
+/** Tags on AWS resources. Only the last two prove that this Mortise launched something. */
+export const TAGS = {
+  cluster: 'eks:eks-cluster-name',
+  claim: 'karpenter.sh/nodeclaim',
+  clusterUid: 'mortise.sh/cluster-uid',
+  claimUid: 'mortise.sh/nodeclaim-uid',
+} as const;

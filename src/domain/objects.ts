@@ -21,12 +21,20 @@ export interface Toleration {
   effect?: string;
 }
 
+/** An annotation's text, and its time if it is one. */
+export interface Deadline {
+  text: string;
+  atMs: number | undefined;
+}
+
 /** The moments of a termination that later decisions are measured from. */
 export interface Progress {
   cordonedAtMs?: number;
   drainedAtMs?: number;
   /** When EC2 accepted the terminate call, or was first seen shutting the instance down. */
   shutdownAtMs?: number;
+  /** Set if that was with volumes still attached. */
+  volumesLeftAtMs?: number;
   missingSinceMs?: number;
 }
 
@@ -39,8 +47,10 @@ export interface Node extends Identity {
   unschedulable: boolean;
   ready: boolean;
   ownedByNodeClaim: boolean;
+  /** The names of the resources that it has any of. */
+  offeredResources: readonly string[];
   deletedAtMs?: number;
-  deadline?: { text: string; atMs: number | undefined };
+  deadline?: Deadline;
   /** The hold's reason, which may be empty. */
   hold?: string;
   released: boolean;

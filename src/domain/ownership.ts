@@ -3,6 +3,7 @@ import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL } fro
 import type { Node } from './objects.js';
 import { formatSelector, matches, parseSelector, type Selector } from './selector.js';
 import { quoted } from './text.js';
+import { isGuarded } from './node-claim/registration.js';
 
 export type Ownership =
   | { action: 'none' | 'claim' | 'reclaim' | 'terminate' }
@@ -42,21 +43,39 @@ function matchesItsClaim({ claimedBy = '', labels }: Node): boolean {
   }
 }
 
-/** Whether this Node, as just read, still asks Mortise to end its instance. */
+/** Whether this Node, as just read, still asks for its instance to be ended. Karpenter's ask whoever is in charge of them. */
 export function asksForTermination(node: Node): boolean {
-  return node.deletedAtMs !== undefined && node.finalizers.includes(FINALIZER) && !exclusionOf(node);
+  if (node.deletedAtMs === undefined) return false;
+  if (!isKarpenters(node)) return node.finalizers.includes(FINALIZER) && !exclusionOf(node);
+  return isGuarded(node) && !neverManaged(node);
+}
+
+export function isKarpenters({ labels, finalizers, ownedByNodeClaim }: Node): boolean {
+  return (
+    ownedByNodeClaim ||
+    NODE_POOL_LABEL in labels ||
+    NODE_CLASS_LABEL in labels ||
+    finalizers.includes(KARPENTER_FINALIZER)
+  );
+}
+
+/** The finalizer that a termination of this Node takes off. */
+export function finalizerOf(node: Node): string {
+  return isKarpenters(node) ? KARPENTER_FINALIZER : FINALIZER;
 }
 
 const CONTROL_PLANE_LABELS = ['node-role.kubernetes.io/control-plane', 'node-role.kubernetes.io/master'];
 
-function exclusionOf({ labels, finalizers, ownedByNodeClaim, released }: Node): string | undefined {
-  if (released) return 'it was released';
+/** Why no mode writes to this Node, if none does. */
+export function neverManaged({ labels }: Node): string | undefined {
   if (CONTROL_PLANE_LABELS.some((label) => label in labels)) return 'it is a control-plane node';
   const computeType = labels['eks.amazonaws.com/compute-type'] ?? '';
-  if (['fargate', 'hybrid', 'auto'].includes(computeType)) return `its EKS compute type is ${computeType}`;
-  const hasKarpenterLabel = NODE_POOL_LABEL in labels || NODE_CLASS_LABEL in labels;
-  if (ownedByNodeClaim || hasKarpenterLabel || finalizers.includes(KARPENTER_FINALIZER)) {
-    return "it is Karpenter's";
-  }
-  return undefined;
+  return ['fargate', 'hybrid', 'auto'].includes(computeType)
+    ? `its EKS compute type is ${computeType}`
+    : undefined;
+}
+
+function exclusionOf(node: Node): string | undefined {
+  if (node.released) return 'it was released';
+  return neverManaged(node) ?? (isKarpenters(node) ? "it is Karpenter's" : undefined);
 }

@@ -5,7 +5,7 @@ export type Labels = Readonly<Record<string, string>>;
 
 export interface Requirement {
   key: string;
-  operator: 'In' | 'NotIn' | 'Exists' | 'DoesNotExist' | 'Gt' | 'Lt';
+  operator: 'In' | 'NotIn' | 'Exists' | 'DoesNotExist' | 'Gt' | 'Lt' | 'Gte' | 'Lte';
   values: readonly string[];
 }
 
@@ -29,6 +29,10 @@ export function matches(selector: Selector, labels: Labels): boolean {
         return Number(value) > Number(values[0]);
       case 'Lt':
         return Number(value) < Number(values[0]);
+      case 'Gte':
+        return Number(value) >= Number(values[0]);
+      case 'Lte':
+        return Number(value) <= Number(values[0]);
     }
   });
 }

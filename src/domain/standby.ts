@@ -1,6 +1,8 @@
+import type { Finding } from './blocker.js';
 import { MINUTE_MS } from './time.js';
 
 export const KARPENTER_LEASE = 'karpenter-leader-election';
+export const NOT_OWN_MODE = 'The worker does not run with --karpenter-api=own.';
 
 /** Signs of a Karpenter. Each has a `namespace/name`. */
 export interface KarpenterSigns {
@@ -19,4 +21,13 @@ export function standbyReason(
   const held = leases.find(({ renewedAtMs = -Infinity }) => nowMs - renewedAtMs < MINUTE_MS);
   if (held) return `Karpenter's Lease ${held.name} was renewed in the last minute`;
   return unreadable && `it cannot tell whether Karpenter is running (${unreadable})`;
+}
+
+export function standbyFinding(reason: string): Finding {
+  return {
+    kind: 'StandingBy',
+    subject: 'karpenter',
+    message: `Standing by, because ${reason}.`,
+    clearsByItself: true,
+  };
 }

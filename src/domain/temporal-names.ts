@@ -9,6 +9,15 @@ export function workflowIdOf(clusterName: string, kind: string, { name, uid }: I
   return [clusterName, kind, name, uid].join('/');
 }
 
+/** A template's name is a hash of all that it is, so it needs no UID. */
+export function templateWorkflowIdOf(clusterName: string, templateName: string): string {
+  return [clusterName, 'launch-template', templateName].join('/');
+}
+
+export function sweepScheduleIdOf(taskQueue: string): string {
+  return `${taskQueue}-sweep`;
+}
+
 export function workflowUrl(uiUrl: string, namespace: string, workflowId: string): string {
   return `${uiUrl}/namespaces/${encodeURIComponent(namespace)}/workflows/${encodeURIComponent(workflowId)}`;
 }

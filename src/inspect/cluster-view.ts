@@ -11,6 +11,10 @@ import type { Attachment, Budget, Node, Pod, Volume } from '../domain/objects.js
 import type { ClusterFacts, Fleet } from '../domain/termination/facts.js';
 import { fleetOf } from '../domain/termination/pacing.js';
 import { isLocalTo } from '../domain/termination/volumes.js';
+import { parseProviderId } from '../domain/instance.js';
+import type { NodeClaim } from '../domain/node-claim/node-claim.js';
+import { isKarpenters } from '../domain/ownership.js';
+import type { KarpenterView } from './karpenter-view.js';
 
 /** The one reader of a node's Kubernetes facts. A process needs five watches, however many nodes it drains. */
 export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
@@ -22,7 +26,11 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
   private readonly byNode = new EventEmitter<Record<string, []>>();
   private fleet: Fleet | undefined;
 
-  constructor(private readonly api: KubeApi) {
+  /** `karpenter` is given in own mode only. */
+  constructor(
+    private readonly api: KubeApi,
+    readonly karpenter?: KarpenterView,
+  ) {
     super();
     this.nodes = new Mirror(api, NODES);
     this.pods = new Mirror(api, PODS);
@@ -38,6 +46,9 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
     this.attachments.on('change', (before, after) => this.touch((after ?? before)?.nodeName));
     this.budgets.on('change', () => this.touchDeleting());
     this.volumes.on('change', () => this.touchDeleting());
+    karpenter?.claims.on('change', (before, after) => {
+      for (const { name } of this.nodesOf(after ?? before)) this.touch(name);
+    });
     for (const mirror of this.mirrors) mirror.on('current', () => this.touchDeleting());
   }
 
@@ -48,7 +59,10 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
   }
 
   async run(log: Log, signal: AbortSignal): Promise<void> {
-    await Promise.all(this.mirrors.map((mirror) => mirror.run(log, signal)));
+    await Promise.all([
+      ...this.mirrors.map((mirror) => mirror.run(log, signal)),
+      this.karpenter?.run(log, signal),
+    ]);
   }
 
   /** While there is one, nothing may be decided from this view. */
@@ -57,11 +71,26 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
     return behind && `cannot watch ${behind.resource.path}: ${behind.problem ?? ''}`;
   }
 
+  /** Whether Karpenter's Nodes are Mortise's to end just now. */
+  get ownsKarpenterNodes(): boolean {
+    return this.karpenter !== undefined && this.karpenter.standbyReason === undefined;
+  }
+
+  nodesOf(claim: NodeClaim | undefined): Node[] {
+    return this.nodes.group(parseProviderId(claim?.status.providerID)?.id ?? '');
+  }
+
+  claimsOf(node: Node | undefined): NodeClaim[] {
+    return this.karpenter?.claims.group(parseProviderId(node?.providerId)?.id ?? '') ?? [];
+  }
+
   factsOf(node: Node): ClusterFacts {
+    const [claim, ...duplicates] = this.claimsOf(node);
     const pods = this.pods.group(node.name);
     const namespaces = new Set(pods.map(({ namespace }) => namespace));
     return {
       node,
+      claim: duplicates.length === 0 ? claim : undefined,
       pods,
       budgets: [...namespaces].flatMap((namespace) => this.budgets.group(namespace)),
       attachments: this.attachments.group(node.name).map((attachment) => ({
@@ -69,7 +98,10 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
         claim: this.volumes.get(attachment.volumeName ?? '')?.claim,
       })),
       localVolumes: this.volumes.group('local').filter((volume) => isLocalTo(volume, node, pods)),
-      fleet: () => (this.fleet ??= fleetOf(this.nodes.all())),
+      fleet: () =>
+        (this.fleet ??= fleetOf(
+          this.nodes.all().filter((other) => !isKarpenters(other) || this.ownsKarpenterNodes),
+        )),
     };
   }
 

@@ -12,6 +12,7 @@ import { PutParameterCommand, SSMClient } from '@aws-sdk/client-ssm';
 import { tagList } from '../clients/aws/tags.js';
 import { STAGEHAND_KEY } from './aws/emulator.js';
 import { CLUSTER_NAME, REGION } from './environment.js';
+import { CreateClusterCommand, EKSClient } from '@aws-sdk/client-eks';
 
 export const NODE_ROLE = `KarpenterNodeRole-${CLUSTER_NAME}`;
 export const DISCOVERY_TAGS = { 'karpenter.sh/discovery': CLUSTER_NAME };
@@ -37,6 +38,7 @@ export class Account {
   readonly ec2: EC2Client;
   readonly iam: IAMClient;
   readonly ssm: SSMClient;
+  readonly eks: EKSClient;
   private furnishing: Promise<void> | undefined;
 
   constructor(endpoint: string) {
@@ -48,13 +50,17 @@ export class Account {
     this.ec2 = new EC2Client(config);
     this.iam = new IAMClient(config);
     this.ssm = new SSMClient(config);
+    this.eks = new EKSClient(config);
   }
 
-  /** Adds, once, what Karpenter's example classes expect: tagged subnets and a group, the node role, and images. */
+  /** Adds, once, what Karpenter's example classes expect: tagged subnets and a group, the node role, images and an EKS cluster. */
   furnish(): Promise<void> {
-    this.furnishing ??= Promise.all([this.addNetwork(), this.addRole(NODE_ROLE), this.publishImages()]).then(
-      () => undefined,
-    );
+    this.furnishing ??= Promise.all([
+      this.addNetwork(),
+      this.addRole(NODE_ROLE),
+      this.publishImages(),
+      this.addCluster(),
+    ]).then(() => undefined);
     return this.furnishing;
   }
 
@@ -75,7 +81,21 @@ export class Account {
   }
 
   close(): void {
-    for (const client of [this.ec2, this.iam, this.ssm]) client.destroy();
+    for (const client of [this.ec2, this.iam, this.ssm, this.eks]) client.destroy();
+  }
+
+  /** Only its endpoint, CA and service range are read, and they go into user data that is never booted. */
+  private async addCluster(): Promise<void> {
+    const kubernetesNetworkConfig = { serviceIpv4Cidr: '10.100.0.0/16' };
+    const roleArn = 'arn:aws:iam::123456789012:role/eks';
+    await this.eks.send(
+      new CreateClusterCommand({
+        name: CLUSTER_NAME,
+        roleArn,
+        resourcesVpcConfig: {},
+        kubernetesNetworkConfig,
+      }),
+    );
   }
 
   private async addNetwork(): Promise<void> {

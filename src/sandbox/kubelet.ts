@@ -1,15 +1,18 @@
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { isOvertaken } from '../clients/kubernetes/errors.js';
-import { nodePath } from '../clients/kubernetes/nodes.js';
+import { nodePath, NODES } from '../clients/kubernetes/nodes.js';
 import { podPath } from '../clients/kubernetes/pods.js';
 import { ATTACHMENTS } from '../clients/kubernetes/volumes.js';
 import type { Log } from '../clients/log.js';
 import { pause } from '../clients/retry.js';
-import { parseProviderId } from '../domain/instance.js';
+import { parseProviderId, providerIdOf } from '../domain/instance.js';
 import type { Pod } from '../domain/objects.js';
 import { formatTimestamp, parseDuration } from '../domain/time.js';
 import { ClusterView } from '../inspect/cluster-view.js';
 import { WorkQueue } from '../starters/work-queue.js';
+import { UNREGISTERED_TAINT } from '../domain/names.js';
+import type { Boot } from './aws/fleets.js';
+import { nodeManifest } from './manifests.js';
 
 /** Labels that tell the stand-in how a pod behaves. */
 export const POD_BEHAVIOUR = {
@@ -25,6 +28,8 @@ const DEFAULT_DELAY_MS = 200;
 
 /** Stands in for the kubelet of every Ready node, and for the controller that detaches volumes. */
 export class Kubelet {
+  /** How an instance that a fleet has launched comes up. */
+  bootOutcome: (boot: Boot) => 'ready' | 'not-ready' | 'absent' = () => 'ready';
   private readonly view: ClusterView;
   private readonly chores: WorkQueue<() => Promise<unknown>>;
   /** When each terminating pod exits, as last worked out. */
@@ -53,6 +58,16 @@ export class Kubelet {
     await this.api.patch(`${nodePath(nodeName)}/status`, 'strategic', {
       status: { conditions: [condition] },
     });
+  }
+
+  /** Registers its Node, named after the instance, with the taint that the user data asks for. */
+  boot(boot: Boot): void {
+    const { instanceId: id, zone } = boot;
+    const outcome = this.bootOutcome(boot);
+    if (outcome === 'absent') return;
+    const manifest = nodeManifest(id, undefined, {}, {}, outcome === 'ready');
+    const spec = { providerID: providerIdOf({ id, zone }), taints: [UNREGISTERED_TAINT] };
+    this.chores.add(`boot ${id}`, () => this.api.create(NODES.path, { ...manifest, spec }));
   }
 
   instancesWentDown(ids: readonly string[]): void {

@@ -23,6 +23,7 @@ export function nodeManifest(
   providerID: string | undefined,
   labels: Labels,
   annotations: Labels = {},
+  isReady = true,
 ): Manifest {
   const capacity = { cpu: '16', memory: '64Gi', pods: '110' };
   return {
@@ -37,7 +38,13 @@ export function nodeManifest(
     status: {
       capacity,
       allocatable: capacity,
-      conditions: [{ type: 'Ready', status: 'True', reason: 'KubeletReady' }],
+      conditions: [
+        {
+          type: 'Ready',
+          status: isReady ? 'True' : 'False',
+          reason: isReady ? 'KubeletReady' : 'KubeletNotReady',
+        },
+      ],
     },
   };
 }

@@ -95,6 +95,7 @@ export class Sandbox {
     });
     this.kubelet = new Kubelet(this.api, pino({ enabled: false }), this.stopping.signal);
     this.fleet = new Fleet(this.api, this.account.ec2);
+    this.aws.fleets.on('boot', (boot) => this.kubelet.boot(boot));
     this.aws.instances.on('down', (ids) => this.kubelet.instancesWentDown(ids));
   }
 

@@ -1,9 +1,17 @@
-import { WorkflowNotFoundError, type Client, type WorkflowStartOptions } from '@temporalio/client';
-import type { SearchAttributePair } from '@temporalio/common';
+import {
+  WithStartWorkflowOperation,
+  WorkflowNotFoundError,
+  type Client,
+  type WorkflowStartOptions,
+} from '@temporalio/client';
+import type { SearchAttributePair, UpdateDefinition, Workflow } from '@temporalio/common';
 import type { Log } from '../clients/log.js';
 import { boundedCall, GRPC, hasGrpcCode } from '../clients/temporal/client.js';
 import { lookAgainSignal } from '../workflows/messages.js';
 import { SearchAttributeRegistry } from './search-attributes.js';
+import { MINUTE_MS } from '../domain/time.js';
+
+const ANSWER_TIMEOUT_MS = MINUTE_MS;
 
 /** Everything needed to open the workflow of one object. */
 export interface WorkflowSpec {
@@ -14,27 +22,44 @@ export interface WorkflowSpec {
   searchAttributes: SearchAttributePair[];
 }
 
-/** The shim's three ways of reaching a workflow. */
+/** The ways of reaching a workflow. */
 export class Launcher {
   readonly registry: SearchAttributeRegistry;
 
   constructor(
-    private readonly client: Client,
-    private readonly taskQueue: string,
+    readonly client: Client,
+    readonly taskQueue: string,
     log: Log,
   ) {
     this.registry = new SearchAttributeRegistry(client, log);
   }
 
   /** Costs an open run nothing. */
-  ensureRunning(spec: WorkflowSpec): Promise<void> {
-    return this.open(spec, (options) => this.client.workflow.start(spec.type, options));
+  async ensureRunning(spec: WorkflowSpec): Promise<void> {
+    await this.open(spec, (options) => this.client.workflow.start(spec.type, options));
   }
 
-  wake(spec: WorkflowSpec): Promise<void> {
-    return this.open(spec, (options) =>
+  async wake(spec: WorkflowSpec): Promise<void> {
+    await this.open(spec, (options) =>
       this.client.workflow.signalWithStart(spec.type, { ...options, signal: lookAgainSignal }),
     );
+  }
+
+  /** Resolves to the workflow's answer, which takes a worker and perhaps a call to AWS. */
+  ask<Answer, Args extends unknown[]>(
+    spec: WorkflowSpec,
+    update: UpdateDefinition<Answer, Args>,
+    args: Args,
+  ): Promise<Answer> {
+    const call = (options: WorkflowStartOptions): Promise<Answer> =>
+      this.client.workflow.executeUpdateWithStart<Workflow, Answer, unknown[]>(update.name, {
+        args,
+        startWorkflowOperation: new WithStartWorkflowOperation(spec.type, {
+          ...options,
+          workflowIdConflictPolicy: 'USE_EXISTING',
+        }),
+      });
+    return this.open(spec, call, ANSWER_TIMEOUT_MS);
   }
 
   /** For an object that has gone, which a new run could do nothing for. */
@@ -48,10 +73,11 @@ export class Launcher {
     }
   }
 
-  private async open(
+  private async open<T>(
     spec: WorkflowSpec,
-    call: (options: WorkflowStartOptions) => Promise<unknown>,
-  ): Promise<void> {
+    call: (options: WorkflowStartOptions) => Promise<T>,
+    timeoutMs?: number,
+  ): Promise<T> {
     const options: WorkflowStartOptions = {
       workflowId: spec.workflowId,
       taskQueue: this.taskQueue,
@@ -61,7 +87,7 @@ export class Launcher {
       typedSearchAttributes: (await this.registry.usable()) ? spec.searchAttributes : [],
     };
     try {
-      await boundedCall(this.client, () => call(options));
+      return await boundedCall(this.client, () => call(options), timeoutMs);
     } catch (error) {
       if (hasGrpcCode(error, GRPC.invalidArgument)) this.registry.forget();
       throw error;

@@ -7,6 +7,7 @@ import { formatSelector } from '../domain/selector.js';
 import { MINUTE_MS } from '../domain/time.js';
 import type { Shim } from './shim.js';
 import { WorkQueue } from './work-queue.js';
+import { FINALIZER } from '../domain/names.js';
 
 /** Keeps our finalizer on exactly the Nodes that opted in. */
 export class NodeClaimer {
@@ -74,7 +75,7 @@ export class NodeClaimer {
   }
 
   private async unclaim(node: Node, reason: string): Promise<boolean> {
-    const written = await removeFinalizer(this.shim.api, node, this.shim.signal);
+    const written = await removeFinalizer(this.shim.api, node, FINALIZER, this.shim.signal);
     if (written)
       this.announce(
         node,

@@ -1,12 +1,10 @@
 // Wires one process together: checks its surroundings, then runs the worker, the operator or both.
 import { isIPv6 } from 'node:net';
-import { nodeClassActivities } from '../activities/node-class/index.js';
 import type { Services } from '../activities/services.js';
-import { terminationActivities } from '../activities/termination/index.js';
 import { connectEc2 } from '../clients/aws/ec2.js';
 import { InstanceReader } from '../clients/aws/instance-reader.js';
 import { InstanceTerminator } from '../clients/aws/instance-terminator.js';
-import { classResources, type ClassResources } from '../clients/aws/resources.js';
+import { awsResources, type AwsResources } from '../clients/aws/resources.js';
 import { KubeApi } from '../clients/kubernetes/api.js';
 import { loadKubeConfig } from '../clients/kubernetes/config.js';
 import { EventRecorder } from '../clients/kubernetes/events.js';
@@ -16,13 +14,12 @@ import { every, persist } from '../clients/retry.js';
 import { checkNamespace, createTemporalClient, temporalProblem } from '../clients/temporal/client.js';
 import { loadTemporalSettings, type TemporalSettings } from '../clients/temporal/settings.js';
 import { UserError } from '../domain/errors.js';
-import { standbyFinding } from '../domain/node-class/findings.js';
+import { standbyFinding } from '../domain/standby.js';
 import type { Selector } from '../domain/selector.js';
 import { taskQueueOf } from '../domain/temporal-names.js';
-import type { Policy } from '../domain/termination/facts.js';
 import { SECOND_MS } from '../domain/time.js';
 import { ClusterView } from '../inspect/cluster-view.js';
-import { KarpenterPresence } from '../inspect/karpenter-presence.js';
+import { KarpenterView } from '../inspect/karpenter-view.js';
 import {
   startEmbeddedTemporal,
   type EmbeddedOptions,
@@ -32,19 +29,16 @@ import { HealthServer } from '../workers/health.js';
 import { checkPort } from '../workers/ports.js';
 import { installRuntime } from '../workers/runtime.js';
 import { WorkerHost } from '../workers/worker.js';
+import { activitiesOf, type WorkerSettings } from './activities.js';
 import { Launcher } from './launcher.js';
-import { runOperator } from './operator.js';
+import { runOperator, type Intervals } from './operator.js';
 
 export type Role = 'worker' | 'operator';
 
-export interface ServiceSettings {
+export interface ServiceSettings extends WorkerSettings, Intervals {
   roles: Role[];
-  clusterName: string;
   nodeSelector: Selector;
-  policy: Policy;
   karpenterApi: 'observe' | 'own';
-  refreshMs: number;
-  resyncMs: number;
   bindAddress: string;
   metricsPort: number;
   healthPort: number;
@@ -76,13 +70,7 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
     const temporal = connection
       ? { namespace, connection }
       : (embedded = await startEmbeddedTemporal({ ...settings.embedded, namespace }, log, signal)).settings;
-    await serve(
-      settings,
-      services,
-      { temporal, taskQueue: taskQueueOf(settings.clusterName, clusterUid) },
-      health,
-      signal,
-    );
+    await serve(settings, services, { temporal, clusterUid }, health, signal);
   } catch (error) {
     if (!signal.aborted) throw error;
   } finally {
@@ -93,18 +81,18 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
   log.info('Stopped');
 }
 
-type Connections = Services & { aws: ClassResources };
+type Connections = Services & { aws: AwsResources };
 
-async function connect({ clusterName }: ServiceSettings, log: Log): Promise<Connections> {
+async function connect({ clusterName, karpenterApi }: ServiceSettings, log: Log): Promise<Connections> {
   const api = new KubeApi(loadKubeConfig());
   const ec2 = await connectEc2();
   return {
     api,
     log,
-    view: new ClusterView(api),
+    view: new ClusterView(api, karpenterApi === 'own' ? new KarpenterView(api) : undefined),
     events: new EventRecorder(api, log),
     instances: new InstanceReader(ec2, clusterName),
-    aws: classResources(ec2),
+    aws: awsResources(ec2),
     terminator: new InstanceTerminator(ec2),
   };
 }
@@ -127,13 +115,15 @@ async function listen(
 }
 
 async function serve(
-  { roles, clusterName, nodeSelector, policy, karpenterApi, refreshMs, resyncMs }: ServiceSettings,
+  settings: ServiceSettings,
   services: Connections,
-  { temporal, taskQueue }: { temporal: TemporalSettings; taskQueue: string },
+  { temporal, clusterUid }: { temporal: TemporalSettings; clusterUid: string },
   health: HealthServer,
   signal: AbortSignal,
 ): Promise<void> {
+  const { roles, clusterName, nodeSelector } = settings;
   const { log, view } = services;
+  const taskQueue = taskQueueOf(clusterName, clusterUid);
   const client = createTemporalClient(temporal);
   await persist(
     `reach Temporal at ${temporal.connection.address}`,
@@ -148,13 +138,9 @@ async function serve(
 
   const running = [view.run(log, signal)];
   health.checks = [() => (signal.aborted ? 'stopping' : view.problem), () => temporalProblem(client)];
-  const karpenter = karpenterApi === 'own' ? new KarpenterPresence(services.api) : undefined;
-  if (karpenter) running.push(karpenter.run(log, signal), reportStandby(karpenter, health, log, signal));
+  if (view.karpenter) running.push(reportStandby(view.karpenter, health, log, signal));
   if (roles.includes('worker')) {
-    const activities = {
-      ...terminationActivities(services, policy),
-      ...nodeClassActivities(karpenter && { ...services, karpenter, refreshMs }),
-    };
+    const activities = activitiesOf(settings, services, launcher, clusterUid);
     const worker = new WorkerHost({
       temporal,
       taskQueue,
@@ -165,9 +151,7 @@ async function serve(
     running.push(worker.run(signal));
   }
   if (roles.includes('operator')) {
-    running.push(
-      runOperator({ ...services, launcher, clusterName, nodeSelector, signal }, resyncMs, karpenter),
-    );
+    running.push(runOperator({ ...services, launcher, clusterName, nodeSelector, signal }, settings));
   }
   log.info(
     {
@@ -184,7 +168,7 @@ async function serve(
 
 /** Standing by is not unreadiness: plain Nodes are still served, and a rollout must not stall on it. */
 function reportStandby(
-  karpenter: KarpenterPresence,
+  karpenter: KarpenterView,
   health: HealthServer,
   log: Log,
   signal: AbortSignal,

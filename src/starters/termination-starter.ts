@@ -1,6 +1,6 @@
 import { parseProviderId, type Instance } from '../domain/instance.js';
 import type { Node } from '../domain/objects.js';
-import { asksForTermination, decideOwnership } from '../domain/ownership.js';
+import { asksForTermination, decideOwnership, isKarpenters } from '../domain/ownership.js';
 import { workflowIdOf } from '../domain/temporal-names.js';
 import { assess } from '../domain/termination/assess.js';
 import type { Target } from '../domain/termination/facts.js';
@@ -31,6 +31,8 @@ export class TerminationStarter {
   private readonly looks: WorkQueue<string>;
   private readonly resyncs: WorkQueue<string>;
   private readonly farewells: WorkQueue<string>;
+  /** Karpenter's Nodes that were deleted while Mortise stood by. */
+  private readonly owed = new Set<string>();
   private queueTimer: NodeJS.Timeout | undefined;
 
   constructor(private readonly shim: Shim) {
@@ -55,6 +57,12 @@ export class TerminationStarter {
       this.resyncs.add(uid, entry.target.node.name);
       this.looks.add(uid, entry.target.node.name);
     }
+  }
+
+  /** For when Mortise may be in charge of Karpenter's Nodes again. */
+  catchUp(): void {
+    for (const name of this.owed) this.consider(this.shim.view.nodes.get(name));
+    this.owed.clear();
   }
 
   /** No watch shows an instance dying, so EC2 is asked about all sleeping workflows' instances together. */
@@ -92,13 +100,11 @@ export class TerminationStarter {
     const { view, nodeSelector, clusterName } = this.shim;
     const node = view.nodes.get(name);
     const instance = parseProviderId(node?.providerId);
-    if (
-      view.nodes.problem ||
-      !node ||
-      !instance ||
-      decideOwnership(node, nodeSelector).action !== 'terminate'
-    )
-      return undefined;
+    if (view.nodes.problem || !node || !instance) return undefined;
+    if (isKarpenters(node)) {
+      if (!view.karpenter || !asksForTermination(node)) return undefined;
+      if (!view.ownsKarpenterNodes) return void this.owed.add(name);
+    } else if (decideOwnership(node, nodeSelector).action !== 'terminate') return undefined;
     return { node, target: { cluster: clusterName, node: { name, uid: node.uid }, instance } };
   }
 

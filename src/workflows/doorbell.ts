@@ -6,13 +6,15 @@ import {
   workflowInfo,
   type ActivityOptions,
 } from '@temporalio/workflow';
-import { MINUTE_MS, SECOND_MS } from '../domain/time.js';
+import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../domain/time.js';
 import { lookAgainSignal } from './messages.js';
 
 /** Far below Temporal's own suggestion, so that a replay is quick and the UI's history stays readable. */
 const MAX_HISTORY_EVENTS = 500;
 /** The shim wakes a blocked workflow. This timer matters only while no shim runs. */
 const FALLBACK_MS = 10 * MINUTE_MS;
+/** As good as never. Temporal takes no timer much longer. */
+const MAX_TIMER_MS = 50 * 365 * 24 * HOUR_MS;
 
 export const STEP_OPTIONS: ActivityOptions = {
   startToCloseTimeout: '24h',
@@ -46,7 +48,9 @@ export class Doorbell {
   }
 
   async sleep(timeoutMs: number, summary: string): Promise<void> {
-    if (!this.rung && timeoutMs > 0) await condition(() => this.rung, Math.ceil(timeoutMs), { summary });
+    if (this.rung || timeoutMs <= 0) return;
+    if (timeoutMs > MAX_TIMER_MS) await condition(() => this.rung);
+    else await condition(() => this.rung, Math.ceil(timeoutMs), { summary });
   }
 
   /** After one pause, a polled blocker is left to the next look's retries, which add no events. */

@@ -1,3 +1,6 @@
 // The entry point of the workflow bundle.
 export { terminateNode } from './termination/terminate-node.js';
 export { manageNodeClass } from './node-class/manage-node-class.js';
+export { manageLaunchTemplate } from './launch-template/manage-launch-template.js';
+export { manageNodeClaim } from './node-claim/manage-node-claim.js';
+export { sweep } from './sweep.js';

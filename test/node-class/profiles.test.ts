@@ -4,6 +4,7 @@ import { DeleteInstanceProfileCommand, RemoveRoleFromInstanceProfileCommand } fr
 import { NODE_ROLE } from '../../src/sandbox/account.js';
 import { NO_TIMERS, OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
+import { readClusterUid } from '../../src/clients/kubernetes/identity.js';
 
 describe('instance profiles', () => {
   const scene = useClassScene(['run', OWN, ...NO_TIMERS]);
@@ -37,7 +38,11 @@ describe('instance profiles', () => {
     const tags = Object.fromEntries((await scene.profile(name)).Tags.map(({ Key, Value }) => [Key, Value]));
     assert.deepEqual(
       [await scene.profilesOf(nodeClass), await scene.rolesOf(name), tags],
-      [[name], [role], { team: 'a', ...scene.tagsOf(nodeClass) }],
+      [
+        [name],
+        [role],
+        { team: 'a', 'mortise.sh/cluster-uid': await readClusterUid(scene.api), ...scene.tagsOf(nodeClass) },
+      ],
     );
   });
 

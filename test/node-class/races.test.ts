@@ -2,7 +2,8 @@ import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import pLimit from 'p-limit';
-import { listCustom, NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
+import { listCustom } from '../../src/clients/kubernetes/custom.js';
+import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
 import { OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
 

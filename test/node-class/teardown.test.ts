@@ -21,7 +21,7 @@ describe("a class's teardown", () => {
       'eks:eks-cluster-name': 'sandbox-2',
     });
     await scene.addClaim({ name: 'another-class' }, 'unrelated');
-    await scene.addClaim(nodeClass, 'first');
+    const deleteFirst = await scene.addClaim(nodeClass, 'first');
     const deleteSecond = await scene.addClaim(nodeClass, 'second');
     await scene.deleteClass(nodeClass);
 
@@ -40,7 +40,8 @@ describe("a class's teardown", () => {
       [11, [NODE_ROLE]],
     );
 
-    await scene.sandbox.shell(fix);
+    assert.equal(fix, 'kubectl delete nodeclaim first');
+    await deleteFirst();
     await scene.tornDown(nodeClass);
     assert.deepEqual(await scene.templateNames(), [
       `${scene.namespace}-other-class`,

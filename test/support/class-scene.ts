@@ -10,7 +10,9 @@ import {
   GetInstanceProfileCommand,
   ListInstanceProfilesCommand,
 } from '@aws-sdk/client-iam';
-import { listCustom, NODE_CLAIMS, NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
+import { listCustom } from '../../src/clients/kubernetes/custom.js';
+import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
+import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
 import { tagList } from '../../src/clients/aws/tags.js';
 import { workflowIdOf } from '../../src/domain/temporal-names.js';
 import { DISCOVERY_TAGS, NODE_ROLE } from '../../src/sandbox/account.js';
@@ -19,7 +21,7 @@ import { orGone, Scene, until, useScene } from './scene.js';
 
 export const OWN = '--karpenter-api=own';
 /** With these, only the shim's signals and the workflow's own backoff cause a look. */
-export const NO_TIMERS = ['--refresh-interval=1h', '--resync-interval=1h'];
+export const NO_TIMERS = ['--refresh-interval=1h', '--resync-interval=1h', '--sweep-interval=24h'];
 export const OUR_CRDS = `${process.execPath} ${MORTISE_BIN} crds`;
 
 export function classManifest(name, spec = {}) {
@@ -143,20 +145,22 @@ export class ClassScene extends Scene {
     assert.deepEqual(await this.profilesOf(nodeClass), []);
   }
 
-  async addClaim({ name: className }, name, { annotations = {}, providerID = undefined } = {}) {
+  /** A claim that never launches and lingers behind another's finalizer. Resolves to the function that lets it go. */
+  async addClaim({ name: className }, name) {
+    const path = `${NODE_CLAIMS.path}/${name}`;
     const spec = {
       nodeClassRef: { group: 'karpenter.k8s.aws', kind: 'EC2NodeClass', name: className },
       requirements: [],
     };
+    const metadata = { name, finalizers: ['example.com/test'] };
     await this.api.create(NODE_CLAIMS.path, {
       apiVersion: 'karpenter.sh/v1',
       kind: 'NodeClaim',
-      metadata: { name, annotations },
-      spec,
+      metadata,
+      spec: { ...spec, resources: { requests: { cpu: 1e6 } } },
     });
-    if (providerID)
-      await this.api.patch(`${NODE_CLAIMS.path}/${name}/status`, 'merge', { status: { providerID } });
-    return () => this.api.delete(`${NODE_CLAIMS.path}/${name}`);
+    await this.api.delete(path);
+    return () => this.api.patch(path, 'merge', { metadata: { finalizers: null } });
   }
 
   pathOf({ uid }) {

@@ -56,6 +56,7 @@ export function aLiveNode(fields = {}) {
     unschedulable: false,
     ready: true,
     ownedByNodeClaim: false,
+    offeredResources: ['cpu', 'memory', 'pods'],
     released: false,
     progress: {},
     addedMarks: [],

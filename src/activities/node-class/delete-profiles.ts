@@ -1,5 +1,6 @@
 import { findingOf } from '../../clients/aws/call.js';
-import { listCustom, NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
+import { listCustom } from '../../clients/kubernetes/custom.js';
+import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import type { Finding } from '../../domain/blocker.js';
 import { inUseFinding, orphansFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import {
@@ -12,6 +13,7 @@ import {
 } from '../../domain/node-class/profiles.js';
 import { allFinished } from '../all-finished.js';
 import type { ClassHandle } from './class-handle.js';
+import { CLAIM_PROFILE_ANNOTATION } from '../../domain/names.js';
 
 /** Nothing once a read shows that it is gone, or that it is not ours to delete. Otherwise what is in the way. */
 export async function deleteProfile(handle: ClassHandle, name: string): Promise<Finding | undefined> {
@@ -50,7 +52,9 @@ export async function pruneProfiles(handle: ClassHandle): Promise<Finding[]> {
   const findings = await allFinished(
     names.map(async (name) => {
       // EC2 may not show a new instance yet, and a claim in mid-launch may have read the old status.
-      const users = claims.filter((claim) => !claim.launched || claim.profileName === name);
+      const users = claims.filter(
+        (claim) => !claim.status.providerID || claim.annotations[CLAIM_PROFILE_ANNOTATION] === name,
+      );
       return users.length > 0
         ? inUseFinding(
             name,

@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { findingOf, hasCode } from '../../clients/aws/call.js';
 import { NO_SUCH_ENTITY } from '../../clients/aws/instance-profiles.js';
-import { readNodeClass } from '../../clients/kubernetes/node-classes.js';
+import { readCustom } from '../../clients/kubernetes/custom.js';
+import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import {
   canServe,
   inheritedProfile,
@@ -17,7 +18,8 @@ import {
   withCurrent,
 } from '../../domain/node-class/profiles.js';
 import type { Lookup } from '../../domain/node-class/status.js';
-import { Overtaken, type ClassHandle } from './class-handle.js';
+import { Overtaken } from '../handle.js';
+import type { ClassHandle } from './class-handle.js';
 import { deleteProfile } from './delete-profiles.js';
 import { attempt } from './lookups.js';
 
@@ -113,7 +115,7 @@ async function build(
 
 /** A timed-out attempt goes on beside its successor, whose clean-up may have passed before our create landed. */
 async function undoIfTooLate(handle: ClassHandle, name: string): Promise<void> {
-  const now = await readNodeClass(handle.services.api, handle.nodeClass.name);
+  const now = await readCustom(handle.services.api, NODE_CLASSES, handle.nodeClass.name);
   const isWanted = now?.uid === handle.nodeClass.uid && !now.deleting && recordedProfiles(now).includes(name);
   if (isWanted) return;
   // Even a cancelled attempt has to finish this.

@@ -1,11 +1,12 @@
-import { isRefusal } from '../../clients/kubernetes/errors.js';
-import { readNodeClass } from '../../clients/kubernetes/node-classes.js';
-import { dated, kubernetesFinding, type Finding } from '../../domain/blocker.js';
-import { standbyFinding } from '../../domain/node-class/findings.js';
+import { readCustom } from '../../clients/kubernetes/custom.js';
+import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import { isStillManaged } from '../../domain/node-class/node-class.js';
 import type { ClassStep, ClassStepInput, ClassStepResult } from '../../domain/node-class/step.js';
-import { blockedOn, heartbeating } from '../temporal.js';
-import { ClassHandle, Overtaken, StandingBy, type ClassServices } from './class-handle.js';
+import { NOT_OWN_MODE } from '../../domain/standby.js';
+import { untilSettled } from '../handle.js';
+import type { OwnServices } from '../services.js';
+import { heartbeating } from '../temporal.js';
+import { ClassHandle } from './class-handle.js';
 import { refresh } from './refresh.js';
 import { awaitClaims, deleteResources, release } from './teardown.js';
 
@@ -17,7 +18,7 @@ export type NodeClassActivities = Record<
 type Work = (handle: ClassHandle, input: ClassStepInput) => Promise<ClassStepResult>;
 
 /** Without `services`, in observe mode, each one ends a run that an earlier own mode left open. */
-export function nodeClassActivities(services: ClassServices | undefined): NodeClassActivities {
+export function nodeClassActivities(services: OwnServices | undefined): NodeClassActivities {
   const stepFor =
     (work: Work): ClassStep =>
     (input) =>
@@ -26,7 +27,7 @@ export function nodeClassActivities(services: ClassServices | undefined): NodeCl
         : Promise.resolve({
             status: 'ended',
             finalizerIsOff: false,
-            message: 'The worker does not run with --karpenter-api=own.',
+            message: NOT_OWN_MODE,
           });
   return {
     refreshNodeClass: stepFor(refresh),
@@ -36,32 +37,24 @@ export function nodeClassActivities(services: ClassServices | undefined): NodeCl
   };
 }
 
-async function runStep(
-  services: ClassServices,
+function runStep(
+  services: OwnServices,
   work: Work,
   input: ClassStepInput,
   signal: AbortSignal,
 ): Promise<ClassStepResult> {
-  const { cluster, nodeClass: target } = input.target;
-  const blockedBy = (finding: Finding): ClassStepResult =>
-    blockedOn(dated([finding], input.shown, Date.now()), input.shown);
-  for (;;) {
-    try {
-      const nodeClass = await readNodeClass(services.api, target.name, signal);
-      if (!isStillManaged(nodeClass, target)) {
-        return {
-          status: 'ended',
-          finalizerIsOff: true,
-          message: 'The class went, or lost its finalizer, without a teardown by this run.',
-        };
-      }
-      const handle = new ClassHandle(services, { cluster, region: services.aws.region }, signal, nodeClass);
-      handle.assertInCharge();
-      return await work(handle, input);
-    } catch (error) {
-      if (error instanceof StandingBy) return blockedBy(standbyFinding(error.message));
-      if (isRefusal(error)) return blockedBy(kubernetesFinding(error.message, `ec2nodeclass/${target.name}`));
-      if (!(error instanceof Overtaken)) throw error;
+  const { nodeClass: target } = input.target;
+  return untilSettled(`ec2nodeclass/${target.name}`, input.shown, async () => {
+    const nodeClass = await readCustom(services.api, NODE_CLASSES, target.name, signal);
+    if (!isStillManaged(nodeClass, target)) {
+      return {
+        status: 'ended',
+        finalizerIsOff: true,
+        message: 'The class went, or lost its finalizer, without a teardown by this run.',
+      };
     }
-  }
+    const handle = new ClassHandle(services, nodeClass, signal);
+    handle.assertInCharge();
+    return work(handle, input);
+  });
 }

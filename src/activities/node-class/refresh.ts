@@ -1,4 +1,4 @@
-import { NODE_CLASS_FINALIZER } from '../../domain/names.js';
+import { CLASS_HASH, NODE_CLASS_FINALIZER } from '../../domain/names.js';
 import {
   AMIS_DEPRECATED,
   LOOKUP_FAILED,
@@ -14,6 +14,8 @@ import type { ClassHandle } from './class-handle.js';
 import { pruneProfiles } from './delete-profiles.js';
 import { ensureProfile } from './ensure-profile.js';
 import { lookUpAmis, lookUpList, type AmiLookup } from './lookups.js';
+import { hashAnnotations } from '../../domain/hash.js';
+import { classHashOf } from '../../domain/node-class/hash.js';
 
 /** Brings a live class's profile and status up to date, and says when to do so again. */
 export async function refresh(handle: ClassHandle, { failures }: ClassStepInput): Promise<ClassStepResult> {
@@ -22,6 +24,9 @@ export async function refresh(handle: ClassHandle, { failures }: ClassStepInput)
   // Before anything is created, so that a deletion has to come through teardown.
   if (!finalizers.includes(NODE_CLASS_FINALIZER))
     await handle.setFinalizers([...finalizers, NODE_CLASS_FINALIZER]);
+
+  // Its version tells a Karpenter that comes back to stamp the claims with hashes of its own.
+  if (spec) await handle.annotate(hashAnnotations(CLASS_HASH, classHashOf(spec)));
 
   const lookups = spec && (await lookUp(handle, spec));
   const cleanup = await pruneProfiles(handle);

@@ -1,6 +1,6 @@
 import { findingOf } from '../../clients/aws/call.js';
 import { dated, explain, type Finding } from '../../domain/blocker.js';
-import { NODE_CLASS_FINALIZER, NODE_CLASS_LABEL } from '../../domain/names.js';
+import { NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../../domain/names.js';
 import { claimFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import { teardownStatus } from '../../domain/node-class/status.js';
 import type { ClassStepInput, ClassStepResult } from '../../domain/node-class/step.js';
@@ -9,6 +9,7 @@ import { allFinished } from '../all-finished.js';
 import { blockedOn } from '../temporal.js';
 import type { ClassHandle } from './class-handle.js';
 import { deleteAllProfiles } from './delete-profiles.js';
+import { isClusterResource, type ListedTemplate } from '../../domain/launch/template.js';
 
 export async function awaitClaims(handle: ClassHandle, input: ClassStepInput): Promise<ClassStepResult> {
   const claims = await handle.claims();
@@ -41,20 +42,25 @@ export async function release(handle: ClassHandle): Promise<ClassStepResult> {
   return { status: 'done' };
 }
 
+/** Each template's own workflow deletes it. The last word is a list's. */
 async function deleteTemplates(handle: ClassHandle): Promise<Finding[]> {
-  const { templates } = handle.services.aws;
-  const tags = { 'eks:eks-cluster-name': handle.account.cluster, [NODE_CLASS_LABEL]: handle.nodeClass.name };
+  const { aws, desk, account } = handle.services;
+  const list = async (): Promise<ListedTemplate[]> =>
+    (
+      await aws.templates.tagged({
+        [TAGS.cluster]: account.cluster,
+        [NODE_CLASS_LABEL]: handle.nodeClass.name,
+      })
+    ).filter(({ tags }) => isClusterResource(tags, account));
   try {
-    const ids = await templates.idsTagged(tags);
-    const refusals: Finding[] = [];
-    for (const id of ids) {
-      handle.assertInCharge();
-      await templates
-        .delete(id)
-        .catch((error: unknown) => refusals.push(findingOf(error, `launch-template/${id}`)));
-    }
-    if (ids.length === 0 || refusals.length > 0) return refusals;
-    return (await templates.idsTagged(tags)).map((id) => unconfirmedFinding(`launch-template/${id}`));
+    const templates = await list();
+    if (templates.length === 0) return [];
+    handle.assertInCharge();
+    const answers = await allFinished(templates.map(({ name }) => desk.retire(name)));
+    const findings = answers.filter((finding) => finding !== undefined);
+    return findings.length > 0
+      ? findings
+      : (await list()).map(({ id }) => unconfirmedFinding(`launch-template/${id}`));
   } catch (error) {
     return [findingOf(error, 'launch-templates')];
   }

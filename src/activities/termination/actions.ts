@@ -16,6 +16,7 @@ import { pause } from '../../clients/retry.js';
 import { announce } from './events.js';
 import type { NodeWatch } from './node-watch.js';
 import { removePods } from './remove-pods.js';
+import { finalizerOf } from '../../domain/ownership.js';
 
 export async function perform(action: Action, { node }: Facts, watch: NodeWatch): Promise<void> {
   const { scope } = watch;
@@ -39,7 +40,7 @@ export async function perform(action: Action, { node }: Facts, watch: NodeWatch)
     case 'terminate':
       return terminateIfDrained(watch);
     case 'remove-finalizer':
-      if (await removeFinalizer(services.api, node, signal)) {
+      if (await removeFinalizer(services.api, node, finalizerOf(node), signal)) {
         announce(
           scope,
           'Normal',
@@ -83,7 +84,10 @@ async function terminateIfDrained(watch: NodeWatch): Promise<void> {
   if (dueAction({ ...facts, pods })?.type !== 'terminate') return pause(SECOND_MS, signal);
 
   const isStillWanted = (): boolean =>
-    !signal.aborted && !services.view.problem && dueAction(watch.facts())?.type === 'terminate';
+    !signal.aborted &&
+    !services.view.problem &&
+    watch.isInCharge &&
+    dueAction(watch.facts())?.type === 'terminate';
   const termination = await services.terminator.terminate({ id, isStillWanted });
   if (termination.outcome === 'withdrawn') return;
   if (termination.outcome === 'failed') {
@@ -104,5 +108,6 @@ async function terminateIfDrained(watch: NodeWatch): Promise<void> {
     );
   }
   // Not abortable: this is what keeps the next worker from asking again.
-  await watch.wrote(await recordProgress(services.api, facts.node, { shutdownAtMs: Date.now() }));
+  const progress = { shutdownAtMs: Date.now(), ...(attached.length > 0 && { volumesLeftAtMs: Date.now() }) };
+  await watch.wrote(await recordProgress(services.api, facts.node, progress));
 }

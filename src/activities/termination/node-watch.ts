@@ -2,7 +2,7 @@ import { readNode } from '../../clients/kubernetes/nodes.js';
 import type { Blocker } from '../../domain/blocker.js';
 import type { AwsFailure, Instance } from '../../domain/instance.js';
 import type { Node } from '../../domain/objects.js';
-import { asksForTermination } from '../../domain/ownership.js';
+import { asksForTermination, isKarpenters } from '../../domain/ownership.js';
 import type { Facts, Phase, PodAnswer, Policy, Target } from '../../domain/termination/facts.js';
 import { SECOND_MS } from '../../domain/time.js';
 import type { Services } from '../services.js';
@@ -70,6 +70,11 @@ export class NodeWatch {
       instance,
       earlierBlockers,
     };
+  }
+
+  /** False for one of Karpenter's Nodes in observe mode, or while standing by. */
+  get isInCharge(): boolean {
+    return !this.node || !isKarpenters(this.node) || this.scope.services.view.ownsKarpenterNodes;
   }
 
   /** Takes the reply to a write. No reply means that the write was overtaken. */

@@ -11,6 +11,7 @@ import { perform } from './actions.js';
 import { announce, announceDeadline } from './events.js';
 import { NodeWatch, type StepScope } from './node-watch.js';
 import { describeStatus, StatusWriter } from './status.js';
+import { NOT_OWN_MODE, standbyFinding } from '../../domain/standby.js';
 
 const VIEW_PATIENCE_MS = 5 * SECOND_MS;
 /** A step that ends within this time need not report separately that its blockers have cleared. */
@@ -52,6 +53,7 @@ async function pursue(watch: NodeWatch, input: StepInput, show: (text: string) =
     await awaitCurrentView(watch);
     const facts = watch.facts();
     if (!facts) return finishWithoutNode(watch, input);
+    if (!watch.isInCharge) return standAside(scope, input);
 
     const nowMs = Date.now();
     const assessment = assess(facts, nowMs);
@@ -81,6 +83,13 @@ async function pursue(watch: NodeWatch, input: StepInput, show: (text: string) =
       earliest(assessment.wakeAtMs, ...blockers.map(reportAtMs).filter((atMs) => atMs > nowMs)),
     );
   }
+}
+
+/** Writes nothing: the Node is Karpenter's again, for a while or for good. */
+function standAside({ services }: StepScope, { shown }: StepInput): StepResult {
+  const reason = services.view.karpenter?.standbyReason;
+  if (reason) return blockedOn(dated([standbyFinding(reason)], shown, Date.now()), shown);
+  return { status: 'ended', ending: { outcome: 'Released', message: NOT_OWN_MODE } };
 }
 
 async function awaitCurrentView(watch: NodeWatch): Promise<void> {

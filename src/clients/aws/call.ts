@@ -24,8 +24,8 @@ export function findingOf(error: unknown, subject: string): Finding {
 export type Caller = <T>(operation: string, send: () => Promise<T>) => Promise<T>;
 
 /** For the calls to one service that cannot be batched: keeps them under a rate, and names the action in errors. */
-export function callerFor(service: string, perSecond: number): Caller {
-  const bucket = fullBucket(perSecond * 2, perSecond);
+export function callerFor(service: string, perSecond: number, burst = perSecond * 2): Caller {
+  const bucket = fullBucket(burst, perSecond);
   return async (operation, send) => {
     await bucket.removeTokens(1);
     try {

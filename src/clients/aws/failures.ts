@@ -15,16 +15,22 @@ const sdkError = z.object({
 /** Sorts whatever an SDK call threw. The result is safe to store and to show. */
 export function awsFailure(action: string, error: unknown): AwsFailure {
   const { name = 'Error', code = name, $metadata } = sdkError.safeParse(error).data ?? {};
-  // The encoded part is a kilobyte that differs on every call.
-  const message = oneLine(messageOf(error).replace(/\s*Encoded authorization failure message:.*/s, ''));
-  // A call can need other actions than its own, such as iam:PassRole.
-  const missing = /not authorized to perform: (\w+:\w+)/.exec(message)?.[1];
-  return { kind: kindOf(code, message, $metadata?.httpStatusCode), action: missing ?? action, code, message };
+  return codedFailure(action, code, messageOf(error), $metadata?.httpStatusCode ?? 0);
 }
 
-function kindOf(code: string, message: string, httpStatus = 0): AwsFailure['kind'] {
+/** A fleet lists its errors inside a successful reply, with no status of their own. */
+export function codedFailure(action: string, code: string, text: string, httpStatus = 400): AwsFailure {
+  // The encoded part is a kilobyte that differs on every call.
+  const message = oneLine(text.replace(/\s*Encoded authorization failure message:.*/s, ''));
+  // A call can need other actions than its own, such as iam:PassRole.
+  const missing = /not authorized to perform: (\w+:\w+)/.exec(message)?.[1];
+  return { kind: kindOf(code, message, httpStatus), action: missing ?? action, code, message };
+}
+
+function kindOf(code: string, message: string, httpStatus: number): AwsFailure['kind'] {
   if (DENIED.test(code)) return 'denied';
   if (THROTTLED.test(code)) return 'throttled';
   if (code === 'OperationNotPermitted' && /disableApiTermination/i.test(message)) return 'protected';
+  if (/^(Internal|(Service)?Unavailable)/.test(code)) return 'unavailable';
   return httpStatus >= 400 && httpStatus < 500 ? 'rejected' : 'unavailable';
 }

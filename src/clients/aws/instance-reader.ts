@@ -14,10 +14,9 @@ import { HOUR_MS } from '../../domain/time.js';
 import type { Ec2 } from './ec2.js';
 import { awsFailure } from './failures.js';
 import { Pacer } from './pacer.js';
-import { tagMap } from './tags.js';
+import { MAX_FILTER_VALUES, tagMap } from './tags.js';
 
 const ACTION = 'ec2:DescribeInstances';
-const MAX_FILTER_VALUES = 200;
 
 const instanceSchema = z.object({
   InstanceId: z.string(),

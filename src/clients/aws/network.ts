@@ -9,6 +9,8 @@ import type { SecurityGroup, Subnet } from '../../domain/node-class/status.js';
 import { byText } from '../../domain/text.js';
 import { allPages, callerFor } from './call.js';
 import { tagFilters } from './tags.js';
+import { LRUCache } from 'lru-cache';
+import { SECOND_MS } from '../../domain/time.js';
 
 export interface NetworkTerm {
   id?: string;
@@ -28,6 +30,12 @@ const groupSchema = z.object({ GroupId: z.string(), GroupName: z.string().option
 export class Network {
   private readonly call = callerFor('ec2', 20);
   private readonly paging: { client: EC2Client; pageSize: number };
+
+  private readonly rankings = new LRUCache<string, Subnet[]>({
+    max: 100,
+    ttl: 10 * SECOND_MS,
+    fetchMethod: (ids) => this.subnets(ids.split(',').map((id) => ({ id }))),
+  });
 
   constructor(client: EC2Client) {
     this.paging = { client, pageSize: 1000 };
@@ -50,6 +58,12 @@ export class Network {
           zoneID: subnet.AvailabilityZoneId,
         })),
     );
+  }
+
+  /** The same subnets, roomiest first as of the last few seconds. If EC2 cannot say, they stay as they are. */
+  async byRoom(subnets: readonly Subnet[]): Promise<readonly Subnet[]> {
+    const ranked = await this.rankings.fetch(subnets.map(({ id }) => id).join()).catch(() => undefined);
+    return ranked?.length ? ranked : subnets;
   }
 
   async securityGroups(terms: readonly NetworkTerm[]): Promise<SecurityGroup[]> {

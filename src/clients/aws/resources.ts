@@ -5,17 +5,26 @@ import { Images } from './images.js';
 import { InstanceProfiles } from './instance-profiles.js';
 import { LaunchTemplates } from './launch-templates.js';
 import { Network } from './network.js';
+import { EKSClient } from '@aws-sdk/client-eks';
+import type { InstanceType } from '../../domain/launch/instance-type.js';
+import { Fleets } from './fleets.js';
+import { InstanceFinder } from './instance-finder.js';
+import { instanceTypeCatalog } from './instance-types.js';
 
-/** What an EC2NodeClass selects or owns in AWS. */
-export interface ClassResources {
+/** What own mode uses of AWS. */
+export interface AwsResources {
   region: string;
   images: Images;
   network: Network;
   profiles: InstanceProfiles;
   templates: LaunchTemplates;
+  fleets: Fleets;
+  finder: InstanceFinder;
+  instanceTypes: () => Promise<InstanceType[]>;
+  eks: EKSClient;
 }
 
-export function classResources({ client, region }: Ec2): ClassResources {
+export function awsResources({ client, region }: Ec2): AwsResources {
   const config = { ...AWS_CLIENT_CONFIG, region, credentials: client.config.credentials };
   return {
     region,
@@ -23,5 +32,9 @@ export function classResources({ client, region }: Ec2): ClassResources {
     network: new Network(client),
     profiles: new InstanceProfiles(new IAMClient(config), client),
     templates: new LaunchTemplates(client),
+    fleets: new Fleets(client),
+    finder: new InstanceFinder(client),
+    instanceTypes: instanceTypeCatalog(client),
+    eks: new EKSClient(config),
   };
 }

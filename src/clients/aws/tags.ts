@@ -1,6 +1,8 @@
 import type { Filter } from '@aws-sdk/client-ec2';
 import { z } from 'zod';
 
+export const MAX_FILTER_VALUES = 200;
+
 export const tagMap = z
   .array(z.object({ Key: z.string(), Value: z.string().default('') }))
   .default([])

@@ -20,8 +20,8 @@ export interface Resource<T> {
   isCustom?: boolean;
   parse: (raw: unknown) => T;
   keyOf: (object: T) => string;
-  /** A second index, for `group`. */
-  groupOf?: (object: T) => string | undefined;
+  /** More indexes, for `group`. */
+  groupOf?: (object: T) => string | undefined | (string | undefined)[];
 }
 
 /** What does not depend on the resource. */
@@ -133,10 +133,15 @@ export class Mirror<T> extends EventEmitter<{
     signal.throwIfAborted();
   }
 
+  private groupsOf(object: T | undefined): string[] {
+    return object === undefined
+      ? []
+      : [this.resource.groupOf?.(object)].flat().filter((group) => group !== undefined);
+  }
+
   private store(key: string, after: T | undefined): void {
     const before = this.objects.get(key);
-    const oldGroup = before && this.resource.groupOf?.(before);
-    if (oldGroup !== undefined) {
+    for (const oldGroup of this.groupsOf(before)) {
       const members = this.groups.get(oldGroup);
       members?.delete(key);
       if (members?.size === 0) this.groups.delete(oldGroup);
@@ -145,8 +150,7 @@ export class Mirror<T> extends EventEmitter<{
       this.objects.delete(key);
     } else {
       this.objects.set(key, after);
-      const group = this.resource.groupOf?.(after);
-      if (group !== undefined)
+      for (const group of this.groupsOf(after))
         this.groups.set(group, (this.groups.get(group) ?? new Map<string, T>()).set(key, after));
     }
     this.emit('change', before, after);

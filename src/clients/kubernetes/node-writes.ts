@@ -5,19 +5,23 @@ import {
   CLAIMED_BY,
   DISRUPTED_TAINT,
   FINALIZER,
+  KARPENTER_FINALIZER,
   LATE_REMOVALS,
   LOAD_BALANCER_EXCLUSION,
+  NODE_CLASS_LABEL,
   PROGRESS,
   STEERING,
   TERMINATING_CONDITION,
 } from '../../domain/names.js';
-import type { Node, Progress } from '../../domain/objects.js';
+import type { Identity, Node, Progress } from '../../domain/objects.js';
 import type { BlockedRecord } from '../../domain/termination/blocked-record.js';
 import { missingMarks } from '../../domain/termination/cordon.js';
 import { formatTimestamp } from '../../domain/time.js';
 import type { KubeApi } from './api.js';
 import { isOvertaken } from './errors.js';
 import { nodePath, parseNode } from './nodes.js';
+import { apiVersionOf, NODE_CLAIM } from '../../domain/api/kinds.js';
+import type { Registration } from '../../domain/node-claim/registration.js';
 
 /** The Node as written, or nothing if it had gone or changed first. */
 export type Written = Promise<Node | undefined>;
@@ -49,12 +53,56 @@ export function addFinalizer(api: KubeApi, node: Node, selector: string, signal?
   return write(api, node, { metadata }, signal);
 }
 
-export function removeFinalizer(api: KubeApi, node: Node, signal?: AbortSignal): Written {
+export function removeFinalizer(api: KubeApi, node: Node, finalizer: string, signal?: AbortSignal): Written {
   const metadata = {
     resourceVersion: node.resourceVersion,
-    '$deleteFromPrimitiveList/finalizers': [FINALIZER],
+    '$deleteFromPrimitiveList/finalizers': [finalizer],
     annotations: { [CLAIMED_BY]: null },
   };
+  return write(api, node, { metadata }, signal);
+}
+
+/** Makes a Node its claim's, in one write, so that no pod lands before the finalizer and the taints are there. */
+export function register(
+  api: KubeApi,
+  node: Node,
+  claim: Identity,
+  { labels, annotations, taints }: Registration,
+  signal?: AbortSignal,
+): Written {
+  const owner = {
+    apiVersion: apiVersionOf(NODE_CLAIM),
+    kind: NODE_CLAIM.kind,
+    name: claim.name,
+    uid: claim.uid,
+    blockOwnerDeletion: true,
+  };
+  const metadata = {
+    resourceVersion: node.resourceVersion,
+    finalizers: [KARPENTER_FINALIZER],
+    ownerReferences: [owner],
+    labels,
+    annotations,
+  };
+  return write(api, node, { metadata, spec: { taints } }, signal);
+}
+
+/** The least that makes deleting a Node drain it. */
+export function guard(api: KubeApi, node: Node, className: string, signal?: AbortSignal): Written {
+  const metadata = {
+    resourceVersion: node.resourceVersion,
+    finalizers: [KARPENTER_FINALIZER],
+    labels: { [NODE_CLASS_LABEL]: className },
+  };
+  return write(api, node, { metadata }, signal);
+}
+
+export function mark(
+  api: KubeApi,
+  node: Node,
+  metadata: Partial<Record<'labels' | 'annotations', Record<string, string | null>>>,
+  signal?: AbortSignal,
+): Written {
   return write(api, node, { metadata }, signal);
 }
 

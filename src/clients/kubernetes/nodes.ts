@@ -15,7 +15,8 @@ import { parseTimestamp } from '../../domain/time.js';
 import type { KubeApi } from './api.js';
 import { hasStatus } from './errors.js';
 import type { Resource } from './mirror.js';
-import { conditions, isReady, listOf, metadata } from './schemas.js';
+import { conditions, deadlineIn, isReady, metadata, stringMap, taints } from './schemas.js';
+import { parseProviderId } from '../../domain/instance.js';
 
 const counts = z.record(z.string(), z.number()).catch({});
 
@@ -24,22 +25,14 @@ const nodeSchema = z.object({
   spec: z.object({
     providerID: z.string().optional(),
     unschedulable: z.boolean().default(false),
-    taints: listOf(
-      z.object({
-        key: z.string(),
-        effect: z.string(),
-        value: z.string().optional(),
-        timeAdded: z.string().optional(),
-      }),
-    ),
+    taints,
   }),
-  status: z.object({ conditions }),
+  status: z.object({ conditions, allocatable: stringMap }),
 });
 
 export function parseNode(raw: unknown): Node {
   const { metadata, spec, status } = nodeSchema.parse(raw);
   const { annotations } = metadata;
-  const deadline = annotations[STEERING.deadline];
   const condition = status.conditions.find(({ type }) => type === TERMINATING_CONDITION);
   const progress: Progress = Object.fromEntries(
     Object.entries(PROGRESS).map(([moment, key]) => [moment, parseTimestamp(annotations[key] ?? '')]),
@@ -55,8 +48,9 @@ export function parseNode(raw: unknown): Node {
     unschedulable: spec.unschedulable,
     ready: isReady(status.conditions),
     ownedByNodeClaim: metadata.ownerReferences.some(({ kind }) => kind === 'NodeClaim'),
+    offeredResources: Object.keys(status.allocatable).filter((name) => status.allocatable[name] !== '0'),
     deletedAtMs: metadata.deletionTimestamp,
-    deadline: deadline === undefined ? undefined : { text: deadline, atMs: parseTimestamp(deadline.trim()) },
+    deadline: deadlineIn(annotations, STEERING.deadline),
     hold: annotations[STEERING.hold],
     released: STEERING.released in annotations,
     progress,
@@ -68,11 +62,15 @@ export function parseNode(raw: unknown): Node {
   };
 }
 
+/** Grouped by instance id, and as `deleting`. */
 export const NODES: Resource<Node> = {
   path: '/api/v1/nodes',
   parse: parseNode,
   keyOf: (node) => node.name,
-  groupOf: (node) => (node.deletedAtMs === undefined ? undefined : 'deleting'),
+  groupOf: (node) => [
+    node.deletedAtMs === undefined ? undefined : 'deleting',
+    parseProviderId(node.providerId)?.id,
+  ],
 };
 
 export function nodePath(name: string): string {

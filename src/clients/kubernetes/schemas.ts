@@ -1,5 +1,7 @@
 // Pieces that the parsers of several resources share.
 import { z } from 'zod';
+import type { Deadline } from '../../domain/objects.js';
+import { parseTimestamp } from '../../domain/time.js';
 
 export const epochMs = z.string().transform((text) => Date.parse(text));
 export const stringMap = z.record(z.string(), z.string()).default({});
@@ -28,6 +30,7 @@ export const metadata = z.object({
       apiVersion: z.string(),
       kind: z.string(),
       name: z.string(),
+      uid: z.string(),
       controller: z.boolean().optional(),
     }),
   ),
@@ -53,3 +56,17 @@ export const requirements = listOf(
     values: listOf(z.string()),
   }),
 );
+
+export const taints = listOf(
+  z.object({
+    key: z.string(),
+    effect: z.string(),
+    value: z.string().optional(),
+    timeAdded: z.string().optional(),
+  }),
+);
+
+export function deadlineIn(annotations: Partial<Record<string, string>>, key: string): Deadline | undefined {
+  const text = annotations[key];
+  return text === undefined ? undefined : { text, atMs: parseTimestamp(text.trim()) };
+}

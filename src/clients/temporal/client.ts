@@ -23,8 +23,12 @@ export function createTemporalClient({ connection, namespace }: TemporalSettings
   return new Client({ connection: Connection.lazy({ ...connection, channelArgs }), namespace });
 }
 
-export function boundedCall<T>(client: Client, call: () => Promise<T>): Promise<T> {
-  return client.withDeadline(Date.now() + CALL_TIMEOUT_MS, call);
+export function boundedCall<T>(
+  client: Client,
+  call: () => Promise<T>,
+  timeoutMs = CALL_TIMEOUT_MS,
+): Promise<T> {
+  return client.withDeadline(Date.now() + timeoutMs, call);
 }
 
 export function hasGrpcCode(error: unknown, ...codes: number[]): boolean {

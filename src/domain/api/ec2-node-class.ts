@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { NODE_CLASS_LABEL, NODE_POOL_LABEL } from '../names.js';
+import { NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../names.js';
 import {
   blockDeviceMappings,
   connectionTracking,
@@ -33,13 +33,7 @@ const AMI_FAMILIES = [
 ] as const;
 export type AmiFamily = (typeof AMI_FAMILIES)[number];
 
-const RESERVED_TAGS = [
-  '',
-  'eks:eks-cluster-name',
-  NODE_POOL_LABEL,
-  'karpenter.sh/nodeclaim',
-  NODE_CLASS_LABEL,
-];
+const RESERVED_TAGS = ['', TAGS.cluster, NODE_POOL_LABEL, TAGS.claim, NODE_CLASS_LABEL];
 
 const selectorTags = withRules(mapOf(nonEmpty), {
   message: 'takes at most 20 tags, with no empty key',
@@ -191,6 +185,10 @@ export const nodeClassStatus = z.object({
 });
 export type NodeClassStatus = z.output<typeof nodeClassStatus>;
 
-export function familyOf({ amiFamily, amiSelectorTerms: [first] }: NodeClassSpec): AmiFamily | undefined {
-  return amiFamily ?? AMI_FAMILIES.find((family) => first?.alias?.startsWith(`${family.toLowerCase()}@`));
+export function familyOf({ amiFamily, amiSelectorTerms: [first] }: NodeClassSpec): AmiFamily {
+  return (
+    amiFamily ??
+    AMI_FAMILIES.find((family) => first?.alias?.startsWith(`${family.toLowerCase()}@`)) ??
+    'Custom'
+  );
 }

@@ -67,7 +67,7 @@ export const NODE_CLAIM: Kind = {
   ],
 };
 
-const NODE_POOL: Kind = {
+export const NODE_POOL: Kind = {
   kind: 'NodePool',
   group: 'karpenter.sh',
   plural: 'nodepools',

@@ -8,7 +8,12 @@ export interface Problem {
   path: FieldPath;
   message: string;
   /** The condition reason that it gives. */
-  reason: 'InvalidSpec' | 'UnsupportedField' | 'UnsupportedKubeletConfiguration';
+  reason:
+    | 'InvalidSpec'
+    | 'UnsupportedField'
+    | 'UnsupportedKubeletConfiguration'
+    | 'InvalidUserData'
+    | 'UserDataSizeLimitExceeded';
 }
 
 export function fieldName(path: FieldPath): string {

@@ -10,7 +10,7 @@ export interface AliasParameter {
 export type AliasLookup = { parameters: AliasParameter[] } | { unsupported: string };
 
 const EKS_AMIS = '/aws/service/eks/optimized-ami';
-const WINDOWS_BUILDS: Record<string, string> = {
+export const WINDOWS_BUILDS: Record<string, string> = {
   '2019': '10.0.17763',
   '2022': '10.0.20348',
   '2025': '10.0.26100',

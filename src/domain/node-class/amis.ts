@@ -2,6 +2,8 @@ import type { NodeClassStatus } from '../api/ec2-node-class.js';
 import { byText } from '../text.js';
 import { earliest } from '../time.js';
 import type { Variant } from './aliases.js';
+import { ARCHITECTURES, LABELS, selectorOf } from '../launch/labels.js';
+import { matches, type Labels } from '../selector.js';
 
 export interface Image {
   id: string;
@@ -21,9 +23,10 @@ export interface Candidate {
 export type Ami = NonNullable<NodeClassStatus['amis']>[number];
 type Requirements = NonNullable<Ami['requirements']>;
 
-const ARCHITECTURES: Record<string, string> = { x86_64: 'amd64', arm64: 'arm64' };
-const GPU_COUNT = 'karpenter.k8s.aws/instance-gpu-count';
-const ACCELERATOR_COUNT = 'karpenter.k8s.aws/instance-accelerator-count';
+/** The first of a class's images that can run on a machine with these labels. */
+export function amiFor(amis: readonly Ami[], labels: Labels): Ami | undefined {
+  return amis.find(({ requirements = [] }) => matches(selectorOf(requirements), labels));
+}
 
 /** One image for each set of requirements, newest first, and the moment at which that could next change unaided. */
 export function chooseAmis(
@@ -74,7 +77,7 @@ function newestFirst(a: Image, b: Image): number {
 function requirementsOf(image: Image, variant: Variant | undefined): Requirements | undefined {
   const architecture = ARCHITECTURES[image.architecture];
   if (!architecture) return undefined;
-  return [{ key: 'kubernetes.io/arch', operator: 'In', values: [architecture] }, ...hardwareOf(variant)].sort(
+  return [{ key: LABELS.arch, operator: 'In', values: [architecture] }, ...hardwareOf(variant)].sort(
     (a, b) => a.key.length - b.key.length || byText(a.key, b.key),
   );
 }
@@ -84,15 +87,15 @@ function hardwareOf(variant: Variant | undefined): Requirements {
     case undefined:
       return [];
     case 'standard':
-      return [GPU_COUNT, ACCELERATOR_COUNT].map((key) => ({ key, operator: 'DoesNotExist' }));
+      return [LABELS.gpuCount, LABELS.acceleratorCount].map((key) => ({ key, operator: 'DoesNotExist' }));
     case 'nvidia':
-      return [{ key: GPU_COUNT, operator: 'Exists' }];
+      return [{ key: LABELS.gpuCount, operator: 'Exists' }];
     case 'neuron':
-      return [{ key: ACCELERATOR_COUNT, operator: 'Exists' }];
+      return [{ key: LABELS.acceleratorCount, operator: 'Exists' }];
     default:
       return [
-        { key: 'kubernetes.io/os', operator: 'In', values: ['windows'] },
-        { key: 'node.kubernetes.io/windows-build', operator: 'In', values: [variant.windowsBuild] },
+        { key: LABELS.os, operator: 'In', values: ['windows'] },
+        { key: LABELS.windowsBuild, operator: 'In', values: [variant.windowsBuild] },
       ];
   }
 }

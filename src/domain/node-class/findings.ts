@@ -1,9 +1,9 @@
 // The wording of what can block a class's clean-up.
 import type { Finding } from '../blocker.js';
 import { listed, sample, shell, shellWord } from '../text.js';
-import type { NodeClaim } from './node-class.js';
+import type { Identity } from '../objects.js';
 
-export function claimFinding({ name }: NodeClaim): Finding {
+export function claimFinding({ name }: Identity): Finding {
   return {
     kind: 'NodeClaimRemains',
     subject: `nodeclaim/${name}`,
@@ -33,15 +33,6 @@ export function unconfirmedFinding(subject: string): Finding {
     kind: 'DeletionUnconfirmed',
     subject,
     message: `Waiting for AWS to confirm that ${subject} is gone.`,
-    clearsByItself: true,
-  };
-}
-
-export function standbyFinding(reason: string): Finding {
-  return {
-    kind: 'StandingBy',
-    subject: 'karpenter',
-    message: `Standing by, because ${reason}.`,
     clearsByItself: true,
   };
 }

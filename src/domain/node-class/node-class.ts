@@ -3,11 +3,13 @@ import type { Problem } from '../api/problems.js';
 import { NODE_CLASS_FINALIZER } from '../names.js';
 import type { Identity } from '../objects.js';
 import type { ProfileLedger } from './profiles.js';
+import type { Labels } from '../selector.js';
 
 export interface NodeClass extends Identity {
   resourceVersion: string;
   generation: number;
   finalizers: readonly string[];
+  annotations: Labels;
   deleting: boolean;
   /** Absent if it is malformed. Teardown never depends on it. */
   spec?: NodeClassSpec;
@@ -22,11 +24,4 @@ export interface NodeClass extends Identity {
 /** Whether what was read by name is still this class, and has not been deleted past its finalizer. */
 export function isStillManaged(read: NodeClass | undefined, { uid }: Identity): read is NodeClass {
   return read?.uid === uid && (!read.deleting || read.finalizers.includes(NODE_CLASS_FINALIZER));
-}
-
-export interface NodeClaim extends Identity {
-  /** Absent if it refers to another provider's class. */
-  className?: string;
-  launched: boolean;
-  profileName?: string;
 }

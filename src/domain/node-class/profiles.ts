@@ -1,7 +1,7 @@
 // Which instance profiles are a class's own, and what they are called.
 import { z } from 'zod';
 import { clusterTag } from '../instance.js';
-import { NODE_CLASS_LABEL } from '../names.js';
+import { NODE_CLASS_LABEL, TAGS } from '../names.js';
 import type { Identity } from '../objects.js';
 import { SECOND_MS } from '../time.js';
 import type { NodeClass } from './node-class.js';
@@ -15,6 +15,8 @@ const REGION_TAG = 'topology.kubernetes.io/region';
 
 export interface Account {
   cluster: string;
+  /** The UID of kube-system, which tells apart two clusters of one name. */
+  clusterUid: string;
   region: string;
 }
 
@@ -90,15 +92,19 @@ function looksGenerated({ cluster }: Account, name: string): boolean {
   return name.startsWith(`${cluster}_`) && /^\d+$/.test(name.slice(cluster.length + 1));
 }
 
-export function profilePath({ cluster, region }: Account, { uid }: Identity): string {
+export function profilePath({ cluster, region }: Account, { uid }: Pick<Identity, 'uid'>): string {
   return `/karpenter/${region}/${cluster}/${uid}/`;
 }
 
-export function profileTags({ cluster, region }: Account, { name, spec }: NodeClass): Record<string, string> {
+export function profileTags(
+  { cluster, clusterUid, region }: Account,
+  { name, spec }: NodeClass,
+): Record<string, string> {
   return {
     ...spec?.tags,
     [clusterTag(cluster)]: 'owned',
-    'eks:eks-cluster-name': cluster,
+    [TAGS.cluster]: cluster,
+    [TAGS.clusterUid]: clusterUid,
     [NODE_CLASS_LABEL]: name,
     [REGION_TAG]: region,
   };

@@ -1,5 +1,6 @@
 import { familyOf, nodeClassSpec, type NodeClassSpec } from '../api/ec2-node-class.js';
 import { parseSpec, type FieldPath, type Problem } from '../api/problems.js';
+import { buildUserData } from '../user-data/build.js';
 
 /** Karpenter acts on these and Mortise does not. */
 const UNSUPPORTED_FIELDS = [
@@ -18,7 +19,12 @@ export function readNodeClassSpec(raw: unknown): { spec?: NodeClassSpec; problem
   const unclear = spec ? unclearTerms(spec) : [];
   return {
     spec: unclear.length === 0 ? spec : undefined,
-    problems: [...problems, ...unclear, ...unsupportedFields(raw), ...(spec ? unsupportedKubelet(spec) : [])],
+    problems: [
+      ...problems,
+      ...unclear,
+      ...unsupportedFields(raw),
+      ...(spec ? [...unsupportedKubelet(spec), ...unusableUserData(spec)] : []),
+    ],
   };
 }
 
@@ -64,7 +70,7 @@ function unclearTerms(spec: NodeClassSpec): Problem[] {
 }
 
 function unsupportedKubelet(spec: NodeClassSpec): Problem[] {
-  const family = familyOf(spec) ?? 'Custom';
+  const family = familyOf(spec);
   const { clusterDNS = [], podsPerCore } = spec.kubelet ?? {};
   const refuse = (field: string, message: string): Problem =>
     unsupported(['kubelet', field], message, 'UnsupportedKubeletConfiguration');
@@ -76,4 +82,11 @@ function unsupportedKubelet(spec: NodeClassSpec): Problem[] {
       ? [refuse('podsPerCore', 'has no effect on Bottlerocket; remove it')]
       : []),
   ];
+}
+
+/** With the least that a launch adds. A claim's labels can still take it over the limit, and then the claim says so. */
+function unusableUserData(spec: NodeClassSpec): Problem[] {
+  const cluster = { name: '', endpoint: '', caBundle: '', serviceCidr: '' };
+  const built = buildUserData(spec, { cluster, labels: {}, taints: [], maxPods: 0 });
+  return 'reason' in built ? [unsupported(['userData'], built.message, built.reason)] : [];
 }

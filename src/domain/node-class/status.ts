@@ -2,7 +2,7 @@
 import type { NodeClassStatus } from '../api/ec2-node-class.js';
 import { fieldName } from '../api/problems.js';
 import { explain, type Finding } from '../blocker.js';
-import { holding, restate, worstOf, type Stated } from '../conditions.js';
+import { conditionOf, holding, readiness, restate, worstOf, type Stated } from '../conditions.js';
 import { listed, sample } from '../text.js';
 import type { Ami } from './amis.js';
 import type { NodeClass } from './node-class.js';
@@ -113,7 +113,7 @@ function inStandingOrder(found: Subnet[] | undefined, last: Subnet[] = []): Subn
 
 /** An answer to an older spec is kept, but proves nothing about this one. */
 export function hasCurrentAnswer({ status, generation }: NodeClass, type: string): boolean {
-  const condition = status.conditions?.find((candidate) => candidate.type === type);
+  const condition = conditionOf(status, type);
   return condition?.status === 'True' && condition.observedGeneration === generation;
 }
 
@@ -158,21 +158,6 @@ function validation({ problems }: NodeClass, dependencies: Stated[]): Stated {
     status,
     reason: 'DependenciesNotReady',
     message: `Waiting for ${culprits.map((culprit) => culprit.type).join(', ')}.`,
-  };
-}
-
-function readiness(inputs: Stated[]): Stated {
-  const { status, culprits } = worstOf(inputs);
-  if (status === 'True') return holding('Ready');
-  const message = culprits
-    .filter(({ reason }) => reason !== 'DependenciesNotReady')
-    .map((culprit) => `${culprit.type}=${status}: ${culprit.message}`)
-    .join(' ');
-  return {
-    type: 'Ready',
-    status,
-    reason: status === 'False' ? 'UnhealthyDependents' : 'ReconcilingDependents',
-    message,
   };
 }
 

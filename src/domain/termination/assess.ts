@@ -12,6 +12,7 @@ import { decidePod, type DrainClock } from './pods.js';
 import { unmetPreconditions } from './preconditions.js';
 import { planAwaitTerminated, planTerminate, presumedGoneAtMs } from './shutdown.js';
 import { planDetach, planLocalVolumes } from './volumes.js';
+import { isKarpenters } from '../ownership.js';
 
 export interface Assessment {
   phase: Phase;
@@ -29,8 +30,8 @@ export interface Assessment {
 
 /** What to do next for a Node that asks for termination, and what stands in the way. */
 export function assess(facts: Facts, nowMs: number): Assessment {
-  const { node, policy } = facts;
-  const deadlineMs = deadlineOf(node, policy);
+  const { node } = facts;
+  const deadlineMs = deadlineOf(facts);
   const clock = { nowMs, deadlineMs, node };
 
   const plan =
@@ -83,7 +84,10 @@ function planCordon(facts: Facts, clock: DrainClock): Plan | undefined {
   }
   return {
     phase: 'Cordoning',
-    action: { type: 'cordon', deadlineMs: node.deadline ? undefined : clock.deadlineMs },
+    action: {
+      type: 'cordon',
+      deadlineMs: node.deadline || isKarpenters(node) ? undefined : clock.deadlineMs,
+    },
   };
 }
 

@@ -1,17 +1,35 @@
 import { STEERING } from '../names.js';
+import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Node } from '../objects.js';
+import { isKarpenters } from '../ownership.js';
 import { shell } from '../text.js';
-import type { Policy } from './facts.js';
+import { earliest } from '../time.js';
+import type { Facts } from './facts.js';
 
-/** The annotation wins, whoever wrote it; the cordon copies the flag's deadline into it. */
-export function deadlineOf(node: Node, { terminationGraceMs }: Policy): number | undefined {
+/** An annotation wins over a grace period, whoever wrote it. The cordon copies the flag's deadline into one. */
+export function deadlineOf({ node, claim, policy: { terminationGraceMs } }: Facts): number | undefined {
+  if (isKarpenters(node))
+    return earliest(node.deadline?.atMs, claim && claimDeadlineOf(claim, node.deletedAtMs));
   if (node.deadline) return node.deadline.atMs;
   if (terminationGraceMs === undefined || node.deletedAtMs === undefined) return undefined;
   return node.deletedAtMs + terminationGraceMs;
 }
 
+export function claimDeadlineOf(
+  { deadline, terminationGraceMs, deletedAtMs }: NodeClaim,
+  nodeDeletedAtMs?: number,
+): number | undefined {
+  if (deadline) return deadline.atMs;
+  const fromMs = deletedAtMs ?? nodeDeletedAtMs;
+  return terminationGraceMs === undefined || fromMs === undefined ? undefined : fromMs + terminationGraceMs;
+}
+
 /** The time is worked out when the command runs, by GNU or BSD date: one that we printed would go stale. */
-export function setDeadlineCommand({ name }: Node): string {
+export function setDeadlineCommand(
+  { name }: Pick<Node, 'name'>,
+  kind = 'node',
+  key: string = STEERING.deadline,
+): string {
   const inTenMinutes = '$(date -u -d +10min +%FT%TZ 2>/dev/null || date -u -v+10M +%FT%TZ)';
-  return shell`kubectl annotate node ${name} --overwrite ${STEERING.deadline}=` + inTenMinutes;
+  return shell`kubectl annotate ${kind} ${name} --overwrite ${key}=` + inTenMinutes;
 }

@@ -1,6 +1,7 @@
 import type { Blocker } from '../blocker.js';
 import type { AwsFailure, Instance, InstanceRef } from '../instance.js';
 import type { Attachment, Budget, Identity, Node, Pod, Volume } from '../objects.js';
+import type { NodeClaim } from '../node-claim/node-claim.js';
 
 export const PHASES = [
   'Queued',
@@ -45,6 +46,8 @@ export type PodAnswer =
 
 export interface ClusterFacts {
   node: Node;
+  /** Absent unless exactly one has the Node's providerID. */
+  claim?: NodeClaim;
   pods: readonly Pod[];
   budgets: readonly Budget[];
   attachments: readonly (Attachment & { claim?: Volume['claim'] })[];

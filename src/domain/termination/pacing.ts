@@ -1,7 +1,6 @@
 import { isDying, isStopped } from '../instance.js';
-import { FINALIZER } from '../names.js';
 import type { Node } from '../objects.js';
-import { asksForTermination } from '../ownership.js';
+import { asksForTermination, finalizerOf } from '../ownership.js';
 import { byText, counted } from '../text.js';
 import type { Facts, Fleet, Limit } from './facts.js';
 import type { Plan } from './plan.js';
@@ -19,7 +18,7 @@ export function fleetOf(nodes: readonly Node[]): Fleet {
     progress.cordonedAtMs === undefined &&
     (blocked?.blockers ?? []).every(({ kind }) => kind === 'WaitingForTurn');
   return {
-    managed: nodes.filter(({ finalizers }) => finalizers.includes(FINALIZER)).length,
+    managed: nodes.filter((node) => node.finalizers.includes(finalizerOf(node))).length,
     draining: asking.filter(isDraining).length,
     waiting: asking.filter(isWaiting).sort(oldestFirst),
   };

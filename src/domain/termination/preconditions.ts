@@ -1,15 +1,21 @@
 // What must hold before a pod is evicted or an instance is terminated.
 import { awsFinding, type Finding } from '../blocker.js';
 import { clusterTag } from '../instance.js';
-import { STEERING } from '../names.js';
+import { CLAIM_DEADLINE, STEERING } from '../names.js';
 import { quoted, shell } from '../text.js';
 import { setDeadlineCommand } from './deadline.js';
 import type { Facts } from './facts.js';
+import type { Node } from '../objects.js';
 
 export function unmetPreconditions(facts: Facts): Finding[] {
-  return [heldFinding(facts), deadlineFinding(facts), instanceFinding(facts)].filter(
-    (found) => found !== undefined,
-  );
+  const { node, claim } = facts;
+  return [
+    heldFinding(facts),
+    releasedFinding(facts),
+    deadlineFinding(node, 'node', STEERING.deadline),
+    claim && deadlineFinding(claim, 'nodeclaim', CLAIM_DEADLINE),
+    instanceFinding(facts),
+  ].filter((found) => found !== undefined);
 }
 
 function heldFinding({ node }: Facts): Finding | undefined {
@@ -23,14 +29,30 @@ function heldFinding({ node }: Facts): Finding | undefined {
   };
 }
 
-function deadlineFinding({ node }: Facts): Finding | undefined {
-  if (!node.deadline || node.deadline.atMs !== undefined) return undefined;
+/** Only a NodeClaim's Node gets here with the annotation. Whoever wrote it wants the machine kept. */
+function releasedFinding({ node }: Facts): Finding | undefined {
+  if (!node.released) return undefined;
+  return {
+    kind: 'Held',
+    subject: `annotation/${STEERING.released}`,
+    message: `${STEERING.released} cannot release a NodeClaim's node, so it holds the node instead.`,
+    clearsByItself: false,
+    fix: shell`kubectl annotate node ${node.name} ${`${STEERING.released}-`}`,
+  };
+}
+
+function deadlineFinding(
+  { name, deadline }: Pick<Node, 'name' | 'deadline'>,
+  kind: string,
+  key: string,
+): Finding | undefined {
+  if (!deadline || deadline.atMs !== undefined) return undefined;
   return {
     kind: 'MalformedAnnotation',
-    subject: `node/${node.name}`,
-    message: `${STEERING.deadline} is ${quoted(node.deadline.text)}, which is not an RFC 3339 time such as 2030-01-31T18:00:00Z. Correct it or remove it.`,
+    subject: `${kind}/${name}`,
+    message: `${key} is ${quoted(deadline.text)}, which is not an RFC 3339 time such as 2030-01-31T18:00:00Z. Correct it or remove it.`,
     clearsByItself: false,
-    fix: setDeadlineCommand(node),
+    fix: setDeadlineCommand({ name }, kind, key),
   };
 }
 
@@ -49,12 +71,15 @@ function instanceFinding({ instance, target, node }: Facts): Finding | undefined
       clearsByItself: !node.ready,
     };
   }
-  if (instance.inCluster) return undefined;
-  const tag = clusterTag(target.cluster);
+  return instance.inCluster ? undefined : notInClusterFinding(id, target.cluster);
+}
+
+export function notInClusterFinding(id: string, cluster: string): Finding {
+  const tag = clusterTag(cluster);
   return {
     kind: 'InstanceNotInCluster',
-    subject,
-    message: `Instance ${id} has no ${tag} tag, nor an eks:cluster-name or eks:eks-cluster-name tag that names ${target.cluster}. Check --cluster-name, or tag the instance if it is this cluster's.`,
+    subject: `instance/${id}`,
+    message: `Instance ${id} has no ${tag} tag, nor an eks:cluster-name or eks:eks-cluster-name tag that names ${cluster}. Check --cluster-name, or tag the instance if it is this cluster's.`,
     clearsByItself: false,
     fix: shell`aws ec2 create-tags --resources ${id} --tags ${`Key=${tag},Value=owned`}`,
   };

@@ -1,15 +1,13 @@
 // The instance's side of a termination: asking EC2, and knowing when it is over.
 import { awsFinding, type Finding } from '../blocker.js';
-import type { AwsFailure, Instance } from '../instance.js';
+import { NOT_FOUND_PERSISTS_MS, type AwsFailure, type Instance } from '../instance.js';
 import { shell } from '../text.js';
 import { formatTimestamp, MINUTE_MS } from '../time.js';
 import type { Facts, Phase, Target } from './facts.js';
 import type { Plan } from './plan.js';
 
-/** AWS advises waiting this long before believing that an id does not exist. */
-const NOT_FOUND_PERSISTS_MS = 5 * MINUTE_MS;
 /** After EC2 accepts a terminate call, "running" is taken for a stale read for this long. */
-const STALE_READ_MS = 2 * MINUTE_MS;
+export const STALE_READ_MS = 2 * MINUTE_MS;
 
 /** When a missing instance counts as gone. A Ready Node proves that it is not. */
 export function presumedGoneAtMs({ instance, node }: Facts): number | undefined {
@@ -25,17 +23,17 @@ export function planAwaitTerminated({ instance, node, target }: Facts, nowMs: nu
     if (instance.state !== 'shutting-down') return undefined;
     return { phase, action: { type: 'record', progress: { shutdownAtMs: nowMs } } };
   }
-  const findings = [shuttingDownFinding(target, shutdownAtMs)];
+  const findings = [shuttingDownFinding(target.instance.id, shutdownAtMs)];
   if (instance.state === 'shutting-down') return { phase, findings };
   const wakeAtMs = shutdownAtMs + STALE_READ_MS;
   return 'inCluster' in instance && nowMs < wakeAtMs ? { phase, findings, wakeAtMs } : undefined;
 }
 
-function shuttingDownFinding({ instance }: Target, sinceMs: number): Finding {
+export function shuttingDownFinding(id: string, sinceMs: number): Finding {
   return {
     kind: 'InstanceShuttingDown',
-    subject: `instance/${instance.id}`,
-    message: `Instance ${instance.id} is shutting down; waiting on EC2 since ${formatTimestamp(sinceMs)}.`,
+    subject: `instance/${id}`,
+    message: `Instance ${id} is shutting down; waiting on EC2 since ${formatTimestamp(sinceMs)}.`,
     sinceMs,
     clearsByItself: true,
   };
@@ -47,7 +45,7 @@ export function planTerminate({ terminateFailure, target }: Facts): Plan {
   return { ...plan, findings: [terminateFinding(terminateFailure, target.instance.id)] };
 }
 
-function terminateFinding(failure: AwsFailure, id: string): Finding {
+export function terminateFinding(failure: AwsFailure, id: string): Finding {
   const subject = `instance/${id}`;
   if (failure.kind !== 'protected') return awsFinding(failure, subject);
   return {

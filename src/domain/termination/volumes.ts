@@ -7,6 +7,7 @@ import { setDeadlineCommand } from './deadline.js';
 import type { ClusterFacts, Facts } from './facts.js';
 import type { Plan } from './plan.js';
 import { decidePod, type DrainClock } from './pods.js';
+import { isKarpenters } from '../ownership.js';
 
 function mounts(pod: Pod, claim: Volume['claim']): boolean {
   return pod.namespace === claim?.namespace && pod.claimNames.includes(claim.name);
@@ -25,7 +26,8 @@ export function planLocalVolumes(
   { node, localVolumes }: Facts,
   { deadlineMs }: DrainClock,
 ): Plan | undefined {
-  if (deadlineMs !== undefined) return undefined;
+  // A NodeClaim's machine is disposable by contract.
+  if (deadlineMs !== undefined || isKarpenters(node)) return undefined;
   const findings = localVolumes.flatMap(({ name, claim }): Finding[] =>
     claim
       ? [

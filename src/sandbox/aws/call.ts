@@ -28,6 +28,7 @@ export function parseCall(path: string, headers: IncomingHttpHeaders, body: stri
   const params = new URLSearchParams(body);
   const operation =
     params.get('Action') ??
+    (service === 'eks' && !body ? 'DescribeCluster' : undefined) ??
     String(headers['x-amz-target'] ?? path)
       .split('.')
       .at(-1) ??
@@ -38,7 +39,7 @@ export function parseCall(path: string, headers: IncomingHttpHeaders, body: stri
 
 /** Each of the three protocols has its own shape of error. */
 export function errorReply({ action, headers }: Call, status: number, code: string, message: string): Reply {
-  if ('x-amz-target' in headers)
+  if ('x-amz-target' in headers || action.startsWith('eks:'))
     return {
       status,
       body: JSON.stringify({ __type: code, message }),

@@ -10,9 +10,10 @@ import { freePort, LOOPBACK } from '../../workers/ports.js';
 import { awsVariables } from '../environment.js';
 import { parseCall, type Call, type Handler, type Layer, type Reply } from './call.js';
 import { Faults } from './faults.js';
+import { Fleets } from './fleets.js';
 import { ImageDetails } from './image-details.js';
 import { InstanceStates } from './instance-states.js';
-import { pagingLayer, profileFilterLayer, publicParameterLayer } from './lists.js';
+import { catalogLayer, pagingLayer, profileFilterLayer, publicParameterLayer } from './lists.js';
 
 /** Calls signed with this key set the scene and check it. They meet no fault and are not logged. */
 export const STAGEHAND_KEY = 'stagehand';
@@ -22,6 +23,7 @@ export interface LoggedCall {
   action: string;
   instanceIds: string[];
   profile?: string;
+  token?: string;
   /** `ok`, `lost` or the error code. */
   outcome: string;
 }
@@ -31,6 +33,7 @@ export class AwsEmulator {
   readonly faults = new Faults();
   readonly instances = new InstanceStates();
   readonly images = new ImageDetails();
+  readonly fleets = new Fleets();
   readonly calls: LoggedCall[] = [];
   url = '';
   private moto: Program | undefined;
@@ -80,6 +83,8 @@ export class AwsEmulator {
       pagingLayer,
       profileFilterLayer,
       publicParameterLayer,
+      catalogLayer,
+      this.fleets.layer,
       this.images.layer,
       this.instances.shutdownLayer,
     ];
@@ -113,6 +118,7 @@ export class AwsEmulator {
       action: call.action,
       instanceIds: call.instanceIds,
       profile: call.params.get('InstanceProfileName') ?? undefined,
+      token: call.params.get('ClientToken') ?? undefined,
       outcome: 'pending',
     };
     this.calls.push(entry);

@@ -14,14 +14,21 @@ const STATE_CODES: Record<InstanceState, number> = {
 // In moto's replies an instance's state follows its id.
 const ID_THEN_STATE =
   /(<instanceId>(i-[0-9a-f]+)<\/instanceId>\s*<imageId>[^<]*<\/imageId>\s*<instanceState>).*?(<\/instanceState>)/gs;
+const ID_THEN_LAUNCH_TIME = /(<instanceId>(i-[0-9a-f]+)<\/instanceId>\s*<imageId>.*?<launchTime>)[^<]*/gs;
 
 /** moto ends an instance at once and is always consistent. This adds EC2's slow shutdown and its stale reads. */
 export class InstanceStates extends EventEmitter<{ down: [instanceIds: string[]] }> {
   /** How long an instance stays `shutting-down`. */
   shutdownMs = 5000;
   private readonly terminatedAtMs = new Map<string, number>();
+  private readonly launchTimes = new Map<string, string>();
   private readonly held = new Set<string>();
   private readonly stale = new Map<string, InstanceState | 'not-found'>();
+
+  /** Makes an instance older than it is. */
+  backdate(id: string, ageMs: number): void {
+    this.launchTimes.set(id, new Date(Date.now() - ageMs).toISOString());
+  }
 
   /** Once terminated, the instance stays `shutting-down` until the returned function is called. */
   holdShutdown(id: string): () => void {
@@ -47,7 +54,11 @@ export class InstanceStates extends EventEmitter<{ down: [instanceIds: string[]]
     if (call.action !== 'ec2:DescribeInstances') return reply;
     return {
       ...reply,
-      body: withStates(reply.body, (id) => (this.isShuttingDown(id) ? 'shutting-down' : undefined)),
+      body: withStates(reply.body, (id) => (this.isShuttingDown(id) ? 'shutting-down' : undefined)).replace(
+        ID_THEN_LAUNCH_TIME,
+        (whole, before: string, id: string) =>
+          this.launchTimes.has(id) ? before + String(this.launchTimes.get(id)) : whole,
+      ),
     };
   };
 

@@ -28,3 +28,7 @@ export function withParams(call: Call, edit: (params: URLSearchParams) => void):
   edit(params);
   return { ...call, params, body: params.toString() };
 }
+
+export function xmlReply(document: Item): Reply {
+  return { status: 200, body: builder.build(document) };
+}

@@ -5,6 +5,10 @@ import { epochMs, listOf, metadata } from '../clients/kubernetes/schemas.js';
 import type { Log } from '../clients/log.js';
 import { qualifiedName } from '../domain/objects.js';
 import { KARPENTER_LEASE, standbyReason } from '../domain/standby.js';
+import { NODE_CLAIMS } from '../clients/kubernetes/node-claims.js';
+import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
+import type { NodeClaim } from '../domain/node-claim/node-claim.js';
+import type { NodeClass } from '../domain/node-class/node-class.js';
 
 const deploymentSchema = z.object({
   metadata,
@@ -42,25 +46,33 @@ const LEASES: Resource<{ name: string; renewedAtMs?: number }> = {
   keyOf: ({ name }) => name,
 };
 
-/** Watches for a Karpenter that is running, or meant to be. */
-export class KarpenterPresence {
+/** Own mode's watches: Karpenter's objects, and signs of a Karpenter that is running or meant to be. */
+export class KarpenterView {
+  readonly classes: Mirror<NodeClass>;
+  readonly claims: Mirror<NodeClaim>;
   private readonly deployments;
   private readonly leases;
 
   constructor(api: KubeApi) {
+    this.classes = new Mirror(api, NODE_CLASSES);
+    this.claims = new Mirror(api, NODE_CLAIMS);
     this.deployments = new Mirror(api, DEPLOYMENTS);
     this.leases = new Mirror(api, LEASES);
   }
 
   async run(log: Log, signal: AbortSignal): Promise<void> {
-    await Promise.all([this.deployments.run(log, signal), this.leases.run(log, signal)]);
+    await Promise.all(
+      [this.classes, this.claims, this.deployments, this.leases].map((mirror) => mirror.run(log, signal)),
+    );
   }
 
   get standbyReason(): string | undefined {
     const unreadable = this.deployments.problem ?? this.leases.problem;
-    return standbyReason(
-      { deployments: this.deployments.group('karpenter'), leases: this.leases.all(), unreadable },
-      Date.now(),
+    const signs = { deployments: this.deployments.group('karpenter'), leases: this.leases.all(), unreadable };
+    // A drain takes its deadline from the claim.
+    return (
+      standbyReason(signs, Date.now()) ??
+      (this.claims.problem && `it cannot watch NodeClaims (${this.claims.problem})`)
     );
   }
 }

@@ -1,0 +1,96 @@
+// What the steps on Karpenter's objects share: fenced writes, standing by, and starting again when overtaken.
+import {
+  patchCustom,
+  type CustomPatch,
+  type CustomResource,
+  type Versioned,
+} from '../clients/kubernetes/custom.js';
+import { isRefusal } from '../clients/kubernetes/errors.js';
+import type { EventType } from '../clients/kubernetes/events.js';
+import { apiVersionOf } from '../domain/api/kinds.js';
+import { dated, kubernetesFinding, type Blocked, type Blocker, type Finding } from '../domain/blocker.js';
+import type { Labels } from '../domain/selector.js';
+import { standbyFinding } from '../domain/standby.js';
+import type { OwnServices } from './services.js';
+import { blockedOn } from './temporal.js';
+
+/** The object changed under a step, which must start again from a fresh read. */
+export class Overtaken extends Error {}
+
+/** A Karpenter has appeared. The message says how we know. */
+export class StandingBy extends Error {}
+
+/** Call before every change, in Kubernetes or in AWS. */
+export function assertInCharge({ karpenter }: OwnServices, signal: AbortSignal): void {
+  signal.throwIfAborted();
+  if (karpenter.standbyReason) throw new StandingBy(karpenter.standbyReason);
+}
+
+/** Standing by, or a refusal by Kubernetes, as a blocker. Any other error is thrown on. */
+export function obstacleOf(error: unknown, subject: string): Finding {
+  if (error instanceof StandingBy) return standbyFinding(error.message);
+  if (isRefusal(error)) return kubernetesFinding(error.message, subject);
+  throw error;
+}
+
+/** Runs `pass` until it is not overtaken. */
+export async function untilSettled<T>(
+  subject: string,
+  shown: readonly Blocker[],
+  pass: () => Promise<T>,
+): Promise<T | Blocked> {
+  for (;;) {
+    try {
+      return await pass();
+    } catch (error) {
+      if (!(error instanceof Overtaken))
+        return blockedOn(dated([obstacleOf(error, subject)], shown, Date.now()), shown);
+    }
+  }
+}
+
+/** False if the object had changed. For a write that the next look will make up for. */
+export async function unlessOvertaken(write: Promise<void>): Promise<boolean> {
+  try {
+    await write;
+    return true;
+  } catch (error) {
+    if (error instanceof Overtaken) return false;
+    throw error;
+  }
+}
+
+/** One step's hold on an object. Every write is fenced by the version that the step has decided from. */
+export class Handle<T extends Versioned & { annotations: Labels }> {
+  constructor(
+    readonly services: OwnServices,
+    private readonly resource: CustomResource<T>,
+    public object: T,
+    readonly signal: AbortSignal,
+  ) {}
+
+  assertInCharge(): void {
+    assertInCharge(this.services, this.signal);
+  }
+
+  async patch(patch: CustomPatch): Promise<void> {
+    this.assertInCharge();
+    const written = await patchCustom(this.services.api, this.resource, this.object, patch, this.signal);
+    if (!written) throw new Overtaken();
+    this.object = written;
+  }
+
+  /** Writes only if that changes something. `null` erases. */
+  async annotate(annotations: Record<string, string | null>): Promise<void> {
+    if (Object.entries(annotations).some(([key, value]) => (this.object.annotations[key] ?? null) !== value))
+      await this.patch({ metadata: { annotations } });
+  }
+
+  announce(type: EventType, reason: string, message: string): void {
+    this.assertInCharge();
+    const { kind } = this.resource;
+    const { name, uid } = this.object;
+    const subject = { apiVersion: apiVersionOf(kind), kind: kind.kind, name, uid };
+    this.services.events.announce(subject, type, reason, message, { [kind.kind.toLowerCase()]: name });
+  }
+}

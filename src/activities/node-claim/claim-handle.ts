@@ -1,0 +1,53 @@
+import { deleteObject, readCustom } from '../../clients/kubernetes/custom.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import type { Stated } from '../../domain/conditions.js';
+import type { LaunchRecord } from '../../domain/launch/record.js';
+import { DELETION_CAUSE, LAUNCH_RECORD } from '../../domain/names.js';
+import { restatedConditions } from '../../domain/node-claim/conditions.js';
+import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { Handle, Overtaken } from '../handle.js';
+import type { OwnServices } from '../services.js';
+import type { EventType } from '../../clients/kubernetes/events.js';
+import type { Cause } from '../../domain/node-claim/plan.js';
+import { oneLine } from '../../domain/text.js';
+
+export class ClaimHandle extends Handle<NodeClaim> {
+  constructor(services: OwnServices, claim: NodeClaim, signal: AbortSignal) {
+    super(services, NODE_CLAIMS, claim, signal);
+  }
+
+  get claim(): NodeClaim {
+    return this.object;
+  }
+
+  async setConditions(stated: readonly Stated[], dropped?: readonly string[]): Promise<void> {
+    const conditions = restatedConditions(this.claim, stated, Date.now(), dropped);
+    if (conditions) await this.patch({ status: { conditions } });
+  }
+
+  setLaunch(record: LaunchRecord): Promise<void> {
+    return this.patch({ metadata: { annotations: { [LAUNCH_RECORD]: JSON.stringify(record) } } });
+  }
+
+  /** For an answer of EC2's, which no edit of the claim makes untrue. `write` is run on the claim as it is by then. */
+  async insist(write: () => Promise<void>): Promise<void> {
+    for (;;) {
+      try {
+        await write();
+        return;
+      } catch (error) {
+        if (!(error instanceof Overtaken)) throw error;
+        const now = await readCustom(this.services.api, NODE_CLAIMS, this.claim.name, this.signal);
+        if (now?.uid !== this.claim.uid) throw error;
+        this.object = now;
+      }
+    }
+  }
+
+  /** The cause is written first. That is the fence too: a claim that has changed since it was judged is not deleted. */
+  async delete(type: EventType, { reason, message }: Cause): Promise<void> {
+    await this.patch({ metadata: { annotations: { [DELETION_CAUSE]: oneLine(message, 1000) } } });
+    if (await deleteObject(this.services.api, NODE_CLAIMS, this.claim, this.signal))
+      this.announce(type, reason, `Deleted the claim. ${message}`);
+  }
+}

@@ -1,0 +1,98 @@
+import { readCustom } from '../../clients/kubernetes/custom.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { readNode } from '../../clients/kubernetes/nodes.js';
+import { dated, explain, isPolled } from '../../domain/blocker.js';
+import { parseProviderId } from '../../domain/instance.js';
+import { isClaimManaged } from '../../domain/node-claim/node-claim.js';
+import { planClaim, type ClaimPlan } from '../../domain/node-claim/plan.js';
+import type {
+  ClaimEnding,
+  ClaimPhase,
+  ClaimStepInput,
+  ClaimStepResult,
+} from '../../domain/node-claim/step.js';
+import type { Node } from '../../domain/objects.js';
+import { Overtaken, untilSettled } from '../handle.js';
+import type { OwnServices } from '../services.js';
+import { blockedOn } from '../temporal.js';
+import { perform } from './actions.js';
+import { ClaimHandle } from './claim-handle.js';
+import { tendInstances } from './instances.js';
+import { DELETION_CAUSE } from '../../domain/names.js';
+
+const ENDINGS = {
+  deleted: { outcome: 'Deleted', message: 'The claim is gone, and so are its Node and its instance.' },
+  released: {
+    outcome: 'Released',
+    message: "Someone took the claim's finalizer off. The sweep looks for what it left.",
+  },
+} satisfies Record<string, ClaimEnding>;
+
+/** Does what the plan says until the claim leaves this phase or has to wait in it. */
+export function runStep(
+  services: OwnServices,
+  phase: ClaimPhase,
+  input: ClaimStepInput,
+  signal: AbortSignal,
+): Promise<ClaimStepResult> {
+  const { claim: target } = input.target;
+  return untilSettled(`nodeclaim/${target.name}`, input.shown, async (): Promise<ClaimStepResult> => {
+    const claim = await readCustom(services.api, NODE_CLAIMS, target.name, signal);
+    if (!isClaimManaged(claim, target))
+      return { status: 'ended', ending: phase === 'Terminating' ? ENDINGS.deleted : ENDINGS.released };
+    const handle = new ClaimHandle(services, claim, signal);
+
+    for (;;) {
+      handle.assertInCharge();
+      const plan = planClaim(
+        { claim: handle.claim, nodes: await readNodes(handle), timeouts: services.timeouts },
+        Date.now(),
+      );
+      if (plan.phase !== phase)
+        return { status: 'moved', phase: plan.phase, cause: handle.claim.annotations[DELETION_CAUSE] };
+
+      let next: Omit<ClaimPlan, 'phase'> | undefined = plan;
+      while (next?.action) {
+        const { action }: Omit<ClaimPlan, 'phase'> = next;
+        next = await perform(handle, action);
+        // A delete's reply is not the claim, nor is that of the write that took its last finalizer.
+        if (
+          'reason' in action ||
+          !isClaimManaged(handle.claim, target) ||
+          (action.type === 'end-instances' && !next)
+        )
+          throw new Overtaken();
+      }
+      if (next) return wait(handle, { ...next, phase }, input);
+    }
+  });
+}
+
+/** The view finds them, and the API server has the last word: a Node's absence deletes its claim. */
+async function readNodes({ services: { api, view }, claim, signal }: ClaimHandle): Promise<Node[]> {
+  const id = parseProviderId(claim.status.providerID)?.id;
+  if (id === undefined) return [];
+  const names = new Set([claim.status.nodeName ?? [], ...view.nodesOf(claim).map(({ name }) => name)].flat());
+  if (names.size === 0 && view.nodes.problem) throw new Error(`Cannot watch Nodes: ${view.nodes.problem}`);
+  const nodes = await Promise.all([...names].map((name) => readNode(api, name, signal)));
+  return nodes.filter((node): node is Node => parseProviderId(node?.providerId)?.id === id);
+}
+
+async function wait(
+  handle: ClaimHandle,
+  { phase, findings = [], wakeAtMs }: ClaimPlan,
+  { shown }: ClaimStepInput,
+): Promise<ClaimStepResult> {
+  const all = phase === 'Running' ? await tendInstances(handle) : findings;
+  if (all.length === 0) return { status: 'resting', wakeAtMs };
+  if (phase === 'Running' || phase === 'Terminating')
+    for (const finding of all)
+      if (!finding.clearsByItself) handle.announce('Warning', finding.kind, explain(finding));
+  // No watch shows what EC2 does, and the shim polls it for Nodes only.
+  return blockedOn(
+    dated(all, shown, Date.now()),
+    shown,
+    wakeAtMs,
+    phase === 'Terminating' || all.some(isPolled),
+  );
+}

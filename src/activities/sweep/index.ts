@@ -1,0 +1,43 @@
+import { messageOf } from '../../domain/errors.js';
+import { NOT_OWN_MODE, standbyFinding } from '../../domain/standby.js';
+import { oneLine, sample } from '../../domain/text.js';
+import type { OwnServices } from '../services.js';
+import { heartbeating } from '../temporal.js';
+import { adoptTemplates, sweepClaims, sweepInstances, sweepProfiles, type Round } from './parts.js';
+import { Tally, type SweepReport } from './tally.js';
+
+export type SweepActivities = Record<
+  'adoptLaunchTemplates' | 'sweepNodeClaims' | 'sweepInstances' | 'sweepProfiles',
+  (suspects: string[]) => Promise<SweepReport>
+>;
+
+/** A part that fails reports it and holds up no other. The next sweep is its retry. */
+export function sweepActivities(services: OwnServices | undefined): SweepActivities {
+  const activityFor =
+    (what: string, part: (round: Round) => Promise<void>) =>
+    async (suspects: string[]): Promise<SweepReport> => {
+      if (!services) return skipped(NOT_OWN_MODE);
+      const { standbyReason } = services.karpenter;
+      if (standbyReason) return skipped(standbyFinding(standbyReason).message);
+      return heartbeating(async (signal) => {
+        const tally = new Tally(services.log);
+        try {
+          await part({ services, signal, tally, suspects });
+        } catch (error) {
+          signal.throwIfAborted();
+          tally.report(`Could not sweep ${what}: ${oneLine(messageOf(error))}`);
+        }
+        return tally.result;
+      });
+    };
+  return {
+    adoptLaunchTemplates: activityFor('launch templates', adoptTemplates),
+    sweepNodeClaims: activityFor('NodeClaims', sweepClaims),
+    sweepInstances: activityFor('instances', sweepInstances),
+    sweepProfiles: activityFor('instance profiles', sweepProfiles),
+  };
+}
+
+function skipped(reason: string): SweepReport {
+  return { done: sample([]), reported: sample([reason]), suspects: [] };
+}

@@ -1,0 +1,118 @@
+// AWS is always listed before Kubernetes, so that a resource's owner is never the newer of the two.
+import { findingOf } from '../../clients/aws/call.js';
+import type { Resource } from '../../clients/kubernetes/mirror.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
+import { explain } from '../../domain/blocker.js';
+import { parseProviderId } from '../../domain/instance.js';
+import { isClusterResource } from '../../domain/launch/template.js';
+import { NODE_CLASS_LABEL, TAGS } from '../../domain/names.js';
+import {
+  isClusterProfile,
+  isInstanceGone,
+  isOrphanedProfile,
+  judgeInstances,
+  mayHaveLostInstance,
+} from '../../domain/sweep.js';
+import { listed, sample } from '../../domain/text.js';
+import { allFinished } from '../all-finished.js';
+import { endStray, listNodes } from '../end-stray.js';
+import { assertInCharge, unlessOvertaken } from '../handle.js';
+import { ClaimHandle } from '../node-claim/claim-handle.js';
+import type { OwnServices } from '../services.js';
+import type { Tally } from './tally.js';
+
+export interface Round {
+  services: OwnServices;
+  signal: AbortSignal;
+  tally: Tally;
+  /** What this part suspected in the sweep before. */
+  suspects: string[];
+}
+
+/** A missing CRD fails here: to the sweep, "no owners" would mean "delete everything". */
+async function listOwners<T>({ services, signal }: Round, { path, parse }: Resource<T>): Promise<T[]> {
+  return (await services.api.list(path, parse, { signal })).items;
+}
+
+/** Starting a workflow that is open already changes nothing, its idle timer included. */
+export async function adoptTemplates({ services: { aws, account, desk } }: Round): Promise<void> {
+  const templates = await aws.templates.tagged({ [TAGS.cluster]: account.cluster });
+  await allFinished(
+    templates.filter(({ tags }) => isClusterResource(tags, account)).map(({ name }) => desk.adopt(name)),
+  );
+}
+
+export async function sweepClaims({ services, signal, tally, suspects }: Round): Promise<void> {
+  const { view, karpenter, instances } = services;
+  if (view.nodes.problem) throw new Error(view.nodes.problem);
+  const checks = karpenter.claims.all().map(async (claim) => {
+    const ref = parseProviderId(claim.status.providerID);
+    if (!ref || !mayHaveLostInstance(claim, view.nodesOf(claim))) return;
+    const instance = await instances.read(ref);
+    if (instance.state === 'unreadable')
+      tally.report(`Could not read instance ${ref.id}: ${instance.failure.message}`);
+    if (instance.state === 'not-found') tally.suspects.push(ref.id);
+
+    if (!isInstanceGone(instance, suspects.includes(ref.id))) return;
+
+    const cause = { reason: 'InstanceGone', message: `Its instance ${ref.id} is gone.` };
+    if (await unlessOvertaken(new ClaimHandle(services, claim, signal).delete('Warning', cause)))
+      tally.did(`Deleted NodeClaim ${claim.name}, whose instance ${ref.id} is gone.`);
+  });
+  await allFinished(checks);
+}
+
+export async function sweepInstances(round: Round): Promise<void> {
+  const { services, signal, tally, suspects } = round;
+  const { account, aws, desk } = services;
+  const instances = await aws.finder.tagged({ [TAGS.cluster]: account.cluster, [NODE_CLASS_LABEL]: '*' });
+  if (instances.length === 0) return;
+  const claims = await listOwners(round, NODE_CLAIMS);
+  const nodes = await listNodes(services, signal);
+
+  for (const verdict of judgeInstances({ account, instances, claims, nodes }, suspects, Date.now())) {
+    const { id } = verdict.instance;
+    if (verdict.action === 'tell-owner') {
+      await desk.wakeClaim(verdict.claim);
+      continue;
+    }
+    if (verdict.action !== 'report') tally.suspects.push(id);
+    if (verdict.action !== 'end') {
+      tally.report(`Instance ${id} has no NodeClaim, and was left because ${verdict.reason}.`);
+      continue;
+    }
+    const finding = await endStray(services, verdict.instance, nodes, signal);
+    if (!finding) tally.did(`Terminated instance ${id}, which had no NodeClaim.`);
+    else if (finding.kind === 'NodeRemains')
+      tally.did(`Deleted ${finding.subject}, whose instance ${id} had no NodeClaim.`);
+    else tally.report(explain(finding));
+  }
+}
+
+export async function sweepProfiles(round: Round): Promise<void> {
+  const { account, aws } = round.services;
+  const candidates = (await aws.profiles.list()).filter((profile) => isOrphanedProfile(profile, account, []));
+  if (candidates.length === 0) return;
+  const classes = await listOwners(round, NODE_CLASSES);
+  for (const { name } of candidates.filter((profile) => isOrphanedProfile(profile, account, classes))) {
+    await deleteOrphan(round, name).catch((error: unknown) =>
+      round.tally.report(explain(findingOf(error, `instance-profile/${name}`))),
+    );
+  }
+}
+
+async function deleteOrphan({ services, signal, tally }: Round, name: string): Promise<void> {
+  const { profiles } = services.aws;
+  const profile = await profiles.get(name);
+  if (!profile) return;
+  const left = `Instance profile ${name} has no class, and was left because`;
+  if (!isClusterProfile(profile, services.account))
+    return tally.report(`${left} its tags are not this cluster's.`);
+  const users = await profiles.instancesUsing(profile);
+  if (users.length > 0) return tally.report(`${left} it is used by ${listed(sample(users))}.`);
+
+  assertInCharge(services, signal);
+  await profiles.delete(profile);
+  if (!(await profiles.get(name))) tally.did(`Deleted instance profile ${name}, whose class is gone.`);
+}

@@ -1,0 +1,40 @@
+import type { Log } from '../../clients/log.js';
+import { sample, type Sample } from '../../domain/text.js';
+
+/** It goes into a history. Those left out are seen again, and come up once the first have gone. */
+const MAX_SUSPECTS = 500;
+
+export interface SweepReport {
+  done: Sample<string>;
+  /** What was found and left, and what could not be looked at. */
+  reported: Sample<string>;
+  /** For the next sweep. */
+  suspects: string[];
+}
+
+/** What one part of a sweep did and saw. All of it is logged; the report has the first few. */
+export class Tally {
+  readonly suspects: string[] = [];
+  private readonly done: string[] = [];
+  private readonly reported: string[] = [];
+
+  constructor(private readonly log: Log) {}
+
+  did(message: string): void {
+    this.log.info({ reason: 'Swept' }, message);
+    this.done.push(message);
+  }
+
+  report(message: string): void {
+    this.log.warn({ reason: 'SweepFinding' }, message);
+    this.reported.push(message);
+  }
+
+  get result(): SweepReport {
+    return {
+      done: sample(this.done, 20),
+      reported: sample(this.reported, 20),
+      suspects: this.suspects.slice(0, MAX_SUSPECTS),
+    };
+  }
+}

@@ -1,0 +1,115 @@
+import {
+  CreateFleetCommand,
+  CreateTagsCommand,
+  type _InstanceType,
+  type CreateFleetRequest,
+  type CreateFleetResult,
+  type EC2Client,
+} from '@aws-sdk/client-ec2';
+import { LRUCache } from 'lru-cache';
+import type { AwsFailure } from '../../domain/instance.js';
+import { offerKey } from '../../domain/launch/offers.js';
+import type { FleetRequest } from '../../domain/launch/record.js';
+import { isNoCapacity } from '../../domain/launch/refusals.js';
+import { MINUTE_MS } from '../../domain/time.js';
+import { callerFor } from './call.js';
+import { awsFailure, codedFailure } from './failures.js';
+import { fullBucket } from './pacer.js';
+import { tagList } from './tags.js';
+
+const ACTION = 'ec2:CreateFleet';
+
+export type FleetAnswer =
+  | { outcome: 'launched'; id: string; type: string; subnetId?: string }
+  /** The fleet of this token was made, and is empty. */
+  | { outcome: 'refused'; failure: AwsFailure }
+  /** The call failed, which says nothing of an earlier one with the same token. */
+  | { outcome: 'failed'; failure: AwsFailure };
+
+/** One fleet for each instance: a batch could carry neither a claim's token nor its tag. */
+export class Fleets {
+  /** EC2's default allowance. */
+  private readonly allowance = fullBucket(50, 5);
+  private readonly call = callerFor('ec2', 10);
+  private readonly soldOut = new LRUCache<string, true>({ max: 50_000, ttl: 3 * MINUTE_MS });
+
+  constructor(private readonly client: EC2Client) {}
+
+  readonly isSoldOut = (key: string): boolean => this.soldOut.has(key);
+
+  /** Apart from `launch`, so that nothing waits between recording a request and sending it. */
+  async turn(): Promise<void> {
+    await this.allowance.removeTokens(1);
+  }
+
+  async launch(request: FleetRequest, ClientToken: string): Promise<FleetAnswer> {
+    const answer = await this.client
+      .send(new CreateFleetCommand({ ...inputOf(request), ClientToken }))
+      .then(answerOf, (error: unknown): FleetAnswer => ({
+        outcome: 'failed',
+        failure: awsFailure(ACTION, error),
+      }));
+    if (answer.outcome !== 'launched' && isNoCapacity(answer.failure)) {
+      for (const [subnetId, types] of Object.entries(request.typesBySubnet))
+        for (const type of types)
+          this.soldOut.set(offerKey(request.recipe.capacityType, type, subnetId), true);
+    }
+    return answer;
+  }
+
+  async tag(instanceId: string, tags: Record<string, string>): Promise<void> {
+    await this.call('CreateTags', () =>
+      this.client.send(new CreateTagsCommand({ Resources: [instanceId], Tags: tagList(tags) })),
+    );
+  }
+}
+
+function inputOf({ templateName, recipe, typesBySubnet, tags }: FleetRequest): CreateFleetRequest {
+  return {
+    Type: 'instant',
+    TargetCapacitySpecification: { TotalTargetCapacity: 1, DefaultTargetCapacityType: recipe.capacityType },
+    ...(recipe.capacityType === 'spot'
+      ? { SpotOptions: { AllocationStrategy: 'price-capacity-optimized' } }
+      : { OnDemandOptions: { AllocationStrategy: 'lowest-price' } }),
+    LaunchTemplateConfigs: [
+      {
+        // By name, so that the request stays the same when its template has been made again.
+        LaunchTemplateSpecification: { LaunchTemplateName: templateName, Version: '1' },
+        Overrides: Object.entries(typesBySubnet).flatMap(([SubnetId, types]) =>
+          types.map((type) => ({ SubnetId, InstanceType: type as _InstanceType })),
+        ),
+      },
+    ],
+    TagSpecifications: (['instance', 'volume', 'fleet'] as const).map((ResourceType) => ({
+      ResourceType,
+      Tags: tagList(tags),
+    })),
+  };
+}
+
+function answerOf({ Instances = [], Errors = [] }: CreateFleetResult): FleetAnswer {
+  for (const { InstanceIds: [id] = [], InstanceType = '', LaunchTemplateAndOverrides } of Instances)
+    if (id)
+      return {
+        outcome: 'launched',
+        id,
+        type: InstanceType,
+        subnetId: LaunchTemplateAndOverrides?.Overrides?.SubnetId,
+      };
+
+  const failures = Errors.map(({ ErrorCode = '', ErrorMessage = '' }) =>
+    codedFailure(ACTION, ErrorCode, ErrorMessage),
+  );
+  const failure = failures.find((candidate) => !isNoCapacity(candidate)) ?? failures[0];
+  return failure
+    ? { outcome: 'refused', failure }
+    : {
+        outcome: 'failed',
+        failure: {
+          kind: 'unavailable',
+          action: ACTION,
+          code: 'EmptyAnswer',
+          message: 'no instance and no error',
+        },
+      };
+}

@@ -1,0 +1,80 @@
+import { paginateDescribeInstances, type EC2Client, type Filter } from '@aws-sdk/client-ec2';
+import DataLoader from 'dataloader';
+import { z } from 'zod';
+import { INSTANCE_STATES, type InstanceDetails } from '../../domain/instance.js';
+import { TAGS } from '../../domain/names.js';
+import { allPages, callerFor } from './call.js';
+import { Pacer } from './pacer.js';
+import { MAX_FILTER_VALUES, tagFilters, tagMap } from './tags.js';
+
+const detailsSchema = z
+  .object({
+    InstanceId: z.string(),
+    State: z.object({ Name: z.enum(INSTANCE_STATES) }),
+    InstanceType: z.string(),
+    ImageId: z.string().default(''),
+    Placement: z.object({ AvailabilityZone: z.string() }),
+    SubnetId: z.string().optional(),
+    SecurityGroups: z.array(z.object({ GroupId: z.string() })).default([]),
+    LaunchTime: z.date(),
+    Tags: tagMap,
+  })
+  .transform((raw): InstanceDetails => ({
+    id: raw.InstanceId,
+    state: raw.State.Name,
+    type: raw.InstanceType,
+    imageId: raw.ImageId,
+    zone: raw.Placement.AvailabilityZone,
+    subnetId: raw.SubnetId,
+    groupIds: raw.SecurityGroups.map(({ GroupId }) => GroupId),
+    launchedAtMs: raw.LaunchTime.getTime(),
+    tags: raw.Tags,
+  }));
+
+/** Instances in full, oldest first, terminated ones included. Lookups are batched across the process. */
+export class InstanceFinder {
+  private readonly call = callerFor('ec2', 10);
+  private readonly byClaimUid = this.batcher(`tag:${TAGS.claimUid}`, ({ tags }) => tags.get(TAGS.claimUid));
+  private readonly byId = this.batcher('instance-id', ({ id }) => id);
+
+  constructor(private readonly client: EC2Client) {}
+
+  launchedFor(claimUid: string): Promise<InstanceDetails[]> {
+    return this.byClaimUid.load(claimUid);
+  }
+
+  async withId(id: string): Promise<InstanceDetails | undefined> {
+    return (await this.byId.load(id))[0];
+  }
+
+  tagged(tags: Record<string, string>): Promise<InstanceDetails[]> {
+    return this.describe(tagFilters(tags));
+  }
+
+  private batcher(
+    Name: string,
+    keyOf: (instance: InstanceDetails) => string | undefined,
+  ): DataLoader<string, InstanceDetails[]> {
+    const load = async (keys: readonly string[]): Promise<InstanceDetails[][]> => {
+      const found = await this.describe([{ Name, Values: [...new Set(keys)] }]);
+      return keys.map((key) => found.filter((instance) => keyOf(instance) === key));
+    };
+    return new DataLoader(load, {
+      cache: false,
+      maxBatchSize: MAX_FILTER_VALUES,
+      batchScheduleFn: new Pacer(10, 2).schedule,
+    });
+  }
+
+  private async describe(Filters: Filter[]): Promise<InstanceDetails[]> {
+    const reservations = await this.call('DescribeInstances', () =>
+      allPages(
+        paginateDescribeInstances({ client: this.client, pageSize: 1000 }, { Filters }),
+        (page) => page.Reservations,
+      ),
+    );
+    return reservations
+      .flatMap(({ Instances = [] }) => Instances.map((raw) => detailsSchema.parse(raw)))
+      .sort((a, b) => a.launchedAtMs - b.launchedAtMs);
+  }
+}

@@ -1,0 +1,71 @@
+// The labels that describe a machine, and requirements on them.
+import { CAPACITY_TYPE_LABEL } from '../names.js';
+import { matches, type Labels, type Requirement, type Selector } from '../selector.js';
+
+export const INSTANCE_LABEL_PREFIX = 'karpenter.k8s.aws/instance-';
+
+export const LABELS = {
+  arch: 'kubernetes.io/arch',
+  os: 'kubernetes.io/os',
+  windowsBuild: 'node.kubernetes.io/windows-build',
+  instanceType: 'node.kubernetes.io/instance-type',
+  region: 'topology.kubernetes.io/region',
+  zone: 'topology.kubernetes.io/zone',
+  zoneId: 'topology.k8s.aws/zone-id',
+  capacityType: CAPACITY_TYPE_LABEL,
+  tenancy: `${INSTANCE_LABEL_PREFIX}tenancy`,
+  gpuCount: `${INSTANCE_LABEL_PREFIX}gpu-count`,
+  acceleratorCount: `${INSTANCE_LABEL_PREFIX}accelerator-count`,
+} as const;
+
+/** From EC2's spelling to Kubernetes'. */
+export const ARCHITECTURES: Partial<Record<string, string>> = { x86_64: 'amd64', arm64: 'arm64' };
+
+const OLDER_SPELLINGS = new Map([
+  ['beta.kubernetes.io/arch', LABELS.arch],
+  ['beta.kubernetes.io/os', LABELS.os],
+  ['beta.kubernetes.io/instance-type', LABELS.instanceType],
+  ['failure-domain.beta.kubernetes.io/region', LABELS.region],
+  ['failure-domain.beta.kubernetes.io/zone', LABELS.zone],
+  ['topology.ebs.csi.aws.com/zone', LABELS.zone],
+]);
+
+export interface ClaimRequirement extends Requirement {
+  minValues?: number;
+}
+
+/** The CRDs admit no other operators. */
+export function selectorOf(
+  requirements: readonly { key: string; operator: string; values?: string[]; minValues?: number }[],
+): ClaimRequirement[] {
+  return requirements.map(({ key, operator, values = [], minValues }) => ({
+    key: OLDER_SPELLINGS.get(key) ?? key,
+    operator: operator as Requirement['operator'],
+    values,
+    minValues,
+  }));
+}
+
+/** Whether the machine decides this label's value. Any other label can simply be given. */
+export function describesMachine(key: string): boolean {
+  return (
+    /^karpenter\.k8s\.aws\/(instance|capacity-reservation|placement-group)-/.test(key) ||
+    Object.values<string>(LABELS).includes(key)
+  );
+}
+
+/** `labels`, with a value for each label that the requirements call for and no machine has. Always the same one. */
+export function withRequiredLabels(labels: Labels, requirements: Selector): Labels {
+  const keys = new Set(requirements.map(({ key }) => key).filter((key) => !describesMachine(key)));
+  const added = [...keys].flatMap((key): [string, string][] => {
+    const own = requirements.filter((requirement) => requirement.key === key);
+    const guesses = own.flatMap(({ operator, values }) =>
+      operator === 'In'
+        ? values
+        : [0, 1, -1].map((step) => String(Number(values[0]) + step)).filter((guess) => /^\d+$/.test(guess)),
+    );
+    const value = [...guesses, 'true'].find((guess) => matches(own, { [key]: guess }));
+    return value === undefined || matches(own, labels) ? [] : [[key, value]];
+  });
+  return { ...Object.fromEntries(added), ...labels };
+}

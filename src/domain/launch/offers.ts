@@ -1,0 +1,201 @@
+// Which machines a claim can have, and which of them to ask EC2 for next.
+import type { NodeClassSpec } from '../api/ec2-node-class.js';
+import type { NodeClaim } from '../node-claim/node-claim.js';
+import { amiFor, type Ami } from '../node-class/amis.js';
+import type { Subnet } from '../node-class/status.js';
+import { amountOf } from '../quantity.js';
+import { matches, type Labels } from '../selector.js';
+import { byText, counted, oneLine } from '../text.js';
+import {
+  maxPodsOf,
+  resourcesOf,
+  systemLabels,
+  type CapacityType,
+  type InstanceType,
+} from './instance-type.js';
+import { describesMachine, LABELS, withRequiredLabels, type ClaimRequirement } from './labels.js';
+
+const MAX_TYPES = 60;
+/** Mortise knows no prices. This ranks a spot machine with an on-demand one of a third of its size. */
+const SPOT_DISCOUNT = 1 / 3;
+/** The VPC resource controller grants these, by tables that EC2 does not publish. */
+const GRANTED_LATER = ['vpc.amazonaws.com/pod-eni', 'vpc.amazonaws.com/PrivateIPv4Address'];
+
+export interface Market {
+  region: string;
+  types: readonly InstanceType[];
+  spec: NodeClassSpec;
+  amis: readonly Ami[];
+  /** Roomiest first. */
+  subnets: readonly Subnet[];
+  /** Whether EC2 has lately had none of this `offerKey`. */
+  isSoldOut: (key: string) => boolean;
+}
+
+/** Machines that one launch template serves, for EC2 to pick one from. */
+export interface Choice {
+  capacityType: CapacityType;
+  imageId: string;
+  maxPods: number;
+  tenancy: 'default' | 'dedicated';
+  typesBySubnet: Record<string, string[]>;
+}
+
+interface Offer extends Pick<Choice, 'capacityType' | 'imageId' | 'maxPods'> {
+  type: InstanceType;
+  subnet: Subnet;
+  labels: Labels;
+}
+
+type Wishes = Pick<NodeClaim, 'labels' | 'requirements' | 'requests'>;
+
+export function offerKey(capacityType: string, typeName: string, subnetId: string): string {
+  return `${capacityType} ${typeName} ${subnetId}`;
+}
+
+export function machineLabels(
+  type: InstanceType,
+  { region, spec }: Pick<Market, 'region' | 'spec'>,
+  { zone, zoneID }: Omit<Subnet, 'id'>,
+  { capacityType, tenancy }: Pick<Choice, 'capacityType' | 'tenancy'>,
+): Labels {
+  return {
+    ...type.labels,
+    ...systemLabels(spec),
+    ...(zoneID && { [LABELS.zoneId]: zoneID }),
+    [LABELS.region]: region,
+    [LABELS.zone]: zone,
+    [LABELS.capacityType]: capacityType,
+    [LABELS.tenancy]: tenancy,
+  };
+}
+
+/** The smallest machine that will do, with all that can share its template. Or why there is none. */
+export function chooseMachines(claim: Wishes, market: Market): Choice | { lack: string } {
+  const requirements = requirementsOf(claim);
+  const tenancy = matches(
+    requirements.filter(({ key }) => key === LABELS.tenancy),
+    { [LABELS.tenancy]: 'default' },
+  )
+    ? 'default'
+    : 'dedicated';
+  const given = withRequiredLabels(claim.labels, claim.requirements);
+
+  let offers = allOffers(market, tenancy);
+  if (offers.length === 0) return { lack: "No instance type in the class's zones can run its AMIs." };
+  for (const requirement of requirements) {
+    offers = offers.filter(({ labels }) =>
+      matches([requirement], describesMachine(requirement.key) ? labels : given),
+    );
+    if (offers.length === 0)
+      return {
+        lack: `Nothing that the class's AMIs and zones and the other requirements allow meets ${described(requirement)}.`,
+      };
+  }
+  const fitting = new Set(
+    [...new Set(offers.map(({ type }) => type))].filter((type) => fits(type, claim, market)),
+  );
+  offers = offers.filter(({ type }) => fitting.has(type));
+  if (offers.length === 0)
+    return { lack: 'No instance type that meets the requirements has room for the requests.' };
+  const narrow = unmetMinimum(requirements, offers);
+  if (narrow)
+    return { lack: `Fewer than ${counted(narrow.minValues ?? 0, 'value')} of ${narrow.key} are on offer.` };
+
+  offers = offers.filter(
+    ({ capacityType, type, subnet }) => !market.isSoldOut(offerKey(capacityType, type.name, subnet.id)),
+  );
+  const groups = byTemplate(offers.sort(cheapestFirst));
+  const group = groups.find((candidate) => !unmetMinimum(requirements, candidate)) ?? groups[0];
+  if (!group?.[0])
+    return {
+      lack: `EC2 has no capacity for any of the ${counted(fitting.size, 'instance type')} that would do.`,
+    };
+  const { capacityType, imageId, maxPods } = group[0];
+  return { capacityType, imageId, maxPods, tenancy, typesBySubnet: typesBySubnet(group) };
+}
+
+/** A label that describes the machine has to be true of it. */
+function requirementsOf({ labels, requirements }: Wishes): ClaimRequirement[] {
+  const implied = Object.entries(labels).filter(([key]) => describesMachine(key));
+  return [
+    ...requirements,
+    ...implied.map(([key, value]): ClaimRequirement => ({ key, operator: 'In', values: [value] })),
+  ];
+}
+
+function described({ key, operator, values }: ClaimRequirement): string {
+  return oneLine(`${key} ${operator} ${values.join(', ')}`, 200);
+}
+
+function allOffers(market: Market, tenancy: Choice['tenancy']): Offer[] {
+  return market.types.flatMap((type) => {
+    const imageId = amiFor(market.amis, { ...type.labels, ...systemLabels(market.spec) })?.id;
+    if (!imageId) return [];
+    const maxPods = maxPodsOf(type, market.spec);
+    const capacityTypes = (['spot', 'on-demand'] as const).filter((name) =>
+      type.capacityTypes.includes(name),
+    );
+    return market.subnets
+      .filter(({ zone }) => type.zones.includes(zone))
+      .flatMap((subnet) =>
+        capacityTypes.map((capacityType) => {
+          const labels = machineLabels(type, market, subnet, { capacityType, tenancy });
+          return { type, subnet, capacityType, imageId, maxPods, labels };
+        }),
+      );
+  });
+}
+
+function fits(type: InstanceType, { requests }: Wishes, { spec }: Market): boolean {
+  const { allocatable } = resourcesOf(type, spec);
+  return (
+    ['cpu', 'memory'].every((name) => allocatable[name]) &&
+    Object.entries(requests).every(
+      ([name, quantity]) => GRANTED_LATER.includes(name) || amountOf(quantity) <= (allocatable[name] ?? 0),
+    )
+  );
+}
+
+function unmetMinimum(
+  requirements: readonly ClaimRequirement[],
+  offers: readonly Offer[],
+): ClaimRequirement | undefined {
+  return requirements.find(
+    ({ key, minValues }) =>
+      minValues && describesMachine(key) && new Set(offers.map(({ labels }) => labels[key])).size < minValues,
+  );
+}
+
+function cheapestFirst(a: Offer, b: Offer): number {
+  // In EC2's prices, a vCPU costs about as much as 8 GiB.
+  const cost = ({ type, capacityType }: Offer): number =>
+    (type.vcpus + type.memoryMib / 8192) * (capacityType === 'spot' ? SPOT_DISCOUNT : 1);
+  return (
+    Number(a.type.isExotic) - Number(b.type.isExotic) || cost(a) - cost(b) || byText(a.type.name, b.type.name)
+  );
+}
+
+function byTemplate(offers: readonly Offer[]): Offer[][] {
+  const groups = new Map<string, Offer[]>();
+  for (const offer of offers) {
+    const key = [offer.capacityType, offer.imageId, offer.maxPods, offer.type.isExotic].join();
+    const group = groups.get(key) ?? [];
+    groups.set(key, group);
+    group.push(offer);
+  }
+  return [...groups.values()];
+}
+
+/** A fleet takes one subnet for each type and zone. */
+function typesBySubnet(offers: readonly Offer[]): Choice['typesBySubnet'] {
+  const names = [...new Set(offers.map(({ type }) => type.name))].slice(0, MAX_TYPES);
+  const taken = new Set<string>();
+  const result: Choice['typesBySubnet'] = {};
+  for (const { type, subnet } of offers) {
+    const place = `${type.name} ${subnet.zone}`;
+    if (names.includes(type.name) && !taken.has(place)) (result[subnet.id] ??= []).push(type.name);
+    taken.add(place);
+  }
+  return result;
+}

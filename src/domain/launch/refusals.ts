@@ -1,0 +1,62 @@
+// What EC2's refusals of a launch mean.
+import { awsFinding } from '../blocker.js';
+import type { AwsFailure } from '../instance.js';
+import type { Refusal } from './recipe.js';
+
+const NO_CAPACITY = [
+  'InsufficientInstanceCapacity',
+  'InsufficientFreeAddressesInSubnet',
+  'MaxFleetCountExceeded',
+  'MaxSpotInstanceCountExceeded',
+  'SpotMaxPriceTooLow',
+  'UnfulfillableCapacity',
+  'Unsupported',
+  'VcpuLimitExceeded',
+  // The account cannot have spot at all, but may have on-demand.
+  'AuthFailure.ServiceLinkedRoleCreationNotPermitted',
+];
+
+export function isNoCapacity({ code }: AwsFailure): boolean {
+  return NO_CAPACITY.includes(code);
+}
+
+export function isTemplateMissing({ code }: AwsFailure): boolean {
+  return /^InvalidLaunchTemplate(Name\.NotFoundException|Id\.NotFound)$/.test(code);
+}
+
+const PROFILE_UNSEEN = /Invalid IAM Instance Profile/i;
+
+/** Karpenter's reasons, by a pattern of the code and the message. */
+const REASONS: [RegExp, string][] = [
+  [PROFILE_UNSEEN, 'InstanceProfileNameInvalid'],
+  [/^InvalidLaunchTemplate\w+\.NotFound/, 'LaunchTemplateNotFound'],
+  [/^InvalidUserData/, 'UserDataSizeLimitExceeded'],
+  [/^InvalidAMIID\.NotFound/, 'AMINotFound'],
+  [/^InvalidAMIID/, 'InvalidAMIID'],
+  [/not authorized for images/i, 'AMIAuthorizationFailure'],
+  [/different networks/i, 'SecurityGroupSubnetVPCMismatch'],
+  [/^(UnauthorizedOperation|AccessDenied)/, 'Unauthorized'],
+  [/^RequestLimitExceeded/, 'RequestLimitExceeded'],
+  [/^InternalError/, 'InternalError'],
+  [/^PendingVerification/, 'AccountPendingVerification'],
+  [/free tier/i, 'FreeTierIneligible'],
+];
+
+export function refusalOf(failure: AwsFailure, subject: string, otherwise = 'LaunchFailed'): Refusal {
+  const { message, clearsByItself } = awsFinding(failure, subject);
+  const text = `${failure.code} ${failure.message}`;
+  if (
+    failure.action === 'ec2:CreateLaunchTemplate' &&
+    failure.kind === 'rejected' &&
+    /LimitExceeded|Quota/.test(failure.code)
+  ) {
+    return {
+      reason: 'LaunchTemplateQuotaExceeded',
+      message: `${message} The region's quota of launch templates is used up; Mortise's own go once they are idle.`,
+      clearsByItself: false,
+    };
+  }
+  const reason = REASONS.find(([pattern]) => pattern.test(text))?.[1] ?? otherwise;
+  // EC2 sees a new profile some seconds after IAM has made it.
+  return { reason, message, clearsByItself: clearsByItself || PROFILE_UNSEEN.test(text) };
+}

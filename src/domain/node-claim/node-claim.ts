@@ -1,0 +1,43 @@
+import type { z } from 'zod';
+import type { nodeClaimStatus } from '../api/node-claim.js';
+import type { ClaimRequirement } from '../launch/labels.js';
+import type { LaunchRecord } from '../launch/record.js';
+import { KARPENTER_FINALIZER } from '../names.js';
+import type { Deadline, Identity, Taint } from '../objects.js';
+import type { Quantities } from '../quantity.js';
+import type { Labels } from '../selector.js';
+
+export type NodeClaimStatus = z.output<typeof nodeClaimStatus>;
+
+export interface NodeClaim extends Identity {
+  resourceVersion: string;
+  generation: number;
+  createdAtMs: number;
+  deletedAtMs?: number;
+  finalizers: readonly string[];
+  labels: Labels;
+  annotations: Labels;
+  /** Absent if it refers to another provider's class. */
+  className?: string;
+  /** The UID is absent if it only has the pool's label. */
+  pool?: { name: string; uid?: string };
+  requirements: readonly ClaimRequirement[];
+  requests: Quantities;
+  taints: readonly Taint[];
+  startupTaints: readonly Taint[];
+  terminationGraceMs?: number;
+  expiresAtMs?: number;
+  deadline?: Deadline;
+  /** Absent if Mortise has never tried to launch it. */
+  launch?: LaunchRecord;
+  status: NodeClaimStatus;
+}
+
+/** Whether what was read by name is still this claim, is for EC2, and has not been deleted past its finalizer. */
+export function isClaimManaged(read: NodeClaim | undefined, { uid }: Identity): read is NodeClaim {
+  return (
+    read?.uid === uid &&
+    read.className !== undefined &&
+    (read.deletedAtMs === undefined || read.finalizers.includes(KARPENTER_FINALIZER))
+  );
+}

@@ -1,0 +1,80 @@
+// How a Node becomes its claim's, and when it is ready for pods.
+import {
+  DO_NOT_SYNC_TAINTS,
+  KARPENTER_FINALIZER,
+  NODE_CLASS_LABEL,
+  REGISTERED_LABEL,
+  STEERING,
+  UNREGISTERED_TAINT,
+} from '../names.js';
+import type { Node, Taint } from '../objects.js';
+import { amountOf } from '../quantity.js';
+import type { Labels } from '../selector.js';
+import type { NodeClaim } from './node-claim.js';
+
+/** Kubernetes and node agents lift these by themselves. */
+const PASSING_TAINT =
+  /^(node\.kubernetes\.io\/(not-ready|unreachable)$|node\.cloudprovider\.kubernetes\.io\/uninitialized$|karpenter\.sh\/unregistered$|readiness\.k8s\.io\/)/;
+
+export interface Registration {
+  labels: Labels;
+  annotations: Labels;
+  taints: readonly Taint[];
+}
+
+function isSameTaint(left: Taint, right: Taint): boolean {
+  return left.key === right.key && left.effect === right.effect;
+}
+
+export function hasUnregisteredTaint({ taints }: Node): boolean {
+  return taints.some(({ key }) => key === UNREGISTERED_TAINT.key);
+}
+
+export function isRegistered(node: Node): boolean {
+  return node.labels[REGISTERED_LABEL] === 'true' && !hasUnregisteredTaint(node);
+}
+
+/** Whether deleting this Node would drain it. */
+export function isGuarded({ finalizers, labels }: Node): boolean {
+  return finalizers.includes(KARPENTER_FINALIZER) && NODE_CLASS_LABEL in labels;
+}
+
+export function registrationOf(claim: NodeClaim, node: Node): Registration {
+  const wanted = node.labels[DO_NOT_SYNC_TAINTS] === 'true' ? [] : [...claim.taints, ...claim.startupTaints];
+  const taints = [...node.taints, ...wanted].filter(
+    (taint, index, all) =>
+      taint.key !== UNREGISTERED_TAINT.key && all.findIndex((other) => isSameTaint(other, taint)) === index,
+  );
+  // Our records and kubectl's are about the claim itself.
+  const annotations = Object.entries(claim.annotations).filter(
+    ([key]) => key === STEERING.hold || !/^(mortise\.sh|kubectl\.kubernetes\.io)\//.test(key),
+  );
+  return {
+    labels: { ...claim.labels, [REGISTERED_LABEL]: 'true' },
+    annotations: Object.fromEntries(annotations),
+    taints,
+  };
+}
+
+/** Karpenter's reason for a registered Node not being initialized yet. */
+export function whyNotInitialized(
+  claim: NodeClaim,
+  node: Node,
+): { reason: string; message: string } | undefined {
+  const subject = `Node ${node.name}`;
+  if (!node.ready) return { reason: 'NodeNotReady', message: `${subject} is not Ready.` };
+
+  const startup = node.taints.find((taint) => claim.startupTaints.some((other) => isSameTaint(other, taint)));
+  const taint = startup ?? node.taints.find(({ key }) => PASSING_TAINT.test(key));
+  if (taint) {
+    const reason = startup ? 'StartupTaintsExist' : 'KnownEphemeralTaintsExist';
+    return { reason, message: `${subject} still has the taint ${taint.key}:${taint.effect}.` };
+  }
+  const [missing] =
+    Object.entries(claim.requests).find(
+      ([name, quantity]) => amountOf(quantity) > 0 && !node.offeredResources.includes(name),
+    ) ?? [];
+  return missing === undefined
+    ? undefined
+    : { reason: 'ResourceNotRegistered', message: `${subject} offers no ${missing} yet.` };
+}

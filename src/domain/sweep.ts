@@ -1,0 +1,112 @@
+// What has leaked, and whether the sweep may remove it.
+import { holds } from './conditions.js';
+import { clusterTag, isDying, parseProviderId, type Instance, type InstanceDetails } from './instance.js';
+import { FINALIZER, TAGS } from './names.js';
+import type { NodeClaim } from './node-claim/node-claim.js';
+import type { NodeClass } from './node-class/node-class.js';
+import { profilePath, recordedProfiles, type Account, type Profile } from './node-class/profiles.js';
+import type { Node } from './objects.js';
+import { asksForTermination, neverManaged } from './ownership.js';
+import { MINUTE_MS } from './time.js';
+
+const MIN_ORPHAN_AGE_MS = 10 * MINUTE_MS;
+/** A mistake of ours, or a cluster that has lost its claims, costs this many machines before someone is told. */
+const MAX_TERMINATIONS = 5;
+
+export interface Inventory {
+  account: Account;
+  /** Listed before the claims, so that an instance's claim is never the newer of the two. */
+  instances: readonly InstanceDetails[];
+  claims: readonly NodeClaim[];
+  nodes: readonly Node[];
+}
+
+export type InstanceVerdict = { instance: InstanceDetails } & (
+  | { action: 'end' }
+  /** `suspect` is remembered for the next sweep, and `report` never comes to more. */
+  | { action: 'suspect' | 'report'; reason: string }
+  /** It was launched for this claim, which has another. */
+  | { action: 'tell-owner'; claim: NodeClaim }
+);
+
+/** `suspects` are the ids that the sweep before found ownerless. */
+export function judgeInstances(
+  { account, instances, claims, nodes }: Inventory,
+  suspects: readonly string[],
+  nowMs: number,
+): InstanceVerdict[] {
+  const claimed = new Set(claims.map(({ status }) => parseProviderId(status.providerID)?.id));
+  const claimsByUid = new Map(claims.map((claim) => [claim.uid, claim]));
+  const nodesById = new Map(nodes.map((node) => [parseProviderId(node.providerId)?.id, node]));
+  let allowance = MAX_TERMINATIONS;
+
+  return instances.flatMap((instance): InstanceVerdict | [] => {
+    const { id, tags, launchedAtMs } = instance;
+    const node = nodesById.get(id);
+    if (isDying(instance) || claimed.has(id) || (node && asksForTermination(node))) return [];
+    const claim = claimsByUid.get(tags.get(TAGS.claimUid) ?? '');
+    if (claim) return claim.status.providerID ? { instance, action: 'tell-owner', claim } : [];
+    if (nowMs < launchedAtMs + MIN_ORPHAN_AGE_MS) return [];
+
+    const reason = whyNotOurs(instance, node, account);
+    if (reason) return { instance, action: 'report', reason };
+    if (!suspects.includes(id))
+      return { instance, action: 'suspect', reason: 'the next sweep ends it if that still holds' };
+    if (allowance-- > 0) return { instance, action: 'end' };
+    return { instance, action: 'suspect', reason: `a sweep ends at most ${MAX_TERMINATIONS}` };
+  });
+}
+
+function whyNotOurs(
+  { tags }: InstanceDetails,
+  node: Node | undefined,
+  { clusterUid }: Account,
+): string | undefined {
+  if (tags.get(TAGS.clusterUid) !== clusterUid || !tags.has(TAGS.claimUid))
+    return 'Mortise did not launch it for this cluster';
+  if (node?.released) return 'its Node was released';
+  if (node && (node.finalizers.includes(FINALIZER) || neverManaged(node)))
+    return "its Node is not a NodeClaim's";
+  return undefined;
+}
+
+/** An unregistered claim has its timeouts, and a Ready Node proves that EC2 is wrong. */
+export function mayHaveLostInstance(
+  { className, deletedAtMs, status }: NodeClaim,
+  nodes: readonly Node[],
+): boolean {
+  return (
+    className !== undefined &&
+    deletedAtMs === undefined &&
+    holds(status, 'Registered') &&
+    !nodes.some(({ ready }) => ready)
+  );
+}
+
+/** One not-found may be a stale read, so it counts when the sweep before had it too. */
+export function isInstanceGone(instance: Instance, wasMissing: boolean): boolean {
+  return isDying(instance) || (instance.state === 'not-found' && wasMissing);
+}
+
+/** Under this cluster's path, for a class that is gone, and named by no other. A listing has no tags. */
+export function isOrphanedProfile(
+  { name, path }: Pick<Profile, 'name' | 'path'>,
+  account: Account,
+  classes: readonly NodeClass[],
+): boolean {
+  const uid = path.split('/').at(-2) ?? '';
+  const isNamedBy = (nodeClass: NodeClass): boolean =>
+    [nodeClass.suppliedProfile, nodeClass.status.instanceProfile, ...recordedProfiles(nodeClass)].includes(
+      name,
+    );
+  return (
+    path === profilePath(account, { uid }) &&
+    !classes.some((nodeClass) => nodeClass.uid === uid || isNamedBy(nodeClass))
+  );
+}
+
+export function isClusterProfile({ tags }: Profile, { cluster, clusterUid }: Account): boolean {
+  return (
+    tags.get(clusterTag(cluster)) === 'owned' && (tags.get(TAGS.clusterUid) ?? clusterUid) === clusterUid
+  );
+}

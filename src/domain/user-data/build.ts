@@ -1,0 +1,49 @@
+import { familyOf, type AmiFamily, type NodeClassSpec } from '../api/ec2-node-class.js';
+import { al2023UserData, al2UserData } from './amazon-linux.js';
+import { MalformedUserData, type Bootstrap } from './bootstrap.js';
+import { bottlerocketUserData } from './bottlerocket.js';
+import { windowsUserData } from './windows.js';
+
+/** EC2's limit, before base64. */
+const MAX_BYTES = 16_384;
+
+const BUILDERS: Record<AmiFamily, (bootstrap: Bootstrap) => string> = {
+  AL2: al2UserData,
+  AL2023: al2023UserData,
+  Bottlerocket: bottlerocketUserData,
+  Custom: ({ custom }) => custom,
+  Windows2019: windowsUserData,
+  Windows2022: windowsUserData,
+  Windows2025: windowsUserData,
+};
+
+export type UserData =
+  { text: string } | { reason: 'InvalidUserData' | 'UserDataSizeLimitExceeded'; message: string };
+
+/** Without what an editor on Windows adds, which would break a script's first line. */
+export function normalized(userData = ''): string {
+  return userData.replace(/^\uFEFF/, '').replaceAll('\r\n', '\n');
+}
+
+export function buildUserData(
+  spec: NodeClassSpec,
+  { maxPods, ...node }: Pick<Bootstrap, 'cluster' | 'labels' | 'taints'> & { maxPods: number },
+): UserData {
+  const { dnsIp } = node.cluster;
+  const clusterDNS = spec.kubelet?.clusterDNS?.length ? spec.kubelet.clusterDNS : dnsIp ? [dnsIp] : undefined;
+  try {
+    const text = BUILDERS[familyOf(spec)]({
+      ...node,
+      kubelet: { ...spec.kubelet, clusterDNS, maxPods },
+      usesRaid: spec.instanceStorePolicy === 'RAID0',
+      custom: normalized(spec.userData),
+    });
+    const bytes = Buffer.byteLength(text);
+    if (bytes <= MAX_BYTES) return { text };
+    const message = `comes to ${bytes} bytes with what joins the cluster, and EC2 takes ${MAX_BYTES}; shorten it`;
+    return { reason: 'UserDataSizeLimitExceeded', message };
+  } catch (error) {
+    if (error instanceof MalformedUserData) return { reason: 'InvalidUserData', message: error.message };
+    throw error;
+  }
+}

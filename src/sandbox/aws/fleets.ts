@@ -1,0 +1,145 @@
+import { randomUUID } from 'node:crypto';
+import { EventEmitter } from 'node:events';
+import pLimit from 'p-limit';
+import { errorReply, type Call, type Handler, type Layer, type Reply } from './call.js';
+import { editReply, itemsOf, xmlReply, type Item } from './xml-lists.js';
+
+export interface Pool {
+  capacityType: string;
+  instanceType: string;
+  subnetId: string;
+}
+
+export interface Boot {
+  instanceId: string;
+  zone: string;
+  imageId: string;
+}
+
+const CONFIG = 'LaunchTemplateConfigs.1';
+
+/** Instant fleets of one, on moto's RunInstances. Its own CreateFleet forgets tokens, groups and profiles, and never runs out. */
+export class Fleets extends EventEmitter<{ boot: [Boot] }> {
+  /** The error code with which a pool refuses, if it does. The first that does not is taken. */
+  refusal: (pool: Pool) => string | undefined = () => undefined;
+  /** AWS does not say how long it remembers a token. */
+  remembersTokens = true;
+  private readonly answered = new Map<string, { body: string; reply: Reply }>();
+  private readonly oneAtATime = pLimit(1);
+
+  reset(): void {
+    this.refusal = () => undefined;
+    this.remembersTokens = true;
+  }
+
+  readonly layer: Layer = (call, next) =>
+    call.action === 'ec2:CreateFleet' ? this.oneAtATime(() => this.answer(call, next)) : next(call);
+
+  private async answer(call: Call, next: Handler): Promise<Reply | 'lost'> {
+    const token = call.params.get('ClientToken') ?? randomUUID();
+    const earlier = this.remembersTokens ? this.answered.get(token) : undefined;
+    if (earlier?.body === call.body) return earlier.reply;
+    if (earlier)
+      return errorReply(call, 400, 'IdempotentParameterMismatch', 'The token was used with other arguments.');
+
+    const reply = await this.launch(call, next);
+    if (reply !== 'lost' && reply.status === 200) this.answered.set(token, { body: call.body, reply });
+    return reply;
+  }
+
+  private async launch(call: Call, next: Handler): Promise<Reply | 'lost'> {
+    const LaunchTemplateName =
+      call.params.get(`${CONFIG}.LaunchTemplateSpecification.LaunchTemplateName`) ?? '';
+    let template: Item = {};
+    const described = editReply(
+      await next(derived(call, 'DescribeLaunchTemplateVersions', { LaunchTemplateName })),
+      (body) => {
+        template = itemsOf(body, 'launchTemplateVersionSet')[0]?.launchTemplateData as Item;
+      },
+    );
+    if (described === 'lost' || described.status !== 200) return described;
+
+    const pools = poolsOf(call);
+    const pool = pools.find((candidate) => !this.refusal(candidate));
+    if (!pool)
+      return fleetReply({
+        errorSet: {
+          item: pools.map((refused) => ({
+            errorCode: this.refusal(refused),
+            errorMessage: 'No instance was launched.',
+          })),
+        },
+      });
+
+    let instance: Item | undefined;
+    const ran = editReply(
+      await next(derived(call, 'RunInstances', runParams(call, template, pool))),
+      (body) => {
+        [instance] = itemsOf(body, 'instancesSet');
+      },
+    );
+    if (!instance) return ran;
+    const instanceId = String(instance.instanceId);
+    this.emit('boot', {
+      instanceId,
+      zone: String((instance.placement as Item).availabilityZone),
+      imageId: String(instance.imageId),
+    });
+    const item = {
+      launchTemplateAndOverrides: { overrides: { instanceType: pool.instanceType, subnetId: pool.subnetId } },
+      lifecycle: pool.capacityType,
+      instanceIds: { item: [instanceId] },
+      instanceType: pool.instanceType,
+    };
+    return fleetReply({ fleetInstanceSet: { item: [item] } });
+  }
+}
+
+function fleetReply(fields: Item): Reply {
+  return xmlReply({ CreateFleetResponse: { fleetId: `fleet-${randomUUID()}`, ...fields } });
+}
+
+function derived(call: Call, Action: string, fields: Record<string, string>): Call {
+  const params = new URLSearchParams({ Action, Version: '2016-11-15', ...fields });
+  return { ...call, action: `ec2:${Action}`, params, body: params.toString() };
+}
+
+function poolsOf({ params }: Call): Pool[] {
+  const capacityType = params.get('TargetCapacitySpecification.DefaultTargetCapacityType') ?? 'on-demand';
+  return [...params]
+    .filter(([name]) => name.startsWith(`${CONFIG}.Overrides.`) && name.endsWith('.InstanceType'))
+    .map(([name, instanceType]) => ({
+      capacityType,
+      instanceType,
+      subnetId: params.get(name.replace(/InstanceType$/, 'SubnetId')) ?? '',
+    }));
+}
+
+function runParams(
+  { params }: Call,
+  template: Item,
+  { capacityType, instanceType, subnetId }: Pool,
+): Record<string, string> {
+  const [networkInterface = {}] = itemsOf(template, 'networkInterfaceSet');
+  const groups = [
+    (networkInterface.groupSet as { groupId?: string | string[] } | undefined)?.groupId ?? [],
+  ].flat();
+  const [tagged = 'none'] =
+    [...params].find(([name, value]) => name.endsWith('.ResourceType') && value === 'instance') ?? [];
+  const prefix = tagged.replace('ResourceType', '');
+  return {
+    MinCount: '1',
+    MaxCount: '1',
+    ImageId: String(template.imageId),
+    InstanceType: instanceType,
+    SubnetId: subnetId,
+    'IamInstanceProfile.Name': String((template.iamInstanceProfile as Item).name),
+    ...(capacityType === 'spot' && { 'InstanceMarketOptions.MarketType': 'spot' }),
+    ...Object.fromEntries(groups.map((id, index) => [`SecurityGroupId.${index + 1}`, id])),
+    ...Object.fromEntries(
+      [...params]
+        .filter(([name]) => name.startsWith(prefix))
+        .map(([name, value]) => [name.replace(prefix, 'TagSpecification.1.'), value]),
+    ),
+  };
+}

@@ -1,0 +1,39 @@
+import { proxyActivities, setCurrentDetails, workflowInfo } from '@temporalio/workflow';
+import type { SweepActivities } from '../activities/sweep/index.js';
+import type { SweepReport } from '../activities/sweep/tally.js';
+import { markdownText } from '../domain/text.js';
+import { STEP_OPTIONS } from './doorbell.js';
+import { section } from './journal.js';
+
+export interface SweepInput {
+  /** At start, only templates are adopted. The rest keeps to the Schedule, whose gaps its rules rest on. */
+  onlyTemplates?: boolean;
+}
+
+export type SweepResult = Partial<Record<'templates' | 'claims' | 'instances' | 'profiles', SweepReport>>;
+
+const activities = proxyActivities<SweepActivities>(STEP_OPTIONS);
+
+/** Finds what leaked all the same. The Schedule hands each sweep the result of the one before. */
+export async function sweep({ onlyTemplates }: SweepInput = {}): Promise<SweepResult> {
+  const { lastResult, lastFailure } = workflowInfo();
+  const before = (lastFailure ? undefined : lastResult) as SweepResult | undefined;
+
+  const result: SweepResult = { templates: await activities.adoptLaunchTemplates([]) };
+  if (!onlyTemplates) {
+    result.claims = await activities.sweepNodeClaims(before?.claims?.suspects ?? []);
+    result.instances = await activities.sweepInstances(before?.instances?.suspects ?? []);
+    result.profiles = await activities.sweepProfiles([]);
+  }
+  setCurrentDetails(detailsOf(Object.values(result)));
+  return result;
+}
+
+function detailsOf(reports: SweepReport[]): string {
+  const items = (list: 'done' | 'reported'): string[] =>
+    [...new Set(reports.flatMap((report) => report[list].first))].map((line) => `- ${markdownText(line)}`);
+  return (
+    [section('Done', items('done')), section('Reported', items('reported'))].filter(Boolean).join('\n\n') ||
+    'Nothing has leaked.'
+  );
+}

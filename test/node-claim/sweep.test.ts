@@ -1,0 +1,153 @@
+import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
+import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
+import { OUR_CRDS } from '../support/class-scene.js';
+import { until } from '../support/scene.js';
+
+const ELEVEN_MINUTES_MS = 11 * 60_000;
+
+describe('the sweep', () => {
+  const scene = useClaimScene(['run', ...OWN_QUIETLY]);
+
+  async function orphan({ ageMs = ELEVEN_MINUTES_MS, tags = {} } = {}) {
+    const launched = {
+      'mortise.sh/cluster-uid': scene.clusterUid,
+      'mortise.sh/nodeclaim-uid': randomUUID(),
+      ...tags,
+    };
+    const machine = await scene.instanceLike({ name: 'gone' }, launched);
+    scene.aws.instances.backdate(machine.instanceId, ageMs);
+    return machine;
+  }
+  const livingOf = async (machines) => {
+    const ids = (await scene.instances())
+      .filter(({ State }) => State.Name === 'running')
+      .map(({ InstanceId }) => InstanceId);
+    return machines.filter(({ instanceId }) => ids.includes(instanceId));
+  };
+
+  it('ends only old orphans of our own launching, on second sight and five at a time, and reports the rest', async () => {
+    const claim = await scene.running(await scene.claim(await scene.readyClass()));
+    scene.aws.instances.backdate(claim.instanceId, ELEVEN_MINUTES_MS);
+    const orphans = await Promise.all(Array.from({ length: 7 }, () => orphan()));
+    const young = await orphan({ ageMs: 9 * 60_000 });
+    const namesakes = await orphan({ tags: { 'mortise.sh/cluster-uid': 'another' } });
+    const karpenters = await scene.instanceLike({ name: 'gone' });
+    scene.aws.instances.backdate(karpenters.instanceId, ELEVEN_MINUTES_MS);
+    const released = await orphan();
+    await scene.annotate(await scene.join(released), { 'mortise.sh/released': 'true' });
+
+    const first = await scene.sweep();
+    assert.deepEqual([first.instances.reported.total, scene.awsCalls('ec2:TerminateInstances')], [10, []]);
+    await scene.sweep();
+    assert.equal((await livingOf(orphans)).length, 2);
+    const last = await scene.sweep();
+    assert.deepEqual(await livingOf(orphans), []);
+
+    const spared = [claim, young, namesakes, karpenters, released];
+    assert.deepEqual(await livingOf(spared), spared);
+    assert.match(
+      last.instances.reported.first.join('\n'),
+      RegExp(`${karpenters.instanceId} has no NodeClaim.*did not launch it`),
+    );
+    await scene.keepHistory(last.handle, 'sweep');
+  });
+
+  it('drains an orphan that has a Node', async () => {
+    const node = await scene.join(await orphan());
+    const open = await scene.guardedPod(node, 'app');
+    await scene.sweep();
+    await scene.sweep();
+    await scene.blockedBy(node, 'BudgetUnsatisfiable');
+    await scene.sweep();
+    assert.equal(await scene.stateOf(node), 'running');
+    await open();
+    await scene.terminated(node);
+  });
+
+  it('removes claims whose instance is gone, but not with a Ready Node, a live instance or one stale read', async () => {
+    const nodeClass = await scene.readyClass();
+    const [dead, unready, misread, missing] = await Promise.all(
+      [1, 2, 3, 4].map(async () => scene.running(await scene.claim(nodeClass))),
+    );
+    await scene.terminateExternally(dead.instanceId);
+    for (const { node } of [unready, missing]) await scene.sandbox.kubelet.die(node.name);
+    for (const { instanceId } of [misread, missing]) scene.aws.instances.misreport(instanceId, 'not-found');
+    await until('the dead one is not Ready', async () => !(await scene.read(dead.node)).ready);
+    const deleting = async () =>
+      (await scene.claims()).filter(({ deletedAtMs }) => deletedAtMs).map(({ name }) => name);
+
+    await scene.sweep();
+    await scene.ended(dead);
+    assert.deepEqual(await deleting(), []);
+    await scene.sweep();
+    assert.deepEqual(await deleting(), [missing.name]);
+  });
+
+  it("deletes the profile of a class that is gone once no instance uses it, and nobody else's", async () => {
+    const living = await scene.readyClass();
+    const stripped = await scene.readyClass();
+    const { instanceProfile } = stripped.status;
+    const instanceId = await scene.launchWith(instanceProfile);
+    await scene.deleteClass(stripped);
+    await scene.patchClass(stripped, { metadata: { finalizers: null } });
+
+    const tags = scene.tagsOf({ name: 'gone' });
+    const spared = [
+      living.status.instanceProfile,
+      await scene.addProfile('untagged', { Path: scene.pathOf({ uid: 'a' }) }),
+      await scene.addProfile('namesakes', {
+        Path: scene.pathOf({ uid: 'b' }),
+        tags: { ...tags, 'mortise.sh/cluster-uid': 'another' },
+      }),
+      await scene.addProfile('elsewhere', { Path: '/karpenter/eu-west-1/sandbox/c/', tags }),
+      await scene.addProfile('borrowed', { Path: scene.pathOf({ uid: 'd' }), tags }),
+    ];
+    await scene.readyClass({ instanceProfile: 'borrowed' });
+
+    assert.match(
+      (await scene.sweep()).profiles.reported.first.join('\n'),
+      RegExp(`${instanceProfile} has no class.*used by ${instanceId}`),
+    );
+    await scene.terminateExternally(instanceId);
+    await scene.sweep();
+    assert.equal(await scene.profile(instanceProfile), undefined);
+    for (const name of spared) assert.ok(await scene.profile(name), name);
+  });
+
+  it('deletes nothing without a whole list from Kubernetes, and counts its two sightings afresh', async () => {
+    const machine = await orphan();
+    const profile = await scene.addProfile('leaked', {
+      Path: scene.pathOf({ uid: 'e' }),
+      tags: scene.tagsOf({ name: 'gone' }),
+    });
+    const allow = scene.aws.faults.inject({ action: 'iam:ListInstanceProfiles', effect: 'deny' });
+    assert.match(
+      (await scene.sweep()).profiles.reported.first[0],
+      /Could not sweep.*iam:ListInstanceProfiles/,
+    );
+    allow();
+
+    await scene.removeCrds();
+    const blind = await scene.sweep();
+    assert.match(blind.instances.reported.first[0], /Could not sweep instances/);
+    assert.ok(await scene.profile(profile));
+    await scene.installCrds(OUR_CRDS);
+    await until('a sweep sees it again', async () => (await scene.sweep()).instances.suspects.length === 1);
+    assert.equal(await scene.stateOf(machine), 'running');
+  });
+});
+
+describe("the sweep's Schedule", () => {
+  const scene = useClaimScene();
+
+  it('follows --sweep-interval, and fires by itself', async () => {
+    await scene.startMortise(['run', ...OWN_QUIETLY, '--sweep-interval=1s']);
+    const profile = await scene.addProfile('forgotten', {
+      Path: scene.pathOf({ uid: 'f' }),
+      tags: scene.tagsOf({ name: 'gone' }),
+    });
+    await until('it is swept', async () => !(await scene.profile(profile)));
+    assert.equal((await scene.schedule.describe()).spec.intervals[0].every, 1000);
+  });
+});

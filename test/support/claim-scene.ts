@@ -1,0 +1,208 @@
+import assert from 'node:assert/strict';
+import {
+  DeleteLaunchTemplateCommand,
+  DescribeInstancesCommand,
+  DescribeLaunchTemplatesCommand,
+  DescribeLaunchTemplateVersionsCommand,
+  RunInstancesCommand,
+  TerminateInstancesCommand,
+} from '@aws-sdk/client-ec2';
+import { tagList } from '../../src/clients/aws/tags.js';
+import { listCustom } from '../../src/clients/kubernetes/custom.js';
+import { readClusterUid } from '../../src/clients/kubernetes/identity.js';
+import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
+import {
+  sweepScheduleIdOf,
+  taskQueueOf,
+  templateWorkflowIdOf,
+  workflowIdOf,
+} from '../../src/domain/temporal-names.js';
+import { nodeManifest } from '../../src/sandbox/manifests.js';
+import { ClassScene, NO_TIMERS, OWN } from './class-scene.js';
+import { NO_MINIMUM, orGone, until, useScene } from './scene.js';
+
+export const OWN_QUIETLY = [OWN, NO_MINIMUM, ...NO_TIMERS];
+
+export const requiring = (key, ...values) => ({ key, operator: 'In', values });
+export const ofType = (...names) => requiring('node.kubernetes.io/instance-type', ...names);
+export const ON_DEMAND = requiring('karpenter.sh/capacity-type', 'on-demand');
+export const classRef = ({ name }) => ({ group: 'karpenter.k8s.aws', kind: 'EC2NodeClass', name });
+export const tagsOf = ({ Tags = [] }) => Object.fromEntries(Tags.map(({ Key, Value }) => [Key, Value]));
+
+export const ec2Error = (Code, Message = 'No.') => ({
+  status: 400,
+  body: `<Response><Errors><Error><Code>${Code}</Code><Message>${Message}</Message></Error></Errors></Response>`,
+});
+
+/** A scene with NodeClaims. A claim is passed around as its name and UID, and once launched with its Node. */
+export class ClaimScene extends ClassScene {
+  clusterUid = '';
+  private claimCount = 0;
+
+  async prepare(sandbox) {
+    await super.prepare(sandbox);
+    this.clusterUid = await readClusterUid(this.api);
+  }
+
+  async end() {
+    this.aws.fleets.reset();
+    this.sandbox.kubelet.bootOutcome = () => 'ready';
+    await super.end();
+    const left = await this.instances();
+    if (left.length > 0) await this.terminateExternally(...left.map(({ InstanceId }) => InstanceId));
+    for (const { LaunchTemplateId } of await this.templates())
+      await this.account.ec2
+        .send(new DeleteLaunchTemplateCommand({ LaunchTemplateId }))
+        .catch(() => 'it has just gone');
+  }
+
+  async claim(nodeClass, spec = {}, metadata = {}) {
+    const created = await this.api.create(NODE_CLAIMS.path, {
+      apiVersion: 'karpenter.sh/v1',
+      kind: 'NodeClaim',
+      metadata: { name: `${this.namespace}-claim-${++this.claimCount}`, ...metadata },
+      spec: { nodeClassRef: classRef(nodeClass), requirements: [ON_DEMAND, ofType('m5.large')], ...spec },
+    });
+    return { name: created.metadata.name, uid: created.metadata.uid };
+  }
+
+  readClaim({ name }) {
+    return this.api.get(`${NODE_CLAIMS.path}/${name}`).catch(orGone);
+  }
+
+  claims() {
+    return listCustom(this.api, NODE_CLAIMS);
+  }
+
+  patchClaim({ name }, patch) {
+    return this.api.patch(`${NODE_CLAIMS.path}/${name}${patch.status ? '/status' : ''}`, 'merge', patch);
+  }
+
+  deleteClaim({ name }) {
+    return this.api.delete(`${NODE_CLAIMS.path}/${name}`);
+  }
+
+  /** Resolves to the claim's metadata, status and conditions by type, once `predicate` holds of them. */
+  claimWhere(claim, predicate) {
+    return until(`${claim.name} has ${predicate}`, async () => {
+      const { metadata, status } = await this.readClaim(claim);
+      const found = {
+        ...metadata,
+        ...status,
+        ...Object.fromEntries(status.conditions.map((c) => [c.type, c])),
+      };
+      assert.ok(predicate(found), JSON.stringify(status.conditions.filter(({ message }) => message)));
+      return { ...found, instanceId: status.providerID?.split('/').at(-1) };
+    });
+  }
+
+  async claimCondition(claim, type, reason) {
+    return (await this.claimWhere(claim, (found) => found[type]?.reason === reason))[type];
+  }
+
+  launched(claim) {
+    return this.claimWhere(claim, ({ providerID }) => providerID);
+  }
+
+  async running(claim) {
+    const found = await this.claimWhere(claim, ({ Ready }) => Ready.status === 'True');
+    const { name, uid } = await this.read({ name: found.nodeName });
+    return { ...found, node: { name, uid, instanceId: found.instanceId } };
+  }
+
+  /** Plays the kubelet of a launched claim, for a test that has switched the stand-in's off. */
+  async join({ providerID, instanceId }, { name = instanceId, labels = {}, taints = [], ready = true } = {}) {
+    await this.sandbox.create({
+      ...nodeManifest(name, providerID, labels, {}, ready),
+      spec: { providerID, taints },
+    });
+    return { name, instanceId, uid: (await this.read({ name })).uid };
+  }
+
+  /** Waits for the claim to go, and checks that no instance of its own outlived it. */
+  async ended(claim, options = {}) {
+    await until(`${claim.name} is gone`, async () => !(await this.readClaim(claim)), options);
+    assert.deepEqual(
+      (await this.instancesOf(claim)).map(({ InstanceId }) => InstanceId),
+      [],
+    );
+  }
+
+  /** Those that are not terminated. */
+  async instances(Filters = [{ Name: 'tag-key', Values: ['karpenter.k8s.aws/ec2nodeclass'] }]) {
+    const { Reservations } = await this.account.ec2.send(new DescribeInstancesCommand({ Filters }));
+    return Reservations.flatMap(({ Instances }) => Instances).filter(
+      ({ State }) => State.Name !== 'terminated',
+    );
+  }
+
+  instancesOf({ uid }) {
+    return this.instances([{ Name: 'tag:mortise.sh/nodeclaim-uid', Values: [uid] }]);
+  }
+
+  /** As Karpenter would have tagged it, and with `tags`. */
+  async instanceLike(nodeClass, tags = {}, fields = {}) {
+    const { Instances } = await this.account.ec2.send(
+      new RunInstancesCommand({
+        ImageId: 'ami-12345678',
+        InstanceType: 'm5.large',
+        MinCount: 1,
+        MaxCount: 1,
+        TagSpecifications: [
+          {
+            ResourceType: 'instance',
+            Tags: tagList({ ...this.tagsOf(nodeClass), 'karpenter.sh/nodepool': 'old', ...tags }),
+          },
+        ],
+        ...fields,
+      }),
+    );
+    const [{ InstanceId, Placement }] = Instances;
+    return { instanceId: InstanceId, providerID: `aws:///${Placement.AvailabilityZone}/${InstanceId}` };
+  }
+
+  terminateExternally(...InstanceIds) {
+    return this.account.ec2.send(new TerminateInstancesCommand({ InstanceIds }));
+  }
+
+  async templates() {
+    return (await this.account.ec2.send(new DescribeLaunchTemplatesCommand())).LaunchTemplates ?? [];
+  }
+
+  async templateData({ LaunchTemplateId }) {
+    const { LaunchTemplateVersions } = await this.account.ec2.send(
+      new DescribeLaunchTemplateVersionsCommand({ LaunchTemplateId }),
+    );
+    return LaunchTemplateVersions[0].LaunchTemplateData;
+  }
+
+  claimWorkflow(claim) {
+    return this.sandbox.temporal.workflow.getHandle(workflowIdOf('sandbox', 'nodeclaim', claim));
+  }
+
+  templateWorkflow({ LaunchTemplateName }) {
+    return this.sandbox.temporal.workflow.getHandle(templateWorkflowIdOf('sandbox', LaunchTemplateName));
+  }
+
+  get schedule() {
+    return this.sandbox.temporal.schedule.getHandle(
+      sweepScheduleIdOf(taskQueueOf('sandbox', this.clusterUid)),
+    );
+  }
+
+  /** Has the Schedule run one sweep, and resolves to its result. */
+  async sweep() {
+    const before = (await until('there is a Schedule', () => this.schedule.describe())).info.numActionsTaken;
+    await this.schedule.trigger('BUFFER_ALL');
+    const { workflowId, firstExecutionRunId } = await until('the sweep has started', async () => {
+      const { numActionsTaken, recentActions } = (await this.schedule.describe()).info;
+      return numActionsTaken > before && recentActions.at(-1).action.workflow;
+    });
+    const handle = this.sandbox.temporal.workflow.getHandle(workflowId, firstExecutionRunId);
+    return { ...(await handle.result()), handle };
+  }
+}
+
+export function useClaimScene(args?: string[]) {
+  return useScene(args, new ClaimScene());
+}

@@ -49,6 +49,12 @@ export const BLOCKER_TRAITS = {
   NodeNotJoined: { patienceMs: 0 },
   NodeNotInitialized: { patienceMs: 0 },
   NodeRemains: { patienceMs: 0 },
+  NodeLimitReached: { patienceMs: 0 },
+  NodeProtected: { patienceMs: 0 },
+  RolloutHalted: { patienceMs: 0 },
+  DisruptionBudgetClosed: { patienceMs: 0 },
+  DisruptionBudgetSpent: { patienceMs: 0 },
+  ScheduleUnparsable: { patienceMs: 0 },
   StandingBy: { patienceMs: 0, polled: true },
 } satisfies Record<string, Traits>;
 

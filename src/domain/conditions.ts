@@ -1,5 +1,6 @@
 import type { Condition } from './api/rules.js';
-import { oneLine } from './text.js';
+import { explain, type Finding } from './blocker.js';
+import { oneLine, sample } from './text.js';
 import { formatTimestamp } from './time.js';
 
 const MAX_MESSAGE_LENGTH = 4000;
@@ -37,6 +38,15 @@ export function readiness(inputs: readonly Stated[]): Stated {
     reason: status === 'False' ? 'UnhealthyDependents' : 'ReconcilingDependents',
     message,
   };
+}
+
+/** A condition that is present only while something is in the way. Its reason is the first blocker's kind. */
+export function blockedCondition(type: string, findings: readonly Finding[]): Stated[] {
+  const [first] = findings;
+  const { first: shown, total } = sample(findings);
+  const message =
+    shown.map(explain).join(' ') + (total > shown.length ? ` And ${total - shown.length} more.` : '');
+  return first ? [{ type, status: 'True', reason: first.kind, message }] : [];
 }
 
 /** False if any input is, otherwise Unknown if any is. */

@@ -47,6 +47,7 @@ export const DO_NOT_SYNC_TAINTS = 'karpenter.sh/do-not-sync-taints';
 export const CLAIM_DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
 export const CLAIM_TAGGED = 'karpenter.k8s.aws/tagged';
 export const CLASS_HASH = 'karpenter.k8s.aws/ec2nodeclass-hash';
+export const POOL_HASH = 'karpenter.sh/nodepool-hash';
 
 /** The annotation on a NodeClaim that records its launch. */
 export const LAUNCH_RECORD = 'mortise.sh/launch';
@@ -54,6 +55,19 @@ export const LAUNCH_RECORD = 'mortise.sh/launch';
 export const DELETION_CAUSE = 'mortise.sh/deleted-because';
 /** The annotation on a NodePool that records how its last claims fared. */
 export const LAUNCH_OUTCOMES = 'mortise.sh/launch-outcomes';
+
+/** The annotation on a NodePool that fixes the names of the claims that it is creating. */
+export const PENDING_CLAIMS = 'mortise.sh/pending-claims';
+/** The annotation on a NodeClaim and its Node that names their image while it is deprecated. */
+export const DEPRECATED_AMI = 'mortise.sh/deprecated-ami';
+
+/** The annotations of a rollout: the first two on a replacement's NodeClaim, and the others on the NodePool. */
+export const ROLLOUT = {
+  replaces: 'mortise.sh/replaces',
+  revision: 'mortise.sh/revision',
+  proven: 'mortise.sh/proven-revision',
+  halted: 'mortise.sh/halted',
+} as const;
 
 /** Tags on AWS resources. Only the last two prove that this Mortise launched something. */
 export const TAGS = {

@@ -54,6 +54,8 @@ export interface Node extends Identity {
   /** The hold's reason, which may be empty. */
   hold?: string;
   released: boolean;
+  doNotDisrupt: boolean;
+  deprecatedAmi?: string;
   progress: Progress;
   /** Which of the cordon's marks were not there before it. */
   addedMarks: readonly string[];

@@ -9,6 +9,8 @@ import { NODE_CLAIMS } from '../clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
 import type { NodeClaim } from '../domain/node-claim/node-claim.js';
 import type { NodeClass } from '../domain/node-class/node-class.js';
+import { NODE_POOLS } from '../clients/kubernetes/node-pools.js';
+import type { NodePool } from '../domain/node-pool/node-pool.js';
 
 const deploymentSchema = z.object({
   metadata,
@@ -50,19 +52,23 @@ const LEASES: Resource<{ name: string; renewedAtMs?: number }> = {
 export class KarpenterView {
   readonly classes: Mirror<NodeClass>;
   readonly claims: Mirror<NodeClaim>;
+  readonly pools: Mirror<NodePool>;
   private readonly deployments;
   private readonly leases;
 
   constructor(api: KubeApi) {
     this.classes = new Mirror(api, NODE_CLASSES);
     this.claims = new Mirror(api, NODE_CLAIMS);
+    this.pools = new Mirror(api, NODE_POOLS);
     this.deployments = new Mirror(api, DEPLOYMENTS);
     this.leases = new Mirror(api, LEASES);
   }
 
   async run(log: Log, signal: AbortSignal): Promise<void> {
     await Promise.all(
-      [this.classes, this.claims, this.deployments, this.leases].map((mirror) => mirror.run(log, signal)),
+      [this.classes, this.claims, this.pools, this.deployments, this.leases].map((mirror) =>
+        mirror.run(log, signal),
+      ),
     );
   }
 

@@ -4,6 +4,7 @@ import {
   CreateTagsCommand,
   CreateVpcCommand,
   EC2Client,
+  EnableImageDeprecationCommand,
   RegisterImageCommand,
   type ArchitectureValues,
 } from '@aws-sdk/client-ec2';
@@ -70,6 +71,10 @@ export class Account {
 
   async addImage(Name: string, Architecture: ArchitectureValues = 'x86_64'): Promise<string> {
     return (await this.ec2.send(new RegisterImageCommand({ Name, Architecture }))).ImageId ?? '';
+  }
+
+  async deprecate(ImageId: string): Promise<void> {
+    await this.ec2.send(new EnableImageDeprecationCommand({ ImageId, DeprecateAt: new Date() }));
   }
 
   async setParameter(Name: string, Value: string): Promise<void> {

@@ -1,4 +1,9 @@
-import { DescribeInstancesCommand, RunInstancesCommand, type EC2Client } from '@aws-sdk/client-ec2';
+import {
+  DescribeInstancesCommand,
+  paginateDescribeInstances,
+  RunInstancesCommand,
+  type EC2Client,
+} from '@aws-sdk/client-ec2';
 import { tagList } from '../clients/aws/tags.js';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { NODES, parseNode } from '../clients/kubernetes/nodes.js';
@@ -7,6 +12,7 @@ import type { Identity } from '../domain/objects.js';
 import type { Labels } from '../domain/selector.js';
 import { CLUSTER_NAME, REGION } from './environment.js';
 import { nodeManifest } from './manifests.js';
+import { allPages } from '../clients/aws/call.js';
 
 const ZONE = `${REGION}a`;
 
@@ -50,6 +56,17 @@ export class Fleet {
       return { name, uid: parseNode(await this.api.create(NODES.path, manifest)).uid, instanceId };
     });
     return Promise.all(registrations);
+  }
+
+  /** The ids of all instances that are not terminated. */
+  async living(): Promise<string[]> {
+    const reservations = await allPages(
+      paginateDescribeInstances({ client: this.ec2, pageSize: 1000 }, {}),
+      (page) => page.Reservations,
+    );
+    return reservations.flatMap(({ Instances = [] }) =>
+      Instances.flatMap(({ InstanceId = '', State }) => (State?.Name === 'terminated' ? [] : InstanceId)),
+    );
   }
 
   async stateOf({ instanceId }: Machine): Promise<string | undefined> {

@@ -1,5 +1,6 @@
 // The objects that the demo and the tests are made of.
 import type { Labels } from '../domain/selector.js';
+import { DISCOVERY_TAGS, NODE_ROLE } from './account.js';
 
 export interface Manifest {
   apiVersion: string;
@@ -81,5 +82,37 @@ export function budgetManifest(name: string, namespace: string, app: string, spe
     kind: 'PodDisruptionBudget',
     metadata: { name, namespace },
     spec: { selector: { matchLabels: { app } }, ...spec },
+  };
+}
+
+/** It selects what `Account.furnish` adds. */
+export function classManifest(name: string, spec: Record<string, unknown> = {}): Manifest {
+  return {
+    apiVersion: 'karpenter.k8s.aws/v1',
+    kind: 'EC2NodeClass',
+    metadata: { name },
+    spec: {
+      role: spec.instanceProfile ? undefined : NODE_ROLE,
+      subnetSelectorTerms: [{ tags: DISCOVERY_TAGS }],
+      securityGroupSelectorTerms: [{ tags: DISCOVERY_TAGS }],
+      amiSelectorTerms: [{ alias: 'al2023@latest' }],
+      ...spec,
+    },
+  };
+}
+
+export function poolManifest(
+  name: string,
+  className: string,
+  spec: object,
+  claimSpec: object = {},
+): Manifest {
+  const nodeClassRef = { group: 'karpenter.k8s.aws', kind: 'EC2NodeClass', name: className };
+  const requirements = [{ key: 'node.kubernetes.io/instance-type', operator: 'In', values: ['m5.large'] }];
+  return {
+    apiVersion: 'karpenter.sh/v1',
+    kind: 'NodePool',
+    metadata: { name },
+    spec: { template: { spec: { nodeClassRef, requirements, ...claimSpec } }, ...spec },
   };
 }

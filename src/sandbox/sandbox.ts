@@ -20,6 +20,9 @@ import { Fleet } from './fleet.js';
 import { Kubelet } from './kubelet.js';
 import { collectionPath, type Manifest } from './manifests.js';
 import { MortiseProcess } from './mortise-process.js';
+import { crdOf } from '../domain/api/crds.js';
+import { apiVersionOf, KINDS } from '../domain/api/kinds.js';
+import { until } from './until.js';
 
 const SANDBOX_TOOLSET: Toolset = {
   name: 'sandbox',
@@ -136,6 +139,15 @@ export class Sandbox {
 
   async create(...manifests: Manifest[]): Promise<void> {
     for (const manifest of manifests) await this.api.create(collectionPath(manifest), manifest);
+  }
+
+  async installCrds(): Promise<void> {
+    for (const kind of KINDS) {
+      await this.create(crdOf(kind) as Manifest);
+      await until(`${kind.plural} are served`, () =>
+        this.api.get(`/apis/${apiVersionOf(kind)}/${kind.plural}`),
+      );
+    }
   }
 
   /** Runs a command line as a user at the sandbox would, and resolves to its output. */

@@ -9,6 +9,7 @@ import type { Policy } from '../domain/termination/facts.js';
 import { clusterDetailsReader, type GivenDetails } from '../inspect/cluster-details.js';
 import { TemporalDesk } from './desk.js';
 import type { Launcher } from './launcher.js';
+import { nodePoolActivities } from '../activities/node-pool/index.js';
 
 export interface WorkerSettings {
   clusterName: string;
@@ -41,6 +42,7 @@ export function activitiesOf(
     ...nodeClassActivities(own),
     ...launchTemplateActivities(own),
     ...nodeClaimActivities(own),
+    ...nodePoolActivities(own),
     ...sweepActivities(own),
   };
 }

@@ -8,9 +8,12 @@ import { TerminationStarter } from './termination-starter.js';
 import { watchClaims } from './watch-claims.js';
 import { watchClasses } from './watch-classes.js';
 import { WorkQueue } from './work-queue.js';
+import { deprecatedAmiGauge } from '../workers/metrics.js';
+import { watchPools } from './watch-pools.js';
 
 const INSTANCE_POLL_MS = 3 * SECOND_MS;
 const STANDBY_POLL_MS = 250;
+const METRICS_MS = 2 * SECOND_MS;
 
 export interface Intervals {
   resyncMs: number;
@@ -37,6 +40,7 @@ export async function runOperator(shim: Shim, { resyncMs, sweepMs }: Intervals):
     every(INSTANCE_POLL_MS, () => terminations.pollInstances(), signal),
     // A Lease runs out without an event.
     own && every(STANDBY_POLL_MS, own.checkStandby, signal),
+    own && every(METRICS_MS, own.measure, signal),
   ]);
 }
 
@@ -45,9 +49,9 @@ function ownMode(
   karpenter: KarpenterView,
   terminations: TerminationStarter,
   sweepMs: number,
-): Record<'resync' | 'checkStandby', () => void> {
+): Record<'resync' | 'checkStandby' | 'measure', () => void> {
   const { launcher, clusterName, log, signal } = shim;
-  const wakers = [watchClasses(shim, karpenter), watchClaims(shim, karpenter)];
+  const wakers = [watchClasses(shim, karpenter), watchClaims(shim, karpenter), watchPools(shim, karpenter)];
   const schedule = new SweepSchedule(launcher, clusterName, sweepMs);
   const chores = new WorkQueue<'ensure' | 'adoptTemplates'>({
     purpose: 'set up the sweep',
@@ -76,5 +80,6 @@ function ownMode(
     wasInCharge = isInCharge;
   }
 
-  return { resync, checkStandby };
+  const setDeprecated = deprecatedAmiGauge();
+  return { resync, checkStandby, measure: () => setDeprecated(karpenter.claims.all()) };
 }

@@ -8,6 +8,7 @@ import type { ManageNodeClassInput } from '../workflows/node-class/run.js';
 import { SEARCH_ATTRIBUTES } from '../workflows/search-attributes.js';
 import type { SweepInput } from '../workflows/sweep.js';
 import type { WorkflowSpec } from './launcher.js';
+import type { ManageNodePoolInput } from '../workflows/node-pool/manage-node-pool.js';
 
 function specOf(
   cluster: string,
@@ -43,6 +44,17 @@ export function claimSpec(cluster: string, { name, uid }: Identity): WorkflowSpe
     'manageNodeClaim',
     workflowIdOf(cluster, 'nodeclaim', { name, uid }),
     `Manage NodeClaim ${name}`,
+    input,
+  );
+}
+
+export function poolSpec(cluster: string, { name, uid }: Identity): WorkflowSpec {
+  const input: ManageNodePoolInput = { target: { cluster, pool: { name, uid } } };
+  return specOf(
+    cluster,
+    'manageNodePool',
+    workflowIdOf(cluster, 'nodepool', { name, uid }),
+    `Manage NodePool ${name}`,
     input,
   );
 }

@@ -5,6 +5,7 @@ import type { KarpenterView } from '../inspect/karpenter-view.js';
 import type { Shim } from './shim.js';
 import { claimSpec } from './specs.js';
 import { Waker } from './waker.js';
+import { isClassNews } from './watch-classes.js';
 
 /** Timeouts are the workflow's own timers. */
 const NO_TIMEOUTS = { launchMs: Infinity, registrationMs: Infinity, initializationMs: Infinity };
@@ -13,9 +14,9 @@ const MAX_GAP_MS = 10 * MINUTE_MS;
 
 /**
  * Wakes a claim's workflow when its plan has something to do. It signals again, ever more rarely, while that
- * stays undone, because the worker's watch may be behind ours. So a claim at rest costs nothing, even on a restart.
+ * stays undone, because the worker's watch may be behind ours. So a pool's claim at rest costs nothing, even on a restart.
  */
-export function watchClaims(shim: Shim, { claims }: KarpenterView): Waker<NodeClaim> {
+export function watchClaims(shim: Shim, { claims, classes }: KarpenterView): Waker<NodeClaim> {
   const { view } = shim;
   const waker = new Waker(shim, { mirror: claims, specOf: claimSpec, isManaged: isClaimManaged });
   /** By name: the need that was last signalled. */
@@ -57,6 +58,11 @@ export function watchClaims(shim: Shim, { claims }: KarpenterView): Waker<NodeCl
   });
   view.nodes.on('change', (before, after) => {
     for (const { name } of [...view.claimsOf(before), ...view.claimsOf(after)]) consider(name);
+  });
+  // For their drift. A pool's claims are judged by their pool.
+  classes.on('change', (before, after) => {
+    if (!after || !isClassNews(before, after)) return;
+    for (const claim of claims.all()) if (!claim.pool && claim.className === after.name) waker.wake(claim);
   });
   view.nodes.on('current', considerAll);
   considerAll();

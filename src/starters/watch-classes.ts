@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { NODE_CLASS_FINALIZER } from '../domain/names.js';
 import { isStillManaged, type NodeClass } from '../domain/node-class/node-class.js';
 import type { KarpenterView } from '../inspect/karpenter-view.js';
@@ -26,5 +27,13 @@ function isNews(before: NodeClass | undefined, after: NodeClass): boolean {
     before?.uid !== after.uid ||
     before.generation !== after.generation ||
     !after.finalizers.includes(NODE_CLASS_FINALIZER)
+  );
+}
+
+/** Whether the class's claims and pools may have to be judged again. */
+export function isClassNews(before: NodeClass | undefined, after: NodeClass | undefined): boolean {
+  return !isDeepStrictEqual(
+    [before?.uid, before?.generation, before?.status],
+    [after?.uid, after?.generation, after?.status],
   );
 }

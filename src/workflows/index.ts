@@ -4,3 +4,4 @@ export { manageNodeClass } from './node-class/manage-node-class.js';
 export { manageLaunchTemplate } from './launch-template/manage-launch-template.js';
 export { manageNodeClaim } from './node-claim/manage-node-claim.js';
 export { sweep } from './sweep.js';
+export { manageNodePool } from './node-pool/manage-node-pool.js';

@@ -72,7 +72,9 @@ describe('the sweep', () => {
     );
     await scene.terminateExternally(dead.instanceId);
     for (const { node } of [unready, missing]) await scene.sandbox.kubelet.die(node.name);
-    for (const { instanceId } of [misread, missing]) scene.aws.instances.misreport(instanceId, 'not-found');
+    const corrections = [misread, missing].map(({ instanceId }) =>
+      scene.aws.instances.misreport(instanceId, 'not-found'),
+    );
     await until('the dead one is not Ready', async () => !(await scene.read(dead.node)).ready);
     const deleting = async () =>
       (await scene.claims()).filter(({ deletedAtMs }) => deletedAtMs).map(({ name }) => name);
@@ -82,6 +84,7 @@ describe('the sweep', () => {
     assert.deepEqual(await deleting(), []);
     await scene.sweep();
     assert.deepEqual(await deleting(), [missing.name]);
+    for (const correct of corrections) correct();
   });
 
   it("deletes the profile of a class that is gone once no instance uses it, and nobody else's", async () => {

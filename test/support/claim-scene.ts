@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import {
   DeleteLaunchTemplateCommand,
-  DescribeInstancesCommand,
+  paginateDescribeInstances,
   DescribeLaunchTemplatesCommand,
   DescribeLaunchTemplateVersionsCommand,
   RunInstancesCommand,
@@ -20,6 +20,7 @@ import {
 import { nodeManifest } from '../../src/sandbox/manifests.js';
 import { ClassScene, NO_TIMERS, OWN } from './class-scene.js';
 import { NO_MINIMUM, orGone, until, useScene } from './scene.js';
+import { allPages } from '../../src/clients/aws/call.js';
 
 export const OWN_QUIETLY = [OWN, NO_MINIMUM, ...NO_TIMERS];
 
@@ -130,7 +131,10 @@ export class ClaimScene extends ClassScene {
 
   /** Those that are not terminated. */
   async instances(Filters = [{ Name: 'tag-key', Values: ['karpenter.k8s.aws/ec2nodeclass'] }]) {
-    const { Reservations } = await this.account.ec2.send(new DescribeInstancesCommand({ Filters }));
+    const Reservations = await allPages(
+      paginateDescribeInstances({ client: this.account.ec2, pageSize: 1000 }, { Filters }),
+      (page) => page.Reservations,
+    );
     return Reservations.flatMap(({ Instances }) => Instances).filter(
       ({ State }) => State.Name !== 'terminated',
     );

@@ -15,7 +15,9 @@ import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
 import { tagList } from '../../src/clients/aws/tags.js';
 import { workflowIdOf } from '../../src/domain/temporal-names.js';
-import { DISCOVERY_TAGS, NODE_ROLE } from '../../src/sandbox/account.js';
+import { NODE_ROLE } from '../../src/sandbox/account.js';
+import { classManifest } from '../../src/sandbox/manifests.js';
+import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
 import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
 import { orGone, Scene, until, useScene } from './scene.js';
 
@@ -24,20 +26,7 @@ export const OWN = '--karpenter-api=own';
 export const NO_TIMERS = ['--refresh-interval=1h', '--resync-interval=1h', '--sweep-interval=24h'];
 export const OUR_CRDS = `${process.execPath} ${MORTISE_BIN} crds`;
 
-export function classManifest(name, spec = {}) {
-  return {
-    apiVersion: 'karpenter.k8s.aws/v1',
-    kind: 'EC2NodeClass',
-    metadata: { name },
-    spec: {
-      role: spec.instanceProfile ? undefined : NODE_ROLE,
-      subnetSelectorTerms: [{ tags: DISCOVERY_TAGS }],
-      securityGroupSelectorTerms: [{ tags: DISCOVERY_TAGS }],
-      amiSelectorTerms: [{ alias: 'al2023@latest' }],
-      ...spec,
-    },
-  };
-}
+export { classManifest };
 
 /** A scene with CRDs and a furnished account. A class is passed around as its name and UID. */
 export class ClassScene extends Scene {
@@ -56,7 +45,7 @@ export class ClassScene extends Scene {
   async installCrds(source) {
     await this.removeCrds();
     await this.sandbox.shell(`${source} | kubectl create -f -`);
-    for (const path of [NODE_CLASSES.path, NODE_CLAIMS.path, '/apis/karpenter.sh/v1/nodepools'])
+    for (const path of [NODE_CLASSES.path, NODE_CLAIMS.path, NODE_POOLS.path])
       await until('the CRDs are served', () => this.api.get(path));
   }
 
@@ -66,7 +55,7 @@ export class ClassScene extends Scene {
 
   async end() {
     this.aws.faults.clear();
-    for (const resource of [NODE_CLAIMS, NODE_CLASSES]) {
+    for (const resource of [NODE_POOLS, NODE_CLAIMS, NODE_CLASSES]) {
       for (const { name } of await listCustom(this.api, resource)) {
         await this.api.delete(`${resource.path}/${name}`).catch(orGone);
         await this.api

@@ -58,6 +58,7 @@ export function aLiveNode(fields = {}) {
     ownedByNodeClaim: false,
     offeredResources: ['cpu', 'memory', 'pods'],
     released: false,
+    doNotDisrupt: false,
     progress: {},
     addedMarks: [],
     lateRemovals: {},

@@ -8,6 +8,7 @@ import { hasUnregisteredTaint, registrationOf } from '../../domain/node-claim/re
 import type { ClaimHandle } from './claim-handle.js';
 import { endInstances } from './instances.js';
 import { launch } from './launch.js';
+import { tellPool } from './tell-pool.js';
 
 /** Resolves to nothing once something has changed. The two actions that call EC2 may come back with a plan instead. */
 export async function perform(
@@ -43,6 +44,7 @@ export async function perform(
       await guard(api, action.node, claim.className ?? '', signal);
       break;
     case 'mark-initialized':
+      await tellPool(handle);
       await mark(api, action.node, { labels: { [INITIALIZED_LABEL]: 'true' } }, signal);
       break;
     case 'delete-node':
@@ -51,6 +53,7 @@ export async function perform(
     case 'give-up':
       if (!claim.status.providerID)
         await handle.setConditions([awaiting('Launched', action.reason, action.message)]);
+      await tellPool(handle, action);
       await handle.delete('Warning', action);
       break;
     case 'delete-claim':

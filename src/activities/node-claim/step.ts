@@ -1,7 +1,7 @@
 import { readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
-import { dated, explain, isPolled } from '../../domain/blocker.js';
+import { dated, explain, isPolled, type Finding } from '../../domain/blocker.js';
 import { parseProviderId } from '../../domain/instance.js';
 import { isClaimManaged } from '../../domain/node-claim/node-claim.js';
 import { planClaim, type ClaimPlan } from '../../domain/node-claim/plan.js';
@@ -19,6 +19,8 @@ import { perform } from './actions.js';
 import { ClaimHandle } from './claim-handle.js';
 import { tendInstances } from './instances.js';
 import { DELETION_CAUSE } from '../../domain/names.js';
+import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
+import { noteDrift, standardOf } from '../drift.js';
 
 const ENDINGS = {
   deleted: { outcome: 'Deleted', message: 'The claim is gone, and so are its Node and its instance.' },
@@ -78,12 +80,23 @@ async function readNodes({ services: { api, view }, claim, signal }: ClaimHandle
   return nodes.filter((node): node is Node => parseProviderId(node?.providerId)?.id === id);
 }
 
+/** A pool judges its own claims' drift. */
+async function tend(handle: ClaimHandle): Promise<Finding[]> {
+  const { services, claim, signal } = handle;
+  if (!claim.pool)
+    await noteDrift(
+      handle,
+      standardOf(await readCustom(services.api, NODE_CLASSES, claim.className ?? '', signal)),
+    );
+  return tendInstances(handle);
+}
+
 async function wait(
   handle: ClaimHandle,
   { phase, findings = [], wakeAtMs }: ClaimPlan,
   { shown }: ClaimStepInput,
 ): Promise<ClaimStepResult> {
-  const all = phase === 'Running' ? await tendInstances(handle) : findings;
+  const all = phase === 'Running' ? await tend(handle) : findings;
   if (all.length === 0) return { status: 'resting', wakeAtMs };
   if (phase === 'Running' || phase === 'Terminating')
     for (const finding of all)

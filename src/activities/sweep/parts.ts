@@ -106,11 +106,13 @@ async function deleteOrphan({ services, signal, tally }: Round, name: string): P
   const { profiles } = services.aws;
   const profile = await profiles.get(name);
   if (!profile) return;
-  const left = `Instance profile ${name} has no class, and was left because`;
-  if (!isClusterProfile(profile, services.account))
-    return tally.report(`${left} its tags are not this cluster's.`);
-  const users = await profiles.instancesUsing(profile);
-  if (users.length > 0) return tally.report(`${left} it is used by ${listed(sample(users))}.`);
+  const isOurs = isClusterProfile(profile, services.account);
+  const users = isOurs ? await profiles.instancesUsing(profile) : [];
+  if (!isOurs || users.length > 0) {
+    const reason = isOurs ? `it is used by ${listed(sample(users))}` : "its tags are not this cluster's";
+    tally.report(`Instance profile ${name} has no class, and was left because ${reason}.`);
+    return;
+  }
 
   assertInCharge(services, signal);
   await profiles.delete(profile);

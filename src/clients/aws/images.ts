@@ -4,9 +4,10 @@ import { z } from 'zod';
 import { UserError } from '../../domain/errors.js';
 import type { Image } from '../../domain/node-class/amis.js';
 import { quoted } from '../../domain/text.js';
-import { parseTimestamp } from '../../domain/time.js';
+import { parseTimestamp, SECOND_MS } from '../../domain/time.js';
 import { allPages, callerFor, unless } from './call.js';
 import { tagFilters } from './tags.js';
+import { LRUCache } from 'lru-cache';
 
 const imageSchema = z.object({
   ImageId: z.string(),
@@ -27,6 +28,13 @@ export class Images {
   private readonly callEc2 = callerFor('ec2', 10);
   private readonly callSsm = callerFor('ssm', 20);
 
+  private readonly deprecations = new LRUCache<string, boolean>({
+    max: 1000,
+    ttl: 10 * SECOND_MS,
+    fetchMethod: async (id) =>
+      (await this.byIds([id])).map(({ deprecatedAtMs = Infinity }) => deprecatedAtMs <= Date.now())[0],
+  });
+
   constructor(
     private readonly ec2: EC2Client,
     private readonly ssm: SSMClient,
@@ -40,6 +48,11 @@ export class Images {
 
   async byIds(ids: string[]): Promise<Image[]> {
     return ids.length > 0 ? this.describe([{ Name: 'image-id', Values: ids }]) : [];
+  }
+
+  /** Nothing if EC2 does not show the image. */
+  isDeprecated(id: string): Promise<boolean | undefined> {
+    return this.deprecations.fetch(id);
   }
 
   search({ name, owner, tags }: ImageSearch): Promise<Image[]> {

@@ -6,6 +6,8 @@ import { TAGS } from '../../domain/names.js';
 import { allPages, callerFor } from './call.js';
 import { Pacer } from './pacer.js';
 import { MAX_FILTER_VALUES, tagFilters, tagMap } from './tags.js';
+import { LRUCache } from 'lru-cache';
+import { MINUTE_MS } from '../../domain/time.js';
 
 const detailsSchema = z
   .object({
@@ -37,6 +39,8 @@ export class InstanceFinder {
   private readonly byClaimUid = this.batcher(`tag:${TAGS.claimUid}`, ({ tags }) => tags.get(TAGS.claimUid));
   private readonly byId = this.batcher('instance-id', ({ id }) => id);
 
+  private readonly recent = new LRUCache<string, InstanceDetails>({ max: 20_000, ttl: 5 * MINUTE_MS });
+
   constructor(private readonly client: EC2Client) {}
 
   launchedFor(claimUid: string): Promise<InstanceDetails[]> {
@@ -45,6 +49,12 @@ export class InstanceFinder {
 
   async withId(id: string): Promise<InstanceDetails | undefined> {
     return (await this.byId.load(id))[0];
+  }
+
+  /** As it was a few minutes ago at most. Enough for its subnet and groups. */
+  async recently(id: string): Promise<InstanceDetails | undefined> {
+    if (!this.recent.has(id)) this.recent.set(id, await this.withId(id));
+    return this.recent.get(id);
   }
 
   tagged(tags: Record<string, string>): Promise<InstanceDetails[]> {

@@ -1,9 +1,12 @@
 import { z } from 'zod';
-import { apiVersionOf, EC2_NODE_CLASS, KINDS, type Kind } from '../api/kinds.js';
-import { fieldName, parseSpec, type FieldPath } from '../api/problems.js';
+import { apiVersionOf, EC2_NODE_CLASS, KINDS, NODE_POOL, type Kind } from '../api/kinds.js';
+import { fieldName, parseSpec, type FieldPath, type Problem } from '../api/problems.js';
 import { readNodeClassSpec } from '../node-class/spec.js';
 import { oneLine, quoted } from '../text.js';
 import { readDocuments, type Located } from './documents.js';
+import { nextFiringMs } from '../node-pool/budgets.js';
+import { readNodePoolSpec, type NodePoolSpec } from '../node-pool/node-pool.js';
+import { amountOf } from '../quantity.js';
 
 export interface Remark {
   severity: 'error' | 'warning';
@@ -121,19 +124,16 @@ function checkObject({ value, lineOf }: Located, report: Report): void {
   };
   if (!kind)
     return add('error', [[['kind'], `must be one of ${KINDS.map((known) => known.kind).join(', ')}`]]);
-  add('error', errorsOf(object, kind));
-  add(
-    'warning',
-    kind === EC2_NODE_CLASS
-      ? placeholdersIn(object.spec, ['spec'])
-      : [[['kind'], `Mortise validates a ${kind.kind} but does not act on it`]],
-  );
+  add('error', errorsOf(object, kind, name ?? ''));
+  add('warning', placeholdersIn(object.spec, ['spec']));
+  const pool = kind === NODE_POOL ? readNodePoolSpec(name ?? '', object.spec).spec : undefined;
+  if (pool) add('error', unparsableSchedules(pool));
+  if (pool) add('warning', stalls(pool));
 }
 
-function errorsOf(object: Envelope, kind: Kind): Fault[] {
+function errorsOf(object: Envelope, kind: Kind, name: string): Fault[] {
   if (object.apiVersion !== apiVersionOf(kind)) return [[['apiVersion'], `must be ${apiVersionOf(kind)}`]];
-  const { problems } =
-    kind === EC2_NODE_CLASS ? readNodeClassSpec(object.spec) : parseSpec(kind.spec, object.spec);
+  const { problems } = readSpec(kind, name, object.spec);
   return [
     ...Object.keys(object)
       .filter((key) => !TOP_LEVEL_FIELDS.includes(key))
@@ -142,6 +142,36 @@ function errorsOf(object: Envelope, kind: Kind): Fault[] {
       ({ path, message }): Fault => [path, message],
     ),
   ];
+}
+
+function readSpec(kind: Kind, name: string, spec: unknown): { problems: Problem[] } {
+  if (kind === EC2_NODE_CLASS) return readNodeClassSpec(spec);
+  return kind === NODE_POOL ? readNodePoolSpec(name, spec) : parseSpec(kind.spec, spec);
+}
+
+function unparsableSchedules({ disruption }: NodePoolSpec): Fault[] {
+  return disruption.budgets.flatMap(({ schedule }, index): Fault[] =>
+    schedule !== undefined && nextFiringMs(schedule, Date.now()) === undefined
+      ? [
+          [
+            ['spec', 'disruption', 'budgets', index, 'schedule'],
+            'must be a five-field cron expression that fires',
+          ],
+        ]
+      : [],
+  );
+}
+
+/** Valid, and yet Mortise will not do what the pool is probably meant for. */
+function stalls({ replicas, limits }: NodePoolSpec): Fault[] {
+  if (replicas === undefined)
+    return [
+      [['spec'], "has no replicas, so it needs Karpenter's scheduler; Mortise launches nothing for it"],
+    ];
+  const isTight = replicas > 0 && amountOf(limits?.nodes ?? Infinity) <= replicas;
+  return isTight
+    ? [[['spec', 'limits', 'nodes'], 'leaves no room for a replacement, so no node can be replaced']]
+    : [];
 }
 
 /** Karpenter's examples are templates. User data is exempt, since a shell script has variables of its own. */

@@ -11,7 +11,7 @@ export function classHashOf(spec: NodeClassSpec): string {
     userData: normalized(spec.userData),
     role,
     instanceProfile,
-    tags,
+    tags: Object.entries(tags ?? {}).map((pair) => pair.join('=')),
     kubelet,
     blockDeviceMappings,
     instanceStorePolicy,

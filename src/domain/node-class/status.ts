@@ -1,8 +1,16 @@
 // A class's status, worked out from what the lookups answered.
 import type { NodeClassStatus } from '../api/ec2-node-class.js';
 import { fieldName } from '../api/problems.js';
-import { explain, type Finding } from '../blocker.js';
-import { conditionOf, holding, readiness, restate, worstOf, type Stated } from '../conditions.js';
+import type { Finding } from '../blocker.js';
+import {
+  blockedCondition,
+  conditionOf,
+  holding,
+  readiness,
+  restate,
+  worstOf,
+  type Stated,
+} from '../conditions.js';
 import { listed, sample } from '../text.js';
 import type { Ami } from './amis.js';
 import type { NodeClass } from './node-class.js';
@@ -65,7 +73,7 @@ export function refreshedStatus(
     readiness(inputs),
     ...(source ? [{ ...holding(PROFILE_SOURCE), reason: source }] : []),
     ...deprecationWarning(amis),
-    ...cleanupWarning(cleanup),
+    ...blockedCondition(CLEANUP_BLOCKED, cleanup),
   ];
   return {
     amis,
@@ -94,7 +102,7 @@ export function teardownStatus(
     conditions: restate(
       { ...status, generation },
       ['Ready', CLEANUP_BLOCKED],
-      [ready, ...cleanupWarning(blockers)],
+      [ready, ...blockedCondition(CLEANUP_BLOCKED, blockers)],
       nowMs,
     ),
   };
@@ -169,12 +177,4 @@ function deprecationWarning(amis: Ami[] = []): Stated[] {
   ];
   const message = `Using deprecated ${listed(sample(names))}, because no live image matches. Launches still work; select a newer image.`;
   return names.length > 0 ? [{ ...holding(AMIS_DEPRECATED), message }] : [];
-}
-
-function cleanupWarning(findings: readonly Finding[]): Stated[] {
-  const [first] = findings;
-  const { first: shown, total } = sample(findings);
-  const message =
-    shown.map(explain).join(' ') + (total > shown.length ? ` And ${total - shown.length} more.` : '');
-  return first ? [{ type: CLEANUP_BLOCKED, status: 'True', reason: first.kind, message }] : [];
 }

@@ -1,0 +1,125 @@
+import { listCustom, readCustom } from '../../clients/kubernetes/custom.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
+import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
+import { dated, explain } from '../../domain/blocker.js';
+import { hashAnnotations } from '../../domain/hash.js';
+import { readinessOf } from '../../domain/launch/readiness.js';
+import { NODE_POOL_LABEL, POOL_HASH } from '../../domain/names.js';
+import { isInitialized, isServing, type Member } from '../../domain/node-pool/members.js';
+import {
+  belongsTo,
+  isPoolManaged,
+  MAX_POOL_NAME_LENGTH,
+  revisionOf,
+} from '../../domain/node-pool/node-pool.js';
+import { poolStatus } from '../../domain/node-pool/status.js';
+import type { PoolCounts, PoolPhase, PoolStepInput, PoolStepResult } from '../../domain/node-pool/step.js';
+import { sample } from '../../domain/text.js';
+import { allFinished } from '../all-finished.js';
+import { noteDrift, standardOf } from '../drift.js';
+import { Overtaken, unlessOvertaken, untilSettled } from '../handle.js';
+import { ClaimHandle } from '../node-claim/claim-handle.js';
+import type { OwnServices } from '../services.js';
+import { heartbeating } from '../temporal.js';
+import { manage, type Round } from './manage.js';
+import { PoolHandle } from './pool-handle.js';
+
+export interface NodePoolActivities {
+  reconcileNodePool: (input: PoolStepInput) => Promise<PoolStepResult>;
+}
+
+const IDLE: Round = { hasActed: false, due: 0, scaling: [], rollout: [] };
+/** The shim signals whatever a watch can see. This is for what only EC2 knows, and for timed protections. */
+const QUIET_REFRESHES = 5;
+
+/** Without `services`, in observe mode, it ends a run that an earlier own mode left open. */
+export function nodePoolActivities(services: OwnServices | undefined): NodePoolActivities {
+  return {
+    reconcileNodePool: async (input) =>
+      services
+        ? heartbeating((signal) =>
+            untilSettled(`nodepool/${input.target.pool.name}`, input.shown, () =>
+              reconcile(services, input, signal),
+            ),
+          )
+        : { status: 'ended' },
+  };
+}
+
+/** The order of the reads matters: names are fixed on the pool before their claims exist, and a class is newer than its claims. */
+async function reconcile(
+  services: OwnServices,
+  { target, shown }: PoolStepInput,
+  signal: AbortSignal,
+): Promise<PoolStepResult> {
+  const { api, view } = services;
+  const pool = await readCustom(api, NODE_POOLS, target.pool.name, signal);
+  if (!isPoolManaged(pool, target.pool)) return { status: 'ended' };
+  const handle = new PoolHandle(services, pool, signal);
+  handle.assertInCharge();
+  const { spec, className = '' } = pool;
+  const listed =
+    pool.name.length > MAX_POOL_NAME_LENGTH
+      ? []
+      : await listCustom(api, NODE_CLAIMS, signal, { labelSelector: `${NODE_POOL_LABEL}=${pool.name}` });
+  const nodeClass = await readCustom(api, NODE_CLASSES, className, signal);
+
+  const standard = standardOf(nodeClass, spec);
+  const claimHandles = listed
+    .filter((claim) => belongsTo(claim, pool))
+    .map((claim) => new ClaimHandle(services, claim, signal));
+  const noted = await allFinished(
+    claimHandles.map((claimHandle) => unlessOvertaken(noteDrift(claimHandle, standard))),
+  );
+  // Acting on some verdicts and not the others would take the wrong nodes first.
+  if (!noted.every(Boolean)) throw new Overtaken();
+  if (standard.pool) await handle.annotate(hashAnnotations(POOL_HASH, standard.pool.hash));
+
+  if (view.problem) throw new Error(view.problem);
+  const members = claimHandles.map(({ claim }): Member => {
+    const [node] = view.nodesOf(claim);
+    return { claim, facts: node && view.factsOf(node) };
+  });
+  const known = { readiness: readinessOf(className, nodeClass), revision: revisionOf(pool, nodeClass) };
+  const replicas = spec?.replicas;
+  const round =
+    spec && replicas !== undefined
+      ? await manage(handle, { ...known, pool, spec: { ...spec, replicas }, members })
+      : IDLE;
+  if (!round.hasActed)
+    await handle.setStatus(
+      poolStatus(handle.pool, { ...known, ...round, claims: members.map(({ claim }) => claim) }, Date.now()),
+    );
+
+  const findings = [...round.scaling, ...round.rollout];
+  for (const finding of sample(findings).first)
+    if (!finding.clearsByItself) handle.announce('Warning', 'DisruptionBlocked', explain(finding));
+  const counts = countsOf(members, replicas, round.due);
+  const quietMs = services.refreshMs * (findings.length > 0 ? 1 : QUIET_REFRESHES);
+  return {
+    status: 'reconciled',
+    phase: phaseOf(counts),
+    counts,
+    blockers: sample(dated(findings, shown, Date.now())),
+    sleepMs: round.hasActed ? 0 : Math.min(quietMs, (round.wakeAtMs ?? Infinity) - Date.now()),
+  };
+}
+
+function countsOf(members: readonly Member[], replicas: number | undefined, toReplace: number): PoolCounts {
+  const live = members.filter(({ claim }) => claim.deletedAtMs === undefined);
+  const starting = live.filter((member) => !isInitialized(member)).length;
+  return {
+    replicas,
+    ready: live.filter(isServing).length,
+    starting,
+    leaving: members.length - live.length,
+    toReplace,
+  };
+}
+
+function phaseOf({ replicas, ready, starting, leaving, toReplace }: PoolCounts): PoolPhase {
+  if (replicas === undefined) return 'NotManaged';
+  if (toReplace > 0) return 'Replacing';
+  return ready === replicas && starting + leaving === 0 ? 'Steady' : 'Scaling';
+}

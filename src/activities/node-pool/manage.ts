@@ -1,0 +1,114 @@
+// One round of holding a static pool's replicas and replacing its nodes.
+import { readNode } from '../../clients/kubernetes/nodes.js';
+import { listPodsOn } from '../../clients/kubernetes/pods.js';
+import type { Finding } from '../../domain/blocker.js';
+import { ROLLOUT } from '../../domain/names.js';
+import type { Member } from '../../domain/node-pool/members.js';
+import { judgePair, planRollout } from '../../domain/node-pool/rollout.js';
+import { rosterOf, type Pair, type PoolFacts } from '../../domain/node-pool/roster.js';
+import { planScaling, type Removal } from '../../domain/node-pool/scaling.js';
+import { counted } from '../../domain/text.js';
+import { earliest, SECOND_MS } from '../../domain/time.js';
+import { allFinished } from '../all-finished.js';
+import { unlessOvertaken } from '../handle.js';
+import { ClaimHandle } from '../node-claim/claim-handle.js';
+import type { PoolHandle } from './pool-handle.js';
+
+/** Keeps the annotation of names, and a round, small. */
+const MAX_ADDITIONS = 100;
+/** The shim's watch of Nodes may be ahead of ours, so its signal can come too early. */
+const PAIR_POLL_MS = 10 * SECOND_MS;
+
+export interface Round {
+  /** Claims were made or deleted, so the rest of this is out of date. */
+  hasActed: boolean;
+  due: number;
+  scaling: Finding[];
+  rollout: Finding[];
+  wakeAtMs?: number;
+}
+
+export async function manage(handle: PoolHandle, facts: PoolFacts): Promise<Round> {
+  const nowMs = Date.now();
+  const roster = rosterOf(facts);
+  const scaling = planScaling(facts, roster, nowMs);
+  const rollout = planRollout(facts, roster, nowMs);
+  const round = {
+    hasActed: true,
+    due: rollout.due,
+    scaling: scaling.finding ? [scaling.finding] : [],
+    rollout: rollout.findings,
+    wakeAtMs: earliest(
+      scaling.wakeAtMs,
+      rollout.wakeAtMs,
+      roster.pairs.length > 0 ? nowMs + PAIR_POLL_MS : undefined,
+    ),
+  };
+
+  // One kind of change in a round, since each alters what the next should be.
+  if (scaling.removals.length > 0) {
+    await handle.fence();
+    await allFinished(scaling.removals.map((removal) => remove(handle, removal)));
+    return round;
+  }
+  const ripe = roster.pairs.filter((pair) => judgePair(pair, facts.revision, nowMs).action !== 'wait');
+  let settled = 0;
+  for (const pair of ripe) settled += Number(await settle(handle, pair, facts.revision));
+  if (settled > 0) return round;
+
+  const wishes = [
+    ...Array.from({ length: scaling.additions }, () => ({})),
+    ...rollout.starts.map(({ claim }) => ({ replaces: claim.uid })),
+  ];
+  await handle.addClaims(facts, wishes.slice(0, MAX_ADDITIONS));
+  for (const { claim } of rollout.starts.slice(0, MAX_ADDITIONS))
+    handle.announce('Normal', 'DisruptionLaunching', `Launching a replacement for ${claim.name}.`);
+  if (scaling.additions > 0)
+    handle.services.log.info(
+      { nodepool: facts.pool.name },
+      `Adding ${counted(Math.min(scaling.additions, MAX_ADDITIONS), 'NodeClaim')}`,
+    );
+
+  // So that the next rollout starts with a canary of its own.
+  const isOver = rollout.due === 0 && facts.readiness.state === 'ready';
+  if (isOver) await handle.annotate({ [ROLLOUT.proven]: null, [ROLLOUT.halted]: null });
+  return { ...round, hasActed: wishes.length > 0 };
+}
+
+/** Judged again on the API server's own word about both nodes, since deleting one cannot be undone. */
+async function settle(handle: PoolHandle, pair: Pair, revision: string): Promise<boolean> {
+  const [old, fresh] = await allFinished([reread(handle, pair.old), reread(handle, pair.fresh)]);
+  const verdict = judgePair({ old, fresh }, revision, Date.now());
+  if (verdict.action === 'wait') return false;
+  await handle.fence();
+
+  const freshHandle = new ClaimHandle(handle.services, fresh.claim, handle.signal);
+  if (verdict.action === 'unpair') await freshHandle.annotate({ [ROLLOUT.replaces]: null });
+  if (verdict.action === 'discard' && verdict.halt)
+    await handle.annotate({ [ROLLOUT.halted]: JSON.stringify(verdict.halt) });
+  if (verdict.action === 'finish' && fresh.claim.annotations[ROLLOUT.revision] === revision)
+    await handle.annotate({ [ROLLOUT.proven]: revision });
+  if (verdict.action !== 'unpair') await remove(handle, verdict);
+  return true;
+}
+
+async function reread({ services: { api }, signal }: PoolHandle, { claim, facts }: Member): Promise<Member> {
+  const { nodeName } = claim.status;
+  const node = nodeName === undefined ? undefined : await readNode(api, nodeName, signal);
+  return {
+    claim,
+    facts: node && { node, pods: await listPodsOn(api, node.name, signal), budgets: facts?.budgets ?? [] },
+  };
+}
+
+async function remove({ services, signal }: PoolHandle, { member, ...cause }: Removal): Promise<void> {
+  const handle = new ClaimHandle(services, member.claim, signal);
+  const deletion = async (): Promise<void> => {
+    if (cause.reason === 'Drifted')
+      await handle.setConditions([
+        { type: 'DisruptionReason', status: 'True', reason: 'Drifted', message: 'Drifted' },
+      ]);
+    await handle.delete('Normal', cause);
+  };
+  await unlessOvertaken(deletion());
+}

@@ -1,0 +1,101 @@
+// One of a pool's claims with its node: whether it is due for replacement, and what protects it.
+import { holds } from '../conditions.js';
+import { driftReasonOf } from '../drift.js';
+import { DO_NOT_DISRUPT, STEERING } from '../names.js';
+import type { NodeClaim } from '../node-claim/node-claim.js';
+import type { Cause } from '../node-claim/plan.js';
+import { qualifiedName, type Pod } from '../objects.js';
+import { guardOf } from '../termination/budgets.js';
+import type { ClusterFacts } from '../termination/facts.js';
+import { decidePod } from '../termination/pods.js';
+import { byText } from '../text.js';
+import { formatTimestamp } from '../time.js';
+
+export interface Member {
+  claim: NodeClaim;
+  /** Absent until its Node has joined. */
+  facts?: Pick<ClusterFacts, 'node' | 'pods' | 'budgets'>;
+}
+
+export function isInitialized({ claim }: Member): boolean {
+  return holds(claim.status, 'Initialized');
+}
+
+export function isServing(member: Member): boolean {
+  return (
+    isInitialized(member) && member.facts?.node.ready === true && member.facts.node.deletedAtMs === undefined
+  );
+}
+
+export function whyDue({ claim }: Member, nowMs: number): Cause | undefined {
+  const drift = driftReasonOf(claim);
+  if (drift) return { reason: 'Drifted', message: `It has drifted (${drift}).` };
+  const { expiresAtMs = Infinity } = claim;
+  return nowMs >= expiresAtMs
+    ? { reason: 'Expired', message: `It expired at ${formatTimestamp(expiresAtMs)}.` }
+    : undefined;
+}
+
+/** Why its node is better kept. A budget that is only spent for the moment is left to the drain. */
+export function protectionOf(
+  { facts }: Member,
+  nowMs: number,
+): { message: string; byPod: boolean } | undefined {
+  if (!facts) return undefined;
+  const { node, pods, budgets } = facts;
+  const annotation = [
+    node.doNotDisrupt && DO_NOT_DISRUPT,
+    node.hold !== undefined && STEERING.hold,
+    node.released && STEERING.released,
+  ].find(Boolean);
+  if (annotation) return { message: `Node ${node.name} has ${annotation}.`, byPod: false };
+
+  for (const pod of pods.toSorted((a, b) => byText(a.name, b.name))) {
+    const verdict = decidePod(pod, { nowMs, node });
+    const subject = `Pod ${qualifiedName(pod)} on node ${node.name}`;
+    if (verdict.action === 'wait' && verdict.reason === 'do-not-disrupt')
+      return { message: `${subject} has ${DO_NOT_DISRUPT}.`, byPod: true };
+    if (
+      verdict.action === 'evict' &&
+      ['unsatisfiable', 'uncountable', 'overlap'].includes(guardOf(pod, budgets).state)
+    )
+      return { message: `${subject} has a PDB that can allow no eviction.`, byPod: true };
+  }
+  return undefined;
+}
+
+/** With a `terminationGracePeriod`, the user has bounded what pods may ask for. */
+export function whyNotReplaced(member: Member, nowMs: number): string | undefined {
+  const protection = protectionOf(member, nowMs);
+  return protection?.byPod && member.claim.terminationGraceMs !== undefined ? undefined : protection?.message;
+}
+
+function workloadPods({ facts }: Member): Pod[] {
+  return (
+    facts?.pods.filter(
+      ({ isDaemon, isStatic, phase }) =>
+        !isDaemon && !isStatic && phase !== 'Succeeded' && phase !== 'Failed',
+    ) ?? []
+  );
+}
+
+/** Unlaunched, then due for replacement, then the emptiest, with protected ones last. */
+export function inScaleDownOrder(members: readonly Member[], nowMs: number): Member[] {
+  const ranked = members.map((member) => ({
+    member,
+    ranks: [
+      Number(protectionOf(member, nowMs) !== undefined),
+      Number(member.claim.status.providerID !== undefined),
+      Number(whyDue(member, nowMs) === undefined),
+      Number(isServing(member)),
+      workloadPods(member).length,
+      member.claim.createdAtMs,
+    ],
+  }));
+  ranked.sort(
+    (a, b) =>
+      a.ranks.map((rank, index) => rank - (b.ranks[index] ?? 0)).find(Boolean) ??
+      byText(a.member.claim.name, b.member.claim.name),
+  );
+  return ranked.map(({ member }) => member);
+}

@@ -1,0 +1,68 @@
+import { z } from 'zod';
+import { nodePoolSpec, type nodePoolStatus } from '../api/node-pool.js';
+import { parseSpec, type Problem } from '../api/problems.js';
+import { hashOf } from '../hash.js';
+import type { NodeClaim } from '../node-claim/node-claim.js';
+import type { NodeClass } from '../node-class/node-class.js';
+import type { Identity } from '../objects.js';
+import type { Labels } from '../selector.js';
+
+export type NodePoolSpec = z.output<typeof nodePoolSpec>;
+export type NodePoolStatus = z.output<typeof nodePoolStatus>;
+
+const cause = z.object({ reason: z.string(), message: z.string() });
+
+/** Names that were fixed, for claims that may not exist yet. `replaces` is the UID of the claim to be replaced. */
+export const pendingClaims = z.array(z.object({ name: z.string(), replaces: z.string().optional() }));
+export type PendingClaim = z.output<typeof pendingClaims>[number];
+
+/** A replacement that failed, under this revision. */
+export const halt = cause.extend({ revision: z.string(), claim: z.string() });
+export type Halt = z.output<typeof halt>;
+
+/** How the last few claims fared, oldest first. */
+export const launchOutcomes = z.object({
+  revision: z.string(),
+  outcomes: z.array(z.object({ claimUid: z.string(), atMs: z.number(), failure: cause.optional() })),
+});
+export type LaunchOutcomes = z.output<typeof launchOutcomes>;
+
+export interface NodePool extends Identity {
+  resourceVersion: string;
+  generation: number;
+  deleting: boolean;
+  annotations: Labels;
+  /** Absent if it refers to another provider's class. */
+  className?: string;
+  /** Absent if it is malformed. */
+  spec?: NodePoolSpec;
+  problems: Problem[];
+  status: NodePoolStatus;
+  pending: PendingClaim[];
+  halt?: Halt;
+  launches?: LaunchOutcomes;
+}
+
+export const MAX_POOL_NAME_LENGTH = 63;
+
+export function readNodePoolSpec(name: string, raw: unknown): Pick<NodePool, 'spec' | 'problems'> {
+  if (name.length <= MAX_POOL_NAME_LENGTH) return parseSpec(nodePoolSpec, raw);
+  const message = `must be at most ${MAX_POOL_NAME_LENGTH} characters, since it becomes a label`;
+  return { problems: [{ path: ['metadata', 'name'], message, reason: 'InvalidSpec' }] };
+}
+
+export function isPoolManaged(read: NodePool | undefined, { uid }: Identity): read is NodePool {
+  return read?.uid === uid && read.className !== undefined && !read.deleting;
+}
+
+/** A claim of an earlier pool of the same name is on its way out, unless it was orphaned. */
+export function belongsTo({ pool, className }: NodeClaim, { name, uid }: Identity): boolean {
+  return className !== undefined && pool?.name === name && (pool.uid ?? uid) === uid;
+}
+
+/** Changes whenever a new claim could fare differently: with the pool, the class, or what the class resolves to. */
+export function revisionOf({ uid, generation }: NodePool, nodeClass: NodeClass | undefined): string {
+  const { amis = [], subnets = [], securityGroups = [] } = nodeClass?.status ?? {};
+  const resolved = [...amis, ...subnets, ...securityGroups].map(({ id }) => id).sort();
+  return hashOf([uid, generation, nodeClass?.uid, nodeClass?.generation, resolved]);
+}

@@ -1,0 +1,85 @@
+// Holding `replicas`.
+import type { Finding } from '../blocker.js';
+import type { Cause } from '../node-claim/plan.js';
+import { counted as countOf, shell } from '../text.js';
+import { backoffMs, SECOND_MS } from '../time.js';
+import { inScaleDownOrder, isInitialized, type Member } from './members.js';
+import { failingStreak, outcomesOf } from './outcomes.js';
+import type { PoolFacts, Roster } from './roster.js';
+
+export interface Removal extends Cause {
+  member: Member;
+}
+
+export interface Scaling {
+  additions: number;
+  removals: Removal[];
+  finding?: Finding;
+  wakeAtMs?: number;
+}
+
+export function planScaling(facts: PoolFacts, roster: Roster, nowMs: number): Scaling {
+  const lacking = facts.spec.replicas - roster.counted.length;
+  if (lacking > 0) return { removals: [], ...planAdditions(facts, roster, lacking, nowMs) };
+  if (lacking === 0) return { additions: 0, removals: [] };
+
+  // A node that is being replaced goes last, and takes its replacement with it.
+  const freshOf = new Map(roster.pairs.map(({ old, fresh }) => [old, fresh]));
+  const order = inScaleDownOrder(roster.counted, nowMs).sort(
+    (a, b) => Number(freshOf.has(a)) - Number(freshOf.has(b)),
+  );
+  const message = `The pool has more than its ${countOf(facts.spec.replicas, 'replica')}.`;
+  const surplus = order.slice(0, -lacking).flatMap((member) => [member, freshOf.get(member) ?? []].flat());
+  return { additions: 0, removals: surplus.map((member) => ({ member, reason: 'ScaledDown', message })) };
+}
+
+function planAdditions(
+  facts: PoolFacts,
+  roster: Roster,
+  lacking: number,
+  nowMs: number,
+): Omit<Scaling, 'removals'> {
+  const { pool, spec, readiness, revision } = facts;
+  if (readiness.state !== 'ready') return { additions: 0, finding: classFinding(facts) };
+
+  const allowed = Math.min(lacking, roster.headroom);
+  const streak = failingStreak(outcomesOf(pool, revision));
+  const last = streak.at(-1);
+  if (!last)
+    return {
+      additions: allowed,
+      finding: roster.limit < spec.replicas ? limitFinding(facts, roster, spec.replicas) : undefined,
+    };
+
+  // While claims keep failing, one at a time finds out when that is over.
+  const wakeAtMs = last.atMs + backoffMs(streak.length, 4 * SECOND_MS, 0);
+  const probes = roster.counted.every(isInitialized) ? 1 : 0;
+  const message = `The last ${countOf(streak.length, 'claim')} failed, so new ones are made slowly. ${last.failure.message}`;
+  return {
+    additions: nowMs < wakeAtMs ? 0 : Math.min(allowed, streak.length > 1 ? probes : allowed),
+    finding: { kind: 'LaunchFailed', subject: `nodepool/${pool.name}`, message, clearsByItself: true },
+    wakeAtMs: nowMs < wakeAtMs ? wakeAtMs : undefined,
+  };
+}
+
+export function classFinding({ pool, readiness }: PoolFacts): Finding | undefined {
+  if (readiness.state === 'ready') return undefined;
+  const { state, message } = readiness;
+  return {
+    kind: 'NodeClassNotReady',
+    subject: `ec2nodeclass/${pool.className ?? ''}`,
+    message,
+    clearsByItself: state === 'unknown',
+  };
+}
+
+export function limitFinding({ pool, spec }: PoolFacts, { limit }: Roster, needed: number): Finding {
+  const purpose = needed > spec.replicas ? ', and a replacement is launched before its node goes' : '';
+  return {
+    kind: 'NodeLimitReached',
+    subject: `nodepool/${pool.name}`,
+    message: `limits.nodes is ${limit} and replicas is ${spec.replicas}${purpose}.`,
+    clearsByItself: false,
+    fix: shell`kubectl patch nodepool ${pool.name} --type merge -p ${JSON.stringify({ spec: { limits: { nodes: String(needed) } } })}`,
+  };
+}

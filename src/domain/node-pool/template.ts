@@ -1,0 +1,65 @@
+// A pool's template: its hash, and the claims that are made from it.
+import { apiVersionOf, NODE_CLAIM, NODE_POOL } from '../api/kinds.js';
+import { hashAnnotations, settingsHashOf } from '../hash.js';
+import { selectorOf, withRequiredLabels } from '../launch/labels.js';
+import { KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL, POOL_HASH, ROLLOUT } from '../names.js';
+import type { Identity } from '../objects.js';
+import { parseDuration } from '../time.js';
+import type { NodePoolSpec, PendingClaim } from './node-pool.js';
+
+/** Requirements are left out: widening them changes nothing, and narrowing them is checked on its own. */
+export function poolHashOf({ template: { metadata, spec } }: NodePoolSpec): string {
+  const { nodeClassRef, taints, startupTaints, terminationGracePeriod = '', expireAfter } = spec;
+  return settingsHashOf({
+    labels: Object.entries(metadata?.labels ?? {}).map((pair) => pair.join('=')),
+    annotations: Object.entries(metadata?.annotations ?? {}).map((pair) => pair.join('=')),
+    nodeClassRef,
+    taints,
+    startupTaints,
+    terminationGraceMs: parseDuration(terminationGracePeriod),
+    lifetimeMs: parseDuration(expireAfter),
+  });
+}
+
+/** At most 63 characters, as a generated name has. */
+export function claimNameOf(poolName: string, suffix: string): string {
+  return `${poolName.slice(0, 62 - suffix.length).replace(/[.-]+$/, '')}-${suffix}`;
+}
+
+export function claimManifest(
+  pool: Identity,
+  spec: NodePoolSpec,
+  { name, replaces }: PendingClaim,
+  revision: string,
+): object {
+  const { metadata, spec: claimSpec } = spec.template;
+  const labels = {
+    ...metadata?.labels,
+    [NODE_POOL_LABEL]: pool.name,
+    [NODE_CLASS_LABEL]: claimSpec.nodeClassRef.name,
+  };
+  return {
+    apiVersion: apiVersionOf(NODE_CLAIM),
+    kind: NODE_CLAIM.kind,
+    metadata: {
+      name,
+      labels: withRequiredLabels(labels, selectorOf(claimSpec.requirements)),
+      annotations: {
+        ...metadata?.annotations,
+        ...hashAnnotations(POOL_HASH, poolHashOf(spec)),
+        ...(replaces && { [ROLLOUT.replaces]: replaces, [ROLLOUT.revision]: revision }),
+      },
+      finalizers: [KARPENTER_FINALIZER],
+      ownerReferences: [
+        {
+          apiVersion: apiVersionOf(NODE_POOL),
+          kind: NODE_POOL.kind,
+          name: pool.name,
+          uid: pool.uid,
+          blockOwnerDeletion: true,
+        },
+      ],
+    },
+    spec: claimSpec,
+  };
+}

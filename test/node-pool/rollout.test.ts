@@ -1,0 +1,178 @@
+import assert from 'node:assert/strict';
+import { OWN_QUIETLY } from '../support/claim-scene.js';
+import { budgets, FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
+import { until } from '../support/scene.js';
+
+const DO_NOT_DISRUPT = 'karpenter.sh/do-not-disrupt';
+
+describe('a rollout', () => {
+  const scene = usePoolScene([
+    'run',
+    ...OWN_QUIETLY,
+    '--refresh-interval=1s',
+    '--registration-timeout=8s',
+    '--initialization-timeout=8s',
+  ]);
+  const drift = (pool, spec = {}) =>
+    scene.editPool(pool, { template: { metadata: { labels: { version: '2' } } }, ...spec });
+  const isNew = ({ labels }) => labels.version === '2';
+  const replacements = async (pool) =>
+    (await scene.claimsOf(pool)).filter(({ annotations }) => annotations['mortise.sh/replaces']);
+  const launchedReplacements = (pool, count) =>
+    until(`${count} replacements are launched`, async () => {
+      const found = (await replacements(pool)).filter(({ status }) => status.providerID && !status.nodeName);
+      return found.length === count && found;
+    });
+  const join = ({ status }) => scene.join({ ...status, instanceId: status.providerID.split('/').at(-1) });
+
+  it('starts with one canary, and then goes as fast as the budget allows', async () => {
+    const pool = await scene.steadyPool(await scene.readyClass(), {
+      replicas: 5,
+      ...budgets({ nodes: '50%' }, { nodes: '0', reasons: ['Empty'] }),
+    });
+    const count = await scene.countNodes();
+    scene.sandbox.kubelet.bootOutcome = () => 'absent';
+    await drift(pool);
+    const [canary] = await launchedReplacements(pool, 1);
+    await scene.lookedAt(pool);
+    assert.equal((await scene.claimsOf(pool)).length, 6);
+    assert.match((await scene.poolCondition(pool, 'RollingOut', 'RollingOut')).message, /5 nodes to replace/);
+
+    await join(canary);
+    const wave = await launchedReplacements(pool, 3);
+    scene.sandbox.kubelet.bootOutcome = () => 'ready';
+    await Promise.all(wave.map(join));
+    await scene.steady(pool, 5, isNew);
+    await scene.poolWhere(pool, ({ RollingOut }) => !RollingOut);
+    assert.deepEqual(
+      [count.fewest, count.most <= 8, scene.awsCalls('ec2:CreateFleet').length],
+      [5, true, 10],
+    );
+  });
+
+  for (const [outcome, cause] of [
+    ['absent', /RegistrationFailed.*No Node with the providerID/],
+    ['not-ready', /InitializationFailed.*is not Ready/],
+  ]) {
+    it(`halts after a canary that is ${outcome}, removes it, keeps the old nodes, and goes on with the next AMI`, async () => {
+      const nodeClass = await scene.classOnImages();
+      const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...budgets({ nodes: '100%' }) });
+      const versions = () =>
+        Promise.all(pool.claims.map(async (claim) => (await scene.read(nodeOf(claim))).resourceVersion));
+      const before = await versions();
+      scene.sandbox.kubelet.bootOutcome = () => outcome;
+      await nodeClass.publish('v2');
+
+      assert.match((await scene.poolCondition(pool, 'RolloutBlocked', 'RolloutHalted')).message, cause);
+      assert.deepEqual(namesOf(await scene.steady(pool, 2)), namesOf(pool.claims));
+      await scene.lookedAt(pool);
+      assert.deepEqual(
+        [await versions(), (await scene.instances()).length, scene.awsCalls('ec2:CreateFleet').length],
+        [before, 2, 3],
+      );
+
+      scene.sandbox.kubelet.bootOutcome = () => 'ready';
+      const fixed = await nodeClass.publish('v3');
+      await scene.steady(pool, 2, ({ status }) => status.imageID === fixed);
+      await scene.poolWhere(pool, ({ RolloutBlocked }) => !RolloutBlocked);
+      await scene.keepHistory(scene.poolWorkflow(pool), 'pool-halted');
+    });
+  }
+
+  it("halts on a launch that is refused, and tries again by the blocker's own command", async () => {
+    const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
+    await drift(pool, {
+      template: {
+        metadata: { labels: { version: '2' } },
+        spec: { requirements: [{ key: 'kubernetes.io/os', operator: 'In', values: ['plan9'] }] },
+      },
+    });
+    const first = await scene.poolBlocker(pool, 'RolloutHalted');
+    assert.match(first.message, /kubernetes.io\/os In plan9/);
+    await scene.sandbox.shell(first.fix);
+    await until(
+      'another canary has failed',
+      async () => (await scene.poolBlocker(pool, 'RolloutHalted')).subject !== first.subject,
+    );
+    assert.deepEqual(namesOf(await scene.steady(pool, 1)), namesOf(pool.claims));
+  });
+
+  it('passes over protected nodes, says so, and takes each up when its protection goes', async () => {
+    const pool = await scene.steadyPool(await scene.readyClass(), {
+      replicas: 4,
+      ...budgets({ nodes: '4' }),
+    });
+    const [annotated, withPod, withBudget] = pool.claims;
+    await scene.annotate(nodeOf(annotated), { [DO_NOT_DISRUPT]: 'true' });
+    await scene.pod(nodeOf(withPod), 'precious', { annotations: { [DO_NOT_DISRUPT]: 'true' } });
+    const open = await scene.guardedPod(nodeOf(withBudget), 'guarded');
+    await drift(pool);
+
+    const { message } = await scene.poolCondition(pool, 'RolloutBlocked', 'NodeProtected');
+    for (const pattern of [
+      /Node \S+ has karpenter.sh\/do-not-disrupt/,
+      /precious on node/,
+      /guarded on node \S+ has a PDB/,
+    ])
+      assert.match(message, pattern);
+    assert.deepEqual(
+      namesOf((await scene.steady(pool, 4)).filter((claim) => !isNew(claim))),
+      namesOf([annotated, withPod, withBudget]),
+    );
+
+    await scene.annotate(nodeOf(annotated), { [DO_NOT_DISRUPT]: null });
+    await scene.sandbox.shell(`kubectl -n ${scene.namespace} annotate pod precious ${DO_NOT_DISRUPT}-`);
+    await open();
+    await scene.steady(pool, 4, isNew);
+  });
+
+  for (const [what, intervene] of [
+    [
+      'has become protected',
+      (pool) => scene.pod(nodeOf(pool.claims[0]), 'precious', { annotations: { [DO_NOT_DISRUPT]: 'true' } }),
+    ],
+    [
+      'has stopped drifting',
+      (pool) => scene.editPool(pool, { template: { metadata: null } }).then(() => scene.lookedAt(pool)),
+    ],
+  ]) {
+    it(`keeps an old node that ${what} while its replacement was starting`, async () => {
+      const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
+      scene.sandbox.kubelet.bootOutcome = () => 'absent';
+      await drift(pool);
+      const [fresh] = await launchedReplacements(pool, 1);
+      await intervene(pool);
+      await join(fresh);
+      await scene.ended(fresh);
+      await scene.lookedAt(pool);
+      assert.deepEqual(namesOf(await scene.steady(pool, 1)), namesOf(pool.claims));
+      assert.equal((await scene.readPool(pool)).metadata.annotations['mortise.sh/halted'], undefined);
+    });
+  }
+
+  it('says why when it can never proceed', async () => {
+    const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1, ...FROZEN });
+    await drift(pool);
+    assert.match(
+      (await scene.poolCondition(pool, 'RolloutBlocked', 'DisruptionBudgetClosed')).message,
+      /0 nodes at all times.*cannot clear by itself/,
+    );
+    await scene.editPool(
+      pool,
+      budgets({ nodes: '1' }, { nodes: '1', reasons: ['Empty'], schedule: '0 25 * * *', duration: '1h' }),
+    );
+    assert.match(
+      (await scene.poolCondition(pool, 'RolloutBlocked', 'ScheduleUnparsable')).message,
+      /"0 25 \* \* \*"/,
+    );
+    await scene.editPool(pool, { ...budgets({ nodes: '1' }), limits: { nodes: 1 } });
+    assert.match(
+      (await scene.poolCondition(pool, 'RolloutBlocked', 'NodeLimitReached')).message,
+      /limits.nodes is 1 and replicas is 1/,
+    );
+    assert.deepEqual(namesOf(await scene.claimsOf(pool)), namesOf(pool.claims));
+
+    await scene.sandbox.shell((await scene.poolBlocker(pool, 'NodeLimitReached')).fix);
+    await scene.steady(pool, 1, isNew);
+  });
+});

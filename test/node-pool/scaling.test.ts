@@ -1,0 +1,140 @@
+import assert from 'node:assert/strict';
+import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
+import { ApiProxy } from '../support/api-proxy.js';
+import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
+import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
+import { until } from '../support/scene.js';
+
+describe('a static pool', () => {
+  const scene = usePoolScene(['run', ...OWN_QUIETLY]);
+  const scale = (pool, replicas) =>
+    scene.sandbox.shell(`kubectl scale nodepool ${pool.name} --replicas=${replicas}`);
+
+  it('holds its replicas through kubectl scale and a deleted node, within limits.nodes, and reports them', async () => {
+    const nodeClass = await scene.readyClass();
+    const pool = await scene.steadyPool(
+      nodeClass,
+      { replicas: 2, limits: { nodes: 4 } },
+      { requirements: [ofType('m5.large'), { key: 'team', operator: 'In', values: ['a'] }] },
+    );
+    const status = await scene.poolWhere(
+      pool,
+      ({ nodes, NodeRegistrationHealthy }) => nodes === 2 && NodeRegistrationHealthy.status === 'True',
+    );
+    assert.deepEqual(
+      [status.Ready.status, status.resources.cpu, status.resources.nodes, status.nodeClassObservedGeneration],
+      ['True', '4', '2', 1],
+    );
+    const [first, second] = pool.claims;
+    const { labels } = await scene.read(nodeOf(first));
+    assert.deepEqual(
+      [first.pool.uid, labels['karpenter.sh/nodepool'], labels.team],
+      [pool.uid, pool.name, 'a'],
+    );
+
+    await scene.delete(nodeOf(first));
+    assert.ok(namesOf(await scene.steady(pool, 2, ({ uid }) => uid !== first.uid)).includes(second.name));
+
+    await scale(pool, 5);
+    assert.match(
+      (await scene.poolCondition(pool, 'ScalingBlocked', 'NodeLimitReached')).message,
+      /limits.nodes is 4 and replicas is 5/,
+    );
+    await scene.steady(pool, 4);
+    await scene.sandbox.shell((await scene.poolBlocker(pool, 'NodeLimitReached')).fix);
+    await scene.steady(pool, 5);
+
+    await scale(pool, 0);
+    await scene.poolWhere(pool, ({ nodes, ScalingBlocked }) => nodes === 0 && !ScalingBlocked);
+    await scene.steady(pool, 0);
+    assert.deepEqual([await scene.instances(), scene.awsCalls('ec2:CreateFleet').length], [[], 6]);
+    await scene.api.delete(`${NODE_POOLS.path}/${pool.name}`);
+    await scene.poolWorkflow(pool).result();
+    await scene.keepHistory(scene.poolWorkflow(pool), 'pool-scaled');
+  });
+
+  it('scales down by the empty nodes first and the protected ones last', async () => {
+    const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 4 });
+    const [annotated, guarded, busy, empty] = pool.claims;
+    await scene.annotate(nodeOf(annotated), { 'karpenter.sh/do-not-disrupt': 'true' });
+    await scene.pod(nodeOf(guarded), 'precious', { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } });
+    await scene.pod(nodeOf(busy), 'app');
+    for (const [replicas, gone] of [
+      [3, empty],
+      [2, busy],
+    ]) {
+      await scale(pool, replicas);
+      await scene.steady(pool, replicas, ({ uid }) => uid !== gone.uid);
+    }
+  });
+
+  it('waits for its class, and slows down and turns unhealthy while its claims fail', async () => {
+    const name = `${scene.namespace}-late`;
+    const pool = await scene.addPool({ name }, { replicas: 3 }, { requirements: [ofType('m5.huge')] });
+    assert.equal(
+      (await scene.poolWhere(pool, ({ NodeClassReady }) => NodeClassReady.reason === 'NodeClassNotFound'))
+        .Ready.status,
+      'False',
+    );
+    assert.deepEqual(await scene.claims(), []);
+
+    await scene.addClass({}, { name });
+    const health = await scene.poolCondition(pool, 'NodeRegistrationHealthy', 'InsufficientCapacityError');
+    assert.deepEqual([health.status, /m5.huge/.test(health.message)], ['False', true]);
+    await scene.poolCondition(pool, 'ScalingBlocked', 'LaunchFailed');
+    await scene.editPool(pool, { template: { spec: { requirements: [ofType('m5.large')] } } });
+    await scene.steady(pool, 3);
+    await scene.poolWhere(pool, ({ NodeRegistrationHealthy }) => NodeRegistrationHealthy.status === 'True');
+  });
+
+  it('is not what a pool without replicas is: that one says so, and only ends nodes that are deleted', async () => {
+    const nodeClass = await scene.readyClass();
+    const pool = await scene.addPool(nodeClass, {});
+    assert.match(
+      (await scene.poolCondition(pool, 'Ready', 'SchedulerRequired')).message,
+      /needs Karpenter's scheduler/,
+    );
+    const claim = await scene.running(
+      await scene.claim(nodeClass, { expireAfter: '1s' }, { labels: { 'karpenter.sh/nodepool': pool.name } }),
+    );
+    await scene.editClass(nodeClass, { userData: 'echo' });
+    await scene.drifted(pool, 'NodeClassDrift');
+    await scene.lookedAt(pool);
+    assert.deepEqual(namesOf(await scene.steady(pool, 1)), [claim.name]);
+
+    await scene.delete(claim.node);
+    await scene.terminated(claim.node);
+    await scene.ended(claim);
+    await scene.lookedAt(pool);
+    assert.deepEqual(await scene.claims(), []);
+  });
+
+  it("takes its nodes with it when it is deleted, by Kubernetes' garbage collector", async () => {
+    const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 2 });
+    await scene.api.delete(`${NODE_POOLS.path}/${pool.name}`);
+    await scene.steady(pool, 0);
+    assert.deepEqual(await scene.instances(), []);
+  });
+});
+
+describe("a pool's new claims", () => {
+  const scene = usePoolScene();
+
+  it('are the same ones after a crash, even if the creates of the dead worker land late', async () => {
+    const proxy = await ApiProxy.start(scene.sandbox);
+    await scene.startMortise(['run', ...OWN_QUIETLY], { KUBECONFIG: proxy.kubeconfig });
+    const isCreate = ({ method, path }) => method === 'POST' && path.endsWith('/nodeclaims');
+    const gate = proxy.swallow(isCreate);
+    const pool = await scene.addPool(await scene.readyClass(), { replicas: 3 });
+    await until('all three are in flight', () => gate.hits.length === 3);
+    await scene.mortise.kill();
+    proxy.stop();
+
+    const lost = proxy.requests.filter(isCreate).map(({ body }) => JSON.parse(body));
+    await scene.sandbox.create(lost[0]);
+    await scene.startMortise(['run', ...OWN_QUIETLY]);
+    assert.deepEqual(namesOf(await scene.steady(pool, 3)), namesOf(lost.map(({ metadata }) => metadata)));
+    await assert.rejects(scene.sandbox.create(lost[1]), { status: 409 });
+    assert.equal(scene.awsCalls('ec2:CreateFleet').length, 3);
+  });
+});

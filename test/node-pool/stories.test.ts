@@ -1,0 +1,119 @@
+import assert from 'node:assert/strict';
+import { parsePod, PODS } from '../../src/clients/kubernetes/pods.js';
+import { budgetManifest, workloadManifest } from '../../src/sandbox/manifests.js';
+import { OWN_QUIETLY } from '../support/claim-scene.js';
+import { budgets, namesOf, usePoolScene } from '../support/pool-scene.js';
+import { until } from '../support/scene.js';
+
+describe('a pool of 10', () => {
+  const scene = usePoolScene();
+
+  it('moves off a deprecated AMI through two killed workers, never short of a node, and leaks nothing', async function () {
+    this.timeout(480_000);
+    const { namespace } = scene;
+    await scene.sandbox.shell(
+      'kubectl apply -f deploy/rbac.yaml && kubectl create clusterrolebinding pools --clusterrole mortise --user limited',
+    );
+    const start = (role) =>
+      scene.startMortise([role, ...OWN_QUIETLY, '--refresh-interval=2s'], {
+        KUBECONFIG: scene.sandbox.controlPlane.kubeconfig('limited'),
+      });
+    await start('operator');
+    await start('worker');
+    const profilesBefore = await scene.allProfiles();
+    const nodeClass = await scene.classOnImages();
+    scene.aws.images.set(await nodeClass.publish('v0'), { creationDate: '2001-01-01T00:00:00Z' });
+    const pool = await scene.steadyPool(nodeClass, { replicas: 10, ...budgets({ nodes: '30%' }) });
+    for (const app of ['web', 'checkout'])
+      await scene.sandbox.create(
+        workloadManifest('Deployment', app, { namespace, replicas: 10 }),
+        budgetManifest(app, namespace, app, { maxUnavailable: 1 }),
+      );
+    const allPodsAreReady = async () =>
+      (await scene.api.list(PODS.path, parsePod)).items.filter(({ ready, deletion }) => ready && !deletion)
+        .length === 20;
+    await until('the Deployments are Ready', allPodsAreReady);
+    const count = await scene.countNodes();
+
+    await scene.account.deprecate(nodeClass.imageId);
+    const isLive = ({ status }) => status.imageID && status.imageID !== nodeClass.imageId;
+    const inFlight = [];
+    for (const made of [1, 5]) {
+      const replacements = await until(
+        `${made} replacements exist`,
+        async () => {
+          const found = (await scene.claimsOf(pool)).filter(
+            ({ annotations }) => annotations['mortise.sh/replaces'],
+          );
+          return found.length >= made && found;
+        },
+        { timeoutMs: 180_000 },
+      );
+      await scene.mortise.kill();
+      inFlight.push(...namesOf(replacements));
+      await start('worker');
+    }
+
+    const claims = await scene.steady(pool, 10, isLive, { timeoutMs: 300_000 });
+    await until('the Deployments are Ready again', allPodsAreReady);
+    assert.deepEqual([count.fewest, count.most <= 13], [10, true]);
+    assert.deepEqual(
+      inFlight.filter((name) => !namesOf(claims).includes(name)),
+      [],
+      'each restart carried on with the same pairs',
+    );
+    assert.equal(new Set(scene.awsCalls('ec2:CreateFleet').map(({ token }) => token)).size, 20);
+    assert.equal((await scene.instances()).length, 10);
+
+    await scene.editPool(pool, { replicas: 0 });
+    await scene.api.delete(`/apis/policy/v1/namespaces/${namespace}/poddisruptionbudgets`);
+    await scene.deleteClass(nodeClass);
+    await scene.tornDown(nodeClass);
+    assert.deepEqual(
+      [await scene.instances(), await scene.templates(), await scene.allProfiles()],
+      [[], [], profilesBefore],
+    );
+  });
+
+  it('that expires all at once is replaced one at a time, once its window opens', async function () {
+    this.timeout(480_000);
+    await scene.startMortise(['run', ...OWN_QUIETLY]);
+    const nodeClass = await scene.readyClass();
+    // The claims of a pool made earlier, so that their replacements, with the pool's own lifetime, do not expire too.
+    const name = `${scene.namespace}-pool`;
+    const expired = await Promise.all(
+      Array.from({ length: 10 }, async () =>
+        scene.running(
+          await scene.claim(nodeClass, { expireAfter: '1s' }, { labels: { 'karpenter.sh/nodepool': name } }),
+        ),
+      ),
+    );
+    const count = await scene.countNodes();
+
+    // Closed from this minute's start until the next's, or the one after if that is too near.
+    const fromMs = Math.floor(Date.now() / 60_000) * 60_000;
+    const minutes = Date.now() - fromMs > 52_000 ? 2 : 1;
+    const from = new Date(fromMs);
+    const closed = {
+      nodes: '0',
+      schedule: `${from.getUTCMinutes()} ${from.getUTCHours()} * * *`,
+      duration: `${minutes}m`,
+    };
+    const pool = await scene.addPool(
+      nodeClass,
+      { replicas: 10, ...budgets({ nodes: '1' }, closed) },
+      {},
+      name,
+    );
+    const { message, clearsByItself } = await scene.poolBlocker(pool, 'DisruptionBudgetClosed');
+    const opensAtMs = fromMs + minutes * 60_000;
+    assert.deepEqual([Date.parse(/until (\S+)/.exec(message)[1]), clearsByItself], [opensAtMs, true]);
+
+    const claims = await scene.steady(pool, 10, ({ uid }) => !expired.some((old) => old.uid === uid), {
+      timeoutMs: 400_000,
+    });
+    assert.ok(claims.every(({ createdAtMs }) => createdAtMs >= opensAtMs));
+    assert.deepEqual([count.fewest, count.most], [10, 11]);
+    assert.match((await scene.event(expired[0].name, 'Expired')).message, /has replaced it/);
+  });
+});

@@ -1,0 +1,188 @@
+import assert from 'node:assert/strict';
+import fc from 'fast-check';
+import { nodePoolSpec } from '../../src/domain/api/node-pool.js';
+import { checkManifests } from '../../src/domain/manifests/check.js';
+import { allowanceOf } from '../../src/domain/node-pool/budgets.js';
+import { inScaleDownOrder, whyNotReplaced } from '../../src/domain/node-pool/members.js';
+import { registrationHealth, withOutcome } from '../../src/domain/node-pool/outcomes.js';
+import { planRollout } from '../../src/domain/node-pool/rollout.js';
+import { rosterOf } from '../../src/domain/node-pool/roster.js';
+import { planScaling } from '../../src/domain/node-pool/scaling.js';
+import { poolManifest } from '../../src/sandbox/manifests.js';
+import { aLiveNode, aPod, NOW, SEEDED } from '../support/facts.js';
+
+const HOUR = 3_600_000;
+
+function aMember(
+  name,
+  { launched = true, initialized = launched, drifted = false, replaces, pods = [], node = {}, ...claim } = {},
+) {
+  const conditions = [
+    initialized && { type: 'Initialized', status: 'True' },
+    drifted && { type: 'Drifted', status: 'True', reason: 'AMIDrift' },
+  ].filter(Boolean);
+  return {
+    claim: {
+      name,
+      uid: name,
+      createdAtMs: 0,
+      annotations: replaces ? { 'mortise.sh/replaces': replaces } : {},
+      status: { providerID: launched ? name : undefined, conditions },
+      ...claim,
+    },
+    facts: initialized ? { node: aLiveNode({ name, ...node }), pods, budgets: [] } : undefined,
+  };
+}
+
+function planFor(members, spec, pool = {}) {
+  const facts = {
+    pool: { name: 'pool', annotations: { 'mortise.sh/proven-revision': 'r' }, ...pool },
+    spec: nodePoolSpec.parse(poolManifest('pool', 'a', spec).spec),
+    readiness: { state: 'ready' },
+    revision: 'r',
+    members,
+  };
+  const roster = rosterOf(facts);
+  return { ...planRollout(facts, roster, NOW), scaling: planScaling(facts, roster, NOW) };
+}
+const names = (members) => members.map(({ claim }) => claim.name);
+
+describe('a disruption budget', () => {
+  // NOW is noon on a Tuesday.
+  for (const [budgets, nodes, changesAtMs] of [
+    [[], Infinity],
+    [[{ nodes: '10%' }], 2],
+    [[{ nodes: '5' }, { nodes: '3', reasons: ['Drifted'] }, { nodes: '0', reasons: ['Empty'] }], 3],
+    [[{ nodes: '0', schedule: '0 9 * * mon-fri', duration: '8h' }], 0, NOW + 5 * HOUR],
+    [[{ nodes: '0', schedule: '0 9 * * *', duration: '3h' }], Infinity, NOW + 21 * HOUR],
+    [[{ nodes: '0', schedule: '0 12 * * *', duration: '1h' }], 0, NOW + HOUR],
+    [[{ nodes: '1', schedule: '@midnight', duration: '13h' }], 1, NOW + HOUR],
+    [[{ nodes: '1', schedule: '@annually', duration: '13h' }], 1, NOW + HOUR],
+  ]) {
+    it(`of ${JSON.stringify(budgets)} allows ${nodes} of 11`, () => {
+      const allowance = allowanceOf(budgets, 11, NOW);
+      assert.deepEqual([allowance.nodes, allowance.changesAtMs], [nodes, changesAtMs]);
+    });
+  }
+
+  for (const schedule of ['* * * * * *', '61 * * * *', '0 0 30 2 *', 'H * * * *', 'a b c d e']) {
+    it(`with the schedule "${schedule}" is unparsable, offline too`, () => {
+      const budgets = [{ nodes: '1', schedule, duration: '1h' }];
+      assert.deepEqual(allowanceOf(budgets, 1, NOW), { unparsable: schedule });
+      const { remarks } = checkManifests(
+        JSON.stringify(poolManifest('a', 'a', { replicas: 1, disruption: { budgets } })),
+      );
+      assert.deepEqual(
+        remarks.map(({ severity, field }) => [severity, field]),
+        [['error', 'spec.disruption.budgets[0].schedule']],
+      );
+    });
+  }
+});
+
+describe("a pool's plan", () => {
+  it('scales down by unlaunched, drifted, empty, busy and then protected', () => {
+    const members = [
+      aMember('protected', { drifted: true, node: { doNotDisrupt: true } }),
+      aMember('busy', { pods: [aPod()] }),
+      aMember('empty', { pods: [aPod({ isDaemon: true })] }),
+      aMember('drifted', { drifted: true, pods: [aPod(), aPod()] }),
+      aMember('unlaunched', { launched: false }),
+    ];
+    assert.deepEqual(names(inScaleDownOrder(members, NOW)), names(members).reverse());
+  });
+
+  it("lets terminationGracePeriod outrank a pod's protection, and never the Node's", () => {
+    const fields = { terminationGraceMs: 1, pods: [aPod({ doNotDisrupt: 'true' })] };
+    assert.equal(whyNotReplaced(aMember('a', fields), NOW), undefined);
+    assert.match(
+      whyNotReplaced(aMember('a', { ...fields, node: { doNotDisrupt: true } }), NOW),
+      /Node a has/,
+    );
+  });
+
+  it('replaces a drifted node that is down, though it has used up the budget, and no other', () => {
+    const members = (drifted) => [
+      aMember('up', { drifted: true }),
+      aMember('down', { drifted, node: { ready: false } }),
+    ];
+    assert.deepEqual(names(planFor(members(true), { replicas: 2 }).starts), ['down']);
+    assert.match(planFor(members(false), { replicas: 2 }).findings[0].message, /down is not Ready/);
+  });
+
+  it('never passes the limit or the budget, starts no second canary, and takes no protected node', () => {
+    const member = fc.record({
+      drifted: fc.boolean(),
+      initialized: fc.boolean(),
+      paired: fc.boolean(),
+      leaving: fc.boolean(),
+      held: fc.boolean(),
+    });
+    const pool = fc.record({
+      kinds: fc.array(member, { maxLength: 12 }),
+      offset: fc.constantFrom(0, 0, 0, -1, 2),
+      room: fc.nat(6),
+      budget: fc.nat(6),
+      proven: fc.boolean(),
+    });
+    let started = 0;
+    fc.assert(
+      fc.property(pool, ({ kinds, offset, room, budget, proven }) => {
+        const members = kinds.flatMap(({ paired, leaving, held, ...fields }, index) => [
+          aMember(`n${index}`, {
+            ...fields,
+            deletedAtMs: leaving && paired ? NOW : undefined,
+            node: { doNotDisrupt: held },
+          }),
+          ...(paired && held && !leaving
+            ? [aMember(`r${index}`, { initialized: false, replaces: `n${index}` })]
+            : []),
+        ]);
+        const pairs = members.filter(({ claim }) => claim.name.startsWith('r')).length;
+        const counted = members.filter(({ claim }) => !claim.deletedAtMs).length - pairs;
+        const replicas = Math.max(0, counted + offset);
+        const spec = {
+          replicas,
+          limits: { nodes: replicas + room },
+          disruption: { budgets: [{ nodes: `${budget}` }] },
+        };
+        const { starts, scaling } = planFor(members, spec, proven ? {} : { annotations: {} });
+
+        started += starts.length;
+        if (starts.length + scaling.additions > 0)
+          assert.ok(members.length + starts.length + scaling.additions <= replicas + room);
+        if (starts.length > 0) assert.ok(pairs + starts.length <= (proven ? budget : Math.min(budget, 1)));
+        assert.ok(starts.every(({ facts }) => !facts.node.doNotDisrupt));
+        assert.equal(
+          scaling.removals.filter(({ member }) => member.claim.name.startsWith('n')).length,
+          Math.max(0, counted - replicas),
+        );
+      }),
+      { ...SEEDED, numRuns: 1000 },
+    );
+    assert.ok(started > 20, `${started} replacements were planned`);
+  });
+});
+
+describe("a pool's health", () => {
+  it('turns False on two failures, is not restored by one success, and starts afresh with a new revision', () => {
+    const pool = {};
+    const record = (claimUid, failed, revision = 'r') => {
+      const failure = failed ? { reason: 'RegistrationFailed', message: '' } : undefined;
+      pool.launches = withOutcome(pool, revision, { claimUid, atMs: NOW, failure }) ?? pool.launches;
+      return registrationHealth(pool.launches.outcomes).status;
+    };
+    assert.deepEqual(
+      [
+        record('a', true),
+        record('a', true),
+        record('b', true),
+        record('c', false),
+        record('d', false),
+        record('e', false),
+        record('f', true, 'next'),
+      ],
+      ['Unknown', 'Unknown', 'False', 'False', 'False', 'True', 'Unknown'],
+    );
+  });
+});

@@ -12,15 +12,18 @@ rules:
   - { apiGroups: [''], resources: [persistentvolumes], verbs: [list, watch] }
   - { apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch] }
+  - { apiGroups: [''], resources: [configmaps], resourceNames: [mortise], verbs: [create, patch] }
+  # A retirement ends by deleting the Node, and the NodeClaim of one that is Karpenter's.
+  - { apiGroups: [''], resources: [nodes], verbs: [delete] }
+  - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [delete] }
   # The rest is for --karpenter-api=own.
   - { apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [get, list, watch, patch] }
   - { apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses/status], verbs: [patch] }
-  - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, create, patch] }
   - { apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch, patch] }
   - { apiGroups: [karpenter.sh], resources: [nodeclaims/status, nodepools/status], verbs: [patch] }
   # For owner references, where the API server enforces permissions on them.
   - { apiGroups: [karpenter.sh], resources: [nodeclaims/finalizers, nodepools/finalizers], verbs: [update] }
-  - { apiGroups: [''], resources: [nodes], verbs: [delete] }
   - { apiGroups: [''], resources: [services], resourceNames: [kube-dns], verbs: [get] }
   - { apiGroups: [apps], resources: [deployments], verbs: [list, watch] }
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch] }

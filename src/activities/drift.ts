@@ -18,6 +18,8 @@ import type { NodePoolSpec } from '../domain/node-pool/node-pool.js';
 import { poolHashOf } from '../domain/node-pool/template.js';
 import { allFinished } from './all-finished.js';
 import type { ClaimHandle } from './node-claim/claim-handle.js';
+import { isReleased } from '../domain/node-claim/node-claim.js';
+import { holds } from '../domain/conditions.js';
 
 export function standardOf(nodeClass: NodeClass | undefined, spec?: NodePoolSpec): Standard {
   return {
@@ -32,7 +34,8 @@ export function standardOf(nodeClass: NodeClass | undefined, spec?: NodePoolSpec
 /** Brings a claim's `Drifted` condition and its deprecation mark up to date. With nothing new, it writes nothing. */
 export async function noteDrift(handle: ClaimHandle, standard: Standard): Promise<void> {
   const { services, signal } = handle;
-  if (!handle.claim.status.providerID || handle.claim.deletedAtMs !== undefined) return;
+  if (!handle.claim.status.providerID || handle.claim.deletedAtMs !== undefined || isReleased(handle.claim))
+    return;
   const observed = await observe(handle, standard);
   await handle.annotate(marksOf(handle.claim, standard, observed));
 
@@ -57,7 +60,9 @@ async function observe({ services: { aws }, claim }: ClaimHandle, standard: Stan
   const id = parseProviderId(providerID)?.id;
   const listed = standard.nodeClass?.status.amis?.find((ami) => ami.id === imageID);
   const [instance, isImageDeprecated] = await allFinished([
-    unlessFailed(id && standard.nodeClass ? aws.finder.recently(id) : undefined),
+    unlessFailed(
+      id && standard.nodeClass && holds(claim.status, 'Registered') ? aws.finder.recently(id) : undefined,
+    ),
     unlessFailed(imageID && needsImageLookup(claim, standard) ? aws.images.isDeprecated(imageID) : undefined),
   ]);
   return { instance, isImageDeprecated: listed ? (listed.deprecated ?? false) : isImageDeprecated };

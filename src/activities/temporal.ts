@@ -1,4 +1,5 @@
 // How our activities use Temporal: heartbeats, and retries as a poll that adds no history.
+import { setMaxListeners } from 'node:events';
 import { Context } from '@temporalio/activity';
 import { ApplicationFailure, ApplicationFailureCategory } from '@temporalio/common';
 import { explain, isPolled, sameBlockers, type Blocked, type Blocker } from '../domain/blocker.js';
@@ -10,6 +11,7 @@ export async function heartbeating<T>(
   work: (signal: AbortSignal, show: (text: string) => void) => Promise<T>,
 ): Promise<T> {
   const context = Context.current();
+  setMaxListeners(0, context.cancellationSignal); // A step may have many requests under way.
   let details: string | undefined;
   const timer = setInterval(() => context.heartbeat(details), SECOND_MS);
   try {

@@ -129,3 +129,12 @@ export function oneOf<T extends string>(choices: readonly T[]): (text: string) =
 export function outputFlag(own: string): Option {
   return flag('-o, --output <format>', `${own} or json`, { parse: oneOf([own, 'json']), fallback: own });
 }
+
+export function uiUrlFlag(): Option {
+  const parse = (text: string): string => {
+    if (!/^https?:\/\//.test(text) || !URL.canParse(text))
+      throw new UserError('Write a URL such as https://temporal.example.com.');
+    return new URL(text).href.replace(/\/$/, '');
+  };
+  return flag('--temporal-ui-url <url>', 'where people reach the Temporal UI, for links', { parse });
+}

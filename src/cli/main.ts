@@ -8,6 +8,12 @@ import { addCrdsCommand } from './crds.js';
 import { addDemoCommand } from './demo.js';
 import { addRunCommands } from './run.js';
 import { addSandboxCommand } from './sandbox.js';
+import { addStatusCommand } from './status.js';
+import { addWhyCommand } from './why.js';
+import { addHistoryCommand } from './history.js';
+import { addAuditCommand } from './audit.js';
+import { addDoctorCommand } from './doctor.js';
+import { addSteeringCommands } from './steer/commands.js';
 
 const EXIT = { failure: 1, misuse: 2 };
 
@@ -28,6 +34,12 @@ function misuseLine(text: string): string {
 }
 
 addRunCommands(program);
+addStatusCommand(program);
+addWhyCommand(program);
+addHistoryCommand(program);
+addAuditCommand(program);
+addDoctorCommand(program);
+addSteeringCommands(program);
 addCheckCommand(program);
 addCrdsCommand(program);
 addDemoCommand(program);

@@ -20,6 +20,7 @@ import {
   limit,
   oneOf,
   port,
+  uiUrlFlag,
   wholeSeconds,
 } from './flags.js';
 import { interruption } from './interrupt.js';
@@ -31,6 +32,8 @@ interface Flags {
   terminationGracePeriod?: number;
   volumeDetachTimeout: number;
   maxDraining: Limit | 'unlimited';
+  maxRetiring: Limit | 'unlimited';
+  temporalUiUrl?: string;
   karpenterApi: ServiceSettings['karpenterApi'];
   refreshInterval: number;
   resyncInterval: number;
@@ -78,6 +81,10 @@ const serviceFlags = (): Option[] => [
     parse: limit,
     fallback: 'unlimited',
   }),
+  flag('--max-retiring <limit>', 'how many nodes retire at once: a count or a percentage', {
+    parse: limit,
+    fallback: '1',
+  }),
   flag(
     '--karpenter-api <mode>',
     "observe leaves Karpenter's objects alone; own manages them in Karpenter's place",
@@ -90,6 +97,7 @@ const serviceFlags = (): Option[] => [
     parse: interval,
     fallback: '30s',
   }),
+  uiUrlFlag(),
   flag('--bind-address <ip>', 'where metrics and health listen', { parse: ipAddress, fallback: '127.0.0.1' }),
   flag('--metrics-port <port>', 'serves /metrics', { parse: port, fallback: '8080' }),
   flag('--health-port <port>', 'serves /healthz and /readyz', { parse: port, fallback: '8081' }),
@@ -191,6 +199,7 @@ function settingsOf(flags: Flags, clusterName: string, roles: Role[]): ServiceSe
     healthPort,
     logLevel,
     karpenterApi: flags.karpenterApi,
+    temporalUiUrl: flags.temporalUiUrl,
     refreshMs: flags.refreshInterval,
     resyncMs: flags.resyncInterval,
     sweepMs: flags.sweepInterval,
@@ -210,6 +219,7 @@ function settingsOf(flags: Flags, clusterName: string, roles: Role[]): ServiceSe
       volumeDetachTimeoutMs: flags.volumeDetachTimeout,
       terminationGraceMs: flags.terminationGracePeriod,
       maxDraining: flags.maxDraining === 'unlimited' ? undefined : flags.maxDraining,
+      maxRetiring: flags.maxRetiring === 'unlimited' ? undefined : flags.maxRetiring,
     },
     embedded: {
       dataDir: resolve(flags.dataDir ?? join(stateHome, 'mortise', clusterName)),

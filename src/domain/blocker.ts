@@ -27,7 +27,9 @@ export const BLOCKER_TRAITS = {
   BudgetGuardsUnhealthyPod: OBSTACLE,
   BudgetUncountable: OBSTACLE,
   BudgetsOverlap: OBSTACLE,
+  ReplacementUnschedulable: OBSTACLE,
   PodRecreated: OBSTACLE,
+  PodFinalizer: { patienceMs: 2 * SECOND_MS },
   KubeletDown: OBSTACLE,
   EvictionRefused: { patienceMs: 5 * SECOND_MS, polled: true },
   PodsExiting: ROUTINE,
@@ -55,6 +57,8 @@ export const BLOCKER_TRAITS = {
   DisruptionBudgetClosed: { patienceMs: 0 },
   DisruptionBudgetSpent: { patienceMs: 0 },
   ScheduleUnparsable: { patienceMs: 0 },
+  NotStarted: { patienceMs: 0 },
+  NodeFinalizer: { patienceMs: 0 },
   StandingBy: { patienceMs: 0, polled: true },
 } satisfies Record<string, Traits>;
 

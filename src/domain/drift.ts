@@ -67,10 +67,12 @@ export function driftReasonOf({ status }: NodeClaim): string | undefined {
   return drifted?.status === 'True' ? drifted.reason : undefined;
 }
 
-/** A check that cannot tell leaves its earlier verdict standing. */
+/** A check that cannot tell leaves its earlier verdict standing, and so does a reason that only Karpenter checks. */
 export function driftOf(claim: NodeClaim, standard: Standard, observed: Observed): string | undefined {
+  const before = driftReasonOf(claim);
+  if (before !== undefined && !(before in CHECKS)) return before;
   return Object.entries(CHECKS).find(
-    ([reason, check]) => check(claim, standard, observed) ?? reason === driftReasonOf(claim),
+    ([reason, check]) => check(claim, standard, observed) ?? reason === before,
   )?.[0];
 }
 

@@ -28,7 +28,7 @@ export interface AwsFailure {
 }
 
 export type Instance =
-  | { state: InstanceState; inCluster: boolean }
+  | { state: InstanceState; inCluster: boolean; /** EC2's code for why it is going. */ stateReason?: string }
   | { state: 'not-found' }
   | { state: 'unreadable'; failure: AwsFailure };
 

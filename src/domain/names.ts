@@ -8,13 +8,19 @@ export const TERMINATING_CONDITION = 'MortiseTerminating';
 export const STEERING = {
   deadline: 'mortise.sh/deadline',
   hold: 'mortise.sh/hold',
+  retire: 'mortise.sh/retire',
   released: 'mortise.sh/released',
 } as const;
+/** The annotations in which the steering commands record themselves, and a worker answers. */
+export const STEERING_LOG = 'mortise.sh/steering';
+export const STEERING_SEEN = 'mortise.sh/steering-seen';
 
 /** Annotations that Mortise writes on a Node, so that a new run can carry on from them. */
 export const PROGRESS = {
+  retireRequestedAtMs: 'mortise.sh/retire-requested-at',
   cordonedAtMs: 'mortise.sh/cordoned-at',
   drainedAtMs: 'mortise.sh/drained-at',
+  committedAtMs: 'mortise.sh/deleting-at',
   shutdownAtMs: 'mortise.sh/shutdown-at',
   volumesLeftAtMs: 'mortise.sh/volumes-left-at',
   missingSinceMs: 'mortise.sh/instance-missing-since',
@@ -58,6 +64,8 @@ export const LAUNCH_OUTCOMES = 'mortise.sh/launch-outcomes';
 
 /** The annotation on a NodePool that fixes the names of the claims that it is creating. */
 export const PENDING_CLAIMS = 'mortise.sh/pending-claims';
+/** The same for the UIDs of those that it is deleting. */
+export const PENDING_REMOVALS = 'mortise.sh/pending-removals';
 /** The annotation on a NodeClaim and its Node that names their image while it is deprecated. */
 export const DEPRECATED_AMI = 'mortise.sh/deprecated-ami';
 
@@ -72,6 +80,7 @@ export const ROLLOUT = {
 /** Tags on AWS resources. Only the last two prove that this Mortise launched something. */
 export const TAGS = {
   cluster: 'eks:eks-cluster-name',
+  released: STEERING.released,
   claim: 'karpenter.sh/nodeclaim',
   clusterUid: 'mortise.sh/cluster-uid',
   claimUid: 'mortise.sh/nodeclaim-uid',

@@ -1,6 +1,7 @@
 // The little that Mortise knows about each Kubernetes object. Times are epoch milliseconds.
 import type { Labels, Selector } from './selector.js';
 import type { BlockedRecord } from './termination/blocked-record.js';
+import type { Override } from './steering.js';
 
 export interface Identity {
   name: string;
@@ -29,8 +30,11 @@ export interface Deadline {
 
 /** The moments of a termination that later decisions are measured from. */
 export interface Progress {
+  retireRequestedAtMs?: number;
   cordonedAtMs?: number;
   drainedAtMs?: number;
+  /** When a retirement passed the point at which it could be cancelled. */
+  committedAtMs?: number;
   /** When EC2 accepted the terminate call, or was first seen shutting the instance down. */
   shutdownAtMs?: number;
   /** Set if that was with volumes still attached. */
@@ -46,14 +50,21 @@ export interface Node extends Identity {
   taints: readonly Taint[];
   unschedulable: boolean;
   ready: boolean;
-  ownedByNodeClaim: boolean;
+  /** The NodeClaim that owns it. */
+  claimRef?: Identity;
   /** The names of the resources that it has any of. */
   offeredResources: readonly string[];
+  createdAtMs: number;
   deletedAtMs?: number;
   deadline?: Deadline;
   /** The hold's reason, which may be empty. */
   hold?: string;
+  /** The retirement's reason, which may be empty. */
+  retire?: string;
   released: boolean;
+  overrides: readonly Override[];
+  /** The last override that a worker has acknowledged. */
+  receipt?: string;
   doNotDisrupt: boolean;
   deprecatedAmi?: string;
   progress: Progress;
@@ -79,6 +90,9 @@ export interface Pod extends Identity {
   isCritical: boolean;
   tolerations: readonly Toleration[];
   doNotDisrupt?: string;
+  finalizers: readonly string[];
+  /** What the scheduler says, while it can place the pod nowhere. */
+  unschedulable?: string;
   claimNames: readonly string[];
   graceMs: number;
   createdAtMs: number;

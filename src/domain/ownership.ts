@@ -29,7 +29,7 @@ export function decideOwnership(node: Node, selector: Selector): Ownership {
   const begun = deleting && node.progress.cordonedAtMs !== undefined;
   // A claim under an older selector would keep the Node from opting out of ours.
   if (selected && !deleting && node.claimedBy !== formatSelector(selector)) return { action: 'reclaim' };
-  if (selected || begun) return { action: deleting ? 'terminate' : 'none' };
+  if (selected || begun) return { action: isLeaving(node) ? 'terminate' : 'none' };
   if (!matchesItsClaim(node)) return { action: 'unclaim', reason: 'it no longer matches the node selector' };
   // The Node has not opted out. Our selector differs from its claimer's, and that operator may still be running.
   return deleting ? { action: 'terminate' } : { action: 'contest', reason: 'the node selector has changed' };
@@ -43,16 +43,26 @@ function matchesItsClaim({ claimedBy = '', labels }: Node): boolean {
   }
 }
 
-/** Whether this Node, as just read, still asks for its instance to be ended. Karpenter's ask whoever is in charge of them. */
-export function asksForTermination(node: Node): boolean {
-  if (node.deletedAtMs === undefined) return false;
-  if (!isKarpenters(node)) return node.finalizers.includes(FINALIZER) && !exclusionOf(node);
-  return isGuarded(node) && !neverManaged(node);
+/** Deleted or retired, whoever's it is. */
+export function isLeaving({ deletedAtMs, retire, progress }: Node): boolean {
+  return (deletedAtMs ?? retire ?? progress.committedAtMs) !== undefined;
 }
 
-export function isKarpenters({ labels, finalizers, ownedByNodeClaim }: Node): boolean {
+/** Whether this Node, as just read, still asks for its instance to be ended. Karpenter's ask whoever is in charge of them. */
+export function asksForTermination(node: Node): boolean {
+  if (!isLeaving(node) || node.released || neverManaged(node)) return false;
+  return isKarpenters(node) ? isGuarded(node) : node.finalizers.includes(FINALIZER);
+}
+
+/** Whether a live Node still has marks of a termination that is no longer asked for. */
+export function needsUndoing(node: Node): boolean {
+  const isMarked = node.blocked ?? node.condition ?? Object.values(node.progress).some(Boolean);
+  return Boolean(isMarked) && node.deletedAtMs === undefined && !asksForTermination(node);
+}
+
+export function isKarpenters({ labels, finalizers, claimRef }: Node): boolean {
   return (
-    ownedByNodeClaim ||
+    claimRef !== undefined ||
     NODE_POOL_LABEL in labels ||
     NODE_CLASS_LABEL in labels ||
     finalizers.includes(KARPENTER_FINALIZER)

@@ -2,16 +2,16 @@
 import { holds } from './conditions.js';
 import { clusterTag, isDying, parseProviderId, type Instance, type InstanceDetails } from './instance.js';
 import { FINALIZER, TAGS } from './names.js';
-import type { NodeClaim } from './node-claim/node-claim.js';
+import { isReleased, type NodeClaim } from './node-claim/node-claim.js';
 import type { NodeClass } from './node-class/node-class.js';
 import { profilePath, recordedProfiles, type Account, type Profile } from './node-class/profiles.js';
 import type { Node } from './objects.js';
 import { asksForTermination, neverManaged } from './ownership.js';
 import { MINUTE_MS } from './time.js';
 
-const MIN_ORPHAN_AGE_MS = 10 * MINUTE_MS;
+export const MIN_ORPHAN_AGE_MS = 10 * MINUTE_MS;
 /** A mistake of ours, or a cluster that has lost its claims, costs this many machines before someone is told. */
-const MAX_TERMINATIONS = 5;
+export const MAX_TERMINATIONS = 5;
 
 export interface Inventory {
   account: Account;
@@ -38,7 +38,6 @@ export function judgeInstances(
   const claimed = new Set(claims.map(({ status }) => parseProviderId(status.providerID)?.id));
   const claimsByUid = new Map(claims.map((claim) => [claim.uid, claim]));
   const nodesById = new Map(nodes.map((node) => [parseProviderId(node.providerId)?.id, node]));
-  let allowance = MAX_TERMINATIONS;
 
   return instances.flatMap((instance): InstanceVerdict | [] => {
     const { id, tags, launchedAtMs } = instance;
@@ -52,8 +51,7 @@ export function judgeInstances(
     if (reason) return { instance, action: 'report', reason };
     if (!suspects.includes(id))
       return { instance, action: 'suspect', reason: 'the next sweep ends it if that still holds' };
-    if (allowance-- > 0) return { instance, action: 'end' };
-    return { instance, action: 'suspect', reason: `a sweep ends at most ${MAX_TERMINATIONS}` };
+    return { instance, action: 'end' };
   });
 }
 
@@ -64,7 +62,8 @@ function whyNotOurs(
 ): string | undefined {
   if (tags.get(TAGS.clusterUid) !== clusterUid || !tags.has(TAGS.claimUid))
     return 'Mortise did not launch it for this cluster';
-  if (node?.released) return 'its Node was released';
+  if (node?.released || tags.has(TAGS.released)) return 'it was released';
+  if (node?.deletedAtMs !== undefined) return "its Node is being deleted, under another's finalizer";
   if (node && (node.finalizers.includes(FINALIZER) || neverManaged(node)))
     return "its Node is not a NodeClaim's";
   return undefined;
@@ -72,11 +71,12 @@ function whyNotOurs(
 
 /** An unregistered claim has its timeouts, and a Ready Node proves that EC2 is wrong. */
 export function mayHaveLostInstance(
-  { className, deletedAtMs, status }: NodeClaim,
+  { className, deletedAtMs, status, annotations }: NodeClaim,
   nodes: readonly Node[],
 ): boolean {
   return (
     className !== undefined &&
+    !isReleased({ annotations }) &&
     deletedAtMs === undefined &&
     holds(status, 'Registered') &&
     !nodes.some(({ ready }) => ready)
@@ -95,13 +95,18 @@ export function isOrphanedProfile(
   classes: readonly NodeClass[],
 ): boolean {
   const uid = path.split('/').at(-2) ?? '';
-  const isNamedBy = (nodeClass: NodeClass): boolean =>
-    [nodeClass.suppliedProfile, nodeClass.status.instanceProfile, ...recordedProfiles(nodeClass)].includes(
-      name,
-    );
   return (
     path === profilePath(account, { uid }) &&
-    !classes.some((nodeClass) => nodeClass.uid === uid || isNamedBy(nodeClass))
+    !classes.some((nodeClass) => nodeClass.uid === uid) &&
+    !isProfileNamed(name, classes)
+  );
+}
+
+export function isProfileNamed(name: string, classes: readonly NodeClass[]): boolean {
+  return classes.some((nodeClass) =>
+    [nodeClass.suppliedProfile, nodeClass.status.instanceProfile, ...recordedProfiles(nodeClass)].includes(
+      name,
+    ),
   );
 }
 

@@ -13,13 +13,13 @@ import { fleetOf } from '../domain/termination/pacing.js';
 import { isLocalTo } from '../domain/termination/volumes.js';
 import { parseProviderId } from '../domain/instance.js';
 import type { NodeClaim } from '../domain/node-claim/node-claim.js';
-import { isKarpenters } from '../domain/ownership.js';
+import { asksForTermination, isKarpenters, isLeaving } from '../domain/ownership.js';
 import type { KarpenterView } from './karpenter-view.js';
 
 /** The one reader of a node's Kubernetes facts. A process needs five watches, however many nodes it drains. */
 export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
   readonly nodes: Mirror<Node>;
-  private readonly pods: Mirror<Pod>;
+  readonly pods: Mirror<Pod>;
   private readonly budgets: Mirror<Budget>;
   private readonly attachments: Mirror<Attachment>;
   private readonly volumes: Mirror<Volume>;
@@ -42,14 +42,17 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
       this.fleet = undefined;
       this.touch((after ?? before)?.name);
     });
-    this.pods.on('change', (before, after) => this.touch((after ?? before)?.nodeName));
+    this.pods.on('change', (before, after) => {
+      this.touch((after ?? before)?.nodeName);
+      if ((before?.unschedulable === undefined) !== (after?.unschedulable === undefined)) this.touchLeaving();
+    });
     this.attachments.on('change', (before, after) => this.touch((after ?? before)?.nodeName));
-    this.budgets.on('change', () => this.touchDeleting());
-    this.volumes.on('change', () => this.touchDeleting());
+    this.budgets.on('change', () => this.touchLeaving());
+    this.volumes.on('change', () => this.touchLeaving());
     karpenter?.claims.on('change', (before, after) => {
       for (const { name } of this.nodesOf(after ?? before)) this.touch(name);
     });
-    for (const mirror of this.mirrors) mirror.on('current', () => this.touchDeleting());
+    for (const mirror of this.mirrors) mirror.on('current', () => this.touchLeaving());
   }
 
   /** Claiming Nodes that we could not drain would only strand them. */
@@ -65,6 +68,11 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
     ]);
   }
 
+  /** The resources that a reader which does not watch loads beside the Nodes and the pods. */
+  get surroundings(): Pick<AnyMirror, 'load' | 'resource'>[] {
+    return [this.budgets, this.attachments, this.volumes];
+  }
+
   /** While there is one, nothing may be decided from this view. */
   get problem(): string | undefined {
     const behind = this.mirrors.find(({ problem }) => problem !== undefined);
@@ -73,7 +81,12 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
 
   /** Whether Karpenter's Nodes are Mortise's to end just now. */
   get ownsKarpenterNodes(): boolean {
-    return this.karpenter !== undefined && this.karpenter.standbyReason === undefined;
+    return this.karpenter?.isObserved === false && this.karpenter.standbyReason === undefined;
+  }
+
+  /** Whether it asks for a termination that is Mortise's to carry out just now. */
+  isOursToEnd(node: Node): boolean {
+    return asksForTermination(node) && this.mayEnd(node);
   }
 
   nodesOf(claim: NodeClaim | undefined): Node[] {
@@ -92,16 +105,15 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
       node,
       claim: duplicates.length === 0 ? claim : undefined,
       pods,
+      unschedulable: [...namespaces].flatMap((namespace) => this.pods.group(`unschedulable/${namespace}`)),
+      karpenterFinishes: isKarpenters(node) && !this.ownsKarpenterNodes,
       budgets: [...namespaces].flatMap((namespace) => this.budgets.group(namespace)),
       attachments: this.attachments.group(node.name).map((attachment) => ({
         ...attachment,
         claim: this.volumes.get(attachment.volumeName ?? '')?.claim,
       })),
       localVolumes: this.volumes.group('local').filter((volume) => isLocalTo(volume, node, pods)),
-      fleet: () =>
-        (this.fleet ??= fleetOf(
-          this.nodes.all().filter((other) => !isKarpenters(other) || this.ownsKarpenterNodes),
-        )),
+      fleet: () => (this.fleet ??= fleetOf(this.nodes.all().filter((other) => this.mayEnd(other)))),
     };
   }
 
@@ -110,6 +122,13 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
     // Prefixed, because an emitter treats some names, "error" among them, as its own.
     this.byNode.on(`node/${nodeName}`, listener);
     return () => this.byNode.off(`node/${nodeName}`, listener);
+  }
+
+  /** One of Karpenter's is ours, whatever the mode, from its retirement until its deletion. */
+  private mayEnd(node: Node): boolean {
+    return (
+      !isKarpenters(node) || this.ownsKarpenterNodes || (isLeaving(node) && node.deletedAtMs === undefined)
+    );
   }
 
   private get mirrors(): AnyMirror[] {
@@ -122,7 +141,7 @@ export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {
     this.emit('touched', nodeName);
   }
 
-  private touchDeleting(): void {
-    for (const { name } of this.nodes.group('deleting')) this.touch(name);
+  private touchLeaving(): void {
+    for (const { name } of this.nodes.group('leaving')) this.touch(name);
   }
 }

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { KubeApi } from '../clients/kubernetes/api.js';
-import { Mirror, type Resource } from '../clients/kubernetes/mirror.js';
+import { Mirror, type AnyMirror, type Resource } from '../clients/kubernetes/mirror.js';
 import { epochMs, listOf, metadata } from '../clients/kubernetes/schemas.js';
 import type { Log } from '../clients/log.js';
 import { qualifiedName } from '../domain/objects.js';
@@ -53,6 +53,8 @@ export class KarpenterView {
   readonly classes: Mirror<NodeClass>;
   readonly claims: Mirror<NodeClaim>;
   readonly pools: Mirror<NodePool>;
+  /** Set by a command that reads these objects where no Mortise is in charge of them. */
+  isObserved = false;
   private readonly deployments;
   private readonly leases;
 
@@ -65,10 +67,22 @@ export class KarpenterView {
   }
 
   async run(log: Log, signal: AbortSignal): Promise<void> {
-    await Promise.all(
-      [this.classes, this.claims, this.pools, this.deployments, this.leases].map((mirror) =>
-        mirror.run(log, signal),
-      ),
+    await Promise.all([...this.objects, ...this.signs].map((mirror) => mirror.run(log, signal)));
+  }
+
+  get objects(): AnyMirror[] {
+    return [this.classes, this.claims, this.pools];
+  }
+
+  get signs(): AnyMirror[] {
+    return [this.deployments, this.leases];
+  }
+
+  /** The sign of a Karpenter, if one is seen. */
+  get sign(): string | undefined {
+    return standbyReason(
+      { deployments: this.deployments.group('karpenter'), leases: this.leases.all() },
+      Date.now(),
     );
   }
 

@@ -132,6 +132,7 @@ export class Sandbox {
       KUBECONFIG: this.controlPlane.kubeconfig(),
       CLUSTER_NAME,
       TEMPORAL_ADDRESS: this.temporalAddress,
+      MORTISE_TEMPORAL_UI_URL: this.temporalUi,
       TEMPORAL_CONFIG_FILE: join(this.folder, 'no-temporal-config'),
       ...awsVariables(this.folder, this.aws.url),
     };

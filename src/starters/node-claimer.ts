@@ -2,12 +2,14 @@ import type { EventType } from '../clients/kubernetes/events.js';
 import { LRUCache } from 'lru-cache';
 import { addFinalizer, removeFinalizer } from '../clients/kubernetes/node-writes.js';
 import type { Node } from '../domain/objects.js';
-import { decideOwnership } from '../domain/ownership.js';
+import { decideOwnership, needsUndoing } from '../domain/ownership.js';
 import { formatSelector } from '../domain/selector.js';
 import { MINUTE_MS } from '../domain/time.js';
 import type { Shim } from './shim.js';
 import { WorkQueue } from './work-queue.js';
 import { FINALIZER } from '../domain/names.js';
+import { releaseNode, undoTermination } from '../clients/kubernetes/steering.js';
+import { isGuarded } from '../domain/node-claim/registration.js';
 
 /** Keeps our finalizer on exactly the Nodes that opted in. */
 export class NodeClaimer {
@@ -34,7 +36,12 @@ export class NodeClaimer {
 
   /** A write that was overtaken needs no retry: whatever overtook it is on its way through the watch. */
   private async settle(node: Node): Promise<void> {
-    const { api, log, nodeSelector, signal } = this.shim;
+    const { api, view, log, nodeSelector, signal } = this.shim;
+    // A retirement that was cancelled by taking its annotation off.
+    if (needsUndoing(node)) return void (await undoTermination(api, node, {}, signal));
+    // A Node with a claim is released by the claim's workflow.
+    if (node.released && isGuarded(node) && view.ownsKarpenterNodes && view.claimsOf(node).length === 0)
+      return void (await releaseNode(api, node, {}, true, signal));
     const ownership = decideOwnership(node, nodeSelector);
     switch (ownership.action) {
       case 'claim':

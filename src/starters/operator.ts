@@ -8,12 +8,10 @@ import { TerminationStarter } from './termination-starter.js';
 import { watchClaims } from './watch-claims.js';
 import { watchClasses } from './watch-classes.js';
 import { WorkQueue } from './work-queue.js';
-import { deprecatedAmiGauge } from '../workers/metrics.js';
 import { watchPools } from './watch-pools.js';
 
 const INSTANCE_POLL_MS = 3 * SECOND_MS;
 const STANDBY_POLL_MS = 250;
-const METRICS_MS = 2 * SECOND_MS;
 
 export interface Intervals {
   resyncMs: number;
@@ -40,7 +38,6 @@ export async function runOperator(shim: Shim, { resyncMs, sweepMs }: Intervals):
     every(INSTANCE_POLL_MS, () => terminations.pollInstances(), signal),
     // A Lease runs out without an event.
     own && every(STANDBY_POLL_MS, own.checkStandby, signal),
-    own && every(METRICS_MS, own.measure, signal),
   ]);
 }
 
@@ -49,7 +46,7 @@ function ownMode(
   karpenter: KarpenterView,
   terminations: TerminationStarter,
   sweepMs: number,
-): Record<'resync' | 'checkStandby' | 'measure', () => void> {
+): Record<'resync' | 'checkStandby', () => void> {
   const { launcher, clusterName, log, signal } = shim;
   const wakers = [watchClasses(shim, karpenter), watchClaims(shim, karpenter), watchPools(shim, karpenter)];
   const schedule = new SweepSchedule(launcher, clusterName, sweepMs);
@@ -80,6 +77,5 @@ function ownMode(
     wasInCharge = isInCharge;
   }
 
-  const setDeprecated = deprecatedAmiGauge();
-  return { resync, checkStandby, measure: () => setDeprecated(karpenter.claims.all()) };
+  return { resync, checkStandby };
 }

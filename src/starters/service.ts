@@ -13,9 +13,9 @@ import { createLog, type Log, type LogLevel } from '../clients/log.js';
 import { every, persist } from '../clients/retry.js';
 import { checkNamespace, createTemporalClient, temporalProblem } from '../clients/temporal/client.js';
 import { loadTemporalSettings, type TemporalSettings } from '../clients/temporal/settings.js';
-import { UserError } from '../domain/errors.js';
+import { messageOf, UserError } from '../domain/errors.js';
 import { standbyFinding } from '../domain/standby.js';
-import type { Selector } from '../domain/selector.js';
+import { formatSelector, type Selector } from '../domain/selector.js';
 import { taskQueueOf } from '../domain/temporal-names.js';
 import { SECOND_MS } from '../domain/time.js';
 import { ClusterView } from '../inspect/cluster-view.js';
@@ -26,12 +26,16 @@ import {
   type EmbeddedTemporal,
 } from '../workers/embedded-temporal.js';
 import { HealthServer } from '../workers/health.js';
-import { checkPort } from '../workers/ports.js';
+import { checkPort, freePort, LOOPBACK } from '../workers/ports.js';
 import { installRuntime } from '../workers/runtime.js';
 import { WorkerHost } from '../workers/worker.js';
 import { activitiesOf, type WorkerSettings } from './activities.js';
 import { Launcher } from './launcher.js';
 import { runOperator, type Intervals } from './operator.js';
+import { publishInstallation } from '../clients/kubernetes/installation.js';
+import type { Installation } from '../domain/installation.js';
+import { MetricsServer } from '../workers/metrics.js';
+import { acknowledgeSteering } from './acknowledge.js';
 
 export type Role = 'worker' | 'operator';
 
@@ -43,6 +47,7 @@ export interface ServiceSettings extends WorkerSettings, Intervals {
   metricsPort: number;
   healthPort: number;
   logLevel: LogLevel;
+  temporalUiUrl?: string;
   embedded: Omit<EmbeddedOptions, 'namespace'>;
 }
 
@@ -56,7 +61,7 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
     );
   }
   const services = await connect(settings, log);
-  const health = await listen(settings, log);
+  const servers = await listen(settings, log);
 
   let embedded: EmbeddedTemporal | undefined;
   try {
@@ -70,13 +75,23 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
     const temporal = connection
       ? { namespace, connection }
       : (embedded = await startEmbeddedTemporal({ ...settings.embedded, namespace }, log, signal)).settings;
-    await serve(settings, services, { temporal, clusterUid }, health, signal);
+    if (settings.roles.includes('worker')) {
+      const uiUrl = settings.temporalUiUrl ?? embedded?.uiUrl;
+      await publish(
+        settings,
+        { namespace, uiUrl, embeddedAddress: embedded?.settings.connection.address },
+        services,
+        signal,
+      );
+    }
+    await serve(settings, services, { temporal, clusterUid }, servers, signal);
   } catch (error) {
     if (!signal.aborted) throw error;
   } finally {
     await services.events.flush();
     await embedded?.stop();
-    health.close();
+    servers.health.close();
+    servers.metrics.close();
   }
   log.info('Stopped');
 }
@@ -97,28 +112,52 @@ async function connect({ clusterName, karpenterApi }: ServiceSettings, log: Log)
   };
 }
 
-async function listen(
-  { bindAddress, healthPort, metricsPort }: ServiceSettings,
-  log: Log,
-): Promise<HealthServer> {
+interface Servers {
+  health: HealthServer;
+  metrics: MetricsServer;
+}
+
+async function listen({ bindAddress, healthPort, metricsPort }: ServiceSettings, log: Log): Promise<Servers> {
   const host = isIPv6(bindAddress) ? `[${bindAddress}]` : bindAddress;
   const health = new HealthServer();
   const boundHealthPort = await checkPort(bindAddress, healthPort, '--health-port');
   await health.listen(bindAddress, boundHealthPort);
-  const metricsAddress = `${host}:${await checkPort(bindAddress, metricsPort, '--metrics-port')}`;
-  installRuntime(log, metricsAddress);
+  const boundMetricsPort = await checkPort(bindAddress, metricsPort, '--metrics-port');
+  const sdkAddress = `${LOOPBACK}:${await freePort()}`;
+  const metrics = new MetricsServer(sdkAddress);
+  await metrics.listen(bindAddress, boundMetricsPort);
+  installRuntime(log, sdkAddress);
   log.info(
-    { health: `http://${host}:${boundHealthPort}`, metrics: `http://${metricsAddress}/metrics` },
+    { health: `http://${host}:${boundHealthPort}`, metrics: `http://${host}:${boundMetricsPort}/metrics` },
     'Listening',
   );
-  return health;
+  return { health, metrics };
+}
+
+/** Without it the command line only needs more flags, so a refusal stops nothing. */
+async function publish(
+  { clusterName, karpenterApi, nodeSelector, policy }: ServiceSettings,
+  temporal: Installation['temporal'],
+  { api, log }: Services,
+  signal: AbortSignal,
+): Promise<void> {
+  const installation = {
+    clusterName,
+    karpenterApi,
+    nodeSelector: formatSelector(nodeSelector),
+    policy,
+    temporal,
+  };
+  await publishInstallation(api, installation, signal).catch((error: unknown) =>
+    log.warn({ error: messageOf(error) }, 'Cannot publish the settings for the command line'),
+  );
 }
 
 async function serve(
   settings: ServiceSettings,
   services: Connections,
   { temporal, clusterUid }: { temporal: TemporalSettings; clusterUid: string },
-  health: HealthServer,
+  { health, metrics }: Servers,
   signal: AbortSignal,
 ): Promise<void> {
   const { roles, clusterName, nodeSelector } = settings;
@@ -148,9 +187,11 @@ async function serve(
       activities,
     });
     health.checks.push(() => worker.problem);
+    acknowledgeSteering(services, async () => worker.problem ?? temporalProblem(client), signal);
     running.push(worker.run(signal));
   }
   if (roles.includes('operator')) {
+    metrics.view = view;
     running.push(runOperator({ ...services, launcher, clusterName, nodeSelector, signal }, settings));
   }
   log.info(

@@ -1,6 +1,6 @@
 import { parseProviderId, type Instance } from '../domain/instance.js';
 import type { Node } from '../domain/objects.js';
-import { asksForTermination, decideOwnership, isKarpenters } from '../domain/ownership.js';
+import { asksForTermination, decideOwnership, isKarpenters, isLeaving } from '../domain/ownership.js';
 import { workflowIdOf } from '../domain/temporal-names.js';
 import { assess } from '../domain/termination/assess.js';
 import type { Target } from '../domain/termination/facts.js';
@@ -25,7 +25,7 @@ interface Tracked {
   polled?: { digest: string; instance: Instance };
 }
 
-/** Opens a `terminateNode` for each deleted Node, and wakes it when what blocks it changes. */
+/** Opens a `terminateNode` for each deleted or retired Node, and wakes it when what blocks it changes. */
 export class TerminationStarter {
   private readonly tracked = new Map<string, Tracked>();
   private readonly looks: WorkQueue<string>;
@@ -48,7 +48,7 @@ export class TerminationStarter {
 
     view.on('touched', (name) => this.consider(view.nodes.get(name)));
     view.nodes.on('change', (before, after) => this.nodeChanged(before, after));
-    for (const node of view.nodes.group('deleting')) this.consider(node);
+    for (const node of view.nodes.group('leaving')) this.consider(node);
   }
 
   /** Brings back runs that were lost. */
@@ -67,7 +67,7 @@ export class TerminationStarter {
 
   /** No watch shows an instance dying, so EC2 is asked about all sleeping workflows' instances together. */
   async pollInstances(): Promise<void> {
-    const polls = this.shim.view.nodes.group('deleting').map(async (node) => {
+    const polls = this.shim.view.nodes.group('leaving').map(async (node) => {
       const entry = this.tracked.get(node.uid);
       // A workflow that cannot read its instance is polling for itself.
       if (!entry || !node.blocked || node.blocked.instance.state === 'unreadable') return;
@@ -80,17 +80,19 @@ export class TerminationStarter {
   }
 
   private consider(node: Node | undefined): void {
-    if (node?.deletedAtMs !== undefined) this.looks.add(node.uid, node.name);
+    if (node && isLeaving(node)) this.looks.add(node.uid, node.name);
   }
 
   private nodeChanged(before: Node | undefined, after: Node | undefined): void {
-    if (before && asksForTermination(before) && !(after?.uid === before.uid && asksForTermination(after))) {
-      this.tracked.delete(before.uid);
-      if (before.blocked) this.farewells.add(before.uid, workflowIdOf(this.shim.clusterName, 'node', before));
+    const { view } = this.shim;
+    if (before && asksForTermination(before) && !(after?.uid === before.uid && view.isOursToEnd(after))) {
+      const wasTracked = this.tracked.delete(before.uid);
+      if (before.blocked && (wasTracked || view.isOursToEnd(before)))
+        this.farewells.add(before.uid, workflowIdOf(this.shim.clusterName, 'node', before));
     }
     this.queueTimer ??= setTimeout(() => {
       this.queueTimer = undefined;
-      const waiting = this.shim.view.nodes.group('deleting').filter(({ progress }) => !progress.cordonedAtMs);
+      const waiting = this.shim.view.nodes.group('leaving').filter(({ progress }) => !progress.cordonedAtMs);
       for (const node of waiting) this.consider(node);
     }, QUEUE_LOOK_DELAY_MS).unref();
   }
@@ -102,8 +104,8 @@ export class TerminationStarter {
     const instance = parseProviderId(node?.providerId);
     if (view.nodes.problem || !node || !instance) return undefined;
     if (isKarpenters(node)) {
-      if (!view.karpenter || !asksForTermination(node)) return undefined;
-      if (!view.ownsKarpenterNodes) return void this.owed.add(name);
+      if (view.karpenter && asksForTermination(node) && !view.isOursToEnd(node)) this.owed.add(name);
+      if (!view.isOursToEnd(node)) return undefined;
     } else if (decideOwnership(node, nodeSelector).action !== 'terminate') return undefined;
     return { node, target: { cluster: clusterName, node: { name, uid: node.uid }, instance } };
   }

@@ -5,6 +5,7 @@ import type { KarpenterView } from '../inspect/karpenter-view.js';
 import type { Shim } from './shim.js';
 import { classSpec } from './specs.js';
 import { Waker } from './waker.js';
+import { isReleased } from '../domain/node-claim/node-claim.js';
 
 /** Wakes a class's workflow for an edit, a deletion or a claim that has gone. */
 export function watchClasses(shim: Shim, { classes, claims }: KarpenterView): Waker<NodeClass> {
@@ -26,6 +27,7 @@ function isNews(before: NodeClass | undefined, after: NodeClass): boolean {
   return (
     before?.uid !== after.uid ||
     before.generation !== after.generation ||
+    isReleased(before) !== isReleased(after) ||
     !after.finalizers.includes(NODE_CLASS_FINALIZER)
   );
 }

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { driftReasonOf } from '../domain/drift.js';
-import { ROLLOUT } from '../domain/names.js';
+import { ROLLOUT, STEERING } from '../domain/names.js';
 import type { NodeClaim } from '../domain/node-claim/node-claim.js';
 import { isInitialized, isServing, whyDue, whyNotReplaced } from '../domain/node-pool/members.js';
 import { isPoolManaged, type NodePool } from '../domain/node-pool/node-pool.js';
@@ -44,7 +44,8 @@ export function watchPools(shim: Shim, { pools, classes, claims }: KarpenterView
       [
         isInitialized(member),
         isServing(member),
-        whyDue(member, Date.now()) && whyNotReplaced(member, Date.now()),
+        (whyDue(member, Date.now()) ?? claim.annotations[ROLLOUT.replaces]) &&
+          whyNotReplaced(member, Date.now()),
       ],
     ]);
     if (signatures.get(claim.name) !== signature) wake(claim.pool.name);
@@ -72,5 +73,5 @@ export function watchPools(shim: Shim, { pools, classes, claims }: KarpenterView
 
 /** What others write on a pool. */
 function askedOf({ uid, generation, deleting, launches, annotations }: NodePool): unknown {
-  return [uid, generation, deleting, launches, annotations[ROLLOUT.halted]];
+  return [uid, generation, deleting, launches, annotations[ROLLOUT.halted], annotations[STEERING.released]];
 }

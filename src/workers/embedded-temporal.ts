@@ -9,9 +9,11 @@ import type { Program } from '../clients/programs/program.js';
 import { persist } from '../clients/retry.js';
 import type { TemporalSettings } from '../clients/temporal/settings.js';
 import { messageOf, UserError } from '../domain/errors.js';
-import { SECOND_MS } from '../domain/time.js';
+import { HOUR_MS, SECOND_MS } from '../domain/time.js';
 import { databaseIn, startDevServer, TEMPORAL_TOOLSET, type DevServerSpec } from './dev-server.js';
 import { checkPort, freePort, LOOPBACK } from './ports.js';
+import { msToTs, optionalTsToMs } from '@temporalio/common';
+import { createTemporalClient } from '../clients/temporal/client.js';
 
 export interface EmbeddedOptions {
   dataDir: string;
@@ -22,6 +24,7 @@ export interface EmbeddedOptions {
 
 export interface EmbeddedTemporal {
   settings: TemporalSettings;
+  uiUrl: string;
   stop(): Promise<void>;
 }
 
@@ -47,23 +50,39 @@ export async function startEmbeddedTemporal(
     command: await findTemporal(log, signal),
   };
   const address = `${LOOPBACK}:${spec.port}`;
+  const uiUrl = `http://${LOOPBACK}:${spec.uiPort}`;
   const first = await startDevServer(spec, signal);
-  log.info(
-    { address, ui: `http://${LOOPBACK}:${spec.uiPort}`, database: databaseIn(folder) },
-    'Started the embedded Temporal',
-  );
+  await extendRetention({ namespace, connection: { address } });
+  log.info({ address, ui: uiUrl, database: databaseIn(folder) }, 'Started the embedded Temporal');
 
   // Its own signal, since it must outlast the worker's shutdown.
   const stopping = new AbortController();
   const supervision = supervise(first, spec, log, stopping.signal).catch(() => undefined);
   return {
     settings: { namespace, connection: { address } },
+    uiUrl,
     async stop() {
       stopping.abort();
       await supervision;
       await unlock().catch(() => undefined);
     },
   };
+}
+
+/** As shipped it forgets a run after a day, which is too soon for `mortise history`. Any other setting is kept. */
+async function extendRetention(settings: TemporalSettings): Promise<void> {
+  const { workflowService, connection } = createTemporalClient(settings);
+  const { namespace } = settings;
+  try {
+    const { config } = await workflowService.describeNamespace({ namespace });
+    if (optionalTsToMs(config?.workflowExecutionRetentionTtl) === 24 * HOUR_MS)
+      await workflowService.updateNamespace({
+        namespace,
+        config: { workflowExecutionRetentionTtl: msToTs('30 days') },
+      });
+  } finally {
+    await connection.close();
+  }
 }
 
 async function supervise(

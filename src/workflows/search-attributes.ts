@@ -11,7 +11,11 @@ export const SEARCH_ATTRIBUTES = {
 };
 
 /** Each upsert is a history event, so only a change is written. */
-export function showInSearch(phase: string, { blockers }: Journal): void {
+export function showInSearch(
+  phase: string,
+  { blockers }: Journal,
+  { node, instance }: { node?: string; instance?: string } = {},
+): void {
   // The shim sets attributes only where they are registered. Upserting an unregistered one would wedge the run.
   const current = workflowInfo().typedSearchAttributes;
   if (!current.get(SEARCH_ATTRIBUTES.cluster)) return;
@@ -23,5 +27,8 @@ export function showInSearch(phase: string, { blockers }: Journal): void {
   upsertSearchAttributes([
     { key: SEARCH_ATTRIBUTES.phase, value: phase },
     { key: SEARCH_ATTRIBUTES.blocker, value: kinds.length > 0 ? kinds : null },
+    // A claim learns these as it changes phase.
+    ...(node ? [{ key: SEARCH_ATTRIBUTES.node, value: node }] : []),
+    ...(instance ? [{ key: SEARCH_ATTRIBUTES.instance, value: instance }] : []),
   ]);
 }

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
 import { nodeManifest, objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
-import { classRef, OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
+import { classRef, OWN_QUIETLY, tagsOf, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
 
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
@@ -97,12 +97,22 @@ describe("a claim's end", () => {
     assert.equal((await scene.read(bystander)).deletedAtMs, undefined);
   });
 
-  it('holds a Node that is marked released, rather than end a machine that someone wants kept', async () => {
-    const { node } = await running();
-    await scene.annotate(node, { 'mortise.sh/released': 'true' });
-    await scene.delete(node);
-    await scene.sandbox.shell((await scene.blockedBy(node, 'Held')).fix);
-    await scene.terminated(node);
+  it('does not come for a Node that is marked released by hand', async () => {
+    const claim = await running();
+    await scene.annotate(claim.node, { 'mortise.sh/released': 'true' });
+    await scene.delete(claim.node);
+    assert.equal((await scene.claimWorkflow(claim).result()).outcome, 'Released');
+    await scene.deleteClaim(claim);
+    const [{ State, Tags }] = await scene.instancesOf(claim);
+    assert.deepEqual(
+      [
+        await scene.read(claim.node),
+        await scene.readClaim(claim),
+        State.Name,
+        tagsOf({ Tags })['mortise.sh/released'],
+      ],
+      [undefined, undefined, 'running', 'true'],
+    );
   });
 
   it('takes all its Nodes with it, and a Node goes with no claim at all', async () => {

@@ -109,6 +109,15 @@ describe('a static pool', () => {
     assert.deepEqual(await scene.claims(), []);
   });
 
+  it('says so in its status when Kubernetes refuses its claims', async () => {
+    const pool = await scene.addPool(await scene.readyClass(), { replicas: 0 });
+    await scene.editPool(pool, { replicas: 1, template: { metadata: { annotations: { 'not a key': '' } } } });
+    assert.match(
+      (await scene.poolCondition(pool, 'ScalingBlocked', 'KubernetesDenied')).message,
+      /not a key/,
+    );
+  });
+
   it("takes its nodes with it when it is deleted, by Kubernetes' garbage collector", async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 2 });
     await scene.api.delete(`${NODE_POOLS.path}/${pool.name}`);

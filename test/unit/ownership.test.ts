@@ -20,7 +20,7 @@ describe('ownership of a Node', () => {
     ['in EKS Auto Mode', optedInWith({ 'eks.amazonaws.com/compute-type': 'auto' }), 'none'],
     ['in a NodePool', optedInWith({ 'karpenter.sh/nodepool': 'default' }), 'none'],
     ['of an EC2NodeClass', optedInWith({ 'karpenter.k8s.aws/ec2nodeclass': 'default' }), 'none'],
-    ['owned by a NodeClaim', aLiveNode({ ownedByNodeClaim: true }), 'none'],
+    ['owned by a NodeClaim', aLiveNode({ claimRef: { name: 'a', uid: 'a' } }), 'none'],
     ["holding Karpenter's finalizer", aLiveNode({ finalizers: ['karpenter.sh/termination'] }), 'none'],
     ['first seen already deleting', aDeletedNode({ finalizers: ['example.com/other'] }), 'none'],
     ['released', aLiveNode({ released: true }), 'none'],
@@ -36,7 +36,7 @@ describe('ownership of a Node', () => {
     ],
     ['the same, deleted', aDeletedNode({ labels: { a: 'b' }, claimedBy: 'a=b' }), 'terminate'],
     ['released mid-drain', aCordonedNode({ released: true }), 'unclaim'],
-    ['adopted by Karpenter', aDeletedNode({ ownedByNodeClaim: true }), 'unclaim'],
+    ['adopted by Karpenter', aDeletedNode({ claimRef: { name: 'a', uid: 'a' } }), 'unclaim'],
   ];
   for (const [situation, node, action] of cases) {
     it(`${situation}: ${action}`, () =>

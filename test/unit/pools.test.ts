@@ -5,7 +5,7 @@ import { checkManifests } from '../../src/domain/manifests/check.js';
 import { allowanceOf } from '../../src/domain/node-pool/budgets.js';
 import { inScaleDownOrder, whyNotReplaced } from '../../src/domain/node-pool/members.js';
 import { registrationHealth, withOutcome } from '../../src/domain/node-pool/outcomes.js';
-import { planRollout } from '../../src/domain/node-pool/rollout.js';
+import { judgePair, planRollout } from '../../src/domain/node-pool/rollout.js';
 import { rosterOf } from '../../src/domain/node-pool/roster.js';
 import { planScaling } from '../../src/domain/node-pool/scaling.js';
 import { poolManifest } from '../../src/sandbox/manifests.js';
@@ -36,14 +36,19 @@ function aMember(
 
 function planFor(members, spec, pool = {}) {
   const facts = {
-    pool: { name: 'pool', annotations: { 'mortise.sh/proven-revision': 'r' }, ...pool },
+    initializationMs: HOUR,
+    pool: { name: 'pool', pendingRemovals: [], annotations: { 'mortise.sh/proven-revision': 'r' }, ...pool },
     spec: nodePoolSpec.parse(poolManifest('pool', 'a', spec).spec),
     readiness: { state: 'ready' },
     revision: 'r',
     members,
   };
   const roster = rosterOf(facts);
-  return { ...planRollout(facts, roster, NOW), scaling: planScaling(facts, roster, NOW) };
+  return {
+    ...planRollout(facts, roster, NOW),
+    scaling: planScaling(facts, roster, NOW),
+    verdicts: roster.pairs.map((pair) => judgePair(pair, facts, NOW)),
+  };
 }
 const names = (members) => members.map(({ claim }) => claim.name);
 
@@ -81,12 +86,13 @@ describe('a disruption budget', () => {
 });
 
 describe("a pool's plan", () => {
-  it('scales down by unlaunched, drifted, empty, busy and then protected', () => {
+  it('scales down by unlaunched, starting, drifted, empty, busy and then protected', () => {
     const members = [
       aMember('protected', { drifted: true, node: { doNotDisrupt: true } }),
       aMember('busy', { pods: [aPod()] }),
       aMember('empty', { pods: [aPod({ isDaemon: true })] }),
       aMember('drifted', { drifted: true, pods: [aPod(), aPod()] }),
+      aMember('starting', { initialized: false }),
       aMember('unlaunched', { launched: false }),
     ];
     assert.deepEqual(names(inScaleDownOrder(members, NOW)), names(members).reverse());
@@ -108,6 +114,64 @@ describe("a pool's plan", () => {
     ];
     assert.deepEqual(names(planFor(members(true), { replicas: 2 }).starts), ['down']);
     assert.match(planFor(members(false), { replicas: 2 }).findings[0].message, /down is not Ready/);
+  });
+
+  it('takes a node that is being replaced before a protected one, and first of all those already chosen', () => {
+    const members = [
+      aMember('protected', { node: { doNotDisrupt: true } }),
+      aMember('old', { drifted: true }),
+      aMember('fresh', { replaces: 'old', initialized: false }),
+    ];
+    const removed = (pool) =>
+      names(planFor(members, { replicas: 1 }, pool).scaling.removals.map(({ member }) => member));
+    assert.deepEqual(
+      [removed(), removed({ pendingRemovals: ['protected'] })],
+      [['old', 'fresh'], ['protected']],
+    );
+  });
+
+  for (const [what, old, fresh, expected] of [
+    ['waits for a replacement that is booting', { drifted: true }, { initialized: false }, 'wait'],
+    ['ends the old node once the new one serves', { drifted: true }, {}, 'finish old'],
+    ['discards the replacement of a node that is no longer due', {}, { initialized: false }, 'discard fresh'],
+    [
+      'discards the replacement of a protected node',
+      { drifted: true, node: { hold: '' } },
+      {},
+      'discard fresh',
+    ],
+    [
+      'deletes neither if both are protected',
+      { drifted: true, node: { doNotDisrupt: true } },
+      { node: { doNotDisrupt: true } },
+      'wait NodeProtected',
+    ],
+    [
+      'names a replacement that went down',
+      { drifted: true },
+      { node: { ready: false }, createdAtMs: NOW },
+      'wait NodeNotInitialized',
+    ],
+    ['gives up on one that stays down', { drifted: true }, { node: { ready: false } }, 'discard fresh'],
+  ]) {
+    it(what, () => {
+      const [{ action, member, finding }] = planFor(
+        [aMember('old', old), aMember('fresh', { ...fresh, replaces: 'old' })],
+        { replicas: 1 },
+      ).verdicts;
+      assert.equal([action, member?.claim.name, finding?.kind].filter(Boolean).join(' '), expected);
+    });
+  }
+
+  it('says so when a claim that is leaving has used up the limit', () => {
+    const { additions, finding } = planFor([aMember('a'), aMember('b', { deletedAtMs: NOW })], {
+      replicas: 2,
+      limits: { nodes: 2 },
+    }).scaling;
+    assert.deepEqual(
+      [additions, finding.message],
+      [0, 'limits.nodes is 2 and replicas is 2, and NodeClaim b counts until it has gone.'],
+    );
   });
 
   it('never passes the limit or the budget, starts no second canary, and takes no protected node', () => {

@@ -1,7 +1,13 @@
 import { deleteObject } from '../../clients/kubernetes/custom.js';
 import { guard, mark, register } from '../../clients/kubernetes/node-writes.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
-import { INITIALIZED_LABEL, UNREGISTERED_TAINT } from '../../domain/names.js';
+import {
+  INITIALIZED_LABEL,
+  KARPENTER_FINALIZER,
+  STEERING,
+  TAGS,
+  UNREGISTERED_TAINT,
+} from '../../domain/names.js';
 import { awaiting } from '../../domain/node-claim/conditions.js';
 import type { ClaimAction, ClaimPlan } from '../../domain/node-claim/plan.js';
 import { hasUnregisteredTaint, registrationOf } from '../../domain/node-claim/registration.js';
@@ -9,6 +15,12 @@ import type { ClaimHandle } from './claim-handle.js';
 import { endInstances } from './instances.js';
 import { launch } from './launch.js';
 import { tellPool } from './tell-pool.js';
+import { releaseNode, releasePatch } from '../../clients/kubernetes/steering.js';
+import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
+import { parseProviderId } from '../../domain/instance.js';
+import type { Node } from '../../domain/objects.js';
+import { Overtaken } from '../handle.js';
+import { messageOf } from '../../domain/errors.js';
 
 /** Resolves to nothing once something has changed. The two actions that call EC2 may come back with a plan instead. */
 export async function perform(
@@ -23,6 +35,9 @@ export async function perform(
       return launch(handle);
     case 'end-instances':
       return endInstances(handle);
+    case 'release':
+      await release(handle, action.nodes);
+      break;
     case 'edit-claim':
       await handle.patch({
         metadata: { finalizers: action.finalizers, labels: action.labels, annotations: action.annotations },
@@ -34,6 +49,8 @@ export async function perform(
     case 'register-node': {
       const { node } = action;
       const written = await register(api, node, claim, registrationOf(claim, node), signal);
+      if (written)
+        karpenterMetrics.nodesCreated.inc({ nodepool: placeOf(claim).nodepool, zone: placeOf(claim).zone });
       if (written && !hasUnregisteredTaint(node)) {
         const message = `Node ${node.name} joined without the taint ${UNREGISTERED_TAINT.key}, so pods may have landed before its own taints.`;
         handle.announce('Warning', 'UnregisteredTaintMissing', message);
@@ -60,4 +77,24 @@ export async function perform(
       await handle.delete('Normal', action);
   }
   return undefined;
+}
+
+/** What `mortise release` does, for whoever wrote the annotation by hand. The claim is marked first, since its Node may vanish. */
+async function release(handle: ClaimHandle, nodes: readonly Node[]): Promise<void> {
+  const { api, aws } = handle.services;
+  await handle.annotate({ [STEERING.released]: handle.claim.annotations[STEERING.released] ?? '' });
+  const instance = parseProviderId(handle.claim.status.providerID);
+  await (instance && aws.fleets.tag(instance.id, { [TAGS.released]: 'true' }))?.catch((error: unknown) =>
+    handle.announce(
+      'Warning',
+      'ReleaseNotTagged',
+      `Without its claim and Node, the sweep may end the instance: ${messageOf(error)}`,
+    ),
+  );
+  for (const node of nodes)
+    if (
+      !(await releaseNode(api, node, node.released ? {} : { [STEERING.released]: '' }, true, handle.signal))
+    )
+      throw new Overtaken();
+  await handle.patch(releasePatch(handle.claim, KARPENTER_FINALIZER, ''));
 }

@@ -10,6 +10,21 @@ import type { OwnServices } from '../services.js';
 import type { EventType } from '../../clients/kubernetes/events.js';
 import type { Cause } from '../../domain/node-claim/plan.js';
 import { oneLine } from '../../domain/text.js';
+import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
+
+/** Karpenter's metric label for each cause. A deleted Node has none, and any other failure is of the launch. */
+const DISRUPTIONS: Partial<Record<string, string>> = {
+  Drifted: 'drifted',
+  Expired: 'expired',
+  NodeDeleted: '',
+  InstanceGone: 'garbage_collected',
+  InsufficientCapacityError: 'insufficient_capacity',
+  NodeClassNotFound: 'nodeclass_not_ready',
+  NodeClassNotReady: 'nodeclass_not_ready',
+  NodeClassTerminating: 'nodeclass_not_ready',
+  RegistrationFailed: 'registration_timeout',
+  InitializationFailed: 'initialization_timeout',
+};
 
 export class ClaimHandle extends Handle<NodeClaim> {
   constructor(services: OwnServices, claim: NodeClaim, signal: AbortSignal) {
@@ -47,7 +62,10 @@ export class ClaimHandle extends Handle<NodeClaim> {
   /** The cause is written first. That is the fence too: a claim that has changed since it was judged is not deleted. */
   async delete(type: EventType, { reason, message }: Cause): Promise<void> {
     await this.patch({ metadata: { annotations: { [DELETION_CAUSE]: oneLine(message, 1000) } } });
-    if (await deleteObject(this.services.api, NODE_CLAIMS, this.claim, this.signal))
-      this.announce(type, reason, `Deleted the claim. ${message}`);
+    if (!(await deleteObject(this.services.api, NODE_CLAIMS, this.claim, this.signal))) return;
+    this.announce(type, reason, `Deleted the claim. ${message}`);
+    const { nodepool, capacity_type } = placeOf(this.claim);
+    const disruption = DISRUPTIONS[reason] ?? (type === 'Warning' ? 'launch_timeout' : undefined);
+    if (disruption) karpenterMetrics.claimsDisrupted.inc({ reason: disruption, nodepool, capacity_type });
   }
 }

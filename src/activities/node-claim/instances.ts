@@ -1,7 +1,7 @@
 // A claim's side of EC2 once it is launched: the instance's name, any twins, and the end of them all.
 import { findingOf } from '../../clients/aws/call.js';
 import { awsFinding, type Finding } from '../../domain/blocker.js';
-import { holding } from '../../domain/conditions.js';
+import { holding, holds } from '../../domain/conditions.js';
 import {
   isDying,
   NOT_FOUND_PERSISTS_MS,
@@ -19,6 +19,8 @@ import { formatTimestamp, parseTimestamp } from '../../domain/time.js';
 import { endStray, listNodes, terminate } from '../end-stray.js';
 import type { ClaimHandle } from './claim-handle.js';
 import { adoptLaunched } from './launched.js';
+import { karpenterMetrics, placeOf, secondsSince } from '../../clients/metrics.js';
+import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 
 type Wait = Omit<ClaimPlan, 'phase' | 'action'>;
 
@@ -38,7 +40,7 @@ async function nameInstance(handle: ClaimHandle): Promise<void> {
   const { aws } = handle.services;
   const instance = parseProviderId(status.providerID);
   if (!instance || !status.nodeName || annotations[CLAIM_TAGGED] === 'true') return;
-  const tags = (await aws.finder.withId(instance.id))?.tags;
+  const tags = (await aws.finder.recently(instance.id))?.tags;
   if (tags?.get(TAGS.cluster) !== handle.services.account.cluster) return;
 
   const missing = Object.entries({ Name: status.nodeName, [TAGS.claim]: name }).filter(
@@ -96,7 +98,20 @@ export async function endInstances(handle: ClaimHandle): Promise<Wait | undefine
     metadata: { finalizers: handle.claim.finalizers.filter((name) => name !== KARPENTER_FINALIZER) },
   });
   handle.announce('Normal', 'Finalized', 'No instance is left; removed the finalizer.');
+  countTerminated(handle.claim);
   return undefined;
+}
+
+function countTerminated(claim: NodeClaim): void {
+  const place = placeOf(claim);
+  const { nodepool } = place;
+  karpenterMetrics.claimsTerminated.inc(place);
+  karpenterMetrics.claimTermination.observe({ nodepool }, secondsSince(claim.deletedAtMs ?? Date.now()));
+  if (holds(claim.status, 'InstanceTerminating'))
+    karpenterMetrics.instanceTermination.observe(
+      { nodepool },
+      secondsSince(sinceMs(claim, 'InstanceTerminating')),
+    );
 }
 
 /** Nothing once it is gone. */

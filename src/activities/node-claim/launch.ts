@@ -32,7 +32,8 @@ const MAX_QUICK_RETRIES = 3;
 type ReadyClass = ClassReadiness & { state: 'ready' };
 
 type Attempt =
-  | { outcome: 'launched' | 'try-other-machines' }
+  | { outcome: 'launched' }
+  | { outcome: 'try-other-machines'; refusal: Refusal }
   /** The template was missing or outdated. */
   | { outcome: 'try-again'; refusal: Refusal; missingId?: string }
   | { outcome: 'refused'; refusal: Refusal }
@@ -49,9 +50,18 @@ export async function launch(handle: ClaimHandle): Promise<Omit<ClaimPlan, 'phas
     if (attempt.outcome === 'launched') return undefined;
     if (attempt.outcome === 'hopeless') return { action: { type: 'give-up', ...attempt.cause } };
     if (attempt.outcome === 'try-again') missingId = attempt.missingId;
-    if (attempt.outcome === 'refused' || (attempt.outcome === 'try-again' && ++retries > MAX_QUICK_RETRIES))
+    const isOverdue = Date.now() >= giveUpAtMs(handle);
+    if (
+      attempt.outcome === 'refused' ||
+      (attempt.outcome === 'try-other-machines' && isOverdue) ||
+      (attempt.outcome === 'try-again' && ++retries > MAX_QUICK_RETRIES)
+    )
       return waitOrGiveUp(handle, attempt.refusal);
   }
+}
+
+function giveUpAtMs({ claim, services }: ClaimHandle): number {
+  return sinceMs(claim, 'Launched') + services.timeouts.launchMs;
 }
 
 /** The timeout is checked only after a try, so a claim that outwaited an outage of ours still gets one. */
@@ -60,7 +70,7 @@ async function waitOrGiveUp(
   { reason, message, clearsByItself }: Refusal,
 ): Promise<Omit<ClaimPlan, 'phase'>> {
   const { launchMs } = handle.services.timeouts;
-  const wakeAtMs = sinceMs(handle.claim, 'Launched') + launchMs;
+  const wakeAtMs = giveUpAtMs(handle);
   if (Date.now() >= wakeAtMs)
     return {
       action: { type: 'give-up', reason, message: `${message} Gave up after ${formatDuration(launchMs)}.` },
@@ -77,7 +87,6 @@ async function attemptLaunch(handle: ClaimHandle, missingId: string | undefined)
   const { services, signal } = handle;
   if (await adoptLaunched(handle)) return { outcome: 'launched' };
 
-  await services.aws.fleets.turn();
   const { className = '', createdAtMs, launch: record, uid } = handle.claim;
   const ready = readinessOf(className, await readCustom(services.api, NODE_CLASSES, className, signal));
   if (ready.state !== 'ready') {
@@ -103,7 +112,12 @@ async function attemptLaunch(handle: ClaimHandle, missingId: string | undefined)
     };
   }
   const next = record && pending ? record : { claimUid: uid, attempt: (record?.attempt ?? 0) + 1 };
-  return send(handle, { ...next, request }, template.outcome === 'ready' ? template.id : undefined);
+  return services.aws.fleets.inTurn(async () => {
+    // All of the above may have taken a while.
+    const now = await readCustom(services.api, NODE_CLASSES, className, signal);
+    if (now?.uid !== ready.nodeClass.uid || now.deleting) throw new Overtaken();
+    return send(handle, { ...next, request }, template.outcome === 'ready' ? template.id : undefined);
+  });
 }
 
 async function prepareRequest(
@@ -169,5 +183,5 @@ async function send(
   if (isTemplateMissing(failure)) return { outcome: 'try-again', refusal, missingId: templateId };
   if (!isNoCapacity(failure) || !isDefinite) return { outcome: 'refused', refusal };
   handle.announce('Warning', 'InsufficientCapacityError', refusal.message);
-  return { outcome: 'try-other-machines' };
+  return { outcome: 'try-other-machines', refusal };
 }

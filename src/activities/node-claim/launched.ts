@@ -10,6 +10,7 @@ import type { FleetRequest } from '../../domain/launch/record.js';
 import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, LAUNCH_RECORD } from '../../domain/names.js';
 import { formatAmounts } from '../../domain/quantity.js';
 import type { ClaimHandle } from './claim-handle.js';
+import { isRefusal } from '../../clients/kubernetes/errors.js';
 
 interface Launched {
   id: string;
@@ -35,7 +36,8 @@ export async function recordLaunched(
 ): Promise<void> {
   const { api, aws } = handle.services;
   const nodeClass = await readCustom(api, NODE_CLASSES, recipe.nodeClass.name, handle.signal);
-  const type = (await aws.instanceTypes()).find(({ name }) => name === instance.type);
+  const types = handle.claim.deletedAtMs === undefined ? await aws.instanceTypes() : [];
+  const type = types.find(({ name }) => name === instance.type);
   const subnet = nodeClass?.status.subnets?.find(({ id }) => id === instance.subnetId);
   const zone = instance.zone ?? subnet?.zone ?? (await aws.finder.withId(instance.id))?.zone;
   if (zone === undefined) throw new Error(`EC2 does not show instance ${instance.id} yet.`);
@@ -60,9 +62,16 @@ export async function recordLaunched(
       [CLAIM_PROFILE_ANNOTATION]: recipe.profile,
       [LAUNCH_RECORD]: JSON.stringify({ claimUid: uid, attempt: launch?.attempt ?? 1, launched }),
     };
-    await handle.patch({
-      metadata: { labels: { ...described, ...withRequiredLabels(labels, requirements) }, annotations },
-    });
+    // If admission refuses a label, the instance must be recorded all the same, or nothing would ever end it.
+    await handle
+      .patch({
+        metadata: { labels: { ...described, ...withRequiredLabels(labels, requirements) }, annotations },
+      })
+      .catch((error: unknown) => {
+        if (!isRefusal(error)) throw error;
+        handle.announce('Warning', 'LabelsRefused', error.message);
+        return handle.patch({ metadata: { annotations } });
+      });
     handle.announce(
       'Normal',
       'Launched',

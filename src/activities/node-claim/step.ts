@@ -3,7 +3,7 @@ import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { dated, explain, isPolled, type Finding } from '../../domain/blocker.js';
 import { parseProviderId } from '../../domain/instance.js';
-import { isClaimManaged } from '../../domain/node-claim/node-claim.js';
+import { isClaimManaged, isReleased } from '../../domain/node-claim/node-claim.js';
 import { planClaim, type ClaimPlan } from '../../domain/node-claim/plan.js';
 import type {
   ClaimEnding,
@@ -18,15 +18,16 @@ import { blockedOn } from '../temporal.js';
 import { perform } from './actions.js';
 import { ClaimHandle } from './claim-handle.js';
 import { tendInstances } from './instances.js';
-import { DELETION_CAUSE } from '../../domain/names.js';
+import { BLOCKED, DELETION_CAUSE } from '../../domain/names.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import { noteDrift, standardOf } from '../drift.js';
+import { sample } from '../../domain/text.js';
 
 const ENDINGS = {
   deleted: { outcome: 'Deleted', message: 'The claim is gone, and so are its Node and its instance.' },
   released: {
     outcome: 'Released',
-    message: "Someone took the claim's finalizer off. The sweep looks for what it left.",
+    message: 'The claim was released, or someone took its finalizer off. Its instance was left alone.',
   },
 } satisfies Record<string, ClaimEnding>;
 
@@ -41,7 +42,10 @@ export function runStep(
   return untilSettled(`nodeclaim/${target.name}`, input.shown, async (): Promise<ClaimStepResult> => {
     const claim = await readCustom(services.api, NODE_CLAIMS, target.name, signal);
     if (!isClaimManaged(claim, target))
-      return { status: 'ended', ending: phase === 'Terminating' ? ENDINGS.deleted : ENDINGS.released };
+      return {
+        status: 'ended',
+        ending: phase === 'Terminating' && !(claim && isReleased(claim)) ? ENDINGS.deleted : ENDINGS.released,
+      };
     const handle = new ClaimHandle(services, claim, signal);
 
     for (;;) {
@@ -51,7 +55,13 @@ export function runStep(
         Date.now(),
       );
       if (plan.phase !== phase)
-        return { status: 'moved', phase: plan.phase, cause: handle.claim.annotations[DELETION_CAUSE] };
+        return {
+          status: 'moved',
+          phase: plan.phase,
+          cause: handle.claim.annotations[DELETION_CAUSE],
+          nodeName: handle.claim.status.nodeName,
+          instanceId: parseProviderId(handle.claim.status.providerID)?.id,
+        };
 
       let next: Omit<ClaimPlan, 'phase'> | undefined = plan;
       while (next?.action) {
@@ -101,11 +111,8 @@ async function wait(
   if (phase === 'Running' || phase === 'Terminating')
     for (const finding of all)
       if (!finding.clearsByItself) handle.announce('Warning', finding.kind, explain(finding));
+  const blockers = dated(all, [...handle.claim.blockers, ...shown], Date.now());
+  if (phase === 'Terminating') await handle.annotate({ [BLOCKED]: JSON.stringify(sample(blockers).first) });
   // No watch shows what EC2 does, and the shim polls it for Nodes only.
-  return blockedOn(
-    dated(all, shown, Date.now()),
-    shown,
-    wakeAtMs,
-    phase === 'Terminating' || all.some(isPolled),
-  );
+  return blockedOn(blockers, shown, wakeAtMs, phase === 'Terminating' || all.some(isPolled));
 }

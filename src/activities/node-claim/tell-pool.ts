@@ -3,14 +3,22 @@ import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
 import { LAUNCH_OUTCOMES, ROLLOUT } from '../../domain/names.js';
 import type { Cause } from '../../domain/node-claim/plan.js';
-import { revisionOf, type Halt } from '../../domain/node-pool/node-pool.js';
+import { haltAnnotations, revisionOf, type Halt } from '../../domain/node-pool/node-pool.js';
 import { withOutcome } from '../../domain/node-pool/outcomes.js';
 import { oneLine } from '../../domain/text.js';
-import { Handle } from '../handle.js';
+import { Handle, unlessOvertaken } from '../handle.js';
 import type { ClaimHandle } from './claim-handle.js';
+import { pause } from '../../clients/retry.js';
+import { backoffMs } from '../../domain/time.js';
 
 /** Records on its pool how a claim has fared. A claim that fails does so before it goes, so its pool never has to guess. */
-export async function tellPool({ services, claim, signal }: ClaimHandle, cause?: Cause): Promise<void> {
+export async function tellPool(handle: ClaimHandle, cause?: Cause): Promise<void> {
+  // Claims often fail together, and only one write to the pool can win at a time.
+  for (let tries = 1; !(await unlessOvertaken(record(handle, cause))); tries++)
+    await pause(backoffMs(tries, 50, Math.random()), handle.signal);
+}
+
+async function record({ services, claim, signal }: ClaimHandle, cause: Cause | undefined): Promise<void> {
   const pool =
     claim.pool?.uid === undefined
       ? undefined
@@ -32,6 +40,6 @@ export async function tellPool({ services, claim, signal }: ClaimHandle, cause?:
   const halt: Halt | undefined = halts ? { ...failure, revision, claim: claim.name } : undefined;
   await new Handle(services, NODE_POOLS, pool, signal).annotate({
     ...(outcomes && { [LAUNCH_OUTCOMES]: JSON.stringify(outcomes) }),
-    ...(halt && { [ROLLOUT.halted]: JSON.stringify(halt) }),
+    ...(halt && haltAnnotations(halt)),
   });
 }

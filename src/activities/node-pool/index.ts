@@ -2,7 +2,7 @@ import { listCustom, readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
-import { dated, explain } from '../../domain/blocker.js';
+import { dated, explain, kubernetesFinding, type Finding } from '../../domain/blocker.js';
 import { hashAnnotations } from '../../domain/hash.js';
 import { readinessOf } from '../../domain/launch/readiness.js';
 import { NODE_POOL_LABEL, POOL_HASH } from '../../domain/names.js';
@@ -24,6 +24,8 @@ import type { OwnServices } from '../services.js';
 import { heartbeating } from '../temporal.js';
 import { manage, type Round } from './manage.js';
 import { PoolHandle } from './pool-handle.js';
+import { isRefusal } from '../../clients/kubernetes/errors.js';
+import { SECOND_MS } from '../../domain/time.js';
 
 export interface NodePoolActivities {
   reconcileNodePool: (input: PoolStepInput) => Promise<PoolStepResult>;
@@ -32,6 +34,7 @@ export interface NodePoolActivities {
 const IDLE: Round = { hasActed: false, due: 0, scaling: [], rollout: [] };
 /** The shim signals whatever a watch can see. This is for what only EC2 knows, and for timed protections. */
 const QUIET_REFRESHES = 5;
+const RETRY_MS = 10 * SECOND_MS;
 
 /** Without `services`, in observe mode, it ends a run that an earlier own mode left open. */
 export function nodePoolActivities(services: OwnServices | undefined): NodePoolActivities {
@@ -40,11 +43,17 @@ export function nodePoolActivities(services: OwnServices | undefined): NodePoolA
       services
         ? heartbeating((signal) =>
             untilSettled(`nodepool/${input.target.pool.name}`, input.shown, () =>
-              reconcile(services, input, signal),
+              reconcile(services, input, signal).catch(lookAgainIfOvertaken),
             ),
           )
         : { status: 'ended' },
   };
+}
+
+/** Left to the workflow, which can then take in its signals and continue as new, however busy the pool. */
+function lookAgainIfOvertaken(error: unknown): PoolStepResult {
+  if (error instanceof Overtaken) return { status: 'overtaken' };
+  throw error;
 }
 
 /** The order of the reads matters: names are fixed on the pool before their claims exist, and a class is newer than its claims. */
@@ -69,8 +78,19 @@ async function reconcile(
   const claimHandles = listed
     .filter((claim) => belongsTo(claim, pool))
     .map((claim) => new ClaimHandle(services, claim, signal));
+  // A write that RBAC or a webhook refuses belongs in the pool's status, and must not hold up the rest.
+  const refusals: Finding[] = [];
+  const orRefusal =
+    <T>(fallback: T) =>
+    (error: unknown): T => {
+      if (!isRefusal(error)) throw error;
+      refusals[0] = kubernetesFinding(error.message, `nodepool/${pool.name}`);
+      return fallback;
+    };
   const noted = await allFinished(
-    claimHandles.map((claimHandle) => unlessOvertaken(noteDrift(claimHandle, standard))),
+    claimHandles.map((claimHandle) =>
+      unlessOvertaken(noteDrift(claimHandle, standard)).catch(orRefusal(true)),
+    ),
   );
   // Acting on some verdicts and not the others would take the wrong nodes first.
   if (!noted.every(Boolean)) throw new Overtaken();
@@ -83,10 +103,18 @@ async function reconcile(
   });
   const known = { readiness: readinessOf(className, nodeClass), revision: revisionOf(pool, nodeClass) };
   const replicas = spec?.replicas;
-  const round =
+  const { initializationMs } = services.timeouts;
+  const managed =
     spec && replicas !== undefined
-      ? await manage(handle, { ...known, pool, spec: { ...spec, replicas }, members })
+      ? await manage(handle, {
+          ...known,
+          pool,
+          spec: { ...spec, replicas },
+          members,
+          initializationMs,
+        }).catch(orRefusal(IDLE))
       : IDLE;
+  const round = { ...managed, scaling: [...refusals, ...managed.scaling] };
   if (!round.hasActed)
     await handle.setStatus(
       poolStatus(handle.pool, { ...known, ...round, claims: members.map(({ claim }) => claim) }, Date.now()),
@@ -96,7 +124,8 @@ async function reconcile(
   for (const finding of sample(findings).first)
     if (!finding.clearsByItself) handle.announce('Warning', 'DisruptionBlocked', explain(finding));
   const counts = countsOf(members, replicas, round.due);
-  const quietMs = services.refreshMs * (findings.length > 0 ? 1 : QUIET_REFRESHES);
+  const quietMs =
+    refusals.length > 0 ? RETRY_MS : services.refreshMs * (findings.length > 0 ? 1 : QUIET_REFRESHES);
   return {
     status: 'reconciled',
     phase: phaseOf(counts),

@@ -2,7 +2,7 @@
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
 import type { Finding } from '../../domain/blocker.js';
-import { ROLLOUT } from '../../domain/names.js';
+import { PENDING_REMOVALS, ROLLOUT } from '../../domain/names.js';
 import type { Member } from '../../domain/node-pool/members.js';
 import { judgePair, planRollout } from '../../domain/node-pool/rollout.js';
 import { rosterOf, type Pair, type PoolFacts } from '../../domain/node-pool/roster.js';
@@ -13,9 +13,8 @@ import { allFinished } from '../all-finished.js';
 import { unlessOvertaken } from '../handle.js';
 import { ClaimHandle } from '../node-claim/claim-handle.js';
 import type { PoolHandle } from './pool-handle.js';
+import { haltAnnotations } from '../../domain/node-pool/node-pool.js';
 
-/** Keeps the annotation of names, and a round, small. */
-const MAX_ADDITIONS = 100;
 /** The shim's watch of Nodes may be ahead of ours, so its signal can come too early. */
 const PAIR_POLL_MS = 10 * SECOND_MS;
 
@@ -47,26 +46,32 @@ export async function manage(handle: PoolHandle, facts: PoolFacts): Promise<Roun
 
   // One kind of change in a round, since each alters what the next should be.
   if (scaling.removals.length > 0) {
-    await handle.fence();
+    // So that an attempt which runs beside this one, with another view of the pods, takes the same claims.
+    await handle.patch({
+      metadata: {
+        annotations: { [PENDING_REMOVALS]: scaling.removals.map(({ member }) => member.claim.uid).join() },
+      },
+    });
     await allFinished(scaling.removals.map((removal) => remove(handle, removal)));
     return round;
   }
-  const ripe = roster.pairs.filter((pair) => judgePair(pair, facts.revision, nowMs).action !== 'wait');
+  await handle.annotate({ [PENDING_REMOVALS]: null });
+  const ripe = roster.pairs.filter((pair) => judgePair(pair, facts, nowMs).action !== 'wait');
   let settled = 0;
-  for (const pair of ripe) settled += Number(await settle(handle, pair, facts.revision));
+  for (const pair of ripe) settled += Number(await settle(handle, pair, facts));
   if (settled > 0) return round;
 
   const wishes = [
     ...Array.from({ length: scaling.additions }, () => ({})),
     ...rollout.starts.map(({ claim }) => ({ replaces: claim.uid })),
   ];
-  await handle.addClaims(facts, wishes.slice(0, MAX_ADDITIONS));
-  for (const { claim } of rollout.starts.slice(0, MAX_ADDITIONS))
+  await handle.addClaims(facts, wishes);
+  for (const { claim } of rollout.starts)
     handle.announce('Normal', 'DisruptionLaunching', `Launching a replacement for ${claim.name}.`);
   if (scaling.additions > 0)
     handle.services.log.info(
       { nodepool: facts.pool.name },
-      `Adding ${counted(Math.min(scaling.additions, MAX_ADDITIONS), 'NodeClaim')}`,
+      `Adding ${counted(scaling.additions, 'NodeClaim')}`,
     );
 
   // So that the next rollout starts with a canary of its own.
@@ -76,19 +81,17 @@ export async function manage(handle: PoolHandle, facts: PoolFacts): Promise<Roun
 }
 
 /** Judged again on the API server's own word about both nodes, since deleting one cannot be undone. */
-async function settle(handle: PoolHandle, pair: Pair, revision: string): Promise<boolean> {
+async function settle(handle: PoolHandle, pair: Pair, facts: PoolFacts): Promise<boolean> {
+  const { revision } = facts;
   const [old, fresh] = await allFinished([reread(handle, pair.old), reread(handle, pair.fresh)]);
-  const verdict = judgePair({ old, fresh }, revision, Date.now());
+  const verdict = judgePair({ old, fresh }, facts, Date.now());
   if (verdict.action === 'wait') return false;
   await handle.fence();
 
-  const freshHandle = new ClaimHandle(handle.services, fresh.claim, handle.signal);
-  if (verdict.action === 'unpair') await freshHandle.annotate({ [ROLLOUT.replaces]: null });
-  if (verdict.action === 'discard' && verdict.halt)
-    await handle.annotate({ [ROLLOUT.halted]: JSON.stringify(verdict.halt) });
+  if (verdict.action === 'discard' && verdict.halt) await handle.annotate(haltAnnotations(verdict.halt));
   if (verdict.action === 'finish' && fresh.claim.annotations[ROLLOUT.revision] === revision)
     await handle.annotate({ [ROLLOUT.proven]: revision });
-  if (verdict.action !== 'unpair') await remove(handle, verdict);
+  await remove(handle, verdict);
   return true;
 }
 

@@ -11,6 +11,7 @@ import { claimManifest, claimNameOf } from '../../domain/node-pool/template.js';
 import { allFinished } from '../all-finished.js';
 import { Handle } from '../handle.js';
 import type { OwnServices } from '../services.js';
+import { karpenterMetrics } from '../../clients/metrics.js';
 
 export class PoolHandle extends Handle<NodePool> {
   constructor(services: OwnServices, pool: NodePool, signal: AbortSignal) {
@@ -49,7 +50,14 @@ export class PoolHandle extends Handle<NodePool> {
 
     if (pending.length > 0)
       await this.patch({ metadata: { annotations: { [PENDING_CLAIMS]: JSON.stringify(pending) } } });
-    await allFinished(pending.map((claim) => this.create(claimManifest(this.pool, spec, claim, revision))));
+    await allFinished(
+      pending.map((claim) =>
+        this.create(
+          claimManifest(this.pool, spec, claim, revision),
+          claim.replaces ? 'drifted' : 'provisioned',
+        ),
+      ),
+    );
     await this.annotate({ [PENDING_CLAIMS]: null });
   }
 
@@ -61,10 +69,11 @@ export class PoolHandle extends Handle<NodePool> {
     await this.patch({ status: { ...status, resources: { ...erased, ...status.resources } } });
   }
 
-  private async create(manifest: object): Promise<void> {
+  private async create(manifest: object, reason: string): Promise<void> {
     this.assertInCharge();
     try {
       await this.services.api.create(NODE_CLAIMS.path, manifest, { signal: this.signal });
+      karpenterMetrics.claimsCreated.inc({ reason, nodepool: this.pool.name });
     } catch (error) {
       if (!hasStatus(error, 409)) throw error;
     }

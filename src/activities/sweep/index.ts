@@ -14,15 +14,16 @@ export type SweepActivities = Record<
 /** A part that fails reports it and holds up no other. The next sweep is its retry. */
 export function sweepActivities(services: OwnServices | undefined): SweepActivities {
   const activityFor =
-    (what: string, part: (round: Round) => Promise<void>) =>
+    (what: string, kind: string, part: (round: Round) => Promise<void>) =>
     async (suspects: string[]): Promise<SweepReport> => {
       if (!services) return skipped(NOT_OWN_MODE);
       const { standbyReason } = services.karpenter;
       if (standbyReason) return skipped(standbyFinding(standbyReason).message);
       return heartbeating(async (signal) => {
-        const tally = new Tally(services.log);
+        const tally = new Tally(services.log, kind);
         try {
           await part({ services, signal, tally, suspects });
+          tally.countLeaks();
         } catch (error) {
           signal.throwIfAborted();
           tally.report(`Could not sweep ${what}: ${oneLine(messageOf(error))}`);
@@ -31,10 +32,10 @@ export function sweepActivities(services: OwnServices | undefined): SweepActivit
       });
     };
   return {
-    adoptLaunchTemplates: activityFor('launch templates', adoptTemplates),
-    sweepNodeClaims: activityFor('NodeClaims', sweepClaims),
-    sweepInstances: activityFor('instances', sweepInstances),
-    sweepProfiles: activityFor('instance profiles', sweepProfiles),
+    adoptLaunchTemplates: activityFor('launch templates', 'launch_template', adoptTemplates),
+    sweepNodeClaims: activityFor('NodeClaims', 'nodeclaim', sweepClaims),
+    sweepInstances: activityFor('instances', 'instance', sweepInstances),
+    sweepProfiles: activityFor('instance profiles', 'instance_profile', sweepProfiles),
   };
 }
 

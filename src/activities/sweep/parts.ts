@@ -12,6 +12,7 @@ import {
   isInstanceGone,
   isOrphanedProfile,
   judgeInstances,
+  MAX_TERMINATIONS,
   mayHaveLostInstance,
 } from '../../domain/sweep.js';
 import { listed, sample } from '../../domain/text.js';
@@ -36,8 +37,11 @@ async function listOwners<T>({ services, signal }: Round, { path, parse }: Resou
 }
 
 /** Starting a workflow that is open already changes nothing, its idle timer included. */
-export async function adoptTemplates({ services: { aws, account, desk } }: Round): Promise<void> {
+export async function adoptTemplates({ services: { aws, account, desk }, tally }: Round): Promise<void> {
   const templates = await aws.templates.tagged({ [TAGS.cluster]: account.cluster });
+  for (const { name, tags } of templates)
+    if (tags.has(NODE_CLASS_LABEL) && !isClusterResource(tags, account))
+      tally.report(`Launch template ${name} was left, because it was made for another cluster of this name.`);
   await allFinished(
     templates.filter(({ tags }) => isClusterResource(tags, account)).map(({ name }) => desk.adopt(name)),
   );
@@ -71,6 +75,8 @@ export async function sweepInstances(round: Round): Promise<void> {
   const claims = await listOwners(round, NODE_CLAIMS);
   const nodes = await listNodes(services, signal);
 
+  // Only what is ended counts, so that a few which EC2 refuses to end cannot shield the rest.
+  let ended = 0;
   for (const verdict of judgeInstances({ account, instances, claims, nodes }, suspects, Date.now())) {
     const { id } = verdict.instance;
     if (verdict.action === 'tell-owner') {
@@ -78,11 +84,13 @@ export async function sweepInstances(round: Round): Promise<void> {
       continue;
     }
     if (verdict.action !== 'report') tally.suspects.push(id);
-    if (verdict.action !== 'end') {
-      tally.report(`Instance ${id} has no NodeClaim, and was left because ${verdict.reason}.`);
+    if (verdict.action !== 'end' || ended >= MAX_TERMINATIONS) {
+      const reason = verdict.action === 'end' ? `a sweep ends at most ${MAX_TERMINATIONS}` : verdict.reason;
+      tally.report(`Instance ${id} has no NodeClaim, and was left because ${reason}.`);
       continue;
     }
     const finding = await endStray(services, verdict.instance, nodes, signal);
+    if (!finding || finding.kind === 'NodeRemains') ended++;
     if (!finding) tally.did(`Terminated instance ${id}, which had no NodeClaim.`);
     else if (finding.kind === 'NodeRemains')
       tally.did(`Deleted ${finding.subject}, whose instance ${id} had no NodeClaim.`);

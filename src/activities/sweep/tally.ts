@@ -1,5 +1,6 @@
 import type { Log } from '../../clients/log.js';
 import { sample, type Sample } from '../../domain/text.js';
+import { metrics } from '../../clients/metrics.js';
 
 /** It goes into a history. Those left out are seen again, and come up once the first have gone. */
 const MAX_SUSPECTS = 500;
@@ -18,16 +19,25 @@ export class Tally {
   private readonly done: string[] = [];
   private readonly reported: string[] = [];
 
-  constructor(private readonly log: Log) {}
+  constructor(
+    private readonly log: Log,
+    private readonly kind: string,
+  ) {}
 
   did(message: string): void {
     this.log.info({ reason: 'Swept' }, message);
     this.done.push(message);
+    metrics.swept.inc({ kind: this.kind });
   }
 
   report(message: string): void {
     this.log.warn({ reason: 'SweepFinding' }, message);
     this.reported.push(message);
+  }
+
+  /** For a part that has seen everything. */
+  countLeaks(): void {
+    metrics.leaks.set({ kind: this.kind }, this.reported.length);
   }
 
   get result(): SweepReport {

@@ -17,8 +17,15 @@ import { announce } from './events.js';
 import type { NodeWatch } from './node-watch.js';
 import { removePods } from './remove-pods.js';
 import { finalizerOf } from '../../domain/ownership.js';
+import { deleteObject } from '../../clients/kubernetes/custom.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { NODES } from '../../clients/kubernetes/nodes.js';
+import { qualifiedName, type Pod } from '../../domain/objects.js';
+import { merged } from '../../domain/termination/record.js';
+import { countDrained, countTerminated } from './counts.js';
 
-export async function perform(action: Action, { node }: Facts, watch: NodeWatch): Promise<void> {
+export async function perform(action: Action, facts: Facts, watch: NodeWatch): Promise<void> {
+  const { node } = facts;
   const { scope } = watch;
   const { services, target, signal } = scope;
   switch (action.type) {
@@ -33,14 +40,20 @@ export async function perform(action: Action, { node }: Facts, watch: NodeWatch)
         );
       return watch.wrote(written);
     }
-    case 'record':
-      return watch.wrote(await recordProgress(services.api, node, action.progress, signal));
+    case 'record': {
+      const written = await recordProgress(services.api, node, action.progress, signal);
+      if (written && action.progress.drainedAtMs) countDrained(scope, node);
+      return watch.wrote(written);
+    }
+    case 'delete':
+      return finishRetirement(watch, facts);
     case 'remove-pods':
       return removeWave(watch);
     case 'terminate':
       return terminateIfDrained(watch);
     case 'remove-finalizer':
       if (await removeFinalizer(services.api, node, finalizerOf(node), signal)) {
+        countTerminated(node);
         announce(
           scope,
           'Normal',
@@ -53,6 +66,15 @@ export async function perform(action: Action, { node }: Facts, watch: NodeWatch)
   }
 }
 
+async function finishRetirement(watch: NodeWatch, { node, karpenterFinishes }: Facts): Promise<void> {
+  const { services, signal } = watch.scope;
+  if (karpenterFinishes && node.claimRef)
+    await deleteObject(services.api, NODE_CLAIMS, node.claimRef, signal);
+  // Karpenter would delete it too, but need not be running. Its finalizer stays.
+  await deleteObject(services.api, NODES, node, signal);
+  await watch.rereadNode();
+}
+
 function dueAction(facts: Facts | undefined): Action | undefined {
   return facts && assess(facts, Date.now()).action;
 }
@@ -62,8 +84,11 @@ async function removeWave(watch: NodeWatch): Promise<void> {
   await watch.rereadNode();
   const facts = watch.facts();
   const action = dueAction(facts);
-  if (!facts || action?.type !== 'remove-pods') return;
-  const { answers, removed } = await removePods(watch.scope, action.evictions, action.deletions);
+  if (!facts || !watch.isInCharge || action?.type !== 'remove-pods') return;
+  const { answers, removed } = await removePods(watch.scope, facts, action.evictions, action.deletions);
+  const names = (requests: readonly { pod: Pod }[]): string[] =>
+    requests.flatMap(({ pod }) => (removed.includes(pod) ? qualifiedName(pod) : []));
+  watch.record = merged(watch.record, { evicted: names(action.evictions), deleted: names(action.deletions) });
 
   const late = removed.flatMap((pod) => lateWorkloadOf(pod, facts.node) ?? []);
   if (late.length > 0) await watch.wrote(await countLateRemovals(watch.scope.services.api, facts.node, late));

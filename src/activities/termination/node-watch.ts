@@ -2,10 +2,11 @@ import { readNode } from '../../clients/kubernetes/nodes.js';
 import type { Blocker } from '../../domain/blocker.js';
 import type { AwsFailure, Instance } from '../../domain/instance.js';
 import type { Node } from '../../domain/objects.js';
-import { asksForTermination, isKarpenters } from '../../domain/ownership.js';
+import { asksForTermination } from '../../domain/ownership.js';
 import type { Facts, Phase, PodAnswer, Policy, Target } from '../../domain/termination/facts.js';
 import { SECOND_MS } from '../../domain/time.js';
 import type { Services } from '../services.js';
+import type { TerminationRecord } from '../../domain/termination/record.js';
 
 /** How long an answer stands before the request is worth making again. */
 const ANSWER_LIFETIME_MS = 1.5 * SECOND_MS;
@@ -25,7 +26,10 @@ export class NodeWatch {
   /** Whether EC2 has been asked since this step began. */
   instanceIsFresh = false;
   earlierBlockers: readonly Blocker[] = [];
-  private node: Node | undefined;
+  /** What this step has to add to the termination's record. */
+  record: TerminationRecord = {};
+  /** As last read, whether or not it still asks for termination. */
+  node: Node | undefined;
   private instanceDueAtMs = 0;
   private answers?: Pick<Facts, 'podAnswers' | 'terminateFailure'>;
   private answersExpireAtMs = 0;
@@ -72,9 +76,9 @@ export class NodeWatch {
     };
   }
 
-  /** False for one of Karpenter's Nodes in observe mode, or while standing by. */
+  /** False for a deleted Node of Karpenter's in observe mode, or while standing by. */
   get isInCharge(): boolean {
-    return !this.node || !isKarpenters(this.node) || this.scope.services.view.ownsKarpenterNodes;
+    return !this.node || this.scope.services.view.isOursToEnd(this.node);
   }
 
   /** Takes the reply to a write. No reply means that the write was overtaken. */

@@ -1,14 +1,16 @@
 import { deletePod, evictPod, podExists, type Removal } from '../../clients/kubernetes/pods.js';
 import type { Pod } from '../../domain/objects.js';
 import { answerKey } from '../../domain/termination/drain.js';
-import type { PodAnswer } from '../../domain/termination/facts.js';
+import type { Facts, PodAnswer } from '../../domain/termination/facts.js';
 import type { Deletion, Eviction } from '../../domain/termination/plan.js';
 import { announceDeletion, announceEviction } from './events.js';
 import type { StepScope } from './node-watch.js';
+import { countRemoval } from './counts.js';
 
 /** One wave of evictions and deadline deletions. */
 export async function removePods(
   scope: StepScope,
+  facts: Facts,
   evictions: readonly Eviction[],
   deletions: readonly Deletion[],
 ): Promise<{ answers: Map<string, PodAnswer>; removed: Pod[] }> {
@@ -23,6 +25,7 @@ export async function removePods(
       const isGone = !refusal && gate !== '' && !(await podExists(services.api, pod, signal));
       const removal: Removal =
         refusal ?? (isGone ? { outcome: 'gone' } : await evictPod(services.api, pod, signal));
+      if (!refusal) countRemoval(facts, 'evicted', removal);
       if (removal.outcome === 'refused' && removal.byBudget && pod.ready) refusal = removal;
       if (removal.outcome === 'accepted') {
         removed.push(pod);
@@ -34,6 +37,7 @@ export async function removePods(
 
   async function deleteForDeadline({ pod, graceSeconds }: Deletion): Promise<void> {
     const removal = await deletePod(services.api, pod, graceSeconds, signal);
+    countRemoval(facts, 'deleted', removal);
     if (removal.outcome === 'accepted') {
       removed.push(pod);
       announceDeletion(scope, pod, graceSeconds);

@@ -1,9 +1,9 @@
 import { isRefusal, KubeError } from '../../clients/kubernetes/errors.js';
 import { blockerKey, dated, kubernetesFinding, reportAtMs } from '../../domain/blocker.js';
 import { messageOf } from '../../domain/errors.js';
-import { assess, type Assessment } from '../../domain/termination/assess.js';
+import { assess, clockOf, type Assessment } from '../../domain/termination/assess.js';
 import { endingWithoutNode } from '../../domain/termination/shutdown.js';
-import type { DrainReport, StepInput, StepResult } from '../../domain/termination/step.js';
+import type { DrainReport, StepInput, StepOutcome, StepResult } from '../../domain/termination/step.js';
 import { sample } from '../../domain/text.js';
 import { earliest, SECOND_MS } from '../../domain/time.js';
 import { blockedOn, isRetry } from '../temporal.js';
@@ -12,6 +12,12 @@ import { announce, announceDeadline } from './events.js';
 import { NodeWatch, type StepScope } from './node-watch.js';
 import { describeStatus, StatusWriter } from './status.js';
 import { NOT_OWN_MODE, standbyFinding } from '../../domain/standby.js';
+import { metrics, secondsSince } from '../../clients/metrics.js';
+import { qualifiedName, type Node } from '../../domain/objects.js';
+import { overridesOf } from '../../domain/steering.js';
+import { decidePod } from '../../domain/termination/pods.js';
+import { MAX_RECORDED_PODS, merged, type TerminationRecord } from '../../domain/termination/record.js';
+import { triggerOf } from '../../domain/termination/trigger.js';
 
 const VIEW_PATIENCE_MS = 5 * SECOND_MS;
 /** A step that ends within this time need not report separately that its blockers have cleared. */
@@ -29,7 +35,10 @@ export async function runStep(
   try {
     await watch.open();
     watch.earlierBlockers = watch.facts()?.node.blocked?.blockers ?? input.shown;
-    return await pursue(watch, input, show);
+    if (input.isFirstLook) watch.record = await firstImpressions(watch);
+    const outcome = await pursue(watch, input, show);
+    count(scope, outcome, input);
+    return { ...outcome, record: recordOf(watch) };
   } catch (error) {
     // One failure is left to an ordinary retry.
     const isFailure = error instanceof ViewBehind || error instanceof KubeError;
@@ -37,13 +46,36 @@ export async function runStep(
     const finding = kubernetesFinding(messageOf(error), `node/${scope.target.node.name}`, isRefusal(error));
     const blockers = dated([finding], input.shown, Date.now());
     await new StatusWriter(watch).obstructed(blockers);
-    return blockedOn(blockers, input.shown);
+    return { ...blockedOn(blockers, input.shown), record: watch.record };
   } finally {
     watch.close();
   }
 }
 
-async function pursue(watch: NodeWatch, input: StepInput, show: (text: string) => void): Promise<StepResult> {
+async function firstImpressions(watch: NodeWatch): Promise<TerminationRecord> {
+  await awaitCurrentView(watch);
+  const facts = watch.facts();
+  if (!facts) return {};
+  const leaving = facts.pods.filter((pod) => decidePod(pod, clockOf(facts, Date.now())).action !== 'leave');
+  return { trigger: triggerOf(facts), found: leaving.map(qualifiedName).sort().slice(0, MAX_RECORDED_PODS) };
+}
+
+/** A cancellation or a release is on the Node only once it no longer asks for termination. */
+function recordOf({ record, node }: NodeWatch): TerminationRecord {
+  return merged(record, { overrides: node && [...node.overrides] });
+}
+
+function count({ phase }: StepScope, outcome: StepOutcome, { phaseSinceMs }: StepInput): void {
+  const hasLeft = outcome.status === 'ended' || (outcome.status === 'moved' && outcome.phase !== phase);
+  if (hasLeft) metrics.phaseDuration.observe({ phase }, secondsSince(phaseSinceMs));
+  if (outcome.status === 'ended') metrics.finished.inc({ outcome: outcome.ending.outcome });
+}
+
+async function pursue(
+  watch: NodeWatch,
+  input: StepInput,
+  show: (text: string) => void,
+): Promise<StepOutcome> {
   const { scope } = watch;
   const status = new StatusWriter(watch);
   const startedAtMs = Date.now();
@@ -53,11 +85,12 @@ async function pursue(watch: NodeWatch, input: StepInput, show: (text: string) =
     await awaitCurrentView(watch);
     const facts = watch.facts();
     if (!facts) return finishWithoutNode(watch, input);
-    if (!watch.isInCharge) return standAside(scope, input);
+    if (!watch.isInCharge) return standAside(scope, facts.node, input);
 
     const nowMs = Date.now();
     const assessment = assess(facts, nowMs);
     const { phase, action, blockers, deadlineMs } = assessment;
+    watch.record = merged(watch.record, { overrides: overridesOf(facts.node, deadlineMs) });
     if (phase !== scope.phase) return { status: 'moved', phase, drain: drainReport(assessment) };
     show(describeStatus(assessment));
     if (deadlineMs !== undefined) announceDeadline(scope, deadlineMs);
@@ -77,7 +110,12 @@ async function pursue(watch: NodeWatch, input: StepInput, show: (text: string) =
     } else if (!watch.instanceIsFresh) {
       watch.hurryInstance(); // Its death may be why we were woken.
     } else if (!assessment.unsettled && (await status.blocked(facts, assessment, lead))) {
-      return { ...blockedOn(blockers, input.shown, assessment.wakeAtMs), drain: drainReport(assessment) };
+      // Pods that were removed are news too, and a retry would lose them.
+      const hasRemoved = [watch.record.evicted, watch.record.deleted].some((pods) => pods?.length);
+      return {
+        ...blockedOn(blockers, hasRemoved ? [] : input.shown, assessment.wakeAtMs),
+        drain: drainReport(assessment),
+      };
     }
     await watch.nextChange(
       earliest(assessment.wakeAtMs, ...blockers.map(reportAtMs).filter((atMs) => atMs > nowMs)),
@@ -86,7 +124,15 @@ async function pursue(watch: NodeWatch, input: StepInput, show: (text: string) =
 }
 
 /** Writes nothing: the Node is Karpenter's again, for a while or for good. */
-function standAside({ services }: StepScope, { shown }: StepInput): StepResult {
+function standAside({ services }: StepScope, { progress }: Node, { shown }: StepInput): StepOutcome {
+  if (progress.committedAtMs !== undefined)
+    return {
+      status: 'ended',
+      ending: {
+        outcome: 'HandedOver',
+        message: 'The node is drained and its NodeClaim deleted. Karpenter does the rest.',
+      },
+    };
   const reason = services.view.karpenter?.standbyReason;
   if (reason) return blockedOn(dated([standbyFinding(reason)], shown, Date.now()), shown);
   return { status: 'ended', ending: { outcome: 'Released', message: NOT_OWN_MODE } };
@@ -105,8 +151,13 @@ function drainReport({ deadlineMs, queued, notDrained }: Assessment): DrainRepor
   return { deadlineMs, queued: sample(queued), notDrained: sample(notDrained, 20) };
 }
 
-async function finishWithoutNode(watch: NodeWatch, { phaseSinceMs }: StepInput): Promise<StepResult> {
-  const { scope } = watch;
+async function finishWithoutNode(watch: NodeWatch, { phaseSinceMs }: StepInput): Promise<StepOutcome> {
+  const { scope, node } = watch;
+  if (node && node.deletedAtMs === undefined && !node.released)
+    return {
+      status: 'ended',
+      ending: { outcome: 'Cancelled', message: 'The retirement was cancelled, and the node stays.' },
+    };
   if (!watch.instanceIsFresh && watch.instance.state !== 'terminated') await watch.rereadInstance();
   for (;;) {
     const ending = endingWithoutNode(

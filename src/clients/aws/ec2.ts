@@ -2,6 +2,7 @@ import { EC2Client, type EC2ClientConfig } from '@aws-sdk/client-ec2';
 import { messageOf, UserError } from '../../domain/errors.js';
 import { oneLine, quoted } from '../../domain/text.js';
 import { SECOND_MS } from '../../domain/time.js';
+import { counted } from './counted.js';
 
 // It warns about later SDK releases, which our pinned one is not, and would break up our logs and errors.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
@@ -29,7 +30,7 @@ export async function connectEc2(): Promise<Ec2> {
       `AWS_ENDPOINT_URL is ${quoted(endpoint)}; write a URL that starts with https:// or http://.`,
     );
   }
-  const client = new EC2Client(AWS_CLIENT_CONFIG);
+  const client = counted('ec2', new EC2Client(AWS_CLIENT_CONFIG));
   const region = await client.config.region().catch((error: unknown) => {
     throw new UserError(`No usable AWS region (${oneLine(messageOf(error))}); set AWS_REGION.`);
   });

@@ -16,6 +16,7 @@ import { callerFor } from './call.js';
 import { awsFailure, codedFailure } from './failures.js';
 import { fullBucket } from './pacer.js';
 import { tagList } from './tags.js';
+import pLimit from 'p-limit';
 
 const ACTION = 'ec2:CreateFleet';
 
@@ -30,6 +31,8 @@ export type FleetAnswer =
 export class Fleets {
   /** EC2's default allowance. */
   private readonly allowance = fullBucket(50, 5);
+  /** When EC2 is slow, more requests would only time out, and each that does has to be replayed. */
+  private readonly inFlight = pLimit(16);
   private readonly call = callerFor('ec2', 10);
   private readonly soldOut = new LRUCache<string, true>({ max: 50_000, ttl: 3 * MINUTE_MS });
 
@@ -37,9 +40,12 @@ export class Fleets {
 
   readonly isSoldOut = (key: string): boolean => this.soldOut.has(key);
 
-  /** Apart from `launch`, so that nothing waits between recording a request and sending it. */
-  async turn(): Promise<void> {
-    await this.allowance.removeTokens(1);
+  /** Holds a turn for all of `attempt`, so that nothing waits between recording a request and sending it. */
+  inTurn<T>(attempt: () => Promise<T>): Promise<T> {
+    return this.inFlight(async () => {
+      await this.allowance.removeTokens(1);
+      return attempt();
+    });
   }
 
   async launch(request: FleetRequest, ClientToken: string): Promise<FleetAnswer> {

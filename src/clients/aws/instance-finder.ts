@@ -51,10 +51,9 @@ export class InstanceFinder {
     return (await this.byId.load(id))[0];
   }
 
-  /** As it was a few minutes ago at most. Enough for its subnet and groups. */
+  /** As it was a few minutes ago at most. Enough for its subnet, groups and tags. */
   async recently(id: string): Promise<InstanceDetails | undefined> {
-    if (!this.recent.has(id)) this.recent.set(id, await this.withId(id));
-    return this.recent.get(id);
+    return this.recent.get(id) ?? this.withId(id);
   }
 
   tagged(tags: Record<string, string>): Promise<InstanceDetails[]> {
@@ -65,14 +64,19 @@ export class InstanceFinder {
     Name: string,
     keyOf: (instance: InstanceDetails) => string | undefined,
   ): DataLoader<string, InstanceDetails[]> {
+    const pacer = new Pacer(10, 2);
+    // A batch waits for the one before it, so that a slow EC2 gets larger calls and not more of them.
+    let previous = Promise.resolve();
     const load = async (keys: readonly string[]): Promise<InstanceDetails[][]> => {
-      const found = await this.describe([{ Name, Values: [...new Set(keys)] }]);
+      const describing = this.describe([{ Name, Values: [...new Set(keys)] }]);
+      previous = Promise.allSettled([previous, describing]).then(() => undefined);
+      const found = await describing;
       return keys.map((key) => found.filter((instance) => keyOf(instance) === key));
     };
     return new DataLoader(load, {
       cache: false,
       maxBatchSize: MAX_FILTER_VALUES,
-      batchScheduleFn: new Pacer(10, 2).schedule,
+      batchScheduleFn: (dispatch) => void previous.then(() => pacer.schedule(dispatch)),
     });
   }
 
@@ -83,8 +87,10 @@ export class InstanceFinder {
         (page) => page.Reservations,
       ),
     );
-    return reservations
-      .flatMap(({ Instances = [] }) => Instances.map((raw) => detailsSchema.parse(raw)))
-      .sort((a, b) => a.launchedAtMs - b.launchedAtMs);
+    const found = reservations.flatMap(({ Instances = [] }) =>
+      Instances.map((raw) => detailsSchema.parse(raw)),
+    );
+    for (const instance of found) this.recent.set(instance.id, instance);
+    return found.sort((a, b) => a.launchedAtMs - b.launchedAtMs);
   }
 }

@@ -3,6 +3,7 @@ import {
   AddRoleToInstanceProfileCommand,
   CreateInstanceProfileCommand,
   DeleteInstanceProfileCommand,
+  GetAccountSummaryCommand,
   GetInstanceProfileCommand,
   paginateListInstanceProfiles,
   RemoveRoleFromInstanceProfileCommand,
@@ -58,6 +59,11 @@ export class InstanceProfiles {
       ),
     );
     return all.map((raw) => profileSchema.parse(raw));
+  }
+
+  async quota(): Promise<number | undefined> {
+    return (await this.callIam('GetAccountSummary', () => this.iam.send(new GetAccountSummaryCommand())))
+      .SummaryMap?.InstanceProfilesQuota;
   }
 
   /** Finding it there already is success: an earlier attempt made it. */

@@ -21,6 +21,7 @@ const ACTION = 'ec2:DescribeInstances';
 const instanceSchema = z.object({
   InstanceId: z.string(),
   State: z.object({ Name: z.enum(INSTANCE_STATES) }),
+  StateReason: z.object({ Code: z.string().optional() }).optional(),
   Tags: tagMap,
 });
 
@@ -82,8 +83,12 @@ export class InstanceReader {
     const input = { Filters: [{ Name: 'instance-id', Values: ids }] };
     for await (const page of paginateDescribeInstances({ client: this.ec2.client, pageSize: 1000 }, input)) {
       for (const raw of page.Reservations?.flatMap(({ Instances = [] }) => Instances) ?? []) {
-        const { InstanceId, State, Tags } = instanceSchema.parse(raw);
-        found.set(InstanceId, { state: State.Name, inCluster: belongsToCluster(Tags, this.clusterName) });
+        const { InstanceId, State, StateReason, Tags } = instanceSchema.parse(raw);
+        found.set(InstanceId, {
+          state: State.Name,
+          inCluster: belongsToCluster(Tags, this.clusterName),
+          ...(StateReason?.Code && { stateReason: StateReason.Code }),
+        });
       }
     }
   }

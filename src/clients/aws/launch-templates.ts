@@ -13,10 +13,16 @@ import { tagFilters, tagList, tagMap } from './tags.js';
 const NOT_FOUND = ['InvalidLaunchTemplateId.NotFound', 'InvalidLaunchTemplateName.NotFoundException'];
 
 const templateSchema = z
-  .object({ LaunchTemplateId: z.string(), LaunchTemplateName: z.string(), Tags: tagMap })
-  .transform(({ LaunchTemplateId, LaunchTemplateName, Tags }): ListedTemplate => ({
+  .object({
+    LaunchTemplateId: z.string(),
+    LaunchTemplateName: z.string(),
+    CreateTime: z.date().optional(),
+    Tags: tagMap,
+  })
+  .transform(({ LaunchTemplateId, LaunchTemplateName, CreateTime, Tags }): ListedTemplate => ({
     id: LaunchTemplateId,
     name: LaunchTemplateName,
+    createdAtMs: CreateTime?.getTime(),
     tags: Tags,
   }));
 

@@ -10,6 +10,7 @@ import type { InstanceType } from '../../domain/launch/instance-type.js';
 import { Fleets } from './fleets.js';
 import { InstanceFinder } from './instance-finder.js';
 import { instanceTypeCatalog } from './instance-types.js';
+import { counted } from './counted.js';
 
 /** What own mode uses of AWS. */
 export interface AwsResources {
@@ -28,13 +29,13 @@ export function awsResources({ client, region }: Ec2): AwsResources {
   const config = { ...AWS_CLIENT_CONFIG, region, credentials: client.config.credentials };
   return {
     region,
-    images: new Images(client, new SSMClient(config)),
+    images: new Images(client, counted('ssm', new SSMClient(config))),
     network: new Network(client),
-    profiles: new InstanceProfiles(new IAMClient(config), client),
+    profiles: new InstanceProfiles(counted('iam', new IAMClient(config)), client),
     templates: new LaunchTemplates(client),
     fleets: new Fleets(client),
     finder: new InstanceFinder(client),
     instanceTypes: instanceTypeCatalog(client),
-    eks: new EKSClient(config),
+    eks: counted('eks', new EKSClient(config)),
   };
 }

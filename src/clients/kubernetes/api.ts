@@ -18,6 +18,7 @@ const PAGE_SIZE = '500';
 const PATCH_TYPES = {
   merge: 'application/merge-patch+json',
   strategic: 'application/strategic-merge-patch+json',
+  apply: 'application/apply-patch+yaml',
 } as const;
 
 export type Query = Record<string, string>;

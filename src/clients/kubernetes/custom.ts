@@ -55,6 +55,7 @@ export async function readCustom<T>(
 export interface CustomPatch {
   metadata?: {
     finalizers?: readonly string[];
+    ownerReferences?: null;
     labels?: Record<string, string>;
     annotations?: Record<string, string | null>;
   };

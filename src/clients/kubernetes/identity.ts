@@ -36,3 +36,12 @@ export async function readMinorVersion(api: KubeApi, signal?: AbortSignal): Prom
     z.object({ minor: z.string().regex(/^\d/) }).parse(await api.get('/version', { signal })).minor,
   );
 }
+
+/** Who the API server takes us for. Nothing where it will not say. */
+export async function readUserName(api: KubeApi): Promise<string | undefined> {
+  const review = await api
+    .create('/apis/authentication.k8s.io/v1/selfsubjectreviews', {})
+    .catch(() => undefined);
+  return z.object({ status: z.object({ userInfo: z.object({ username: z.string() }) }) }).safeParse(review)
+    .data?.status.userInfo.username;
+}

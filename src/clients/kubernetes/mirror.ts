@@ -25,7 +25,7 @@ export interface Resource<T> {
 }
 
 /** What does not depend on the resource. */
-export interface AnyMirror extends Pick<Mirror<unknown>, 'run' | 'problem'> {
+export interface AnyMirror extends Pick<Mirror<unknown>, 'run' | 'load' | 'problem'> {
   resource: { path: string };
   on(event: 'current', listener: () => void): unknown;
 }
@@ -64,6 +64,26 @@ export class Mirror<T> extends EventEmitter<{
 
   group(name: string): T[] {
     return [...(this.groups.get(name)?.values() ?? [])];
+  }
+
+  /** Fills the copy once, with what any of these queries select, for a reader that does not watch. */
+  async load(signal: AbortSignal, queries: readonly Query[] = [{}]): Promise<void> {
+    const { path, parse, isCustom } = this.resource;
+    try {
+      const lists = await Promise.all(
+        queries.map((query) =>
+          this.api.list(path, parse, { query: { ...this.resource.query, ...query }, signal }),
+        ),
+      );
+      this.replace(
+        lists.flatMap(({ items }) => items),
+        undefined,
+      );
+    } catch (error) {
+      this.problem = messageOf(error);
+      if (!isCustom || !hasStatus(error, 404)) throw error;
+    }
+    this.problem = undefined;
   }
 
   /** Never rejects; resolves when the signal aborts. */

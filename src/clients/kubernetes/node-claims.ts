@@ -4,12 +4,13 @@ import { nodeClaimStatus } from '../../domain/api/node-claim.js';
 import { parseJson } from '../../domain/json.js';
 import { selectorOf } from '../../domain/launch/labels.js';
 import { launchRecord } from '../../domain/launch/record.js';
-import { CLAIM_DEADLINE, LAUNCH_RECORD, NODE_POOL_LABEL } from '../../domain/names.js';
+import { BLOCKED, CLAIM_DEADLINE, LAUNCH_RECORD, NODE_POOL_LABEL } from '../../domain/names.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { parseDuration } from '../../domain/time.js';
 import { customResource } from './custom.js';
 import { deadlineIn, listOf, metadata, taints } from './schemas.js';
 import { parseProviderId } from '../../domain/instance.js';
+import { blockerList } from '../../domain/termination/blocked-record.js';
 
 // Looser than the CRD's: a claim has to be terminated whichever Karpenter made it.
 const nodeClaimSchema = z.object({
@@ -63,6 +64,7 @@ function parseNodeClaim(raw: unknown): NodeClaim {
     expiresAtMs: lifetimeMs === undefined ? undefined : metadata.creationTimestamp + lifetimeMs,
     deadline: deadlineIn(annotations, CLAIM_DEADLINE),
     launch: launch?.claimUid === uid ? launch : undefined,
+    blockers: blockerList.catch([]).parse(parseJson(annotations[BLOCKED])),
     status,
   };
 }

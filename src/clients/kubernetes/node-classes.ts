@@ -27,6 +27,7 @@ function parseNodeClass(raw: unknown): NodeClass {
     finalizers,
     annotations,
     deleting: metadata.deletionTimestamp !== undefined,
+    deletedAtMs: metadata.deletionTimestamp,
     ...readNodeClassSpec(spec),
     role: spec.role,
     suppliedProfile: spec.instanceProfile,

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { EC2_NODE_CLASS, NODE_POOL } from '../../domain/api/kinds.js';
 import { nodePoolStatus } from '../../domain/api/node-pool.js';
 import { parseJson } from '../../domain/json.js';
-import { LAUNCH_OUTCOMES, PENDING_CLAIMS, ROLLOUT } from '../../domain/names.js';
+import { LAUNCH_OUTCOMES, PENDING_CLAIMS, PENDING_REMOVALS, ROLLOUT } from '../../domain/names.js';
 import {
   halt,
   launchOutcomes,
@@ -40,6 +40,7 @@ function parseNodePool(raw: unknown): NodePool {
     ...readNodePoolSpec(name, spec),
     status,
     pending: pendingClaims.catch([]).parse(parseJson(annotations[PENDING_CLAIMS])),
+    pendingRemovals: annotations[PENDING_REMOVALS]?.split(',') ?? [],
     halt: halt.safeParse(parseJson(annotations[ROLLOUT.halted])).data,
     launches: launchOutcomes.safeParse(parseJson(annotations[LAUNCH_OUTCOMES])).data,
   };

@@ -1,4 +1,4 @@
-// Every write to a Node. Each is fenced by UID, and by version where it replaces a list or rests on one read.
+// Writes to a Node. Each is fenced by UID, and by version where it replaces a list or rests on one read.
 import {
   ADDED_MARKS,
   BLOCKED,
@@ -32,7 +32,7 @@ interface NodePatch {
   status?: object;
 }
 
-async function write(api: KubeApi, node: Node, patch: NodePatch, signal?: AbortSignal): Written {
+export async function write(api: KubeApi, node: Node, patch: NodePatch, signal?: AbortSignal): Written {
   const path = nodePath(node.name) + (patch.status ? '/status' : '');
   const fenced = { ...patch, metadata: { ...patch.metadata, uid: node.uid } };
   try {
@@ -144,8 +144,15 @@ export function cordon(
   return write(api, node, { metadata, spec: { unschedulable: true, taints } }, signal);
 }
 
+/** Until a Node is deleted its termination can be cancelled, and a note must not land after that. */
 export function recordProgress(api: KubeApi, node: Node, progress: Progress, signal?: AbortSignal): Written {
-  return write(api, node, { metadata: { annotations: progressAnnotations(progress) } }, signal);
+  const resourceVersion = node.deletedAtMs === undefined ? node.resourceVersion : undefined;
+  return write(
+    api,
+    node,
+    { metadata: { resourceVersion, annotations: progressAnnotations(progress) } },
+    signal,
+  );
 }
 
 function progressAnnotations(progress: Progress): Record<string, string | null> {

@@ -9,6 +9,8 @@ import {
   LATE_REMOVALS,
   PROGRESS,
   STEERING,
+  STEERING_LOG,
+  STEERING_SEEN,
   TERMINATING_CONDITION,
 } from '../../domain/names.js';
 import type { Node, Progress } from '../../domain/objects.js';
@@ -19,6 +21,8 @@ import { hasStatus } from './errors.js';
 import type { Resource } from './mirror.js';
 import { conditions, deadlineIn, isReady, metadata, stringMap, taints } from './schemas.js';
 import { parseProviderId } from '../../domain/instance.js';
+import { isLeaving } from '../../domain/ownership.js';
+import { steeringLog } from '../../domain/steering.js';
 
 const counts = z.record(z.string(), z.number()).catch({});
 
@@ -35,6 +39,7 @@ const nodeSchema = z.object({
 export function parseNode(raw: unknown): Node {
   const { metadata, spec, status } = nodeSchema.parse(raw);
   const { annotations } = metadata;
+  const owner = metadata.ownerReferences.find(({ kind }) => kind === 'NodeClaim');
   const condition = status.conditions.find(({ type }) => type === TERMINATING_CONDITION);
   const progress: Progress = Object.fromEntries(
     Object.entries(PROGRESS).map(([moment, key]) => [moment, parseTimestamp(annotations[key] ?? '')]),
@@ -49,11 +54,15 @@ export function parseNode(raw: unknown): Node {
     taints: spec.taints,
     unschedulable: spec.unschedulable,
     ready: isReady(status.conditions),
-    ownedByNodeClaim: metadata.ownerReferences.some(({ kind }) => kind === 'NodeClaim'),
+    claimRef: owner && { name: owner.name, uid: owner.uid },
+    createdAtMs: metadata.creationTimestamp,
     offeredResources: Object.keys(status.allocatable).filter((name) => status.allocatable[name] !== '0'),
     deletedAtMs: metadata.deletionTimestamp,
     deadline: deadlineIn(annotations, STEERING.deadline),
     hold: annotations[STEERING.hold],
+    retire: annotations[STEERING.retire],
+    overrides: steeringLog.catch([]).parse(parseJson(annotations[STEERING_LOG])),
+    receipt: annotations[STEERING_SEEN],
     released: STEERING.released in annotations,
     doNotDisrupt: annotations[DO_NOT_DISRUPT] === 'true',
     deprecatedAmi: annotations[DEPRECATED_AMI],
@@ -66,15 +75,12 @@ export function parseNode(raw: unknown): Node {
   };
 }
 
-/** Grouped by instance id, and as `deleting`. */
+/** Grouped by instance id, and as `leaving`. */
 export const NODES: Resource<Node> = {
   path: '/api/v1/nodes',
   parse: parseNode,
   keyOf: (node) => node.name,
-  groupOf: (node) => [
-    node.deletedAtMs === undefined ? undefined : 'deleting',
-    parseProviderId(node.providerId)?.id,
-  ],
+  groupOf: (node) => [isLeaving(node) ? 'leaving' : undefined, parseProviderId(node.providerId)?.id],
 };
 
 export function nodePath(name: string): string {

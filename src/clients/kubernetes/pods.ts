@@ -50,6 +50,10 @@ export function parsePod(raw: unknown): Pod {
     isCritical: CRITICAL_CLASSES.includes(spec.priorityClassName),
     tolerations: spec.tolerations,
     doNotDisrupt: metadata.annotations[DO_NOT_DISRUPT],
+    finalizers: metadata.finalizers,
+    unschedulable: status.conditions.find(
+      ({ type, reason }) => type === 'PodScheduled' && reason === 'Unschedulable',
+    )?.message,
     claimNames: spec.volumes.flatMap((volume) =>
       volume.ephemeral ? `${name}-${volume.name}` : (volume.persistentVolumeClaim?.claimName ?? []),
     ),
@@ -72,11 +76,13 @@ function workloadOf(
   return { kind: 'Deployment', name: name.slice(0, -templateHash.length - 1) };
 }
 
+/** Grouped by node, or as `unschedulable/<namespace>`. */
 export const PODS: Resource<Pod> = {
   path: '/api/v1/pods',
   parse: parsePod,
   keyOf: (pod) => pod.uid,
-  groupOf: (pod) => pod.nodeName,
+  groupOf: (pod) =>
+    pod.nodeName ?? (pod.unschedulable === undefined ? undefined : `unschedulable/${pod.namespace}`),
 };
 
 export function podPath({ namespace, name }: Pick<Pod, 'namespace' | 'name'>): string {
@@ -98,7 +104,8 @@ export async function podExists(api: KubeApi, pod: Pod, signal?: AbortSignal): P
 }
 
 export type Removal =
-  { outcome: 'accepted' | 'gone' } | { outcome: 'refused'; byBudget: boolean; message: string };
+  | { outcome: 'accepted' | 'gone' }
+  | { outcome: 'refused'; byBudget: boolean; message: string; status: number };
 
 export function evictPod(api: KubeApi, pod: Pod, signal?: AbortSignal): Promise<Removal> {
   const eviction = {
@@ -134,6 +141,7 @@ async function removalOf(request: Promise<unknown>): Promise<Removal> {
       outcome: 'refused',
       byBudget: error.causes.includes('DisruptionBudget'),
       message: error.message,
+      status: error.status,
     };
   }
 }

@@ -30,6 +30,8 @@ const OLDER_SPELLINGS = new Map([
   ['topology.ebs.csi.aws.com/zone', LABELS.zone],
 ]);
 
+const LABEL_VALUE = /^([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?$/;
+
 export interface ClaimRequirement extends Requirement {
   minValues?: number;
 }
@@ -64,7 +66,9 @@ export function withRequiredLabels(labels: Labels, requirements: Selector): Labe
         ? values
         : [0, 1, -1].map((step) => String(Number(values[0]) + step)).filter((guess) => /^\d+$/.test(guess)),
     );
-    const value = [...guesses, 'true'].find((guess) => matches(own, { [key]: guess }));
+    const value = [...guesses, 'true'].find(
+      (guess) => LABEL_VALUE.test(guess) && matches(own, { [key]: guess }),
+    );
     return value === undefined || matches(own, labels) ? [] : [[key, value]];
   });
   return { ...Object.fromEntries(added), ...labels };

@@ -16,8 +16,12 @@ const NO_CAPACITY = [
   'AuthFailure.ServiceLinkedRoleCreationNotPermitted',
 ];
 
-export function isNoCapacity({ code }: AwsFailure): boolean {
-  return NO_CAPACITY.includes(code);
+export function isNoCapacity({ code, message }: AwsFailure): boolean {
+  // EC2 lists offerings that it does not sell as spot.
+  const isNotSold =
+    code === 'InvalidFleetConfiguration' &&
+    /not supported in your requested Availability Zone/i.test(message);
+  return isNotSold || NO_CAPACITY.includes(code);
 }
 
 export function isTemplateMissing({ code }: AwsFailure): boolean {

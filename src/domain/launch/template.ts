@@ -33,6 +33,7 @@ export interface Template {
 export interface ListedTemplate {
   id: string;
   name: string;
+  createdAtMs?: number;
   tags: ReadonlyMap<string, string>;
 }
 

@@ -2,10 +2,11 @@ import type { z } from 'zod';
 import type { nodeClaimStatus } from '../api/node-claim.js';
 import type { ClaimRequirement } from '../launch/labels.js';
 import type { LaunchRecord } from '../launch/record.js';
-import { KARPENTER_FINALIZER } from '../names.js';
+import { KARPENTER_FINALIZER, STEERING } from '../names.js';
 import type { Deadline, Identity, Taint } from '../objects.js';
 import type { Quantities } from '../quantity.js';
 import type { Labels } from '../selector.js';
+import type { Blocker } from '../blocker.js';
 
 export type NodeClaimStatus = z.output<typeof nodeClaimStatus>;
 
@@ -30,14 +31,21 @@ export interface NodeClaim extends Identity {
   deadline?: Deadline;
   /** Absent if Mortise has never tried to launch it. */
   launch?: LaunchRecord;
+  /** What keeps its instance from going, once it has no Node to say so. */
+  blockers: readonly Blocker[];
   status: NodeClaimStatus;
 }
 
-/** Whether what was read by name is still this claim, is for EC2, and has not been deleted past its finalizer. */
+/** Whether what was read by name is still this claim, is for EC2, and has not been deleted or released past its finalizer. */
 export function isClaimManaged(read: NodeClaim | undefined, { uid }: Identity): read is NodeClaim {
   return (
     read?.uid === uid &&
     read.className !== undefined &&
-    (read.deletedAtMs === undefined || read.finalizers.includes(KARPENTER_FINALIZER))
+    ((read.deletedAtMs === undefined && !isReleased(read)) || read.finalizers.includes(KARPENTER_FINALIZER))
   );
+}
+
+/** Of a NodeClaim, a NodePool or an EC2NodeClass. */
+export function isReleased({ annotations }: { annotations: Labels }): boolean {
+  return STEERING.released in annotations;
 }

@@ -7,9 +7,10 @@ import type { Labels } from '../selector.js';
 import { claimDeadlineOf } from '../termination/deadline.js';
 import { formatDuration, formatTimestamp } from '../time.js';
 import { awaiting, restatedConditions, sinceMs } from './conditions.js';
-import type { NodeClaim, NodeClaimStatus } from './node-claim.js';
+import { isReleased, type NodeClaim, type NodeClaimStatus } from './node-claim.js';
 import { isGuarded, isRegistered, whyNotInitialized } from './registration.js';
 import type { ClaimPhase } from './step.js';
+import { neverManaged } from '../ownership.js';
 
 export interface Timeouts {
   launchMs: number;
@@ -29,12 +30,15 @@ export interface Cause {
   message: string;
 }
 
+export const NODE_DELETED: Cause = { reason: 'NodeDeleted', message: 'Its Node was deleted.' };
+
 export type ClaimAction =
   | { type: 'edit-claim'; finalizers?: string[]; labels?: Labels; annotations?: Labels }
   | { type: 'set-status'; status: NodeClaimStatus }
   | { type: 'register-node' | 'guard-node' | 'mark-initialized' | 'delete-node'; node: Node }
   /** `give-up` is for a claim that never came to work, and counts against its pool. */
   | ({ type: 'give-up' | 'delete-claim' } & Cause)
+  | { type: 'release'; nodes: readonly Node[] }
   | { type: 'launch' | 'end-instances' };
 
 export interface ClaimPlan {
@@ -48,12 +52,20 @@ type Stage = Omit<ClaimPlan, 'phase'>;
 
 export function planClaim(facts: ClaimFacts, nowMs: number): ClaimPlan {
   const phase = phaseOf(facts);
-  return { phase, ...(planUpkeep(facts.claim, nowMs) ?? planLoss(facts) ?? STAGES[phase](facts, nowMs)) };
+  const { claim, nodes } = facts;
+  if (isReleased(claim) || nodes.some(({ released }) => released))
+    return { phase, action: { type: 'release', nodes } };
+  const untouchable = nodes.flatMap((node) => untouchableFinding(node) ?? []);
+  if (untouchable.length > 0) return { phase, findings: untouchable };
+  return { phase, ...(planUpkeep(claim, nowMs) ?? planLoss(facts) ?? STAGES[phase](facts, nowMs)) };
 }
 
 function phaseOf({ claim: { deletedAtMs, status }, nodes }: ClaimFacts): ClaimPhase {
   const isRegistered = holds(status, 'Registered');
-  if (deletedAtMs !== undefined) return isRegistered && nodes.length > 0 ? 'Draining' : 'Terminating';
+  // A Node is open to pods from our write to it, which comes before the claim's condition.
+  const isToDrain = (node: Node): boolean =>
+    node.finalizers.includes(KARPENTER_FINALIZER) || (isRegistered && node.deletedAtMs === undefined);
+  if (deletedAtMs !== undefined) return nodes.some(isToDrain) ? 'Draining' : 'Terminating';
   if (!status.providerID) return 'Launching';
   if (!isRegistered) return 'Registering';
   return holds(status, 'Initialized') ? 'Running' : 'Initializing';
@@ -109,10 +121,22 @@ function planUpkeep(claim: NodeClaim, nowMs: number): Stage | undefined {
 function planLoss({ claim, nodes }: ClaimFacts): Stage | undefined {
   if (!holds(claim.status, 'Registered')) return undefined;
   const live = nodes.filter(({ deletedAtMs }) => deletedAtMs === undefined);
-  const unguarded = live.find((node) => !isGuarded(node));
+  // A deleted Node can still be given the label, but no finalizer.
+  const unguarded = nodes.find(
+    (node) => !isGuarded(node) && (live.includes(node) || node.finalizers.includes(KARPENTER_FINALIZER)),
+  );
   if (unguarded) return { action: { type: 'guard-node', node: unguarded } };
   if (claim.deletedAtMs !== undefined || (live.length > 0 && live.length === nodes.length)) return undefined;
-  return { action: { type: 'delete-claim', reason: 'NodeDeleted', message: 'Its Node was deleted.' } };
+  return {
+    action: { type: holds(claim.status, 'Initialized') ? 'delete-claim' : 'give-up', ...NODE_DELETED },
+  };
+}
+
+function untouchableFinding(node: Node): Finding | undefined {
+  const reason = neverManaged(node);
+  if (!reason) return undefined;
+  const message = `Mortise neither writes to Node ${node.name} nor ends its instance, because ${reason}.`;
+  return { kind: 'NodeRemains', subject: `node/${node.name}`, message, clearsByItself: false };
 }
 
 function notJoined(providerId = ''): Stated {
@@ -126,8 +150,7 @@ function notJoined(providerId = ''): Stated {
 function planRegistration({ claim, nodes, timeouts }: ClaimFacts, nowMs: number): Stage {
   const [node] = nodes;
   if (node && nodes.length === 1 && conditionOf(claim.status, 'Registered')?.status !== 'False') {
-    if (node.deletedAtMs !== undefined)
-      return { action: { type: 'delete-claim', reason: 'NodeDeleted', message: 'Its Node was deleted.' } };
+    if (node.deletedAtMs !== undefined) return { action: { type: 'give-up', ...NODE_DELETED } };
     if (!isRegistered(node) || !isGuarded(node)) return { action: { type: 'register-node', node } };
     return stating(claim, [holding('Registered')], nowMs, { nodeName: node.name }) ?? {};
   }
@@ -195,7 +218,7 @@ function untilExpiry({ pool, expiresAtMs }: NodeClaim, stage: Stage, nowMs: numb
 }
 
 function planDrain({ claim, nodes }: ClaimFacts, nowMs: number): Stage {
-  const live = nodes.find(({ deletedAtMs }) => deletedAtMs === undefined);
+  const live = nodes.find((node) => node.deletedAtMs === undefined && isGuarded(node));
   if (live) return { action: { type: 'delete-node', node: live } };
   const findings = nodes.map(remainingNodeFinding);
   return (

@@ -30,7 +30,7 @@ export interface ClaimEnding {
 
 export type ClaimStepResult =
   /** `cause` says why, where Mortise has deleted the claim. */
-  | { status: 'moved'; phase: ClaimPhase; cause?: string }
+  | { status: 'moved'; phase: ClaimPhase; cause?: string; nodeName?: string; instanceId?: string }
   | Blocked
   /** Nothing is awaited but an edit, or this time. */
   | { status: 'resting'; wakeAtMs?: number }

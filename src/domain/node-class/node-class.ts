@@ -4,6 +4,7 @@ import { NODE_CLASS_FINALIZER } from '../names.js';
 import type { Identity } from '../objects.js';
 import type { ProfileLedger } from './profiles.js';
 import type { Labels } from '../selector.js';
+import { isReleased } from '../node-claim/node-claim.js';
 
 export interface NodeClass extends Identity {
   resourceVersion: string;
@@ -11,6 +12,7 @@ export interface NodeClass extends Identity {
   finalizers: readonly string[];
   annotations: Labels;
   deleting: boolean;
+  deletedAtMs?: number;
   /** Absent if it is malformed. Teardown never depends on it. */
   spec?: NodeClassSpec;
   problems: Problem[];
@@ -21,7 +23,11 @@ export interface NodeClass extends Identity {
   ledger?: ProfileLedger;
 }
 
-/** Whether what was read by name is still this class, and has not been deleted past its finalizer. */
+/** Whether what was read by name is still this class, and has not been released, or deleted past its finalizer. */
 export function isStillManaged(read: NodeClass | undefined, { uid }: Identity): read is NodeClass {
-  return read?.uid === uid && (!read.deleting || read.finalizers.includes(NODE_CLASS_FINALIZER));
+  return (
+    read?.uid === uid &&
+    !isReleased(read) &&
+    (!read.deleting || read.finalizers.includes(NODE_CLASS_FINALIZER))
+  );
 }

@@ -88,7 +88,7 @@ export function profileName({ cluster }: Account, random: bigint): string {
   return `${cluster}_${random.toString()}`;
 }
 
-function looksGenerated({ cluster }: Account, name: string): boolean {
+export function looksGenerated({ cluster }: Account, name: string): boolean {
   return name.startsWith(`${cluster}_`) && /^\d+$/.test(name.slice(cluster.length + 1));
 }
 

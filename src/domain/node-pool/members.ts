@@ -21,6 +21,12 @@ export function isInitialized({ claim }: Member): boolean {
   return holds(claim.status, 'Initialized');
 }
 
+/** A timeout will end it if it does not come up. A node of Karpenter's that never initialized has none. */
+export function isStarting(member: Member): boolean {
+  const { launch, status } = member.claim;
+  return !isInitialized(member) && (launch !== undefined || !holds(status, 'Registered'));
+}
+
 export function isServing(member: Member): boolean {
   return (
     isInitialized(member) && member.facts?.node.ready === true && member.facts.node.deletedAtMs === undefined
@@ -79,13 +85,19 @@ function workloadPods({ facts }: Member): Pod[] {
   );
 }
 
-/** Unlaunched, then due for replacement, then the emptiest, with protected ones last. */
-export function inScaleDownOrder(members: readonly Member[], nowMs: number): Member[] {
+/** Unlaunched, still starting, due for replacement, the emptiest, those that are being `replaced`, and protected ones last. */
+export function inScaleDownOrder(
+  members: readonly Member[],
+  nowMs: number,
+  replaced: Pick<Set<Member>, 'has'> = new Set(),
+): Member[] {
   const ranked = members.map((member) => ({
     member,
     ranks: [
       Number(protectionOf(member, nowMs) !== undefined),
+      Number(replaced.has(member)),
       Number(member.claim.status.providerID !== undefined),
+      Number(!isStarting(member)),
       Number(whyDue(member, nowMs) === undefined),
       Number(isServing(member)),
       workloadPods(member).length,

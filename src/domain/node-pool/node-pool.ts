@@ -2,10 +2,11 @@ import { z } from 'zod';
 import { nodePoolSpec, type nodePoolStatus } from '../api/node-pool.js';
 import { parseSpec, type Problem } from '../api/problems.js';
 import { hashOf } from '../hash.js';
-import type { NodeClaim } from '../node-claim/node-claim.js';
+import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import type { Identity } from '../objects.js';
 import type { Labels } from '../selector.js';
+import { ROLLOUT } from '../names.js';
 
 export type NodePoolSpec = z.output<typeof nodePoolSpec>;
 export type NodePoolStatus = z.output<typeof nodePoolStatus>;
@@ -39,6 +40,8 @@ export interface NodePool extends Identity {
   problems: Problem[];
   status: NodePoolStatus;
   pending: PendingClaim[];
+  /** The UIDs that a scale-down has chosen, and may not have deleted yet. */
+  pendingRemovals: string[];
   halt?: Halt;
   launches?: LaunchOutcomes;
 }
@@ -52,7 +55,7 @@ export function readNodePoolSpec(name: string, raw: unknown): Pick<NodePool, 'sp
 }
 
 export function isPoolManaged(read: NodePool | undefined, { uid }: Identity): read is NodePool {
-  return read?.uid === uid && read.className !== undefined && !read.deleting;
+  return read?.uid === uid && read.className !== undefined && !read.deleting && !isReleased(read);
 }
 
 /** A claim of an earlier pool of the same name is on its way out, unless it was orphaned. */
@@ -65,4 +68,9 @@ export function revisionOf({ uid, generation }: NodePool, nodeClass: NodeClass |
   const { amis = [], subnets = [], securityGroups = [] } = nodeClass?.status ?? {};
   const resolved = [...amis, ...subnets, ...securityGroups].map(({ id }) => id).sort();
   return hashOf([uid, generation, nodeClass?.uid, nodeClass?.generation, resolved]);
+}
+
+/** A rollout that is told to try again starts with a canary too. */
+export function haltAnnotations(cause: Halt): Record<string, string | null> {
+  return { [ROLLOUT.halted]: JSON.stringify(cause), [ROLLOUT.proven]: null };
 }

@@ -2,9 +2,12 @@
 import { holding, type Stated } from '../conditions.js';
 import type { Cause } from '../node-claim/plan.js';
 import type { LaunchOutcomes, NodePool } from './node-pool.js';
+import { SECOND_MS } from '../time.js';
 
 const REMEMBERED = 4;
 const UNHEALTHY_FROM = 2;
+/** Like failures this close together are one piece of news. */
+const ECHO_MS = 10 * SECOND_MS;
 
 type Outcome = LaunchOutcomes['outcomes'][number];
 
@@ -19,7 +22,15 @@ export function withOutcome(pool: NodePool, revision: string, outcome: Outcome):
     ({ claimUid, failure }) => claimUid === outcome.claimUid && !failure === !outcome.failure,
   );
   const isRoutine = before.length > 0 && [...before, outcome].every(({ failure }) => !failure);
-  return isKnown || isRoutine ? undefined : { revision, outcomes: [...before, outcome].slice(-REMEMBERED) };
+  const isEcho =
+    before.length === REMEMBERED &&
+    before.every(
+      ({ failure, atMs }) =>
+        failure && failure.reason === outcome.failure?.reason && outcome.atMs - atMs < ECHO_MS,
+    );
+  return isKnown || isRoutine || isEcho
+    ? undefined
+    : { revision, outcomes: [...before, outcome].slice(-REMEMBERED) };
 }
 
 /** The failures since the last success. */

@@ -5,45 +5,65 @@ import { ROLLOUT } from '../names.js';
 import { byText, quoted, shell } from '../text.js';
 import { earliest, formatTimestamp } from '../time.js';
 import { allowanceOf } from './budgets.js';
-import { isInitialized, isServing, whyDue, whyNotReplaced, type Member } from './members.js';
+import { isInitialized, isServing, isStarting, whyDue, whyNotReplaced, type Member } from './members.js';
 import type { Halt } from './node-pool.js';
 import type { Pair, PoolFacts, Roster } from './roster.js';
-import { classFinding, limitFinding, type Removal } from './scaling.js';
+import { classFinding, limitFinding, MAX_AT_ONCE, type Removal } from './scaling.js';
+import { sinceMs } from '../node-claim/conditions.js';
+import type { Cause } from '../node-claim/plan.js';
 
 /** What becomes of a replacement that is under way. */
 export type PairVerdict =
-  | { action: 'wait' }
+  /** With a finding where it is more than a node booting. */
+  | { action: 'wait'; finding?: Finding }
   | ({ action: 'finish' } & Removal)
-  /** The new node is no better. With `halt`, the next would be no better either. */
-  | ({ action: 'discard'; halt?: Halt } & Removal)
-  /** The old node is to stay, so the two become ordinary members and scaling takes one away. */
-  | { action: 'unpair'; member: Member };
+  /** The old node stays. With `halt`, the next replacement would fare no better. */
+  | ({ action: 'discard'; halt?: Halt } & Removal);
 
-export function judgePair({ old, fresh }: Pair, revision: string, nowMs: number): PairVerdict {
-  const drift = driftReasonOf(fresh.claim);
-  if (drift) {
-    const cause = {
-      reason: 'ReplacementDrifted',
-      message: `It was to replace ${old.claim.name}, and has drifted itself (${drift}).`,
-    };
-    const isCurrent = fresh.claim.annotations[ROLLOUT.revision] === revision;
-    return {
-      action: 'discard',
-      member: fresh,
-      ...cause,
-      halt: isCurrent ? { ...cause, revision, claim: fresh.claim.name } : undefined,
-    };
-  }
+export function judgePair(pair: Pair, facts: PoolFacts, nowMs: number): PairVerdict {
+  const { old, fresh } = pair;
+  const flaw = flawOf(pair, facts, nowMs);
   const due = whyDue(old, nowMs);
-  if (!due) return { action: 'unpair', member: fresh };
-  if (!isServing(fresh)) return { action: 'wait' };
-  if (whyNotReplaced(old, nowMs)) return { action: 'unpair', member: fresh };
-  return {
-    action: 'finish',
-    member: old,
-    reason: due.reason,
-    message: `${due.message} ${fresh.claim.name} has replaced it.`,
+  if (!flaw && due && !isServing(fresh))
+    return { action: 'wait', finding: isInitialized(fresh) ? downFinding(fresh) : undefined };
+  if (!flaw && due && !whyNotReplaced(old, nowMs))
+    return {
+      action: 'finish',
+      member: old,
+      reason: due.reason,
+      message: `${due.message} ${fresh.claim.name} has replaced it.`,
+    };
+
+  if (whyNotReplaced(fresh, nowMs)) return { action: 'wait', finding: protectedFinding(fresh, nowMs) };
+  const { revision } = facts;
+  const halt =
+    flaw && fresh.claim.annotations[ROLLOUT.revision] === revision
+      ? { ...flaw, revision, claim: fresh.claim.name }
+      : undefined;
+  const unneeded = {
+    reason: 'ReplacementNotNeeded',
+    message: `It was to replace ${old.claim.name}, which is now protected or no longer due.`,
   };
+  return { action: 'discard', member: fresh, ...(flaw ?? unneeded), halt };
+}
+
+function flawOf({ old, fresh }: Pair, { initializationMs }: PoolFacts, nowMs: number): Cause | undefined {
+  const purpose = `It was to replace ${old.claim.name}`;
+  const drift = driftReasonOf(fresh.claim);
+  if (drift)
+    return { reason: 'ReplacementDrifted', message: `${purpose}, and has drifted itself (${drift}).` };
+  const staysDown =
+    isInitialized(fresh) &&
+    !isServing(fresh) &&
+    nowMs >= sinceMs(fresh.claim, 'Initialized') + initializationMs;
+  return staysDown
+    ? { reason: 'ReplacementNotReady', message: `${purpose}, and its Node is no longer Ready.` }
+    : undefined;
+}
+
+function downFinding({ claim }: Member): Finding {
+  const message = `Replacement ${claim.name} initialized, and its Node is no longer Ready.`;
+  return { kind: 'NodeNotInitialized', subject: `nodeclaim/${claim.name}`, message, clearsByItself: true };
 }
 
 export interface Rollout {
@@ -56,7 +76,7 @@ export interface Rollout {
 }
 
 export function planRollout(facts: PoolFacts, roster: Roster, nowMs: number): Rollout {
-  const due = roster.counted.filter((member) => isInitialized(member) && whyDue(member, nowMs));
+  const due = roster.counted.filter((member) => !isStarting(member) && whyDue(member, nowMs));
   const expiresAtMs = roster.counted
     .map(({ claim }) => claim.expiresAtMs ?? 0)
     .reduce((next, atMs) => (atMs > nowMs ? Math.min(next, atMs) : next), Infinity);
@@ -67,10 +87,13 @@ export function planRollout(facts: PoolFacts, roster: Roster, nowMs: number): Ro
     findings = [],
     wakeAtMs,
   } = waiting.length > 0 ? planStarts(facts, roster, waiting, nowMs) : {};
+  const stalled = roster.pairs
+    .map((pair) => judgePair(pair, facts, nowMs))
+    .flatMap((verdict) => (verdict.action === 'wait' && verdict.finding) || []);
   return {
     due: due.length,
     starts,
-    findings,
+    findings: [...stalled, ...findings],
     wakeAtMs: earliest(wakeAtMs, Number.isFinite(expiresAtMs) ? expiresAtMs : undefined),
   };
 }
@@ -94,7 +117,7 @@ function planStarts(
   const wakeAtMs = allowance.changesAtMs;
   const obstacles = [
     pool.halt?.revision === revision ? haltFinding(pool.name, pool.halt) : undefined,
-    limit <= spec.replicas ? limitFinding(facts, roster, spec.replicas + 1) : undefined,
+    limit <= spec.replicas ? limitFinding(facts, { ...roster, leaving: [] }, spec.replicas + 1) : undefined,
     allowance.nodes === 0 ? closedFinding(subject, allowance.isTimed ? wakeAtMs : undefined) : undefined,
     classFinding(facts),
   ].filter((finding) => finding !== undefined);
@@ -110,7 +133,18 @@ function planStarts(
     ...free.filter(isServing).slice(0, spare),
   ];
   const canaries = pool.annotations[ROLLOUT.proven] === revision ? Infinity : 1 - pairs.length;
-  const starts = affordable.slice(0, Math.max(0, Math.min(allowance.nodes - underWay, canaries, headroom)));
+  const starts = affordable.slice(
+    0,
+    Math.max(
+      0,
+      Math.min(
+        MAX_AT_ONCE - pairs.filter(({ fresh }) => !fresh.claim.status.providerID).length,
+        allowance.nodes - underWay,
+        canaries,
+        headroom,
+      ),
+    ),
+  );
 
   if (starts.length > 0 || pairs.length > 0) return { starts, wakeAtMs };
   if (free.length === 0)

@@ -9,6 +9,8 @@ export interface PoolFacts {
   spec: NodePoolSpec & { replicas: number };
   readiness: ClassReadiness;
   revision: string;
+  /** How long a replacement may take to be Ready. */
+  initializationMs: number;
   members: readonly Member[];
 }
 

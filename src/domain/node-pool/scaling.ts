@@ -3,9 +3,13 @@ import type { Finding } from '../blocker.js';
 import type { Cause } from '../node-claim/plan.js';
 import { counted as countOf, shell } from '../text.js';
 import { backoffMs, SECOND_MS } from '../time.js';
-import { inScaleDownOrder, isInitialized, type Member } from './members.js';
+import { inScaleDownOrder, isStarting, type Member } from './members.js';
 import { failingStreak, outcomesOf } from './outcomes.js';
 import type { PoolFacts, Roster } from './roster.js';
+import { isReleased } from '../node-claim/node-claim.js';
+
+/** Keeps a round and its annotation small, and a claim's launch timeout from running out in a queue. */
+export const MAX_AT_ONCE = 50;
 
 export interface Removal extends Cause {
   member: Member;
@@ -23,13 +27,18 @@ export function planScaling(facts: PoolFacts, roster: Roster, nowMs: number): Sc
   if (lacking > 0) return { removals: [], ...planAdditions(facts, roster, lacking, nowMs) };
   if (lacking === 0) return { additions: 0, removals: [] };
 
-  // A node that is being replaced goes last, and takes its replacement with it.
+  // A node that is being replaced takes its replacement with it.
   const freshOf = new Map(roster.pairs.map(({ old, fresh }) => [old, fresh]));
-  const order = inScaleDownOrder(roster.counted, nowMs).sort(
-    (a, b) => Number(freshOf.has(a)) - Number(freshOf.has(b)),
-  );
+  const isChosen = ({ claim }: Member): number => Number(facts.pool.pendingRemovals.includes(claim.uid));
+  const order = inScaleDownOrder(
+    roster.counted.filter(({ claim }) => !isReleased(claim)),
+    nowMs,
+    freshOf,
+  ).sort((a, b) => isChosen(b) - isChosen(a));
   const message = `The pool has more than its ${countOf(facts.spec.replicas, 'replica')}.`;
-  const surplus = order.slice(0, -lacking).flatMap((member) => [member, freshOf.get(member) ?? []].flat());
+  const surplus = order
+    .slice(0, Math.min(-lacking, MAX_AT_ONCE))
+    .flatMap((member) => [member, freshOf.get(member) ?? []].flat());
   return { additions: 0, removals: surplus.map((member) => ({ member, reason: 'ScaledDown', message })) };
 }
 
@@ -42,18 +51,22 @@ function planAdditions(
   const { pool, spec, readiness, revision } = facts;
   if (readiness.state !== 'ready') return { additions: 0, finding: classFinding(facts) };
 
-  const allowed = Math.min(lacking, roster.headroom);
+  const unlaunched = roster.counted.filter(({ claim }) => !claim.status.providerID).length;
+  const allowed = Math.min(lacking, roster.headroom, Math.max(0, MAX_AT_ONCE - unlaunched));
   const streak = failingStreak(outcomesOf(pool, revision));
   const last = streak.at(-1);
   if (!last)
     return {
       additions: allowed,
-      finding: roster.limit < spec.replicas ? limitFinding(facts, roster, spec.replicas) : undefined,
+      finding:
+        roster.headroom < lacking
+          ? limitFinding(facts, roster, spec.replicas + roster.leaving.length + roster.pairs.length)
+          : undefined,
     };
 
   // While claims keep failing, one at a time finds out when that is over.
   const wakeAtMs = last.atMs + backoffMs(streak.length, 4 * SECOND_MS, 0);
-  const probes = roster.counted.every(isInitialized) ? 1 : 0;
+  const probes = roster.counted.some(isStarting) ? 0 : 1;
   const message = `The last ${countOf(streak.length, 'claim')} failed, so new ones are made slowly. ${last.failure.message}`;
   return {
     additions: nowMs < wakeAtMs ? 0 : Math.min(allowed, streak.length > 1 ? probes : allowed),
@@ -73,13 +86,20 @@ export function classFinding({ pool, readiness }: PoolFacts): Finding | undefine
   };
 }
 
-export function limitFinding({ pool, spec }: PoolFacts, { limit }: Roster, needed: number): Finding {
-  const purpose = needed > spec.replicas ? ', and a replacement is launched before its node goes' : '';
+export function limitFinding(
+  { pool, spec }: PoolFacts,
+  { limit, leaving: [leaving] }: Roster,
+  needed: number,
+): Finding {
+  const beyond = leaving
+    ? `, and NodeClaim ${leaving.claim.name} counts until it has gone`
+    : ', and a replacement is launched before its node goes';
+  const purpose = needed > spec.replicas ? beyond : '';
   return {
     kind: 'NodeLimitReached',
     subject: `nodepool/${pool.name}`,
     message: `limits.nodes is ${limit} and replicas is ${spec.replicas}${purpose}.`,
-    clearsByItself: false,
+    clearsByItself: leaving !== undefined && limit >= spec.replicas,
     fix: shell`kubectl patch nodepool ${pool.name} --type merge -p ${JSON.stringify({ spec: { limits: { nodes: String(needed) } } })}`,
   };
 }

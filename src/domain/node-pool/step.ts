@@ -34,4 +34,5 @@ export interface PoolCounts {
 export type PoolStepResult =
   | { status: 'reconciled'; phase: PoolPhase; counts: PoolCounts; blockers: Sample<Blocker>; sleepMs: number }
   | Blocked
+  | { status: 'overtaken' }
   | { status: 'ended' };

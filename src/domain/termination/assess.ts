@@ -1,12 +1,13 @@
 import { createHash } from 'node:crypto';
 import { blockerKey, dated, type Blocker } from '../blocker.js';
-import { qualifiedName } from '../objects.js';
+import { isDying } from '../instance.js';
+import { qualifiedName, type Node } from '../objects.js';
 import { byText } from '../text.js';
 import { isCordoned, RECORDON_GAP_MS, undoneFinding } from './cordon.js';
 import { deadlineOf } from './deadline.js';
 import { planDrain } from './drain.js';
 import type { Facts, Phase } from './facts.js';
-import { planTurn } from './pacing.js';
+import { isPaced, planTurn } from './pacing.js';
 import type { Action, Plan } from './plan.js';
 import { decidePod, type DrainClock } from './pods.js';
 import { unmetPreconditions } from './preconditions.js';
@@ -31,10 +32,11 @@ export interface Assessment {
 /** What to do next for a Node that asks for termination, and what stands in the way. */
 export function assess(facts: Facts, nowMs: number): Assessment {
   const { node } = facts;
-  const deadlineMs = deadlineOf(facts);
-  const clock = { nowMs, deadlineMs, node };
+  const clock = clockOf(facts, nowMs);
+  const { deadlineMs } = clock;
 
   const plan =
+    planRequest(facts, nowMs) ??
     planRelease(facts, nowMs) ??
     planCordon(facts, clock) ??
     planAwaitTerminated(facts, nowMs) ??
@@ -42,7 +44,7 @@ export function assess(facts: Facts, nowMs: number): Assessment {
     planLocalVolumes(facts, clock) ??
     planDrain(facts, clock) ??
     planDetach(facts, clock) ??
-    planTerminate(facts);
+    (node.deletedAtMs === undefined ? planDeletion(node, nowMs) : planTerminate(facts));
 
   const blockers = dated(plan.findings ?? [], facts.earlierBlockers ?? [], nowMs).sort(
     (a, b) => Number(a.clearsByItself) - Number(b.clearsByItself) || byText(blockerKey(a), blockerKey(b)),
@@ -62,13 +64,41 @@ export function assess(facts: Facts, nowMs: number): Assessment {
   };
 }
 
+export function clockOf(facts: Facts, nowMs: number): DrainClock {
+  return {
+    nowMs,
+    deadlineMs: deadlineOf(facts),
+    node: facts.node,
+    leavesDaemons: facts.karpenterFinishes && facts.node.deletedAtMs === undefined,
+  };
+}
+
+/** A retirement takes its place in the queue first, and skips the drain once there is no going back. */
+function planRequest({ node, instance }: Facts, nowMs: number): Plan | undefined {
+  const { retireRequestedAtMs, committedAtMs } = node.progress;
+  if (node.deletedAtMs !== undefined) return undefined;
+  if (retireRequestedAtMs === undefined)
+    return { phase: 'Queued', action: { type: 'record', progress: { retireRequestedAtMs: nowMs } } };
+  const isLost = isDying(instance) || (instance.state === 'not-found' && !node.ready);
+  return committedAtMs !== undefined || isLost ? planDeletion(node, nowMs) : undefined;
+}
+
+/** The note comes first, fenced on the Node: either it or a cancellation wins, whichever object is then deleted. */
+function planDeletion({ progress }: Node, nowMs: number): Plan {
+  const action: Action =
+    progress.committedAtMs === undefined
+      ? { type: 'record', progress: { committedAtMs: nowMs } }
+      : { type: 'delete' };
+  return { phase: 'Terminating', action };
+}
+
 function planRelease(facts: Facts, nowMs: number): Plan | undefined {
   const gone = facts.instance.state === 'terminated' || nowMs >= (presumedGoneAtMs(facts) ?? Infinity);
   return gone ? { phase: 'Releasing', action: { type: 'remove-finalizer' } } : undefined;
 }
 
 function planCordon(facts: Facts, clock: DrainClock): Plan | undefined {
-  const { node, policy, instance } = facts;
+  const { node, instance } = facts;
   if (isCordoned(node)) return undefined;
 
   const { cordonedAtMs } = node.progress;
@@ -76,7 +106,7 @@ function planCordon(facts: Facts, clock: DrainClock): Plan | undefined {
   if (clock.nowMs < againAtMs)
     return { phase: 'Cordoning', findings: [undoneFinding(node)], wakeAtMs: againAtMs };
 
-  if (policy.maxDraining && cordonedAtMs === undefined && instance.state !== 'shutting-down') {
+  if (isPaced(facts) && cordonedAtMs === undefined && instance.state !== 'shutting-down') {
     // A cordoned node holds a turn, so one that could not drain stays out of the way.
     const wait =
       planPreconditions(facts, clock.nowMs) ?? planLocalVolumes(facts, clock) ?? planTurn(facts, clock);

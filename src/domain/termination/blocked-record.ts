@@ -15,16 +15,33 @@ export interface BlockedRecord {
   blockers: Blocker[];
 }
 
+const limit = z.union([z.object({ count: z.number() }), z.object({ percent: z.number() })]);
+
+export const policySchema: z.ZodType<Policy> = z.object({
+  minDrainMs: z.number(),
+  volumeDetachTimeoutMs: z.number(),
+  terminationGraceMs: z.number().optional(),
+  maxDraining: limit.optional(),
+  maxRetiring: limit.optional(),
+});
+
+export const blockerList: z.ZodType<Blocker[]> = z.array(
+  z.object({
+    kind: z.enum(Object.keys(BLOCKER_TRAITS) as BlockerKind[]),
+    subject: z.string(),
+    owner: z.string().optional(),
+    message: z.string(),
+    sinceMs: z.number().min(0).max(8e15),
+    clearsByItself: z.boolean(),
+    fix: z.string().optional(),
+  }),
+);
+
 const blockedRecord: z.ZodType<BlockedRecord> = z.object({
   digest: z.string(),
-  policy: z.object({
-    minDrainMs: z.number(),
-    volumeDetachTimeoutMs: z.number(),
-    terminationGraceMs: z.number().optional(),
-    maxDraining: z.union([z.object({ count: z.number() }), z.object({ percent: z.number() })]).optional(),
-  }),
+  policy: policySchema,
   instance: z.discriminatedUnion('state', [
-    z.object({ state: z.enum(INSTANCE_STATES), inCluster: z.boolean() }),
+    z.object({ state: z.enum(INSTANCE_STATES), inCluster: z.boolean(), stateReason: z.string().optional() }),
     z.object({ state: z.literal('not-found') }),
     z.object({
       state: z.literal('unreadable'),
@@ -36,17 +53,7 @@ const blockedRecord: z.ZodType<BlockedRecord> = z.object({
       }),
     }),
   ]),
-  blockers: z.array(
-    z.object({
-      kind: z.enum(Object.keys(BLOCKER_TRAITS) as BlockerKind[]),
-      subject: z.string(),
-      owner: z.string().optional(),
-      message: z.string(),
-      sinceMs: z.number().min(0).max(8e15),
-      clearsByItself: z.boolean(),
-      fix: z.string().optional(),
-    }),
-  ),
+  blockers: blockerList,
 });
 
 /** A damaged record counts as none: the workflow's next look writes it again. */

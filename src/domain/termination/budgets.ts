@@ -1,6 +1,7 @@
 import type { Budget, Pod } from '../objects.js';
 import { matches } from '../selector.js';
 import { byText } from '../text.js';
+import type { ClusterFacts } from './facts.js';
 
 export type Guard =
   | { state: 'unguarded' }
@@ -27,6 +28,16 @@ export function guardOf(pod: Pod, all: readonly Budget[]): Guard {
   if (expectedPods === 0) return { state: 'uncountable', budget };
   if (!pod.ready) return { state: 'unhealthy', budget };
   return { state: desiredHealthy >= expectedPods ? 'unsatisfiable' : 'exhausted', budget };
+}
+
+export function unschedulableUnder(
+  { namespace, selector }: Budget,
+  { unschedulable }: Pick<ClusterFacts, 'unschedulable'>,
+): Pod | undefined {
+  const pods = unschedulable.filter(
+    (pod) => pod.namespace === namespace && !pod.deletion && selector && matches(selector, pod.labels),
+  );
+  return pods.sort((a, b) => a.createdAtMs - b.createdAtMs || byText(a.name, b.name))[0];
 }
 
 function strictestFirst(left: Budget, right: Budget): number {

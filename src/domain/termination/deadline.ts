@@ -1,4 +1,4 @@
-import { STEERING } from '../names.js';
+import { CLAIM_DEADLINE, STEERING } from '../names.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Node } from '../objects.js';
 import { isKarpenters } from '../ownership.js';
@@ -32,4 +32,11 @@ export function setDeadlineCommand(
 ): string {
   const inTenMinutes = '$(date -u -d +10min +%FT%TZ 2>/dev/null || date -u -v+10M +%FT%TZ)';
   return shell`kubectl annotate ${kind} ${name} --overwrite ${key}=` + inTenMinutes;
+}
+
+/** Sets the deadline that whoever ends this node goes by. */
+export function deadlineFix({ node, karpenterFinishes }: Facts): string {
+  return karpenterFinishes && node.claimRef && node.deletedAtMs !== undefined
+    ? setDeadlineCommand(node.claimRef, 'nodeclaim', CLAIM_DEADLINE)
+    : setDeadlineCommand(node);
 }

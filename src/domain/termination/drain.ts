@@ -1,10 +1,16 @@
-import type { Finding } from '../blocker.js';
+import { blockerKey, type Finding } from '../blocker.js';
 import type { Pod } from '../objects.js';
 import { earliest, formatTimestamp } from '../time.js';
-import { gateOf, guardOf } from './budgets.js';
+import { gateOf, guardOf, unschedulableUnder } from './budgets.js';
 import type { Facts } from './facts.js';
 import type { Deletion, Eviction, Plan } from './plan.js';
-import { exitingFinding, protectedFinding, recreatedFinding, refusalFinding } from './pod-findings.js';
+import {
+  exitingFinding,
+  protectedFinding,
+  recreatedFinding,
+  refusalFinding,
+  stuckFinding,
+} from './pod-findings.js';
 import { decidePod, stuckAtMs, tierOf, type DrainClock, type Verdict } from './pods.js';
 
 interface Judged {
@@ -21,7 +27,7 @@ export function planDrain(facts: Facts, clock: DrainClock): Plan | undefined {
   if (leaving.length > 0) {
     // A pod landed late. Its volumes get a detach timeout of their own.
     if (drainedAtMs !== undefined) return recordDrained(undefined);
-    return planWave(leaving, facts);
+    return planWave(leaving, facts, clock.nowMs);
   }
   if (drainedAtMs !== undefined) return undefined;
 
@@ -42,7 +48,7 @@ function recordDrained(drainedAtMs: number | undefined): Plan {
 }
 
 /** The first tier that still has pods, together with every pod that the deadline has caught up with. */
-function planWave(leaving: Judged[], facts: Facts): Plan {
+function planWave(leaving: Judged[], facts: Facts, nowMs: number): Plan {
   const inTiers = leaving.filter(({ verdict }) => verdict.action !== 'delete');
   const tier = Math.min(...inTiers.map(({ pod }) => tierOf(pod)));
   const isUp = ({ pod, verdict }: Judged): boolean => verdict.action === 'delete' || tierOf(pod) === tier;
@@ -60,9 +66,7 @@ function planWave(leaving: Judged[], facts: Facts): Plan {
         exiting.push(pod);
         continue;
       }
-      obstacles.push(
-        verdict.reason === 'recreated' ? recreatedFinding(pod, facts.node) : protectedFinding(pod),
-      );
+      obstacles.push(verdict.reason === 'recreated' ? recreatedFinding(pod, facts) : protectedFinding(pod));
       watching.push(`${pod.uid} ${verdict.reason}`);
       continue;
     }
@@ -70,9 +74,10 @@ function planWave(leaving: Judged[], facts: Facts): Plan {
     const guard = verdict.action === 'evict' ? guardOf(pod, facts.budgets) : { state: 'unguarded' as const };
     const gate = gateOf(guard);
     const answer = facts.podAnswers?.get(answerKey(pod, verdict.action));
-    watching.push(`${pod.uid} ${verdict.action} ${gate}`);
+    const pending = guard.state === 'exhausted' ? unschedulableUnder(guard.budget, facts) : undefined;
+    watching.push(`${pod.uid} ${verdict.action} ${gate}${pending?.uid ?? ''}`);
     if (answer?.outcome === 'accepted') awaitingWatch = true;
-    else if (answer?.gate === gate) obstacles.push(refusalFinding(pod, guard, answer));
+    else if (answer?.gate === gate) obstacles.push(refusalFinding(pod, guard, answer, facts));
     else if (verdict.action === 'delete') deletions.push({ pod, graceSeconds: verdict.graceSeconds });
     else evictions.push({ pod, gate });
   }
@@ -82,7 +87,8 @@ function planWave(leaving: Judged[], facts: Facts): Plan {
     ...leaving.map(({ verdict }) => ('changesAtMs' in verdict ? verdict.changesAtMs : undefined)),
   );
   if (watching.length === 0) {
-    const findings = [exitingFinding(exiting, facts.node)];
+    const stuck = exiting.flatMap((pod) => stuckFinding(pod, nowMs) ?? []);
+    const findings = stuck.length > 0 ? stuck : [exitingFinding(exiting, facts.node)];
     return {
       phase: 'Draining',
       findings,
@@ -95,7 +101,8 @@ function planWave(leaving: Judged[], facts: Facts): Plan {
     phase: 'Draining',
     action:
       evictions.length + deletions.length > 0 ? { type: 'remove-pods', evictions, deletions } : undefined,
-    findings: obstacles,
+    // Several pods can wait for one that cannot be scheduled.
+    findings: [...new Map(obstacles.map((finding) => [blockerKey(finding), finding])).values()],
     unsettled: awaitingWatch,
     watching,
     wakeAtMs,

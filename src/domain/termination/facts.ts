@@ -28,14 +28,20 @@ export interface Policy {
   volumeDetachTimeoutMs: number;
   terminationGraceMs?: number;
   maxDraining?: Limit;
+  maxRetiring?: Limit;
+}
+
+export interface Queue {
+  holders: readonly Node[];
+  /** Oldest request first. */
+  waiting: readonly Node[];
 }
 
 /** The other Nodes, as far as they decide whose turn it is. */
 export interface Fleet {
   managed: number;
-  draining: number;
-  /** Oldest request first. */
-  waiting: readonly Node[];
+  draining: Queue;
+  retiring: Queue;
 }
 
 /** How the API server answered our last request to remove a pod. */
@@ -49,6 +55,10 @@ export interface ClusterFacts {
   /** Absent unless exactly one has the Node's providerID. */
   claim?: NodeClaim;
   pods: readonly Pod[];
+  /** Pods of the same namespaces that the scheduler can place nowhere. */
+  unschedulable: readonly Pod[];
+  /** It is Karpenter's to end. All that Mortise may do is retire it. */
+  karpenterFinishes: boolean;
   budgets: readonly Budget[];
   attachments: readonly (Attachment & { claim?: Volume['claim'] })[];
   localVolumes: readonly Volume[];

@@ -18,6 +18,8 @@ export type Action =
   /** A moment set to `undefined` is erased. */
   | { type: 'record'; progress: Progress }
   | { type: 'remove-pods'; evictions: Eviction[]; deletions: Deletion[] }
+  /** The end of a retirement: deletes the Node, or the claim of one that Karpenter finishes. */
+  | { type: 'delete' }
   | { type: 'terminate' }
   | { type: 'remove-finalizer' };
 

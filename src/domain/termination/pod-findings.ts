@@ -4,9 +4,9 @@ import { DO_NOT_DISRUPT } from '../names.js';
 import { qualifiedName, type Budget, type Node, type Pod } from '../objects.js';
 import { quoted, shell } from '../text.js';
 import { formatTimestamp } from '../time.js';
-import type { Guard } from './budgets.js';
-import { setDeadlineCommand } from './deadline.js';
-import type { PodAnswer } from './facts.js';
+import { unschedulableUnder, type Guard } from './budgets.js';
+import { deadlineFix } from './deadline.js';
+import type { Facts, PodAnswer } from './facts.js';
 import { protectionOf } from './pods.js';
 
 function about(
@@ -25,7 +25,12 @@ function patchBudget({ namespace, name }: Budget, spec: object): string {
   return shell`kubectl -n ${namespace} patch pdb ${name} --type merge -p ${JSON.stringify({ spec })}`;
 }
 
-export function refusalFinding(pod: Pod, guard: Guard, answer: PodAnswer & { outcome: 'refused' }): Finding {
+export function refusalFinding(
+  pod: Pod,
+  guard: Guard,
+  answer: PodAnswer & { outcome: 'refused' },
+  facts: Facts,
+): Finding {
   if (guard.state === 'overlap') {
     const names = guard.budgets.map(qualifiedName).join(' and ');
     const spare = guard.budgets.slice(1).map(({ name }) => shell`${name}`);
@@ -47,11 +52,9 @@ export function refusalFinding(pod: Pod, guard: Guard, answer: PodAnswer & { out
   const needs = `${budget.desiredHealthy} of ${budget.expectedPods} pods healthy`;
   switch (guard.state) {
     case 'exhausted':
-      return about(
-        pod,
-        'BudgetExhausted',
-        `waits for ${pdb}, which needs ${needs} and has none to spare`,
-        true,
+      return (
+        unschedulableFinding(pod, budget, facts) ??
+        about(pod, 'BudgetExhausted', `waits for ${pdb}, which needs ${needs} and has none to spare`, true)
       );
     case 'unsatisfiable': {
       const allowOne = budget.hasFixedMinimum
@@ -68,7 +71,13 @@ export function refusalFinding(pod: Pod, guard: Guard, answer: PodAnswer & { out
     }
     case 'uncountable': {
       const predicate = `is held by ${pdb}, which cannot count its pods; for a DaemonSet's, a Job's or bare pods it needs a whole-number minAvailable`;
-      return about(pod, 'BudgetUncountable', predicate, false);
+      return about(
+        pod,
+        'BudgetUncountable',
+        predicate,
+        false,
+        patchBudget(budget, { maxUnavailable: null, minAvailable: Math.max(0, budget.currentHealthy - 1) }),
+      );
     }
     case 'unhealthy': {
       const fix = patchBudget(budget, { unhealthyPodEvictionPolicy: 'AlwaysAllow' });
@@ -83,6 +92,27 @@ export function refusalFinding(pod: Pod, guard: Guard, answer: PodAnswer & { out
   }
 }
 
+/** The budget is spent on a pod that cannot start, so that pod is the culprit and this one only queues behind it. */
+function unschedulableFinding(pod: Pod, budget: Budget, facts: Facts): Finding | undefined {
+  const pending = unschedulableUnder(budget, facts);
+  const predicate = `cannot be scheduled (${quoted(pending?.unschedulable ?? '', 300)}), so PDB ${qualifiedName(budget)} has no disruption to spare for ${pod.name}. Make room for it, or accept the downtime with a deadline`;
+  return (
+    pending && {
+      ...about(pending, 'ReplacementUnschedulable', predicate, false, deadlineFix(facts)),
+      sinceMs: pending.createdAtMs,
+    }
+  );
+}
+
+/** A pod that has had its grace, and that only its finalizers keep. */
+export function stuckFinding(pod: Pod, nowMs: number): Finding | undefined {
+  const { deletion, finalizers, namespace, name } = pod;
+  if (!deletion || finalizers.length === 0 || nowMs < deletion.dueAtMs) return undefined;
+  const predicate = `has had its grace and is kept by the finalizer ${quoted(finalizers.join(', '), 200)}. Mortise and Karpenter go on a minute later; other drains wait`;
+  const fix = shell`kubectl -n ${namespace} patch pod ${name} --type merge -p ${JSON.stringify({ metadata: { finalizers: null } })}`;
+  return { ...about(pod, 'PodFinalizer', predicate, true, fix), sinceMs: deletion.dueAtMs };
+}
+
 export function protectedFinding(pod: Pod): Finding {
   const protection = protectionOf(pod);
   const until = protection.kind === 'timed' ? ` until ${formatTimestamp(protection.untilMs)}` : '';
@@ -91,10 +121,10 @@ export function protectedFinding(pod: Pod): Finding {
   return about(pod, 'DoNotDisrupt', `is protected by ${DO_NOT_DISRUPT}${until}`, ends, fix);
 }
 
-export function recreatedFinding(pod: Pod, node: Node): Finding {
+export function recreatedFinding(pod: Pod, facts: Facts): Finding {
   const predicate =
     'keeps being put back on this node despite the cordon, so evicting it again would only bring another';
-  return about(pod, 'PodRecreated', predicate, false, setDeadlineCommand(node));
+  return about(pod, 'PodRecreated', predicate, false, deadlineFix(facts));
 }
 
 /** One finding for all exiting pods: it names the one with the most time left. */

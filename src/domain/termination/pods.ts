@@ -8,7 +8,12 @@ const STUCK_MARGIN_MS = MINUTE_MS;
 const MAX_LATE_REMOVALS = 3;
 
 export type StayReason =
-  'finished' | 'tolerates the taint' | 'static' | 'stuck terminating' | 'pinned to the node';
+  | 'finished'
+  | 'tolerates the taint'
+  | 'static'
+  | 'stuck terminating'
+  | 'pinned to the node'
+  | "a DaemonSet's";
 
 export type Verdict =
   | { action: 'leave'; reason: StayReason }
@@ -20,12 +25,14 @@ export interface DrainClock {
   nowMs: number;
   deadlineMs?: number;
   node: Node;
+  leavesDaemons?: boolean;
 }
 
-export function decidePod(pod: Pod, { nowMs, deadlineMs, node }: DrainClock): Verdict {
+export function decidePod(pod: Pod, { nowMs, deadlineMs, node, leavesDaemons }: DrainClock): Verdict {
   if (pod.phase === 'Succeeded' || pod.phase === 'Failed') return { action: 'leave', reason: 'finished' };
   if (pod.tolerations.some(toleratesDisruption)) return { action: 'leave', reason: 'tolerates the taint' };
   if (pod.isStatic) return { action: 'leave', reason: 'static' };
+  if (pod.isDaemon && leavesDaemons) return { action: 'leave', reason: "a DaemonSet's" };
   if (nowMs >= stuckAtMs(pod)) return { action: 'leave', reason: 'stuck terminating' };
   if (pod.deletion) return decideTerminating(pod.deletion, deadlineMs);
 

@@ -11,7 +11,6 @@ export function unmetPreconditions(facts: Facts): Finding[] {
   const { node, claim } = facts;
   return [
     heldFinding(facts),
-    releasedFinding(facts),
     deadlineFinding(node, 'node', STEERING.deadline),
     claim && deadlineFinding(claim, 'nodeclaim', CLAIM_DEADLINE),
     instanceFinding(facts),
@@ -26,18 +25,6 @@ function heldFinding({ node }: Facts): Finding | undefined {
     message: `The node is on hold: ${quoted(node.hold)}.`,
     clearsByItself: false,
     fix: shell`kubectl annotate node ${node.name} ${`${STEERING.hold}-`}`,
-  };
-}
-
-/** Only a NodeClaim's Node gets here with the annotation. Whoever wrote it wants the machine kept. */
-function releasedFinding({ node }: Facts): Finding | undefined {
-  if (!node.released) return undefined;
-  return {
-    kind: 'Held',
-    subject: `annotation/${STEERING.released}`,
-    message: `${STEERING.released} cannot release a NodeClaim's node, so it holds the node instead.`,
-    clearsByItself: false,
-    fix: shell`kubectl annotate node ${node.name} ${`${STEERING.released}-`}`,
   };
 }
 

@@ -47,18 +47,21 @@ export function planTerminate({ terminateFailure, target }: Facts): Plan {
 
 export function terminateFinding(failure: AwsFailure, id: string): Finding {
   const subject = `instance/${id}`;
-  if (failure.kind !== 'protected') return awsFinding(failure, subject);
+  return failure.kind === 'protected' ? protectedInstanceFinding(id) : awsFinding(failure, subject);
+}
+
+export function protectedInstanceFinding(id: string): Finding {
   return {
     kind: 'TerminationProtected',
-    subject,
-    message: `Instance ${id} has termination protection, so ${failure.action} failed with ${failure.code}.`,
+    subject: `instance/${id}`,
+    message: `Instance ${id} has termination protection, so ec2:TerminateInstances fails with OperationNotPermitted.`,
     clearsByItself: false,
     fix: shell`aws ec2 modify-instance-attribute --instance-id ${id} --no-disable-api-termination`,
   };
 }
 
 export interface Ending {
-  outcome: 'Terminated' | 'Released';
+  outcome: 'Terminated' | 'Released' | 'Cancelled' | 'HandedOver';
   message: string;
 }
 

@@ -3,12 +3,15 @@ import type { Blocked, Blocker } from '../blocker.js';
 import type { Sample } from '../text.js';
 import type { Phase, Target } from './facts.js';
 import type { Ending } from './shutdown.js';
+import type { TerminationRecord } from './record.js';
 
 export interface StepInput {
   target: Target;
   phaseSinceMs: number;
   /** The blockers that the workflow already shows. A step that only finds them again has no news. */
   shown: Blocker[];
+  /** No step has reported the trigger yet. */
+  isFirstLook?: boolean;
 }
 
 /** The drain as a step last saw it. */
@@ -18,10 +21,13 @@ export interface DrainReport {
   notDrained: Sample<string>;
 }
 
-export type StepResult =
+export type StepOutcome =
   | { status: 'moved'; phase: Phase; drain?: DrainReport }
   | (Blocked & { drain?: DrainReport })
   | { status: 'ended'; ending: Ending };
+
+/** `record` is what the step has to add to the termination's. */
+export type StepResult = StepOutcome & { record?: TerminationRecord };
 
 export type Step = (input: StepInput) => Promise<StepResult>;
 

@@ -3,7 +3,7 @@ import { isStopped } from '../instance.js';
 import { qualifiedName, type Node, type Pod, type Volume } from '../objects.js';
 import { matches } from '../selector.js';
 import { formatTimestamp } from '../time.js';
-import { setDeadlineCommand } from './deadline.js';
+import { deadlineFix, setDeadlineCommand } from './deadline.js';
 import type { ClusterFacts, Facts } from './facts.js';
 import type { Plan } from './plan.js';
 import { decidePod, type DrainClock } from './pods.js';
@@ -63,15 +63,21 @@ export function planDetach(facts: Facts, clock: DrainClock): Plan | undefined {
   const { drainedAtMs = clock.nowMs } = facts.node.progress;
   const giveUpAtMs = Math.min(drainedAtMs + facts.policy.volumeDetachTimeoutMs, clock.deadlineMs ?? Infinity);
   // A stopped instance has no kubelet to unmount anything.
-  if (isStopped(facts.instance) || clock.nowMs >= giveUpAtMs) return undefined;
+  if (
+    isStopped(facts.instance) ||
+    (facts.karpenterFinishes && facts.node.deletedAtMs === undefined) ||
+    clock.nowMs >= giveUpAtMs
+  )
+    return undefined;
 
   const findings = pendingAttachments(facts, clock).map(({ name, volumeName = '', claim }): Finding => ({
     kind: 'VolumeAttached',
     subject: `volumeattachment/${name}`,
     owner: claim && `PersistentVolumeClaim/${qualifiedName(claim)}`,
-    message: `VolumeAttachment ${name} still attaches volume ${volumeName}; the termination goes on regardless at ${formatTimestamp(giveUpAtMs)}.`,
+    message: `VolumeAttachment ${name} still attaches volume ${volumeName}; ${Number.isFinite(giveUpAtMs) ? `the termination goes on regardless at ${formatTimestamp(giveUpAtMs)}` : 'without a deadline, Karpenter waits for it for ever'}.`,
     sinceMs: drainedAtMs,
     clearsByItself: true,
+    fix: Number.isFinite(giveUpAtMs) ? undefined : deadlineFix(facts),
   }));
   return findings.length > 0 ? { phase: 'DetachingVolumes', findings, wakeAtMs: giveUpAtMs } : undefined;
 }

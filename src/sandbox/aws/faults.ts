@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { fullBucket } from '../../clients/aws/pacer.js';
 import { errorReply, type Call, type Layer, type Reply } from './call.js';
+import { xmlReply } from './xml-lists.js';
 
 export interface Fault {
   /** `lose-reply` carries the call out first, and `ignore` reports success without doing so. Once the fault is lifted, `hang` drops it and `delay` lets it through. A reply is given in place of moto's. */
@@ -36,6 +37,15 @@ export class Faults {
     this.active.clear();
   }
 
+  /** moto has no policy simulator. This one denies what a fault denies outright. */
+  private simulate(action: string): Reply {
+    const isDenied = [...this.active].some((fault) => fault.effect === 'deny' && fault.action === action);
+    const member = { EvalActionName: action, EvalDecision: isDenied ? 'explicitDeny' : 'allowed' };
+    return xmlReply({
+      SimulatePrincipalPolicyResponse: { SimulatePrincipalPolicyResult: { EvaluationResults: { member } } },
+    });
+  }
+
   readonly layer: Layer = async (call, next) => {
     const fault = [...this.active].find(
       ({ action = call.action, when }) => action === call.action && (when?.(call) ?? true),
@@ -62,6 +72,8 @@ export class Faults {
         await once(fault.lifted.signal, 'abort');
         return next(call);
       default:
+        if (!fault && call.action === 'iam:SimulatePrincipalPolicy')
+          return this.simulate(call.params.get('ActionNames.member.1') ?? '');
         return fault?.effect ?? next(call);
     }
   };

@@ -21,6 +21,8 @@ import { showInSearch } from '../search-attributes.js';
 export interface NodeClaimState extends Journal<ClaimPhase> {
   /** Why Mortise deleted the claim, if it did. */
   cause?: string;
+  nodeName?: string;
+  instanceId?: string;
   ending?: ClaimEnding;
 }
 
@@ -30,7 +32,8 @@ export interface ManageNodeClaimInput {
   carried?: NodeClaimState;
 }
 
-export type NodeClaimResult = ClaimEnding & Pick<NodeClaimState, 'cause' | 'timeline'>;
+export type NodeClaimResult = ClaimEnding &
+  Pick<NodeClaimState, 'cause' | 'nodeName' | 'instanceId' | 'timeline'>;
 
 const activities = proxyActivities<NodeClaimActivities>(STEP_OPTIONS);
 
@@ -48,8 +51,8 @@ export class NodeClaimRun {
   }
 
   get result(): NodeClaimResult | undefined {
-    const { ending, cause, timeline } = this.state;
-    return ending && { ...ending, cause, timeline };
+    const { ending, cause, nodeName, instanceId, timeline } = this.state;
+    return ending && { ...ending, cause, nodeName, instanceId, timeline };
   }
 
   /** Returns when the claim is no longer in `phase`. */
@@ -84,14 +87,26 @@ export class NodeClaimRun {
       timelineSection(this.state),
     ];
     setCurrentDetails(paragraphs.filter(Boolean).join('\n\n'));
-    showInSearch(ending?.outcome ?? phase, this.state);
+    showInSearch(ending?.outcome ?? phase, this.state, {
+      node: this.state.nodeName,
+      instance: this.state.instanceId,
+    });
   }
 }
 
 function advance(state: NodeClaimState, result: ClaimStepResult, nowMs: number): NodeClaimState {
   switch (result.status) {
     case 'moved':
-      return noted({ ...state, cause: state.cause ?? result.cause }, result.phase, nowMs);
+      return noted(
+        {
+          ...state,
+          cause: state.cause ?? result.cause,
+          nodeName: result.nodeName,
+          instanceId: result.instanceId,
+        },
+        result.phase,
+        nowMs,
+      );
     case 'blocked':
       return noted(state, state.phase, nowMs, result.blockers);
     case 'resting':

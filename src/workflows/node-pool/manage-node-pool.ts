@@ -44,7 +44,7 @@ export async function manageNodePool({ target, carried }: ManageNodePoolInput): 
     const result = await doorbell.look(() =>
       activities.reconcileNodePool.executeWithOptions(options, [{ target, shown: state.blockers.first }]),
     );
-    if (!result) continue;
+    if (!result || result.status === 'overtaken') continue;
     if (result.status === 'ended') break;
 
     const { phase, counts } = result.status === 'reconciled' ? result : state;

@@ -1,21 +1,41 @@
 import type { Target } from '../../domain/termination/facts.js';
 import { PHASE_SUMMARIES } from '../../domain/termination/step.js';
-import { listed, markdownCode, markdownText, type Sample } from '../../domain/text.js';
+import {
+  listed,
+  markdownCode,
+  markdownText,
+  oneLine,
+  sample,
+  shell,
+  type Sample,
+} from '../../domain/text.js';
 import { formatTimestamp } from '../../domain/time.js';
-import { blockersSection, timelineSection } from '../journal.js';
+import { blockersSection, section, timelineSection } from '../journal.js';
 import type { TerminationState } from './state.js';
+import { describeOverride } from '../../domain/termination/record.js';
 
 /** What the Temporal UI shows of a termination. */
 export function detailsOf({ node, instance }: Target, state: TerminationState): string {
-  const { phase, phaseSinceMs, drain, ending } = state;
+  const { phase, phaseSinceMs, drain, record = {}, ending } = state;
   const paragraphs = [
     `### ${ending?.outcome ?? phase}: node ${markdownCode(node.name)}, instance ${markdownCode(instance.id)}`,
     markdownText(ending?.message ?? `${PHASE_SUMMARIES[phase]}, since ${formatTimestamp(phaseSinceMs)}.`),
+    record.trigger && `**Trigger:** ${markdownText(record.trigger)}`,
     drain?.deadlineMs !== undefined && `**Deadline:** ${formatTimestamp(drain.deadlineMs)}`,
     blockersSection(state),
     podList('Queued behind an earlier tier', drain?.queued),
     podList('Not drained', drain?.notDrained),
+    podList('Evicted', sample(record.evicted ?? [], 20)),
+    podList('Deleted for the deadline', sample(record.deleted ?? [], 20)),
+    section(
+      'Overrides',
+      (record.overrides ?? [])
+        .slice(-10)
+        .map((override) => `- ${markdownText(oneLine(describeOverride(override)))}`),
+    ),
     timelineSection(state),
+    !ending &&
+      `Cancelling or terminating this run only restarts it. To stop the termination, run ${markdownCode(shell`mortise hold ${node.name}`)}.`,
   ];
   return paragraphs.filter(Boolean).join('\n\n');
 }

@@ -30,8 +30,8 @@ export class TerminationRun {
   }
 
   get result(): TerminationResult | undefined {
-    const { ending, timeline, drain } = this.state;
-    return ending && { ...ending, timeline, drain };
+    const { ending, timeline, omittedEntries, drain, record } = this.state;
+    return ending && { ...ending, timeline, omittedEntries, drain, record };
   }
 
   /** Returns when the node is no longer in `phase`. */
@@ -43,6 +43,7 @@ export class TerminationRun {
         target: this.target,
         phaseSinceMs: this.state.phaseSinceMs,
         shown: this.state.blockers.first,
+        isFirstLook: this.state.record?.trigger === undefined,
       };
       const result = await this.doorbell.look(() =>
         activities[activity].executeWithOptions({ summary: this.summary }, [input]),

@@ -3,9 +3,11 @@ import type { Phase, Target } from '../../domain/termination/facts.js';
 import type { Ending } from '../../domain/termination/shutdown.js';
 import type { DrainReport, StepResult } from '../../domain/termination/step.js';
 import { noted, type Journal } from '../journal.js';
+import { merged, type TerminationRecord } from '../../domain/termination/record.js';
 
 export interface TerminationState extends Journal<Phase> {
   drain?: DrainReport;
+  record?: TerminationRecord;
   ending?: Ending;
 }
 
@@ -15,11 +17,13 @@ export interface TerminateNodeInput {
   carried?: TerminationState;
 }
 
-export type TerminationResult = Ending & Pick<TerminationState, 'timeline' | 'drain'>;
+export type TerminationResult = Ending &
+  Pick<TerminationState, 'timeline' | 'omittedEntries' | 'drain' | 'record'>;
 
 export const statusQuery = defineQuery<TerminationState>('status');
 
-export function advance(state: TerminationState, result: StepResult, nowMs: number): TerminationState {
+export function advance(before: TerminationState, result: StepResult, nowMs: number): TerminationState {
+  const state = { ...before, record: merged(before.record, result.record) };
   if (result.status === 'ended')
     return { ...state, blockers: { first: [], total: 0 }, ending: result.ending };
 

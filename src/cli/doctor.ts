@@ -1,0 +1,40 @@
+import type { Command } from 'commander';
+import { UserError } from '../domain/errors.js';
+import { flag } from './flags.js';
+import { indented, missingLines, print, printJson } from './print.js';
+import { readingCommand, type ReadingFlags } from './reading.js';
+
+function serviceAccount(text: string): string {
+  if (!/^[a-z0-9-]+\/[a-z0-9.-]+$/.test(text)) throw new UserError('Write it as namespace/name.');
+  return text;
+}
+
+export function addDoctorCommand(program: Command): void {
+  readingCommand(program, 'doctor', 'check the cluster, AWS, Temporal and each permission that Mortise needs')
+    .addOption(
+      flag('--service-account <namespace/name>', "check this account's RBAC instead of your own", {
+        parse: serviceAccount,
+      }),
+    )
+    .action(async (flags: ReadingFlags & { serviceAccount?: string }) => {
+      const [{ Snapshot }, { examine }] = await Promise.all([
+        import('../inspect/snapshot.js'),
+        import('../inspect/doctor/index.js'),
+      ]);
+      const snapshot = await Snapshot.connect(flags);
+      await snapshot.load({ needsNodes: false });
+      const checks = await examine(snapshot, flags.serviceAccount);
+      const ok = checks.every(({ status }) => status !== 'failed');
+      const { missing } = snapshot;
+      const lines = checks.flatMap(({ name, status, message, items }) => [
+        `${status.padEnd(9)}${name.padEnd(13)}${message}`,
+        ...indented(
+          items.map((item) => `- ${item}`),
+          22,
+        ),
+      ]);
+      if (flags.output === 'json') printJson({ ok, checks, missing });
+      else print([...lines, ...missingLines(missing)]);
+      if (!ok) process.exitCode = 1;
+    });
+}

@@ -1,0 +1,87 @@
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { steer, undoTermination } from '../../clients/kubernetes/steering.js';
+import { explainNode } from '../../domain/explain/node.js';
+import { CLAIM_DEADLINE, PROGRESS, STEERING } from '../../domain/names.js';
+import type { Node } from '../../domain/objects.js';
+import { assertCancellable, assertRetirable } from '../../domain/steerable.js';
+import { counted, shell } from '../../domain/text.js';
+import { indented, print, table } from '../print.js';
+import { explainRefusal, Session, type SteeringFlags } from './session.js';
+
+export async function retire(names: string[], flags: SteeringFlags): Promise<void> {
+  const session = await Session.open(flags);
+  const { snapshot } = session;
+  const nodes = session.nodes(names);
+  nodes.forEach(assertRetirable);
+  await snapshot.loadPods(nodes.map(({ name }) => name));
+  const rows = nodes.map((node) => {
+    const { instanceId = '', pods = [], blockers } = explainNode(snapshot.factsOf(node), Date.now());
+    return [
+      node.name,
+      instanceId,
+      String(pods.filter(({ fate }) => fate !== 'stay').length),
+      blockers.map(({ kind }) => kind)[0] ?? '<none>',
+    ];
+  });
+  await session.confirm([
+    `This drains ${counted(nodes.length, 'node')} and then terminates ${nodes.length === 1 ? 'its instance' : 'their instances'}:`,
+    ...indented(table([['NODE', 'INSTANCE', 'PODS', 'WOULD BLOCK'], ...rows])),
+    '',
+  ]);
+
+  let last: Node | undefined;
+  for (const seen of nodes) {
+    last = await session.change(seen, (node) => {
+      assertRetirable(node);
+      const requestedAt = new Date(node.progress.retireRequestedAtMs ?? Date.now()).toISOString();
+      return steer(snapshot.api, node, {
+        [STEERING.retire]: session.reason,
+        [PROGRESS.retireRequestedAtMs]: requestedAt,
+        ...session.entry(node, 'retire'),
+      });
+    });
+    print([
+      `Retiring ${last.name}. Until it is drained, this undoes it: ${shell`mortise cancel ${last.name}`}`,
+    ]);
+  }
+  await session.expectWorker(last);
+}
+
+/** Needs no worker: the one write both withdraws the request and takes the cordon off. */
+export async function cancel(names: string[], flags: SteeringFlags): Promise<void> {
+  const session = await Session.open(flags);
+  const { snapshot } = session;
+  const assertOk = (node: Node): void => assertCancellable(node, snapshot.factsOf(node).karpenterFinishes);
+  const nodes = session.nodes(names);
+  nodes.forEach(assertOk);
+
+  let last: Node | undefined;
+  for (const seen of nodes) {
+    // A deadline that was forced on this retirement must not lie in wait for a later deletion.
+    const forced = seen.overrides.findLast(
+      ({ action, atMs = 0 }) => action === 'force' && atMs >= (seen.progress.retireRequestedAtMs ?? 0),
+    )?.deadline;
+    last = await session.change(seen, (node) => {
+      assertOk(node);
+      const annotations = {
+        [STEERING.retire]: null,
+        ...(forced && node.deadline?.text === forced && { [STEERING.deadline]: null }),
+        ...session.entry(node, 'cancel'),
+      };
+      return undoTermination(snapshot.api, node, { annotations });
+    });
+    const { claim } = snapshot.factsOf(last);
+    if (forced && claim?.deadline?.text === forced)
+      await snapshot.api
+        .patch(`${NODE_CLAIMS.path}/${claim.name}`, 'merge', {
+          metadata: { uid: claim.uid, annotations: { [CLAIM_DEADLINE]: null } },
+        })
+        .catch(explainRefusal);
+    print([
+      `Cancelled the retirement of ${last.name}. Pods that were evicted do not come back by themselves.`,
+      ...(last.unschedulable ? ['It was cordoned before, and stays so.'] : []),
+      ...(last.hold === undefined ? [] : ['It is still on hold.']),
+    ]);
+  }
+  await session.expectWorker(last);
+}

@@ -1,0 +1,31 @@
+import type { Finding } from '../blocker.js';
+import type { PodForecast } from '../termination/forecast.js';
+
+/** What `why` prints of one object, and `status` a line of. */
+export interface Explanation {
+  kind: 'Node' | 'NodeClaim' | 'NodePool' | 'EC2NodeClass';
+  name: string;
+  uid: string;
+  /** Who is doing it, or would. */
+  owner: string;
+  phase: string;
+  /** Nothing is under way, so the blockers are those that a drain would meet. */
+  isDryRun: boolean;
+  sinceMs?: number;
+  instanceId?: string;
+  deadlineMs?: number;
+  /** The culprits, those that need a person first. */
+  blockers: Finding[];
+  /** Pods that only wait for an earlier tier. */
+  queued: string[];
+  pods?: PodForecast[];
+  notes: string[];
+  /** The Nodes that this one waits for. */
+  waitsFor: string[];
+}
+
+export const OWNERS = { mortise: 'Mortise', karpenter: 'Karpenter', nobody: 'none' } as const;
+
+export function needingPeopleFirst(findings: readonly Finding[]): Finding[] {
+  return findings.toSorted((a, b) => Number(a.clearsByItself) - Number(b.clearsByItself));
+}

@@ -1,0 +1,217 @@
+// Why a NodeClaim, a NodePool or an EC2NodeClass is where it is.
+import type { Condition } from '../api/rules.js';
+import { BLOCKER_TRAITS, type BlockerKind, type Finding } from '../blocker.js';
+import { conditionOf, holds } from '../conditions.js';
+import { driftReasonOf } from '../drift.js';
+import { parseProviderId } from '../instance.js';
+import { readinessOf } from '../launch/readiness.js';
+import { DELETION_CAUSE } from '../names.js';
+import type { NodeClaim } from '../node-claim/node-claim.js';
+import { claimFinding } from '../node-class/findings.js';
+import type { NodeClass } from '../node-class/node-class.js';
+import type { Member } from '../node-pool/members.js';
+import { revisionOf, type NodePool } from '../node-pool/node-pool.js';
+import { planRollout } from '../node-pool/rollout.js';
+import { rosterOf, type PoolFacts } from '../node-pool/roster.js';
+import { planScaling } from '../node-pool/scaling.js';
+import type { Identity, Node } from '../objects.js';
+import { counted } from '../text.js';
+import { parseTimestamp } from '../time.js';
+import { needingPeopleFirst, type Explanation } from './explanation.js';
+
+function explanation(
+  kind: Explanation['kind'],
+  { name, uid }: Identity,
+  owner: string,
+  rest: Pick<Explanation, 'phase'> & Partial<Explanation>,
+): Explanation {
+  return {
+    kind,
+    name,
+    uid,
+    owner,
+    isDryRun: false,
+    queued: [],
+    notes: [],
+    waitsFor: [],
+    ...rest,
+    blockers: needingPeopleFirst(rest.blockers ?? []),
+  };
+}
+
+function sinceOf(condition: Condition | undefined): number | undefined {
+  return parseTimestamp(condition?.lastTransitionTime ?? '');
+}
+
+/** A condition's message is all that an object keeps of some blockers. */
+function findingFrom(
+  condition: Condition,
+  kind: BlockerKind,
+  subject: string,
+  clearsByItself: boolean,
+): Finding {
+  const { type, reason = 'no reason', message = '' } = condition;
+  return {
+    kind,
+    subject,
+    message: message || `${type} is ${condition.status}: ${reason}.`,
+    sinceMs: sinceOf(condition),
+    clearsByItself,
+  };
+}
+
+const STAGES = [
+  { type: 'Launched', phase: 'Launching', kind: 'LaunchFailed' },
+  { type: 'Registered', phase: 'Registering', kind: 'NodeNotJoined' },
+  { type: 'Initialized', phase: 'Initializing', kind: 'NodeNotInitialized' },
+] as const;
+const PASSING = /^(RequestLimitExceeded|InternalError|InstanceProfileNameInvalid|NodeClassReadinessUnknown)$/;
+
+export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: string): Explanation {
+  const { status, deletedAtMs, annotations } = claim;
+  const drift = driftReasonOf(claim);
+  const common = {
+    instanceId: parseProviderId(status.providerID)?.id,
+    notes: [annotations[DELETION_CAUSE], drift && `It has drifted (${drift}).`].flatMap((note) =>
+      note ? [note] : [],
+    ),
+  };
+  const waitsFor = nodes.map(({ name }) => name);
+  if (deletedAtMs !== undefined) {
+    return explanation('NodeClaim', claim, owner, {
+      ...common,
+      phase: nodes.length > 0 ? 'Draining' : 'Terminating',
+      sinceMs: deletedAtMs,
+      waitsFor,
+      blockers: [...claim.blockers],
+    });
+  }
+
+  const stage = STAGES.find(({ type }) => !holds(status, type));
+  if (!stage)
+    return explanation('NodeClaim', claim, owner, { ...common, phase: 'Running', isDryRun: true, waitsFor });
+  const condition = conditionOf(status, stage.type);
+  const { reason = 'AwaitingReconciliation' } = condition ?? {};
+  const kind = reason.startsWith('NodeClass') ? 'NodeClassNotReady' : stage.kind;
+  const blockers =
+    condition && reason !== 'AwaitingReconciliation'
+      ? [
+          findingFrom(
+            condition,
+            kind,
+            `nodeclaim/${claim.name}`,
+            stage.type !== 'Launched' || PASSING.test(reason),
+          ),
+        ]
+      : [];
+  return explanation('NodeClaim', claim, owner, {
+    ...common,
+    phase: stage.phase,
+    sinceMs: claim.createdAtMs,
+    blockers,
+  });
+}
+
+/** By the planners that run a static pool. For one of Karpenter's they are a close reading, not its own word. */
+export function explainPool(
+  pool: NodePool,
+  nodeClass: NodeClass | undefined,
+  members: readonly Member[],
+  owner: string,
+  nowMs: number,
+): Explanation {
+  const { spec, status } = pool;
+  const ready = conditionOf(status, 'Ready');
+  const notes = ready && ready.status !== 'True' && ready.message ? [ready.message] : [];
+  if (!spec) return explanation('NodePool', pool, owner, { phase: 'NotManaged', notes });
+
+  const readiness = readinessOf(pool.className ?? '', nodeClass);
+  const known = {
+    pool,
+    members,
+    readiness,
+    revision: revisionOf(pool, nodeClass),
+    initializationMs: Infinity,
+  };
+  const { counted: present } = rosterOf({ ...known, spec: { ...spec, replicas: 0 } });
+  const facts: PoolFacts = { ...known, spec: { ...spec, replicas: spec.replicas ?? present.length } };
+  const roster = rosterOf(facts);
+  const { finding } = planScaling(facts, roster, nowMs);
+  const { due, findings } = planRollout(facts, roster, nowMs);
+  const isIdle = ready?.reason === 'SchedulerRequired';
+
+  const scaling = conditionOf(status, 'ScalingBlocked');
+  const refused =
+    scaling?.reason === 'KubernetesDenied'
+      ? [findingFrom(scaling, scaling.reason, `nodepool/${pool.name}`, false)]
+      : [];
+  const dated = (found: readonly Finding[], type: string): Finding[] =>
+    found.map((each) => ({ sinceMs: sinceOf(conditionOf(status, type)), ...each }));
+  const isScaling =
+    roster.counted.length !== facts.spec.replicas ||
+    roster.counted.some(({ claim }) => !holds(claim.status, 'Initialized'));
+  const phase = isIdle ? 'NotManaged' : due > 0 ? 'Replacing' : isScaling ? 'Scaling' : 'Steady';
+  return explanation('NodePool', pool, owner, {
+    phase,
+    sinceMs: sinceOf(conditionOf(status, 'RollingOut') ?? scaling),
+    blockers: isIdle
+      ? []
+      : [
+          ...refused,
+          ...dated(finding ? [finding] : [], 'ScalingBlocked'),
+          ...dated(findings, 'RolloutBlocked'),
+        ],
+    notes: [
+      ...notes,
+      `${counted(roster.counted.length, 'node')}, ${due} to replace, ${counted(roster.pairs.length, 'replacement')} starting, ${roster.leaving.length} leaving.`,
+    ],
+    waitsFor: roster.leaving.flatMap(({ facts: leaving }) => leaving?.node.name ?? []),
+  });
+}
+
+export function explainClass(nodeClass: NodeClass, claims: readonly NodeClaim[], owner: string): Explanation {
+  const { name, status, deletedAtMs } = nodeClass;
+  const subject = `ec2nodeclass/${name}`;
+  const cleanup = conditionOf(status, 'CleanupBlocked');
+  const notes = [
+    conditionOf(status, 'AMIsDeprecated')?.message ?? [],
+    (deletedAtMs === undefined ? cleanup?.message : undefined) ?? [],
+  ].flat();
+  if (deletedAtMs === undefined) {
+    const unready = (status.conditions ?? []).filter(
+      ({ type, status, reason }) =>
+        status !== 'True' && type !== 'Ready' && reason !== 'DependenciesNotReady',
+    );
+    const blockers = unready.map((condition) =>
+      findingFrom(condition, 'NodeClassNotReady', subject, condition.status === 'Unknown'),
+    );
+    return explanation('EC2NodeClass', nodeClass, owner, {
+      phase: holds(status, 'Ready') ? 'Ready' : 'NotReady',
+      sinceMs: sinceOf(conditionOf(status, 'Ready')),
+      blockers,
+      notes,
+    });
+  }
+
+  const kind =
+    cleanup?.reason && Object.hasOwn(BLOCKER_TRAITS, cleanup.reason)
+      ? (cleanup.reason as BlockerKind)
+      : undefined;
+  const recorded =
+    cleanup && kind && kind !== 'NodeClaimRemains'
+      ? [findingFrom(cleanup, kind, subject, kind === 'AwsUnavailable' || kind === 'DeletionUnconfirmed')]
+      : [];
+  const [going, staying] = [true, false].map((isGoing) =>
+    claims.filter((claim) => (claim.deletedAtMs !== undefined) === isGoing),
+  );
+  return explanation('EC2NodeClass', nodeClass, owner, {
+    phase: claims.length > 0 ? 'AwaitingNodeClaims' : 'DeletingResources',
+    sinceMs: deletedAtMs,
+    blockers:
+      claims.length > 0
+        ? (staying ?? []).map((claim) => ({ ...claimFinding(claim), sinceMs: deletedAtMs }))
+        : recorded,
+    waitsFor: going?.flatMap(({ status }) => status.nodeName ?? []),
+    notes,
+  });
+}

@@ -1,0 +1,264 @@
+// Why a Node is where it is, whoever is draining it.
+import { blockerKey, isPolled, type Finding } from '../blocker.js';
+import { conditionOf, holds } from '../conditions.js';
+import { DISRUPTED_TAINT, FINALIZER } from '../names.js';
+import { sinceMs as conditionSinceMs } from '../node-claim/conditions.js';
+import type { Node } from '../objects.js';
+import { asksForTermination, isKarpenters, isLeaving } from '../ownership.js';
+import { clockOf } from '../termination/assess.js';
+import type { Facts } from '../termination/facts.js';
+import { asCordoned, forecast, forecastPods, recordedPhase } from '../termination/forecast.js';
+import { fullQueue, requestedAtMs } from '../termination/pacing.js';
+import { unmetPreconditions } from '../termination/preconditions.js';
+import { protectedInstanceFinding } from '../termination/shutdown.js';
+import { planLocalVolumes } from '../termination/volumes.js';
+import { quoted, shell } from '../text.js';
+import { parseTimestamp, SECOND_MS } from '../time.js';
+import { needingPeopleFirst, OWNERS, type Explanation } from './explanation.js';
+
+/** A worker that is alive has made its first write long before this. */
+const START_PATIENCE_MS = 15 * SECOND_MS;
+const KARPENTERS_POLICY = { minDrainMs: 5 * SECOND_MS, volumeDetachTimeoutMs: Infinity };
+
+export interface NodeFacts extends Facts {
+  /** Absent if EC2 was not asked, or could not say. */
+  isProtected?: boolean;
+}
+
+type Account = Pick<Explanation, 'owner' | 'phase' | 'blockers'> & Partial<Explanation>;
+
+export function explainNode(facts: NodeFacts, nowMs: number): Explanation {
+  const { node, target } = facts;
+  const account =
+    underMortise(facts, nowMs) ??
+    underKarpenter(facts, nowMs) ??
+    underAnother(facts, nowMs) ??
+    dryRun(facts, nowMs);
+  const blockers = new Map(account.blockers.toReversed().map((finding) => [blockerKey(finding), finding]));
+  return {
+    kind: 'Node',
+    name: node.name,
+    uid: node.uid,
+    instanceId: target.instance.id || undefined,
+    isDryRun: false,
+    queued: [],
+    notes: [],
+    waitsFor: [],
+    ...account,
+    blockers: needingPeopleFirst([...blockers.values()].reverse()),
+  };
+}
+
+/** Whether `status` should list it. */
+export function isUnderWay(facts: Pick<Facts, 'node' | 'claim'>): boolean {
+  const { node, claim } = facts;
+  return (
+    asksForTermination(node) ||
+    (node.deletedAtMs ?? claim?.deletedAtMs) !== undefined ||
+    isTaintedByKarpenter(node) ||
+    foreignDrainOf(node) !== undefined
+  );
+}
+
+function isTaintedByKarpenter(node: Node): boolean {
+  return isKarpenters(node) && node.taints.some(({ key }) => key === DISRUPTED_TAINT.key);
+}
+
+function protection({ isProtected, target }: NodeFacts): Finding[] {
+  return isProtected ? [protectedInstanceFinding(target.instance.id)] : [];
+}
+
+function underMortise(facts: NodeFacts, nowMs: number): Account | undefined {
+  const { node, karpenterFinishes } = facts;
+  if (!asksForTermination(node) || (karpenterFinishes && node.deletedAtMs !== undefined)) return undefined;
+  const sinceMs = requestedAtMs(node);
+  const recorded = node.blocked?.blockers ?? [];
+  const { phase, action, blockers, queued, deadlineMs } = forecast(
+    { ...facts, earlierBlockers: recorded },
+    nowMs,
+  );
+  // What only trying can tell, the worker has left on the Node.
+  const found: Finding[] = [
+    ...recorded.filter(isPolled),
+    ...blockers,
+    ...(phase === 'Terminating' ? protection(facts) : []),
+  ];
+
+  const isUnstarted = node.progress.cordonedAtMs === undefined && !node.blocked;
+  if (isUnstarted && nowMs >= (sinceMs ?? nowMs) + START_PATIENCE_MS)
+    found.unshift(notStartedFinding(node, sinceMs));
+  const queue =
+    phase === 'Queued' && blockers.some(({ kind }) => kind === 'WaitingForTurn')
+      ? fullQueue(facts)
+      : undefined;
+  return {
+    owner: OWNERS.mortise,
+    phase: action?.type === 'cordon' || isUnstarted ? recordedPhase(node) : phase,
+    sinceMs,
+    deadlineMs,
+    blockers: found,
+    queued,
+    pods: forecastPods(facts, nowMs),
+    waitsFor: queue?.holders.map(({ name }) => name) ?? [],
+    notes:
+      node.deletedAtMs === undefined
+        ? [`It is being retired. ${shell`mortise cancel ${node.name}`} undoes that.`]
+        : [],
+  };
+}
+
+function notStartedFinding({ name }: Node, sinceMs: number | undefined): Finding {
+  const message =
+    'Mortise has not begun on this node: no worker or no operator is running, or they cannot reach Temporal. Start them.';
+  return { kind: 'NotStarted', subject: `node/${name}`, message, sinceMs, clearsByItself: false };
+}
+
+function underKarpenter(facts: NodeFacts, nowMs: number): Account | undefined {
+  const { node, claim } = facts;
+  const sinceMs = node.deletedAtMs ?? claim?.deletedAtMs;
+  if (
+    !isKarpenters(node) ||
+    !facts.karpenterFinishes ||
+    (sinceMs === undefined && !isTaintedByKarpenter(node))
+  )
+    return undefined;
+  if (sinceMs === undefined) {
+    const reason = claim && conditionOf(claim.status, 'DisruptionReason');
+    const notes = [
+      `Karpenter has chosen it (${reason?.reason ?? 'reason unknown'}), and drains it once its replacement is ready.`,
+    ];
+    return {
+      ...dryRun(facts, nowMs),
+      phase: 'Disrupting',
+      sinceMs: parseTimestamp(reason?.lastTransitionTime ?? ''),
+      notes,
+    };
+  }
+
+  const heldSince = (type: string): number | undefined =>
+    claim && holds(claim.status, type) ? conditionSinceMs(claim, type) : undefined;
+  const progress = { drainedAtMs: heldSince('Drained'), shutdownAtMs: heldSince('InstanceTerminating') };
+  // Karpenter knows none of our annotations, evicts DaemonSet pods, and waits for volumes without end.
+  const asKarpenter: Facts = {
+    ...facts,
+    node: asCordoned(
+      { ...node, deletedAtMs: sinceMs, hold: undefined, deadline: undefined, progress },
+      sinceMs,
+    ),
+    policy: KARPENTERS_POLICY,
+    instance:
+      progress.shutdownAtMs === undefined || facts.isProtected !== undefined
+        ? facts.instance
+        : { state: 'shutting-down', inCluster: true },
+  };
+  const { phase, blockers, queued, deadlineMs } = forecast(asKarpenter, nowMs);
+  const isDrained = phase === 'Terminating';
+  return {
+    owner: OWNERS.karpenter,
+    phase,
+    sinceMs,
+    deadlineMs,
+    // Nothing records when each began.
+    blockers: [
+      ...blockers.map((blocker) => (blocker.sinceMs === nowMs ? { ...blocker, sinceMs } : blocker)),
+      ...(isDrained ? protection(facts) : []),
+    ],
+    queued,
+    pods: forecastPods(asKarpenter, nowMs),
+    notes:
+      isDrained && !facts.isProtected
+        ? ["It is drained. If it stays so, Karpenter is down or EC2 refuses it; Karpenter's log says which."]
+        : [],
+  };
+}
+
+/** By the marks that each leaves on a Node. */
+function foreignDrainOf({
+  taints,
+  labels,
+  unschedulable,
+}: Node): { owner: string; sinceMs?: number } | undefined {
+  for (const { key, value, timeAdded = '' } of taints) {
+    if (key === 'ToBeDeletedByClusterAutoscaler')
+      return {
+        owner: 'cluster-autoscaler',
+        sinceMs: /^\d{9,11}$/.test(value ?? '') ? Number(value) * SECOND_MS : undefined,
+      };
+    if (key === 'eks.amazonaws.com/nodegroup' && value === 'unschedulable' && unschedulable)
+      return { owner: 'EKS', sinceMs: parseTimestamp(timeAdded) };
+    if (key.startsWith('aws-node-termination-handler/')) return { owner: 'aws-node-termination-handler' };
+  }
+  return unschedulable && 'eks.amazonaws.com/nodegroup' in labels ? { owner: 'EKS' } : undefined;
+}
+
+function underAnother(facts: NodeFacts, nowMs: number): Account | undefined {
+  const { node } = facts;
+  const drain = foreignDrainOf(node);
+  if (!drain) {
+    if (node.deletedAtMs === undefined) return undefined;
+    const message = `The Node is kept by the finalizer ${quoted(node.finalizers.join(', '), 200)}, which is not Mortise's. Its controller has to remove it; the fix does so by force, and ends no instance.`;
+    const fix = shell`kubectl patch node ${node.name} --type merge -p ${JSON.stringify({ metadata: { finalizers: null } })}`;
+    const finding: Finding = {
+      kind: 'NodeFinalizer',
+      subject: `node/${node.name}`,
+      message,
+      sinceMs: node.deletedAtMs,
+      clearsByItself: false,
+      fix,
+    };
+    return { owner: 'unknown', phase: 'Deleting', sinceMs: node.deletedAtMs, blockers: [finding] };
+  }
+  const pods = forecastPods(facts, nowMs, 'kubectl');
+  // A deadline means nothing to them, so a fix that sets one would do nothing.
+  const blockers = pods.flatMap(({ finding }) =>
+    finding
+      ? {
+          sinceMs: drain.sinceMs,
+          ...finding,
+          fix: finding.kind === 'ReplacementUnschedulable' ? undefined : finding.fix,
+        }
+      : [],
+  );
+  const notes =
+    drain.owner === 'EKS'
+      ? [
+          'It is cordoned and in a managed node group. EKS does that for an update or a scale-in, but so may a person.',
+        ]
+      : [];
+  return {
+    ...drain,
+    phase: pods.some(({ fate }) => fate !== 'stay') ? 'Draining' : 'Drained',
+    blockers,
+    pods,
+    notes,
+  };
+}
+
+function dryRun(facts: NodeFacts, nowMs: number): Account {
+  const { node, karpenterFinishes } = facts;
+  const isManaged = isKarpenters(node) ? !node.released : node.finalizers.includes(FINALIZER);
+  // As if it had just been deleted, so that a grace period counts.
+  const deleted = { ...facts, node: { ...node, deletedAtMs: nowMs } };
+  const pods = forecastPods(deleted, nowMs);
+  const ours =
+    isManaged && !karpenterFinishes
+      ? [
+          ...unmetPreconditions(deleted),
+          ...(planLocalVolumes(deleted, clockOf(deleted, nowMs))?.findings ?? []),
+        ]
+      : [];
+  const idleRetirement = isLeaving(node) ? ' So its retire annotation does nothing.' : '';
+  return {
+    owner: isManaged ? OWNERS[karpenterFinishes ? 'karpenter' : 'mortise'] : OWNERS.nobody,
+    phase: node.unschedulable ? 'Cordoned' : node.ready ? 'Running' : 'NotReady',
+    isDryRun: true,
+    deadlineMs: clockOf(deleted, nowMs).deadlineMs,
+    blockers: [...ours, ...pods.flatMap(({ finding }) => finding ?? []), ...protection(facts)],
+    pods,
+    notes: isManaged
+      ? []
+      : [
+          `Nothing manages this node: deleting it would drain nothing and leave its instance running.${idleRetirement}`,
+        ],
+  };
+}

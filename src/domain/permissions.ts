@@ -1,0 +1,72 @@
+// All that the service asks of Kubernetes and AWS. A test holds deploy/rbac.yaml to the first.
+import type { Installation } from './installation.js';
+
+type Mode = Installation['karpenterApi'];
+
+export interface Access {
+  verb: string;
+  group: string;
+  /** With its subresource, as a role spells it. */
+  resource: string;
+  /** Always in kube-system. */
+  name?: string;
+}
+
+type Rule = [group: string, resources: string, verbs: string, name?: string];
+
+const KARPENTER = 'karpenter.sh';
+const RULES: Record<Mode, Rule[]> = {
+  observe: [
+    ['', 'namespaces', 'get', 'kube-system'],
+    ['', 'nodes', 'get list watch patch delete'],
+    ['', 'nodes/status', 'patch'],
+    ['', 'pods', 'get list watch delete'],
+    ['', 'pods/eviction events', 'create'],
+    ['', 'persistentvolumes', 'list watch'],
+    ['', 'configmaps', 'create patch', 'mortise'],
+    ['policy', 'poddisruptionbudgets', 'list watch'],
+    ['storage.k8s.io', 'volumeattachments', 'list watch'],
+    [KARPENTER, 'nodeclaims', 'delete'],
+  ],
+  own: [
+    ['karpenter.k8s.aws', 'ec2nodeclasses', 'get list watch patch'],
+    ['karpenter.k8s.aws', 'ec2nodeclasses/status', 'patch'],
+    [KARPENTER, 'nodeclaims', 'get list watch create patch'],
+    [KARPENTER, 'nodepools', 'get list watch patch'],
+    [KARPENTER, 'nodeclaims/status nodepools/status', 'patch'],
+    [KARPENTER, 'nodeclaims/finalizers nodepools/finalizers', 'update'],
+    ['', 'services', 'get', 'kube-dns'],
+    ['apps', 'deployments', 'list watch'],
+    ['coordination.k8s.io', 'leases', 'list watch'],
+  ],
+};
+
+export function kubernetesAccess(mode: Mode): Access[] {
+  return [...RULES.observe, ...(mode === 'own' ? RULES.own : [])].flatMap(([group, resources, verbs, name]) =>
+    resources
+      .split(' ')
+      .flatMap((resource) => verbs.split(' ').map((verb) => ({ verb, group, resource, name }))),
+  );
+}
+
+export function describeAccess({ verb, group, resource, name }: Access): string {
+  return `${verb} ${resource}${group && ` in ${group}`}${name ? ` named ${name}` : ''}`;
+}
+
+const ACTIONS: Record<Mode, Record<string, string>> = {
+  observe: { ec2: 'DescribeInstances TerminateInstances' },
+  own: {
+    ec2: 'DescribeImages DescribeSubnets DescribeSecurityGroups DescribeInstanceTypes DescribeInstanceTypeOfferings DescribeLaunchTemplates CreateLaunchTemplate DeleteLaunchTemplate CreateFleet RunInstances CreateTags',
+    iam: 'PassRole GetInstanceProfile ListInstanceProfiles CreateInstanceProfile TagInstanceProfile AddRoleToInstanceProfile RemoveRoleFromInstanceProfile DeleteInstanceProfile',
+    ssm: 'GetParameter',
+    eks: 'DescribeCluster',
+  },
+};
+
+export function awsActions(mode: Mode): string[] {
+  return [ACTIONS.observe, ...(mode === 'own' ? [ACTIONS.own] : [])].flatMap((services) =>
+    Object.entries(services).flatMap(([service, names]) =>
+      names.split(' ').map((name) => `${service}:${name}`),
+    ),
+  );
+}

@@ -1,0 +1,56 @@
+// Whether a steering command can do what it says. Each throws the reason where it cannot.
+import { UserError } from './errors.js';
+import { parseProviderId } from './instance.js';
+import { DO_NOT_DISRUPT, FINALIZER } from './names.js';
+import { isGuarded } from './node-claim/registration.js';
+import type { Node } from './objects.js';
+import { isKarpenters, isLeaving, neverManaged } from './ownership.js';
+import { shell } from './text.js';
+
+export function assertManaged(node: Node): void {
+  const { name } = node;
+  const reason =
+    neverManaged(node) ??
+    (node.released ? 'it was released' : undefined) ??
+    (parseProviderId(node.providerId) ? undefined : 'it has no EC2 providerID');
+  if (reason) throw new UserError(`Mortise does not manage ${name}, because ${reason}.`);
+  if (isKarpenters(node) ? isGuarded(node) : node.finalizers.includes(FINALIZER)) return;
+  throw new UserError(
+    isKarpenters(node)
+      ? `${name} is not registered with an EC2 NodeClaim.`
+      : `Mortise does not manage ${name}: it lacks the finalizer. With Mortise running, make it match --node-selector, by default with: ${shell`kubectl label node ${name} mortise.sh/managed=true`}`,
+  );
+}
+
+export function assertHoldable(node: Node, karpenterFinishes: boolean): void {
+  assertManaged(node);
+  const { name, deletedAtMs, progress } = node;
+  if (progress.shutdownAtMs !== undefined)
+    throw new UserError(`It is too late to hold ${name}: EC2 is terminating its instance.`);
+  if (!karpenterFinishes || (isLeaving(node) && (deletedAtMs ?? progress.committedAtMs) === undefined))
+    return;
+  throw new UserError(
+    deletedAtMs === undefined
+      ? `${name} is Karpenter's, which knows no hold. To keep Karpenter from choosing it, run: ${shell`kubectl annotate node ${name} ${`${DO_NOT_DISRUPT}=true`}`}`
+      : `Karpenter is terminating ${name}, and Mortise cannot stop it.`,
+  );
+}
+
+export function assertRetirable(node: Node): void {
+  assertManaged(node);
+  if (node.deletedAtMs !== undefined)
+    throw new UserError(`${node.name} is being deleted already; see ${shell`mortise why ${node.name}`}.`);
+}
+
+export function assertCancellable(node: Node, karpenterFinishes: boolean): void {
+  const { name, deletedAtMs, progress } = node;
+  if ((deletedAtMs ?? progress.committedAtMs) !== undefined) {
+    const offer = karpenterFinishes
+      ? ''
+      : ` To keep its pods and its machine for now, run: ${shell`mortise hold ${name}`}`;
+    throw new UserError(
+      `Cannot cancel: the deletion of ${name} has begun, and Kubernetes cannot undo a deletion.${offer}`,
+    );
+  }
+  if (!isLeaving(node)) throw new UserError(`${name} is not being retired.`);
+}

@@ -1,0 +1,26 @@
+import { isDying } from '../instance.js';
+import { DELETION_CAUSE } from '../names.js';
+import { NODE_DELETED } from '../node-claim/plan.js';
+import { oneLine } from '../text.js';
+import type { Facts } from './facts.js';
+
+const UNKNOWN_SENDER = 'By whom is unknown: a watch does not show who sent a DELETE.';
+
+/** What started a termination, as far as its first look can tell. */
+export function triggerOf({ node, claim, instance }: Facts): string {
+  if (node.retire !== undefined)
+    return `The node was retired${node.retire ? `: ${oneLine(node.retire)}` : '.'}`;
+
+  if (isDying(instance) && node.progress.shutdownAtMs === undefined) {
+    const code = 'stateReason' in instance ? instance.stateReason : undefined;
+    if (code?.startsWith('Server.Spot'))
+      return `EC2 reclaimed the spot instance (${code}), and then the Node was deleted.`;
+    return `The instance was terminated in EC2 (${code ?? 'reason unknown'}), and then the Node was deleted. By whom is unknown: CloudTrail has it.`;
+  }
+  const cause = claim?.annotations[DELETION_CAUSE];
+  if (claim?.deletedAtMs === undefined || cause === NODE_DELETED.message)
+    return `The Node was deleted. ${UNKNOWN_SENDER}`;
+  return cause === undefined
+    ? `NodeClaim ${claim.name} was deleted. ${UNKNOWN_SENDER}`
+    : `Mortise deleted NodeClaim ${claim.name}. ${oneLine(cause)}`;
+}

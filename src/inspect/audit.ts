@@ -1,0 +1,182 @@
+// The account's inventory, for `mortise audit`. AWS is listed before Kubernetes, as in the sweep.
+import { paginateDescribeNetworkInterfaces } from '@aws-sdk/client-ec2';
+import { allPages, callerFor } from '../clients/aws/call.js';
+import { connectEc2, type Ec2 } from '../clients/aws/ec2.js';
+import { awsResources, type AwsResources } from '../clients/aws/resources.js';
+import { tagFilters, tagMap } from '../clients/aws/tags.js';
+import { listCustom } from '../clients/kubernetes/custom.js';
+import { readClusterUid } from '../clients/kubernetes/identity.js';
+import { NODE_CLAIMS } from '../clients/kubernetes/node-claims.js';
+import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
+import { NODES } from '../clients/kubernetes/nodes.js';
+import {
+  leakedInstances,
+  leakedInterface,
+  leakedProfile,
+  leakedTemplates,
+  VPC_CNI_CLUSTER_TAG,
+  type Leak,
+} from '../domain/audit.js';
+import { messageOf, UserError } from '../domain/errors.js';
+import { clusterTag } from '../domain/instance.js';
+import { TAGS } from '../domain/names.js';
+import { looksGenerated, type Account } from '../domain/node-class/profiles.js';
+import { isOrphanedProfile, isProfileNamed } from '../domain/sweep.js';
+import { templateWorkflowIdOf } from '../domain/temporal-names.js';
+import { oneLine } from '../domain/text.js';
+import { SECOND_MS } from '../domain/time.js';
+import type { Snapshot } from './snapshot.js';
+import { reachTemporal } from './temporal.js';
+import { within } from './within.js';
+
+const TEMPLATE_QUOTA = 5000;
+const DEFAULT_PROFILE_QUOTA = 1000;
+const REACH_MS = 4 * SECOND_MS;
+
+export interface Quota {
+  name: string;
+  used: number;
+  limit: number;
+}
+
+export interface Audit {
+  leaks: Leak[];
+  quotas: Quota[];
+  missing: string[];
+}
+
+interface Scope {
+  snapshot: Snapshot;
+  ec2: Ec2;
+  aws: AwsResources;
+  account: Account;
+  quotas: Quota[];
+}
+
+export async function audit(snapshot: Snapshot): Promise<Audit> {
+  const { clusterName: cluster, api, missing } = snapshot;
+  if (!cluster) throw new UserError('No cluster name; pass --cluster-name or set CLUSTER_NAME.');
+  const ec2 = await within(REACH_MS, connectEc2()).catch((error: unknown) => {
+    throw error instanceof UserError
+      ? error
+      : new UserError(`Cannot get AWS credentials (${messageOf(error)}).`);
+  });
+  const account = { cluster, region: ec2.region, clusterUid: await readClusterUid(api) };
+  const scope: Scope = { snapshot, ec2, aws: awsResources(ec2), account, quotas: [] };
+
+  // A large account takes as long as it takes, but one that does not answer at all must not.
+  const answers = (probe: Promise<unknown>): Promise<unknown> =>
+    within(
+      REACH_MS,
+      probe.catch(() => undefined),
+    );
+  const reached = {
+    ec2: answers(scope.aws.templates.named('mortise-audit')),
+    iam: answers(scope.aws.profiles.get('mortise-audit')),
+  };
+  const parts = [
+    ['instances', reached.ec2, instances],
+    ['launch templates', reached.ec2, templates],
+    ['instance profiles', reached.iam, profiles],
+    ['network interfaces', reached.ec2, interfaces],
+  ] as const;
+  const found = parts.map(([what, probe, part]) =>
+    probe
+      .then(() => part(scope))
+      .catch((error: unknown) => {
+        missing.push(`${what}: ${oneLine(messageOf(error))}`);
+        return [];
+      }),
+  );
+  return {
+    leaks: (await Promise.all(found)).flat(),
+    quotas: scope.quotas.sort((a, b) => b.limit - a.limit),
+    missing,
+  };
+}
+
+function byId<T extends { id: string }>(lists: T[][]): T[] {
+  return [...new Map(lists.flat().map((item) => [item.id, item])).values()];
+}
+
+function clusterTags({ cluster }: Account): Record<string, string>[] {
+  return [{ [clusterTag(cluster)]: '*' }, { [TAGS.cluster]: cluster }, { 'eks:cluster-name': cluster }];
+}
+
+async function instances({ snapshot: { api }, aws, account }: Scope): Promise<Leak[]> {
+  const found = byId(await Promise.all(clusterTags(account).map((tags) => aws.finder.tagged(tags))));
+  const [claims, { items: nodes }] = await Promise.all([
+    listCustom(api, NODE_CLAIMS),
+    api.list(NODES.path, NODES.parse),
+  ]);
+  return leakedInstances({ account, instances: found, claims, nodes }, Date.now());
+}
+
+async function templates({ snapshot, aws, account, quotas }: Scope): Promise<Leak[]> {
+  const all = await aws.templates.tagged({});
+  quotas.push({ name: `launch templates in ${account.region}`, used: all.length, limit: TEMPLATE_QUOTA });
+  const classes = await listCustom(snapshot.api, NODE_CLASSES);
+  const open = snapshot.mode === 'own' ? await openTemplateWorkflows(snapshot) : new Set<string>();
+  return leakedTemplates(
+    all,
+    { account, classes, isOwned: (name) => open.has(templateWorkflowIdOf(account.cluster, name)) },
+    Date.now(),
+  );
+}
+
+async function openTemplateWorkflows({ installation, missing }: Snapshot): Promise<Set<string>> {
+  const ids = new Set<string>();
+  try {
+    const { client } = await reachTemporal(installation);
+    for await (const { workflowId } of client.workflow.list({
+      query: "WorkflowType = 'manageLaunchTemplate' AND ExecutionStatus = 'Running'",
+    }))
+      ids.add(workflowId);
+  } catch (error) {
+    missing.push(
+      `Temporal, so a template that is listed may still have a workflow: ${oneLine(messageOf(error))}`,
+    );
+  }
+  return ids;
+}
+
+async function profiles({ snapshot, aws, account, quotas }: Scope): Promise<Leak[]> {
+  const all = await aws.profiles.list();
+  const limit = await aws.profiles.quota().catch(() => undefined);
+  quotas.push({
+    name: `instance profiles${limit ? '' : ' (the default quota; iam:GetAccountSummary would give yours)'}`,
+    used: all.length,
+    limit: limit ?? DEFAULT_PROFILE_QUOTA,
+  });
+  const classes = await listCustom(snapshot.api, NODE_CLASSES);
+  const candidates = all.filter(
+    (listed) =>
+      isOrphanedProfile(listed, account, classes) ||
+      (listed.path === '/' && looksGenerated(account, listed.name) && !isProfileNamed(listed.name, classes)),
+  );
+  const leaks = candidates.map(async ({ name }) => {
+    const profile = await aws.profiles.get(name);
+    return profile
+      ? leakedProfile(profile, await aws.profiles.instancesUsing(profile), account, classes)
+      : [];
+  });
+  return (await Promise.all(leaks)).flat();
+}
+
+async function interfaces({ ec2: { client }, account }: Scope): Promise<Leak[]> {
+  const call = callerFor('ec2', 10);
+  const lists = [...clusterTags(account), { [VPC_CNI_CLUSTER_TAG]: account.cluster }].map(async (tags) => {
+    const Filters = [{ Name: 'status', Values: ['available'] }, ...tagFilters(tags)];
+    const found = await call('DescribeNetworkInterfaces', () =>
+      allPages(
+        paginateDescribeNetworkInterfaces({ client, pageSize: 1000 }, { Filters }),
+        (page) => page.NetworkInterfaces,
+      ),
+    );
+    return found.map(({ NetworkInterfaceId = '', TagSet }) => ({
+      id: NetworkInterfaceId,
+      tags: tagMap.parse(TagSet),
+    }));
+  });
+  return byId(await Promise.all(lists)).map((loose) => leakedInterface(loose, account));
+}

@@ -1,0 +1,196 @@
+// Who these credentials are, and what they may do. No call here changes anything.
+import {
+  CreateLaunchTemplateCommand,
+  DescribeImagesCommand,
+  DescribeInstancesCommand,
+  DescribeInstanceTypeOfferingsCommand,
+  DescribeInstanceTypesCommand,
+  DescribeLaunchTemplatesCommand,
+  DescribeSecurityGroupsCommand,
+  DescribeSubnetsCommand,
+  TerminateInstancesCommand,
+} from '@aws-sdk/client-ec2';
+import { IAMClient, ListInstanceProfilesCommand, SimulatePrincipalPolicyCommand } from '@aws-sdk/client-iam';
+import { GetCallerIdentityCommand, STSClient } from '@aws-sdk/client-sts';
+import { AWS_CLIENT_CONFIG, connectEc2, type Ec2 } from '../../clients/aws/ec2.js';
+import { awsFailure } from '../../clients/aws/failures.js';
+import { tagList } from '../../clients/aws/tags.js';
+import { messageOf } from '../../domain/errors.js';
+import { clusterTag, parseProviderId } from '../../domain/instance.js';
+import { FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../../domain/names.js';
+import { isKarpenters } from '../../domain/ownership.js';
+import { awsActions } from '../../domain/permissions.js';
+import { SECOND_MS } from '../../domain/time.js';
+import type { Snapshot } from '../snapshot.js';
+import { within } from '../within.js';
+import { check, type Check } from './check.js';
+
+const PATIENCE_MS = 4 * SECOND_MS;
+
+type Verdict = 'allowed' | 'denied' | undefined;
+
+const RESOURCES: [RegExp, (cluster: string, region: string) => string][] = [
+  [
+    /^iam:\w+InstanceProfile$/,
+    (cluster, region) => `instance-profile/karpenter/${region}/${cluster}/uid/${cluster}_1`,
+  ],
+  [/^ec2:(Create|Delete)LaunchTemplate$/, () => 'launch-template/lt-0'],
+  [/^ec2:CreateFleet$/, () => 'fleet/fleet-0'],
+  [/^ec2:(RunInstances|TerminateInstances|CreateTags)$/, () => 'instance/i-0'],
+  [/^ssm:/, () => 'parameter/aws/service/eks/optimized-ami'],
+  [/^eks:/, (cluster) => `cluster/${cluster}`],
+];
+
+export async function checkAws(snapshot: Snapshot): Promise<Check[]> {
+  let ec2: Ec2;
+  let caller: { Account?: string; Arn?: string };
+  try {
+    ec2 = await within(PATIENCE_MS, connectEc2());
+    caller = await within(PATIENCE_MS, new STSClient(configOf(ec2)).send(new GetCallerIdentityCommand()));
+  } catch (error) {
+    return [check('AWS', 'failed', messageOf(error)), check('IAM', 'unknown', 'Not checked without AWS')];
+  }
+  const zones = snapshot.view.nodes
+    .all()
+    .flatMap(({ providerId }) => parseProviderId(providerId)?.zone ?? []);
+  const elsewhere = zones.find((zone) => zone && !zone.startsWith(ec2.region));
+  const who = `Account ${caller.Account ?? 'unknown'} in ${ec2.region}, as ${caller.Arn ?? 'unknown'}`;
+  return [
+    elsewhere
+      ? check('AWS', 'failed', `${who}, but there are Nodes in ${elsewhere}; set AWS_REGION`)
+      : check('AWS', 'ok', who),
+    await checkIam(snapshot, ec2, caller.Arn ?? ''),
+  ];
+}
+
+function configOf({
+  client,
+  region,
+}: Ec2): typeof AWS_CLIENT_CONFIG & Pick<typeof client.config, 'credentials'> & { region: string } {
+  return { ...AWS_CLIENT_CONFIG, region, credentials: client.config.credentials };
+}
+
+/** A dry run is EC2's own word, tag conditions included. IAM's simulator is asked about what cannot be tried. */
+async function checkIam(snapshot: Snapshot, ec2: Ec2, callerArn: string): Promise<Check> {
+  const iam = new IAMClient(configOf(ec2));
+  const actions = awsActions(snapshot.mode);
+  const probes = probesOf(snapshot, ec2, iam);
+  const tried = await Promise.all(actions.map((action) => verdictOf(action, probes[action])));
+  const untried = actions.filter((_action, index) => !tried[index]);
+  const simulated = await simulate(iam, callerArn, untried, snapshot.clusterName ?? 'cluster', ec2.region);
+  const verdicts = actions.map((action, index) => ({
+    action,
+    verdict: tried[index] ?? simulated.get(action),
+  }));
+  const having = (wanted: Verdict): string[] =>
+    verdicts.filter(({ verdict }) => verdict === wanted).map(({ action }) => action);
+  const unchecked = having(undefined);
+
+  if (having('denied').length > 0)
+    return check('IAM', 'failed', 'These credentials lack', [
+      ...having('denied'),
+      ...unchecked.map((action) => `${action} (not checked)`),
+    ]);
+  return unchecked.length > 0
+    ? check(
+        'IAM',
+        'unknown',
+        'Nothing is denied, but these cannot be tried, and iam:SimulatePrincipalPolicy did not settle them',
+        unchecked,
+      )
+    : check('IAM', 'ok', `These credentials have all ${actions.length} actions of ${snapshot.mode} mode`);
+}
+
+function probesOf(
+  { view, clusterName }: Snapshot,
+  { client }: Ec2,
+  iam: IAMClient,
+): Partial<Record<string, () => Promise<unknown>>> {
+  const managed = view.nodes
+    .all()
+    .find((node) => node.finalizers.includes(FINALIZER) || (isKarpenters(node) && view.ownsKarpenterNodes));
+  const instanceId = parseProviderId(managed?.providerId)?.id;
+  const DryRun = true;
+  const Filters = [{ Name: 'tag-key', Values: ['mortise-doctor'] }];
+  const tags = clusterName && {
+    [clusterTag(clusterName)]: 'owned',
+    [TAGS.cluster]: clusterName,
+    [NODE_POOL_LABEL]: '',
+    [NODE_CLASS_LABEL]: 'doctor',
+  };
+  return {
+    'ec2:DescribeInstances': () => client.send(new DescribeInstancesCommand({ DryRun, Filters })),
+    'ec2:DescribeImages': () => client.send(new DescribeImagesCommand({ DryRun, Filters })),
+    'ec2:DescribeSubnets': () => client.send(new DescribeSubnetsCommand({ DryRun, Filters })),
+    'ec2:DescribeSecurityGroups': () => client.send(new DescribeSecurityGroupsCommand({ DryRun, Filters })),
+    'ec2:DescribeLaunchTemplates': () => client.send(new DescribeLaunchTemplatesCommand({ DryRun, Filters })),
+    'ec2:DescribeInstanceTypes': () => client.send(new DescribeInstanceTypesCommand({ DryRun })),
+    'ec2:DescribeInstanceTypeOfferings': () =>
+      client.send(new DescribeInstanceTypeOfferingsCommand({ DryRun })),
+    'iam:ListInstanceProfiles': () => iam.send(new ListInstanceProfilesCommand({ MaxItems: 1 })),
+    ...(instanceId && {
+      'ec2:TerminateInstances': () =>
+        client.send(new TerminateInstancesCommand({ DryRun, InstanceIds: [instanceId] })),
+    }),
+    ...(tags && {
+      'ec2:CreateLaunchTemplate': () =>
+        client.send(
+          new CreateLaunchTemplateCommand({
+            DryRun,
+            LaunchTemplateName: 'mortise-doctor',
+            LaunchTemplateData: { Monitoring: { Enabled: false } },
+            TagSpecifications: [{ ResourceType: 'launch-template', Tags: tagList(tags) }],
+          }),
+        ),
+    }),
+  };
+}
+
+async function verdictOf(action: string, probe: (() => Promise<unknown>) | undefined): Promise<Verdict> {
+  if (!probe) return undefined;
+  try {
+    await within(PATIENCE_MS, probe());
+    return 'allowed';
+  } catch (error) {
+    const { kind, code } = awsFailure(action, error);
+    if (code === 'DryRunOperation') return 'allowed';
+    return kind === 'denied' ? 'denied' : undefined;
+  }
+}
+
+/** On resources like those that Mortise would name. A denial counts only if no condition was left open. */
+async function simulate(
+  iam: IAMClient,
+  callerArn: string,
+  actions: string[],
+  cluster: string,
+  region: string,
+): Promise<Map<string, Verdict>> {
+  const [, partition = '', , , account = ''] = callerArn.split(':');
+  const PolicySourceArn = callerArn.replace(/:sts::(\d+):assumed-role\/([^/]+)\/.*/, ':iam::$1:role/$2');
+  const resourceOf = (action: string): string | undefined => {
+    const [service = ''] = action.split(':');
+    const kind = RESOURCES.find(([pattern]) => pattern.test(action))?.[1](cluster, region);
+    return (
+      kind &&
+      `arn:${partition}:${service}:${service === 'iam' ? '' : region}:${service === 'ssm' ? '' : account}:${kind}`
+    );
+  };
+  const verdicts = actions.map(async (action): Promise<[string, Verdict]> => {
+    const resource = resourceOf(action);
+    const command = new SimulatePrincipalPolicyCommand({
+      PolicySourceArn,
+      ActionNames: [action],
+      ResourceArns: resource ? [resource] : undefined,
+    });
+    const [{ EvalDecision, MissingContextValues = [] } = {}] =
+      (await within(PATIENCE_MS, iam.send(command)).catch(() => undefined))?.EvaluationResults ?? [];
+    if (EvalDecision === 'allowed') return [action, 'allowed'];
+    // PassRole is granted on the node role, whose path we do not know.
+    const isSettled =
+      EvalDecision === 'explicitDeny' ||
+      (EvalDecision && MissingContextValues.length === 0 && action !== 'iam:PassRole');
+    return [action, isSettled ? 'denied' : undefined];
+  });
+  return new Map(await Promise.all(verdicts));
+}

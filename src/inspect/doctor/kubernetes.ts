@@ -1,0 +1,140 @@
+import { z } from 'zod';
+import { hasStatus } from '../../clients/kubernetes/errors.js';
+import { readMinorVersion } from '../../clients/kubernetes/identity.js';
+import { apiVersionOf, KINDS } from '../../domain/api/kinds.js';
+import { fieldName } from '../../domain/api/problems.js';
+import { FINALIZER } from '../../domain/names.js';
+import { qualifiedName, type Node, type Pod } from '../../domain/objects.js';
+import { isKarpenters } from '../../domain/ownership.js';
+import { describeAccess, kubernetesAccess, type Access } from '../../domain/permissions.js';
+import { counted } from '../../domain/text.js';
+import type { Snapshot } from '../snapshot.js';
+import { check, type Check } from './check.js';
+
+export async function checkCluster({ api, view, clusterName, installation }: Snapshot): Promise<Check> {
+  const facts = `${api.server}, Kubernetes 1.${await readMinorVersion(api)}, ${counted(view.nodes.all().length, 'Node')}`;
+  if (!clusterName)
+    return check('Cluster', 'warning', `${facts}. Its name is not known; pass --cluster-name.`);
+  if (installation && installation.clusterName !== clusterName)
+    return check(
+      'Cluster',
+      'warning',
+      `${facts}. You call it ${clusterName}, and Mortise runs on it as ${installation.clusterName}.`,
+    );
+  return check('Cluster', 'ok', `${clusterName} at ${facts}`);
+}
+
+export async function checkCrds({ api, mode }: Snapshot): Promise<Check> {
+  const served = await Promise.all(
+    KINDS.map((kind) =>
+      api.get(`/apis/${apiVersionOf(kind)}/${kind.plural}`, { query: { limit: '1' } }).then(
+        () => true,
+        (error: unknown) => !hasStatus(error, 404),
+      ),
+    ),
+  );
+  const absent = KINDS.filter((_kind, index) => !served[index]).map(
+    ({ plural, group }) => `${plural}.${group}`,
+  );
+  if (absent.length === 0) return check('CRDs', 'ok', "Karpenter's v1 API is served");
+  return mode === 'own'
+    ? check('CRDs', 'failed', 'Own mode needs these; run: mortise crds | kubectl create -f -', absent)
+    : check('CRDs', 'ok', "Karpenter's are not all installed, and plain Nodes need none");
+}
+
+export function checkOwners({ view, karpenter, installation, mode }: Snapshot): Check {
+  const nodes = view.nodes.all();
+  const plain = nodes.filter(({ finalizers }) => finalizers.includes(FINALIZER)).length;
+  const theirs = nodes.filter(isKarpenters).length;
+  const { sign } = karpenter;
+  const owner = view.ownsKarpenterNodes
+    ? 'Mortise, in own mode'
+    : sign
+      ? `Karpenter (${sign})`
+      : 'nobody: no Karpenter is running, and Mortise is not in own mode';
+  const items = [
+    `${counted(plain, 'plain Node')}: Mortise${installation ? `, by ${installation.nodeSelector}` : ''}`,
+    ...(theirs > 0 ? [`${counted(theirs, 'Node')} of NodeClaims: ${owner}`] : []),
+    `${counted(nodes.length - plain - theirs, 'other Node')}: nobody`,
+  ];
+  if (mode === 'own' && sign)
+    return check('Termination', 'warning', 'Mortise is in own mode, and stands by for Karpenter', items);
+  const isOwnerless = theirs > 0 && !sign && !view.ownsKarpenterNodes;
+  return check('Termination', isOwnerless ? 'warning' : 'ok', 'Who ends a deleted Node', items);
+}
+
+const reviewSchema = z.object({ status: z.object({ allowed: z.boolean() }) });
+
+/** Of the caller, or of `serviceAccount`, written as namespace/name. */
+export async function checkRbac({ api, mode }: Snapshot, serviceAccount: string | undefined): Promise<Check> {
+  const [namespace = '', account = ''] = serviceAccount?.split('/') ?? [];
+  const subject = serviceAccount && {
+    user: `system:serviceaccount:${namespace}:${account}`,
+    groups: ['system:serviceaccounts', `system:serviceaccounts:${namespace}`, 'system:authenticated'],
+  };
+  async function isAllowed({ verb, group, resource: path, name }: Access): Promise<boolean> {
+    const [resource, subresource] = path.split('/');
+    const resourceAttributes = { verb, group, resource, subresource, name, namespace: name && 'kube-system' };
+    const review = await api.create(
+      `/apis/authorization.k8s.io/v1/${subject ? '' : 'self'}subjectaccessreviews`,
+      { spec: { ...subject, resourceAttributes } },
+    );
+    return reviewSchema.parse(review).status.allowed;
+  }
+
+  const needed = kubernetesAccess(mode);
+  const allowed = await Promise.all(needed.map(isAllowed));
+  const lacking = needed.filter((_access, index) => !allowed[index]).map(describeAccess);
+  const who = serviceAccount ?? "This kubeconfig's user";
+  return lacking.length === 0
+    ? check('RBAC', 'ok', `${who} has all ${needed.length} permissions of ${mode} mode`)
+    : check('RBAC', 'failed', `${who} lacks these, which deploy/rbac.yaml grants`, lacking);
+}
+
+export function checkTakeover({ karpenter, view }: Snapshot): Check[] {
+  const [pools, classes] = [karpenter.pools.all(), karpenter.classes.all()];
+  if (pools.length + classes.length === 0 || view.ownsKarpenterNodes) return [];
+  const items = [
+    ...pools.flatMap(({ name, spec }) =>
+      spec && spec.replicas === undefined
+        ? `NodePool ${name} has no replicas: no launches for pending pods, no consolidation, no expiry and no replacement`
+        : [],
+    ),
+    ...[
+      ...pools.map((pool) => ['NodePool', pool] as const),
+      ...classes.map((nodeClass) => ['EC2NodeClass', nodeClass] as const),
+    ].flatMap(([kind, { name, problems }]) =>
+      problems.map(
+        ({ path, message }) => `${kind} ${name} would not be Ready: ${fieldName(path)} ${message}`,
+      ),
+    ),
+    'Everywhere: spot interruption notices, node repair, DRA, and the choice of instance types by price',
+  ];
+  return [check('Takeover', 'warning', 'With --karpenter-api=own, these would stop working', items)];
+}
+
+export function checkPlacement({ view }: Snapshot): Check {
+  const mayDrain = (node: Node): boolean =>
+    node.finalizers.includes(FINALIZER) || (isKarpenters(node) && view.ownsKarpenterNodes);
+  const isOurs = ({ labels, controller, name }: Pod): boolean =>
+    [labels['app.kubernetes.io/name'], labels.app, controller?.name ?? name].some((text) =>
+      /(^|-)(mortise|temporal)(-|$)/.test(text ?? ''),
+    );
+  const exposed = view.nodes
+    .all()
+    .filter(mayDrain)
+    .flatMap((node) =>
+      view.pods
+        .group(node.name)
+        .filter(isOurs)
+        .map((pod) => `${qualifiedName(pod)} on ${node.name}`),
+    );
+  return exposed.length === 0
+    ? check('Placement', 'ok', 'No pod named like Mortise or Temporal is on a node that Mortise may drain')
+    : check(
+        'Placement',
+        'warning',
+        'A drain that evicts the only worker, or Temporal, waits until it is back. Move these, or run more than one',
+        exposed,
+      );
+}

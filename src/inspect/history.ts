@@ -1,0 +1,178 @@
+// The record of a node's end, from Temporal. A run that has finished needs no worker to be read.
+import type { Client, WorkflowExecutionInfo } from '@temporalio/client';
+import { defaultPayloadConverter } from '@temporalio/common';
+import { z } from 'zod';
+import { GRPC, hasGrpcCode } from '../clients/temporal/client.js';
+import { unknownName } from '../domain/nearest.js';
+import { steeringLog } from '../domain/steering.js';
+import { unaccounted } from '../domain/termination/record.js';
+import { SECOND_MS } from '../domain/time.js';
+import { within } from './within.js';
+
+const MAX_RUNS = 1000;
+const QUERY_PATIENCE_MS = 3 * SECOND_MS;
+const OURS = "WorkflowType IN ('terminateNode', 'manageNodeClaim') AND ExecutionStatus != 'ContinuedAsNew'";
+
+const names = z.array(z.string()).default([]);
+const sampled = z.object({ first: names, total: z.number() });
+const stateSchema = z.object({
+  outcome: z.string().optional(),
+  message: z.string().optional(),
+  cause: z.string().optional(),
+  nodeName: z.string().optional(),
+  instanceId: z.string().optional(),
+  timeline: z.array(z.object({ atMs: z.number(), phase: z.string(), blockedBy: sampled.optional() })),
+  omittedEntries: z.number().default(0),
+  drain: z.object({ notDrained: sampled }).optional(),
+  record: z
+    .object({
+      trigger: z.string().optional(),
+      found: names,
+      evicted: names,
+      deleted: names,
+      overrides: z.array(steeringLog.in.element).default([]),
+    })
+    .optional(),
+});
+const inputSchema = z.object({ target: z.object({ instance: z.object({ id: z.string() }) }) });
+
+type State = z.output<typeof stateSchema>;
+
+export interface Story {
+  kind: 'Node' | 'NodeClaim';
+  name: string;
+  workflowId: string;
+  runId: string;
+  nodeName?: string;
+  instanceId?: string;
+  /** The run's own, `InProgress`, or `unknown`. */
+  outcome: string;
+  message?: string;
+  trigger: string;
+  startedAtMs: number;
+  endedAtMs?: number;
+  timeline: State['timeline'];
+  omittedEntries: number;
+  pods?: Record<'evicted' | 'deleted' | 'unknown' | 'stayed', string[]>;
+  overrides: NonNullable<State['record']>['overrides'];
+}
+
+/** Oldest first. A name can have several: a retirement that was cancelled, a namesake, or a claim and its Node. */
+export async function storiesOf(client: Client, cluster: string | undefined, name: string): Promise<Story[]> {
+  const runs = await findRuns(client, cluster, name);
+  const stories = await Promise.all(runs.map((run) => storyOf(client, run)));
+  const nodeNames = stories.flatMap(({ kind, nodeName, name: own }) =>
+    kind === 'NodeClaim' && own === name && nodeName ? nodeName : [],
+  );
+  const more = (await Promise.all(nodeNames.map((nodeName) => findRuns(client, cluster, nodeName)))).flat();
+  const added = await Promise.all(
+    more.filter(({ runId }) => !runs.some((run) => run.runId === runId)).map((run) => storyOf(client, run)),
+  );
+  if (stories.length > 0) return [...stories, ...added].sort((a, b) => a.startedAtMs - b.startedAtMs);
+
+  const known = (await list(client, cluster, OURS)).map(({ workflowId }) => partsOf(workflowId).name);
+  throw unknownName(
+    "node or NodeClaim in Temporal's records",
+    name,
+    known,
+    'Mortise may not have ended it, or the record has outlived its retention.',
+  );
+}
+
+function partsOf(workflowId: string): { cluster: string; name: string } {
+  const [cluster = '', , name = ''] = workflowId.split('/');
+  return { cluster, name };
+}
+
+async function list(
+  client: Client,
+  cluster: string | undefined,
+  query: string,
+): Promise<WorkflowExecutionInfo[]> {
+  const runs = [];
+  for await (const run of client.workflow.list({
+    query: cluster ? `${query} AND WorkflowId STARTS_WITH '${cluster}/'` : query,
+  })) {
+    if (runs.push(run) >= MAX_RUNS) break;
+  }
+  return runs;
+}
+
+async function findRuns(
+  client: Client,
+  cluster: string | undefined,
+  name: string,
+): Promise<WorkflowExecutionInfo[]> {
+  // Only what can be a name goes into a query.
+  if (!/^[a-z0-9][a-z0-9.-]*$/.test(name)) return [];
+  const byId = ['node', 'nodeclaim'].map(
+    (kind) => `WorkflowId STARTS_WITH '${cluster ?? ''}/${kind}/${name}/'`,
+  );
+  const named = cluster ? await list(client, undefined, `${OURS} AND (${byId.join(' OR ')})`) : [];
+  const indexed = await list(
+    client,
+    cluster,
+    `${OURS} AND (MortiseNode = '${name}' OR MortiseInstance = '${name}')`,
+  ).catch((error: unknown) => {
+    if (hasGrpcCode(error, GRPC.invalidArgument)) return undefined; // The search attributes are not registered.
+    throw error;
+  });
+  const found = [...named, ...(indexed ?? [])];
+  if (found.length === 0 && (!indexed || !cluster)) {
+    for (const run of await list(client, cluster, OURS))
+      if (
+        partsOf(run.workflowId).name === name ||
+        (!indexed && name.startsWith('i-') && (await instanceOf(client, run)) === name)
+      )
+        found.push(run);
+  }
+  return [...new Map(found.map((run) => [run.runId, run])).values()];
+}
+
+async function instanceOf(
+  client: Client,
+  { workflowId, runId }: WorkflowExecutionInfo,
+): Promise<string | undefined> {
+  const { history } = await client.workflowService.getWorkflowExecutionHistory({
+    namespace: client.options.namespace,
+    execution: { workflowId, runId },
+    maximumPageSize: 1,
+  });
+  const [input] = history?.events?.[0]?.workflowExecutionStartedEventAttributes?.input?.payloads ?? [];
+  return input && inputSchema.safeParse(defaultPayloadConverter.fromPayload(input)).data?.target.instance.id;
+}
+
+async function storyOf(client: Client, run: WorkflowExecutionInfo): Promise<Story> {
+  const { workflowId, runId, type, status, startTime, closeTime } = run;
+  const handle = client.workflow.getHandle(workflowId, runId);
+  const reading =
+    status.name === 'COMPLETED' ? handle.result() : within(QUERY_PATIENCE_MS, handle.query('status'));
+  const state = stateSchema.safeParse(await reading.catch(() => undefined)).data;
+  const { record, drain } = state ?? {};
+  const isOpen = status.name === 'RUNNING';
+  const unread = isOpen
+    ? 'No worker answered, so only its start is known.'
+    : `The run ended as ${status.name.toLowerCase()}; the next one carried on.`;
+  return {
+    kind: type === 'terminateNode' ? 'Node' : 'NodeClaim',
+    name: partsOf(workflowId).name,
+    workflowId,
+    runId,
+    nodeName: state?.nodeName,
+    instanceId: state?.instanceId ?? (await instanceOf(client, run)),
+    outcome: state?.outcome ?? (isOpen ? 'InProgress' : 'unknown'),
+    message: state?.message ?? (state && isOpen ? undefined : unread),
+    trigger: record?.trigger ?? state?.cause ?? 'unknown',
+    startedAtMs: state?.timeline[0]?.atMs ?? startTime.getTime(),
+    endedAtMs: closeTime?.getTime(),
+    timeline: state?.timeline ?? [],
+    omittedEntries: state?.omittedEntries ?? 0,
+    pods: record && {
+      evicted: record.evicted,
+      deleted: record.deleted,
+      unknown: isOpen ? [] : unaccounted(record),
+      stayed: drain?.notDrained.first ?? [],
+    },
+    overrides: record?.overrides ?? [],
+  };
+}

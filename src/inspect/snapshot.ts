@@ -1,0 +1,154 @@
+import { setMaxListeners } from 'node:events';
+import { withDeadline } from '../clients/deadline.js';
+import { KubeApi } from '../clients/kubernetes/api.js';
+import { loadKubeConfig } from '../clients/kubernetes/config.js';
+import { KubeError } from '../clients/kubernetes/errors.js';
+import { readInstallation } from '../clients/kubernetes/installation.js';
+import type { AnyMirror } from '../clients/kubernetes/mirror.js';
+import { messageOf, UserError } from '../domain/errors.js';
+import { OWNERS } from '../domain/explain/explanation.js';
+import type { Installation } from '../domain/installation.js';
+import { parseProviderId } from '../domain/instance.js';
+import { unknownName } from '../domain/nearest.js';
+import type { Node } from '../domain/objects.js';
+import type { Facts } from '../domain/termination/facts.js';
+import { oneLine } from '../domain/text.js';
+import { MINUTE_MS, SECOND_MS } from '../domain/time.js';
+import { ClusterView } from './cluster-view.js';
+import { KarpenterView } from './karpenter-view.js';
+
+const REACH_MS = 5 * SECOND_MS;
+/** Past this many nodes, one list of all pods is cheaper than a list for each. */
+const MAX_POD_LISTS = 40;
+const DEFAULT_POLICY = {
+  minDrainMs: 5 * SECOND_MS,
+  volumeDetachTimeoutMs: 10 * MINUTE_MS,
+  maxRetiring: { count: 1 },
+};
+
+/** What flags can say in place of a worker's published settings. */
+export interface Given {
+  clusterName?: string;
+  karpenterApi?: Installation['karpenterApi'];
+  temporalUiUrl?: string;
+}
+
+/** The cluster as one command sees it: listed once, with no watch, and with whatever could not be read noted. */
+export class Snapshot {
+  readonly karpenter: KarpenterView;
+  readonly view: ClusterView;
+  installation: Installation | undefined;
+  private readonly signal = new AbortController().signal;
+  /** What the answer lacks, as sentences. */
+  readonly missing: string[] = [];
+
+  private constructor(
+    readonly api: KubeApi,
+    private readonly given: Given,
+  ) {
+    setMaxListeners(0, this.signal);
+    this.karpenter = new KarpenterView(api);
+    this.view = new ClusterView(api, this.karpenter);
+  }
+
+  /** Reads only the settings, which also proves that the API server answers. */
+  static async connect(given: Given): Promise<Snapshot> {
+    const snapshot = new Snapshot(new KubeApi(loadKubeConfig()), given);
+    try {
+      snapshot.installation = await withDeadline(REACH_MS, undefined, (bounded) =>
+        readInstallation(snapshot.api, bounded),
+      );
+    } catch (error) {
+      throw new UserError(
+        `Cannot reach Kubernetes at ${snapshot.api.server} (${messageOf(error)}); check that kubectl works.`,
+      );
+    }
+    snapshot.karpenter.isObserved = snapshot.mode !== 'own';
+    return snapshot;
+  }
+
+  static async take(given: Given): Promise<Snapshot> {
+    const snapshot = await Snapshot.connect(given);
+    await snapshot.load({ needsNodes: true });
+    return snapshot;
+  }
+
+  /** Everything but the pods. */
+  async load({ needsNodes }: { needsNodes: boolean }): Promise<void> {
+    const { view, karpenter } = this;
+    await this.tryLoading([view.nodes, ...view.surroundings, ...karpenter.objects]);
+    if (needsNodes && view.nodes.problem) throw new UserError(`Cannot list Nodes (${view.nodes.problem}).`);
+    const hasKarpentersObjects =
+      karpenter.claims.all().length + karpenter.classes.all().length + karpenter.pools.all().length > 0;
+    if (hasKarpentersObjects || this.mode === 'own') await this.tryLoading(karpenter.signs);
+  }
+
+  get clusterName(): string | undefined {
+    return this.given.clusterName ?? this.installation?.clusterName;
+  }
+
+  get mode(): Installation['karpenterApi'] {
+    return this.given.karpenterApi ?? this.installation?.karpenterApi ?? 'observe';
+  }
+
+  get uiUrl(): string | undefined {
+    return this.given.temporalUiUrl ?? this.installation?.temporal.uiUrl;
+  }
+
+  /** Of Karpenter's objects. */
+  get owner(): string {
+    return this.view.ownsKarpenterNodes ? OWNERS.mortise : OWNERS.karpenter;
+  }
+
+  /** With those that wait to be scheduled. Left out, `nodeNames` means all. */
+  async loadPods(nodeNames?: readonly string[]): Promise<void> {
+    if (nodeNames?.length === 0) return;
+    const queries =
+      nodeNames && nodeNames.length <= MAX_POD_LISTS
+        ? ['', ...new Set(nodeNames)].map((name) => ({ fieldSelector: `spec.nodeName=${name}` }))
+        : undefined;
+    await this.view.pods.load(this.signal, queries).catch((error: unknown) => this.lacks(error));
+  }
+
+  /** By its name, its instance's id or its claim's name. */
+  node(name: string): Node {
+    const { view, karpenter } = this;
+    const bare = name.replace(/^(nodes?|nodeclaims?)\//, '');
+    const node =
+      view.nodes.get(bare) ??
+      (bare.startsWith('i-') ? view.nodes.group(bare)[0] : undefined) ??
+      view.nodesOf(karpenter.claims.get(bare))[0];
+    if (node) return node;
+    throw unknownName(
+      'Node',
+      bare,
+      view.nodes.all().map((other) => other.name),
+    );
+  }
+
+  /** Until EC2 has been asked, the instance is taken to be as the worker last saw it. */
+  factsOf(node: Node): Facts {
+    const state = node.progress.shutdownAtMs === undefined ? 'running' : 'shutting-down';
+    return {
+      ...this.view.factsOf(node),
+      target: {
+        cluster: this.clusterName ?? '',
+        node,
+        instance: parseProviderId(node.providerId) ?? { id: '', zone: '' },
+      },
+      policy: node.blocked?.policy ?? this.installation?.policy ?? DEFAULT_POLICY,
+      instance: node.blocked?.instance ?? { state, inCluster: true },
+    };
+  }
+
+  private async tryLoading(mirrors: readonly Pick<AnyMirror, 'load'>[]): Promise<void> {
+    await Promise.all(
+      mirrors.map((mirror) => mirror.load(this.signal).catch((error: unknown) => this.lacks(error))),
+    );
+  }
+
+  private lacks(error: unknown): void {
+    if (!(error instanceof KubeError)) throw new UserError(`Cannot read the cluster (${messageOf(error)}).`);
+    this.missing.push(`Kubernetes: ${oneLine(error.message)}`);
+  }
+}

@@ -1,0 +1,28 @@
+import type { Client } from '@temporalio/client';
+import { checkNamespace, createTemporalClient } from '../clients/temporal/client.js';
+import { loadTemporalSettings } from '../clients/temporal/settings.js';
+import { messageOf, UserError } from '../domain/errors.js';
+import type { Installation } from '../domain/installation.js';
+import { SECOND_MS } from '../domain/time.js';
+import { within } from './within.js';
+
+/** The Temporal that `TEMPORAL_*` names, or else the embedded one that a `mortise run` on this machine has published. */
+export async function reachTemporal(
+  installation: Installation | undefined,
+): Promise<{ client: Client; address: string }> {
+  const configured = loadTemporalSettings();
+  const { embeddedAddress, namespace = configured.namespace } = installation?.temporal ?? {};
+  const settings = configured.connection
+    ? { namespace: configured.namespace, connection: configured.connection }
+    : embeddedAddress && { namespace, connection: { address: embeddedAddress } };
+  if (!settings) throw new UserError('No Temporal is known; set TEMPORAL_ADDRESS.');
+
+  const client = createTemporalClient(settings);
+  const { address } = settings.connection;
+  await within(3 * SECOND_MS, checkNamespace(client, settings)).catch((error: unknown) => {
+    throw error instanceof UserError
+      ? error
+      : new UserError(`Cannot reach Temporal at ${address} (${messageOf(error)}); check TEMPORAL_ADDRESS.`);
+  });
+  return { client, address };
+}

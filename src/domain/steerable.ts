@@ -7,27 +7,41 @@ import type { Node } from './objects.js';
 import { isKarpenters, isLeaving, neverManaged } from './ownership.js';
 import { shell } from './text.js';
 
-export function assertManaged(node: Node): void {
+export interface Standing {
+  /** It matches the node selector, so the shim claims it as soon as it runs. */
+  isSelected: boolean;
+  karpenterFinishes: boolean;
+}
+
+export function assertManaged(node: Node, { isSelected }: Standing): void {
   const { name } = node;
   const reason =
     neverManaged(node) ??
     (node.released ? 'it was released' : undefined) ??
     (parseProviderId(node.providerId) ? undefined : 'it has no EC2 providerID');
   if (reason) throw new UserError(`Mortise does not manage ${name}, because ${reason}.`);
-  if (isKarpenters(node) ? isGuarded(node) : node.finalizers.includes(FINALIZER)) return;
+  if (
+    isKarpenters(node)
+      ? isGuarded(node)
+      : node.finalizers.includes(FINALIZER) || (isSelected && node.deletedAtMs === undefined)
+  )
+    return;
   throw new UserError(
     isKarpenters(node)
       ? `${name} is not registered with an EC2 NodeClaim.`
-      : `Mortise does not manage ${name}: it lacks the finalizer. With Mortise running, make it match --node-selector, by default with: ${shell`kubectl label node ${name} mortise.sh/managed=true`}`,
+      : `Mortise does not manage ${name}. Make it match --node-selector, by default with: ${shell`kubectl label node ${name} mortise.sh/managed=true`}`,
   );
 }
 
-export function assertHoldable(node: Node, karpenterFinishes: boolean): void {
-  assertManaged(node);
+export function assertHoldable(node: Node, standing: Standing): void {
+  assertManaged(node, standing);
   const { name, deletedAtMs, progress } = node;
   if (progress.shutdownAtMs !== undefined)
     throw new UserError(`It is too late to hold ${name}: EC2 is terminating its instance.`);
-  if (!karpenterFinishes || (isLeaving(node) && (deletedAtMs ?? progress.committedAtMs) === undefined))
+  if (
+    !standing.karpenterFinishes ||
+    (isLeaving(node) && (deletedAtMs ?? progress.committedAtMs) === undefined)
+  )
     return;
   throw new UserError(
     deletedAtMs === undefined
@@ -36,13 +50,13 @@ export function assertHoldable(node: Node, karpenterFinishes: boolean): void {
   );
 }
 
-export function assertRetirable(node: Node): void {
-  assertManaged(node);
+export function assertRetirable(node: Node, standing: Standing): void {
+  assertManaged(node, standing);
   if (node.deletedAtMs !== undefined)
     throw new UserError(`${node.name} is being deleted already; see ${shell`mortise why ${node.name}`}.`);
 }
 
-export function assertCancellable(node: Node, karpenterFinishes: boolean): void {
+export function assertCancellable(node: Node, { karpenterFinishes }: Standing): void {
   const { name, deletedAtMs, progress } = node;
   if ((deletedAtMs ?? progress.committedAtMs) !== undefined) {
     const offer = karpenterFinishes

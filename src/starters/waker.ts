@@ -37,7 +37,9 @@ export class Waker<T extends Identity> {
       signal,
     });
     spec.mirror.on('change', (before, after) => {
-      if (before && before.uid !== after?.uid) this.wake(before);
+      // Its run has to learn that it is gone, replaced or released.
+      const isLost = before && spec.isManaged(before, before) && !spec.isManaged(after, before);
+      if (isLost || (before && before.uid !== after?.uid)) this.wake(before);
     });
   }
 

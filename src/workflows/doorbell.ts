@@ -39,6 +39,11 @@ export class Doorbell {
     setHandler(lookAgainSignal, () => void (this.rung = true));
   }
 
+  /** Whether news has come since the last look began. */
+  get hasNews(): boolean {
+    return this.rung;
+  }
+
   /** News during a look causes another. It gives nothing if the news cut it short. */
   async look<T>(activity: () => Promise<T>): Promise<T | undefined> {
     this.rung = false;

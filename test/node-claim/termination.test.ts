@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
-import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
-import { nodeManifest, objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
-import { classRef, OWN_QUIETLY, tagsOf, useClaimScene } from '../support/claim-scene.js';
+import { nodeManifest } from '../../src/sandbox/manifests.js';
+import { OWN_QUIETLY, tagsOf, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
 
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
@@ -136,46 +135,12 @@ describe("a claim's end", () => {
 describe("Karpenter's claims and Nodes", () => {
   const scene = useClaimScene();
 
-  async function madeByKarpenter(nodeClass, name, initialized) {
-    const machine = await scene.instanceLike(nodeClass, { Name: name, 'karpenter.sh/nodeclaim': name });
-    const labels = {
-      'karpenter.k8s.aws/ec2nodeclass': nodeClass.name,
-      'karpenter.sh/nodepool': 'old',
-      'karpenter.sh/registered': 'true',
-    };
-    const finalizers = ['karpenter.sh/termination'];
-    const startupTaints = initialized ? [] : [{ key: 'never-lifted', effect: 'PreferNoSchedule' }];
-    const { metadata } = await scene.api.create(NODE_CLAIMS.path, {
-      apiVersion: 'karpenter.sh/v1',
-      kind: 'NodeClaim',
-      metadata: { name, labels, finalizers },
-      spec: { nodeClassRef: classRef(nodeClass), requirements: [], startupTaints, expireAfter: '1s' },
-    });
-    const conditions = ['Launched', 'Registered', 'Initialized', 'Ready'].map((type, index) => ({
-      type,
-      status: initialized || index < 2 ? 'True' : 'Unknown',
-      reason: type,
-      message: '',
-      observedGeneration: 1,
-      lastTransitionTime: '2020-01-01T00:00:00Z',
-    }));
-    const claim = { name, uid: metadata.uid };
-    await scene.patchClaim(claim, { status: { providerID: machine.providerID, nodeName: name, conditions } });
-    const manifest = nodeManifest(name, machine.providerID, labels);
-    await scene.sandbox.create({
-      ...manifest,
-      metadata: { ...manifest.metadata, finalizers },
-      spec: { providerID: machine.providerID, taints: startupTaints },
-    });
-    return { ...claim, node: { name, uid: (await scene.read({ name })).uid, ...machine } };
-  }
-
   it('are left alone while observing or standing by, then taken over in place under deploy/rbac.yaml', async () => {
     const nodeClass = await scene.addClass();
     const [kept, unready, doomed] = await Promise.all([
-      madeByKarpenter(nodeClass, 'kept', true),
-      madeByKarpenter(nodeClass, 'unready', false),
-      madeByKarpenter(nodeClass, 'doomed', true),
+      scene.madeByKarpenter(nodeClass, 'kept', true),
+      scene.madeByKarpenter(nodeClass, 'unready', false),
+      scene.madeByKarpenter(nodeClass, 'doomed', true),
     ]);
     await scene.delete(doomed.node);
     const versions = async () => [
@@ -183,12 +148,7 @@ describe("Karpenter's claims and Nodes", () => {
       ...(await scene.claims()).map((claim) => claim.resourceVersion),
     ];
     const before = await versions();
-    const karpenter = workloadManifest('Deployment', 'karpenter', {
-      namespace: scene.namespace,
-      replicas: 1,
-      pod: { nodeSelector: { nowhere: 'true' } },
-    });
-    await scene.sandbox.create(karpenter);
+    const stopKarpenter = await scene.pretendKarpenter();
     await scene.sandbox.shell(
       'kubectl apply -f deploy/rbac.yaml && kubectl create clusterrolebinding claims --clusterrole mortise --user limited',
     );
@@ -204,7 +164,7 @@ describe("Karpenter's claims and Nodes", () => {
       assert.deepEqual(await versions(), before);
     }
 
-    await scene.api.delete(objectPath(karpenter));
+    await stopKarpenter();
     await scene.terminated(doomed.node);
     await scene.ended(doomed);
     await scene.claimCondition(unready, 'Initialized', 'StartupTaintsExist');

@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { CreateSecurityGroupCommand } from '@aws-sdk/client-ec2';
 import { driftReasonOf } from '../../src/domain/drift.js';
-import { objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
 import { DISCOVERY_TAGS } from '../../src/sandbox/account.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
@@ -134,12 +133,7 @@ describe('drift', () => {
   it('does not follow from a takeover, and leaves Karpenter a hash version that is not its own', async () => {
     const nodeClass = await scene.readyClass();
     const pool = await scene.steadyPool(nodeClass, { replicas: 2 });
-    const karpenter = workloadManifest('Deployment', 'karpenter', {
-      namespace: scene.namespace,
-      replicas: 1,
-      pod: { nodeSelector: { nowhere: 'true' } },
-    });
-    await scene.sandbox.create(karpenter);
+    const stopKarpenter = await scene.pretendKarpenter();
     await until('Mortise stands by', async () =>
       /Standing by/.test(await (await fetch(`${scene.mortise.logged('Listening').health}/readyz`)).text()),
     );
@@ -155,7 +149,7 @@ describe('drift', () => {
       metadata: { annotations: stamps.pool },
     });
     await scene.patchClass(nodeClass, { metadata: { annotations: stamps.class } });
-    await scene.api.delete(objectPath(karpenter));
+    await stopKarpenter();
 
     const isOurs = (annotations, key) => annotations[`${key}-version`] === 'mortise-v1';
     await scene.steady(pool, 2, ({ annotations }) => isOurs(annotations, POOL) && isOurs(annotations, CLASS));

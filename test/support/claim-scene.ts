@@ -17,7 +17,7 @@ import {
   templateWorkflowIdOf,
   workflowIdOf,
 } from '../../src/domain/temporal-names.js';
-import { nodeManifest } from '../../src/sandbox/manifests.js';
+import { nodeManifest, objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
 import { ClassScene, NO_TIMERS, OWN } from './class-scene.js';
 import { NO_MINIMUM, orGone, until, useScene } from './scene.js';
 import { allPages } from '../../src/clients/aws/call.js';
@@ -163,6 +163,55 @@ export class ClaimScene extends ClassScene {
     );
     const [{ InstanceId, Placement }] = Instances;
     return { instanceId: InstanceId, providerID: `aws:///${Placement.AvailabilityZone}/${InstanceId}` };
+  }
+
+  async madeByKarpenter(nodeClass, name, initialized = true) {
+    const machine = await this.instanceLike(nodeClass, { Name: name, 'karpenter.sh/nodeclaim': name });
+    const labels = {
+      'karpenter.k8s.aws/ec2nodeclass': nodeClass.name,
+      'karpenter.sh/nodepool': 'old',
+      'karpenter.sh/registered': 'true',
+    };
+    const finalizers = ['karpenter.sh/termination'];
+    const startupTaints = initialized ? [] : [{ key: 'never-lifted', effect: 'PreferNoSchedule' }];
+    const { metadata } = await this.api.create(NODE_CLAIMS.path, {
+      apiVersion: 'karpenter.sh/v1',
+      kind: 'NodeClaim',
+      metadata: { name, labels, finalizers },
+      spec: { nodeClassRef: classRef(nodeClass), requirements: [], startupTaints, expireAfter: '1s' },
+    });
+    const conditions = ['Launched', 'Registered', 'Initialized', 'Ready'].map((type, index) => ({
+      type,
+      status: initialized || index < 2 ? 'True' : 'Unknown',
+      reason: type,
+      message: '',
+      observedGeneration: 1,
+      lastTransitionTime: '2020-01-01T00:00:00Z',
+    }));
+    const claim = { name, uid: metadata.uid };
+    await this.patchClaim(claim, { status: { providerID: machine.providerID, nodeName: name, conditions } });
+    const manifest = nodeManifest(name, machine.providerID, labels);
+    await this.sandbox.create({
+      ...manifest,
+      metadata: {
+        ...manifest.metadata,
+        finalizers,
+        ownerReferences: [{ apiVersion: 'karpenter.sh/v1', kind: 'NodeClaim', ...claim }],
+      },
+      spec: { providerID: machine.providerID, taints: startupTaints },
+    });
+    return { ...claim, node: { name, uid: (await this.read({ name })).uid, ...machine } };
+  }
+
+  /** A Deployment that wants a replica. Resolves to the function that deletes it. */
+  async pretendKarpenter() {
+    const deployment = workloadManifest('Deployment', 'karpenter', {
+      namespace: this.namespace,
+      replicas: 1,
+      pod: { nodeSelector: { nowhere: 'true' } },
+    });
+    await this.sandbox.create(deployment);
+    return () => this.api.delete(objectPath(deployment));
   }
 
   terminateExternally(...InstanceIds) {

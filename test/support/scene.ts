@@ -16,12 +16,16 @@ import type { Sandbox } from '../../src/sandbox/sandbox.js';
 import { until } from '../../src/sandbox/until.js';
 import { statusQuery } from '../../src/workflows/termination/state.js';
 import { sharedSandbox } from './hooks.js';
+import { install } from '../../src/clients/programs/conda.js';
+import { startCli } from './cli.js';
 
 export { until };
 
 export const NO_MINIMUM = '--min-drain-time=0s';
 const INSTALL_TIMEOUT_MS = 15 * 60_000;
 export const orGone = (error) => (hasStatus(error, 404) ? undefined : Promise.reject(error));
+
+const AWS_CLI = { name: 'aws-cli', packages: ['awscli=2'] };
 
 let scenes = 0;
 
@@ -115,6 +119,46 @@ export class Scene {
   async startMortise(args, variables = {}) {
     this.mortise = await this.sandbox.spawnMortise(args, variables).started();
     return this.mortise;
+  }
+
+  /** As if none had ever run. */
+  async stopMortises() {
+    await this.sandbox.killMortises();
+    await this.api.delete('/api/v1/namespaces/kube-system/configmaps/mortise').catch(orGone);
+  }
+
+  /** Runs the built command as a user at the sandbox would. `input` is what they type. */
+  cli(args, { input = '', ...variables } = {}) {
+    const { child, result } = startCli(args, { ...this.sandbox.variables, ...variables });
+    child.stdin.end(input);
+    return result;
+  }
+
+  /** Its output, once it has succeeded. */
+  async ok(...args) {
+    const { code, stdout, stderr } = await this.cli(args);
+    assert.equal(code, 0, stdout + stderr);
+    return stdout + stderr;
+  }
+
+  async json(args, variables = {}) {
+    const { stdout, stderr } = await this.cli([...args, '-o', 'json'], variables);
+    assert.ok(stdout, stderr);
+    return JSON.parse(stdout);
+  }
+
+  /** Resolves to the blocker once `mortise why` names it. */
+  explained(name, kind, variables = {}) {
+    return until(`why ${name} names ${kind}`, async () => {
+      const [{ blockers }] = (await this.json(['why', name], variables)).items;
+      return blockers.find((blocker) => blocker.kind === kind) ?? assert.fail(JSON.stringify(blockers));
+    });
+  }
+
+  /** Pastes a blocker's fix into a shell that has kubectl and the real AWS CLI. */
+  async paste({ fix }) {
+    const bin = fix.startsWith('aws ') ? await install(AWS_CLI, { report: console.error }) : '';
+    await this.sandbox.shell(bin ? `${bin}/${fix}` : fix);
   }
 
   unclaimedNodes(count, options = {}) {
@@ -290,9 +334,9 @@ export function useScene<S extends Scene>(args?: string[], scene: S = new Scene(
   beforeEach(() => scene.begin());
   afterEach(async function () {
     if (this.currentTest.isFailed()) console.error(scene.mortise?.output().split('\n').slice(-15).join('\n'));
-    if (!args) await scene.sandbox.killMortises();
+    if (!args) await scene.stopMortises();
     await scene.end();
   });
-  after(() => scene.sandbox.killMortises());
+  after(() => scene.stopMortises());
   return scene;
 }

@@ -1,6 +1,6 @@
 import { findingOf } from '../../clients/aws/call.js';
 import { dated, explain, type Finding } from '../../domain/blocker.js';
-import { NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../../domain/names.js';
+import { BLOCKED, NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../../domain/names.js';
 import { claimFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import { teardownStatus } from '../../domain/node-class/status.js';
 import type { ClassStepInput, ClassStepResult } from '../../domain/node-class/step.js';
@@ -72,5 +72,7 @@ async function blocked(
   findings: Finding[],
 ): Promise<ClassStepResult> {
   await handle.setStatus(teardownStatus(handle.nodeClass, findings, Date.now()));
-  return blockedOn(dated(findings, shown, Date.now()), shown);
+  const blockers = dated(findings, [...handle.nodeClass.blockers, ...shown], Date.now());
+  await handle.annotate({ [BLOCKED]: JSON.stringify(sample(blockers).first) });
+  return blockedOn(blockers, shown);
 }

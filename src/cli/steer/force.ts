@@ -18,7 +18,7 @@ export async function force(name: string, flags: SteeringFlags & { in?: number }
   const session = await Session.open(flags);
   const { snapshot } = session;
   const seen = snapshot.node(name);
-  assertManaged(seen);
+  assertManaged(seen, session.standing(seen));
   await snapshot.loadPods([seen.name]);
   const facts = snapshot.factsOf(seen);
   const { claim, karpenterFinishes } = facts;

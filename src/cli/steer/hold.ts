@@ -11,7 +11,7 @@ export async function hold(name: string, flags: SteeringFlags): Promise<void> {
   const session = await Session.open(flags);
   const { snapshot } = session;
   const written = await session.change(snapshot.node(name), (node) => {
-    assertHoldable(node, snapshot.factsOf(node).karpenterFinishes);
+    assertHoldable(node, session.standing(node));
     return steer(snapshot.api, node, { [STEERING.hold]: session.reason, ...session.entry(node, 'hold') });
   });
   print([

@@ -12,7 +12,6 @@ import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { isGuarded } from '../../domain/node-claim/registration.js';
 import type { Node } from '../../domain/objects.js';
 import { isKarpenters, neverManaged } from '../../domain/ownership.js';
-import { matches, parseSelector } from '../../domain/selector.js';
 import { counted } from '../../domain/text.js';
 import { SECOND_MS } from '../../domain/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
@@ -26,8 +25,8 @@ export async function release(names: string[] | 'all', flags: SteeringFlags): Pr
   const { view, karpenter } = snapshot;
   const isOwn = view.ownsKarpenterNodes;
   const nodes =
-    names === 'all' ? view.nodes.all().filter((node) => isTouched(node, snapshot)) : session.nodes(names);
-  const theirs = nodes.find((node) => isKarpenters(node) && !isOwn && !isTouched(node, snapshot));
+    names === 'all' ? view.nodes.all().filter((node) => isTouched(node, session)) : session.nodes(names);
+  const theirs = nodes.find((node) => isKarpenters(node) && !isOwn && !isTouched(node, session));
   if (theirs)
     throw new UserError(
       `${theirs.name} is Karpenter's, and Mortise has nothing on it. If Mortise ran in own mode, stop Karpenter and pass --karpenter-api=own.`,
@@ -77,16 +76,13 @@ export async function release(names: string[] | 'all', flags: SteeringFlags): Pr
 }
 
 /** Also one that the shim has yet to claim. */
-function isTouched(node: Node, { view, installation }: Snapshot): boolean {
+function isTouched(node: Node, session: Session): boolean {
+  const { view } = session.snapshot;
   if (node.finalizers.includes(FINALIZER) || node.retire !== undefined || node.addedMarks.length > 0)
     return true;
   if (neverManaged(node)) return false;
   if (isKarpenters(node)) return view.ownsKarpenterNodes && (isGuarded(node) || node.claimRef !== undefined);
-  return (
-    !node.released &&
-    installation !== undefined &&
-    matches(parseSelector(installation.nodeSelector), node.labels)
-  );
+  return !node.released && session.standing(node).isSelected;
 }
 
 function previewOf(nodes: readonly Node[], others: readonly string[]): string[] {

@@ -12,7 +12,7 @@ export async function retire(names: string[], flags: SteeringFlags): Promise<voi
   const session = await Session.open(flags);
   const { snapshot } = session;
   const nodes = session.nodes(names);
-  nodes.forEach(assertRetirable);
+  for (const node of nodes) assertRetirable(node, session.standing(node));
   await snapshot.loadPods(nodes.map(({ name }) => name));
   const rows = nodes.map((node) => {
     const { instanceId = '', pods = [], blockers } = explainNode(snapshot.factsOf(node), Date.now());
@@ -32,7 +32,7 @@ export async function retire(names: string[], flags: SteeringFlags): Promise<voi
   let last: Node | undefined;
   for (const seen of nodes) {
     last = await session.change(seen, (node) => {
-      assertRetirable(node);
+      assertRetirable(node, session.standing(node));
       const requestedAt = new Date(node.progress.retireRequestedAtMs ?? Date.now()).toISOString();
       return steer(snapshot.api, node, {
         [STEERING.retire]: session.reason,
@@ -51,7 +51,7 @@ export async function retire(names: string[], flags: SteeringFlags): Promise<voi
 export async function cancel(names: string[], flags: SteeringFlags): Promise<void> {
   const session = await Session.open(flags);
   const { snapshot } = session;
-  const assertOk = (node: Node): void => assertCancellable(node, snapshot.factsOf(node).karpenterFinishes);
+  const assertOk = (node: Node): void => assertCancellable(node, session.standing(node));
   const nodes = session.nodes(names);
   nodes.forEach(assertOk);
 

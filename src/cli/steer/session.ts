@@ -12,6 +12,9 @@ import { receiptOf, type Override } from '../../domain/steering.js';
 import { SECOND_MS } from '../../domain/time.js';
 import { Snapshot, type Given } from '../../inspect/snapshot.js';
 import { print, warn } from '../print.js';
+import { DEFAULT_NODE_SELECTOR } from '../../domain/names.js';
+import { matches, parseSelector } from '../../domain/selector.js';
+import type { Standing } from '../../domain/steerable.js';
 
 const RECEIPT_PATIENCE_MS = 3 * SECOND_MS;
 
@@ -43,11 +46,19 @@ export class Session {
     return [...new Set(names.map((name) => this.snapshot.node(name)))];
   }
 
+  standing(node: Node): Standing {
+    const selector = parseSelector(this.snapshot.installation?.nodeSelector ?? DEFAULT_NODE_SELECTOR);
+    return {
+      isSelected: matches(selector, node.labels),
+      karpenterFinishes: this.snapshot.factsOf(node).karpenterFinishes,
+    };
+  }
+
   async confirm(preview: readonly string[]): Promise<void> {
     print(preview);
     for (const gap of this.snapshot.missing) warn(`This may be incomplete. ${gap}`);
     if (this.flags.yes) return;
-    process.stderr.write('Go ahead? [y/N] ');
+    process.stderr.write(`Go ahead? [y/N]${process.stdin.isTTY ? ' ' : '\n'}`);
     const lines = createInterface({ input: process.stdin });
     const { value } = (await lines[Symbol.asyncIterator]().next()) as { value?: string };
     lines.close();

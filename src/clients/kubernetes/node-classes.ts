@@ -2,12 +2,13 @@ import { z } from 'zod';
 import { nodeClassStatus } from '../../domain/api/ec2-node-class.js';
 import { EC2_NODE_CLASS } from '../../domain/api/kinds.js';
 import { parseJson } from '../../domain/json.js';
-import { PROFILE_LEDGER } from '../../domain/names.js';
+import { BLOCKED, PROFILE_LEDGER } from '../../domain/names.js';
 import type { NodeClass } from '../../domain/node-class/node-class.js';
 import { profileLedger } from '../../domain/node-class/profiles.js';
 import { readNodeClassSpec } from '../../domain/node-class/spec.js';
 import { customResource } from './custom.js';
 import { metadata } from './schemas.js';
+import { blockerList } from '../../domain/termination/blocked-record.js';
 
 const nodeClassSchema = z.object({
   metadata,
@@ -32,6 +33,7 @@ function parseNodeClass(raw: unknown): NodeClass {
     role: spec.role,
     suppliedProfile: spec.instanceProfile,
     status,
+    blockers: blockerList.catch([]).parse(parseJson(annotations[BLOCKED])),
     ledger: ledger?.classUid === uid ? ledger : undefined,
   };
 }

@@ -1,6 +1,6 @@
 // Why a NodeClaim, a NodePool or an EC2NodeClass is where it is.
 import type { Condition } from '../api/rules.js';
-import { BLOCKER_TRAITS, type BlockerKind, type Finding } from '../blocker.js';
+import type { BlockerKind, Finding } from '../blocker.js';
 import { conditionOf, holds } from '../conditions.js';
 import { driftReasonOf } from '../drift.js';
 import { parseProviderId } from '../instance.js';
@@ -193,14 +193,7 @@ export function explainClass(nodeClass: NodeClass, claims: readonly NodeClaim[],
     });
   }
 
-  const kind =
-    cleanup?.reason && Object.hasOwn(BLOCKER_TRAITS, cleanup.reason)
-      ? (cleanup.reason as BlockerKind)
-      : undefined;
-  const recorded =
-    cleanup && kind && kind !== 'NodeClaimRemains'
-      ? [findingFrom(cleanup, kind, subject, kind === 'AwsUnavailable' || kind === 'DeletionUnconfirmed')]
-      : [];
+  const recorded = nodeClass.blockers.filter(({ kind }) => kind !== 'NodeClaimRemains');
   const [going, staying] = [true, false].map((isGoing) =>
     claims.filter((claim) => (claim.deletedAtMs !== undefined) === isGoing),
   );

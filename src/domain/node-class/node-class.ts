@@ -5,6 +5,7 @@ import type { Identity } from '../objects.js';
 import type { ProfileLedger } from './profiles.js';
 import type { Labels } from '../selector.js';
 import { isReleased } from '../node-claim/node-claim.js';
+import type { Blocker } from '../blocker.js';
 
 export interface NodeClass extends Identity {
   resourceVersion: string;
@@ -21,6 +22,8 @@ export interface NodeClass extends Identity {
   suppliedProfile?: string;
   status: NodeClassStatus;
   ledger?: ProfileLedger;
+  /** What keeps its teardown from ending. */
+  blockers: readonly Blocker[];
 }
 
 /** Whether what was read by name is still this class, and has not been released, or deleted past its finalizer. */

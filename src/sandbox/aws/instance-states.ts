@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import type { InstanceState } from '../../domain/instance.js';
 import { errorReply, type Call, type Layer } from './call.js';
+import { editReply, itemsOf, type Item } from './xml-lists.js';
 
 const STATE_CODES: Record<InstanceState, number> = {
   pending: 0,
@@ -14,7 +15,6 @@ const STATE_CODES: Record<InstanceState, number> = {
 // In moto's replies an instance's state follows its id.
 const ID_THEN_STATE =
   /(<instanceId>(i-[0-9a-f]+)<\/instanceId>\s*<imageId>[^<]*<\/imageId>\s*<instanceState>).*?(<\/instanceState>)/gs;
-const ID_THEN_LAUNCH_TIME = /(<instanceId>(i-[0-9a-f]+)<\/instanceId>\s*<imageId>.*?<launchTime>)[^<]*/gs;
 
 /** moto ends an instance at once and is always consistent. This adds EC2's slow shutdown and its stale reads. */
 export class InstanceStates extends EventEmitter<{ down: [instanceIds: string[]] }> {
@@ -22,12 +22,18 @@ export class InstanceStates extends EventEmitter<{ down: [instanceIds: string[]]
   shutdownMs = 5000;
   private readonly terminatedAtMs = new Map<string, number>();
   private readonly launchTimes = new Map<string, string>();
+  private readonly reclaimed = new Set<string>();
   private readonly held = new Set<string>();
   private readonly stale = new Map<string, InstanceState | 'not-found'>();
 
   /** Makes an instance older than it is. */
   backdate(id: string, ageMs: number): void {
     this.launchTimes.set(id, new Date(Date.now() - ageMs).toISOString());
+  }
+
+  /** Once terminated, the instance reads as a spot instance that EC2 took back. */
+  reclaim(id: string): void {
+    this.reclaimed.add(id);
   }
 
   /** Once terminated, the instance stays `shutting-down` until the returned function is called. */
@@ -52,14 +58,9 @@ export class InstanceStates extends EventEmitter<{ down: [instanceIds: string[]]
     if (call.action === 'ec2:TerminateInstances' || call.action === 'ec2:StopInstances')
       this.emit('down', call.instanceIds);
     if (call.action !== 'ec2:DescribeInstances') return reply;
-    return {
-      ...reply,
-      body: withStates(reply.body, (id) => (this.isShuttingDown(id) ? 'shutting-down' : undefined)).replace(
-        ID_THEN_LAUNCH_TIME,
-        (whole, before: string, id: string) =>
-          this.launchTimes.has(id) ? before + String(this.launchTimes.get(id)) : whole,
-      ),
-    };
+    const body = withStates(reply.body, (id) => (this.isShuttingDown(id) ? 'shutting-down' : undefined));
+    const isEdited = [...this.launchTimes.keys(), ...this.reclaimed].some((id) => body.includes(id));
+    return isEdited ? editReply({ ...reply, body }, this.editDetails) : { ...reply, body };
   };
 
   readonly staleLayer: Layer = async (call, next) => {
@@ -79,6 +80,16 @@ export class InstanceStates extends EventEmitter<{ down: [instanceIds: string[]]
       ...reply,
       body: withStates(reply.body, (id) => this.stale.get(id) as InstanceState | undefined),
     };
+  };
+
+  private readonly editDetails = (body: Item): void => {
+    for (const instance of itemsOf(body, 'reservationSet').flatMap((reservation) =>
+      itemsOf(reservation, 'instancesSet'),
+    )) {
+      const id = String(instance.instanceId);
+      instance.launchTime = this.launchTimes.get(id) ?? instance.launchTime;
+      if (this.reclaimed.has(id)) instance.stateReason = { code: 'Server.SpotInstanceTermination' };
+    }
   };
 
   private isShuttingDown(id: string): boolean {

@@ -48,7 +48,10 @@ export class TerminationRun {
       const result = await this.doorbell.look(() =>
         activities[activity].executeWithOptions({ summary: this.summary }, [input]),
       );
-      if (!result) continue;
+      // A node can be asked for again the moment its retirement is cancelled, and an ended run would drop that.
+      const isOutdated =
+        result?.status === 'ended' && result.ending.outcome === 'Cancelled' && this.doorbell.hasNews;
+      if (!result || isOutdated) continue;
 
       this.state = advance(this.state, result, Date.now());
       this.publish();

@@ -5,7 +5,8 @@ import { until } from '../support/scene.js';
 
 const REPLICAS = 1000;
 
-describe('a pool of 1,000', () => {
+// It launches them all, which takes ten minutes on 2 cores.
+(process.env.LARGE ? describe : describe.skip)('a pool of 1,000', () => {
   const scene = usePoolScene();
 
   it("keeps its workflow's history and payloads bounded, while it is launched and when all of it drifts", async function () {
@@ -16,12 +17,8 @@ describe('a pool of 1,000', () => {
     const counted = (name) =>
       until(
         `${REPLICAS} are counted as ${name}`,
-        async () => {
-          const { counts } = await scene.poolWorkflow(pool).query('status');
-          console.error(new Date().toISOString(), JSON.stringify(counts));
-          return counts[name] === REPLICAS;
-        },
-        { timeoutMs: 25 * 60_000, everyMs: 20000 },
+        async () => (await scene.poolWorkflow(pool).query('status')).counts[name] === REPLICAS,
+        { timeoutMs: 25 * 60_000, everyMs: 5000 },
       );
     await counted('ready');
     await scene.editClass(nodeClass, { userData: 'echo' });
@@ -38,7 +35,6 @@ describe('a pool of 1,000', () => {
       for (const event of events)
         assert.ok(JSON.stringify(event).length < 12_000, `event ${event.eventId} is small`);
     }
-    console.error(lengths);
     assert.ok(lengths.length > 0 && Math.max(...lengths) < 600, `its runs have ${lengths} events`);
   });
 });

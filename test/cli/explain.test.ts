@@ -7,6 +7,7 @@ import { freePort } from '../../src/workers/ports.js';
 import { startCli } from '../support/cli.js';
 import { useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
+import { attach, boundVolume } from '../support/volumes.js';
 
 const PROTECTED = { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } };
 /** Nothing but a kubeconfig. The endpoint stays on loopback. */
@@ -83,6 +84,20 @@ describe('status and why, where no Mortise has ever run', () => {
     assert.deepEqual(
       (await scene.json(['why', 'node/karpenters'], reader)).items.map(({ blockers }) => blockers),
       [[]],
+    );
+  });
+
+  it('name a volume that Karpenter would await for ever, and set its deadline with the fix', async () => {
+    await scene.pretendKarpenter();
+    const { node, ...claim } = await scene.madeByKarpenter(await scene.addClass(), 'attached');
+    await attach(scene, node, await boundVolume(scene, 'data'));
+    await scene.delete(node);
+    await scene.paste(await scene.explained(node.name, 'VolumeAttached'));
+    const { annotations } = (await scene.readClaim(claim)).metadata;
+    const { message } = await scene.explained(node.name, 'VolumeAttached');
+    assert.ok(
+      message.endsWith(`regardless at ${annotations['karpenter.sh/nodeclaim-termination-timestamp']}.`),
+      message,
     );
   });
 

@@ -14,7 +14,7 @@ describe('the demo and the sandbox command', () => {
   beforeEach(() => (TMPDIR = mkdtempSync(join(tmpdir(), 'mortise-test-'))));
   afterEach(() => rmSync(TMPDIR, { recursive: true }));
 
-  const start = (command) => startCli([command], { ...scene.sandbox.variables, TMPDIR });
+  const start = (...args) => startCli(args, { ...scene.sandbox.variables, TMPDIR });
   const untilNothingRuns = () => until('no process is left', () => processesUsing(TMPDIR).length === 0);
 
   it("tells the whole story, exits 0, and touches nothing of the user's", async () => {
@@ -29,6 +29,13 @@ describe('the demo and the sandbox command', () => {
       [scene.awsCalls(), (await scene.read(own)).finalizers, readdirSync(TMPDIR)],
       [[], [], []],
     );
+    await untilNothingRuns();
+  });
+
+  it('tells the story of a rollout', async () => {
+    const { code, stdout, stderr } = await start('demo', 'rollout').result;
+    assert.equal(code, 0, stdout + stderr);
+    assert.match(stdout, /deprecated.*Every check held/s);
     await untilNothingRuns();
   });
 

@@ -27,6 +27,18 @@ describe('bad input', () => {
     'a wrong selector': ['run --node-selector=a=b=c', () => ({}), MISUSE, /--node-selector.*key=value/],
     'an empty selector': ['run --node-selector=', () => ({}), MISUSE, /every Node/],
     'a limit of nothing': ['run --max-draining=0', () => ({}), MISUSE, /--max-draining.*at least 1/],
+    'no retirements at all': ['run --max-retiring=0%', () => ({}), MISUSE, /--max-retiring.*at least 1/],
+    'a UI address without a scheme': ['why a --temporal-ui-url=temporal', () => ({}), MISUSE, /Write a URL/],
+    'a deadline without a unit': ['force a --in=10', () => ({}), MISUSE, /--in.*'10'.*90s/],
+    'a release of nothing': ['release', () => ({}), MISUSE, /Name the nodes or pass --all/],
+    'an account without a namespace': ['doctor --service-account=a', () => ({}), MISUSE, /namespace\/name/],
+    'a timeout in days': [
+      'run --registration-timeout=1d',
+      () => ({}),
+      MISUSE,
+      /--registration-timeout.*'1d'/,
+    ],
+    'a range without a mask': ['run --cluster-cidr=10.0.0.0', () => ({}), MISUSE, /10.100.0.0\/16/],
     'a grace period of zero': ['run --termination-grace-period=0', () => ({}), MISUSE, /every PDB/],
     'an endpoint without a scheme': [
       'run',

@@ -157,13 +157,14 @@ describe('draining', () => {
       labels: { [POD_BEHAVIOUR.exitAfter]: '1h' },
       terminationGracePeriodSeconds: 3600,
     });
-    await workload('Deployment', 'pinned', { nodeName: node.name });
+    // A grace that long makes the fix's deadline, ten minutes off, bite at once.
+    await workload('Deployment', 'pinned', { nodeName: node.name, terminationGracePeriodSeconds: 600 });
     await scene.delete(node);
 
-    const { owner, subject } = await scene.blockedBy(node, 'PodRecreated');
+    const { owner, subject, fix } = await scene.blockedBy(node, 'PodRecreated');
     assert.equal(owner, 'Deployment/pinned');
     await scene.api.delete(podPath(anchor), { gracePeriodSeconds: 0 });
-    await scene.annotate(node, { 'mortise.sh/deadline': new Date().toISOString() });
+    await scene.sandbox.shell(fix);
     await scene.terminated(node);
     await scene.event(subject.split('/').at(-1), 'Disrupted');
   });

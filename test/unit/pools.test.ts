@@ -1,55 +1,13 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { nodePoolSpec } from '../../src/domain/api/node-pool.js';
 import { checkManifests } from '../../src/domain/manifests/check.js';
 import { allowanceOf } from '../../src/domain/node-pool/budgets.js';
 import { inScaleDownOrder, whyNotReplaced } from '../../src/domain/node-pool/members.js';
 import { registrationHealth, withOutcome } from '../../src/domain/node-pool/outcomes.js';
-import { judgePair, planRollout } from '../../src/domain/node-pool/rollout.js';
-import { rosterOf } from '../../src/domain/node-pool/roster.js';
-import { planScaling } from '../../src/domain/node-pool/scaling.js';
 import { poolManifest } from '../../src/sandbox/manifests.js';
-import { aLiveNode, aPod, NOW, SEEDED } from '../support/facts.js';
+import { aPod, NOW, SEEDED } from '../support/facts.js';
+import { aMember, HOUR, planFor } from '../support/pool-facts.js';
 
-const HOUR = 3_600_000;
-
-function aMember(
-  name,
-  { launched = true, initialized = launched, drifted = false, replaces, pods = [], node = {}, ...claim } = {},
-) {
-  const conditions = [
-    initialized && { type: 'Initialized', status: 'True' },
-    drifted && { type: 'Drifted', status: 'True', reason: 'AMIDrift' },
-  ].filter(Boolean);
-  return {
-    claim: {
-      name,
-      uid: name,
-      createdAtMs: 0,
-      annotations: replaces ? { 'mortise.sh/replaces': replaces } : {},
-      status: { providerID: launched ? name : undefined, conditions },
-      ...claim,
-    },
-    facts: initialized ? { node: aLiveNode({ name, ...node }), pods, budgets: [] } : undefined,
-  };
-}
-
-function planFor(members, spec, pool = {}) {
-  const facts = {
-    initializationMs: HOUR,
-    pool: { name: 'pool', pendingRemovals: [], annotations: { 'mortise.sh/proven-revision': 'r' }, ...pool },
-    spec: nodePoolSpec.parse(poolManifest('pool', 'a', spec).spec),
-    readiness: { state: 'ready' },
-    revision: 'r',
-    members,
-  };
-  const roster = rosterOf(facts);
-  return {
-    ...planRollout(facts, roster, NOW),
-    scaling: planScaling(facts, roster, NOW),
-    verdicts: roster.pairs.map((pair) => judgePair(pair, facts, NOW)),
-  };
-}
 const names = (members) => members.map(({ claim }) => claim.name);
 
 describe('a disruption budget', () => {

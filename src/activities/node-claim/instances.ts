@@ -9,7 +9,7 @@ import {
   type InstanceDetails,
   type InstanceRef,
 } from '../../domain/instance.js';
-import { settlesAtMs } from '../../domain/launch/record.js';
+import { settlesAtMs, unansweredFinding } from '../../domain/launch/record.js';
 import { CLAIM_TAGGED, KARPENTER_FINALIZER, PROGRESS, TAGS } from '../../domain/names.js';
 import { sinceMs } from '../../domain/node-claim/conditions.js';
 import type { ClaimPlan } from '../../domain/node-claim/plan.js';
@@ -78,10 +78,7 @@ export async function endInstances(handle: ClaimHandle): Promise<Wait | undefine
   try {
     if (await adoptLaunched(handle)) return undefined;
     const wakeAtMs = settlesAtMs(handle.claim.launch);
-    if (Date.now() < wakeAtMs) {
-      const message = `EC2 never answered a launch, so its instance may still appear; watching until ${formatTimestamp(wakeAtMs)}.`;
-      return { findings: [{ kind: 'LaunchUnconfirmed', subject, message, clearsByItself: true }], wakeAtMs };
-    }
+    if (Date.now() < wakeAtMs) return { findings: [unansweredFinding(subject, wakeAtMs)], wakeAtMs };
 
     const instance = parseProviderId(handle.claim.status.providerID);
     const own = instance && (await endOwn(handle, instance));

@@ -1,6 +1,7 @@
 // A claim's launch, as it is kept on the claim.
 import { z } from 'zod';
-import { MINUTE_MS } from '../time.js';
+import type { Finding } from '../blocker.js';
+import { formatTimestamp, MINUTE_MS } from '../time.js';
 import { recipeSchema } from './recipe.js';
 
 /** How long after an unanswered request we go on expecting its instance. The sweep catches a later one. */
@@ -44,4 +45,9 @@ export function settlesAtMs({
   unansweredAtMs = -Infinity,
 }: Pick<LaunchRecord, 'unansweredAtMs'> = {}): number {
   return unansweredAtMs + REQUEST_SETTLES_MS;
+}
+
+export function unansweredFinding(subject: string, untilMs: number): Finding {
+  const message = `EC2 never answered a launch, so its instance may still appear; watching until ${formatTimestamp(untilMs)}.`;
+  return { kind: 'LaunchUnconfirmed', subject, message, clearsByItself: true };
 }

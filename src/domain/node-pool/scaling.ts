@@ -67,7 +67,7 @@ function planAdditions(
   // While claims keep failing, one at a time finds out when that is over.
   const wakeAtMs = last.atMs + backoffMs(streak.length, 4 * SECOND_MS, 0);
   const probes = roster.counted.some(isStarting) ? 0 : 1;
-  const message = `The last ${countOf(streak.length, 'claim')} failed, so new ones are made slowly. ${last.failure.message}`;
+  const message = `The last ${streak.length > 1 ? `${streak.length} claims` : 'claim'} failed, so new ones are made slowly. ${last.failure.message}`;
   return {
     additions: nowMs < wakeAtMs ? 0 : Math.min(allowed, streak.length > 1 ? probes : allowed),
     finding: { kind: 'LaunchFailed', subject: `nodepool/${pool.name}`, message, clearsByItself: true },

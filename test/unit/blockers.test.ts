@@ -1,0 +1,148 @@
+// Pins what each blocker says. The tests against the sandbox run the fixes.
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { parse } from 'yaml';
+import { awsFinding, BLOCKER_TRAITS, explain, kubernetesFinding } from '../../src/domain/blocker.js';
+import { explainNode } from '../../src/domain/explain/node.js';
+import { readinessOf } from '../../src/domain/launch/readiness.js';
+import { unansweredFinding } from '../../src/domain/launch/record.js';
+import { restatedConditions } from '../../src/domain/node-claim/conditions.js';
+import { planClaim, remainingNodeFinding } from '../../src/domain/node-claim/plan.js';
+import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/findings.js';
+import { standbyFinding, standbyReason } from '../../src/domain/standby.js';
+import { assess } from '../../src/domain/termination/assess.js';
+import { refusalFinding, recreatedFinding } from '../../src/domain/termination/pod-findings.js';
+import {
+  aBudget,
+  aCordonedNode,
+  aDeletedNode,
+  aDrainedNode,
+  aLiveNode,
+  aPod,
+  factsOf,
+  NOW,
+  seconds,
+} from '../support/facts.js';
+import { aMember, planFor } from '../support/pool-facts.js';
+
+const PINNED = parse(readFileSync(new URL('blockers.yaml', import.meta.url), 'utf8'));
+
+const controller = { kind: 'Deployment', name: 'app' };
+const pod = aPod({ controller });
+const claim = { namespace: 'ns', name: 'data' };
+const exiting = (dueAtMs, fields) => [aPod({ deletion: { dueAtMs, graceMs: seconds(30) }, ...fields })];
+const failure = (kind, code) => ({ kind, action: 'ec2:TerminateInstances', code, message: 'No.' });
+
+const inDrain = (fields) => assess(factsOf(fields), NOW).blockers[0];
+const inWhy = (fields) => explainNode(factsOf(fields), NOW).blockers[0];
+const guarded = (budget, fields) => inWhy({ pods: [pod], budgets: [aBudget(budget)], ...fields });
+const inRollout = (spec, pool, member = {}, others = []) =>
+  planFor([aMember('old', { drifted: true, ...member }), ...others], { replicas: 1, ...spec }, pool)
+    .findings[0];
+const budgeted = (budget) => ({ disruption: { budgets: [budget] } });
+
+function inStart(stages, nodes) {
+  const starting = {
+    name: 'claim',
+    generation: 1,
+    finalizers: ['karpenter.sh/termination'],
+    annotations: { 'karpenter.k8s.aws/tagged': 'true' },
+    labels: { 'karpenter.k8s.aws/ec2nodeclass': 'a' },
+    startupTaints: [],
+    requests: {},
+    launch: {},
+    status: { providerID: 'aws:///us-west-2a/i-1' },
+  };
+  const restate = (stated) => (starting.status.conditions = restatedConditions(starting, stated, NOW));
+  const plan = () =>
+    planClaim(
+      { claim: starting, nodes, timeouts: { registrationMs: seconds(900), initializationMs: seconds(900) } },
+      NOW,
+    );
+  restate(stages.map((type) => ({ type, status: 'True', reason: type, message: '' })));
+  starting.status.conditions = plan().action.status.conditions;
+  return plan().findings[0];
+}
+
+const ahead = aCordonedNode({ name: 'ahead' });
+const cause = { reason: 'RegistrationFailed', message: 'No Node joined.' };
+const failed = { claimUid: 'a', atMs: NOW, failure: cause };
+
+const SITUATIONS = {
+  WaitingForTurn: () =>
+    inDrain({ node: aDeletedNode(), others: [ahead], policy: { maxDraining: { count: 1 } } }),
+  CordonUndone: () => inDrain({ node: aCordonedNode({ taints: [], progress: { cordonedAtMs: NOW } }) }),
+  Held: () => inDrain({ node: aCordonedNode({ hold: 'forensics' }) }),
+  MalformedAnnotation: () => inDrain({ node: aCordonedNode({ deadline: { text: '10m' } }) }),
+  InstanceNotInCluster: () => inDrain({ instance: { state: 'running', inCluster: false } }),
+  InstanceNotFound: () =>
+    inDrain({ instance: { state: 'not-found' }, node: aCordonedNode({ progress: { missingSinceMs: NOW } }) }),
+  LocalVolume: () => inDrain({ localVolumes: [{ name: 'pv', claim }] }),
+  DoNotDisrupt: () => inDrain({ pods: [aPod({ controller, doNotDisrupt: 'true' })] }),
+  BudgetExhausted: () => guarded({}),
+  BudgetUnsatisfiable: () => guarded({ currentHealthy: 3, desiredHealthy: 3, hasFixedMinimum: true }),
+  BudgetGuardsUnhealthyPod: () => guarded({ currentHealthy: 0 }, { pods: [{ ...pod, ready: false }] }),
+  BudgetUncountable: () => guarded({ expectedPods: 0, desiredHealthy: 0 }),
+  BudgetsOverlap: () => guarded({}, { budgets: [aBudget({ name: 'lax', desiredHealthy: 1 }), aBudget()] }),
+  ReplacementUnschedulable: () =>
+    guarded({}, { unschedulable: [aPod({ name: 'new', controller, unschedulable: 'Insufficient cpu' })] }),
+  PodRecreated: () => recreatedFinding(pod, factsOf()),
+  PodFinalizer: () => inDrain({ pods: exiting(NOW - 1, { finalizers: ['example.com/backup'] }) }),
+  KubeletDown: () => inDrain({ node: aCordonedNode({ ready: false }), pods: exiting(NOW + seconds(9)) }),
+  EvictionRefused: () =>
+    refusalFinding(pod, { state: 'unguarded' }, { message: 'webhook denied it' }, factsOf()),
+  PodsExiting: () => inDrain({ pods: exiting(NOW + seconds(9)) }),
+  MinimumDrainTime: () => inDrain({ policy: { minDrainMs: seconds(60) } }),
+  VolumeAttached: () =>
+    inDrain({ node: aDrainedNode(), attachments: [{ name: 'va', volumeName: 'pv', claim }] }),
+  InstanceShuttingDown: () => inDrain({ node: aDrainedNode({ progress: { shutdownAtMs: NOW } }) }),
+  TerminationProtected: () => inDrain({ node: aDrainedNode(), terminateFailure: failure('protected') }),
+  AwsDenied: () => awsFinding(failure('denied', 'UnauthorizedOperation'), 'instance/i-1'),
+  AwsRejected: () => awsFinding(failure('rejected', 'IncorrectState'), 'instance/i-1'),
+  AwsUnavailable: () => awsFinding(failure('throttled', 'RequestLimitExceeded'), 'instance/i-1'),
+  KubernetesDenied: () => kubernetesFinding('403 forbidden', 'node/node'),
+  KubernetesUnavailable: () => kubernetesFinding('500 timeout', 'node/node', false),
+  NodeClaimRemains: () => claimFinding({ name: 'claim' }),
+  ProfileInUse: () => orphansFinding('profile', ['i-1', 'i-2']),
+  DeletionUnconfirmed: () => unconfirmedFinding('instance-profile/profile'),
+  LaunchFailed: () =>
+    planFor([], { replicas: 1 }, { launches: { revision: 'r', outcomes: [failed] } }).scaling.finding,
+  LaunchUnconfirmed: () => unansweredFinding('nodeclaim/claim', NOW),
+  NodeClassNotReady: () =>
+    planFor([], { replicas: 1 }, {}, readinessOf('default', undefined)).scaling.finding,
+  NodeNotJoined: () => inStart(['Launched'], []),
+  NodeNotInitialized: () =>
+    inStart(
+      ['Launched', 'Registered'],
+      [
+        aLiveNode({
+          ready: false,
+          finalizers: ['karpenter.sh/termination'],
+          labels: { 'karpenter.k8s.aws/ec2nodeclass': 'a' },
+        }),
+      ],
+    ),
+  NodeRemains: () => remainingNodeFinding(aDeletedNode()),
+  NodeLimitReached: () => inRollout({ limits: { nodes: '1' } }),
+  NodeProtected: () => inRollout({}, {}, { pods: [aPod({ doNotDisrupt: 'true' })] }),
+  RolloutHalted: () => inRollout({}, { halt: { revision: 'r', claim: 'new', ...cause } }),
+  DisruptionBudgetClosed: () => inRollout(budgeted({ nodes: '0', schedule: '0 9 * * *', duration: '8h' })),
+  DisruptionBudgetSpent: () =>
+    inRollout({ replicas: 2 }, {}, {}, [aMember('down', { node: { ready: false } })]),
+  ScheduleUnparsable: () => inRollout(budgeted({ nodes: '1', schedule: '0 0 30 2 *', duration: '1h' })),
+  NotStarted: () => inWhy({ node: aDeletedNode() }),
+  NodeFinalizer: () => inWhy({ node: aDeletedNode({ finalizers: ['example.com/keep'] }) }),
+  StandingBy: () =>
+    standbyFinding(
+      standbyReason({ deployments: [{ name: 'kube-system/karpenter', replicas: 2 }], leases: [] }, NOW),
+    ),
+};
+
+describe('the wording of a blocker', () => {
+  for (const kind of Object.keys(BLOCKER_TRAITS)) {
+    it(`is pinned for ${kind}`, () => {
+      const finding = SITUATIONS[kind]();
+      assert.deepEqual([finding.kind, explain(finding)], [kind, PINNED[kind]]);
+    });
+  }
+});

@@ -44,7 +44,7 @@ export async function endStray(
   if (!node) return terminate(services, id, signal);
 
   assertInCharge(services, signal);
-  const mayDelete = node.deletedAtMs === undefined && !neverManaged(node);
+  const mayDelete = node.deletedAtMs === undefined && !node.released && !neverManaged(node);
   if (mayDelete && (await guard(services.api, node, tags.get(NODE_CLASS_LABEL) ?? '', signal)))
     await deleteObject(services.api, NODES, node, signal);
   return remainingNodeFinding(node);

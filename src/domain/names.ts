@@ -18,6 +18,7 @@ export const STEERING_SEEN = 'mortise.sh/steering-seen';
 /** Annotations that Mortise writes on a Node, so that a new run can carry on from them. */
 export const PROGRESS = {
   retireRequestedAtMs: 'mortise.sh/retire-requested-at',
+  requeuedAtMs: 'mortise.sh/requeued-at',
   cordonedAtMs: 'mortise.sh/cordoned-at',
   drainedAtMs: 'mortise.sh/drained-at',
   committedAtMs: 'mortise.sh/deleting-at',

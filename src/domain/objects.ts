@@ -31,6 +31,8 @@ export interface Deadline {
 /** The moments of a termination that later decisions are measured from. */
 export interface Progress {
   retireRequestedAtMs?: number;
+  /** When it came back to the queue, after something else had blocked it. */
+  requeuedAtMs?: number;
   cordonedAtMs?: number;
   drainedAtMs?: number;
   /** When a retirement passed the point at which it could be cancelled. */

@@ -11,6 +11,7 @@ export interface Standing {
   /** It matches the node selector, so the shim claims it as soon as it runs. */
   isSelected: boolean;
   karpenterFinishes: boolean;
+  isClaimDeleted: boolean;
 }
 
 export function assertManaged(node: Node, { isSelected }: Standing): void {
@@ -56,9 +57,9 @@ export function assertRetirable(node: Node, standing: Standing): void {
     throw new UserError(`${node.name} is being deleted already; see ${shell`mortise why ${node.name}`}.`);
 }
 
-export function assertCancellable(node: Node, { karpenterFinishes }: Standing): void {
+export function assertCancellable(node: Node, { karpenterFinishes, isClaimDeleted }: Standing): void {
   const { name, deletedAtMs, progress } = node;
-  if ((deletedAtMs ?? progress.committedAtMs) !== undefined) {
+  if (isClaimDeleted || (deletedAtMs ?? progress.committedAtMs) !== undefined) {
     const offer = karpenterFinishes
       ? ''
       : ` To keep its pods and its machine for now, run: ${shell`mortise hold ${name}`}`;

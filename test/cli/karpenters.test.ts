@@ -44,6 +44,9 @@ describe("steering Karpenter's nodes", () => {
     assert.match(await scene.ok('status'), /node\/theirs +Karpenter +Draining/);
     assert.match((await scene.cli(['cancel', node.name])).stderr, /cannot undo a deletion\.\n$/);
 
+    assert.match(await scene.ok('release', '--all', '--yes'), /Karpenter is terminating these.*theirs/s);
+    assert.ok((await scene.read(node)).unschedulable);
+
     assert.doesNotMatch(await scene.ok('force', node.name, '--in=10m', '--yes'), /Warning/);
     const { deletionTimestamp, annotations } = (await scene.readClaim(claim)).metadata;
     assert.deepEqual(
@@ -53,6 +56,42 @@ describe("steering Karpenter's nodes", () => {
         (await scene.read(node)).deadline,
       ],
       [true, true, undefined],
+    );
+  });
+
+  it('shows a deadline that was forced earlier before it retires one, and takes it back with a release', async () => {
+    await scene.pretendKarpenter();
+    const { node, ...claim } = await scene.madeByKarpenter(await scene.addClass(), 'forced');
+    await scene.ok('force', node.name, '--in=0s', '--yes');
+    assert.match(
+      await scene.ok('retire', node.name, '--yes'),
+      /have a deadline, which overrides PDBs.*\n +forced +20/,
+    );
+    await scene.ok('release', node.name, '--yes');
+    assert.equal((await scene.readClaim(claim)).metadata.annotations?.[DEADLINE], undefined);
+  });
+
+  it('with Mortise gone, releases a Node whose claim was deleted and one that has none, once it is told the mode', async () => {
+    const nodeClass = await scene.addClass();
+    const { node, ...claim } = await scene.madeByKarpenter(nodeClass, 'doomed');
+    const { node: orphan, ...lost } = await scene.madeByKarpenter(nodeClass, 'orphan');
+    await scene.patchNode(orphan, { metadata: { ownerReferences: null } });
+    await scene.patchClaim(lost, { metadata: { finalizers: null } });
+    await scene.sandbox.shell(`kubectl delete nodeclaim ${claim.name} ${lost.name} --wait=false`);
+    assert.match((await scene.cli(['cancel', node.name])).stderr, /the deletion of doomed has begun/);
+
+    const { code, stderr } = await scene.cli(['release', '--all', '--yes', '--karpenter-api=observe']);
+    assert.deepEqual([code, /were not released.*--karpenter-api=own/.test(stderr)], [1, true]);
+    await scene.ok('release', '--all', '--yes', '--karpenter-api=own');
+    assert.deepEqual(await scene.claims(), []);
+    for (const kept of [node, orphan]) {
+      const { finalizers, claimRef, deletedAtMs } = await scene.read(kept);
+      assert.deepEqual([finalizers, claimRef, deletedAtMs], [[], undefined, undefined]);
+    }
+    const tagged = (await scene.instances()).filter((instance) => tagsOf(instance)['mortise.sh/released']);
+    assert.deepEqual(
+      tagged.map(({ InstanceId }) => InstanceId).sort(),
+      [node.instanceId, orphan.instanceId].sort(),
     );
   });
 

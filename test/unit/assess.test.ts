@@ -25,6 +25,13 @@ describe('the assessment of a node', () => {
   const notFound = { state: 'not-found' };
   const missingFor = (s, fields) =>
     aCordonedNode({ progress: { missingSinceMs: NOW - seconds(s) }, ...fields });
+  const retiring = (s) =>
+    aCordonedNode({
+      deletedAtMs: undefined,
+      ready: false,
+      hold: '',
+      progress: { retireRequestedAtMs: 0, missingSinceMs: NOW - seconds(s) },
+    });
   const sentAgo = (s) => aDrainedNode({ progress: { shutdownAtMs: NOW - seconds(s) } });
   const failure = (kind) => ({ kind, action: 'ec2:X', code: 'Code', message: 'no' });
   const protectedPods = [aPod({ doNotDisrupt: 'true' })];
@@ -34,6 +41,15 @@ describe('the assessment of a node', () => {
 
   const cases = {
     'just deleted': [{ node: aDeletedNode(), pods }, 'Cordoning cordon'],
+    'retiring and held, when EC2 has just lost it': [
+      { node: retiring(1), instance: notFound },
+      'Draining Held InstanceNotFound',
+    ],
+    'the same, five minutes on': [{ node: retiring(300), instance: notFound }, 'Terminating record'],
+    "the same, and Karpenter's": [
+      { node: retiring(300), instance: notFound, karpenterFinishes: true },
+      'Draining Held InstanceNotFound',
+    ],
     'uncordoned by hand': [{ node: aDrainedNode({ unschedulable: false }) }, 'Cordoning cordon'],
     'uncordoned at once': [
       { node: aCordonedNode({ taints: [], progress: { cordonedAtMs: NOW } }) },
@@ -246,6 +262,25 @@ describe('pacing', () => {
     assessed({ node, others, policy: { maxDraining }, ...fields }).phase === 'Cordoning';
   const busy = [aCordonedNode({ name: 'busy' })];
   const one = { count: 1 };
+
+  it('gives one turn to nodes whose blockers clear together', () => {
+    const blocked = { blockers: [{ kind: 'AwsUnavailable' }] };
+    const [a, b] = ['a', 'b'].map((name) => aDeletedNode({ name, blocked }));
+    const { action } = assessed({ node: b, others: [a], policy: { maxDraining: one } });
+    assert.deepEqual(action, { type: 'record', progress: { requeuedAtMs: NOW } });
+
+    const turnsAfter = (ms) => {
+      const back = ['a', 'b'].map((name) => aDeletedNode({ name, progress: { requeuedAtMs: NOW - ms } }));
+      return back.map((node, index) => hasTurn(node, [back[1 - index]], one));
+    };
+    assert.deepEqual(
+      [turnsAfter(0), turnsAfter(2000)],
+      [
+        [false, false],
+        [true, false],
+      ],
+    );
+  });
 
   it('gives the free turns to the oldest requests, as each node works out alone', () => {
     fc.assert(

@@ -139,6 +139,13 @@ const SITUATIONS = {
 };
 
 describe('the wording of a blocker', () => {
+  it("takes no command from a Node's annotation", () => {
+    const fixOf = (kind) =>
+      inWhy({ node: aDrainedNode({ blocked: { blockers: [{ kind, fix: 'echo planted' }] } }) }).fix;
+    assert.equal(fixOf('AwsDenied'), undefined);
+    assert.match(fixOf('TerminationProtected'), /^aws ec2 modify-instance-attribute/);
+  });
+
   for (const kind of Object.keys(BLOCKER_TRAITS)) {
     it(`is pinned for ${kind}`, () => {
       const finding = SITUATIONS[kind]();

@@ -55,7 +55,9 @@ async function endTwins(handle: ClaimHandle): Promise<{ twins: InstanceDetails[]
   const { services, claim, signal } = handle;
   const ownId = parseProviderId(claim.status.providerID)?.id;
   const tagged = claim.launch ? await services.aws.finder.launchedFor(claim.uid) : [];
-  const twins = tagged.filter(({ id, state }) => id !== ownId && state !== 'terminated');
+  const twins = tagged.filter(
+    ({ id, state, tags }) => id !== ownId && state !== 'terminated' && !tags.has(TAGS.released),
+  );
   const living = twins.filter((twin) => !isDying(twin));
   const nodes = living.length > 0 ? await listNodes(services, signal) : [];
   const findings: Finding[] = [];

@@ -8,7 +8,6 @@ import { releaseNode, releasePatch } from '../../clients/kubernetes/steering.js'
 import { messageOf, UserError } from '../../domain/errors.js';
 import { parseProviderId } from '../../domain/instance.js';
 import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_FINALIZER, STEERING, TAGS } from '../../domain/names.js';
-import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { isGuarded } from '../../domain/node-claim/registration.js';
 import type { Node } from '../../domain/objects.js';
 import { isKarpenters, neverManaged } from '../../domain/ownership.js';
@@ -16,7 +15,8 @@ import { counted } from '../../domain/text.js';
 import { SECOND_MS } from '../../domain/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { within } from '../../inspect/within.js';
-import { print, table, titled, warn } from '../print.js';
+import { print, titled, warn } from '../print.js';
+import { leftRunning, previewOf } from './release-report.js';
 import { explainRefusal, NodeGone, Session, type SteeringFlags } from './session.js';
 
 export async function release(names: string[] | 'all', flags: SteeringFlags): Promise<void> {
@@ -24,8 +24,10 @@ export async function release(names: string[] | 'all', flags: SteeringFlags): Pr
   const { snapshot, reason } = session;
   const { view, karpenter } = snapshot;
   const isOwn = view.ownsKarpenterNodes;
-  const nodes =
+  const chosen =
     names === 'all' ? view.nodes.all().filter((node) => isTouched(node, session)) : session.nodes(names);
+  const handedOver = chosen.filter((node) => isHandedOver(node, session));
+  const nodes = chosen.filter((node) => !handedOver.includes(node));
   const theirs = nodes.find((node) => isKarpenters(node) && !isOwn && !isTouched(node, session));
   if (theirs)
     throw new UserError(
@@ -47,13 +49,19 @@ export async function release(names: string[] | 'all', flags: SteeringFlags): Pr
     ]),
   );
 
-  // From the top down, so that nothing puts back what the next step takes off.
+  // Marked from the top down, so that nothing puts back what the next step takes off.
   await Promise.all(pools.map((pool) => releaseObject(snapshot, NODE_POOLS, pool, '', reason)));
-  const launched = claims.flatMap(({ status }) => parseProviderId(status.providerID)?.id ?? []);
-  await tagReleased(launched);
-  await Promise.all(
-    claims.map((claim) => releaseObject(snapshot, NODE_CLAIMS, claim, KARPENTER_FINALIZER, reason)),
-  );
+  const launched = [
+    ...claims.map(({ status }) => status.providerID),
+    ...(isOwn ? nodes.filter(isKarpenters).map(({ providerId }) => providerId) : []),
+  ];
+  await tagReleased([...new Set(launched.flatMap((providerId) => parseProviderId(providerId)?.id ?? []))]);
+  await Promise.all(claims.map((claim) => releaseObject(snapshot, NODE_CLAIMS, claim, '', reason)));
+  for (const node of nodes)
+    await session.liftClaimDeadline(
+      node,
+      isOwn ? undefined : node.overrides.findLast(({ action }) => action === 'force')?.deadline,
+    );
   const releases = nodes.map((seen) =>
     session
       .change(seen, (node) =>
@@ -67,12 +75,38 @@ export async function release(names: string[] | 'all', flags: SteeringFlags): Pr
       .catch(unlessGone),
   );
   await Promise.all(releases);
+  // Only now, because a deleted claim that went would take along a Node that it still owned.
+  await Promise.all(
+    claims.map((claim) => releaseObject(snapshot, NODE_CLAIMS, claim, KARPENTER_FINALIZER, reason)),
+  );
   await Promise.all(
     classes.map((nodeClass) =>
       releaseObject(snapshot, NODE_CLASSES, nodeClass, NODE_CLASS_FINALIZER, reason),
     ),
   );
-  print(leftRunning(nodes, claims));
+  print([
+    ...(nodes.length > 0 || handedOver.length === 0 ? leftRunning(nodes, claims) : []),
+    ...titled(
+      'Karpenter is terminating these, which Mortise cannot stop',
+      handedOver.map(({ name }) => name),
+    ),
+  ]);
+  if (names === 'all') assertNoneOverlooked(snapshot);
+}
+
+function isHandedOver(node: Node, session: Session): boolean {
+  const { karpenterFinishes, isClaimDeleted } = session.standing(node);
+  return karpenterFinishes && isTouched(node, session) && (isClaimDeleted || node.deletedAtMs !== undefined);
+}
+
+/** Whoever releases all may remove the CRDs next. With a Karpenter running, its objects are its own affair. */
+function assertNoneOverlooked({ view, karpenter, mode }: Snapshot): void {
+  const isAnyGuarded = view.nodes.all().some((node) => isKarpenters(node) && isGuarded(node));
+  if (view.ownsKarpenterNodes || karpenter.sign || !isAnyGuarded) return;
+  const reason = mode === 'own' ? karpenter.standbyReason : undefined;
+  throw new UserError(
+    `Karpenter's Nodes were not released, so removing the CRDs would delete them: ${reason ?? 'if Mortise ran in own mode, pass --karpenter-api=own'}.`,
+  );
 }
 
 /** Also one that the shim has yet to claim. */
@@ -83,18 +117,6 @@ function isTouched(node: Node, session: Session): boolean {
   if (neverManaged(node)) return false;
   if (isKarpenters(node)) return view.ownsKarpenterNodes && (isGuarded(node) || node.claimRef !== undefined);
   return !node.released && session.standing(node).isSelected;
-}
-
-function previewOf(nodes: readonly Node[], others: readonly string[]): string[] {
-  const deleted = nodes.filter(({ deletedAtMs }) => deletedAtMs !== undefined).map(({ name }) => name);
-  return [
-    `This releases ${[counted(nodes.length, 'Node'), ...others.filter((text) => !text.startsWith('0 '))].join(', ')}. Deleting them will no longer drain or terminate anything.`,
-    ...titled(
-      'These have been deleted, so their Node objects go at once, and Kubernetes then removes their pods',
-      deleted,
-    ),
-    '',
-  ];
 }
 
 function unlessGone(error: unknown): void {
@@ -137,27 +159,4 @@ async function tagReleased(ids: readonly string[]): Promise<void> {
       `Could not tag the instances with ${TAGS.released} (${messageOf(error)}). While Mortise runs in own mode, its sweep may end one that has lost both its claim and its Node.`,
     );
   }
-}
-
-function leftRunning(nodes: readonly Node[], claims: readonly NodeClaim[]): string[] {
-  const idOf = (providerId: string | undefined): string => parseProviderId(providerId)?.id ?? '<none>';
-  const stateOf = ({ progress, deletedAtMs }: Node): string => {
-    if (progress.shutdownAtMs !== undefined) return 'terminating: EC2 had been asked already';
-    return deletedAtMs === undefined ? 'running' : 'running, with no Node';
-  };
-  const rows = nodes.map((node) => [`node/${node.name}`, idOf(node.providerId), stateOf(node)]);
-  const unjoined = claims.filter(({ status }) => !rows.some(([, id]) => id === idOf(status.providerID)));
-  rows.push(
-    ...unjoined.map(({ name, status }) => [
-      `nodeclaim/${name}`,
-      idOf(status.providerID),
-      status.providerID ? 'running, with no Node' : 'not launched',
-    ]),
-  );
-  return rows.length === 0
-    ? ['Mortise manages nothing here.']
-    : [
-        'Released. Nothing was terminated; these are left as they are:',
-        ...table([['NAME', 'INSTANCE', 'STATE'], ...rows]),
-      ];
 }

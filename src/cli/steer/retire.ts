@@ -1,12 +1,13 @@
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { steer, undoTermination } from '../../clients/kubernetes/steering.js';
 import { explainNode } from '../../domain/explain/node.js';
-import { CLAIM_DEADLINE, PROGRESS, STEERING } from '../../domain/names.js';
+import { PROGRESS, STEERING } from '../../domain/names.js';
 import type { Node } from '../../domain/objects.js';
 import { assertCancellable, assertRetirable } from '../../domain/steerable.js';
+import { deadlineOf } from '../../domain/termination/deadline.js';
 import { counted, shell } from '../../domain/text.js';
-import { indented, print, table } from '../print.js';
-import { explainRefusal, Session, type SteeringFlags } from './session.js';
+import { formatTimestamp } from '../../domain/time.js';
+import { indented, print, table, titled } from '../print.js';
+import { Session, type SteeringFlags } from './session.js';
 
 export async function retire(names: string[], flags: SteeringFlags): Promise<void> {
   const session = await Session.open(flags);
@@ -23,9 +24,17 @@ export async function retire(names: string[], flags: SteeringFlags): Promise<voi
       blockers.map(({ kind }) => kind)[0] ?? '<none>',
     ];
   });
+  const deadlines = nodes.flatMap((node) => {
+    const deadlineMs = deadlineOf(snapshot.factsOf(node));
+    return deadlineMs === undefined ? [] : [[node.name, formatTimestamp(deadlineMs)]];
+  });
   await session.confirm([
     `This drains ${counted(nodes.length, 'node')} and then terminates ${nodes.length === 1 ? 'its instance' : 'their instances'}:`,
     ...indented(table([['NODE', 'INSTANCE', 'PODS', 'WOULD BLOCK'], ...rows])),
+    ...titled(
+      'These have a deadline, which overrides PDBs, do-not-disrupt and --max-retiring',
+      table(deadlines),
+    ),
     '',
   ]);
 
@@ -70,13 +79,7 @@ export async function cancel(names: string[], flags: SteeringFlags): Promise<voi
       };
       return undoTermination(snapshot.api, node, { annotations });
     });
-    const { claim } = snapshot.factsOf(last);
-    if (forced && claim?.deadline?.text === forced)
-      await snapshot.api
-        .patch(`${NODE_CLAIMS.path}/${claim.name}`, 'merge', {
-          metadata: { uid: claim.uid, annotations: { [CLAIM_DEADLINE]: null } },
-        })
-        .catch(explainRefusal);
+    await session.liftClaimDeadline(last, forced);
     print([
       `Cancelled the retirement of ${last.name}. Pods that were evicted do not come back by themselves.`,
       ...(last.unschedulable ? ['It was cordoned before, and stays so.'] : []),

@@ -2,6 +2,7 @@
 import { createInterface } from 'node:readline';
 import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { readUserName } from '../../clients/kubernetes/identity.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import type { Written } from '../../clients/kubernetes/node-writes.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { logged, type Annotations } from '../../clients/kubernetes/steering.js';
@@ -12,7 +13,7 @@ import { receiptOf, type Override } from '../../domain/steering.js';
 import { SECOND_MS } from '../../domain/time.js';
 import { Snapshot, type Given } from '../../inspect/snapshot.js';
 import { print, warn } from '../print.js';
-import { DEFAULT_NODE_SELECTOR } from '../../domain/names.js';
+import { CLAIM_DEADLINE, DEFAULT_NODE_SELECTOR } from '../../domain/names.js';
 import { matches, parseSelector } from '../../domain/selector.js';
 import type { Standing } from '../../domain/steerable.js';
 
@@ -48,10 +49,22 @@ export class Session {
 
   standing(node: Node): Standing {
     const selector = parseSelector(this.snapshot.installation?.nodeSelector ?? DEFAULT_NODE_SELECTOR);
+    const { karpenterFinishes, claim } = this.snapshot.factsOf(node);
     return {
       isSelected: matches(selector, node.labels),
-      karpenterFinishes: this.snapshot.factsOf(node).karpenterFinishes,
+      karpenterFinishes,
+      isClaimDeleted: claim?.deletedAtMs !== undefined,
     };
+  }
+
+  /** Takes a deadline that `force` set off the Node's claim. */
+  async liftClaimDeadline(node: Node, forced: string | undefined): Promise<void> {
+    const { claim } = this.snapshot.factsOf(node);
+    if (!forced || claim?.deadline?.text !== forced) return;
+    const metadata = { uid: claim.uid, annotations: { [CLAIM_DEADLINE]: null } };
+    await this.snapshot.api
+      .patch(`${NODE_CLAIMS.path}/${claim.name}`, 'merge', { metadata })
+      .catch(explainRefusal);
   }
 
   async confirm(preview: readonly string[]): Promise<void> {

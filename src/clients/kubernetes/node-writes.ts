@@ -147,12 +147,10 @@ export function cordon(
 /** Until a Node is deleted its termination can be cancelled, and a note must not land after that. */
 export function recordProgress(api: KubeApi, node: Node, progress: Progress, signal?: AbortSignal): Written {
   const resourceVersion = node.deletedAtMs === undefined ? node.resourceVersion : undefined;
-  return write(
-    api,
-    node,
-    { metadata: { resourceVersion, annotations: progressAnnotations(progress) } },
-    signal,
-  );
+  // Other nodes pass one for as long as it has a record of being blocked.
+  const unblocked = progress.requeuedAtMs === undefined ? undefined : { [BLOCKED]: null };
+  const annotations = { ...progressAnnotations(progress), ...unblocked };
+  return write(api, node, { metadata: { resourceVersion, annotations } }, signal);
 }
 
 function progressAnnotations(progress: Progress): Record<string, string | null> {

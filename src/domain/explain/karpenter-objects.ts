@@ -83,7 +83,7 @@ export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: st
       phase: nodes.length > 0 ? 'Draining' : 'Terminating',
       sinceMs: deletedAtMs,
       waitsFor,
-      blockers: [...claim.blockers],
+      blockers: claim.blockers.map(withPlainFix),
     });
   }
 
@@ -169,6 +169,12 @@ export function explainPool(
   });
 }
 
+/** These come from an annotation. Each fix that we record there is one call of `aws ec2`. */
+function withPlainFix(blocker: Finding): Finding {
+  const isPlain = /^aws ec2 [\w =,./-]+$/.test(blocker.fix ?? '');
+  return isPlain ? blocker : { ...blocker, fix: undefined };
+}
+
 export function explainClass(nodeClass: NodeClass, claims: readonly NodeClaim[], owner: string): Explanation {
   const { name, status, deletedAtMs } = nodeClass;
   const subject = `ec2nodeclass/${name}`;
@@ -193,7 +199,7 @@ export function explainClass(nodeClass: NodeClass, claims: readonly NodeClaim[],
     });
   }
 
-  const recorded = nodeClass.blockers.filter(({ kind }) => kind !== 'NodeClaimRemains');
+  const recorded = nodeClass.blockers.filter(({ kind }) => kind !== 'NodeClaimRemains').map(withPlainFix);
   const [going, staying] = [true, false].map((isGoing) =>
     claims.filter((claim) => (claim.deletedAtMs !== undefined) === isGoing),
   );

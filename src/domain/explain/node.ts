@@ -79,7 +79,7 @@ function underMortise(facts: NodeFacts, nowMs: number): Account | undefined {
   );
   // What only trying can tell, the worker has left on the Node.
   const found: Finding[] = [
-    ...recorded.filter(isPolled),
+    ...recorded.filter(isPolled).map((blocker) => withOwnFix(blocker, facts)),
     ...blockers,
     ...(phase === 'Terminating' ? protection(facts) : []),
   ];
@@ -105,6 +105,12 @@ function underMortise(facts: NodeFacts, nowMs: number): Account | undefined {
         ? [`It is being retired. ${shell`mortise cancel ${node.name}`} undoes that.`]
         : [],
   };
+}
+
+/** A kubelet can annotate its Node, so no command to paste is taken from there. */
+function withOwnFix(blocker: Finding, { target }: Facts): Finding {
+  const isProtected = blocker.kind === 'TerminationProtected';
+  return { ...blocker, fix: isProtected ? protectedInstanceFinding(target.instance.id).fix : undefined };
 }
 
 function notStartedFinding({ name }: Node, sinceMs: number | undefined): Finding {

@@ -74,12 +74,13 @@ export function clockOf(facts: Facts, nowMs: number): DrainClock {
 }
 
 /** A retirement takes its place in the queue first, and skips the drain once there is no going back. */
-function planRequest({ node, instance }: Facts, nowMs: number): Plan | undefined {
+function planRequest(facts: Facts, nowMs: number): Plan | undefined {
+  const { node, instance } = facts;
   const { retireRequestedAtMs, committedAtMs } = node.progress;
   if (node.deletedAtMs !== undefined) return undefined;
   if (retireRequestedAtMs === undefined)
     return { phase: 'Queued', action: { type: 'record', progress: { retireRequestedAtMs: nowMs } } };
-  const isLost = isDying(instance) || (instance.state === 'not-found' && !node.ready);
+  const isLost = isDying(instance) || nowMs >= (presumedGoneAtMs(facts) ?? Infinity);
   return committedAtMs !== undefined || isLost ? planDeletion(node, nowMs) : undefined;
 }
 

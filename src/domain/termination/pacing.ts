@@ -17,13 +17,8 @@ export function requestedAtMs({ progress, deletedAtMs }: Node): number | undefin
 export function fleetOf(nodes: readonly Node[]): Fleet {
   const asking = nodes.filter(asksForTermination);
   const begun = asking.filter(({ progress }) => progress.cordonedAtMs !== undefined);
-  // A node that could not use its turn must not keep the others from theirs.
   const waiting = asking
-    .filter(
-      ({ progress, blocked }) =>
-        progress.cordonedAtMs === undefined &&
-        (blocked?.blockers ?? []).every(({ kind }) => kind === 'WaitingForTurn'),
-    )
+    .filter((node) => node.progress.cordonedAtMs === undefined && !letsOthersPass(node))
     .sort(oldestFirst);
   return {
     managed: nodes.filter((node) => node.finalizers.includes(finalizerOf(node))).length,
@@ -36,6 +31,11 @@ export function fleetOf(nodes: readonly Node[]): Fleet {
       waiting: waiting.filter(({ deletedAtMs }) => deletedAtMs === undefined),
     },
   };
+}
+
+/** A node that could not use its turn must not keep the others from theirs. */
+function letsOthersPass({ blocked }: Node): boolean {
+  return blocked?.blockers.some(({ kind }) => kind !== 'WaitingForTurn') ?? false;
 }
 
 function oldestFirst(left: Node, right: Node): number {
@@ -94,9 +94,13 @@ export function planTurn(facts: Facts, clock: DrainClock): Plan | undefined {
     clock.deadlineMs === undefined ? undefined : clock.deadlineMs - Math.max(0, ...graces);
   if (clock.nowMs >= (mustStartAtMs ?? Infinity)) return undefined;
 
+  // Nodes whose blockers clear together have to see each other in the queue before one takes a turn.
+  if (letsOthersPass(node))
+    return { phase: 'Queued', action: { type: 'record', progress: { requeuedAtMs: clock.nowMs } } };
+
   const queue = fullQueue(facts);
   if (!queue) {
-    const settledAtMs = (requestedAtMs(node) ?? 0) + ORDER_SETTLES_MS;
+    const settledAtMs = (node.progress.requeuedAtMs ?? requestedAtMs(node) ?? 0) + ORDER_SETTLES_MS;
     return clock.nowMs < settledAtMs ? { phase: 'Queued', wakeAtMs: settledAtMs } : undefined;
   }
   const message = `Waiting for its turn: ${queue.flag} allows ${counted(queue.slots, 'node')} at a time, oldest request first. The nodes that have the turns may be blocked themselves.`;

@@ -43,17 +43,20 @@ function deadlineFinding(
   };
 }
 
-function instanceFinding({ instance, target, node }: Facts): Finding | undefined {
+function instanceFinding({ instance, target, node, karpenterFinishes }: Facts): Finding | undefined {
   const { id } = target.instance;
   const subject = `instance/${id}`;
   if (instance.state === 'unreadable') return awsFinding(instance.failure, subject);
   if (instance.state === 'not-found') {
+    const ending = karpenterFinishes
+      ? 'If it is gone, Karpenter removes the Node'
+      : 'The Node is released once that answer has lasted five minutes';
     return {
       kind: 'InstanceNotFound',
       subject,
       message: node.ready
         ? `EC2 does not know instance ${id}, yet its Node is Ready. Check that Mortise uses the node's AWS account.`
-        : `EC2 does not know instance ${id}. The Node is released once that answer has lasted five minutes.`,
+        : `EC2 does not know instance ${id}. ${ending}.`,
       sinceMs: node.progress.missingSinceMs,
       clearsByItself: !node.ready,
     };

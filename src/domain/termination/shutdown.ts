@@ -9,8 +9,9 @@ import type { Plan } from './plan.js';
 /** After EC2 accepts a terminate call, "running" is taken for a stale read for this long. */
 export const STALE_READ_MS = 2 * MINUTE_MS;
 
-/** When a missing instance counts as gone. A Ready Node proves that it is not. */
-export function presumedGoneAtMs({ instance, node }: Facts): number | undefined {
+/** When a missing instance counts as gone. A Ready Node proves that it is not, and Karpenter judges its own. */
+export function presumedGoneAtMs({ instance, node, karpenterFinishes }: Facts): number | undefined {
+  if (karpenterFinishes) return undefined;
   const { missingSinceMs } = node.progress;
   if (instance.state !== 'not-found' || node.ready || missingSinceMs === undefined) return undefined;
   return missingSinceMs + NOT_FOUND_PERSISTS_MS;

@@ -38,10 +38,15 @@ export class NodeClaimer {
   private async settle(node: Node): Promise<void> {
     const { api, view, log, nodeSelector, signal } = this.shim;
     // A retirement that was cancelled by taking its annotation off.
-    if (needsUndoing(node)) return void (await undoTermination(api, node, {}, signal));
+    if (needsUndoing(node)) {
+      await undoTermination(api, node, {}, signal);
+      return;
+    }
     // A Node with a claim is released by the claim's workflow.
-    if (node.released && isGuarded(node) && view.ownsKarpenterNodes && view.claimsOf(node).length === 0)
-      return void (await releaseNode(api, node, {}, true, signal));
+    if (node.released && isGuarded(node) && view.ownsKarpenterNodes && view.claimsOf(node).length === 0) {
+      await releaseNode(api, node, {}, true, signal);
+      return;
+    }
     const ownership = decideOwnership(node, nodeSelector);
     switch (ownership.action) {
       case 'claim':

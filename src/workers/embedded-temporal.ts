@@ -12,7 +12,6 @@ import { messageOf, UserError } from '../domain/errors.js';
 import { HOUR_MS, SECOND_MS } from '../domain/time.js';
 import { databaseIn, startDevServer, TEMPORAL_TOOLSET, type DevServerSpec } from './dev-server.js';
 import { checkPort, freePort, LOOPBACK } from './ports.js';
-import { msToTs, optionalTsToMs } from '@temporalio/common';
 import { createTemporalClient } from '../clients/temporal/client.js';
 
 export interface EmbeddedOptions {
@@ -75,10 +74,11 @@ async function extendRetention(settings: TemporalSettings): Promise<void> {
   const { namespace } = settings;
   try {
     const { config } = await workflowService.describeNamespace({ namespace });
-    if (optionalTsToMs(config?.workflowExecutionRetentionTtl) === 24 * HOUR_MS)
+    const seconds = config?.workflowExecutionRetentionTtl?.seconds;
+    if (seconds?.equals((24 * HOUR_MS) / SECOND_MS))
       await workflowService.updateNamespace({
         namespace,
-        config: { workflowExecutionRetentionTtl: msToTs('30 days') },
+        config: { workflowExecutionRetentionTtl: { seconds: seconds.multiply(30) } },
       });
   } finally {
     await connection.close();

@@ -41,11 +41,9 @@ export function runStep(
   const { claim: target } = input.target;
   return untilSettled(`nodeclaim/${target.name}`, input.shown, async (): Promise<ClaimStepResult> => {
     const claim = await readCustom(services.api, NODE_CLAIMS, target.name, signal);
+    const isDeleted = phase === 'Terminating' && !(claim && isReleased(claim));
     if (!isClaimManaged(claim, target))
-      return {
-        status: 'ended',
-        ending: phase === 'Terminating' && !(claim && isReleased(claim)) ? ENDINGS.deleted : ENDINGS.released,
-      };
+      return { status: 'ended', ending: isDeleted ? ENDINGS.deleted : ENDINGS.released };
     const handle = new ClaimHandle(services, claim, signal);
 
     for (;;) {

@@ -1,4 +1,3 @@
-import { optionalTsToMs } from '@temporalio/common';
 import { readClusterUid } from '../../clients/kubernetes/identity.js';
 import { messageOf } from '../../domain/errors.js';
 import { taskQueueOf } from '../../domain/temporal-names.js';
@@ -57,10 +56,10 @@ async function checkTemporal({ api, installation, clusterName }: Snapshot): Prom
   const taskQueue = { name: taskQueueOf(clusterName, await readClusterUid(api)) };
   const { pollers } = await within(
     3 * SECOND_MS,
-    client.workflowService.describeTaskQueue({ namespace, taskQueue, taskQueueType: 2 }),
+    client.workflowService.describeTaskQueue({ namespace, taskQueue }),
   );
   const workers = pollers.filter(
-    ({ lastAccessTime }) => Date.now() - (optionalTsToMs(lastAccessTime) ?? 0) < POLL_GAP_MS,
+    ({ lastAccessTime }) => Date.now() - (lastAccessTime?.seconds?.toNumber() ?? 0) * SECOND_MS < POLL_GAP_MS,
   ).length;
   return check(
     'Temporal',

@@ -1,3 +1,5 @@
+import { randomUUID } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
 import type { Layer } from './call.js';
 import { editReply, itemsOf, withParams, type Item } from './xml-lists.js';
 
@@ -11,20 +13,26 @@ const PAGED_LISTS: Partial<Record<string, string>> = {
 /** EC2 may end a page early. Ending every one early shows up a caller that reads only the first. */
 const PAGE_SIZE = 4;
 
+/** By token: what a listing has yet to return. An offset would skip items whenever earlier ones are deleted. */
+const remainders = new LRUCache<string, ReturnType<typeof itemsOf>>({ max: 1000 });
+
 /** moto ignores paging, or cuts a list short without a token. */
 export const pagingLayer: Layer = async (call, next) => {
   const list = PAGED_LISTS[call.action];
   if (!list) return next(call);
-  const start = Number(call.params.get('NextToken'));
-  const end = call.params.has('MaxResults') ? start + PAGE_SIZE : Infinity;
+  const remainder = remainders.get(call.params.get('NextToken') ?? '');
+  const size = call.params.has('MaxResults') ? PAGE_SIZE : Infinity;
   const whole = withParams(call, (params) => {
     params.delete('NextToken');
     params.set('MaxResults', '100000');
   });
   return editReply(await next(whole), (body) => {
-    const items = itemsOf(body, list);
-    body[list] = { item: items.slice(start, end) };
-    if (end < items.length) body.nextToken = String(end);
+    const items = remainder ?? itemsOf(body, list);
+    body[list] = { item: items.slice(0, size) };
+    if (items.length <= size) return;
+    const token = randomUUID();
+    remainders.set(token, items.slice(size));
+    body.nextToken = token;
   });
 };
 

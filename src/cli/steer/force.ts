@@ -1,7 +1,6 @@
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { steer } from '../../clients/kubernetes/steering.js';
 import { UserError } from '../../domain/errors.js';
-import { CLAIM_DEADLINE, STEERING } from '../../domain/names.js';
+import { STEERING } from '../../domain/names.js';
 import { qualifiedName } from '../../domain/objects.js';
 import { isKarpenters, isLeaving } from '../../domain/ownership.js';
 import { assertManaged } from '../../domain/steerable.js';
@@ -12,7 +11,7 @@ import { protectionOf } from '../../domain/termination/pods.js';
 import { shell } from '../../domain/text.js';
 import { formatTimestamp, SECOND_MS } from '../../domain/time.js';
 import { print, table, titled, warn } from '../print.js';
-import { explainRefusal, Session, type SteeringFlags } from './session.js';
+import { Session, type SteeringFlags } from './session.js';
 
 export async function force(name: string, flags: SteeringFlags & { in?: number }): Promise<void> {
   const session = await Session.open(flags);
@@ -30,12 +29,7 @@ export async function force(name: string, flags: SteeringFlags & { in?: number }
   await session.confirm(previewOf(facts, Date.now() + inMs));
   const deadline = formatTimestamp(Math.ceil((Date.now() + inMs) / SECOND_MS) * SECOND_MS);
 
-  if (claim) {
-    const metadata = { uid: claim.uid, annotations: { [CLAIM_DEADLINE]: deadline } };
-    await snapshot.api
-      .patch(`${NODE_CLAIMS.path}/${claim.name}`, 'merge', { metadata })
-      .catch(explainRefusal);
-  }
+  if (claim) await session.setClaimDeadline(claim, deadline);
   const written = await session.change(seen, (node) => {
     // While it retires one of Karpenter's, a worker in observe mode sees only the Node.
     const needsOwn =

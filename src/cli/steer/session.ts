@@ -8,7 +8,7 @@ import { readNode } from '../../clients/kubernetes/nodes.js';
 import { logged, type Annotations } from '../../clients/kubernetes/steering.js';
 import { pause } from '../../clients/retry.js';
 import { UserError } from '../../domain/errors.js';
-import type { Node } from '../../domain/objects.js';
+import type { Identity, Node } from '../../domain/objects.js';
 import { receiptOf, type Override } from '../../domain/steering.js';
 import { SECOND_MS } from '../../domain/time.js';
 import { Snapshot, type Given } from '../../inspect/snapshot.js';
@@ -60,8 +60,11 @@ export class Session {
   /** Takes a deadline that `force` set off the Node's claim. */
   async liftClaimDeadline(node: Node, forced: string | undefined): Promise<void> {
     const { claim } = this.snapshot.factsOf(node);
-    if (!forced || claim?.deadline?.text !== forced) return;
-    const metadata = { uid: claim.uid, annotations: { [CLAIM_DEADLINE]: null } };
+    if (forced && claim?.deadline?.text === forced) await this.setClaimDeadline(claim, null);
+  }
+
+  async setClaimDeadline(claim: Identity, deadline: string | null): Promise<void> {
+    const metadata = { uid: claim.uid, annotations: { [CLAIM_DEADLINE]: deadline } };
     await this.snapshot.api
       .patch(`${NODE_CLAIMS.path}/${claim.name}`, 'merge', { metadata })
       .catch(explainRefusal);

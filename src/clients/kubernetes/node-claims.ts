@@ -10,7 +10,7 @@ import { parseDuration } from '../../domain/time.js';
 import { customResource } from './custom.js';
 import { deadlineIn, listOf, metadata, taints } from './schemas.js';
 import { parseProviderId } from '../../domain/instance.js';
-import { blockerList } from '../../domain/termination/blocked-record.js';
+import { parseBlockers } from '../../domain/termination/blocked-record.js';
 
 // Looser than the CRD's: a claim has to be terminated whichever Karpenter made it.
 const nodeClaimSchema = z.object({
@@ -64,7 +64,7 @@ function parseNodeClaim(raw: unknown): NodeClaim {
     expiresAtMs: lifetimeMs === undefined ? undefined : metadata.creationTimestamp + lifetimeMs,
     deadline: deadlineIn(annotations, CLAIM_DEADLINE),
     launch: launch?.claimUid === uid ? launch : undefined,
-    blockers: blockerList.catch([]).parse(parseJson(annotations[BLOCKED])),
+    blockers: parseBlockers(annotations[BLOCKED]),
     status,
   };
 }

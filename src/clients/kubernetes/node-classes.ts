@@ -8,7 +8,7 @@ import { profileLedger } from '../../domain/node-class/profiles.js';
 import { readNodeClassSpec } from '../../domain/node-class/spec.js';
 import { customResource } from './custom.js';
 import { metadata } from './schemas.js';
-import { blockerList } from '../../domain/termination/blocked-record.js';
+import { parseBlockers } from '../../domain/termination/blocked-record.js';
 
 const nodeClassSchema = z.object({
   metadata,
@@ -33,7 +33,7 @@ function parseNodeClass(raw: unknown): NodeClass {
     role: spec.role,
     suppliedProfile: spec.instanceProfile,
     status,
-    blockers: blockerList.catch([]).parse(parseJson(annotations[BLOCKED])),
+    blockers: parseBlockers(annotations[BLOCKED]),
     ledger: ledger?.classUid === uid ? ledger : undefined,
   };
 }

@@ -25,7 +25,7 @@ export const policySchema: z.ZodType<Policy> = z.object({
   maxRetiring: limit.optional(),
 });
 
-export const blockerList: z.ZodType<Blocker[]> = z.array(
+const blockerList: z.ZodType<Blocker[]> = z.array(
   z.object({
     kind: z.enum(Object.keys(BLOCKER_TRAITS) as BlockerKind[]),
     subject: z.string(),
@@ -59,4 +59,9 @@ const blockedRecord: z.ZodType<BlockedRecord> = z.object({
 /** A damaged record counts as none: the workflow's next look writes it again. */
 export function parseBlockedRecord(json: string | undefined): BlockedRecord | undefined {
   return blockedRecord.safeParse(parseJson(json)).data;
+}
+
+/** The same annotation on a NodeClaim or an EC2NodeClass holds only the blockers. */
+export function parseBlockers(json: string | undefined): Blocker[] {
+  return blockerList.safeParse(parseJson(json)).data ?? [];
 }

@@ -1,5 +1,6 @@
 import { AwsError } from '../clients/aws/call.js';
 import { mark } from '../clients/kubernetes/node-writes.js';
+import { holds } from '../domain/conditions.js';
 import {
   driftOf,
   driftReasonOf,
@@ -12,14 +13,13 @@ import { UserError } from '../domain/errors.js';
 import { parseProviderId } from '../domain/instance.js';
 import { selectorOf } from '../domain/launch/labels.js';
 import { DEPRECATED_AMI } from '../domain/names.js';
+import { isReleased } from '../domain/node-claim/node-claim.js';
 import { classHashOf } from '../domain/node-class/hash.js';
 import type { NodeClass } from '../domain/node-class/node-class.js';
 import type { NodePoolSpec } from '../domain/node-pool/node-pool.js';
 import { poolHashOf } from '../domain/node-pool/template.js';
 import { allFinished } from './all-finished.js';
 import type { ClaimHandle } from './node-claim/claim-handle.js';
-import { isReleased } from '../domain/node-claim/node-claim.js';
-import { holds } from '../domain/conditions.js';
 
 export function standardOf(nodeClass: NodeClass | undefined, spec?: NodePoolSpec): Standard {
   return {

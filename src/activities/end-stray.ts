@@ -2,15 +2,15 @@ import { deleteObject } from '../clients/kubernetes/custom.js';
 import { guard } from '../clients/kubernetes/node-writes.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
 import type { Finding } from '../domain/blocker.js';
-import { belongsToCluster, parseProviderId, type InstanceDetails } from '../domain/instance.js';
+import { belongsToCluster, type InstanceDetails, parseProviderId } from '../domain/instance.js';
 import { NODE_CLASS_LABEL } from '../domain/names.js';
 import { remainingNodeFinding } from '../domain/node-claim/plan.js';
 import type { Node } from '../domain/objects.js';
 import { neverManaged } from '../domain/ownership.js';
+import { notInClusterFinding } from '../domain/termination/preconditions.js';
 import { terminateFinding } from '../domain/termination/shutdown.js';
 import { assertInCharge } from './handle.js';
 import type { OwnServices } from './services.js';
-import { notInClusterFinding } from '../domain/termination/preconditions.js';
 
 /** From the API server, not the view: a Node that we missed would go undrained. */
 export async function listNodes({ api }: OwnServices, signal: AbortSignal): Promise<Node[]> {

@@ -1,14 +1,14 @@
 // What the steps on Karpenter's objects share: fenced writes, standing by, and starting again when overtaken.
 import {
-  patchCustom,
   type CustomPatch,
   type CustomResource,
+  patchCustom,
   type Versioned,
 } from '../clients/kubernetes/custom.js';
 import { isRefusal } from '../clients/kubernetes/errors.js';
 import type { EventType } from '../clients/kubernetes/events.js';
 import { apiVersionOf } from '../domain/api/kinds.js';
-import { dated, kubernetesFinding, type Blocked, type Blocker, type Finding } from '../domain/blocker.js';
+import { type Blocked, type Blocker, dated, type Finding, kubernetesFinding } from '../domain/blocker.js';
 import type { Labels } from '../domain/selector.js';
 import { standbyFinding } from '../domain/standby.js';
 import type { OwnServices } from './services.js';

@@ -10,7 +10,7 @@ import type {
   TemplateTarget,
 } from '../domain/launch/recipe.js';
 import { refusalOf } from '../domain/launch/refusals.js';
-import { isClusterResource, templateOf, type Template } from '../domain/launch/template.js';
+import { isClusterResource, type Template, templateOf } from '../domain/launch/template.js';
 import { unconfirmedFinding } from '../domain/node-class/findings.js';
 import { NOT_OWN_MODE } from '../domain/standby.js';
 import { assertInCharge, obstacleOf } from './handle.js';

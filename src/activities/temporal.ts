@@ -2,7 +2,7 @@
 import { setMaxListeners } from 'node:events';
 import { Context } from '@temporalio/activity';
 import { ApplicationFailure, ApplicationFailureCategory } from '@temporalio/common';
-import { explain, isPolled, pollMsOf, sameBlockers, type Blocked, type Blocker } from '../domain/blocker.js';
+import { type Blocked, type Blocker, explain, isPolled, pollMsOf, sameBlockers } from '../domain/blocker.js';
 import { sample } from '../domain/text.js';
 import { backoffMs, SECOND_MS } from '../domain/time.js';
 

@@ -1,4 +1,4 @@
-import { Option, type Command } from 'commander';
+import { type Command, Option } from 'commander';
 import { readManifestText } from '../clients/manifest-file.js';
 import { messageOf, UserError } from '../domain/errors.js';
 import { checkManifests, type Report } from '../domain/manifests/check.js';

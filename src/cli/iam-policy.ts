@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
 import { UserError } from '../domain/errors.js';
-import { policyDocument, statementsOf, type Features, type Place } from '../domain/iam/policy.js';
-import { stackOf, type Principal } from '../domain/iam/stack.js';
+import { type Features, type Place, policyDocument, statementsOf } from '../domain/iam/policy.js';
+import { type Principal, stackOf } from '../domain/iam/stack.js';
 import { flag, oneOf, serviceAccount } from './flags.js';
 import { asYaml, printJson } from './print.js';
-import { embeddedFlags, requireClusterName, serviceFlags, type ServiceFlags } from './service-flags.js';
+import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './service-flags.js';
 
 const DECIDING_FLAGS = [
   'cluster-name',

@@ -3,18 +3,18 @@ import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
 import { messageOf, UserError } from '../domain/errors.js';
 import { oneLine } from '../domain/text.js';
+import { addAuditCommand } from './audit.js';
 import { addCheckCommand } from './check.js';
 import { addCrdsCommand } from './crds.js';
 import { addDemoCommand } from './demo.js';
+import { addDoctorCommand } from './doctor.js';
+import { addHistoryCommand } from './history.js';
+import { addIamPolicyCommand } from './iam-policy.js';
 import { addRunCommands } from './run.js';
 import { addSandboxCommand } from './sandbox.js';
 import { addStatusCommand } from './status.js';
-import { addWhyCommand } from './why.js';
-import { addHistoryCommand } from './history.js';
-import { addAuditCommand } from './audit.js';
-import { addDoctorCommand } from './doctor.js';
 import { addSteeringCommands } from './steer/commands.js';
-import { addIamPolicyCommand } from './iam-policy.js';
+import { addWhyCommand } from './why.js';
 
 const EXIT = { failure: 1, misuse: 2 };
 

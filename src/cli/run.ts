@@ -3,7 +3,7 @@ import { join, resolve } from 'node:path';
 import type { Command, Option } from 'commander';
 import type { Role, ServiceSettings } from '../starters/service.js';
 import { interruption } from './interrupt.js';
-import { embeddedFlags, requireClusterName, serviceFlags, type ServiceFlags } from './service-flags.js';
+import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './service-flags.js';
 
 export function addRunCommands(program: Command): void {
   function add(name: string, description: string, roles: Role[], extras: Option[] = []): void {

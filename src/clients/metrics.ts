@@ -1,7 +1,7 @@
 // Every metric of ours. No label names a node or a pod.
 import { Counter, exponentialBuckets, Gauge, Histogram, Registry, Summary } from 'prom-client';
-import { CAPACITY_TYPE_LABEL, NODE_POOL_LABEL } from '../domain/names.js';
 import { LABELS } from '../domain/launch/labels.js';
+import { CAPACITY_TYPE_LABEL, NODE_POOL_LABEL } from '../domain/names.js';
 import type { Labels } from '../domain/selector.js';
 
 export const registry = new Registry();

@@ -1,10 +1,10 @@
 // What `mortise audit` calls leaked. For instances and profiles the sweep's own rules decide.
-import { clusterTag, isDying, parseProviderId, type InstanceDetails } from './instance.js';
+import { clusterTag, type InstanceDetails, isDying, parseProviderId } from './instance.js';
 import { isClusterResource, type ListedTemplate } from './launch/template.js';
 import { NODE_CLASS_LABEL, TAGS } from './names.js';
 import type { NodeClass } from './node-class/node-class.js';
 import type { Account, Profile } from './node-class/profiles.js';
-import { isClusterProfile, judgeInstances, MIN_ORPHAN_AGE_MS, type Inventory } from './sweep.js';
+import { type Inventory, isClusterProfile, judgeInstances, MIN_ORPHAN_AGE_MS } from './sweep.js';
 import { listed, sample } from './text.js';
 import { HOUR_MS } from './time.js';
 

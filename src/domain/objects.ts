@@ -1,8 +1,8 @@
 // The little that Mortise knows about each Kubernetes object. Times are epoch milliseconds.
-import type { Labels, Selector } from './selector.js';
-import type { BlockedRecord } from './termination/blocked-record.js';
-import type { Override } from './steering.js';
 import type { Notices } from './interruptions/notices.js';
+import type { Labels, Selector } from './selector.js';
+import type { Override } from './steering.js';
+import type { BlockedRecord } from './termination/blocked-record.js';
 
 export interface Identity {
   name: string;

@@ -1,9 +1,9 @@
 import { parseProviderId } from './instance.js';
 import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL } from './names.js';
+import { isGuarded } from './node-claim/registration.js';
 import type { Node } from './objects.js';
 import { formatSelector, matches, parseSelector, type Selector } from './selector.js';
 import { quoted } from './text.js';
-import { isGuarded } from './node-claim/registration.js';
 
 export type Ownership =
   | { action: 'none' | 'claim' | 'reclaim' | 'terminate' }

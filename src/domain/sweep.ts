@@ -1,10 +1,10 @@
 // What has leaked, and whether the sweep may remove it.
 import { holds } from './conditions.js';
-import { clusterTag, isDying, parseProviderId, type Instance, type InstanceDetails } from './instance.js';
+import { clusterTag, type Instance, type InstanceDetails, isDying, parseProviderId } from './instance.js';
 import { FINALIZER, TAGS } from './names.js';
 import { isReleased, type NodeClaim } from './node-claim/node-claim.js';
 import type { NodeClass } from './node-class/node-class.js';
-import { profilePath, recordedProfiles, type Account, type Profile } from './node-class/profiles.js';
+import { type Account, type Profile, profilePath, recordedProfiles } from './node-class/profiles.js';
 import type { Node } from './objects.js';
 import { asksForTermination, neverManaged } from './ownership.js';
 import { MINUTE_MS } from './time.js';

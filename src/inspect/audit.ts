@@ -3,7 +3,7 @@ import { paginateDescribeNetworkInterfaces } from '@aws-sdk/client-ec2';
 import { GetAccountSummaryCommand, IAMClient } from '@aws-sdk/client-iam';
 import { allPages, callerFor } from '../clients/aws/call.js';
 import { configOf, connectEc2, type Ec2 } from '../clients/aws/ec2.js';
-import { awsResources, type AwsResources } from '../clients/aws/resources.js';
+import { type AwsResources, awsResources } from '../clients/aws/resources.js';
 import { tagFilters, tagMap } from '../clients/aws/tags.js';
 import { listCustom } from '../clients/kubernetes/custom.js';
 import { readClusterUid } from '../clients/kubernetes/identity.js';
@@ -11,17 +11,17 @@ import { NODE_CLAIMS } from '../clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
 import {
+  type Leak,
   leakedInstances,
   leakedInterface,
   leakedProfile,
   leakedTemplates,
   VPC_CNI_CLUSTER_TAG,
-  type Leak,
 } from '../domain/audit.js';
 import { messageOf, UserError } from '../domain/errors.js';
 import { clusterTag } from '../domain/instance.js';
 import { TAGS } from '../domain/names.js';
-import { looksGenerated, type Account } from '../domain/node-class/profiles.js';
+import { type Account, looksGenerated } from '../domain/node-class/profiles.js';
 import { isOrphanedProfile, isProfileNamed } from '../domain/sweep.js';
 import { templateWorkflowIdOf } from '../domain/temporal-names.js';
 import { oneLine } from '../domain/text.js';

@@ -1,31 +1,31 @@
 import { EventEmitter } from 'node:events';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { BUDGETS } from '../clients/kubernetes/budgets.js';
+import { DEPLOYMENTS } from '../clients/kubernetes/deployments.js';
 import { explainAccess } from '../clients/kubernetes/identity.js';
-import { Mirror, type AnyMirror } from '../clients/kubernetes/mirror.js';
+import { type AnyMirror, Mirror } from '../clients/kubernetes/mirror.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
 import { deploymentGroupOf, PODS } from '../clients/kubernetes/pods.js';
+import { mattersToDrains, SERVICES } from '../clients/kubernetes/services.js';
 import { ATTACHMENTS, VOLUMES } from '../clients/kubernetes/volumes.js';
 import type { Log } from '../clients/log.js';
+import { parseProviderId } from '../domain/instance.js';
+import type { NodeClaim } from '../domain/node-claim/node-claim.js';
 import {
-  qualifiedName,
   type Attachment,
   type Budget,
   type Deployment,
   type Node,
   type Pod,
+  qualifiedName,
   type Service,
   type Volume,
 } from '../domain/objects.js';
+import { asksForTermination, isKarpenters, isLeaving } from '../domain/ownership.js';
 import type { ClusterFacts, Fleet, Surging } from '../domain/termination/facts.js';
 import { fleetOf } from '../domain/termination/pacing.js';
 import { isLocalTo } from '../domain/termination/volumes.js';
-import { parseProviderId } from '../domain/instance.js';
-import type { NodeClaim } from '../domain/node-claim/node-claim.js';
-import { asksForTermination, isKarpenters, isLeaving } from '../domain/ownership.js';
 import type { KarpenterView } from './karpenter-view.js';
-import { DEPLOYMENTS } from '../clients/kubernetes/deployments.js';
-import { mattersToDrains, SERVICES } from '../clients/kubernetes/services.js';
 
 /** The one reader of a node's Kubernetes facts. A process needs seven watches, however many nodes it drains. */
 export class ClusterView extends EventEmitter<{ touched: [nodeName: string] }> {

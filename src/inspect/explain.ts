@@ -1,10 +1,10 @@
 // Gathers what `status` and `why` need from a snapshot.
 import { messageOf } from '../domain/errors.js';
-import { OWNERS, type Explanation } from '../domain/explain/explanation.js';
+import { type Explanation, OWNERS } from '../domain/explain/explanation.js';
 import { explainClaim, explainClass, explainPool } from '../domain/explain/karpenter-objects.js';
 import { explainNode, isUnderWay, type NodeFacts } from '../domain/explain/node.js';
 import { unknownName } from '../domain/nearest.js';
-import { whyDue, type Member } from '../domain/node-pool/members.js';
+import { type Member, whyDue } from '../domain/node-pool/members.js';
 import { belongsTo, type NodePool } from '../domain/node-pool/node-pool.js';
 import type { Node } from '../domain/objects.js';
 import { workflowIdOf, workflowUrl } from '../domain/temporal-names.js';

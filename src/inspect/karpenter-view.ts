@@ -1,17 +1,17 @@
 import { z } from 'zod';
 import type { KubeApi } from '../clients/kubernetes/api.js';
-import { Mirror, type AnyMirror, type Resource } from '../clients/kubernetes/mirror.js';
-import { epochMs, metadata } from '../clients/kubernetes/schemas.js';
-import type { Log } from '../clients/log.js';
-import { qualifiedName, type Deployment } from '../domain/objects.js';
-import { KARPENTER_LEASE, standbyReason } from '../domain/standby.js';
+import { DEPLOYMENTS } from '../clients/kubernetes/deployments.js';
+import { type AnyMirror, Mirror, type Resource } from '../clients/kubernetes/mirror.js';
 import { NODE_CLAIMS } from '../clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
+import { NODE_POOLS } from '../clients/kubernetes/node-pools.js';
+import { epochMs, metadata } from '../clients/kubernetes/schemas.js';
+import type { Log } from '../clients/log.js';
 import type { NodeClaim } from '../domain/node-claim/node-claim.js';
 import type { NodeClass } from '../domain/node-class/node-class.js';
-import { NODE_POOLS } from '../clients/kubernetes/node-pools.js';
 import type { NodePool } from '../domain/node-pool/node-pool.js';
-import { DEPLOYMENTS } from '../clients/kubernetes/deployments.js';
+import { type Deployment, qualifiedName } from '../domain/objects.js';
+import { KARPENTER_LEASE, standbyReason } from '../domain/standby.js';
 
 const leaseSchema = z.object({ metadata, spec: z.object({ renewTime: epochMs.optional() }).optional() });
 

@@ -1,4 +1,5 @@
 import {
+  type ArchitectureValues,
   CreateSecurityGroupCommand,
   CreateSubnetCommand,
   CreateTagsCommand,
@@ -6,14 +7,13 @@ import {
   EC2Client,
   EnableImageDeprecationCommand,
   RegisterImageCommand,
-  type ArchitectureValues,
 } from '@aws-sdk/client-ec2';
+import { CreateClusterCommand, EKSClient } from '@aws-sdk/client-eks';
 import { CreateRoleCommand, IAMClient } from '@aws-sdk/client-iam';
 import { PutParameterCommand, SSMClient } from '@aws-sdk/client-ssm';
 import { tagList } from '../clients/aws/tags.js';
 import { STAGEHAND_KEY } from './aws/emulator.js';
 import { CLUSTER_NAME, REGION } from './environment.js';
-import { CreateClusterCommand, EKSClient } from '@aws-sdk/client-eks';
 
 export const NODE_ROLE = `KarpenterNodeRole-${CLUSTER_NAME}`;
 export const DISCOVERY_TAGS = { 'karpenter.sh/discovery': CLUSTER_NAME };

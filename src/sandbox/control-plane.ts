@@ -4,8 +4,8 @@ import { join } from 'node:path';
 import { KubeApi } from '../clients/kubernetes/api.js';
 import { loadKubeConfig } from '../clients/kubernetes/config.js';
 import { expectOk, Program } from '../clients/programs/program.js';
-import { freePort, LOOPBACK } from '../workers/ports.js';
 import { THRIFTY_GO } from '../workers/dev-server.js';
+import { freePort, LOOPBACK } from '../workers/ports.js';
 
 const CONTROLLERS =
   'disruption,deployment,replicaset,statefulset,daemonset,job,garbagecollector,podgc,endpointslice,horizontalpodautoscaling,resourcequota,namespace';

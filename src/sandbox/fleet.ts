@@ -1,9 +1,10 @@
 import {
   DescribeInstancesCommand,
+  type EC2Client,
   paginateDescribeInstances,
   RunInstancesCommand,
-  type EC2Client,
 } from '@aws-sdk/client-ec2';
+import { allPages } from '../clients/aws/call.js';
 import { tagList } from '../clients/aws/tags.js';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { NODES, parseNode } from '../clients/kubernetes/nodes.js';
@@ -12,7 +13,6 @@ import type { Identity } from '../domain/objects.js';
 import type { Labels } from '../domain/selector.js';
 import { CLUSTER_NAME, REGION } from './environment.js';
 import { nodeManifest } from './manifests.js';
-import { allPages } from '../clients/aws/call.js';
 
 const ZONE = `${REGION}a`;
 

@@ -6,11 +6,11 @@ import { ATTACHMENTS } from '../clients/kubernetes/volumes.js';
 import type { Log } from '../clients/log.js';
 import { pause } from '../clients/retry.js';
 import { parseProviderId, providerIdOf } from '../domain/instance.js';
+import { UNREGISTERED_TAINT } from '../domain/names.js';
 import type { Pod } from '../domain/objects.js';
 import { formatTimestamp, parseDuration } from '../domain/time.js';
 import { ClusterView } from '../inspect/cluster-view.js';
 import { WorkQueue } from '../starters/work-queue.js';
-import { UNREGISTERED_TAINT } from '../domain/names.js';
 import type { Boot } from './aws/fleets.js';
 import { nodeManifest } from './manifests.js';
 

@@ -10,7 +10,9 @@ import type { KubeApi } from '../clients/kubernetes/api.js';
 import { install, type InstallOptions, type Toolset } from '../clients/programs/conda.js';
 import type { Program } from '../clients/programs/program.js';
 import { createTemporalClient } from '../clients/temporal/client.js';
-import { databaseIn, startDevServer, TEMPORAL_TOOLSET, type DevServerSpec } from '../workers/dev-server.js';
+import { crdOf } from '../domain/api/crds.js';
+import { apiVersionOf, KINDS } from '../domain/api/kinds.js';
+import { databaseIn, type DevServerSpec, startDevServer, TEMPORAL_TOOLSET } from '../workers/dev-server.js';
 import { freePort, LOOPBACK } from '../workers/ports.js';
 import { Account } from './account.js';
 import { AwsEmulator } from './aws/emulator.js';
@@ -20,8 +22,6 @@ import { Fleet } from './fleet.js';
 import { Kubelet } from './kubelet.js';
 import { collectionPath, type Manifest } from './manifests.js';
 import { MortiseProcess } from './mortise-process.js';
-import { crdOf } from '../domain/api/crds.js';
-import { apiVersionOf, KINDS } from '../domain/api/kinds.js';
 import { until } from './until.js';
 
 const SANDBOX_TOOLSET: Toolset = {

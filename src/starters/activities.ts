@@ -1,6 +1,7 @@
 import { launchTemplateActivities } from '../activities/launch-template.js';
 import { nodeClaimActivities } from '../activities/node-claim/index.js';
 import { nodeClassActivities } from '../activities/node-class/index.js';
+import { nodePoolActivities } from '../activities/node-pool/index.js';
 import type { OwnServices, Services } from '../activities/services.js';
 import { sweepActivities } from '../activities/sweep/index.js';
 import { terminationActivities } from '../activities/termination/index.js';
@@ -9,7 +10,6 @@ import type { Policy } from '../domain/termination/facts.js';
 import { clusterDetailsReader, type GivenDetails } from '../inspect/cluster-details.js';
 import { TemporalDesk } from './desk.js';
 import type { Launcher } from './launcher.js';
-import { nodePoolActivities } from '../activities/node-pool/index.js';
 
 export interface WorkerSettings {
   clusterName: string;

@@ -8,11 +8,11 @@ import { metrics } from '../clients/metrics.js';
 import { isWorthLogging, pause, reconnectDelayMs } from '../clients/retry.js';
 import { apiVersionOf, NODE_CLAIM } from '../domain/api/kinds.js';
 import { messageOf } from '../domain/errors.js';
-import { parseMessage, type Notice } from '../domain/interruptions/message.js';
+import { type Notice, parseMessage } from '../domain/interruptions/message.js';
 import {
-  respond,
   type Addressee,
   type InterruptionPolicy,
+  respond,
   type Response,
 } from '../domain/interruptions/response.js';
 import { DELETION_CAUSE, STEERING } from '../domain/names.js';

@@ -1,15 +1,15 @@
 import {
+  type Client,
   WithStartWorkflowOperation,
   WorkflowNotFoundError,
-  type Client,
   type WorkflowStartOptions,
 } from '@temporalio/client';
 import type { Priority, SearchAttributePair, UpdateDefinition, Workflow } from '@temporalio/common';
 import type { Log } from '../clients/log.js';
 import { boundedCall, GRPC, hasGrpcCode } from '../clients/temporal/client.js';
+import { MINUTE_MS } from '../domain/time.js';
 import { lookAgainSignal } from '../workflows/messages.js';
 import { SearchAttributeRegistry } from './search-attributes.js';
-import { MINUTE_MS } from '../domain/time.js';
 
 const ANSWER_TIMEOUT_MS = MINUTE_MS;
 

@@ -1,15 +1,15 @@
-import type { EventType } from '../clients/kubernetes/events.js';
 import { LRUCache } from 'lru-cache';
+import type { EventType } from '../clients/kubernetes/events.js';
 import { addFinalizer, removeFinalizer } from '../clients/kubernetes/node-writes.js';
+import { releaseNode, undoTermination } from '../clients/kubernetes/steering.js';
+import { FINALIZER } from '../domain/names.js';
+import { isGuarded } from '../domain/node-claim/registration.js';
 import type { Node } from '../domain/objects.js';
 import { decideOwnership, needsUndoing } from '../domain/ownership.js';
 import { formatSelector } from '../domain/selector.js';
 import { MINUTE_MS } from '../domain/time.js';
 import type { Shim } from './shim.js';
 import { WorkQueue } from './work-queue.js';
-import { FINALIZER } from '../domain/names.js';
-import { releaseNode, undoTermination } from '../clients/kubernetes/steering.js';
-import { isGuarded } from '../domain/node-claim/registration.js';
 
 /** Keeps our finalizer on exactly the Nodes that opted in. */
 export class NodeClaimer {

@@ -3,13 +3,13 @@ import { SECOND_MS } from '../domain/time.js';
 import type { KarpenterView } from '../inspect/karpenter-view.js';
 import { NodeClaimer } from './node-claimer.js';
 import type { Shim } from './shim.js';
+import { undoSurges } from './surge-undoer.js';
 import { SweepSchedule } from './sweep-schedule.js';
 import { TerminationStarter } from './termination-starter.js';
 import { watchClaims } from './watch-claims.js';
 import { watchClasses } from './watch-classes.js';
-import { WorkQueue } from './work-queue.js';
 import { watchPools } from './watch-pools.js';
-import { undoSurges } from './surge-undoer.js';
+import { WorkQueue } from './work-queue.js';
 
 const INSTANCE_POLL_MS = 3 * SECOND_MS;
 const STANDBY_POLL_MS = 250;

@@ -2,45 +2,45 @@
 import { isIPv6 } from 'node:net';
 import type { Services } from '../activities/services.js';
 import { connectEc2 } from '../clients/aws/ec2.js';
+import { Groups } from '../clients/aws/groups.js';
 import { InstanceReader } from '../clients/aws/instance-reader.js';
 import { InstanceTerminator } from '../clients/aws/instance-terminator.js';
-import { awsResources, type AwsResources } from '../clients/aws/resources.js';
+import { Queue } from '../clients/aws/queue.js';
+import { type AwsResources, awsResources } from '../clients/aws/resources.js';
+import { TargetGroups } from '../clients/aws/target-groups.js';
 import { KubeApi } from '../clients/kubernetes/api.js';
 import { loadKubeConfig } from '../clients/kubernetes/config.js';
 import { EventRecorder } from '../clients/kubernetes/events.js';
 import { readClusterUid } from '../clients/kubernetes/identity.js';
+import { publishInstallation } from '../clients/kubernetes/installation.js';
 import { createLog, type Log, type LogLevel } from '../clients/log.js';
 import { every, pause, persist } from '../clients/retry.js';
 import { checkNamespace, createTemporalClient, temporalProblem } from '../clients/temporal/client.js';
 import { loadTemporalSettings, type TemporalSettings } from '../clients/temporal/settings.js';
 import { messageOf, UserError } from '../domain/errors.js';
-import { standbyFinding } from '../domain/standby.js';
+import type { Installation } from '../domain/installation.js';
+import type { InterruptionPolicy } from '../domain/interruptions/response.js';
 import { formatSelector, type Selector } from '../domain/selector.js';
+import { standbyFinding } from '../domain/standby.js';
 import { taskQueueOf } from '../domain/temporal-names.js';
 import { SECOND_MS } from '../domain/time.js';
 import { ClusterView } from '../inspect/cluster-view.js';
 import { KarpenterView } from '../inspect/karpenter-view.js';
 import {
-  startEmbeddedTemporal,
   type EmbeddedOptions,
   type EmbeddedTemporal,
+  startEmbeddedTemporal,
 } from '../workers/embedded-temporal.js';
 import { HealthServer } from '../workers/health.js';
+import { MetricsServer } from '../workers/metrics.js';
 import { checkPort, freePort, LOOPBACK } from '../workers/ports.js';
 import { installRuntime } from '../workers/runtime.js';
 import { WorkerHost } from '../workers/worker.js';
-import { activitiesOf, type WorkerSettings } from './activities.js';
-import { Launcher } from './launcher.js';
-import { runOperator, type Intervals } from './operator.js';
-import { publishInstallation } from '../clients/kubernetes/installation.js';
-import type { Installation } from '../domain/installation.js';
-import { MetricsServer } from '../workers/metrics.js';
 import { acknowledgeSteering } from './acknowledge.js';
-import { Groups } from '../clients/aws/groups.js';
-import { Queue } from '../clients/aws/queue.js';
-import { TargetGroups } from '../clients/aws/target-groups.js';
-import type { InterruptionPolicy } from '../domain/interruptions/response.js';
+import { activitiesOf, type WorkerSettings } from './activities.js';
 import { InterruptionReader } from './interruptions.js';
+import { Launcher } from './launcher.js';
+import { type Intervals, runOperator } from './operator.js';
 
 const REFUSAL_LASTS_MS = 5 * SECOND_MS;
 

@@ -5,10 +5,10 @@ import { markdownText } from '../domain/text.js';
 import type { ManageLaunchTemplateInput } from '../workflows/launch-template/run.js';
 import type { ManageNodeClaimInput } from '../workflows/node-claim/run.js';
 import type { ManageNodeClassInput } from '../workflows/node-class/run.js';
+import type { ManageNodePoolInput } from '../workflows/node-pool/manage-node-pool.js';
 import { SEARCH_ATTRIBUTES } from '../workflows/search-attributes.js';
 import type { SweepInput } from '../workflows/sweep.js';
 import type { WorkflowSpec } from './launcher.js';
-import type { ManageNodePoolInput } from '../workflows/node-pool/manage-node-pool.js';
 
 function specOf(
   cluster: string,

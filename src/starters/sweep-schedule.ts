@@ -1,9 +1,9 @@
 import {
+  type Client,
   ScheduleAlreadyRunning,
   ScheduleNotFoundError,
-  ScheduleOverlapPolicy,
-  type Client,
   type ScheduleOptions,
+  ScheduleOverlapPolicy,
 } from '@temporalio/client';
 import { boundedCall } from '../clients/temporal/client.js';
 import { sweepScheduleIdOf } from '../domain/temporal-names.js';

@@ -1,4 +1,4 @@
-import { parseProviderId, type Instance } from '../domain/instance.js';
+import { type Instance, parseProviderId } from '../domain/instance.js';
 import type { Node } from '../domain/objects.js';
 import { asksForTermination, decideOwnership, isKarpenters, isLeaving } from '../domain/ownership.js';
 import { workflowIdOf } from '../domain/temporal-names.js';
@@ -6,12 +6,12 @@ import { assess } from '../domain/termination/assess.js';
 import type { Target } from '../domain/termination/facts.js';
 import { markdownText } from '../domain/text.js';
 import { MINUTE_MS, SECOND_MS } from '../domain/time.js';
+import { URGENT } from '../workflows/doorbell.js';
 import { SEARCH_ATTRIBUTES } from '../workflows/search-attributes.js';
 import type { TerminateNodeInput } from '../workflows/termination/state.js';
 import type { WorkflowSpec } from './launcher.js';
 import type { Shim } from './shim.js';
 import { WorkQueue } from './work-queue.js';
-import { URGENT } from '../workflows/doorbell.js';
 
 /** In a mass deletion every Node change may move the queue, so they are looked at in bunches. */
 const QUEUE_LOOK_DELAY_MS = 100;

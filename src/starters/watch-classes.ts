@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import { NODE_CLASS_FINALIZER } from '../domain/names.js';
+import { isReleased } from '../domain/node-claim/node-claim.js';
 import { isStillManaged, type NodeClass } from '../domain/node-class/node-class.js';
 import type { KarpenterView } from '../inspect/karpenter-view.js';
 import type { Shim } from './shim.js';
 import { classSpec } from './specs.js';
 import { Waker } from './waker.js';
-import { isReleased } from '../domain/node-claim/node-claim.js';
 
 /** Wakes a class's workflow for an edit, a deletion or a claim that has gone. */
 export function watchClasses(shim: Shim, { classes, claims }: KarpenterView): Waker<NodeClass> {

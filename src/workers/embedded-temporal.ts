@@ -7,12 +7,12 @@ import type { Log } from '../clients/log.js';
 import { install } from '../clients/programs/conda.js';
 import type { Program } from '../clients/programs/program.js';
 import { persist } from '../clients/retry.js';
+import { createTemporalClient } from '../clients/temporal/client.js';
 import type { TemporalSettings } from '../clients/temporal/settings.js';
 import { messageOf, UserError } from '../domain/errors.js';
 import { HOUR_MS, SECOND_MS } from '../domain/time.js';
-import { databaseIn, startDevServer, TEMPORAL_TOOLSET, type DevServerSpec } from './dev-server.js';
+import { databaseIn, type DevServerSpec, startDevServer, TEMPORAL_TOOLSET } from './dev-server.js';
 import { checkPort, freePort, LOOPBACK } from './ports.js';
-import { createTemporalClient } from '../clients/temporal/client.js';
 
 export interface EmbeddedOptions {
   dataDir: string;

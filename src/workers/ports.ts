@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer, type AddressInfo } from 'node:net';
+import { type AddressInfo, createServer } from 'node:net';
 import getPort from 'get-port';
 import { messageOf, UserError } from '../domain/errors.js';
 

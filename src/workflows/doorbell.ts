@@ -1,10 +1,10 @@
 import {
+  type ActivityOptions,
   CancellationScope,
   condition,
   isCancellation,
   setHandler,
   workflowInfo,
-  type ActivityOptions,
 } from '@temporalio/workflow';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../domain/time.js';
 import { lookAgainSignal } from './messages.js';

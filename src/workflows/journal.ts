@@ -1,6 +1,6 @@
 // Where a workflow stands and how it got there, bounded in size, and the Markdown that the UI shows of it.
-import { blockerKey, sameBlockers, type Blocker } from '../domain/blocker.js';
-import { listed, markdownCode, markdownText, oneLine, sample, type Sample } from '../domain/text.js';
+import { type Blocker, blockerKey, sameBlockers } from '../domain/blocker.js';
+import { listed, markdownCode, markdownText, oneLine, type Sample, sample } from '../domain/text.js';
 import { formatTimestamp } from '../domain/time.js';
 
 const MAX_TIMELINE_ENTRIES = 60;

@@ -4,8 +4,8 @@ import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { workloadManifest } from '../../src/sandbox/manifests.js';
 import { freePort } from '../../src/workers/ports.js';
-import { startCli } from '../support/cli.js';
 import { useClaimScene } from '../support/claim-scene.js';
+import { startCli } from '../support/cli.js';
 import { until } from '../support/scene.js';
 import { attach, boundVolume } from '../support/volumes.js';
 

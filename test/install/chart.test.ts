@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import which from 'which';
 import fc from 'fast-check';
+import which from 'which';
 import { serviceFlags } from '../../src/cli/service-flags.js';
 import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
 import { crdOf } from '../../src/domain/api/crds.js';

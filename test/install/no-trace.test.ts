@@ -2,11 +2,11 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { nodeManifest } from '../../src/sandbox/manifests.js';
+import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
 import { CHART, helm, tokenOf, withToken } from '../support/chart.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { PoolScene } from '../support/pool-scene.js';
 import { until, useScene } from '../support/scene.js';
-import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
 
 /** The command of a page that starts like this, for the sandbox's cluster. */
 function documented(page, start) {

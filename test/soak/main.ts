@@ -1,5 +1,5 @@
-import { cpSync, mkdtempSync, readdirSync } from 'node:fs';
 import { randomInt } from 'node:crypto';
+import { cpSync, mkdtempSync, readdirSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';

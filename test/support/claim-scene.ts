@@ -1,12 +1,13 @@
 import assert from 'node:assert/strict';
 import {
   DeleteLaunchTemplateCommand,
-  paginateDescribeInstances,
   DescribeLaunchTemplatesCommand,
   DescribeLaunchTemplateVersionsCommand,
+  paginateDescribeInstances,
   RunInstancesCommand,
   TerminateInstancesCommand,
 } from '@aws-sdk/client-ec2';
+import { allPages } from '../../src/clients/aws/call.js';
 import { tagList } from '../../src/clients/aws/tags.js';
 import { listCustom } from '../../src/clients/kubernetes/custom.js';
 import { readClusterUid } from '../../src/clients/kubernetes/identity.js';
@@ -20,7 +21,6 @@ import {
 import { nodeManifest, objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
 import { ClassScene, NO_TIMERS, OWN } from './class-scene.js';
 import { NO_MINIMUM, orGone, until, useScene } from './scene.js';
-import { allPages } from '../../src/clients/aws/call.js';
 
 export const OWN_QUIETLY = [OWN, NO_MINIMUM, ...NO_TIMERS];
 

@@ -10,14 +10,14 @@ import {
   GetInstanceProfileCommand,
   ListInstanceProfilesCommand,
 } from '@aws-sdk/client-iam';
+import { tagList } from '../../src/clients/aws/tags.js';
 import { listCustom } from '../../src/clients/kubernetes/custom.js';
 import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
-import { tagList } from '../../src/clients/aws/tags.js';
+import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
 import { workflowIdOf } from '../../src/domain/temporal-names.js';
 import { NODE_ROLE } from '../../src/sandbox/account.js';
 import { classManifest } from '../../src/sandbox/manifests.js';
-import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
 import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
 import { orGone, Scene, until, useScene } from './scene.js';
 

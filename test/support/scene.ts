@@ -7,6 +7,7 @@ import { hasStatus } from '../../src/clients/kubernetes/errors.js';
 import { Mirror } from '../../src/clients/kubernetes/mirror.js';
 import { nodePath, NODES, readNode } from '../../src/clients/kubernetes/nodes.js';
 import { parsePod, podPath, PODS } from '../../src/clients/kubernetes/pods.js';
+import { install } from '../../src/clients/programs/conda.js';
 import { FINALIZER } from '../../src/domain/names.js';
 import { workflowIdOf } from '../../src/domain/temporal-names.js';
 import { CLUSTER_NAME } from '../../src/sandbox/environment.js';
@@ -15,9 +16,8 @@ import type { MortiseProcess } from '../../src/sandbox/mortise-process.js';
 import type { Sandbox } from '../../src/sandbox/sandbox.js';
 import { until } from '../../src/sandbox/until.js';
 import { statusQuery } from '../../src/workflows/termination/state.js';
-import { sharedSandbox } from './hooks.js';
-import { install } from '../../src/clients/programs/conda.js';
 import { startCli } from './cli.js';
+import { sharedSandbox } from './hooks.js';
 import { leastPrivilege } from './least-privilege.js';
 
 export { until };

@@ -11,7 +11,7 @@ import { planClaim, remainingNodeFinding } from '../../src/domain/node-claim/pla
 import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/findings.js';
 import { standbyFinding, standbyReason } from '../../src/domain/standby.js';
 import { assess } from '../../src/domain/termination/assess.js';
-import { refusalFinding, recreatedFinding } from '../../src/domain/termination/pod-findings.js';
+import { recreatedFinding, refusalFinding } from '../../src/domain/termination/pod-findings.js';
 import {
   aBudget,
   aCordonedNode,

@@ -1,6 +1,10 @@
 import { deleteObject } from '../../clients/kubernetes/custom.js';
 import { guard, mark, register } from '../../clients/kubernetes/node-writes.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
+import { releaseNode, releasePatch } from '../../clients/kubernetes/steering.js';
+import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
+import { messageOf } from '../../domain/errors.js';
+import { parseProviderId } from '../../domain/instance.js';
 import {
   INITIALIZED_LABEL,
   KARPENTER_FINALIZER,
@@ -11,16 +15,12 @@ import {
 import { awaiting } from '../../domain/node-claim/conditions.js';
 import type { ClaimAction, ClaimPlan } from '../../domain/node-claim/plan.js';
 import { hasUnregisteredTaint, registrationOf } from '../../domain/node-claim/registration.js';
+import type { Node } from '../../domain/objects.js';
+import { Overtaken } from '../handle.js';
 import type { ClaimHandle } from './claim-handle.js';
 import { endInstances } from './instances.js';
 import { launch } from './launch.js';
 import { tellPool } from './tell-pool.js';
-import { releaseNode, releasePatch } from '../../clients/kubernetes/steering.js';
-import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
-import { parseProviderId } from '../../domain/instance.js';
-import type { Node } from '../../domain/objects.js';
-import { Overtaken } from '../handle.js';
-import { messageOf } from '../../domain/errors.js';
 
 /** Resolves to nothing once something has changed. The two actions that call EC2 may come back with a plan instead. */
 export async function perform(

@@ -1,16 +1,16 @@
 import { deleteObject, readCustom } from '../../clients/kubernetes/custom.js';
+import type { EventType } from '../../clients/kubernetes/events.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
 import type { Stated } from '../../domain/conditions.js';
 import type { LaunchRecord } from '../../domain/launch/record.js';
 import { DELETION_CAUSE, LAUNCH_RECORD } from '../../domain/names.js';
 import { restatedConditions } from '../../domain/node-claim/conditions.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
-import { Handle, Overtaken } from '../handle.js';
-import type { OwnServices } from '../services.js';
-import type { EventType } from '../../clients/kubernetes/events.js';
 import type { Cause } from '../../domain/node-claim/plan.js';
 import { oneLine } from '../../domain/text.js';
-import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
+import { Handle, Overtaken } from '../handle.js';
+import type { OwnServices } from '../services.js';
 
 /** Karpenter's metric label for each cause. A deleted Node has none, and any other failure is of the launch. */
 const DISRUPTIONS: Partial<Record<string, string>> = {

@@ -1,17 +1,19 @@
 // A claim's side of EC2 once it is launched: the instance's name, any twins, and the end of them all.
 import { findingOf } from '../../clients/aws/call.js';
+import { karpenterMetrics, placeOf, secondsSince } from '../../clients/metrics.js';
 import { awsFinding, type Finding } from '../../domain/blocker.js';
 import { holding, holds } from '../../domain/conditions.js';
 import {
+  type InstanceDetails,
+  type InstanceRef,
   isDying,
   NOT_FOUND_PERSISTS_MS,
   parseProviderId,
-  type InstanceDetails,
-  type InstanceRef,
 } from '../../domain/instance.js';
 import { settlesAtMs, unansweredFinding } from '../../domain/launch/record.js';
 import { CLAIM_TAGGED, KARPENTER_FINALIZER, PROGRESS, TAGS } from '../../domain/names.js';
 import { sinceMs } from '../../domain/node-claim/conditions.js';
+import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import type { ClaimPlan } from '../../domain/node-claim/plan.js';
 import { notInClusterFinding } from '../../domain/termination/preconditions.js';
 import { shuttingDownFinding } from '../../domain/termination/shutdown.js';
@@ -19,8 +21,6 @@ import { formatTimestamp, parseTimestamp } from '../../domain/time.js';
 import { endStray, listNodes, terminate } from '../end-stray.js';
 import type { ClaimHandle } from './claim-handle.js';
 import { adoptLaunched } from './launched.js';
-import { karpenterMetrics, placeOf, secondsSince } from '../../clients/metrics.js';
-import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 
 type Wait = Omit<ClaimPlan, 'phase' | 'action'>;
 

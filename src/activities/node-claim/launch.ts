@@ -4,13 +4,13 @@ import { readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import type { Finding } from '../../domain/blocker.js';
 import { chooseMachines } from '../../domain/launch/offers.js';
-import { readinessOf, type ClassReadiness } from '../../domain/launch/readiness.js';
+import { type ClassReadiness, readinessOf } from '../../domain/launch/readiness.js';
 import type { Refusal } from '../../domain/launch/recipe.js';
 import {
   clientTokenOf,
-  settlesAtMs,
   type FleetRequest,
   type LaunchRecord,
+  settlesAtMs,
 } from '../../domain/launch/record.js';
 import { isNoCapacity, isTemplateMissing, refusalOf } from '../../domain/launch/refusals.js';
 import { recipeOf } from '../../domain/launch/template.js';

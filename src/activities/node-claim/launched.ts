@@ -1,5 +1,6 @@
 // Putting a launched instance on its claim's record.
 import { readCustom } from '../../clients/kubernetes/custom.js';
+import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import { hashAnnotations } from '../../domain/hash.js';
 import { providerIdOf } from '../../domain/instance.js';
@@ -10,7 +11,6 @@ import type { FleetRequest } from '../../domain/launch/record.js';
 import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, LAUNCH_RECORD } from '../../domain/names.js';
 import { formatAmounts } from '../../domain/quantity.js';
 import type { ClaimHandle } from './claim-handle.js';
-import { isRefusal } from '../../clients/kubernetes/errors.js';
 
 interface Launched {
   id: string;

@@ -1,10 +1,12 @@
 import { readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
-import { dated, explain, isPolled, type Finding } from '../../domain/blocker.js';
+import { dated, explain, type Finding, isPolled } from '../../domain/blocker.js';
 import { parseProviderId } from '../../domain/instance.js';
+import { BLOCKED, DELETION_CAUSE } from '../../domain/names.js';
 import { isClaimManaged, isReleased } from '../../domain/node-claim/node-claim.js';
-import { planClaim, type ClaimPlan } from '../../domain/node-claim/plan.js';
+import { type ClaimPlan, planClaim } from '../../domain/node-claim/plan.js';
 import type {
   ClaimEnding,
   ClaimPhase,
@@ -12,16 +14,14 @@ import type {
   ClaimStepResult,
 } from '../../domain/node-claim/step.js';
 import type { Node } from '../../domain/objects.js';
+import { sample } from '../../domain/text.js';
+import { noteDrift, standardOf } from '../drift.js';
 import { Overtaken, untilSettled } from '../handle.js';
 import type { OwnServices } from '../services.js';
 import { blockedOn } from '../temporal.js';
 import { perform } from './actions.js';
 import { ClaimHandle } from './claim-handle.js';
 import { tendInstances } from './instances.js';
-import { BLOCKED, DELETION_CAUSE } from '../../domain/names.js';
-import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
-import { noteDrift, standardOf } from '../drift.js';
-import { sample } from '../../domain/text.js';
 
 const ENDINGS = {
   deleted: { outcome: 'Deleted', message: 'The claim is gone, and so are its Node and its instance.' },

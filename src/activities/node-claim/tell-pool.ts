@@ -1,15 +1,15 @@
 import { readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
+import { pause } from '../../clients/retry.js';
 import { LAUNCH_OUTCOMES, ROLLOUT } from '../../domain/names.js';
 import type { Cause } from '../../domain/node-claim/plan.js';
-import { haltAnnotations, revisionOf, type Halt } from '../../domain/node-pool/node-pool.js';
+import { type Halt, haltAnnotations, revisionOf } from '../../domain/node-pool/node-pool.js';
 import { withOutcome } from '../../domain/node-pool/outcomes.js';
 import { oneLine } from '../../domain/text.js';
+import { backoffMs } from '../../domain/time.js';
 import { Handle, unlessOvertaken } from '../handle.js';
 import type { ClaimHandle } from './claim-handle.js';
-import { pause } from '../../clients/retry.js';
-import { backoffMs } from '../../domain/time.js';
 
 /** Records on its pool how a claim has fared. A claim that fails does so before it goes, so its pool never has to guess. */
 export async function tellPool(handle: ClaimHandle, cause?: Cause): Promise<void> {

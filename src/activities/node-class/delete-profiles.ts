@@ -2,6 +2,7 @@ import { findingOf } from '../../clients/aws/call.js';
 import { listCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import type { Finding } from '../../domain/blocker.js';
+import { CLAIM_PROFILE_ANNOTATION } from '../../domain/names.js';
 import { inUseFinding, orphansFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import {
   everHadRole,
@@ -13,7 +14,6 @@ import {
 } from '../../domain/node-class/profiles.js';
 import { allFinished } from '../all-finished.js';
 import type { ClassHandle } from './class-handle.js';
-import { CLAIM_PROFILE_ANNOTATION } from '../../domain/names.js';
 
 /** Nothing once a read shows that it is gone, or that it is not ours to delete. Otherwise what is in the way. */
 export async function deleteProfile(handle: ClassHandle, name: string): Promise<Finding | undefined> {

@@ -1,21 +1,21 @@
+import type { NodeClassSpec } from '../../domain/api/ec2-node-class.js';
+import type { Condition } from '../../domain/api/rules.js';
+import { hashAnnotations } from '../../domain/hash.js';
 import { CLASS_HASH, NODE_CLASS_FINALIZER } from '../../domain/names.js';
+import { classHashOf } from '../../domain/node-class/hash.js';
 import {
   AMIS_DEPRECATED,
   LOOKUP_FAILED,
-  refreshedStatus,
   type Lookups,
+  refreshedStatus,
 } from '../../domain/node-class/status.js';
 import type { ClassStepInput, ClassStepResult } from '../../domain/node-class/step.js';
-import type { Condition } from '../../domain/api/rules.js';
-import type { NodeClassSpec } from '../../domain/api/ec2-node-class.js';
 import { backoffMs, SECOND_MS } from '../../domain/time.js';
 import { allFinished } from '../all-finished.js';
 import type { ClassHandle } from './class-handle.js';
 import { pruneProfiles } from './delete-profiles.js';
 import { ensureProfile } from './ensure-profile.js';
-import { lookUpAmis, lookUpList, type AmiLookup } from './lookups.js';
-import { hashAnnotations } from '../../domain/hash.js';
-import { classHashOf } from '../../domain/node-class/hash.js';
+import { type AmiLookup, lookUpAmis, lookUpList } from './lookups.js';
 
 /** Brings a live class's profile and status up to date, and says when to do so again. */
 export async function refresh(handle: ClassHandle, { failures }: ClassStepInput): Promise<ClassStepResult> {

@@ -1,5 +1,6 @@
 import { findingOf } from '../../clients/aws/call.js';
 import { dated, explain, type Finding } from '../../domain/blocker.js';
+import { isClusterResource, type ListedTemplate } from '../../domain/launch/template.js';
 import { BLOCKED, NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../../domain/names.js';
 import { claimFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import { teardownStatus } from '../../domain/node-class/status.js';
@@ -9,7 +10,6 @@ import { allFinished } from '../all-finished.js';
 import { blockedOn } from '../temporal.js';
 import type { ClassHandle } from './class-handle.js';
 import { deleteAllProfiles } from './delete-profiles.js';
-import { isClusterResource, type ListedTemplate } from '../../domain/launch/template.js';
 
 export async function awaitClaims(handle: ClassHandle, input: ClassStepInput): Promise<ClassStepResult> {
   const claims = await handle.claims();

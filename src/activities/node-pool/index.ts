@@ -1,8 +1,9 @@
 import { listCustom, readCustom } from '../../clients/kubernetes/custom.js';
+import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
-import { dated, explain, kubernetesFinding, type Finding } from '../../domain/blocker.js';
+import { dated, explain, type Finding, kubernetesFinding } from '../../domain/blocker.js';
 import { hashAnnotations } from '../../domain/hash.js';
 import { readinessOf } from '../../domain/launch/readiness.js';
 import { NODE_POOL_LABEL, POOL_HASH } from '../../domain/names.js';
@@ -16,6 +17,7 @@ import {
 import { poolStatus } from '../../domain/node-pool/status.js';
 import type { PoolCounts, PoolPhase, PoolStepInput, PoolStepResult } from '../../domain/node-pool/step.js';
 import { sample } from '../../domain/text.js';
+import { SECOND_MS } from '../../domain/time.js';
 import { allFinished } from '../all-finished.js';
 import { noteDrift, standardOf } from '../drift.js';
 import { Overtaken, unlessOvertaken, untilSettled } from '../handle.js';
@@ -24,8 +26,6 @@ import type { OwnServices } from '../services.js';
 import { heartbeating } from '../temporal.js';
 import { manage, type Round } from './manage.js';
 import { PoolHandle } from './pool-handle.js';
-import { isRefusal } from '../../clients/kubernetes/errors.js';
-import { SECOND_MS } from '../../domain/time.js';
 
 export interface NodePoolActivities {
   reconcileNodePool: (input: PoolStepInput) => Promise<PoolStepResult>;

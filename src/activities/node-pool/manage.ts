@@ -4,8 +4,9 @@ import { listPodsOn } from '../../clients/kubernetes/pods.js';
 import type { Finding } from '../../domain/blocker.js';
 import { PENDING_REMOVALS, ROLLOUT } from '../../domain/names.js';
 import type { Member } from '../../domain/node-pool/members.js';
+import { haltAnnotations } from '../../domain/node-pool/node-pool.js';
 import { judgePair, planRollout } from '../../domain/node-pool/rollout.js';
-import { rosterOf, type Pair, type PoolFacts } from '../../domain/node-pool/roster.js';
+import { type Pair, type PoolFacts, rosterOf } from '../../domain/node-pool/roster.js';
 import { planScaling, type Removal } from '../../domain/node-pool/scaling.js';
 import { counted } from '../../domain/text.js';
 import { earliest, SECOND_MS } from '../../domain/time.js';
@@ -13,7 +14,6 @@ import { allFinished } from '../all-finished.js';
 import { unlessOvertaken } from '../handle.js';
 import { ClaimHandle } from '../node-claim/claim-handle.js';
 import type { PoolHandle } from './pool-handle.js';
-import { haltAnnotations } from '../../domain/node-pool/node-pool.js';
 
 /** The shim's watch of Nodes may be ahead of ours, so its signal can come too early. */
 const PAIR_POLL_MS = 10 * SECOND_MS;

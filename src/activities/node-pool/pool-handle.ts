@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { hasStatus } from '../../clients/kubernetes/errors.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
+import { karpenterMetrics } from '../../clients/metrics.js';
 import { asStored } from '../../domain/json.js';
 import { PENDING_CLAIMS } from '../../domain/names.js';
 import type { NodePool, NodePoolStatus, PendingClaim } from '../../domain/node-pool/node-pool.js';
@@ -11,7 +12,6 @@ import { claimManifest, claimNameOf } from '../../domain/node-pool/template.js';
 import { allFinished } from '../all-finished.js';
 import { Handle } from '../handle.js';
 import type { OwnServices } from '../services.js';
-import { karpenterMetrics } from '../../clients/metrics.js';
 
 export class PoolHandle extends Handle<NodePool> {
   constructor(services: OwnServices, pool: NodePool, signal: AbortSignal) {

@@ -3,8 +3,8 @@ import { NOT_OWN_MODE, standbyFinding } from '../../domain/standby.js';
 import { oneLine, sample } from '../../domain/text.js';
 import type { OwnServices } from '../services.js';
 import { heartbeating } from '../temporal.js';
-import { adoptTemplates, sweepClaims, sweepInstances, sweepProfiles, type Round } from './parts.js';
-import { Tally, type SweepReport } from './tally.js';
+import { adoptTemplates, type Round, sweepClaims, sweepInstances, sweepProfiles } from './parts.js';
+import { type SweepReport, Tally } from './tally.js';
 
 export type SweepActivities = Record<
   'adoptLaunchTemplates' | 'sweepNodeClaims' | 'sweepInstances' | 'sweepProfiles',

@@ -1,6 +1,6 @@
 import type { Log } from '../../clients/log.js';
-import { sample, type Sample } from '../../domain/text.js';
 import { metrics } from '../../clients/metrics.js';
+import { type Sample, sample } from '../../domain/text.js';
 
 /** It goes into a history. Those left out are seen again, and come up once the first have gone. */
 const MAX_SUSPECTS = 500;

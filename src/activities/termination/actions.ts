@@ -1,30 +1,30 @@
+import { deleteObject } from '../../clients/kubernetes/custom.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import {
   cordon,
   countLateRemovals,
   recordProgress,
   removeFinalizer,
 } from '../../clients/kubernetes/node-writes.js';
+import { NODES } from '../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
+import { pause } from '../../clients/retry.js';
+import { type Pod, qualifiedName } from '../../domain/objects.js';
+import { finalizerOf } from '../../domain/ownership.js';
 import { assess } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
+import { groupOf } from '../../domain/termination/group.js';
 import type { Action } from '../../domain/termination/plan.js';
 import { lateWorkloadOf } from '../../domain/termination/pods.js';
+import { merged } from '../../domain/termination/record.js';
 import { pendingAttachments } from '../../domain/termination/volumes.js';
 import { listed, sample } from '../../domain/text.js';
 import { SECOND_MS } from '../../domain/time.js';
-import { pause } from '../../clients/retry.js';
+import { countDrained, countTerminated } from './counts.js';
 import { announce } from './events.js';
+import { endThroughGroup } from './group.js';
 import type { NodeWatch } from './node-watch.js';
 import { removePods } from './remove-pods.js';
-import { finalizerOf } from '../../domain/ownership.js';
-import { deleteObject } from '../../clients/kubernetes/custom.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
-import { NODES } from '../../clients/kubernetes/nodes.js';
-import { qualifiedName, type Pod } from '../../domain/objects.js';
-import { merged } from '../../domain/termination/record.js';
-import { countDrained, countTerminated } from './counts.js';
-import { groupOf } from '../../domain/termination/group.js';
-import { endThroughGroup } from './group.js';
 
 export async function perform(action: Action, facts: Facts, watch: NodeWatch): Promise<void> {
   const { node } = facts;

@@ -1,8 +1,8 @@
 // What a termination tells the cluster and the log. Event reasons are Karpenter's where it has one.
 import type { EventType } from '../../clients/kubernetes/events.js';
-import { explain, type Blocker, type BlockerKind } from '../../domain/blocker.js';
+import { type Blocker, type BlockerKind, explain } from '../../domain/blocker.js';
 import { DO_NOT_DISRUPT } from '../../domain/names.js';
-import { qualifiedName, type Pod } from '../../domain/objects.js';
+import { type Pod, qualifiedName } from '../../domain/objects.js';
 import type { Phase } from '../../domain/termination/facts.js';
 import { protectionOf } from '../../domain/termination/pods.js';
 import { quoted } from '../../domain/text.js';

@@ -1,5 +1,6 @@
 // A termination's dealings with an Auto Scaling group.
 import { AwsError } from '../../clients/aws/call.js';
+import { withDeadline } from '../../clients/deadline.js';
 import { recordNotices, recordProgress } from '../../clients/kubernetes/node-writes.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { messageOf } from '../../domain/errors.js';
@@ -12,7 +13,6 @@ import type { HookBeat, Interruption } from '../../domain/termination/step.js';
 import { MINUTE_MS, SECOND_MS } from '../../domain/time.js';
 import { announce } from './events.js';
 import type { NodeWatch, StepScope } from './node-watch.js';
-import { withDeadline } from '../../clients/deadline.js';
 
 /** The least that Auto Scaling allows, which is safe to assume. */
 const MIN_HOOK_TIMEOUT_MS = 30 * SECOND_MS;

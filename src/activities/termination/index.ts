@@ -2,8 +2,8 @@ import type { Phase, Policy, Target } from '../../domain/termination/facts.js';
 import type { HookBeat, Step } from '../../domain/termination/step.js';
 import type { Services } from '../services.js';
 import { heartbeating } from '../temporal.js';
-import { runStep } from './step.js';
 import { heartbeatHook } from './group.js';
+import { runStep } from './step.js';
 
 export type StepName =
   | 'awaitTurn'

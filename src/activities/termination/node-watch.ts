@@ -4,10 +4,10 @@ import type { Instance } from '../../domain/instance.js';
 import type { Node } from '../../domain/objects.js';
 import { asksForTermination } from '../../domain/ownership.js';
 import type { Facts, Phase, PodAnswer, Policy, Target } from '../../domain/termination/facts.js';
+import { searchFor } from '../../domain/termination/load-balancers.js';
+import type { TerminationRecord } from '../../domain/termination/record.js';
 import { SECOND_MS } from '../../domain/time.js';
 import type { Services } from '../services.js';
-import type { TerminationRecord } from '../../domain/termination/record.js';
-import { searchFor } from '../../domain/termination/load-balancers.js';
 
 /** How long an answer stands before the request is worth making again. */
 const ANSWER_LIFETIME_MS = 1.5 * SECOND_MS;

@@ -1,12 +1,12 @@
 import { deletePod, evictPod, podExists, type Removal } from '../../clients/kubernetes/pods.js';
+import { abandonSurge, surgePod } from '../../clients/kubernetes/surges.js';
 import type { Pod } from '../../domain/objects.js';
 import { answerKey } from '../../domain/termination/drain.js';
 import type { Facts, PodAnswer } from '../../domain/termination/facts.js';
 import type { Deletion, Eviction, Surger, Wave } from '../../domain/termination/plan.js';
+import { countRemoval } from './counts.js';
 import { announceDeletion, announceEviction, announceSurge } from './events.js';
 import type { StepScope } from './node-watch.js';
-import { countRemoval } from './counts.js';
-import { abandonSurge, surgePod } from '../../clients/kubernetes/surges.js';
 
 /** One wave of surges, evictions and deadline deletions. */
 export async function removePods(

@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { reportStatus } from '../../clients/kubernetes/node-writes.js';
-import { explain, type Blocker } from '../../domain/blocker.js';
-import { assess, type Assessment } from '../../domain/termination/assess.js';
+import { type Blocker, explain } from '../../domain/blocker.js';
 import { asStored } from '../../domain/json.js';
+import { assess, type Assessment } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { PHASE_SUMMARIES } from '../../domain/termination/step.js';
 import { counted, sample } from '../../domain/text.js';

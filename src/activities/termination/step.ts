@@ -1,25 +1,25 @@
 import { isRefusal, KubeError } from '../../clients/kubernetes/errors.js';
+import { metrics, secondsSince } from '../../clients/metrics.js';
 import { blockerKey, dated, kubernetesFinding, reportAtMs } from '../../domain/blocker.js';
 import { messageOf } from '../../domain/errors.js';
-import { assess, clockOf, type Assessment } from '../../domain/termination/assess.js';
+import { type Node, qualifiedName } from '../../domain/objects.js';
+import { NOT_OWN_MODE, standbyFinding } from '../../domain/standby.js';
+import { overridesOf } from '../../domain/steering.js';
+import { assess, type Assessment, clockOf } from '../../domain/termination/assess.js';
+import { hasOpenHook } from '../../domain/termination/group.js';
+import { decidePod } from '../../domain/termination/pods.js';
+import { MAX_RECORDED_PODS, merged, type TerminationRecord } from '../../domain/termination/record.js';
 import { endingWithoutNode } from '../../domain/termination/shutdown.js';
 import type { DrainReport, StepInput, StepOutcome, StepResult } from '../../domain/termination/step.js';
+import { triggerOf } from '../../domain/termination/trigger.js';
 import { sample } from '../../domain/text.js';
 import { earliest, SECOND_MS } from '../../domain/time.js';
 import { blockedOn, isRetry } from '../temporal.js';
 import { perform } from './actions.js';
 import { announce, announceDeadline } from './events.js';
+import { interruptionOf } from './group.js';
 import { NodeWatch, type StepScope } from './node-watch.js';
 import { describeStatus, StatusWriter } from './status.js';
-import { NOT_OWN_MODE, standbyFinding } from '../../domain/standby.js';
-import { metrics, secondsSince } from '../../clients/metrics.js';
-import { qualifiedName, type Node } from '../../domain/objects.js';
-import { overridesOf } from '../../domain/steering.js';
-import { decidePod } from '../../domain/termination/pods.js';
-import { MAX_RECORDED_PODS, merged, type TerminationRecord } from '../../domain/termination/record.js';
-import { triggerOf } from '../../domain/termination/trigger.js';
-import { hasOpenHook } from '../../domain/termination/group.js';
-import { interruptionOf } from './group.js';
 
 const VIEW_PATIENCE_MS = 5 * SECOND_MS;
 /** A step that ends within this time need not report separately that its blockers have cleared. */

@@ -1,9 +1,9 @@
 import { steer } from '../../clients/kubernetes/steering.js';
 import { STEERING } from '../../domain/names.js';
 import { assertHoldable } from '../../domain/steerable.js';
+import { deadlineOf } from '../../domain/termination/deadline.js';
 import { shell } from '../../domain/text.js';
 import { formatTimestamp } from '../../domain/time.js';
-import { deadlineOf } from '../../domain/termination/deadline.js';
 import { print, warn } from '../print.js';
 import { Session, type SteeringFlags } from './session.js';
 

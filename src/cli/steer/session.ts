@@ -5,18 +5,18 @@ import { readUserName } from '../../clients/kubernetes/identity.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import type { Written } from '../../clients/kubernetes/node-writes.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
-import { logged, type Annotations } from '../../clients/kubernetes/steering.js';
+import { type Annotations, logged } from '../../clients/kubernetes/steering.js';
+import { restorePodsOn } from '../../clients/kubernetes/surges.js';
 import { pause } from '../../clients/retry.js';
 import { messageOf, UserError } from '../../domain/errors.js';
-import type { Identity, Node } from '../../domain/objects.js';
-import { receiptOf, type Override } from '../../domain/steering.js';
-import { SECOND_MS } from '../../domain/time.js';
-import { Snapshot, type Given } from '../../inspect/snapshot.js';
-import { print, warn } from '../print.js';
 import { CLAIM_DEADLINE, DEFAULT_NODE_SELECTOR } from '../../domain/names.js';
+import type { Identity, Node } from '../../domain/objects.js';
 import { matches, parseSelector } from '../../domain/selector.js';
 import type { Standing } from '../../domain/steerable.js';
-import { restorePodsOn } from '../../clients/kubernetes/surges.js';
+import { type Override, receiptOf } from '../../domain/steering.js';
+import { SECOND_MS } from '../../domain/time.js';
+import { type Given, Snapshot } from '../../inspect/snapshot.js';
+import { print, warn } from '../print.js';
 
 const RECEIPT_PATIENCE_MS = 3 * SECOND_MS;
 

@@ -1,12 +1,13 @@
 import {
-  CreateFleetCommand,
-  CreateTagsCommand,
   type _InstanceType,
+  CreateFleetCommand,
   type CreateFleetRequest,
   type CreateFleetResult,
+  CreateTagsCommand,
   type EC2Client,
 } from '@aws-sdk/client-ec2';
 import { LRUCache } from 'lru-cache';
+import pLimit from 'p-limit';
 import type { AwsFailure } from '../../domain/instance.js';
 import { offerKey } from '../../domain/launch/offers.js';
 import type { FleetRequest } from '../../domain/launch/record.js';
@@ -16,7 +17,6 @@ import { callerFor } from './call.js';
 import { awsFailure, codedFailure } from './failures.js';
 import { fullBucket } from './pacer.js';
 import { tagList } from './tags.js';
-import pLimit from 'p-limit';
 
 const ACTION = 'ec2:CreateFleet';
 

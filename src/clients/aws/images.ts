@@ -1,5 +1,6 @@
-import { paginateDescribeImages, type EC2Client, type Filter } from '@aws-sdk/client-ec2';
+import { type EC2Client, type Filter, paginateDescribeImages } from '@aws-sdk/client-ec2';
 import { GetParameterCommand, type SSMClient } from '@aws-sdk/client-ssm';
+import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
 import { UserError } from '../../domain/errors.js';
 import type { Image } from '../../domain/node-class/amis.js';
@@ -7,7 +8,6 @@ import { quoted } from '../../domain/text.js';
 import { parseTimestamp, SECOND_MS } from '../../domain/time.js';
 import { allPages, callerFor, unless } from './call.js';
 import { tagFilters } from './tags.js';
-import { LRUCache } from 'lru-cache';
 
 const imageSchema = z.object({
   ImageId: z.string(),

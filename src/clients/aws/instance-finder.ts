@@ -1,13 +1,13 @@
-import { paginateDescribeInstances, type EC2Client, type Filter } from '@aws-sdk/client-ec2';
+import { type EC2Client, type Filter, paginateDescribeInstances } from '@aws-sdk/client-ec2';
 import DataLoader from 'dataloader';
+import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
 import { INSTANCE_STATES, type InstanceDetails } from '../../domain/instance.js';
 import { TAGS } from '../../domain/names.js';
+import { MINUTE_MS } from '../../domain/time.js';
 import { allPages, callerFor } from './call.js';
 import { Pacer } from './pacer.js';
 import { MAX_FILTER_VALUES, tagFilters, tagMap } from './tags.js';
-import { LRUCache } from 'lru-cache';
-import { MINUTE_MS } from '../../domain/time.js';
 
 const detailsSchema = z
   .object({

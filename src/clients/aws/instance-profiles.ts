@@ -1,12 +1,12 @@
-import { paginateDescribeInstances, type EC2Client } from '@aws-sdk/client-ec2';
+import { type EC2Client, paginateDescribeInstances } from '@aws-sdk/client-ec2';
 import {
   AddRoleToInstanceProfileCommand,
   CreateInstanceProfileCommand,
   DeleteInstanceProfileCommand,
   GetInstanceProfileCommand,
+  type IAMClient,
   paginateListInstanceProfiles,
   RemoveRoleFromInstanceProfileCommand,
-  type IAMClient,
 } from '@aws-sdk/client-iam';
 import { z } from 'zod';
 import { INSTANCE_STATES } from '../../domain/instance.js';

@@ -3,20 +3,20 @@ import DataLoader from 'dataloader';
 import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
 import {
-  belongsToCluster,
-  INSTANCE_STATES,
-  isDying,
   type AwsFailure,
+  belongsToCluster,
   type Instance,
+  INSTANCE_STATES,
   type InstanceRef,
+  isDying,
 } from '../../domain/instance.js';
+import { TAGS } from '../../domain/names.js';
 import { HOUR_MS } from '../../domain/time.js';
+import { callerFor } from './call.js';
 import type { Ec2 } from './ec2.js';
 import { awsFailure } from './failures.js';
 import { Pacer } from './pacer.js';
 import { MAX_FILTER_VALUES, tagMap } from './tags.js';
-import { TAGS } from '../../domain/names.js';
-import { callerFor } from './call.js';
 
 const ACTION = 'ec2:DescribeInstances';
 

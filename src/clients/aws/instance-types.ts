@@ -1,7 +1,7 @@
 import {
+  type EC2Client,
   paginateDescribeInstanceTypeOfferings,
   paginateDescribeInstanceTypes,
-  type EC2Client,
 } from '@aws-sdk/client-ec2';
 import { z } from 'zod';
 import type { InstanceType } from '../../domain/launch/instance-type.js';

@@ -2,8 +2,8 @@ import {
   CreateLaunchTemplateCommand,
   DeleteLaunchTemplateCommand,
   DescribeLaunchTemplatesCommand,
-  paginateDescribeLaunchTemplates,
   type EC2Client,
+  paginateDescribeLaunchTemplates,
 } from '@aws-sdk/client-ec2';
 import { z } from 'zod';
 import type { ListedTemplate, Template } from '../../domain/launch/template.js';

@@ -1,16 +1,16 @@
 import {
-  paginateDescribeSecurityGroups,
-  paginateDescribeSubnets,
   type EC2Client,
   type Filter,
+  paginateDescribeSecurityGroups,
+  paginateDescribeSubnets,
 } from '@aws-sdk/client-ec2';
+import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
 import type { SecurityGroup, Subnet } from '../../domain/node-class/status.js';
 import { byText } from '../../domain/text.js';
+import { SECOND_MS } from '../../domain/time.js';
 import { allPages, callerFor } from './call.js';
 import { tagFilters } from './tags.js';
-import { LRUCache } from 'lru-cache';
-import { SECOND_MS } from '../../domain/time.js';
 
 export interface NetworkTerm {
   id?: string;

@@ -5,11 +5,11 @@ import {
   SQSClient,
 } from '@aws-sdk/client-sqs';
 import { UserError } from '../../domain/errors.js';
+import { parseQueue } from '../../domain/iam/policy.js';
 import { SECOND_MS } from '../../domain/time.js';
 import { AwsError, callerFor } from './call.js';
 import { counted } from './counted.js';
 import { configOf, type Ec2 } from './ec2.js';
-import { parseQueue } from '../../domain/iam/policy.js';
 
 const LONG_POLL_SECONDS = 20;
 /** A message that is not deleted comes back this soon: a spot instance has two minutes. */

@@ -1,16 +1,16 @@
+import { EKSClient } from '@aws-sdk/client-eks';
 import { IAMClient } from '@aws-sdk/client-iam';
 import { SSMClient } from '@aws-sdk/client-ssm';
+import type { InstanceType } from '../../domain/launch/instance-type.js';
+import { counted } from './counted.js';
 import { configOf, type Ec2 } from './ec2.js';
+import { Fleets } from './fleets.js';
 import { Images } from './images.js';
+import { InstanceFinder } from './instance-finder.js';
 import { InstanceProfiles } from './instance-profiles.js';
+import { instanceTypeCatalog } from './instance-types.js';
 import { LaunchTemplates } from './launch-templates.js';
 import { Network } from './network.js';
-import { EKSClient } from '@aws-sdk/client-eks';
-import type { InstanceType } from '../../domain/launch/instance-type.js';
-import { Fleets } from './fleets.js';
-import { InstanceFinder } from './instance-finder.js';
-import { instanceTypeCatalog } from './instance-types.js';
-import { counted } from './counted.js';
 
 /** What own mode uses of AWS. */
 export interface AwsResources {

@@ -1,9 +1,9 @@
 import { z } from 'zod';
 import { SURGE } from '../../domain/names.js';
-import { qualifiedName, type Deployment } from '../../domain/objects.js';
+import { type Deployment, qualifiedName } from '../../domain/objects.js';
+import { SECOND_MS } from '../../domain/time.js';
 import type { Resource } from './mirror.js';
 import { listOf, metadata } from './schemas.js';
-import { SECOND_MS } from '../../domain/time.js';
 
 const deploymentSchema = z.object({
   metadata,

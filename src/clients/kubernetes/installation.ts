@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { installationSchema, type Installation } from '../../domain/installation.js';
+import { type Installation, installationSchema } from '../../domain/installation.js';
 import { parseJson } from '../../domain/json.js';
 import type { KubeApi } from './api.js';
 import { hasStatus } from './errors.js';

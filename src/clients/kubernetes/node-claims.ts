@@ -1,16 +1,16 @@
 import { z } from 'zod';
 import { EC2_NODE_CLASS, NODE_CLAIM, NODE_POOL } from '../../domain/api/kinds.js';
 import { nodeClaimStatus } from '../../domain/api/node-claim.js';
+import { parseProviderId } from '../../domain/instance.js';
 import { parseJson } from '../../domain/json.js';
 import { selectorOf } from '../../domain/launch/labels.js';
 import { launchRecord } from '../../domain/launch/record.js';
 import { BLOCKED, CLAIM_DEADLINE, LAUNCH_RECORD, NODE_POOL_LABEL } from '../../domain/names.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { parseBlockers } from '../../domain/termination/blocked-record.js';
 import { parseDuration } from '../../domain/time.js';
 import { customResource } from './custom.js';
 import { deadlineIn, listOf, metadata, taints } from './schemas.js';
-import { parseProviderId } from '../../domain/instance.js';
-import { parseBlockers } from '../../domain/termination/blocked-record.js';
 
 // Looser than the CRD's: a claim has to be terminated whichever Karpenter made it.
 const nodeClaimSchema = z.object({

@@ -6,9 +6,9 @@ import { BLOCKED, PROFILE_LEDGER } from '../../domain/names.js';
 import type { NodeClass } from '../../domain/node-class/node-class.js';
 import { profileLedger } from '../../domain/node-class/profiles.js';
 import { readNodeClassSpec } from '../../domain/node-class/spec.js';
+import { parseBlockers } from '../../domain/termination/blocked-record.js';
 import { customResource } from './custom.js';
 import { metadata } from './schemas.js';
-import { parseBlockers } from '../../domain/termination/blocked-record.js';
 
 const nodeClassSchema = z.object({
   metadata,

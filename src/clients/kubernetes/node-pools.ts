@@ -6,9 +6,9 @@ import { LAUNCH_OUTCOMES, PENDING_CLAIMS, PENDING_REMOVALS, ROLLOUT } from '../.
 import {
   halt,
   launchOutcomes,
+  type NodePool,
   pendingClaims,
   readNodePoolSpec,
-  type NodePool,
 } from '../../domain/node-pool/node-pool.js';
 import { customResource } from './custom.js';
 import { metadata } from './schemas.js';

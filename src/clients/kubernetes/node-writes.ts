@@ -1,4 +1,6 @@
 // Writes to a Node. Each is fenced by UID, and by version where it replaces a list or rests on one read.
+import { apiVersionOf, NODE_CLAIM } from '../../domain/api/kinds.js';
+import type { Notices } from '../../domain/interruptions/notices.js';
 import {
   ADDED_MARKS,
   BLOCKED,
@@ -14,6 +16,7 @@ import {
   STEERING,
   TERMINATING_CONDITION,
 } from '../../domain/names.js';
+import type { Registration } from '../../domain/node-claim/registration.js';
 import type { Identity, Node, Progress } from '../../domain/objects.js';
 import type { BlockedRecord } from '../../domain/termination/blocked-record.js';
 import { missingMarks, undoneMarks } from '../../domain/termination/cordon.js';
@@ -21,9 +24,6 @@ import { formatTimestamp } from '../../domain/time.js';
 import type { KubeApi } from './api.js';
 import { isOvertaken } from './errors.js';
 import { nodePath, parseNode } from './nodes.js';
-import { apiVersionOf, NODE_CLAIM } from '../../domain/api/kinds.js';
-import type { Registration } from '../../domain/node-claim/registration.js';
-import type { Notices } from '../../domain/interruptions/notices.js';
 
 /** The Node as written, or nothing if it had gone or changed first. */
 export type Written = Promise<Node | undefined>;

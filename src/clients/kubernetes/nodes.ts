@@ -1,4 +1,6 @@
 import { z } from 'zod';
+import { parseProviderId } from '../../domain/instance.js';
+import { noticesSchema } from '../../domain/interruptions/notices.js';
 import { parseJson } from '../../domain/json.js';
 import {
   ADDED_MARKS,
@@ -8,24 +10,22 @@ import {
   DO_NOT_DISRUPT,
   LATE_REMOVALS,
   NOTICES,
+  PING,
   PROGRESS,
   STEERING,
   STEERING_LOG,
   STEERING_SEEN,
-  PING,
   TERMINATING_CONDITION,
 } from '../../domain/names.js';
 import type { Node, Progress } from '../../domain/objects.js';
+import { isLeaving } from '../../domain/ownership.js';
+import { steeringLog } from '../../domain/steering.js';
 import { parseBlockedRecord } from '../../domain/termination/blocked-record.js';
 import { parseTimestamp } from '../../domain/time.js';
 import type { KubeApi } from './api.js';
 import { hasStatus } from './errors.js';
 import type { Resource } from './mirror.js';
 import { conditions, deadlineIn, isReady, metadata, stringMap, taints } from './schemas.js';
-import { parseProviderId } from '../../domain/instance.js';
-import { isLeaving } from '../../domain/ownership.js';
-import { steeringLog } from '../../domain/steering.js';
-import { noticesSchema } from '../../domain/interruptions/notices.js';
 
 const notices = noticesSchema.catch({});
 const counts = z.record(z.string(), z.number()).catch({});

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { parseJson } from '../../domain/json.js';
 import { DO_NOT_DISRUPT, SURGED, TEMPLATE_HASH_LABEL } from '../../domain/names.js';
 import type { Pod } from '../../domain/objects.js';
 import { SECOND_MS } from '../../domain/time.js';
@@ -6,7 +7,6 @@ import type { KubeApi } from './api.js';
 import { hasStatus, KubeError } from './errors.js';
 import type { Resource } from './mirror.js';
 import { conditions, epochMs, isReady, listOf, metadata } from './schemas.js';
-import { parseJson } from '../../domain/json.js';
 
 const CRITICAL_CLASSES = ['system-cluster-critical', 'system-node-critical'];
 

@@ -1,8 +1,8 @@
 // Pieces that the parsers of several resources share.
 import { z } from 'zod';
 import type { Deadline } from '../../domain/objects.js';
-import { parseTimestamp } from '../../domain/time.js';
 import type { Labels, Requirement } from '../../domain/selector.js';
+import { parseTimestamp } from '../../domain/time.js';
 
 export const epochMs = z.string().transform((text) => Date.parse(text));
 export const stringMap = z.record(z.string(), z.string()).default({});

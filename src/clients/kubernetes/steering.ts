@@ -17,7 +17,7 @@ import {
 } from '../../domain/names.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import type { Node } from '../../domain/objects.js';
-import { steeringLog, type Override } from '../../domain/steering.js';
+import { type Override, steeringLog } from '../../domain/steering.js';
 import type { KubeApi } from './api.js';
 import type { CustomPatch } from './custom.js';
 import { write, type Written } from './node-writes.js';

@@ -4,7 +4,7 @@ import type { Identity, Pod } from '../../domain/objects.js';
 import type { Surger } from '../../domain/termination/plan.js';
 import type { KubeApi } from './api.js';
 import { isOvertaken } from './errors.js';
-import { listPodsOn, podPath, removalOf, type Removal } from './pods.js';
+import { listPodsOn, podPath, type Removal, removalOf } from './pods.js';
 
 function ownerOf(kind: string, { name, uid }: Identity, controller?: true): object {
   return { apiVersion: 'apps/v1', kind, name, uid, controller };

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { qualifiedName, type Attachment, type Volume } from '../../domain/objects.js';
+import { type Attachment, qualifiedName, type Volume } from '../../domain/objects.js';
 import type { Requirement } from '../../domain/selector.js';
 import type { Resource } from './mirror.js';
 import { listOf, metadata, requirements } from './schemas.js';

@@ -16,10 +16,10 @@ import {
   mapOf,
   matching,
   nonEmpty,
+  type Rule,
   text,
   timestamp,
   withRules,
-  type Rule,
 } from './rules.js';
 
 const AMI_FAMILIES = [

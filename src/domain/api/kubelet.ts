@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { keysAmong, mapOf, matching, text, UNSIGNED_QUANTITY, withRules, type Rule } from './rules.js';
+import { keysAmong, mapOf, matching, type Rule, text, UNSIGNED_QUANTITY, withRules } from './rules.js';
 
 const EVICTION_SIGNALS = [
   'memory.available',

@@ -10,14 +10,14 @@ import type { NodeClaim } from '../node-claim/node-claim.js';
 import { claimFinding } from '../node-class/findings.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import type { Member } from '../node-pool/members.js';
-import { revisionOf, type NodePool } from '../node-pool/node-pool.js';
+import { type NodePool, revisionOf } from '../node-pool/node-pool.js';
 import { planRollout } from '../node-pool/rollout.js';
-import { rosterOf, type PoolFacts } from '../node-pool/roster.js';
+import { type PoolFacts, rosterOf } from '../node-pool/roster.js';
 import { planScaling } from '../node-pool/scaling.js';
 import type { Identity, Node } from '../objects.js';
 import { counted } from '../text.js';
 import { parseTimestamp } from '../time.js';
-import { needingPeopleFirst, type Explanation } from './explanation.js';
+import { type Explanation, needingPeopleFirst } from './explanation.js';
 
 function explanation(
   kind: Explanation['kind'],

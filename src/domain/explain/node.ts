@@ -1,6 +1,7 @@
 // Why a Node is where it is, whoever is draining it.
-import { blockerKey, isPolled, type Finding } from '../blocker.js';
+import { blockerKey, type Finding, isPolled } from '../blocker.js';
 import { conditionOf, holds } from '../conditions.js';
+import { ceilingOf, describeNotices } from '../interruptions/notices.js';
 import { DISRUPTED_TAINT, FINALIZER } from '../names.js';
 import { sinceMs as conditionSinceMs } from '../node-claim/conditions.js';
 import type { Node } from '../objects.js';
@@ -8,15 +9,14 @@ import { asksForTermination, isKarpenters, isLeaving } from '../ownership.js';
 import { clockOf } from '../termination/assess.js';
 import type { Facts } from '../termination/facts.js';
 import { asCordoned, forecast, forecastPods, recordedPhase } from '../termination/forecast.js';
+import { openNotices } from '../termination/group.js';
 import { fullQueue, requestedAtMs } from '../termination/pacing.js';
 import { unmetPreconditions } from '../termination/preconditions.js';
 import { protectedInstanceFinding } from '../termination/shutdown.js';
 import { planLocalVolumes } from '../termination/volumes.js';
 import { quoted, shell } from '../text.js';
 import { parseTimestamp, SECOND_MS } from '../time.js';
-import { needingPeopleFirst, OWNERS, type Explanation } from './explanation.js';
-import { ceilingOf, describeNotices } from '../interruptions/notices.js';
-import { openNotices } from '../termination/group.js';
+import { type Explanation, needingPeopleFirst, OWNERS } from './explanation.js';
 
 /** A worker that is alive has made its first write long before this. */
 const START_PATIENCE_MS = 15 * SECOND_MS;

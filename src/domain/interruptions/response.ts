@@ -1,12 +1,12 @@
 // What a notice calls for. Every answer is safe to give twice, and in any order.
-import { isDying, isStopped, NOT_FOUND_PERSISTS_MS, type Instance } from '../instance.js';
+import { type Instance, isDying, isStopped, NOT_FOUND_PERSISTS_MS } from '../instance.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Node } from '../objects.js';
 import { isKarpenters } from '../ownership.js';
 import { oneLine, quoted } from '../text.js';
 import { formatTimestamp, MINUTE_MS } from '../time.js';
 import type { Notice } from './message.js';
-import { SPOT_WARNING_MS, type Notices } from './notices.js';
+import { type Notices, SPOT_WARNING_MS } from './notices.js';
 
 /** How long a notice waits for its Node: twice the default time that a Node has to join. */
 const NODE_PATIENCE_MS = 30 * MINUTE_MS;

@@ -1,5 +1,5 @@
 // What an instance type offers once a class's disks and kubelet settings are applied. The sums are Karpenter's.
-import { familyOf, type AmiFamily, type NodeClassSpec } from '../api/ec2-node-class.js';
+import { type AmiFamily, familyOf, type NodeClassSpec } from '../api/ec2-node-class.js';
 import { WINDOWS_BUILDS } from '../node-class/aliases.js';
 import { amountOf, GIB, MIB } from '../quantity.js';
 import type { Labels } from '../selector.js';

@@ -1,19 +1,19 @@
 // Which machines a claim can have, and which of them to ask EC2 for next.
 import type { NodeClassSpec } from '../api/ec2-node-class.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
-import { amiFor, type Ami } from '../node-class/amis.js';
+import { type Ami, amiFor } from '../node-class/amis.js';
 import type { Subnet } from '../node-class/status.js';
 import { amountOf } from '../quantity.js';
-import { matches, type Labels } from '../selector.js';
+import { type Labels, matches } from '../selector.js';
 import { byText, counted, oneLine } from '../text.js';
 import {
+  type CapacityType,
+  type InstanceType,
   maxPodsOf,
   resourcesOf,
   systemLabels,
-  type CapacityType,
-  type InstanceType,
 } from './instance-type.js';
-import { describesMachine, LABELS, withRequiredLabels, type ClaimRequirement } from './labels.js';
+import { type ClaimRequirement, describesMachine, LABELS, withRequiredLabels } from './labels.js';
 
 const MAX_TYPES = 60;
 /** Mortise knows no prices. This ranks a spot machine with an on-demand one of a third of its size. */

@@ -14,13 +14,13 @@ import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import type { Account } from '../node-class/profiles.js';
 import { amountOf, GIB } from '../quantity.js';
+import { byText } from '../text.js';
 import type { ClusterDetails } from '../user-data/bootstrap.js';
 import { buildUserData } from '../user-data/build.js';
 import { disksOf } from './instance-type.js';
 import { withRequiredLabels } from './labels.js';
 import type { Choice } from './offers.js';
 import type { Recipe, Refusal } from './recipe.js';
-import { byText } from '../text.js';
 
 export interface Template {
   /** A hash of all the rest, and of the class's UID. */

@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import { apiVersionOf, EC2_NODE_CLASS, KINDS, NODE_POOL, type Kind } from '../api/kinds.js';
-import { fieldName, parseSpec, type FieldPath, type Problem } from '../api/problems.js';
+import { apiVersionOf, EC2_NODE_CLASS, type Kind, KINDS, NODE_POOL } from '../api/kinds.js';
+import { fieldName, type FieldPath, parseSpec, type Problem } from '../api/problems.js';
 import { readNodeClassSpec } from '../node-class/spec.js';
-import { oneLine, quoted } from '../text.js';
-import { readDocuments, type Located } from './documents.js';
 import { nextFiringMs } from '../node-pool/budgets.js';
-import { readNodePoolSpec, type NodePoolSpec } from '../node-pool/node-pool.js';
+import { type NodePoolSpec, readNodePoolSpec } from '../node-pool/node-pool.js';
 import { amountOf } from '../quantity.js';
+import { oneLine, quoted } from '../text.js';
+import { type Located, readDocuments } from './documents.js';
 
 export interface Remark {
   severity: 'error' | 'warning';

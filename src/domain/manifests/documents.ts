@@ -1,5 +1,6 @@
 // Splits YAML or JSON into objects as kubectl would, remembering the line of each field.
 import {
+  type Document,
   isAlias,
   isMap,
   isNode,
@@ -7,9 +8,8 @@ import {
   isSeq,
   LineCounter,
   parseAllDocuments,
-  visit,
-  type Document,
   type Tags,
+  visit,
 } from 'yaml';
 import type { FieldPath } from '../api/problems.js';
 import { messageOf } from '../errors.js';

@@ -1,12 +1,12 @@
 import type { z } from 'zod';
 import type { nodeClaimStatus } from '../api/node-claim.js';
+import type { Blocker } from '../blocker.js';
 import type { ClaimRequirement } from '../launch/labels.js';
 import type { LaunchRecord } from '../launch/record.js';
 import { KARPENTER_FINALIZER, STEERING } from '../names.js';
 import type { Deadline, Identity, Taint } from '../objects.js';
 import type { Quantities } from '../quantity.js';
 import type { Labels } from '../selector.js';
-import type { Blocker } from '../blocker.js';
 
 export type NodeClaimStatus = z.output<typeof nodeClaimStatus>;
 

@@ -3,6 +3,7 @@ import type { Finding } from '../blocker.js';
 import { conditionOf, holding, holds, type Stated } from '../conditions.js';
 import { CLAIM_DEADLINE, INITIALIZED_LABEL, KARPENTER_FINALIZER, NODE_CLASS_LABEL } from '../names.js';
 import type { Node } from '../objects.js';
+import { neverManaged } from '../ownership.js';
 import type { Labels } from '../selector.js';
 import { claimDeadlineOf } from '../termination/deadline.js';
 import { formatDuration, formatTimestamp } from '../time.js';
@@ -10,7 +11,6 @@ import { awaiting, restatedConditions, sinceMs } from './conditions.js';
 import { isReleased, type NodeClaim, type NodeClaimStatus } from './node-claim.js';
 import { isGuarded, isRegistered, whyNotInitialized } from './registration.js';
 import type { ClaimPhase } from './step.js';
-import { neverManaged } from '../ownership.js';
 
 export interface Timeouts {
   launchMs: number;

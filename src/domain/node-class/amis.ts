@@ -1,9 +1,9 @@
 import type { NodeClassStatus } from '../api/ec2-node-class.js';
+import { ARCHITECTURES, LABELS, selectorOf } from '../launch/labels.js';
+import { type Labels, matches } from '../selector.js';
 import { byText } from '../text.js';
 import { earliest } from '../time.js';
 import type { Variant } from './aliases.js';
-import { ARCHITECTURES, LABELS, selectorOf } from '../launch/labels.js';
-import { matches, type Labels } from '../selector.js';
 
 export interface Image {
   id: string;

@@ -1,11 +1,11 @@
 import type { NodeClassSpec, NodeClassStatus } from '../api/ec2-node-class.js';
 import type { Problem } from '../api/problems.js';
-import { NODE_CLASS_FINALIZER } from '../names.js';
-import type { Identity } from '../objects.js';
-import type { ProfileLedger } from './profiles.js';
-import type { Labels } from '../selector.js';
-import { isReleased } from '../node-claim/node-claim.js';
 import type { Blocker } from '../blocker.js';
+import { NODE_CLASS_FINALIZER } from '../names.js';
+import { isReleased } from '../node-claim/node-claim.js';
+import type { Identity } from '../objects.js';
+import type { Labels } from '../selector.js';
+import type { ProfileLedger } from './profiles.js';
 
 export interface NodeClass extends Identity {
   resourceVersion: string;

@@ -1,5 +1,5 @@
-import { familyOf, nodeClassSpec, type NodeClassSpec } from '../api/ec2-node-class.js';
-import { parseSpec, type FieldPath, type Problem } from '../api/problems.js';
+import { familyOf, type NodeClassSpec, nodeClassSpec } from '../api/ec2-node-class.js';
+import { type FieldPath, parseSpec, type Problem } from '../api/problems.js';
 import { buildUserData } from '../user-data/build.js';
 
 /** Karpenter acts on these and Mortise does not. */

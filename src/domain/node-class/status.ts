@@ -8,8 +8,8 @@ import {
   holding,
   readiness,
   restate,
-  worstOf,
   type Stated,
+  worstOf,
 } from '../conditions.js';
 import { listed, sample } from '../text.js';
 import type { Ami } from './amis.js';

@@ -4,13 +4,13 @@ import { driftReasonOf } from '../drift.js';
 import { DO_NOT_DISRUPT, STEERING } from '../names.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Cause } from '../node-claim/plan.js';
-import { qualifiedName, type Pod } from '../objects.js';
+import { type Pod, qualifiedName } from '../objects.js';
 import { guardOf } from '../termination/budgets.js';
 import type { ClusterFacts } from '../termination/facts.js';
 import { decidePod } from '../termination/pods.js';
+import { canSurge } from '../termination/surge.js';
 import { byText } from '../text.js';
 import { formatTimestamp } from '../time.js';
-import { canSurge } from '../termination/surge.js';
 
 export interface Member {
   claim: NodeClaim;

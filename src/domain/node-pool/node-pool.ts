@@ -2,11 +2,11 @@ import { z } from 'zod';
 import { nodePoolSpec, type nodePoolStatus } from '../api/node-pool.js';
 import { parseSpec, type Problem } from '../api/problems.js';
 import { hashOf } from '../hash.js';
+import { ROLLOUT } from '../names.js';
 import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import type { Identity } from '../objects.js';
 import type { Labels } from '../selector.js';
-import { ROLLOUT } from '../names.js';
 
 export type NodePoolSpec = z.output<typeof nodePoolSpec>;
 export type NodePoolStatus = z.output<typeof nodePoolStatus>;

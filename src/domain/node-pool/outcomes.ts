@@ -1,8 +1,8 @@
 // What a pool makes of how its last claims fared.
 import { holding, type Stated } from '../conditions.js';
 import type { Cause } from '../node-claim/plan.js';
-import type { LaunchOutcomes, NodePool } from './node-pool.js';
 import { SECOND_MS } from '../time.js';
+import type { LaunchOutcomes, NodePool } from './node-pool.js';
 
 const REMEMBERED = 4;
 const UNHEALTHY_FROM = 2;

@@ -2,15 +2,15 @@
 import type { Finding } from '../blocker.js';
 import { driftReasonOf } from '../drift.js';
 import { ROLLOUT } from '../names.js';
+import { sinceMs } from '../node-claim/conditions.js';
+import type { Cause } from '../node-claim/plan.js';
 import { byText, quoted, shell } from '../text.js';
 import { earliest, formatTimestamp } from '../time.js';
 import { allowanceOf } from './budgets.js';
-import { isInitialized, isServing, isStarting, whyDue, whyNotReplaced, type Member } from './members.js';
+import { isInitialized, isServing, isStarting, type Member, whyDue, whyNotReplaced } from './members.js';
 import type { Halt } from './node-pool.js';
 import type { Pair, PoolFacts, Roster } from './roster.js';
 import { classFinding, limitFinding, MAX_AT_ONCE, type Removal } from './scaling.js';
-import { sinceMs } from '../node-claim/conditions.js';
-import type { Cause } from '../node-claim/plan.js';
 
 /** What becomes of a replacement that is under way. */
 export type PairVerdict =

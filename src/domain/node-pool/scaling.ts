@@ -1,12 +1,12 @@
 // Holding `replicas`.
 import type { Finding } from '../blocker.js';
+import { isReleased } from '../node-claim/node-claim.js';
 import type { Cause } from '../node-claim/plan.js';
 import { counted as countOf, shell } from '../text.js';
 import { backoffMs, SECOND_MS } from '../time.js';
 import { inScaleDownOrder, isStarting, type Member } from './members.js';
 import { failingStreak, outcomesOf } from './outcomes.js';
 import type { PoolFacts, Roster } from './roster.js';
-import { isReleased } from '../node-claim/node-claim.js';
 
 /** Keeps a round and its annotation small, and a claim's launch timeout from running out in a queue. */
 export const MAX_AT_ONCE = 50;

@@ -1,22 +1,22 @@
 import { createHash } from 'node:crypto';
-import { blockerKey, dated, type Blocker } from '../blocker.js';
+import { type Blocker, blockerKey, dated } from '../blocker.js';
 import { isDying } from '../instance.js';
-import { qualifiedName, type Node } from '../objects.js';
+import { type Node, qualifiedName } from '../objects.js';
+import { isKarpenters } from '../ownership.js';
 import { byText } from '../text.js';
 import { RECORDON_GAP_MS, undoneFinding, undoneMarks } from './cordon.js';
 import { deadlineOf } from './deadline.js';
 import { planDrain } from './drain.js';
 import type { Facts, Phase } from './facts.js';
+import { hasOpenHook } from './group.js';
+import { planDeregistration } from './load-balancers.js';
+import { neededBackends } from './local-traffic.js';
 import { isPaced, planTurn } from './pacing.js';
 import type { Action, Plan } from './plan.js';
 import { decidePod, type DrainClock } from './pods.js';
 import { unmetPreconditions } from './preconditions.js';
 import { planAwaitTerminated, planTerminate, presumedGoneAtMs } from './shutdown.js';
 import { planDetach, planLocalVolumes } from './volumes.js';
-import { isKarpenters } from '../ownership.js';
-import { hasOpenHook } from './group.js';
-import { planDeregistration } from './load-balancers.js';
-import { neededBackends } from './local-traffic.js';
 
 export interface Assessment {
   phase: Phase;

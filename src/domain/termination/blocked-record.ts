@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { BLOCKER_TRAITS, type Blocker, type BlockerKind } from '../blocker.js';
-import { AWS_FAILURE_KINDS, INSTANCE_STATES, type Instance } from '../instance.js';
+import { type Blocker, BLOCKER_TRAITS, type BlockerKind } from '../blocker.js';
+import { AWS_FAILURE_KINDS, type Instance, INSTANCE_STATES } from '../instance.js';
 import { parseJson } from '../json.js';
 import type { Policy } from './facts.js';
 

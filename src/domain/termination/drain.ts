@@ -3,6 +3,7 @@ import type { Pod } from '../objects.js';
 import { earliest, formatTimestamp } from '../time.js';
 import { gateOf, guardOf, unschedulableUnder } from './budgets.js';
 import type { Facts } from './facts.js';
+import { backendFinding, excludeByMs, neededBackends } from './local-traffic.js';
 import type { Plan, Wave } from './plan.js';
 import {
   exitingFinding,
@@ -11,8 +12,7 @@ import {
   refusalFinding,
   stuckFinding,
 } from './pod-findings.js';
-import { decidePod, stuckAtMs, tierOf, type DrainClock, type Verdict } from './pods.js';
-import { backendFinding, excludeByMs, neededBackends } from './local-traffic.js';
+import { decidePod, type DrainClock, stuckAtMs, tierOf, type Verdict } from './pods.js';
 import { decideSurge, type Surge } from './surge.js';
 
 interface Judged {

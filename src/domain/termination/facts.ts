@@ -1,7 +1,7 @@
 import type { Blocker } from '../blocker.js';
 import type { AwsFailure, Instance, InstanceRef } from '../instance.js';
-import type { Attachment, Budget, Deployment, Identity, Node, Pod, Service, Volume } from '../objects.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
+import type { Attachment, Budget, Deployment, Identity, Node, Pod, Service, Volume } from '../objects.js';
 import type { Membership } from './group.js';
 import type { Targets } from './load-balancers.js';
 

@@ -1,14 +1,14 @@
 // The drain's own rules, applied without trying anything. It is how a reader with no worker behind it explains a node.
 import type { Finding } from '../blocker.js';
 import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../names.js';
-import { qualifiedName, type Node, type Pod } from '../objects.js';
+import { type Node, type Pod, qualifiedName } from '../objects.js';
 import { byText } from '../text.js';
-import { assess, clockOf, type Assessment } from './assess.js';
+import { assess, type Assessment, clockOf } from './assess.js';
 import { gateOf, guardOf } from './budgets.js';
 import { answerKey } from './drain.js';
 import type { Facts, Phase, PodAnswer } from './facts.js';
 import { protectedFinding, recreatedFinding, refusalFinding, stuckFinding } from './pod-findings.js';
-import { decidePod, tierOf, type DrainClock, type Verdict } from './pods.js';
+import { decidePod, type DrainClock, tierOf, type Verdict } from './pods.js';
 import { decideSurge } from './surge.js';
 
 export interface PodForecast {

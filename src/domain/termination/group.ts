@@ -1,11 +1,11 @@
 // Ending a member of an Auto Scaling group, which has to be done through the group.
 import type { Finding } from '../blocker.js';
 import { STALE_READ_MS } from '../instance.js';
+import type { Notices } from '../interruptions/notices.js';
 import type { Node } from '../objects.js';
 import { oneLine } from '../text.js';
 import { SECOND_MS } from '../time.js';
 import type { Facts } from './facts.js';
-import type { Notices } from '../interruptions/notices.js';
 
 /** "No active action" may be early as well as late, so a group that still waits is told again. */
 const HOOK_ANSWER_LIFETIME_MS = 30 * SECOND_MS;

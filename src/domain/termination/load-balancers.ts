@@ -1,5 +1,5 @@
 import { awsFinding, type Finding } from '../blocker.js';
-import { isStopped, type AwsFailure } from '../instance.js';
+import { type AwsFailure, isStopped } from '../instance.js';
 import type { Node } from '../objects.js';
 import { listed, sample } from '../text.js';
 import { formatTimestamp } from '../time.js';

@@ -1,12 +1,12 @@
 // A load balancer reaches a pod of an `externalTrafficPolicy: Local` Service only through the pod's own node.
 import type { Finding } from '../blocker.js';
-import { qualifiedName, type Node, type Pod, type Service } from '../objects.js';
+import { type Node, type Pod, qualifiedName, type Service } from '../objects.js';
 import { matches } from '../selector.js';
+import { SECOND_MS } from '../time.js';
 import { guardOf } from './budgets.js';
 import type { Facts } from './facts.js';
 import { decidePod, type DrainClock } from './pods.js';
 import { decideSurge } from './surge.js';
-import { SECOND_MS } from '../time.js';
 
 const DEREGISTRATION_MS = 30 * SECOND_MS;
 

@@ -1,10 +1,10 @@
 // The wording of what a pod can block a drain with.
 import type { BlockerKind, Finding } from '../blocker.js';
 import { DO_NOT_DISRUPT } from '../names.js';
-import { qualifiedName, type Budget, type Node, type Pod } from '../objects.js';
+import { type Budget, type Node, type Pod, qualifiedName } from '../objects.js';
 import { quoted, shell } from '../text.js';
 import { formatTimestamp } from '../time.js';
-import { unschedulableUnder, type Guard } from './budgets.js';
+import { type Guard, unschedulableUnder } from './budgets.js';
 import { deadlineFix } from './deadline.js';
 import type { Facts, PodAnswer } from './facts.js';
 import { protectionOf } from './pods.js';

@@ -2,10 +2,10 @@
 import { awsFinding, type Finding } from '../blocker.js';
 import { clusterTag } from '../instance.js';
 import { CLAIM_DEADLINE, STEERING } from '../names.js';
+import type { Node } from '../objects.js';
 import { quoted, shell } from '../text.js';
 import { setDeadlineCommand } from './deadline.js';
 import type { Facts } from './facts.js';
-import type { Node } from '../objects.js';
 
 export function unmetPreconditions(facts: Facts): Finding[] {
   const { node, claim } = facts;

@@ -1,11 +1,11 @@
 // The instance's side of a termination: asking EC2, and knowing when it is over.
 import { awsFinding, type Finding } from '../blocker.js';
-import { NOT_FOUND_PERSISTS_MS, STALE_READ_MS, type AwsFailure, type Instance } from '../instance.js';
+import { type AwsFailure, type Instance, NOT_FOUND_PERSISTS_MS, STALE_READ_MS } from '../instance.js';
 import { shell } from '../text.js';
 import { formatTimestamp } from '../time.js';
 import type { Facts, Phase, Target } from './facts.js';
-import type { Plan } from './plan.js';
 import { groupFinding } from './group.js';
+import type { Plan } from './plan.js';
 
 /** When a missing instance counts as gone. A Ready Node proves that it is not, and Karpenter judges its own. */
 export function presumedGoneAtMs({ instance, node, karpenterFinishes }: Facts): number | undefined {

@@ -2,8 +2,8 @@
 import type { Blocked, Blocker } from '../blocker.js';
 import type { Sample } from '../text.js';
 import type { Phase, Target } from './facts.js';
-import type { Ending } from './shutdown.js';
 import type { TerminationRecord } from './record.js';
+import type { Ending } from './shutdown.js';
 
 export interface StepInput {
   target: Target;

@@ -2,7 +2,7 @@
 // it still serves. So `replicas` is never written, and the one write, being to the old pod, cannot count twice.
 import type { Finding } from '../blocker.js';
 import { SURGE, TEMPLATE_HASH_LABEL } from '../names.js';
-import { qualifiedName, type Deployment, type Pod } from '../objects.js';
+import { type Deployment, type Pod, qualifiedName } from '../objects.js';
 import { matches } from '../selector.js';
 import { quoted, shell } from '../text.js';
 import { formatTimestamp, SECOND_MS } from '../time.js';

@@ -1,13 +1,13 @@
 import type { Finding } from '../blocker.js';
 import { isStopped } from '../instance.js';
-import { qualifiedName, type Node, type Pod, type Volume } from '../objects.js';
+import { type Node, type Pod, qualifiedName, type Volume } from '../objects.js';
+import { isKarpenters } from '../ownership.js';
 import { matches } from '../selector.js';
 import { formatTimestamp } from '../time.js';
 import { deadlineFix, setDeadlineCommand } from './deadline.js';
 import type { ClusterFacts, Facts } from './facts.js';
 import type { Plan } from './plan.js';
 import { decidePod, type DrainClock } from './pods.js';
-import { isKarpenters } from '../ownership.js';
 
 function mounts(pod: Pod, claim: Volume['claim']): boolean {
   return pod.namespace === claim?.namespace && pod.claimNames.includes(claim.name);

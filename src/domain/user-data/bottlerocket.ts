@@ -1,6 +1,6 @@
 import { parse, stringify, TomlError } from 'smol-toml';
 import type { Taint } from '../objects.js';
-import { MalformedUserData, type Bootstrap } from './bootstrap.js';
+import { type Bootstrap, MalformedUserData } from './bootstrap.js';
 
 type Table = Record<string, unknown>;
 

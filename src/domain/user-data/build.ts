@@ -1,6 +1,6 @@
-import { familyOf, type AmiFamily, type NodeClassSpec } from '../api/ec2-node-class.js';
-import { al2023UserData, al2UserData } from './amazon-linux.js';
-import { MalformedUserData, type Bootstrap } from './bootstrap.js';
+import { type AmiFamily, familyOf, type NodeClassSpec } from '../api/ec2-node-class.js';
+import { al2UserData, al2023UserData } from './amazon-linux.js';
+import { type Bootstrap, MalformedUserData } from './bootstrap.js';
 import { bottlerocketUserData } from './bottlerocket.js';
 import { windowsUserData } from './windows.js';
 

@@ -1,4 +1,4 @@
-import { kubeletFlags, MalformedUserData, type Bootstrap } from './bootstrap.js';
+import { type Bootstrap, kubeletFlags, MalformedUserData } from './bootstrap.js';
 
 /** One PowerShell block: the user's text, then the image's bootstrap script. */
 export function windowsUserData(bootstrap: Bootstrap): string {

@@ -16,14 +16,14 @@ import { configOf, connectEc2, type Ec2 } from '../../clients/aws/ec2.js';
 import { awsFailure } from '../../clients/aws/failures.js';
 import { tagList } from '../../clients/aws/tags.js';
 import { messageOf } from '../../domain/errors.js';
+import { awsActions, parseQueue } from '../../domain/iam/policy.js';
 import { clusterTag, parseProviderId } from '../../domain/instance.js';
 import { FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../../domain/names.js';
 import { isKarpenters } from '../../domain/ownership.js';
-import { awsActions, parseQueue } from '../../domain/iam/policy.js';
 import { SECOND_MS } from '../../domain/time.js';
 import type { Snapshot } from '../snapshot.js';
 import { within } from '../within.js';
-import { check, type Check } from './check.js';
+import { type Check, check } from './check.js';
 
 const PATIENCE_MS = 4 * SECOND_MS;
 

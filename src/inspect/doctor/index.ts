@@ -7,7 +7,7 @@ import type { Snapshot } from '../snapshot.js';
 import { reachTemporal } from '../temporal.js';
 import { within } from '../within.js';
 import { checkAws } from './aws.js';
-import { check, type Check } from './check.js';
+import { type Check, check } from './check.js';
 import {
   checkCluster,
   checkCrds,

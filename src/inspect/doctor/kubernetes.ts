@@ -4,12 +4,12 @@ import { readMinorVersion } from '../../clients/kubernetes/identity.js';
 import { apiVersionOf, KINDS } from '../../domain/api/kinds.js';
 import { fieldName } from '../../domain/api/problems.js';
 import { FINALIZER } from '../../domain/names.js';
-import { qualifiedName, type Node, type Pod } from '../../domain/objects.js';
+import { type Node, type Pod, qualifiedName } from '../../domain/objects.js';
 import { isKarpenters } from '../../domain/ownership.js';
-import { describeAccess, kubernetesAccess, type Access } from '../../domain/permissions.js';
+import { type Access, describeAccess, kubernetesAccess } from '../../domain/permissions.js';
 import { counted } from '../../domain/text.js';
 import type { Snapshot } from '../snapshot.js';
-import { check, type Check } from './check.js';
+import { type Check, check } from './check.js';
 
 export async function checkCluster({ api, view, clusterName, installation }: Snapshot): Promise<Check> {
   const facts = `${api.server}, Kubernetes 1.${await readMinorVersion(api)}, ${counted(view.nodes.all().length, 'Node')}`;

@@ -8,13 +8,13 @@ import pLimit from 'p-limit';
 import { expectOk, Program } from '../../clients/programs/program.js';
 import { freePort, LOOPBACK } from '../../workers/ports.js';
 import { awsVariables } from '../environment.js';
-import { parseCall, type Call, type Handler, type Layer, type Reply } from './call.js';
+import { type Call, type Handler, type Layer, parseCall, type Reply } from './call.js';
 import { Faults } from './faults.js';
 import { Fleets } from './fleets.js';
+import { LifecycleHooks } from './groups.js';
 import { ImageDetails } from './image-details.js';
 import { InstanceStates } from './instance-states.js';
 import { catalogLayer, pagingLayer, profileFilterLayer, publicParameterLayer } from './lists.js';
-import { LifecycleHooks } from './groups.js';
 import { LongPolls } from './queues.js';
 import { DrainingTargets } from './targets.js';
 

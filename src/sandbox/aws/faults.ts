@@ -1,6 +1,6 @@
 import { once, setMaxListeners } from 'node:events';
 import { fullBucket } from '../../clients/aws/pacer.js';
-import { errorReply, type Call, type Layer, type Reply } from './call.js';
+import { type Call, errorReply, type Layer, type Reply } from './call.js';
 import { xmlReply } from './xml-lists.js';
 
 export interface Fault {

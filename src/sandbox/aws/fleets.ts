@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import pLimit from 'p-limit';
-import { errorReply, type Call, type Handler, type Layer, type Reply } from './call.js';
-import { editReply, itemsOf, xmlReply, type Item } from './xml-lists.js';
+import { type Call, errorReply, type Handler, type Layer, type Reply } from './call.js';
+import { editReply, type Item, itemsOf, xmlReply } from './xml-lists.js';
 
 export interface Pool {
   capacityType: string;

@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { SECOND_MS } from '../../domain/time.js';
-import { errorReply, type Call, type Handler, type Layer, type Reply } from './call.js';
-import { editReply, membersOf, withParams, xmlReply, type Item } from './xml-lists.js';
+import { type Call, errorReply, type Handler, type Layer, type Reply } from './call.js';
+import { editReply, type Item, membersOf, withParams, xmlReply } from './xml-lists.js';
 
 const TERMINATE = 'autoscaling:TerminateInstanceInAutoScalingGroup';
 

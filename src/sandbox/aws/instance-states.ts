@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
 import type { InstanceState } from '../../domain/instance.js';
-import { errorReply, type Call, type Layer } from './call.js';
-import { editReply, itemsOf, type Item } from './xml-lists.js';
+import { type Call, errorReply, type Layer } from './call.js';
+import { editReply, type Item, itemsOf } from './xml-lists.js';
 
 const STATE_CODES: Record<InstanceState, number> = {
   pending: 0,

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import type { Layer } from './call.js';
-import { editReply, itemsOf, withParams, type Item } from './xml-lists.js';
+import { editReply, type Item, itemsOf, withParams } from './xml-lists.js';
 
 const PAGED_LISTS: Partial<Record<string, string>> = {
   'ec2:DescribeImages': 'imagesSet',

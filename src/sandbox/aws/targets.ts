@@ -1,5 +1,5 @@
 import type { Layer } from './call.js';
-import { editReply, membersOf, type Item } from './xml-lists.js';
+import { editReply, type Item, membersOf } from './xml-lists.js';
 
 /** moto deregisters a target at once. A load balancer reports it as `draining` first. */
 export class DrainingTargets {

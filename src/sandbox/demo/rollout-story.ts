@@ -1,12 +1,12 @@
 import { listCustom, readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
+import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { conditionOf, holds } from '../../domain/conditions.js';
 import { driftReasonOf } from '../../domain/drift.js';
 import { DEPRECATED_AMI, ROLLOUT } from '../../domain/names.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
-import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
 import { workflowIdOf, workflowUrl } from '../../domain/temporal-names.js';
 import { SECOND_MS } from '../../domain/time.js';
 import { CLUSTER_NAME } from '../environment.js';

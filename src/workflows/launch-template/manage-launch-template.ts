@@ -1,4 +1,4 @@
-import { TemplateRun, type ManageLaunchTemplateInput } from './run.js';
+import { type ManageLaunchTemplateInput, TemplateRun } from './run.js';
 
 /** The only creator and deleter of one launch template. Launches ask it with the update `use`. */
 export async function manageLaunchTemplate(input: ManageLaunchTemplateInput): Promise<void> {

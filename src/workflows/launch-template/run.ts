@@ -14,7 +14,7 @@ import type { Provision, TemplateTarget, TemplateUse } from '../../domain/launch
 import { markdownCode, sample } from '../../domain/text.js';
 import { backoffMs, formatTimestamp, SECOND_MS } from '../../domain/time.js';
 import { isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
-import { blockersSection, noted, openJournal, timelineSection, type Journal } from '../journal.js';
+import { blockersSection, type Journal, noted, openJournal, timelineSection } from '../journal.js';
 import { showInSearch } from '../search-attributes.js';
 
 type TemplatePhase = 'Idle' | 'Creating' | 'Deleting' | 'Deleted';

@@ -1,4 +1,4 @@
-import { NodeClaimRun, type ManageNodeClaimInput, type NodeClaimResult } from './run.js';
+import { type ManageNodeClaimInput, type NodeClaimResult, NodeClaimRun } from './run.js';
 
 /** The whole life of one NodeClaim. Each step sleeps while it waits, and is passed over unless the claim calls for it. */
 export async function manageNodeClaim(input: ManageNodeClaimInput): Promise<NodeClaimResult> {

@@ -15,7 +15,7 @@ import {
 } from '../../domain/node-claim/step.js';
 import { markdownCode, markdownText } from '../../domain/text.js';
 import { Doorbell, isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
-import { blockersSection, noted, openJournal, summaryOf, timelineSection, type Journal } from '../journal.js';
+import { blockersSection, type Journal, noted, openJournal, summaryOf, timelineSection } from '../journal.js';
 import { showInSearch } from '../search-attributes.js';
 
 export interface NodeClaimState extends Journal<ClaimPhase> {

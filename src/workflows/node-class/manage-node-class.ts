@@ -1,4 +1,4 @@
-import { NodeClassRun, type ManageNodeClassInput, type NodeClassResult } from './run.js';
+import { type ManageNodeClassInput, type NodeClassResult, NodeClassRun } from './run.js';
 
 /**
  * The whole life of one EC2NodeClass. Only the first step creates anything and only the later ones delete it all,

@@ -11,12 +11,12 @@ import { markdownCode, markdownText } from '../../domain/text.js';
 import { Doorbell, isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
 import {
   blockersSection,
+  type Journal,
   noted,
   openJournal,
   section,
   summaryOf,
   timelineSection,
-  type Journal,
 } from '../journal.js';
 import { showInSearch } from '../search-attributes.js';
 

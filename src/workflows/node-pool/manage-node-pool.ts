@@ -14,7 +14,7 @@ import {
 } from '../../domain/node-pool/step.js';
 import { markdownCode } from '../../domain/text.js';
 import { Doorbell, isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
-import { blockersSection, noted, openJournal, summaryOf, timelineSection, type Journal } from '../journal.js';
+import { blockersSection, type Journal, noted, openJournal, summaryOf, timelineSection } from '../journal.js';
 import { showInSearch } from '../search-attributes.js';
 
 export interface NodePoolState extends Journal<PoolPhase> {

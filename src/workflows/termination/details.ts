@@ -1,18 +1,18 @@
 import type { Target } from '../../domain/termination/facts.js';
+import { describeOverride } from '../../domain/termination/record.js';
 import { PHASE_SUMMARIES } from '../../domain/termination/step.js';
 import {
   listed,
   markdownCode,
   markdownText,
   oneLine,
+  type Sample,
   sample,
   shell,
-  type Sample,
 } from '../../domain/text.js';
 import { formatTimestamp } from '../../domain/time.js';
 import { blockersSection, section, timelineSection } from '../journal.js';
 import type { TerminationState } from './state.js';
-import { describeOverride } from '../../domain/termination/record.js';
 
 /** What the Temporal UI shows of a termination. */
 export function detailsOf({ node, instance }: Target, state: TerminationState): string {

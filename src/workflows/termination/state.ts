@@ -1,9 +1,9 @@
 import { defineQuery } from '@temporalio/workflow';
 import type { Phase, Target } from '../../domain/termination/facts.js';
+import { merged, type TerminationRecord } from '../../domain/termination/record.js';
 import type { Ending } from '../../domain/termination/shutdown.js';
 import type { DrainReport, Interruption, StepResult } from '../../domain/termination/step.js';
-import { noted, type Journal } from '../journal.js';
-import { merged, type TerminationRecord } from '../../domain/termination/record.js';
+import { type Journal, noted } from '../journal.js';
 
 export interface TerminationState extends Journal<Phase> {
   drain?: DrainReport;

@@ -76,6 +76,11 @@ export function timelineSection({ timeline, omittedEntries }: Journal): string {
   return section('Timeline', items);
 }
 
+/** Leaves out the paragraphs that have nothing to say. */
+export function report(...paragraphs: (string | false | undefined)[]): string {
+  return paragraphs.filter(Boolean).join('\n\n');
+}
+
 export function section(title: string, items: string[]): string {
   return items.length > 0 ? `#### ${title}\n${items.join('\n')}` : '';
 }

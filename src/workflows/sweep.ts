@@ -3,7 +3,7 @@ import type { SweepActivities } from '../activities/sweep/index.js';
 import type { SweepReport } from '../activities/sweep/tally.js';
 import { markdownText } from '../domain/text.js';
 import { STEP_OPTIONS } from './doorbell.js';
-import { section } from './journal.js';
+import { report, section } from './journal.js';
 
 export interface SweepInput {
   /** At start, only templates are adopted. The rest keeps to the Schedule, whose gaps its rules rest on. */
@@ -31,9 +31,8 @@ export async function sweep({ onlyTemplates }: SweepInput = {}): Promise<SweepRe
 
 function detailsOf(reports: SweepReport[]): string {
   const items = (list: 'done' | 'reported'): string[] =>
-    [...new Set(reports.flatMap((report) => report[list].first))].map((line) => `- ${markdownText(line)}`);
+    [...new Set(reports.flatMap((part) => part[list].first))].map((line) => `- ${markdownText(line)}`);
   return (
-    [section('Done', items('done')), section('Reported', items('reported'))].filter(Boolean).join('\n\n') ||
-    'Nothing has leaked.'
+    report(section('Done', items('done')), section('Reported', items('reported'))) || 'Nothing has leaked.'
   );
 }

@@ -2,7 +2,6 @@ import {
   allHandlersFinished,
   condition,
   continueAsNew,
-  defineQuery,
   defineUpdate,
   proxyActivities,
   setCurrentDetails,
@@ -14,7 +13,8 @@ import type { Provision, TemplateTarget, TemplateUse } from '../../domain/launch
 import { markdownCode, sample } from '../../domain/text.js';
 import { backoffMs, formatTimestamp, SECOND_MS } from '../../domain/time.js';
 import { isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
-import { blockersSection, type Journal, noted, openJournal, timelineSection } from '../journal.js';
+import { blockersSection, type Journal, noted, openJournal, report, timelineSection } from '../journal.js';
+import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 
 type TemplatePhase = 'Idle' | 'Creating' | 'Deleting' | 'Deleted';
@@ -50,7 +50,7 @@ export class TemplateRun {
       ...openJournal('Idle', Date.now()),
       deleteAtMs: Date.now() + input.idleMs,
     };
-    setHandler(defineQuery<TemplateState>('status'), () => this.state);
+    answerStatus(() => this.state);
     setHandler(useUpdate, (use) => new Promise((answer) => this.uses.push({ ...use, answer })));
     setHandler(
       retireUpdate,
@@ -133,14 +133,15 @@ export class TemplateRun {
   private enter(phase: TemplatePhase, finding?: Finding): void {
     const blockers = sample(dated(finding ? [finding] : [], this.state.blockers.first, Date.now()));
     const state = (this.state = noted(this.state, phase, Date.now(), blockers));
-    const paragraphs = [
-      `### ${phase}: launch template ${markdownCode(this.input.target.name)}`,
-      phase === 'Idle' &&
-        `It is deleted at ${formatTimestamp(state.deleteAtMs)} unless a launch uses it first.`,
-      blockersSection(state),
-      timelineSection(state),
-    ];
-    setCurrentDetails(paragraphs.filter(Boolean).join('\n\n'));
+    setCurrentDetails(
+      report(
+        `### ${phase}: launch template ${markdownCode(this.input.target.name)}`,
+        phase === 'Idle' &&
+          `It is deleted at ${formatTimestamp(state.deleteAtMs)} unless a launch uses it first.`,
+        blockersSection(state),
+        timelineSection(state),
+      ),
+    );
     showInSearch(phase, state);
   }
 }

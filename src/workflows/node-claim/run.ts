@@ -1,10 +1,4 @@
-import {
-  continueAsNew,
-  defineQuery,
-  proxyActivities,
-  setCurrentDetails,
-  setHandler,
-} from '@temporalio/workflow';
+import { continueAsNew, proxyActivities, setCurrentDetails } from '@temporalio/workflow';
 import type { NodeClaimActivities } from '../../activities/node-claim/index.js';
 import {
   CLAIM_SUMMARIES,
@@ -15,7 +9,16 @@ import {
 } from '../../domain/node-claim/step.js';
 import { markdownCode, markdownText } from '../../domain/text.js';
 import { Doorbell, isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
-import { blockersSection, type Journal, noted, openJournal, summaryOf, timelineSection } from '../journal.js';
+import {
+  blockersSection,
+  type Journal,
+  noted,
+  openJournal,
+  report,
+  summaryOf,
+  timelineSection,
+} from '../journal.js';
+import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 
 export interface NodeClaimState extends Journal<ClaimPhase> {
@@ -46,7 +49,7 @@ export class NodeClaimRun {
   constructor({ target, carried }: ManageNodeClaimInput) {
     this.target = target;
     this.state = carried ?? openJournal('Launching', Date.now());
-    setHandler(defineQuery<NodeClaimState>('status'), () => this.state);
+    answerStatus(() => this.state);
     this.publish();
   }
 
@@ -79,14 +82,15 @@ export class NodeClaimRun {
 
   private publish(): void {
     const { phase, cause, ending } = this.state;
-    const paragraphs = [
-      `### ${ending?.outcome ?? phase}: NodeClaim ${markdownCode(this.target.claim.name)}`,
-      markdownText(ending?.message ?? `${CLAIM_SUMMARIES[phase]}.`),
-      cause && `**Why it was deleted:** ${markdownText(cause)}`,
-      blockersSection(this.state),
-      timelineSection(this.state),
-    ];
-    setCurrentDetails(paragraphs.filter(Boolean).join('\n\n'));
+    setCurrentDetails(
+      report(
+        `### ${ending?.outcome ?? phase}: NodeClaim ${markdownCode(this.target.claim.name)}`,
+        markdownText(ending?.message ?? `${CLAIM_SUMMARIES[phase]}.`),
+        cause && `**Why it was deleted:** ${markdownText(cause)}`,
+        blockersSection(this.state),
+        timelineSection(this.state),
+      ),
+    );
     showInSearch(ending?.outcome ?? phase, this.state, {
       node: this.state.nodeName,
       instance: this.state.instanceId,

@@ -1,10 +1,4 @@
-import {
-  continueAsNew,
-  defineQuery,
-  proxyActivities,
-  setCurrentDetails,
-  setHandler,
-} from '@temporalio/workflow';
+import { continueAsNew, proxyActivities, setCurrentDetails } from '@temporalio/workflow';
 import type { NodeClassActivities } from '../../activities/node-class/index.js';
 import type { ClassStepResult, ClassTarget } from '../../domain/node-class/step.js';
 import { markdownCode, markdownText } from '../../domain/text.js';
@@ -14,10 +8,12 @@ import {
   type Journal,
   noted,
   openJournal,
+  report,
   section,
   summaryOf,
   timelineSection,
 } from '../journal.js';
+import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 
 const SUMMARIES = {
@@ -64,7 +60,7 @@ export class NodeClassRun {
     this.target = target;
     this.state = carried ?? { ...openJournal('Resolving', Date.now()), notes: [], failures: 0 };
     this.resumeAt = STEP_OF[this.state.phase] ?? this.state.phase;
-    setHandler(defineQuery<NodeClassState>('status'), () => this.state);
+    answerStatus(() => this.state);
   }
 
   async step(phase: ClassPhase, activity: keyof NodeClassActivities): Promise<void> {
@@ -112,16 +108,17 @@ export class NodeClassRun {
 
   private enter(state: NodeClassState): void {
     this.state = state;
-    const paragraphs = [
-      `### ${state.phase}: EC2NodeClass ${markdownCode(this.target.nodeClass.name)}`,
-      blockersSection(state),
-      section(
-        'Notes',
-        state.notes.map((note) => `- ${markdownText(note)}`),
+    setCurrentDetails(
+      report(
+        `### ${state.phase}: EC2NodeClass ${markdownCode(this.target.nodeClass.name)}`,
+        blockersSection(state),
+        section(
+          'Notes',
+          state.notes.map((note) => `- ${markdownText(note)}`),
+        ),
+        timelineSection(state),
       ),
-      timelineSection(state),
-    ];
-    setCurrentDetails(paragraphs.filter(Boolean).join('\n\n'));
+    );
     showInSearch(state.phase, state);
   }
 }

@@ -1,10 +1,4 @@
-import {
-  continueAsNew,
-  defineQuery,
-  proxyActivities,
-  setCurrentDetails,
-  setHandler,
-} from '@temporalio/workflow';
+import { continueAsNew, proxyActivities, setCurrentDetails } from '@temporalio/workflow';
 import type { NodePoolActivities } from '../../activities/node-pool/index.js';
 import {
   POOL_SUMMARIES,
@@ -14,7 +8,16 @@ import {
 } from '../../domain/node-pool/step.js';
 import { markdownCode } from '../../domain/text.js';
 import { Doorbell, isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
-import { blockersSection, type Journal, noted, openJournal, summaryOf, timelineSection } from '../journal.js';
+import {
+  blockersSection,
+  type Journal,
+  noted,
+  openJournal,
+  report,
+  summaryOf,
+  timelineSection,
+} from '../journal.js';
+import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 
 export interface NodePoolState extends Journal<PoolPhase> {
@@ -36,7 +39,7 @@ const activities = proxyActivities<NodePoolActivities>(STEP_OPTIONS);
 export async function manageNodePool({ target, carried }: ManageNodePoolInput): Promise<void> {
   const doorbell = new Doorbell();
   let state: NodePoolState = carried ?? openJournal('Scaling', Date.now());
-  setHandler(defineQuery<NodePoolState>('status'), () => state);
+  answerStatus(() => state);
 
   for (;;) {
     if (isHistoryLong()) await continueAsNew({ target, carried: state });
@@ -58,14 +61,15 @@ export async function manageNodePool({ target, carried }: ManageNodePoolInput): 
 
 function publish({ pool }: PoolTarget, state: NodePoolState): void {
   const { phase, counts } = state;
-  const paragraphs = [
-    `### ${phase}: NodePool ${markdownCode(pool.name)}`,
-    `${POOL_SUMMARIES[phase]}.`,
-    counts &&
-      `${counts.ready} Ready of ${counts.replicas ?? 'no fixed number'}, ${counts.starting} starting, ${counts.leaving} leaving, ${counts.toReplace} to replace.`,
-    blockersSection(state),
-    timelineSection(state),
-  ];
-  setCurrentDetails(paragraphs.filter(Boolean).join('\n\n'));
+  setCurrentDetails(
+    report(
+      `### ${phase}: NodePool ${markdownCode(pool.name)}`,
+      `${POOL_SUMMARIES[phase]}.`,
+      counts &&
+        `${counts.ready} Ready of ${counts.replicas ?? 'no fixed number'}, ${counts.starting} starting, ${counts.leaving} leaving, ${counts.toReplace} to replace.`,
+      blockersSection(state),
+      timelineSection(state),
+    ),
+  );
   showInSearch(phase, state);
 }

@@ -11,13 +11,13 @@ import {
   shell,
 } from '../../domain/text.js';
 import { formatTimestamp } from '../../domain/time.js';
-import { blockersSection, section, timelineSection } from '../journal.js';
+import { blockersSection, report, section, timelineSection } from '../journal.js';
 import type { TerminationState } from './state.js';
 
 /** What the Temporal UI shows of a termination. */
 export function detailsOf({ node, instance }: Target, state: TerminationState): string {
   const { phase, phaseSinceMs, drain, record = {}, ending } = state;
-  const paragraphs = [
+  return report(
     `### ${ending?.outcome ?? phase}: node ${markdownCode(node.name)}, instance ${markdownCode(instance.id)}`,
     markdownText(ending?.message ?? `${PHASE_SUMMARIES[phase]}, since ${formatTimestamp(phaseSinceMs)}.`),
     record.trigger && `**Trigger:** ${markdownText(record.trigger)}`,
@@ -37,8 +37,7 @@ export function detailsOf({ node, instance }: Target, state: TerminationState): 
     timelineSection(state),
     !ending &&
       `Cancelling or terminating this run only restarts it. To stop the termination, run ${markdownCode(shell`mortise hold ${node.name}`)}.`,
-  ];
-  return paragraphs.filter(Boolean).join('\n\n');
+  );
 }
 
 function podList(title: string, pods: Sample<string> | undefined): string {

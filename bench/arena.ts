@@ -2,9 +2,9 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import pLimit from 'p-limit';
 import { pino } from 'pino';
-import { fullBucket } from '../src/clients/aws/pacer.js';
 import { Mirror } from '../src/clients/kubernetes/mirror.js';
 import { NODES } from '../src/clients/kubernetes/nodes.js';
+import { fullBucket } from '../src/clients/token-bucket.js';
 import { podSpec } from '../src/sandbox/manifests.js';
 import { NO_MINIMUM, Scene, until } from '../test/support/scene.js';
 

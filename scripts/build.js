@@ -5,6 +5,18 @@ import { resolve } from 'node:path';
 import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
 import { build } from 'esbuild';
 
+/** Of the Kubernetes client we use the kubeconfig. Its 700 generated files do not say that they can be left out. */
+const prunedKubernetesClient = {
+  name: 'pruned-kubernetes-client',
+  setup({ onResolve }) {
+    onResolve({ filter: /^\./ }, ({ path, resolveDir }) =>
+      resolveDir.includes('@kubernetes/client-node/dist')
+        ? { path: resolve(resolveDir, path), sideEffects: false }
+        : undefined,
+    );
+  },
+};
+
 rmSync('dist', { recursive: true, force: true });
 
 await build({
@@ -20,6 +32,10 @@ await build({
   mainFields: ['module', 'main'],
   // The worker loads native code and threads by path, and the others share its classes.
   external: ['@temporalio/*'],
+  plugins: [prunedKubernetesClient],
+  // Parsing is most of a command's time. Names stay, and lines short, so that a stack trace can be read.
+  minifyWhitespace: true,
+  lineLimit: 160,
   // Errors are told apart by their names.
   keepNames: true,
   banner: {
@@ -31,6 +47,8 @@ chmodSync('dist/cli/main.js', 0o755);
 
 const { code } = await bundleWorkflowCode({
   workflowsPath: resolve('src/workflows/index.ts'),
+  // Or each workflow would evaluate, and hold, a copy of its own. They keep a workflow's state elsewhere.
+  preloadModules: ['@temporalio/workflow', '@temporalio/common'],
   logger: new DefaultLogger('WARN'),
 });
 writeFileSync('dist/workflow-bundle.js', code);

@@ -44,5 +44,6 @@ export interface OwnServices extends Services {
   desk: Desk;
   clusterDetails: (needsCidr: boolean) => Promise<ClusterDetails>;
   refreshMs: number;
+  sweepMs: number;
   timeouts: Timeouts;
 }

@@ -6,6 +6,9 @@ import { type Blocked, type Blocker, explain, isPolled, pollMsOf, sameBlockers }
 import { sample } from '../domain/text.js';
 import { backoffMs, SECOND_MS } from '../domain/time.js';
 
+/** Each is a write to Temporal's database, which most steps are too short to need. */
+const HEARTBEAT_MS = 3 * SECOND_MS;
+
 /** Heartbeats for as long as `work` runs, with the last text given to `show`. The UI displays it. */
 export async function heartbeating<T>(
   work: (signal: AbortSignal, show: (text: string) => void) => Promise<T>,
@@ -13,7 +16,7 @@ export async function heartbeating<T>(
   const context = Context.current();
   setMaxListeners(0, context.cancellationSignal); // A step may have many requests under way.
   let details: string | undefined;
-  const timer = setInterval(() => context.heartbeat(details), SECOND_MS);
+  const timer = setInterval(() => context.heartbeat(details), HEARTBEAT_MS);
   try {
     return await work(context.cancellationSignal, (text) => (details = text));
   } catch (error) {

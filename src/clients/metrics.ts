@@ -1,4 +1,5 @@
 // Every metric of ours. No label names a node or a pod.
+import { LRUCache } from 'lru-cache';
 import { Counter, exponentialBuckets, Gauge, Histogram, Registry, Summary } from 'prom-client';
 import { LABELS } from '../domain/launch/labels.js';
 import { CAPACITY_TYPE_LABEL, NODE_POOL_LABEL } from '../domain/names.js';
@@ -18,6 +19,9 @@ const histogram = <L extends string>(
   ...labelNames: L[]
 ): Histogram<L> => new Histogram({ name, help, buckets, labelNames, registers });
 
+/** By kind. A count lapses, since the next sweep may run on another worker and find none. */
+export const leakCounts = new LRUCache<string, number>({ max: 10 });
+
 export const metrics = {
   terminations: gauge('mortise_terminations', 'Terminations under way', 'phase'),
   blocked: gauge('mortise_terminations_blocked', 'Terminations that have a blocker of this kind', 'kind'),
@@ -30,7 +34,16 @@ export const metrics = {
     'NodeClaims that run on a deprecated AMI',
     'nodepool',
   ),
-  leaks: gauge('mortise_leaks', 'Resources that the last sweep found without an owner, and left', 'kind'),
+  leaks: new Gauge({
+    name: 'mortise_leaks',
+    help: 'Resources that the last sweep found without an owner, and left',
+    labelNames: ['kind'],
+    registers,
+    collect() {
+      this.reset();
+      for (const [kind, count] of leakCounts.entries()) this.set({ kind }, count);
+    },
+  }),
   swept: counter('mortise_leaks_removed_total', 'Resources that a sweep removed', 'kind'),
   finished: counter('mortise_terminations_finished_total', 'Terminations that have ended', 'outcome'),
   phaseDuration: histogram(

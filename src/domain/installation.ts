@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { policySchema } from './termination/blocked-record.js';
 
 /** What a worker publishes of its settings, so that the command line needs only a kubeconfig. It holds no secret. */

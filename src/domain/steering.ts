@@ -1,5 +1,5 @@
 // What people have asked of a Node, as it is recorded on the Node.
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Node } from './objects.js';
 import { formatTimestamp } from './time.js';
 

@@ -1,10 +1,7 @@
 // The account's inventory, for `mortise audit`. AWS is listed before Kubernetes, as in the sweep.
-import { paginateDescribeNetworkInterfaces } from '@aws-sdk/client-ec2';
-import { GetAccountSummaryCommand, IAMClient } from '@aws-sdk/client-iam';
-import { allPages, callerFor } from '../clients/aws/call.js';
-import { configOf, connectEc2, type Ec2 } from '../clients/aws/ec2.js';
+import { connectEc2 } from '../clients/aws/ec2.js';
+import { Inventory } from '../clients/aws/inventory.js';
 import { type AwsResources, awsResources } from '../clients/aws/resources.js';
-import { tagFilters, tagMap } from '../clients/aws/tags.js';
 import { listCustom } from '../clients/kubernetes/custom.js';
 import { readClusterUid } from '../clients/kubernetes/identity.js';
 import { NODE_CLAIMS } from '../clients/kubernetes/node-claims.js';
@@ -48,7 +45,7 @@ export interface Audit {
 
 interface Scope {
   snapshot: Snapshot;
-  ec2: Ec2;
+  inventory: Inventory;
   aws: AwsResources;
   account: Account;
   quotas: Quota[];
@@ -63,7 +60,13 @@ export async function audit(snapshot: Snapshot): Promise<Audit> {
       : new UserError(`Cannot get AWS credentials (${messageOf(error)}).`);
   });
   const account = { cluster, region: ec2.region, clusterUid: await readClusterUid(api) };
-  const scope: Scope = { snapshot, ec2, aws: awsResources(ec2), account, quotas: [] };
+  const scope: Scope = {
+    snapshot,
+    inventory: new Inventory(ec2),
+    aws: awsResources(ec2),
+    account,
+    quotas: [],
+  };
 
   // A large account takes as long as it takes, but one that does not answer at all must not.
   const answers = (probe: Promise<unknown>): Promise<unknown> =>
@@ -141,12 +144,9 @@ async function openTemplateWorkflows({ installation, missing }: Snapshot): Promi
   return ids;
 }
 
-async function profiles({ snapshot, ec2, aws, account, quotas }: Scope): Promise<Leak[]> {
+async function profiles({ snapshot, inventory, aws, account, quotas }: Scope): Promise<Leak[]> {
   const all = await aws.profiles.list();
-  const summary = await new IAMClient(configOf(ec2))
-    .send(new GetAccountSummaryCommand())
-    .catch(() => undefined);
-  const limit = summary?.SummaryMap?.InstanceProfilesQuota;
+  const limit = await inventory.profileQuota().catch(() => undefined);
   quotas.push({
     name: `instance profiles${limit ? '' : ' (the default quota; iam:GetAccountSummary would give yours)'}`,
     used: all.length,
@@ -167,20 +167,9 @@ async function profiles({ snapshot, ec2, aws, account, quotas }: Scope): Promise
   return (await Promise.all(leaks)).flat();
 }
 
-async function interfaces({ ec2: { client }, account }: Scope): Promise<Leak[]> {
-  const call = callerFor('ec2', 10);
-  const lists = [...clusterTags(account), { [VPC_CNI_CLUSTER_TAG]: account.cluster }].map(async (tags) => {
-    const Filters = [{ Name: 'status', Values: ['available'] }, ...tagFilters(tags)];
-    const found = await call('DescribeNetworkInterfaces', () =>
-      allPages(
-        paginateDescribeNetworkInterfaces({ client, pageSize: 1000 }, { Filters }),
-        (page) => page.NetworkInterfaces,
-      ),
-    );
-    return found.map(({ NetworkInterfaceId = '', TagSet }) => ({
-      id: NetworkInterfaceId,
-      tags: tagMap.parse(TagSet),
-    }));
-  });
+async function interfaces({ inventory, account }: Scope): Promise<Leak[]> {
+  const lists = [...clusterTags(account), { [VPC_CNI_CLUSTER_TAG]: account.cluster }].map((tags) =>
+    inventory.detachedInterfaces(tags),
+  );
   return byId(await Promise.all(lists)).map((loose) => leakedInterface(loose, account));
 }

@@ -1,5 +1,5 @@
 import { DescribeClusterCommand, type EKSClient } from '@aws-sdk/client-eks';
-import { z } from 'zod';
+import * as z from 'zod';
 import { callerFor } from '../clients/aws/call.js';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { hasStatus } from '../clients/kubernetes/errors.js';

@@ -1,7 +1,7 @@
 // The record of a node's end, from Temporal. A run that has finished needs no worker to be read.
 import type { Client, WorkflowExecutionInfo } from '@temporalio/client';
 import { defaultPayloadConverter } from '@temporalio/common';
-import { z } from 'zod';
+import * as z from 'zod';
 import { GRPC, hasGrpcCode } from '../clients/temporal/client.js';
 import { unknownName } from '../domain/nearest.js';
 import { steeringLog } from '../domain/steering.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { DEPLOYMENTS } from '../clients/kubernetes/deployments.js';
 import { type AnyMirror, Mirror, type Resource } from '../clients/kubernetes/mirror.js';

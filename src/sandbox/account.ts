@@ -42,7 +42,6 @@ export class Account {
   readonly eks: EKSClient;
   /** For the client of any other service. */
   readonly config;
-  private furnishing: Promise<void> | undefined;
 
   constructor(endpoint: string) {
     const config = {
@@ -57,15 +56,9 @@ export class Account {
     this.eks = new EKSClient(config);
   }
 
-  /** Adds, once, what Karpenter's example classes expect: tagged subnets and a group, the node role, images and an EKS cluster. */
-  furnish(): Promise<void> {
-    this.furnishing ??= Promise.all([
-      this.addNetwork(),
-      this.addRole(NODE_ROLE),
-      this.publishImages(),
-      this.addCluster(),
-    ]).then(() => undefined);
-    return this.furnishing;
+  /** Adds what Karpenter's example classes expect: tagged subnets and a group, the node role, images and an EKS cluster. */
+  async furnish(): Promise<void> {
+    await Promise.all([this.addNetwork(), this.addRole(NODE_ROLE), this.publishImages(), this.addCluster()]);
   }
 
   async addRole(RoleName: string, Path = '/'): Promise<void> {

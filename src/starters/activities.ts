@@ -17,12 +17,13 @@ export interface WorkerSettings {
   policy: Policy;
   timeouts: Timeouts;
   refreshMs: number;
+  sweepMs: number;
   templateIdleMs: number;
 }
 
 /** In observe mode too it has them all, so that it can end the runs that an earlier own mode left open. */
 export function activitiesOf(
-  { clusterName, cluster, policy, timeouts, refreshMs, templateIdleMs }: WorkerSettings,
+  { clusterName, cluster, policy, timeouts, refreshMs, sweepMs, templateIdleMs }: WorkerSettings,
   services: Services & Pick<OwnServices, 'aws'>,
   launcher: Launcher,
   clusterUid: string,
@@ -36,6 +37,7 @@ export function activitiesOf(
     clusterDetails: clusterDetailsReader({ ...cluster, name: clusterName }, aws.eks, api),
     timeouts,
     refreshMs,
+    sweepMs,
   };
   return {
     ...terminationActivities(services, policy),

@@ -16,7 +16,7 @@ const DYNAMIC_CONFIG = [
   'matching.numTaskqueueWritePartitions=1',
 ];
 
-/** Spends memory to save processor time, which Go's collector would take a third of. */
+/** Has Go's collector run less often, which spends memory to save processor time. */
 export const THRIFTY_GO = { GOGC: '300' };
 
 export interface DevServerSpec {

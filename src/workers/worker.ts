@@ -48,7 +48,8 @@ export class WorkerHost {
         // A step that waits costs a timer and no thread, and gives up its slot within two quiet minutes.
         maxConcurrentActivityTaskExecutions: 2000,
         maxCachedWorkflows: 500,
-        maxHeartbeatThrottleInterval: '3s',
+        // Shorter than the gap between our heartbeats, so that none is held back.
+        maxHeartbeatThrottleInterval: '2s',
         // How long a workflow task waits for a worker that has died before any other may take it.
         stickyQueueScheduleToStartTimeout: '2s',
         // Every step can be redone, so only a request in flight is worth waiting for.

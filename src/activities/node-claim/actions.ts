@@ -3,20 +3,13 @@ import { guard, mark, register } from '../../clients/kubernetes/node-writes.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { releaseNode, releasePatch } from '../../clients/kubernetes/steering.js';
 import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
-import { messageOf } from '../../domain/errors.js';
-import { parseProviderId } from '../../domain/instance.js';
-import {
-  INITIALIZED_LABEL,
-  KARPENTER_FINALIZER,
-  STEERING,
-  TAGS,
-  UNREGISTERED_TAINT,
-} from '../../domain/names.js';
+import { INITIALIZED_LABEL, KARPENTER_FINALIZER, STEERING, UNREGISTERED_TAINT } from '../../domain/names.js';
 import { awaiting } from '../../domain/node-claim/conditions.js';
 import type { ClaimAction, ClaimPlan } from '../../domain/node-claim/plan.js';
 import { hasUnregisteredTaint, registrationOf } from '../../domain/node-claim/registration.js';
 import type { Node } from '../../domain/objects.js';
 import { Overtaken } from '../handle.js';
+import { spareInstance } from '../spare-instance.js';
 import type { ClaimHandle } from './claim-handle.js';
 import { endInstances } from './instances.js';
 import { launch } from './launch.js';
@@ -83,13 +76,8 @@ export async function perform(
 async function release(handle: ClaimHandle, nodes: readonly Node[]): Promise<void> {
   const { api, aws } = handle.services;
   await handle.annotate({ [STEERING.released]: handle.claim.annotations[STEERING.released] ?? '' });
-  const instance = parseProviderId(handle.claim.status.providerID);
-  await (instance && aws.fleets.tag(instance.id, { [TAGS.released]: 'true' }))?.catch((error: unknown) =>
-    handle.announce(
-      'Warning',
-      'ReleaseNotTagged',
-      `Without its claim and Node, the sweep may end the instance: ${messageOf(error)}`,
-    ),
+  await spareInstance(aws, handle.claim.status.providerID, (reason, message) =>
+    handle.announce('Warning', reason, message),
   );
   for (const node of nodes)
     if (

@@ -27,7 +27,7 @@ export function sweepActivities(services: OwnServices | undefined): SweepActivit
           signal.throwIfAborted();
           tally.report(`Could not sweep ${what}: ${oneLine(messageOf(error))}`);
         }
-        tally.countLeaks();
+        tally.countLeaks(services.sweepMs);
         return tally.result;
       });
     };

@@ -1,5 +1,5 @@
 import type { Log } from '../../clients/log.js';
-import { metrics } from '../../clients/metrics.js';
+import { leakCounts, metrics } from '../../clients/metrics.js';
 import { type Sample, sample } from '../../domain/text.js';
 
 /** It goes into a history. Those left out are seen again, and come up once the first have gone. */
@@ -36,8 +36,8 @@ export class Tally {
   }
 
   /** A part that failed counts as one, so that a blind sweep does not pass for a clean one. */
-  countLeaks(): void {
-    metrics.leaks.set({ kind: this.kind }, this.reported.length);
+  countLeaks(sweepMs: number): void {
+    leakCounts.set(this.kind, this.reported.length, { ttl: Math.ceil(2 * sweepMs) });
   }
 
   get result(): SweepReport {

@@ -1,7 +1,7 @@
 import { awsFinding, type Finding } from '../../domain/blocker.js';
 import type { AwsFailure } from '../../domain/instance.js';
+import { fullBucket } from '../token-bucket.js';
 import { awsFailure } from './failures.js';
-import { fullBucket } from './pacer.js';
 
 export class AwsError extends Error {
   override name = 'AwsError';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { messageOf } from '../../domain/errors.js';
 import type { AwsFailure } from '../../domain/instance.js';
 import { oneLine } from '../../domain/text.js';

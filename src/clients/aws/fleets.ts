@@ -13,9 +13,9 @@ import { offerKey } from '../../domain/launch/offers.js';
 import type { FleetRequest } from '../../domain/launch/record.js';
 import { isNoCapacity } from '../../domain/launch/refusals.js';
 import { MINUTE_MS } from '../../domain/time.js';
+import { fullBucket } from '../token-bucket.js';
 import { callerFor } from './call.js';
 import { awsFailure, codedFailure } from './failures.js';
-import { fullBucket } from './pacer.js';
 import { tagList } from './tags.js';
 
 const ACTION = 'ec2:CreateFleet';

@@ -1,7 +1,7 @@
 import { type EC2Client, type Filter, paginateDescribeImages } from '@aws-sdk/client-ec2';
 import { GetParameterCommand, type SSMClient } from '@aws-sdk/client-ssm';
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import { UserError } from '../../domain/errors.js';
 import type { Image } from '../../domain/node-class/amis.js';
 import { quoted } from '../../domain/text.js';

@@ -1,7 +1,7 @@
 import { type EC2Client, type Filter, paginateDescribeInstances } from '@aws-sdk/client-ec2';
 import DataLoader from 'dataloader';
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import { INSTANCE_STATES, type InstanceDetails } from '../../domain/instance.js';
 import { TAGS } from '../../domain/names.js';
 import { MINUTE_MS } from '../../domain/time.js';

@@ -8,7 +8,7 @@ import {
   paginateListInstanceProfiles,
   RemoveRoleFromInstanceProfileCommand,
 } from '@aws-sdk/client-iam';
-import { z } from 'zod';
+import * as z from 'zod';
 import { INSTANCE_STATES } from '../../domain/instance.js';
 import type { Profile } from '../../domain/node-class/profiles.js';
 import { allPages, callerFor, unless } from './call.js';

@@ -1,7 +1,7 @@
 import { DescribeInstanceAttributeCommand, paginateDescribeInstances } from '@aws-sdk/client-ec2';
 import DataLoader from 'dataloader';
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import {
   type AwsFailure,
   belongsToCluster,
@@ -19,9 +19,6 @@ import { Pacer } from './pacer.js';
 import { MAX_FILTER_VALUES, tagMap } from './tags.js';
 
 const ACTION = 'ec2:DescribeInstances';
-
-/** Waiting would add nobody to a lone node's batch, so it may ask four times as often. */
-const LONE_REFUND = 0.75;
 
 const instanceSchema = z.object({
   InstanceId: z.string(),
@@ -74,7 +71,7 @@ export class InstanceReader {
 
   private async readBatch(refs: readonly InstanceRef[]): Promise<Instance[]> {
     const ids = [...new Set(refs.map(({ id }) => id))];
-    if (ids.length === 1) this.pacer.refund(LONE_REFUND);
+    const wasLone = ids.length === 1;
     const found = new Map<string, Instance>();
     let failure: AwsFailure | undefined;
     try {
@@ -82,7 +79,7 @@ export class InstanceReader {
     } catch (error) {
       failure = awsFailure(ACTION, error);
     }
-    this.pacer.learn(failure?.kind === 'throttled');
+    this.pacer.learn({ throttled: failure?.kind === 'throttled', wasLone });
     return refs.map((ref) =>
       this.remember(
         ref.id,

@@ -3,9 +3,10 @@ import DataLoader from 'dataloader';
 import { LRUCache } from 'lru-cache';
 import type { AwsFailure } from '../../domain/instance.js';
 import { HOUR_MS } from '../../domain/time.js';
+import { fullBucket } from '../token-bucket.js';
 import type { Ec2 } from './ec2.js';
 import { awsFailure } from './failures.js';
-import { fullBucket, Pacer } from './pacer.js';
+import { Pacer } from './pacer.js';
 
 const ACTION = 'ec2:TerminateInstances';
 const MAX_BATCH = 500;
@@ -54,7 +55,7 @@ export class InstanceTerminator {
     if (ids.length === 0) return;
 
     const failure = await this.call(ids);
-    pacer.learn(failure?.kind === 'throttled');
+    pacer.learn({ throttled: failure?.kind === 'throttled' });
     if (!failure || failure.kind === 'throttled' || failure.kind === 'unavailable') {
       for (const id of ids)
         results.set(id, failure ? { outcome: 'failed', failure } : { outcome: 'accepted' });

@@ -3,7 +3,7 @@ import {
   paginateDescribeInstanceTypeOfferings,
   paginateDescribeInstanceTypes,
 } from '@aws-sdk/client-ec2';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { InstanceType } from '../../domain/launch/instance-type.js';
 import { ARCHITECTURES, INSTANCE_LABEL_PREFIX, LABELS } from '../../domain/launch/labels.js';
 import { HOUR_MS } from '../../domain/time.js';

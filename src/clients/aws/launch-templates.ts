@@ -5,7 +5,7 @@ import {
   type EC2Client,
   paginateDescribeLaunchTemplates,
 } from '@aws-sdk/client-ec2';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { ListedTemplate, Template } from '../../domain/launch/template.js';
 import { allPages, callerFor, unless } from './call.js';
 import { tagFilters, tagList, tagMap } from './tags.js';

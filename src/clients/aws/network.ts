@@ -5,7 +5,7 @@ import {
   paginateDescribeSubnets,
 } from '@aws-sdk/client-ec2';
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { SecurityGroup, Subnet } from '../../domain/node-class/status.js';
 import { byText } from '../../domain/text.js';
 import { SECOND_MS } from '../../domain/time.js';

@@ -1,16 +1,14 @@
-import { TokenBucket } from 'limiter';
+import type { TokenBucket } from 'limiter';
 import { backoffMs, MINUTE_MS } from '../../domain/time.js';
 import { pause } from '../retry.js';
+import { fullBucket } from '../token-bucket.js';
 
 /** Long enough for callers that were woken together to share a call. */
 const GATHER_MS = 10;
+/** Waiting adds nobody to a lone caller's batch, so its turn costs only this much of a token. */
+const LONE_COST = 0.25;
+/** After a throttle, a lone caller pays in full for this long. */
 const WARY_MS = 10 * MINUTE_MS;
-
-export function fullBucket(size: number, perSecond: number): TokenBucket {
-  const bucket = new TokenBucket({ bucketSize: size, tokensPerInterval: perSecond, interval: 'second' });
-  bucket.content = size;
-  return bucket;
-}
 
 /**
  * Spaces the calls of one batcher. A lone caller goes at once; under load the wait for a token is what
@@ -33,18 +31,14 @@ export class Pacer {
     this.backOff(); // Or all who waited out one backoff would call together.
   }
 
-  /** Gives back part of the last turn's token, unless EC2 has lately had none to spare. */
-  refund(share: number): void {
-    if (Date.now() < this.throttledAtMs + WARY_MS) return;
-    this.bucket.content = Math.min(this.bucket.bucketSize, this.bucket.content + share);
-  }
-
   /** In the shape of DataLoader's `batchScheduleFn`. */
   readonly schedule = (dispatch: () => void): void => void this.turn().then(dispatch);
 
-  /** The account's limit is shared with others, so their calls can slow ours. */
-  learn(throttled: boolean): void {
+  /** Settles a turn once its call is answered. The account's limit is shared, so others' calls can slow ours. */
+  learn({ throttled, wasLone = false }: { throttled: boolean; wasLone?: boolean }): void {
     if (throttled) this.throttledAtMs = Date.now();
+    if (wasLone && Date.now() >= this.throttledAtMs + WARY_MS)
+      this.bucket.content = Math.min(this.bucket.bucketSize, this.bucket.content + 1 - LONE_COST);
     this.throttles = throttled ? this.throttles + 1 : 0;
     this.backOff();
   }

@@ -5,7 +5,7 @@ import {
   SQSClient,
 } from '@aws-sdk/client-sqs';
 import { UserError } from '../../domain/errors.js';
-import { parseQueue } from '../../domain/iam/policy.js';
+import { parseQueue } from '../../domain/interruptions/queue.js';
 import { SECOND_MS } from '../../domain/time.js';
 import { AwsError, callerFor } from './call.js';
 import { counted } from './counted.js';

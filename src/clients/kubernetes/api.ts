@@ -3,7 +3,7 @@ import https, { type RequestOptions } from 'node:https';
 import { text } from 'node:stream/consumers';
 import type { KubeConfig } from '@kubernetes/client-node';
 import pLimit from 'p-limit';
-import { z } from 'zod';
+import * as z from 'zod';
 import { UserError } from '../../domain/errors.js';
 import { parseJson } from '../../domain/json.js';
 import { SECOND_MS } from '../../domain/time.js';
@@ -57,10 +57,6 @@ export class KubeApi {
     this.transport = this.server.startsWith('http:') ? http : https;
     // Behind a proxy, the library's own agent has to be used.
     this.agent = cluster?.proxyUrl ? undefined : new this.transport.Agent({ keepAlive: true });
-  }
-
-  get isBusy(): boolean {
-    return this.inFlight.activeCount > 0;
   }
 
   get(path: string, options?: CallOptions): Promise<unknown> {

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Budget } from '../../domain/objects.js';
 import type { Resource } from './mirror.js';
 import { conditions, equalities, metadata, requirements, stringMap } from './schemas.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { SURGE } from '../../domain/names.js';
 import { type Deployment, qualifiedName } from '../../domain/objects.js';
 import { SECOND_MS } from '../../domain/time.js';

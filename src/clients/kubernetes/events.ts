@@ -6,11 +6,14 @@ import { oneLine } from '../../domain/text.js';
 import { formatTimestamp, MINUTE_MS, SECOND_MS } from '../../domain/time.js';
 import type { Log } from '../log.js';
 import { pause } from '../retry.js';
+import { fullBucket } from '../token-bucket.js';
 import type { KubeApi } from './api.js';
 import { hasStatus } from './errors.js';
 
 const MAX_BACKLOG = 20_000;
-const YIELD_MS = 500;
+/** A mass drain has thousands of routine Events on pods, each as dear to the API server as an eviction. */
+const ROUTINE_BURST = 100;
+const ROUTINE_PER_SECOND = 10;
 const MAX_MESSAGE_LENGTH = 1024;
 
 export type EventType = 'Normal' | 'Warning';
@@ -28,11 +31,30 @@ function hashOf({ uid }: EventSubject, reason: string, message: string): string 
   return createHash('sha256').update([uid, reason, message].join('\n')).digest('hex').slice(0, 16);
 }
 
+type KubeEvent = { involvedObject: EventSubject } & Record<string, unknown>;
+
+/** Dated now, however long it then waits to be sent. */
+function eventOf(subject: EventSubject, type: EventType, reason: string, message: string): KubeEvent {
+  const { apiVersion = 'v1', kind, namespace, name, uid } = subject;
+  const now = formatTimestamp(Date.now());
+  return {
+    metadata: { name: `${name.slice(0, 200).replace(/[.-]+$/, '')}.${hashOf(subject, reason, message)}` },
+    involvedObject: { apiVersion, kind, namespace, name, uid },
+    type,
+    reason,
+    message: oneLine(message, MAX_MESSAGE_LENGTH),
+    source: { component: 'mortise' },
+    firstTimestamp: now,
+    lastTimestamp: now,
+    count: 1,
+  };
+}
+
 /** Sends Events in the background, a few at a time. One may be lost; nothing ever waits for one. */
 export class EventRecorder {
   private readonly queue = pLimit(2);
-  /** A mass drain has thousands of these, which must neither slow it nor crowd out the rest. */
   private readonly routineQueue = pLimit(1);
+  private readonly routineAllowance = fullBucket(ROUTINE_BURST, ROUTINE_PER_SECOND);
   private readonly recent = new LRUCache<string, true>({ max: 20_000, ttl: 30 * MINUTE_MS });
 
   constructor(
@@ -55,9 +77,10 @@ export class EventRecorder {
     const queue = isRoutine ? this.routineQueue : this.queue;
     if (queue.pendingCount >= MAX_BACKLOG) return true;
 
+    const event = eventOf(subject, type, reason, message);
     queue(async () => {
-      if (isRoutine && this.api.isBusy) await pause(YIELD_MS);
-      await this.deliver(subject, type, reason, message);
+      if (isRoutine) await this.routineAllowance.removeTokens(1);
+      await this.send(event);
     }).catch((error: unknown) => {
       this.recent.delete(hash);
       this.log.debug({ reason, error: messageOf(error) }, 'Dropped an Event');
@@ -66,30 +89,24 @@ export class EventRecorder {
   }
 
   /** For the rare Event that is the whole effect of something, and must not be lost. */
-  async deliver(subject: EventSubject, type: EventType, reason: string, message: string): Promise<void> {
-    const { apiVersion = 'v1', kind, namespace, name, uid } = subject;
-    const now = formatTimestamp(Date.now());
-    const event = {
-      metadata: { name: `${name.slice(0, 200).replace(/[.-]+$/, '')}.${hashOf(subject, reason, message)}` },
-      involvedObject: { apiVersion, kind, namespace, name, uid },
-      type,
-      reason,
-      message: oneLine(message, MAX_MESSAGE_LENGTH),
-      source: { component: 'mortise' },
-      firstTimestamp: now,
-      lastTimestamp: now,
-      count: 1,
-    };
-    await this.api
-      .create(`/api/v1/namespaces/${namespace ?? 'default'}/events`, event)
-      .catch((error: unknown) => {
-        if (!hasStatus(error, 409)) throw error;
-      });
+  deliver(subject: EventSubject, type: EventType, reason: string, message: string): Promise<void> {
+    return this.send(eventOf(subject, type, reason, message));
   }
 
   /** Gives the backlog a moment before the process ends. */
   async flush(): Promise<void> {
     const drained = [this.queue, this.routineQueue].map((queue) => queue(() => undefined));
     await Promise.race([Promise.all(drained), pause(SECOND_MS)]);
+  }
+
+  private async send(event: KubeEvent): Promise<void> {
+    try {
+      await this.api.create(
+        `/api/v1/namespaces/${event.involvedObject.namespace ?? 'default'}/events`,
+        event,
+      );
+    } catch (error) {
+      if (!hasStatus(error, 409)) throw error;
+    }
   }
 }

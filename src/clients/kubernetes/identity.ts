@@ -1,8 +1,10 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { messageOf, UserError } from '../../domain/errors.js';
 import type { KubeApi } from './api.js';
 import { hasStatus } from './errors.js';
 import { metadata } from './schemas.js';
+
+export class AccessDenied extends UserError {}
 
 /** The UID of kube-system, which tells apart two clusters of one name. As a first call, it also proves access. */
 export async function readClusterUid(api: KubeApi, signal?: AbortSignal): Promise<string> {
@@ -17,7 +19,7 @@ export function explainAccess(error: unknown): never {
       "The API server rejected the kubeconfig's credentials; check that kubectl works with it.",
     );
   }
-  if (hasStatus(error, 403)) throw new UserError(`${error.message}; bind the role in deploy/rbac.yaml.`);
+  if (hasStatus(error, 403)) throw new AccessDenied(`${error.message}; bind the role in deploy/rbac.yaml.`);
   if (
     error instanceof Error &&
     !(error instanceof UserError) &&

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Installation, installationSchema } from '../../domain/installation.js';
 import { parseJson } from '../../domain/json.js';
 import type { KubeApi } from './api.js';

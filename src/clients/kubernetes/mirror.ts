@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { z } from 'zod';
+import * as z from 'zod';
 import { messageOf } from '../../domain/errors.js';
 import { SECOND_MS } from '../../domain/time.js';
 import { withDeadline } from '../deadline.js';

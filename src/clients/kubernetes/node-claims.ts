@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { EC2_NODE_CLASS, NODE_CLAIM, NODE_POOL } from '../../domain/api/kinds.js';
 import { nodeClaimStatus } from '../../domain/api/node-claim.js';
 import { parseProviderId } from '../../domain/instance.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { nodeClassStatus } from '../../domain/api/ec2-node-class.js';
 import { EC2_NODE_CLASS } from '../../domain/api/kinds.js';
 import { parseJson } from '../../domain/json.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { EC2_NODE_CLASS, NODE_POOL } from '../../domain/api/kinds.js';
 import { nodePoolStatus } from '../../domain/api/node-pool.js';
 import { parseJson } from '../../domain/json.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseProviderId } from '../../domain/instance.js';
 import { noticesSchema } from '../../domain/interruptions/notices.js';
 import { parseJson } from '../../domain/json.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseJson } from '../../domain/json.js';
 import { DO_NOT_DISRUPT, SURGED, TEMPLATE_HASH_LABEL } from '../../domain/names.js';
 import type { Pod } from '../../domain/objects.js';

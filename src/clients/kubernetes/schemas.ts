@@ -1,5 +1,5 @@
 // Pieces that the parsers of several resources share.
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Deadline } from '../../domain/objects.js';
 import type { Labels, Requirement } from '../../domain/selector.js';
 import { parseTimestamp } from '../../domain/time.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { TEMPLATE_HASH_LABEL } from '../../domain/names.js';
 import type { Service } from '../../domain/objects.js';
 import type { Resource } from './mirror.js';

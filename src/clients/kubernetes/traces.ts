@@ -1,5 +1,5 @@
 // Finds and erases whatever carries Mortise's name.
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Identity } from '../../domain/objects.js';
 import type { KubeApi } from './api.js';
 import { deleteObject, listCustom } from './custom.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Attachment, qualifiedName, type Volume } from '../../domain/objects.js';
 import type { Requirement } from '../../domain/selector.js';
 import type { Resource } from './mirror.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { API_VERSION, type Kind } from './kinds.js';
 
 export function crdOf({

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../names.js';
 import {
   blockDeviceMappings,

@@ -1,5 +1,5 @@
 // The parts of an EC2NodeClass that describe the machine.
-import { z } from 'zod';
+import * as z from 'zod';
 import { atLeastOneOf, matching, requires, text, withRules } from './rules.js';
 
 const toggle = z.enum(['enabled', 'disabled']);

@@ -1,4 +1,4 @@
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { NODE_POOL_LABEL } from '../names.js';
 import { nodeClassSpec, nodeClassStatus } from './ec2-node-class.js';
 import { nodeClaimSpec, nodeClaimStatus } from './node-claim.js';

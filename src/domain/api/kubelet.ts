@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { keysAmong, mapOf, matching, type Rule, text, UNSIGNED_QUANTITY, withRules } from './rules.js';
 
 const EVICTION_SIGNALS = [

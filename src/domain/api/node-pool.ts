@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { claimTemplate, durationOrNever } from './node-claim.js';
 import {
   conditionList,

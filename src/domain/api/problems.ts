@@ -1,4 +1,4 @@
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { oneLine } from '../text.js';
 
 export type FieldPath = readonly (string | number)[];

@@ -1,5 +1,5 @@
 // Building blocks for schemas that both parse objects and generate their CRDs.
-import { z } from 'zod';
+import * as z from 'zod';
 
 const VALIDATIONS = 'x-kubernetes-validations';
 

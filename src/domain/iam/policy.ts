@@ -1,6 +1,7 @@
 // All that the service asks of AWS. A test holds it to the calls that the code can make.
 import type { Installation } from '../installation.js';
 import { clusterTag } from '../instance.js';
+import { parseQueue } from '../interruptions/queue.js';
 import { NODE_CLASS_LABEL, TAGS } from '../names.js';
 import { REGION_TAG } from '../node-class/profiles.js';
 
@@ -112,12 +113,6 @@ function readingQueue(nameOrUrl: string, arn: Arn): Statement {
   const { name, account } = parseQueue(nameOrUrl);
   const actions = of('sqs', 'GetQueueUrl ReceiveMessage DeleteMessage');
   return allow('ReadQueue', actions, [arn('sqs', name, account ? { account } : {})]);
-}
-
-/** Only a URL names the account. */
-export function parseQueue(nameOrUrl: string): { name: string; account?: string } {
-  const [name = '', account] = nameOrUrl.split('/').reverse();
-  return { name, account };
 }
 
 /** The tags of what is made for one of the cluster's classes, on a resource or in the request that creates it. */

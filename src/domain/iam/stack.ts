@@ -1,6 +1,7 @@
 // The policy as a CloudFormation stack, with the queue and the role where they are asked for.
 import { EVENT_TYPES } from '../interruptions/message.js';
-import { type Features, parseQueue, policyDocument, statementsOf } from './policy.js';
+import { parseQueue } from '../interruptions/queue.js';
+import { type Features, policyDocument, statementsOf } from './policy.js';
 
 const PLACE = { partition: '${AWS::Partition}', region: '${AWS::Region}', account: '${AWS::AccountId}' };
 /** Long enough for a scheduled retirement to outlast a weekend's outage. */

@@ -1,5 +1,5 @@
 // Reads the messages that Karpenter or aws-node-termination-handler would.
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseJson } from '../json.js';
 import { parseTimestamp } from '../time.js';
 

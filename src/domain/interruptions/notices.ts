@@ -1,5 +1,5 @@
 // What AWS has announced about an instance, as it is recorded on its Node.
-import { z } from 'zod';
+import * as z from 'zod';
 import { oneLine } from '../text.js';
 import { formatDuration, formatTimestamp, HOUR_MS, MINUTE_MS } from '../time.js';
 

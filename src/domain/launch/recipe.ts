@@ -1,5 +1,5 @@
 // The contract between `manageLaunchTemplate`, its callers and its activities. Histories hold it, so it has no user data.
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Finding } from '../blocker.js';
 
 export const recipeSchema = z.object({

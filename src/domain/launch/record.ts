@@ -1,5 +1,5 @@
 // A claim's launch, as it is kept on the claim.
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Finding } from '../blocker.js';
 import { formatTimestamp, MINUTE_MS } from '../time.js';
 import { recipeSchema } from './recipe.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { apiVersionOf, EC2_NODE_CLASS, type Kind, KINDS, NODE_POOL } from '../api/kinds.js';
 import { fieldName, type FieldPath, parseSpec, type Problem } from '../api/problems.js';
 import { readNodeClassSpec } from '../node-class/spec.js';

@@ -1,4 +1,4 @@
-import type { z } from 'zod';
+import type * as z from 'zod';
 import type { nodeClaimStatus } from '../api/node-claim.js';
 import type { Blocker } from '../blocker.js';
 import type { ClaimRequirement } from '../launch/labels.js';

@@ -1,5 +1,5 @@
 // Which instance profiles are a class's own, and what they are called.
-import { z } from 'zod';
+import * as z from 'zod';
 import { clusterTag } from '../instance.js';
 import { NODE_CLASS_LABEL, TAGS } from '../names.js';
 import type { Identity } from '../objects.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { nodePoolSpec, type nodePoolStatus } from '../api/node-pool.js';
 import { parseSpec, type Problem } from '../api/problems.js';
 import { hashOf } from '../hash.js';

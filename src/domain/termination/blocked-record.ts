@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Blocker, BLOCKER_TRAITS, type BlockerKind } from '../blocker.js';
 import { AWS_FAILURE_KINDS, type Instance, INSTANCE_STATES } from '../instance.js';
 import { parseJson } from '../json.js';

@@ -79,8 +79,6 @@ function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan {
       continue;
     }
 
-    const guard = verdict.action === 'evict' ? guardOf(pod, facts.budgets) : { state: 'unguarded' as const };
-    const gate = gateOf(guard);
     const attempt = facts.podAnswers?.get(answerKey(pod, 'surge'));
     const refusal = attempt?.outcome === 'refused' ? attempt.message : undefined;
     const surge: Surge =
@@ -91,6 +89,8 @@ function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan {
       timeoutsMs.push(surge.untilMs);
       continue;
     }
+    const guard = verdict.action === 'evict' ? guardOf(pod, facts.budgets) : { state: 'unguarded' as const };
+    const gate = gateOf(guard);
     if (surge.step !== 'evict' && refusal === undefined) {
       // With the gate, since the shim cannot know of a refusal that has sent the worker on to the budget.
       watching.push(`${pod.uid} ${surge.step} ${gate}`);

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { hasStatus } from '../../clients/kubernetes/errors.js';
 import { readMinorVersion } from '../../clients/kubernetes/identity.js';
 import { apiVersionOf, KINDS } from '../../domain/api/kinds.js';

@@ -79,6 +79,11 @@ export class AwsEmulator {
     this.url = `http://${LOOPBACK}:${(this.server.address() as AddressInfo).port}`;
   }
 
+  /** Empties the account. */
+  async reset(): Promise<void> {
+    await this.oneAtATime(() => fetch(`${this.motoUrl}/moto-api/reset`, { method: 'POST' }));
+  }
+
   async stop(): Promise<void> {
     this.server.close();
     this.server.closeAllConnections();

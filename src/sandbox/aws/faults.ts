@@ -1,5 +1,5 @@
 import { once, setMaxListeners } from 'node:events';
-import { fullBucket } from '../../clients/aws/pacer.js';
+import { fullBucket } from '../../clients/token-bucket.js';
 import { type Call, errorReply, type Layer, type Reply } from './call.js';
 import { xmlReply } from './xml-lists.js';
 

@@ -1,0 +1,8 @@
+import { TokenBucket } from 'limiter';
+
+/** The library's start empty. */
+export function fullBucket(size: number, perSecond: number): TokenBucket {
+  const bucket = new TokenBucket({ bucketSize: size, tokensPerInterval: perSecond, interval: 'second' });
+  bucket.content = size;
+  return bucket;
+}

@@ -1,0 +1,63 @@
+import type { Services } from '../activities/services.js';
+import { connectEc2 } from '../clients/aws/ec2.js';
+import { Groups } from '../clients/aws/groups.js';
+import { InstanceReader } from '../clients/aws/instance-reader.js';
+import { InstanceTerminator } from '../clients/aws/instance-terminator.js';
+import { Queue } from '../clients/aws/queue.js';
+import { type AwsResources, awsResources } from '../clients/aws/resources.js';
+import { TargetGroups } from '../clients/aws/target-groups.js';
+import { KubeApi } from '../clients/kubernetes/api.js';
+import { loadKubeConfig } from '../clients/kubernetes/config.js';
+import { EventRecorder } from '../clients/kubernetes/events.js';
+import { AccessDenied, readClusterUid } from '../clients/kubernetes/identity.js';
+import type { Log } from '../clients/log.js';
+import { pause, persist } from '../clients/retry.js';
+import { SECOND_MS } from '../domain/time.js';
+import { ClusterView } from '../inspect/cluster-view.js';
+import { KarpenterView } from '../inspect/karpenter-view.js';
+
+const REFUSAL_LASTS_MS = 5 * SECOND_MS;
+
+export type Connections = Services & { aws: AwsResources; queue?: Queue };
+
+interface ConnectionSettings {
+  clusterName: string;
+  karpenterApi: 'observe' | 'own';
+  interruptionQueue?: string;
+}
+
+export async function connect(
+  { clusterName, karpenterApi, interruptionQueue }: ConnectionSettings,
+  log: Log,
+): Promise<Connections> {
+  const api = new KubeApi(loadKubeConfig());
+  const ec2 = await connectEc2();
+  return {
+    api,
+    log,
+    view: new ClusterView(api, karpenterApi === 'own' ? new KarpenterView(api) : undefined),
+    events: new EventRecorder(api, log),
+    instances: new InstanceReader(ec2, clusterName),
+    aws: awsResources(ec2),
+    terminator: new InstanceTerminator(ec2),
+    groups: new Groups(ec2),
+    targetGroups: new TargetGroups(ec2),
+    queue: interruptionQueue ? new Queue(ec2, interruptionQueue) : undefined,
+  };
+}
+
+/** Resolves to the cluster's UID. An API server that is starting denies everyone until it has read its roles, so a denial has to last. */
+export async function reachKubernetes({ api, view, log }: Services, signal: AbortSignal): Promise<string> {
+  async function check(): Promise<string> {
+    const clusterUid = await readClusterUid(api, signal);
+    await view.checkAccess(signal);
+    return clusterUid;
+  }
+  const reach = (): Promise<string> => persist('reach Kubernetes', check, log, signal);
+  return reach().catch(async (error: unknown) => {
+    if (!(error instanceof AccessDenied)) throw error;
+    log.warn({ error: error.message }, 'Kubernetes refused; asking once more');
+    await pause(REFUSAL_LASTS_MS, signal);
+    return reach();
+  });
+}

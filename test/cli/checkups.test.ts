@@ -108,9 +108,8 @@ describe('audit and doctor', () => {
 
     const denied = ['ec2:TerminateInstances', 'ec2:CreateFleet', 'iam:DeleteInstanceProfile'];
     for (const action of denied) scene.aws.faults.inject({ action, effect: 'deny' });
-    await scene.sandbox.shell(
-      `sed 's|pods/eviction|none|' deploy/rbac.yaml | kubectl apply -f - && kubectl create clusterrolebinding doctor --clusterrole mortise --serviceaccount ops:mortise`,
-    );
+    const subject = { kind: 'ServiceAccount', namespace: 'ops', name: 'mortise' };
+    await scene.grantRbacFile({ without: 'pods/eviction', subject });
     const args = ['--karpenter-api=own', '--service-account=ops/mortise'];
     await until(
       'the role applies',

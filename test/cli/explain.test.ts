@@ -47,10 +47,10 @@ describe('status and why, where no Mortise has ever run', () => {
     await scene.patchNode(grouped, { spec: { unschedulable: true } });
     await scene.claim(nodeClass, {}, { name: 'starting' });
 
-    await scene.sandbox.shell(
-      'kubectl create clusterrole reader --verb=get,list --resource=nodes,pods,pdb,nodeclaims,nodepools,ec2nodeclasses,deployments,leases,volumeattachments && kubectl create clusterrolebinding reader --clusterrole reader --user limited',
+    const role = await scene.sandbox.shell(
+      'kubectl create clusterrole reader --verb=get,list --resource=nodes,pods,pdb,nodeclaims,nodepools,ec2nodeclasses,deployments,leases,volumeattachments --dry-run=client -o json',
     );
-    const reader = { ...BARE, KUBECONFIG: scene.sandbox.controlPlane.kubeconfig('limited') };
+    const reader = { ...BARE, ...(await scene.grant(JSON.parse(role))) };
     const { stdout } = await until(
       'the role applies',
       async () => (await scene.cli(['status'], reader)).code === 0 && scene.cli(['status'], reader),

@@ -108,7 +108,6 @@ describe('why, beside a running Mortise', () => {
   });
 
   it("serves its metrics and Karpenter's on one port, with no node or pod in a label", async () => {
-    const scrape = async () => (await fetch(scene.mortise.logged('Listening').metrics)).text();
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
     const node = nodeOf(pool.claims[0]);
     const open = await scene.guardedPod(node, 'measured');
@@ -117,7 +116,8 @@ describe('why, beside a running Mortise', () => {
     const blocked = await until(
       'it is counted as blocked',
       async () =>
-        /^mortise_terminations_blocked\{kind="BudgetUnsatisfiable"\} 1$/m.test(await scrape()) && scrape(),
+        /^mortise_terminations_blocked\{kind="BudgetUnsatisfiable"\} 1$/m.test(await scene.metrics()) &&
+        scene.metrics(),
     );
     assert.match(blocked, /^mortise_terminations\{phase="Draining"\} 1$/m);
     assert.ok(Number(/^mortise_oldest_termination_age_seconds (.+)$/m.exec(blocked)[1]) > 0);
@@ -125,7 +125,7 @@ describe('why, beside a running Mortise', () => {
     await scene.steady(pool, 0);
     await scene.sweep();
 
-    const text = await scrape();
+    const text = await scene.metrics();
     for (const series of [
       'mortise_evictions_total{result="refused_by_budget"}',
       'mortise_evictions_total{result="evicted"}',

@@ -122,8 +122,8 @@ describe("steering Karpenter's nodes", () => {
     });
     assert.deepEqual(namesOf(await scene.claims()), namesOf(claims));
 
-    await scene.removeCrds();
-    await scene.installCrds(OUR_CRDS);
+    await scene.useCrds(undefined);
+    await scene.useCrds(OUR_CRDS);
     for (const node of [plain, ...claims.map(nodeOf)]) {
       const { finalizers, claimRef, deletedAtMs } = await scene.read(node);
       assert.deepEqual(

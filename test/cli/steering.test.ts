@@ -183,12 +183,8 @@ describe('steering while no worker is alive', () => {
   it('warns, and takes effect when one starts, under deploy/rbac.yaml', async () => {
     const [node] = await scene.unclaimedNodes(1);
     assert.match(await scene.ok('retire', node.name, '--yes'), /Warning: No Mortise worker has answered/);
-    await scene.sandbox.shell(
-      'kubectl apply -f deploy/rbac.yaml && kubectl create clusterrolebinding steering --clusterrole mortise --user limited',
-    );
-    await scene.startMortise(['run', NO_MINIMUM], {
-      KUBECONFIG: scene.sandbox.controlPlane.kubeconfig('limited'),
-    });
+    const limited = await scene.grantRbacFile();
+    await scene.startMortise(['run', NO_MINIMUM], limited);
     await scene.terminated(node);
     assert.doesNotMatch(scene.mortise.output(), /Cannot publish/);
   });

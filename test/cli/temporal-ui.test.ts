@@ -11,7 +11,7 @@ const executablePath =
     .find(Boolean);
 
 (executablePath ? describe : describe.skip)('the Temporal UI, in a browser', () => {
-  const scene = useScene(['run', NO_MINIMUM]);
+  const scene = useScene(['run', NO_MINIMUM], { alone: true });
   let browser;
   before(async () => (browser = await chromium.launch({ executablePath })));
   after(() => browser?.close());

@@ -136,7 +136,7 @@ describe('the Helm chart', () => {
 });
 
 describe('the Helm chart in a cluster', () => {
-  const scene = useScene();
+  const scene = useScene(undefined, { alone: true });
   const inCluster = (args, values?) =>
     helm([...args, `--namespace=${scene.namespace}`], {
       values,
@@ -213,9 +213,8 @@ describe('the Helm chart in a cluster', () => {
     );
     assert.equal(monitor.spec.endpoints[0].port, service.spec.ports[0].name);
 
-    const served = await (
-      await fetch((await scene.startMortise(['run'])).logged('Listening').metrics)
-    ).text();
+    await scene.startMortise(['run']);
+    const served = await scene.metrics();
     const { rules } = rule.spec.groups[0];
     for (const { expr } of rules) assert.ok(served.includes(`# TYPE ${/mortise_\w+/.exec(expr)[0]} `), expr);
 

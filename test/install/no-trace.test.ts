@@ -5,8 +5,8 @@ import { nodeManifest } from '../../src/sandbox/manifests.js';
 import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
 import { CHART, helm, tokenOf, withToken } from '../support/chart.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
-import { PoolScene } from '../support/pool-scene.js';
-import { until, useScene } from '../support/scene.js';
+import { usePoolScene } from '../support/pool-scene.js';
+import { until } from '../support/scene.js';
 
 /** The command of a page that starts like this, for the sandbox's cluster. */
 function documented(page, start) {
@@ -18,7 +18,7 @@ function documented(page, start) {
 }
 
 describe('from nothing to a managed node, and back', () => {
-  const scene = useScene(undefined, new PoolScene());
+  const scene = usePoolScene(undefined, { alone: true });
   const argsOf = (command) => command.split(' ').slice(1);
 
   /** Every object of any kind that names Mortise, outside what the tests' own accounts and the CRDs hold. */
@@ -39,7 +39,7 @@ describe('from nothing to a managed node, and back', () => {
 
   async function assertNoTrace() {
     await until('nothing names Mortise', async () => assert.deepEqual(await traces(), []) ?? true, {
-      timeoutMs: 20_000,
+      everyMs: 1000,
     });
   }
 

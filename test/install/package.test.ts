@@ -8,6 +8,7 @@ import { expectOk, Program } from '../../src/clients/programs/program.js';
 import { isolated } from '../../src/sandbox/environment.js';
 import { freePort } from '../../src/workers/ports.js';
 import { NO_MINIMUM, useScene } from '../support/scene.js';
+import { LARGE } from '../support/size.js';
 
 const OLDEST = '20.19';
 const LTS = /FROM node:(\d+)/.exec(readFileSync('Dockerfile', 'utf8'))[1];
@@ -16,6 +17,34 @@ describe('installed outside the checkout', function () {
   this.timeout(900_000);
   const scene = useScene();
   const inFolder = (name) => join(scene.sandbox.folder, scene.namespace, name);
+
+  async function assertTerminates(command, PATH) {
+    const port = await freePort();
+    const mortise = new Program({
+      command,
+      args: ['run', NO_MINIMUM, '--metrics-port=0', `--health-port=${port}`],
+      env: isolated({ ...scene.sandbox.variables, PATH }),
+      logFile: inFolder('mortise.log'),
+    });
+    try {
+      await mortise.ready(() => expectOk(`http://127.0.0.1:${port}/readyz`));
+      const node = await scene.node();
+      await scene.pod(node, 'app');
+      await scene.delete(node);
+      await scene.terminated(node);
+    } finally {
+      await mortise.kill();
+    }
+  }
+
+  it('works from the files that npm packs', async () => {
+    const [{ files }] = JSON.parse(
+      (await promisify(exec)('npm pack --dry-run --json --ignore-scripts')).stdout,
+    );
+    for (const { path } of files) cpSync(path, inFolder(path));
+    symlinkSync(resolve('node_modules'), inFolder('node_modules'));
+    await assertTerminates(inFolder('dist/cli/main.js'), process.env.PATH);
+  });
 
   /** With the user's own npm settings, and that version of Node first on PATH. */
   async function shellOn(version) {
@@ -48,31 +77,13 @@ describe('installed outside the checkout', function () {
     return source;
   }
 
-  async function assertTerminates(command, PATH) {
-    const port = await freePort();
-    const mortise = new Program({
-      command,
-      args: ['run', NO_MINIMUM, '--metrics-port=0', `--health-port=${port}`],
-      env: isolated({ ...scene.sandbox.variables, PATH }),
-      logFile: inFolder('mortise.log'),
-    });
-    try {
-      await mortise.ready(() => expectOk(`http://127.0.0.1:${port}/readyz`));
-      const node = await scene.node();
-      await scene.pod(node, 'app');
-      await scene.delete(node);
-      await scene.terminated(node);
-    } finally {
-      await mortise.kill();
-    }
-  }
-
   async function assertWorks({ shell, PATH }, mortise) {
     await assertTerminates(mortise, PATH);
     assert.match(await shell(`${mortise} demo`, inFolder('prefix')), /Every check held/);
   }
 
-  it(`works from npm pack, on Node ${OLDEST}`, async () => {
+  // Each builds and installs from scratch, which takes minutes.
+  (LARGE ? it : it.skip)(`works from npm pack, on Node ${OLDEST}`, async () => {
     const node = await shellOn(OLDEST);
     const source = await snapshot(node.shell);
     symlinkSync(resolve('node_modules'), join(source, 'node_modules'));
@@ -84,7 +95,7 @@ describe('installed outside the checkout', function () {
     await assertWorks(node, inFolder('prefix/bin/mortise'));
   });
 
-  it(`works from a git URL, on Node ${LTS}`, async () => {
+  (LARGE ? it : it.skip)(`works from a git URL, on Node ${LTS}`, async () => {
     const node = await shellOn(LTS);
     const source = await snapshot(node.shell);
     mkdirSync(inFolder('prefix'));

@@ -1,5 +1,4 @@
 import assert from 'node:assert/strict';
-import { ApiProxy } from '../support/api-proxy.js';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
 
@@ -35,7 +34,7 @@ describe('exactly one instance for each claim', () => {
     });
 
   it('when the worker is killed at each write of a launch, before it or after it', async () => {
-    const proxy = await ApiProxy.start(scene.sandbox);
+    const proxy = await scene.apiProxy();
     await start({ KUBECONFIG: proxy.kubeconfig });
     const nodeClass = await scene.readyClass();
     const writes = ['finalizers', 'unansweredAtMs', 'launched', '"providerID"', '"nodeName"'];

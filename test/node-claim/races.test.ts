@@ -4,9 +4,11 @@ import fc from 'fast-check';
 import pLimit from 'p-limit';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
+import { sized } from '../support/size.js';
 
 const SEED = 20300101;
-const KILLS = 3;
+const RACES = sized(5, 12);
+const KILLS = sized(2, 3);
 
 describe("launches against their templates' expiry and their class's teardown", () => {
   const scene = useClaimScene();
@@ -18,7 +20,7 @@ describe("launches against their templates' expiry and their class's teardown", 
       gapsMs: fc.array(fc.nat(600), { minLength: 2, maxLength: 4 }),
       teardownAfterMs: fc.nat(500),
     });
-    const races = fc.sample(race, { seed: SEED, numRuns: 12, unbiased: true });
+    const races = fc.sample(race, { seed: SEED, numRuns: RACES, unbiased: true });
     const losses = fc.sample(fc.nat(11), { seed: SEED, numRuns: 53, unbiased: true });
     let calls = 0;
     scene.aws.faults.inject({

@@ -53,6 +53,21 @@ describe('the sweep', () => {
     await scene.keepHistory(last.handle, 'sweep');
   });
 
+  it('spares an orphan whose deleted Node was released by hand', async () => {
+    const machine = await orphan();
+    const node = await scene.join(machine, { labels: { 'karpenter.k8s.aws/ec2nodeclass': 'gone' } });
+    await scene.patchNode(node, { metadata: { finalizers: ['karpenter.sh/termination'] } });
+    await scene.guardedPod(node, 'app');
+    await scene.delete(node);
+    await scene.blockedBy(node, 'BudgetUnsatisfiable');
+    await scene.annotate(node, { 'mortise.sh/released': 'true' });
+    await until('the Node is gone', async () => !(await scene.read(node)));
+
+    await scene.sweep();
+    assert.match((await scene.sweep()).instances.reported.first.join(), /it was released/);
+    assert.equal(await scene.stateOf(machine), 'running');
+  });
+
   it('drains an orphan that has a Node', async () => {
     const node = await scene.join(await orphan());
     const open = await scene.guardedPod(node, 'app');
@@ -131,11 +146,11 @@ describe('the sweep', () => {
     );
     allow();
 
-    await scene.removeCrds();
+    await scene.useCrds(undefined);
     const blind = await scene.sweep();
     assert.match(blind.instances.reported.first[0], /Could not sweep instances/);
     assert.ok(await scene.profile(profile));
-    await scene.installCrds(OUR_CRDS);
+    await scene.useCrds(OUR_CRDS);
     await until('a sweep sees it again', async () => (await scene.sweep()).instances.suspects.length === 1);
     assert.equal(await scene.stateOf(machine), 'running');
   });
@@ -144,7 +159,7 @@ describe('the sweep', () => {
 describe("the sweep's Schedule", () => {
   const scene = useClaimScene();
 
-  it('follows --sweep-interval, and fires by itself', async () => {
+  it('follows --sweep-interval, fires by itself, and has a worker stop counting leaks once it no longer sweeps', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY, '--sweep-interval=1s']);
     const profile = await scene.addProfile('forgotten', {
       Path: scene.pathOf({ uid: 'f' }),
@@ -152,5 +167,10 @@ describe("the sweep's Schedule", () => {
     });
     await until('it is swept', async () => !(await scene.profile(profile)));
     assert.equal((await scene.schedule.describe()).spec.intervals[0].every, 1000);
+
+    const isCounting = async () => /^mortise_leaks\{/m.test(await scene.metrics());
+    await until('it counts leaks', isCounting);
+    await scene.schedule.pause();
+    await until('its count has lapsed', async () => !(await isCounting()));
   });
 });

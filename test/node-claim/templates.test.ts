@@ -9,9 +9,12 @@ import {
   useClaimScene,
 } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
+import { sized } from '../support/size.js';
 
 const CREATE = 'ec2:CreateLaunchTemplate';
 const DELETE = 'ec2:DeleteLaunchTemplate';
+const CLAIMS = sized(20, 100);
+const LEFTOVERS = sized(25, 250);
 
 describe('launch templates', () => {
   const scene = useClaimScene();
@@ -24,7 +27,7 @@ describe('launch templates', () => {
     until('no template is left', async () => (await scene.templates()).length === 0, options);
   const succeeded = (action) => scene.awsCalls(action).filter(({ outcome }) => outcome === 'ok');
 
-  it('are one for 100 claims of one shape', async () => {
+  it(`are one for ${CLAIMS} claims of one shape`, async () => {
     await start('10m');
     const nodeClass = await scene.readyClass();
     const requirements = [
@@ -32,7 +35,7 @@ describe('launch templates', () => {
       requiring('kubernetes.io/arch', 'amd64'),
     ];
     const claims = await Promise.all(
-      Array.from({ length: 100 }, () => scene.claim(nodeClass, { requirements })),
+      Array.from({ length: CLAIMS }, () => scene.claim(nodeClass, { requirements })),
     );
     await until(
       'all are launched',
@@ -142,9 +145,9 @@ describe('launch templates', () => {
     assert.ok((await scene.templates()).length <= 1);
   });
 
-  it('are found by their tags and all deleted, 250 of them, through a denial and a restart', async () => {
+  it(`are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`, async () => {
     const tags = scene.tagsOf({ name: 'long-gone' });
-    for (let index = 0; index < 250; index++) await scene.addTemplate(`left-${index}`, tags);
+    for (let index = 0; index < LEFTOVERS; index++) await scene.addTemplate(`left-${index}`, tags);
     const allow = scene.aws.faults.inject({ action: DELETE, effect: 'deny' });
     await start('1s');
     await until('deletes are denied', () => scene.awsCalls(DELETE).length >= 10, { timeoutMs: 120_000 });

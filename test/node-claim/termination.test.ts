@@ -149,15 +149,11 @@ describe("Karpenter's claims and Nodes", () => {
     ];
     const before = await versions();
     const stopKarpenter = await scene.pretendKarpenter();
-    await scene.sandbox.shell(
-      'kubectl apply -f deploy/rbac.yaml && kubectl create clusterrolebinding claims --clusterrole mortise --user limited',
-    );
+    const limited = await scene.grantRbacFile();
 
     for (const args of [['--min-drain-time=0s'], OWN_QUIETLY]) {
       await scene.sandbox.killMortises();
-      await scene.startMortise(['run', '--max-draining=1', ...args], {
-        KUBECONFIG: scene.sandbox.controlPlane.kubeconfig('limited'),
-      });
+      await scene.startMortise(['run', '--max-draining=1', ...args], limited);
       const plain = await scene.node();
       await scene.delete(plain);
       await scene.terminated(plain);

@@ -23,7 +23,7 @@ const NOT_READY = {
 for (const [whose, source] of Object.entries(CRD_SETS)) {
   (source ? describe : describe.skip)(`${whose} CRDs`, () => {
     const scene = useClassScene();
-    before(() => scene.installCrds(source));
+    before(() => scene.useCrds(source));
 
     const tryCreating = (manifest) =>
       scene.api.create(collectionPath(manifest), manifest, {

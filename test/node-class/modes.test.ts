@@ -7,13 +7,9 @@ import { NO_MINIMUM, until } from '../support/scene.js';
 describe("who owns Karpenter's objects", () => {
   const scene = useClassScene();
 
-  async function readiness() {
-    const response = await fetch(`${scene.mortise.logged('Listening').health}/readyz`);
-    return `${response.status} ${await response.text()}`;
-  }
   const standsBy = (reason) =>
     until(`it is ready, and stands by for ${reason}`, async () =>
-      RegExp(`^200 ok\nStanding by.*${reason}`).test(await readiness()),
+      RegExp(`^200 ok\nStanding by.*${reason}`).test(await scene.readiness()),
     );
 
   /** Proves that Mortise has been at work for a while. */
@@ -98,16 +94,13 @@ describe("who owns Karpenter's objects", () => {
   });
 
   it('stands by while it may not look for Karpenter, and needs no more than deploy/rbac.yaml', async () => {
-    await scene.sandbox.shell(`sed 's/leases/none/' deploy/rbac.yaml | kubectl apply -f -`);
-    await scene.sandbox.shell(
-      'kubectl create clusterrolebinding mortise-own --clusterrole mortise --user limited',
-    );
+    const limited = await scene.grantRbacFile({ without: 'leases' });
     const nodeClass = await scene.addClass();
-    await scene.startMortise(['run', OWN], { KUBECONFIG: scene.sandbox.controlPlane.kubeconfig('limited') });
+    await scene.startMortise(['run', OWN], limited);
     await standsBy('cannot list resource "leases"');
     await assertUntouched(nodeClass);
 
-    await scene.sandbox.shell('kubectl apply -f deploy/rbac.yaml');
+    await scene.grantRbacFile();
     await scene.ready(nodeClass);
     await scene.deleteClass(nodeClass);
     await scene.tornDown(nodeClass);
@@ -126,7 +119,7 @@ describe("who owns Karpenter's objects", () => {
   });
 
   it('is at ease without the CRDs, and notices when they arrive', async () => {
-    await scene.removeCrds();
+    await scene.useCrds(undefined);
     await until('they are no longer served', () =>
       scene.api.get(NODE_CLASSES.path).then(
         () => false,
@@ -135,10 +128,10 @@ describe("who owns Karpenter's objects", () => {
     );
     await scene.startMortise(['run', OWN, NO_MINIMUM]);
     await terminatePlainNode();
-    assert.equal(await readiness(), '200 ok\n');
+    assert.equal(await scene.readiness(), '200 ok\n');
     assert.doesNotMatch(scene.mortise.output(), /Cannot watch/);
 
-    await scene.installCrds(OUR_CRDS);
+    await scene.useCrds(OUR_CRDS);
     await scene.readyClass();
   });
 });

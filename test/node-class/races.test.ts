@@ -6,11 +6,13 @@ import { listCustom } from '../../src/clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
 import { OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
+import { sized } from '../support/size.js';
 
 const SEED = 20300101;
-const KILLS = 4;
+const RACES = sized(30, 100);
+const KILLS = sized(2, 4);
 
-describe('100 races of create, edit and delete', () => {
+describe(`${RACES} races of create, edit and delete`, () => {
   const scene = useClassScene();
 
   it(`leave no profile behind, with worker kills and lost replies (seed ${SEED})`, async function () {
@@ -26,7 +28,7 @@ describe('100 races of create, edit and delete', () => {
     const step = fc.record({ identity, gapMs: fc.nat(400), awaitsCreate: fc.boolean() });
     const races = fc.sample(fc.array(step, { minLength: 1, maxLength: 4 }), {
       seed: SEED,
-      numRuns: 100,
+      numRuns: RACES,
       unbiased: true,
     });
     const losses = fc.sample(fc.nat(19), { seed: SEED, numRuns: 97, unbiased: true });
@@ -62,7 +64,9 @@ describe('100 races of create, edit and delete', () => {
     }
     async function killWorkers() {
       for (let kill = 1; kill <= KILLS; kill++) {
-        await until('it is time for a kill', () => finished >= (kill * 80) / KILLS, { timeoutMs: 300_000 });
+        await until('it is time for a kill', () => finished >= (kill * 0.8 * RACES) / KILLS, {
+          timeoutMs: 300_000,
+        });
         await scene.mortise.kill();
         await startWorker();
       }
@@ -78,7 +82,7 @@ describe('100 races of create, edit and delete', () => {
       steps.some(({ awaitsCreate, identity }) => awaitsCreate && identity.role),
     );
     assert.ok(
-      certain.length >= 30 && created().size >= certain.length,
+      certain.length >= 0.3 * RACES && created().size >= certain.length,
       `${created().size} of ${certain.length}`,
     );
     assert.deepEqual(await scene.allProfiles(), before);

@@ -176,7 +176,7 @@ describe("a class's status, on edits", () => {
 });
 
 describe("a class's status, on its timer", () => {
-  const scene = useClassScene(['run', OWN, '--refresh-interval=200ms']);
+  const scene = useClassScene(['run', OWN, '--refresh-interval=500ms']);
   const { image, deprecate } = imageTools(scene);
 
   async function refreshes(count) {
@@ -285,9 +285,11 @@ describe("a class's status, on its timer", () => {
         SubnetId: nodeClass.status.subnets[0].id,
       }),
     );
-    await until('it has continued as new', async () => (await workflow.describe()).runId !== runId, {
-      timeoutMs: 120_000,
-      everyMs: 500,
+    await refreshes(3);
+    await until('it has continued as new', async () => {
+      // A signal fills the history more cheaply than a refresh does.
+      await Promise.all(Array.from({ length: 20 }, () => workflow.signal('lookAgain')));
+      return (await workflow.describe()).runId !== runId;
     });
     await refreshes(1);
     const firstRun = scene.sandbox.temporal.workflow.getHandle(workflow.workflowId, runId);

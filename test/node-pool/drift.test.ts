@@ -9,7 +9,7 @@ import { until } from '../support/scene.js';
 const MARK = 'mortise.sh/deprecated-ami';
 
 describe('drift', () => {
-  const scene = usePoolScene(['run', ...OWN_QUIETLY, '--refresh-interval=1s']);
+  const scene = usePoolScene(['run', ...OWN_QUIETLY, '--refresh-interval=2s']);
 
   it("has Karpenter's reason for each kind of change, and goes when the change is undone", async () => {
     const nodeClass = await scene.readyClass({ userData: 'echo\n' });
@@ -65,7 +65,7 @@ describe('drift', () => {
     const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...FROZEN });
     const alone = await scene.running(await scene.claim(nodeClass));
     const metric = async () =>
-      (await (await fetch(scene.mortise.logged('Listening').metrics)).text()).match(
+      (await scene.metrics()).match(
         RegExp(`^mortise_deprecated_ami_nodes\\{nodepool="${pool.name}".*\\} (\\d+)$`, 'm'),
       )[1];
 
@@ -134,9 +134,7 @@ describe('drift', () => {
     const nodeClass = await scene.readyClass();
     const pool = await scene.steadyPool(nodeClass, { replicas: 2 });
     const stopKarpenter = await scene.pretendKarpenter();
-    await until('Mortise stands by', async () =>
-      /Standing by/.test(await (await fetch(`${scene.mortise.logged('Listening').health}/readyz`)).text()),
-    );
+    await until('Mortise stands by', async () => /Standing by/.test(await scene.readiness()));
 
     const [POOL, CLASS] = ['karpenter.sh/nodepool-hash', 'karpenter.k8s.aws/ec2nodeclass-hash'];
     const stamps = {

@@ -9,7 +9,7 @@ describe('a rollout', () => {
   const scene = usePoolScene([
     'run',
     ...OWN_QUIETLY,
-    '--refresh-interval=1s',
+    '--refresh-interval=4s',
     '--registration-timeout=8s',
     '--initialization-timeout=8s',
   ]);

@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
 import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
-import { ApiProxy } from '../support/api-proxy.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
@@ -130,7 +129,7 @@ describe("a pool's new claims", () => {
   const scene = usePoolScene();
 
   it('are the same ones after a crash, even if the creates of the dead worker land late', async () => {
-    const proxy = await ApiProxy.start(scene.sandbox);
+    const proxy = await scene.apiProxy();
     await scene.startMortise(['run', ...OWN_QUIETLY], { KUBECONFIG: proxy.kubeconfig });
     const isCreate = ({ method, path }) => method === 'POST' && path.endsWith('/nodeclaims');
     const gate = proxy.swallow(isCreate);

@@ -4,41 +4,40 @@ import { budgetManifest, workloadManifest } from '../../src/sandbox/manifests.js
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, namesOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
+import { sized } from '../support/size.js';
 
-describe('a pool of 10', () => {
+const SIZE = sized(4, 10);
+
+describe(`a pool of ${SIZE}`, () => {
   const scene = usePoolScene();
 
   it('moves off a deprecated AMI through two killed workers, never short of a node, and leaks nothing', async function () {
     this.timeout(480_000);
     const { namespace } = scene;
-    await scene.sandbox.shell(
-      'kubectl apply -f deploy/rbac.yaml && kubectl create clusterrolebinding pools --clusterrole mortise --user limited',
-    );
-    const start = (role) =>
-      scene.startMortise([role, ...OWN_QUIETLY, '--refresh-interval=2s'], {
-        KUBECONFIG: scene.sandbox.controlPlane.kubeconfig('limited'),
-      });
+    const limited = await scene.grantRbacFile();
+    const start = (role) => scene.startMortise([role, ...OWN_QUIETLY, '--refresh-interval=5s'], limited);
     await start('operator');
     await start('worker');
     const profilesBefore = await scene.allProfiles();
     const nodeClass = await scene.classOnImages();
     scene.aws.images.set(await nodeClass.publish('v0'), { creationDate: '2001-01-01T00:00:00Z' });
-    const pool = await scene.steadyPool(nodeClass, { replicas: 10, ...budgets({ nodes: '30%' }) });
+    const pool = await scene.steadyPool(nodeClass, { replicas: SIZE, ...budgets({ nodes: '30%' }) });
     for (const app of ['web', 'checkout'])
       await scene.sandbox.create(
-        workloadManifest('Deployment', app, { namespace, replicas: 10 }),
+        workloadManifest('Deployment', app, { namespace, replicas: SIZE }),
         budgetManifest(app, namespace, app, { maxUnavailable: 1 }),
       );
     const allPodsAreReady = async () =>
       (await scene.api.list(PODS.path, parsePod)).items.filter(({ ready, deletion }) => ready && !deletion)
-        .length === 20;
+        .length ===
+      2 * SIZE;
     await until('the Deployments are Ready', allPodsAreReady);
     const count = await scene.countNodes();
 
     await scene.account.deprecate(nodeClass.imageId);
     const isLive = ({ status }) => status.imageID && status.imageID !== nodeClass.imageId;
     const inFlight = [];
-    for (const made of [1, 5]) {
+    for (const made of [1, SIZE / 2]) {
       const replacements = await until(
         `${made} replacements exist`,
         async () => {
@@ -54,16 +53,16 @@ describe('a pool of 10', () => {
       await start('worker');
     }
 
-    const claims = await scene.steady(pool, 10, isLive, { timeoutMs: 300_000 });
+    const claims = await scene.steady(pool, SIZE, isLive, { timeoutMs: 300_000 });
     await until('the Deployments are Ready again', allPodsAreReady);
-    assert.deepEqual([count.fewest, count.most <= 13], [10, true]);
+    assert.deepEqual([count.fewest, count.most <= SIZE + Math.ceil(0.3 * SIZE)], [SIZE, true]);
     assert.deepEqual(
       inFlight.filter((name) => !namesOf(claims).includes(name)),
       [],
       'each restart carried on with the same pairs',
     );
-    assert.equal(new Set(scene.awsCalls('ec2:CreateFleet').map(({ token }) => token)).size, 20);
-    assert.equal((await scene.instances()).length, 10);
+    assert.equal(new Set(scene.awsCalls('ec2:CreateFleet').map(({ token }) => token)).size, 2 * SIZE);
+    assert.equal((await scene.instances()).length, SIZE);
 
     await scene.editPool(pool, { replicas: 0 });
     await scene.api.delete(`/apis/policy/v1/namespaces/${namespace}/poddisruptionbudgets`);
@@ -82,7 +81,7 @@ describe('a pool of 10', () => {
     // The claims of a pool made earlier, so that their replacements, with the pool's own lifetime, do not expire too.
     const name = `${scene.namespace}-pool`;
     const expired = await Promise.all(
-      Array.from({ length: 10 }, async () =>
+      Array.from({ length: SIZE }, async () =>
         scene.running(
           await scene.claim(nodeClass, { expireAfter: '1s' }, { labels: { 'karpenter.sh/nodepool': name } }),
         ),
@@ -101,7 +100,7 @@ describe('a pool of 10', () => {
     };
     const pool = await scene.addPool(
       nodeClass,
-      { replicas: 10, ...budgets({ nodes: '1' }, closed) },
+      { replicas: SIZE, ...budgets({ nodes: '1' }, closed) },
       {},
       name,
     );
@@ -109,11 +108,11 @@ describe('a pool of 10', () => {
     const opensAtMs = fromMs + minutes * 60_000;
     assert.deepEqual([Date.parse(/until (\S+)/.exec(message)[1]), clearsByItself], [opensAtMs, true]);
 
-    const claims = await scene.steady(pool, 10, ({ uid }) => !expired.some((old) => old.uid === uid), {
+    const claims = await scene.steady(pool, SIZE, ({ uid }) => !expired.some((old) => old.uid === uid), {
       timeoutMs: 400_000,
     });
     assert.ok(claims.every(({ createdAtMs }) => createdAtMs >= opensAtMs));
-    assert.deepEqual([count.fewest, count.most], [10, 11]);
+    assert.deepEqual([count.fewest, count.most], [SIZE, SIZE + 1]);
     assert.match((await scene.event(expired[0].name, 'Expired')).message, /has replaced it/);
   });
 });

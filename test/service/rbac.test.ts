@@ -5,12 +5,7 @@ describe('RBAC', () => {
   const scene = useScene();
 
   it('names each denied request, and needs no more than deploy/rbac.yaml', async () => {
-    const shell = (command) => scene.sandbox.shell(command);
-    const grantAllBut = (resource) =>
-      shell(`sed 's|${resource}|none|' deploy/rbac.yaml | kubectl apply -f -`);
-    const variables = { KUBECONFIG: scene.sandbox.controlPlane.kubeconfig('limited') };
-    await grantAllBut('persistentvolumes');
-    await shell('kubectl create clusterrolebinding mortise --clusterrole mortise --user limited');
+    const variables = await scene.grantRbacFile({ without: 'persistentvolumes' });
     const blind = scene.sandbox.spawnMortise(['run'], variables);
     assert.equal(await blind.exited, 1);
     assert.match(blind.output(), /cannot list resource "persistentvolumes".*deploy\/rbac.yaml/);
@@ -19,7 +14,7 @@ describe('RBAC', () => {
     const patient = scene.sandbox.spawnMortise(['run', NO_MINIMUM], variables);
     await until('it is refused', () => patient.logged('Kubernetes refused; asking once more'));
     patient.signal('SIGSTOP');
-    await grantAllBut('pods/eviction');
+    await scene.grantRbacFile({ without: 'pods/eviction' });
     patient.signal('SIGCONT');
     await patient.started();
     const node = await scene.node();
@@ -30,13 +25,13 @@ describe('RBAC', () => {
       /cannot create resource.*pods\/eviction/,
     );
 
-    await grantAllBut('nodes/status');
+    await scene.grantRbacFile({ without: 'nodes/status' });
     assert.match(
       (await scene.blockedBy(node, 'KubernetesDenied')).message,
       /cannot patch resource.*nodes\/status/,
     );
 
-    await shell('kubectl apply -f deploy/rbac.yaml');
+    await scene.grantRbacFile();
     await scene.blockedBy(node, 'BudgetUnsatisfiable');
     await scene.annotate(node, { 'mortise.sh/deadline': new Date().toISOString() });
     await scene.terminated(node);

@@ -60,7 +60,7 @@ describe('the service and its Temporal', () => {
     const finishShutdown = scene.aws.instances.holdShutdown(node.instanceId);
     await scene.delete(node);
     await scene.reaches(node, 'AwaitingTermination');
-    assert.match(await (await fetch(scene.mortise.logged('Listening').metrics)).text(), /^temporal_/m);
+    assert.match(await scene.metrics(), /^temporal_/m);
 
     assert.equal(await scene.mortise.stop(30_000), 0);
     const lines = scene.mortise

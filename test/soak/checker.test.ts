@@ -21,7 +21,7 @@ import { Recorder } from './evidence.js';
 
 // No Mortise runs here. The test takes its credentials, and does what it must never do.
 describe("the soak's checker", () => {
-  const scene = useClaimScene();
+  const scene = useClaimScene(undefined, { alone: true });
   const NO_FINALIZERS = { metadata: { finalizers: null } };
   let recorder, api, ec2, iam, foreignIds, known;
 

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { Sandbox } from '../../src/sandbox/sandbox.js';
+import { startSandbox } from '../support/hooks.js';
 import { scheduleOf } from './schedule.js';
 import { soak, STORY_COUNT } from './soak.js';
 
@@ -15,7 +15,7 @@ describe('a short soak', () => {
 
   it('finds nothing, through every story, a kill, a freeze, a wipe and a restart', async function () {
     this.timeout(600_000);
-    const sandbox = await Sandbox.start({ report: console.error });
+    const sandbox = await startSandbox();
     const schedule = scheduleOf(SEED, DURATION_MS);
     const { violations, told, struck } = await soak(sandbox, {
       seed: SEED,

@@ -256,6 +256,6 @@ export class ClaimScene extends ClassScene {
   }
 }
 
-export function useClaimScene(args?: string[]) {
-  return useScene(args, new ClaimScene());
+export function useClaimScene(args?: string[], options = {}) {
+  return useScene(args, { scene: new ClaimScene(), ...options });
 }

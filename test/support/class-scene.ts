@@ -30,6 +30,7 @@ export { classManifest };
 
 /** A scene with CRDs and a furnished account. A class is passed around as its name and UID. */
 export class ClassScene extends Scene {
+  protected readonly crds: string = OUR_CRDS;
   private classCount = 0;
 
   get account() {
@@ -37,20 +38,7 @@ export class ClassScene extends Scene {
   }
 
   async prepare(sandbox) {
-    await super.prepare(sandbox);
-    await Promise.all([this.account.furnish(), this.installCrds(OUR_CRDS)]);
-  }
-
-  /** `source` is a command that prints them. */
-  async installCrds(source) {
-    await this.removeCrds();
-    await this.sandbox.shell(`${source} | kubectl create -f -`);
-    for (const path of [NODE_CLASSES.path, NODE_CLAIMS.path, NODE_POOLS.path])
-      await until('the CRDs are served', () => this.api.get(path));
-  }
-
-  removeCrds() {
-    return this.sandbox.shell('kubectl delete crd --all');
+    await Promise.all([super.prepare(sandbox), sandbox.account.furnish()]);
   }
 
   async end() {
@@ -228,6 +216,6 @@ export class ClassScene extends Scene {
   }
 }
 
-export function useClassScene(args?: string[]) {
-  return useScene(args, new ClassScene());
+export function useClassScene(args?: string[], options = {}) {
+  return useScene(args, { scene: new ClassScene(), ...options });
 }

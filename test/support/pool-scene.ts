@@ -19,16 +19,9 @@ export const nodeOf = ({ status }) => ({
 /** A scene with NodePools. A pool is passed around as its name and UID. */
 export class PoolScene extends ClaimScene {
   private poolCount = 0;
-  private counting = new AbortController();
-
-  async end() {
-    this.counting.abort();
-    this.counting = new AbortController();
-    await super.end();
-  }
 
   countNodes() {
-    return ReadyNodeCount.follow(this.api, this.counting.signal);
+    return ReadyNodeCount.follow(this.api, this.ending.signal);
   }
 
   /** A class that selects this test's own images by name, and the way to publish another. */
@@ -136,6 +129,6 @@ export class PoolScene extends ClaimScene {
   }
 }
 
-export function usePoolScene(args?: string[]) {
-  return useScene(args, new PoolScene());
+export function usePoolScene(args?: string[], options = {}) {
+  return useScene(args, { scene: new PoolScene(), ...options });
 }

@@ -3,15 +3,13 @@ import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { PHASES } from '../../src/domain/termination/facts.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
-import { ApiProxy } from '../support/api-proxy.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { attach } from '../support/volumes.js';
 
 describe('crashes and races', () => {
   const scene = useScene();
   let proxy;
-  beforeEach(async () => (proxy = await ApiProxy.start(scene.sandbox)));
-  afterEach(() => proxy.stop());
+  beforeEach(async () => (proxy = await scene.apiProxy()));
 
   const start = (...args) => scene.startMortise([...args, NO_MINIMUM], { KUBECONFIG: proxy.kubeconfig });
 

@@ -3,6 +3,10 @@ import { DescribeInstancesCommand, ModifyInstanceAttributeCommand } from '@aws-s
 import { NODES } from '../../src/clients/kubernetes/nodes.js';
 import { objectPath } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { sized } from '../support/size.js';
+
+const CROWD = sized(30, 100);
+const THRONG = sized(40, 500);
 
 describe('many nodes at once', () => {
   const scene = useScene();
@@ -92,10 +96,10 @@ describe('many nodes at once', () => {
     await scene.terminated(broken);
   });
 
-  it('shares its AWS calls among 100 nodes', async () => {
+  it(`shares its AWS calls among ${CROWD} nodes`, async () => {
     await scene.startMortise(['run']);
     scene.aws.instances.shutdownMs = 5000;
-    const nodes = await scene.nodes(100);
+    const nodes = await scene.nodes(CROWD);
     await Promise.all(nodes.map((node) => scene.pod(node, node.name)));
     assert.deepEqual(scene.awsCalls(), [], 'idle nodes cost none');
     await scene.delete(...nodes);
@@ -105,11 +109,11 @@ describe('many nodes at once', () => {
     assertBatched(nodes);
   });
 
-  it('gets 500 nodes through a token bucket, isolating an unknown and a protected instance', async function () {
+  it(`gets ${THRONG} nodes through a token bucket, isolating an unknown and a protected instance`, async function () {
     this.timeout(600_000);
     await scene.startMortise(['run', NO_MINIMUM]);
-    const nodes = await scene.nodes(500);
-    const [unknown, guarded] = [nodes[100], nodes[300]];
+    const nodes = await scene.nodes(THRONG);
+    const [unknown, guarded] = [nodes[THRONG / 5], nodes[THRONG / 2]];
     scene.aws.instances.misreport(unknown.instanceId, 'not-found');
     await scene.sandbox.account.ec2.send(
       new ModifyInstanceAttributeCommand({

@@ -4,10 +4,13 @@ import { ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { addGroup, HOOK, hookDetail, hookEvent, TestQueue } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { sized } from '../support/size.js';
 
 const HEARTBEAT = 'autoscaling:RecordLifecycleActionHeartbeat';
 const COMPLETE = 'autoscaling:CompleteLifecycleAction';
 const TERMINATE = 'autoscaling:TerminateInstanceInAutoScalingGroup';
+
+const DRAIN_SECONDS = sized(45, 100);
 
 describe('Auto Scaling groups', () => {
   const scene = useScene();
@@ -21,13 +24,13 @@ describe('Auto Scaling groups', () => {
     scene.aws.hooks.timedOut.filter((action) => action.instanceId === instanceId);
   const outcomes = (action, node) => scene.awsCalls(action, node).map(({ outcome }) => outcome);
 
-  it('keeps a 30 s hook alive through a 100 s drain and a killed worker, and completes it once the pod has gone', async () => {
+  it(`keeps a 30 s hook alive through a ${DRAIN_SECONDS} s drain and a killed worker, and completes it once the pod has gone`, async () => {
     await start('operator');
     const worker = await start('worker');
     const group = await addGroup(scene, 1, { hooks: [HOOK] });
     const [node] = group.members;
     await scene.pod(node, 'slow', {
-      labels: { [POD_BEHAVIOUR.exitAfter]: '100s' },
+      labels: { [POD_BEHAVIOUR.exitAfter]: `${DRAIN_SECONDS}s` },
       terminationGracePeriodSeconds: 300,
     });
     await scene.record();
@@ -62,7 +65,7 @@ describe('Auto Scaling groups', () => {
     const [lastSeen] = scene.changes.filter(
       ({ metadata }) => metadata.name === 'slow' && metadata.deletionTimestamp,
     );
-    assert.ok(completion.atMs >= lastSeen.atMs + 99_000, 'CONTINUE follows the exit');
+    assert.ok(completion.atMs >= lastSeen.atMs + (DRAIN_SECONDS - 1) * 1000, 'CONTINUE follows the exit');
     assert.ok(
       scene.awsCalls(HEARTBEAT).filter(({ atMs }) => atMs > completion.atMs).length <= 1,
       'heartbeats stop',

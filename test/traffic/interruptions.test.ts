@@ -7,8 +7,7 @@ import {
 } from '@aws-sdk/client-ec2';
 import { tagList } from '../../src/clients/aws/tags.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
-import { ApiProxy } from '../support/api-proxy.js';
-import { ClaimScene, OWN_QUIETLY } from '../support/claim-scene.js';
+import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import {
   healthEvent,
   hookEvent,
@@ -18,13 +17,13 @@ import {
   stateChange,
   TestQueue,
 } from '../support/interruptions.js';
-import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { NO_MINIMUM, until } from '../support/scene.js';
 
 const DEADLINE = 'mortise.sh/deadline';
 const RETIREMENT = 'AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED';
 
 describe('the interruption queue', () => {
-  const scene = useScene(undefined, new ClaimScene());
+  const scene = useClaimScene();
   let queue;
   beforeEach(async () => (queue = await TestQueue.create(scene.sandbox, scene.namespace)));
 
@@ -135,7 +134,7 @@ describe('the interruption queue', () => {
     await scene.event(node.name, 'MaintenanceScheduled');
     await scene.event(stopped.name, 'InstanceStopping');
     assert.deepEqual(scene.awsCalls('ec2:TerminateInstances'), []);
-    const metrics = await (await fetch(scene.mortise.logged('Listening').metrics)).text();
+    const metrics = await scene.metrics();
     assert.match(metrics, /mortise_interruption_notices_total\{kind="malformed",action="ignore"\} 4/);
 
     await ec2(TerminateInstancesCommand, node);
@@ -172,29 +171,25 @@ describe('the interruption queue', () => {
   }
 
   it('keeps a notice that beats its Node, and one whose effect it has not recorded', async () => {
-    const proxy = await ApiProxy.start(scene.sandbox);
-    try {
-      await start('run', [], { KUBECONFIG: proxy.kubeconfig });
-      const { instanceId } = await launch({ 'kubernetes.io/cluster/sandbox': 'owned' });
-      await queue.send(spotWarning({ instanceId }));
-      await until(
-        'the message has come twice',
-        () => scene.awsCalls('ec2:DescribeInstances', { instanceId }).length >= 2,
-      );
+    const proxy = await scene.apiProxy();
+    await start('run', [], { KUBECONFIG: proxy.kubeconfig });
+    const { instanceId } = await launch({ 'kubernetes.io/cluster/sandbox': 'owned' });
+    await queue.send(spotWarning({ instanceId }));
+    await until(
+      'the message has come twice',
+      () => scene.awsCalls('ec2:DescribeInstances', { instanceId }).length >= 2,
+    );
 
-      const gate = proxy.swallow(({ method }) => method === 'DELETE');
-      await scene.sandbox.create(nodeFor(instanceId));
-      await until('it is deleting the Node', () => gate.hits.length);
-      const node = { ...(await scene.read({ name: instanceId })), instanceId };
-      await scene.mortise.kill();
-      assert.equal(await queue.length(), 1);
+    const gate = proxy.swallow(({ method }) => method === 'DELETE');
+    await scene.sandbox.create(nodeFor(instanceId));
+    await until('it is deleting the Node', () => gate.hits.length);
+    const node = { ...(await scene.read({ name: instanceId })), instanceId };
+    await scene.mortise.kill();
+    assert.equal(await queue.length(), 1);
 
-      await start('run');
-      await scene.terminated(node);
-      await queue.settle();
-    } finally {
-      proxy.stop();
-    }
+    await start('run');
+    await scene.terminated(node);
+    await queue.settle();
   });
 
   it('ends a NodeClaim whose instance is stopped or reclaimed, registered or not, but not one that runs again', async () => {
@@ -228,12 +223,11 @@ describe('the interruption queue', () => {
     assert.match(lost.output(), /Cannot open the queue typo.*--interruption-queue/);
 
     await start('run');
-    const readiness = async () => (await fetch(`${scene.mortise.logged('Listening').health}/readyz`)).text();
     const lift = scene.aws.faults.inject({ action: 'sqs:ReceiveMessage', effect: 'deny' });
     await queue.send('wakes the poll');
-    await until('it says so', async () => /sqs:ReceiveMessage/.test(await readiness()));
+    await until('it says so', async () => /sqs:ReceiveMessage/.test(await scene.readiness()));
     lift();
     await queue.settle('and again');
-    await until('it is ready', async () => /^ok/.test(await readiness()));
+    await until('it is ready', async () => /^200 ok/.test(await scene.readiness()));
   });
 });

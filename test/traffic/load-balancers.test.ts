@@ -11,9 +11,12 @@ import { LOAD_BALANCER_EXCLUSION } from '../../src/domain/names.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { serviceManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { sized } from '../support/size.js';
 
 const HEALTH = 'elasticloadbalancing:DescribeTargetHealth';
 const AWAIT = '--await-load-balancers';
+const GROUPS = sized(60, 400);
+const NODES = sized(8, 20);
 
 describe('load balancers', () => {
   const scene = useScene();
@@ -100,10 +103,10 @@ describe('load balancers', () => {
     assert.ok(scene.terminateCalls(timed)[0].atMs >= deletedAtMs + 8000);
   });
 
-  it('searches 400 groups once for 20 nodes, under a limit of 10 a second, and then polls only theirs', async () => {
+  it(`searches ${GROUPS} groups once for ${NODES} nodes, under a limit of 10 a second, and then polls only theirs`, async () => {
     await start(AWAIT);
-    const nodes = await scene.nodes(20);
-    for (let count = 0; count < 398; count++) await addTargetGroup();
+    const nodes = await scene.nodes(NODES);
+    for (let count = 0; count < GROUPS - 2; count++) await addTargetGroup();
     const held = [await addTargetGroup(...nodes), await addTargetGroup(...nodes.slice(0, 5))];
     scene.aws.faults.limit(HEALTH, 10, 10);
     await scene.delete(...nodes);
@@ -111,7 +114,7 @@ describe('load balancers', () => {
     await until('it polls the last group', () => reads(held[1]) >= 3, { timeoutMs: 200_000, everyMs: 1000 });
     assert.deepEqual(scene.awsCalls('ec2:TerminateInstances'), []);
 
-    for (const arn of held) await deregister(arn, ...nodes.slice(0, arn === held[0] ? 20 : 5));
+    for (const arn of held) await deregister(arn, ...nodes.slice(0, arn === held[0] ? NODES : 5));
     for (const node of nodes) await scene.terminated(node);
     const calls = scene.awsCalls(HEALTH);
     assert.deepEqual(
@@ -123,7 +126,7 @@ describe('load balancers', () => {
     assert.ok(
       Math.min(...others) === 1 &&
         Math.max(...others) <= 2 &&
-        others.filter((count) => count > 1).length < 100,
+        others.filter((count) => count > 1).length < GROUPS / 2,
       others.join(),
     );
     assert.ok(

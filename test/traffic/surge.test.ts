@@ -4,7 +4,6 @@ import { Mirror } from '../../src/clients/kubernetes/mirror.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { objectPath, serviceManifest, workloadManifest } from '../../src/sandbox/manifests.js';
-import { ApiProxy } from '../support/api-proxy.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { boundVolume, mounting } from '../support/volumes.js';
 
@@ -67,8 +66,7 @@ describe('a Deployment that asks for a surge', () => {
 
   for (const budget of [{ minAvailable: 1 }, { maxUnavailable: 0 }]) {
     it(`never has no endpoint behind ${JSON.stringify(budget)}, and surges once across a crash`, async () => {
-      const proxy = await ApiProxy.start(scene.sandbox);
-      watching.signal.addEventListener('abort', () => proxy.stop());
+      const proxy = await scene.apiProxy();
       await start([], { KUBECONFIG: proxy.kubeconfig });
       const node = await scene.node();
       const { old, read } = await deploy('app', { labels: { [POD_BEHAVIOUR.readyAfter]: '20s' } });

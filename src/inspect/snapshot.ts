@@ -152,9 +152,9 @@ export class Snapshot {
   }
 
   private async tryLoading(mirrors: readonly Pick<AnyMirror, 'load'>[]): Promise<void> {
-    await Promise.all(
-      mirrors.map((mirror) => mirror.load(this.signal).catch((error: unknown) => this.lacks(error))),
-    );
+    const loads = await Promise.allSettled(mirrors.map((mirror) => mirror.load(this.signal)));
+    // In the order asked, not the order answered, so that the output is the same each time.
+    for (const load of loads) if (load.status === 'rejected') this.lacks(load.reason);
   }
 
   private lacks(error: unknown): void {

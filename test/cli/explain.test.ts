@@ -69,7 +69,10 @@ describe('status and why, where no Mortise has ever run', () => {
     );
     assert.match(stdout, RegExp(`\nnode/${grouped.name} +EKS +Drained +unknown +<none>\n`));
     assert.match(stdout, /\nnodeclaim\/starting +Karpenter +Launching /);
-    assert.match(stdout, /Could not read:\n {2}Kubernetes: persistentvolumes is forbidden/);
+    assert.match(
+      stdout,
+      /Could not read:\n {2}Kubernetes: persistentvolumes is forbidden.*\n {2}Kubernetes: services is/,
+    );
     assert.ok(!stdout.includes(idle.name));
 
     const { items, missing } = await scene.json(['why', 'karpenters'], reader);

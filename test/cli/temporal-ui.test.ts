@@ -3,6 +3,7 @@ import { chromium } from 'playwright-core';
 import which from 'which';
 import { openShop } from '../../src/sandbox/shop.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { FULL } from '../support/size.js';
 
 const executablePath =
   process.env.CHROMIUM ??
@@ -10,7 +11,7 @@ const executablePath =
     .map((name) => which.sync(name, { nothrow: true }))
     .find(Boolean);
 
-(executablePath ? describe : describe.skip)('the Temporal UI, in a browser', () => {
+(FULL && executablePath ? describe : describe.skip)('the Temporal UI, in a browser', () => {
   const scene = useScene(['run', NO_MINIMUM], { alone: true });
   let browser;
   before(async () => (browser = await chromium.launch({ executablePath })));

@@ -8,7 +8,7 @@ import { expectOk, Program } from '../../src/clients/programs/program.js';
 import { isolated } from '../../src/sandbox/environment.js';
 import { freePort } from '../../src/workers/ports.js';
 import { NO_MINIMUM, useScene } from '../support/scene.js';
-import { LARGE } from '../support/size.js';
+import { slowIt } from '../support/size.js';
 
 const OLDEST = '20.19';
 const LTS = /FROM node:(\d+)/.exec(readFileSync('Dockerfile', 'utf8'))[1];
@@ -83,7 +83,7 @@ describe('installed outside the checkout', function () {
   }
 
   // Each builds and installs from scratch, which takes minutes.
-  (LARGE ? it : it.skip)(`works from npm pack, on Node ${OLDEST}`, async () => {
+  slowIt(`works from npm pack, on Node ${OLDEST}`, async () => {
     const node = await shellOn(OLDEST);
     const source = await snapshot(node.shell);
     symlinkSync(resolve('node_modules'), join(source, 'node_modules'));
@@ -95,7 +95,7 @@ describe('installed outside the checkout', function () {
     await assertWorks(node, inFolder('prefix/bin/mortise'));
   });
 
-  (LARGE ? it : it.skip)(`works from a git URL, on Node ${LTS}`, async () => {
+  slowIt(`works from a git URL, on Node ${LTS}`, async () => {
     const node = await shellOn(LTS);
     const source = await snapshot(node.shell);
     mkdirSync(inFolder('prefix'));
@@ -103,7 +103,7 @@ describe('installed outside the checkout', function () {
     await assertWorks(node, inFolder('prefix/node_modules/.bin/mortise'));
   });
 
-  it("works from the Dockerfile's COPY and npm steps, run in scratch folders", async () => {
+  slowIt("works from the Dockerfile's COPY and npm steps, run in scratch folders", async () => {
     const { shell, PATH } = await shellOn(LTS);
     const admitted = readFileSync('.dockerignore', 'utf8').match(/(?<=^!).*/gm);
     let stage;

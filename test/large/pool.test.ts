@@ -2,12 +2,11 @@ import assert from 'node:assert/strict';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { FROZEN, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { LARGE } from '../support/size.js';
 
 const REPLICAS = 1000;
 
 // It launches them all, which takes ten minutes on 2 cores.
-(LARGE ? describe : describe.skip)('a pool of 1,000', () => {
+(process.env.LARGE ? describe : describe.skip)('a pool of 1,000', () => {
   const scene = usePoolScene();
 
   it("keeps its workflow's history and payloads bounded, while it is launched and when all of it drifts", async function () {

@@ -9,7 +9,7 @@ import { until } from '../support/scene.js';
 import { sized } from '../support/size.js';
 
 const SEED = 20300101;
-const RACES = sized(30, 100);
+const RACES = sized(15, 100);
 const KILLS = sized(2, 4);
 
 describe(`${RACES} races of create, edit and delete`, () => {

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 const DO_NOT_DISRUPT = 'karpenter.sh/do-not-disrupt';
 
@@ -50,11 +51,11 @@ describe('a rollout', () => {
     );
   });
 
-  for (const [outcome, cause] of [
-    ['absent', /RegistrationFailed.*No Node with the providerID/],
-    ['not-ready', /InitializationFailed.*is not Ready/],
+  for (const [test, outcome, cause] of [
+    [it, 'absent', /RegistrationFailed.*No Node with the providerID/],
+    [slowIt, 'not-ready', /InitializationFailed.*is not Ready/],
   ]) {
-    it(`halts after a canary that is ${outcome}, removes it, keeps the old nodes, and goes on with the next AMI`, async () => {
+    test(`halts after a canary that is ${outcome}, removes it, keeps the old nodes, and goes on with the next AMI`, async () => {
       const nodeClass = await scene.classOnImages();
       const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...budgets({ nodes: '100%' }) });
       const versions = () =>

@@ -4,7 +4,7 @@ import { budgetManifest, workloadManifest } from '../../src/sandbox/manifests.js
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, namesOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { sized } from '../support/size.js';
+import { sized, slowIt } from '../support/size.js';
 
 const SIZE = sized(4, 10);
 
@@ -74,7 +74,7 @@ describe(`a pool of ${SIZE}`, () => {
     );
   });
 
-  it('that expires all at once is replaced one at a time, once its window opens', async function () {
+  slowIt('that expires all at once is replaced one at a time, once its window opens', async function () {
     this.timeout(480_000);
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     const nodeClass = await scene.readyClass();

@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { isolated } from '../../src/sandbox/environment.js';
 import { listeningAddresses, processesUsing, startCli } from '../support/cli.js';
 import { until, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 describe('the demo and the sandbox command', () => {
   // The shared sandbox plays the user's own cluster and account here.
@@ -32,7 +33,7 @@ describe('the demo and the sandbox command', () => {
     await untilNothingRuns();
   });
 
-  it('tells the story of a rollout', async () => {
+  slowIt('tells the story of a rollout', async () => {
     const { code, stdout, stderr } = await start('demo', 'rollout').result;
     assert.equal(code, 0, stdout + stderr);
     assert.match(stdout, /deprecated.*Every check held/s);

@@ -7,6 +7,7 @@ import { ControlPlane } from '../../src/sandbox/control-plane.js';
 import { Fleet } from '../../src/sandbox/fleet.js';
 import { processesUsing } from '../support/cli.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 import { hostedTemporal } from '../support/temporal-proxy.js';
 
 describe('the service and its Temporal', () => {
@@ -102,27 +103,30 @@ describe('the service and its Temporal', () => {
     }
   });
 
-  it('shares a namespace with another cluster, even one of the same name with a Node of the same name', async () => {
-    const folder = join(scene.sandbox.folder, 'second-cluster');
-    mkdirSync(folder);
-    const second = new ControlPlane(dirname(scene.sandbox.kubectl), folder);
-    try {
-      await second.start();
-      const api = second.connect();
-      await scene.startMortise(['run', NO_MINIMUM]);
-      await scene.sandbox.spawnMortise(['run', NO_MINIMUM], { KUBECONFIG: second.kubeconfig() }).started();
-      const here = await scene.node();
-      const [there] = await new Fleet(api, scene.sandbox.account.ec2).add([here.name]);
-      await until('it is claimed', async () => (await readNode(api, there.name)).finalizers.length);
+  slowIt(
+    'shares a namespace with another cluster, even one of the same name with a Node of the same name',
+    async () => {
+      const folder = join(scene.sandbox.folder, 'second-cluster');
+      mkdirSync(folder);
+      const second = new ControlPlane(dirname(scene.sandbox.kubectl), folder);
+      try {
+        await second.start();
+        const api = second.connect();
+        await scene.startMortise(['run', NO_MINIMUM]);
+        await scene.sandbox.spawnMortise(['run', NO_MINIMUM], { KUBECONFIG: second.kubeconfig() }).started();
+        const here = await scene.node();
+        const [there] = await new Fleet(api, scene.sandbox.account.ec2).add([here.name]);
+        await until('it is claimed', async () => (await readNode(api, there.name)).finalizers.length);
 
-      await api.delete(`/api/v1/nodes/${there.name}`);
-      assert.equal((await until('it ends', () => scene.workflow(there).result())).outcome, 'Terminated');
-      assert.equal(await readNode(api, there.name), undefined);
-      await scene.assertSpared(here);
-      await scene.delete(here);
-      await scene.terminated(here);
-    } finally {
-      await second.stop();
-    }
-  });
+        await api.delete(`/api/v1/nodes/${there.name}`);
+        assert.equal((await until('it ends', () => scene.workflow(there).result())).outcome, 'Terminated');
+        assert.equal(await readNode(api, there.name), undefined);
+        await scene.assertSpared(here);
+        await scene.delete(here);
+        await scene.terminated(here);
+      } finally {
+        await second.stop();
+      }
+    },
+  );
 });

@@ -5,6 +5,7 @@ import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { objectPath, serviceManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 import { boundVolume, mounting } from '../support/volumes.js';
 
 describe('a Deployment that asks for a surge', () => {
@@ -64,8 +65,11 @@ describe('a Deployment that asks for a surge', () => {
         .map(({ metadata }) => metadata.name),
     );
 
-  for (const budget of [{ minAvailable: 1 }, { maxUnavailable: 0 }]) {
-    it(`never has no endpoint behind ${JSON.stringify(budget)}, and surges once across a crash`, async () => {
+  for (const [test, budget] of [
+    [it, { minAvailable: 1 }],
+    [slowIt, { maxUnavailable: 0 }],
+  ]) {
+    test(`never has no endpoint behind ${JSON.stringify(budget)}, and surges once across a crash`, async () => {
       const proxy = await scene.apiProxy();
       await start([], { KUBECONFIG: proxy.kubeconfig });
       const node = await scene.node();

@@ -9,6 +9,7 @@ import { buildUserData } from '../../src/domain/user-data/build.js';
 import { classManifest } from '../support/class-scene.js';
 import { SEEDED } from '../support/facts.js';
 import { mimeParts } from '../support/mime.js';
+import { sized } from '../support/size.js';
 
 const CLUSTER = {
   name: 'prod',
@@ -196,7 +197,7 @@ describe('user data', () => {
         `--node-labels=key=${value} --register-with-taints=key=${value}:NoSchedule --max-pods=29`,
       );
     });
-    await fc.assert(property, { ...SEEDED, numRuns: 60 });
+    await fc.assert(property, { ...SEEDED, numRuns: sized(20, 60) });
   });
 
   for (const [family, userData] of Object.entries({

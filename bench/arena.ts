@@ -73,25 +73,15 @@ export class Arena extends Scene {
       while (!predicate(this.watched.get(name))) await once(this.watched, 'change', { signal });
   }
 
-  /** How many requests the API server has answered whose labels match all the patterns. */
-  async requests(...patterns) {
-    const lines = [];
-    for await (const line of await this.api.watch('/metrics', {})) lines.push(line);
-    return lines
-      .filter((line) => line.startsWith('apiserver_request_total') && patterns.every((one) => one.test(line)))
-      .reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0);
-  }
-
   /** Has a contender end the nodes, and says what that took. */
   async race(contender, nodes) {
-    const refusals = () => this.requests(/subresource="eviction"/, /code="429"/);
-    const [calls, refused] = [this.awsCalls().length, await refusals()];
+    const [calls, refused] = [this.awsCalls().length, await this.refusedEvictions()];
     const startedAtMs = Date.now();
     await contender.end(nodes);
     return {
       seconds: (Date.now() - startedAtMs) / 1000,
       callsEach: (this.awsCalls().length - calls) / nodes.length,
-      refused: (await refusals()) - refused,
+      refused: (await this.refusedEvictions()) - refused,
     };
   }
 }

@@ -37,6 +37,13 @@ async function secondsOf(work) {
   return (Date.now() - startedAtMs) / 1000;
 }
 
+/** Pods' Events trail a mass drain, and would pass for the writes of idle nodes. */
+function untilEvictionsAreTold(arena, count) {
+  const query = { fieldSelector: 'reason=Evicted' };
+  const areTold = async () => (await arena.api.get('/api/v1/events', { query })).items.length >= count;
+  return until('every eviction has its Event', areTold, { timeoutMs: 180_000, everyMs: 2000 });
+}
+
 async function idle(arena) {
   const read = async () => [
     await arena.requests(/verb="(POST|PUT|PATCH|APPLY|DELETE)"/, /resource="(nodes|pods|events|configmaps)"/),
@@ -76,6 +83,7 @@ export const SCENARIOS = {
     const hundred = await endFull(arena, mortise, 100);
     const nodes = await mortise.nodes(1000);
     await arena.fill(nodes, 10);
+    await untilEvictionsAreTold(arena, 1000);
     const quiet = await idle(arena);
     const why = await medianOf(5, () => secondsOf(() => arena.ok('why', nodes[0].name)));
     const { seconds, callsEach } = await arena.race(mortise, nodes);

@@ -14,6 +14,7 @@ import type { Identity } from '../domain/objects.js';
 import type { ClusterDetails } from '../domain/user-data/bootstrap.js';
 import type { ClusterView } from '../inspect/cluster-view.js';
 import type { KarpenterView } from '../inspect/karpenter-view.js';
+import type { BudgetQueues } from './termination/budget-queues.js';
 
 /** The connections of one process. Sharing them is what lets workflows share watches and batches. */
 export interface Services {
@@ -22,6 +23,7 @@ export interface Services {
   events: EventRecorder;
   instances: InstanceReader;
   terminator: InstanceTerminator;
+  budgetQueues: BudgetQueues;
   groups: Groups;
   targetGroups: TargetGroups;
   log: Log;

@@ -1,4 +1,5 @@
 import type { Services } from '../activities/services.js';
+import { BudgetQueues } from '../activities/termination/budget-queues.js';
 import { connectEc2 } from '../clients/aws/ec2.js';
 import { Groups } from '../clients/aws/groups.js';
 import { InstanceReader } from '../clients/aws/instance-reader.js';
@@ -39,6 +40,7 @@ export async function connect(
     events: new EventRecorder(api, log),
     instances: new InstanceReader(ec2, clusterName),
     aws: awsResources(ec2),
+    budgetQueues: new BudgetQueues(),
     terminator: new InstanceTerminator(ec2),
     groups: new Groups(ec2),
     targetGroups: new TargetGroups(ec2),

@@ -47,7 +47,8 @@ export class WorkerHost {
         workflowBundle: { codePath: WORKFLOW_BUNDLE },
         // A step that waits costs a timer and no thread, and gives up its slot within two quiet minutes.
         maxConcurrentActivityTaskExecutions: 2000,
-        maxCachedWorkflows: 500,
+        // Histories are short, so one that has left the cache is cheap to replay.
+        maxCachedWorkflows: 250,
         // Shorter than the gap between our heartbeats, so that none is held back.
         maxHeartbeatThrottleInterval: '2s',
         // How long a workflow task waits for a worker that has died before any other may take it.

@@ -18,7 +18,7 @@ const between =
 const { seed, minutes, lanes } = new Command('npm run soak --')
   .option('--seed <number>', 'fixes the faults and the work', between(0, 2 ** 31), randomInt(2 ** 31))
   .option('--minutes <number>', 'how long faults strike', between(0.1, 240, { whole: false }), 5)
-  .option('--lanes <number>', 'how many stories run at once', between(1, 200), 40)
+  .option('--lanes <number>', 'how many stories run at once', between(1, 200), 28)
   .parse()
   .opts();
 

@@ -251,6 +251,19 @@ export class ClusterScene {
       );
   }
 
+  /** How many requests the API server has answered whose labels match all the patterns. */
+  async requests(...patterns) {
+    const lines = [];
+    for await (const line of await this.api.watch('/metrics', {})) lines.push(line);
+    return lines
+      .filter((line) => line.startsWith('apiserver_request_total') && patterns.every((one) => one.test(line)))
+      .reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0);
+  }
+
+  refusedEvictions() {
+    return this.requests(/subresource="eviction"/, /code="429"/);
+  }
+
   terminateCalls(node) {
     return this.awsCalls('ec2:TerminateInstances', node);
   }

@@ -88,6 +88,20 @@ describe('disruption budgets', () => {
     assert.equal((await scene.blockedBy(uncounted, 'BudgetUncountable')).clearsByItself, false);
   });
 
+  it('lets one refusal answer for the other nodes under that PDB, and still ends them all when it opens', async () => {
+    const nodes = await scene.nodes(8);
+    await Promise.all(nodes.map((node) => scene.pod(node, node.name, { labels: { app: 'shared' } })));
+    await scene.budget('shared', 'shared', { minAvailable: nodes.length });
+    const before = await scene.refusedEvictions();
+    await scene.delete(...nodes);
+    for (const node of nodes) await scene.blockedBy(node, 'BudgetUnsatisfiable');
+    const refused = (await scene.refusedEvictions()) - before;
+    assert.ok(refused > 0 && refused < nodes.length, `${refused} refusals`);
+
+    await scene.api.patch(scene.budgetPath('shared'), 'merge', { spec: { minAvailable: 0 } });
+    for (const node of nodes) await scene.terminated(node);
+  });
+
   it('explains a PDB that guards its own unready pods', async () => {
     const node = await scene.node();
     const labels = { app: 'crashing', [POD_BEHAVIOUR.unready]: 'true' };

@@ -18,20 +18,22 @@ export async function removePods(
   const answers = new Map<string, PodAnswer>();
   const removed: Pod[] = [];
 
+  async function evict({ pod, gate, shortfall }: Eviction): Promise<Removal> {
+    // Evicting a pod that has been replaced fails, yet spends its budget for two minutes.
+    const isGone = gate !== '' && !(await podExists(services.api, pod, signal));
+    const removal: Removal = isGone ? { outcome: 'gone' } : await evictPod(services.api, pod, signal);
+    countRemoval(facts, 'evicted', removal);
+    if (removal.outcome === 'accepted') {
+      removed.push(pod);
+      announceEviction(scope, pod, shortfall);
+    }
+    return removal;
+  }
+
   async function evictInTurn(lane: Eviction[]): Promise<void> {
-    let refusal: Removal | undefined;
-    for (const { pod, gate, shortfall } of lane) {
-      // Evicting a pod that has been replaced fails, yet spends its budget for two minutes.
-      const isGone = !refusal && gate !== '' && !(await podExists(services.api, pod, signal));
-      const removal: Removal =
-        refusal ?? (isGone ? { outcome: 'gone' } : await evictPod(services.api, pod, signal));
-      if (!refusal) countRemoval(facts, 'evicted', removal);
-      if (removal.outcome === 'refused' && removal.byBudget && pod.ready) refusal = removal;
-      if (removal.outcome === 'accepted') {
-        removed.push(pod);
-        announceEviction(scope, pod, shortfall);
-      }
-      answers.set(answerKey(pod, 'evict'), answerOf(removal, gate));
+    for (const eviction of lane) {
+      const removal = await services.budgetQueues.inTurn(eviction, () => evict(eviction));
+      answers.set(answerKey(eviction.pod, 'evict'), answerOf(removal, eviction.gate));
     }
   }
 
@@ -64,14 +66,11 @@ export async function removePods(
   return { answers, removed };
 }
 
-/**
- * Pods of one budget go one by one: at once they would collide on its status, which the API server retries
- * only after half a second. Unready pods lead, since a refusal of a ready pod answers for the rest.
- */
+/** A node has one pod at a time in a budget's queue, so that nodes take turns. Unready pods lead. */
 function lanesOf(evictions: readonly Eviction[]): Eviction[][] {
   const lanes = new Map<string, Eviction[]>();
   for (const eviction of evictions.toSorted((a, b) => Number(a.pod.ready) - Number(b.pod.ready))) {
-    const key = eviction.gate || eviction.pod.uid;
+    const key = eviction.budgetUid ?? eviction.pod.uid;
     lanes.set(key, [...(lanes.get(key) ?? []), eviction]);
   }
   return [...lanes.values()];

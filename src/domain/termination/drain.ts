@@ -106,7 +106,13 @@ function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan {
     if (answer?.outcome === 'accepted') awaitingWatch = true;
     else if (answer?.gate === gate) obstacles.push(refusalFinding(pod, guard, answer, facts));
     else if (verdict.action === 'delete') wave.deletions.push({ pod, graceSeconds: verdict.graceSeconds });
-    else wave.evictions.push({ pod, gate, shortfall: surge.step === 'evict' ? surge.shortfall : undefined });
+    else
+      wave.evictions.push({
+        pod,
+        gate,
+        budgetUid: 'budget' in guard ? guard.budget.uid : undefined,
+        shortfall: surge.step === 'evict' ? surge.shortfall : undefined,
+      });
   }
 
   const queued = leaving.filter((judged) => !isUp(judged)).map(({ pod }) => pod);

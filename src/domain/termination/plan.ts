@@ -6,6 +6,8 @@ export interface Eviction {
   pod: Pod;
   /** Equal for pods that the API server would answer alike; empty where no budget applies. */
   gate: string;
+  /** Of its only budget. */
+  budgetUid?: string;
   /** Why it goes without the replacement that it asked for. */
   shortfall?: string;
 }

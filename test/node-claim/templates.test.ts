@@ -9,12 +9,12 @@ import {
   useClaimScene,
 } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
-import { sized } from '../support/size.js';
+import { sized, slowIt } from '../support/size.js';
 
 const CREATE = 'ec2:CreateLaunchTemplate';
 const DELETE = 'ec2:DeleteLaunchTemplate';
 const CLAIMS = sized(20, 100);
-const LEFTOVERS = sized(25, 250);
+const LEFTOVERS = 250;
 
 describe('launch templates', () => {
   const scene = useClaimScene();
@@ -145,17 +145,20 @@ describe('launch templates', () => {
     assert.ok((await scene.templates()).length <= 1);
   });
 
-  it(`are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`, async () => {
-    const tags = scene.tagsOf({ name: 'long-gone' });
-    for (let index = 0; index < LEFTOVERS; index++) await scene.addTemplate(`left-${index}`, tags);
-    const allow = scene.aws.faults.inject({ action: DELETE, effect: 'deny' });
-    await start('1s');
-    await until('deletes are denied', () => scene.awsCalls(DELETE).length >= 10, { timeoutMs: 120_000 });
-    await scene.mortise.kill();
-    allow();
-    await start('1s');
-    await noneIsLeft({ timeoutMs: 220_000, everyMs: 2000 });
-  });
+  slowIt(
+    `are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`,
+    async () => {
+      const tags = scene.tagsOf({ name: 'long-gone' });
+      for (let index = 0; index < LEFTOVERS; index++) await scene.addTemplate(`left-${index}`, tags);
+      const allow = scene.aws.faults.inject({ action: DELETE, effect: 'deny' });
+      await start('1s');
+      await until('deletes are denied', () => scene.awsCalls(DELETE).length >= 10, { timeoutMs: 120_000 });
+      await scene.mortise.kill();
+      allow();
+      await start('1s');
+      await noneIsLeft({ timeoutMs: 220_000, everyMs: 2000 });
+    },
+  );
 
   it("are adopted by each sweep only with this cluster's and a class's tags", async () => {
     await start('1s');

@@ -6,16 +6,16 @@ import { listCustom } from '../../src/clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
 import { OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
-import { sized } from '../support/size.js';
+import { slowIt } from '../support/size.js';
 
 const SEED = 20300101;
-const RACES = sized(15, 100);
-const KILLS = sized(2, 4);
+const RACES = 100;
+const KILLS = 4;
 
 describe(`${RACES} races of create, edit and delete`, () => {
   const scene = useClassScene();
 
-  it(`leave no profile behind, with worker kills and lost replies (seed ${SEED})`, async function () {
+  slowIt(`leave no profile behind, with worker kills and lost replies (seed ${SEED})`, async function () {
     this.timeout(600_000);
     const roles = ['race-a', 'race-b'];
     for (const role of roles) await scene.account.addRole(role);

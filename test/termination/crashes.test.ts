@@ -4,6 +4,7 @@ import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { PHASES } from '../../src/domain/termination/facts.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 import { attach } from '../support/volumes.js';
 
 describe('crashes and races', () => {
@@ -90,18 +91,21 @@ describe('crashes and races', () => {
     await scene.keepHistory(scene.workflow(nodes.at(-3)), 'worker-killed');
   });
 
-  it('ends well when a second actor deletes the Node and terminates the instance in every phase', async () => {
-    await start('operator');
-    await start('operator');
-    await start('worker', '--max-draining=2');
-    const { nodes, resume } = await oneNodeInEachPhase();
-    await scene.delete(...nodes);
-    await scene.sandbox.account.ec2.send(
-      new TerminateInstancesCommand({ InstanceIds: nodes.map(({ instanceId }) => instanceId) }),
-    );
-    await resume();
-    for (const node of nodes) await scene.terminated(node);
-  });
+  slowIt(
+    'ends well when a second actor deletes the Node and terminates the instance in every phase',
+    async () => {
+      await start('operator');
+      await start('operator');
+      await start('worker', '--max-draining=2');
+      const { nodes, resume } = await oneNodeInEachPhase();
+      await scene.delete(...nodes);
+      await scene.sandbox.account.ec2.send(
+        new TerminateInstancesCommand({ InstanceIds: nodes.map(({ instanceId }) => instanceId) }),
+      );
+      await resume();
+      for (const node of nodes) await scene.terminated(node);
+    },
+  );
 
   it('reports success when killed between removing the finalizer and saying so', async () => {
     await start('run');

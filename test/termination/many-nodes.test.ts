@@ -3,9 +3,9 @@ import { DescribeInstancesCommand, ModifyInstanceAttributeCommand } from '@aws-s
 import { NODES } from '../../src/clients/kubernetes/nodes.js';
 import { objectPath } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { sized } from '../support/size.js';
+import { sized, slowIt } from '../support/size.js';
 
-const CROWD = sized(30, 100);
+const CROWD = 100;
 const THRONG = sized(40, 500);
 
 describe('many nodes at once', () => {
@@ -96,7 +96,7 @@ describe('many nodes at once', () => {
     await scene.terminated(broken);
   });
 
-  it(`shares its AWS calls among ${CROWD} nodes`, async () => {
+  slowIt(`shares its AWS calls among ${CROWD} nodes`, async () => {
     await scene.startMortise(['run']);
     scene.aws.instances.shutdownMs = 5000;
     const nodes = await scene.nodes(CROWD);

@@ -11,12 +11,12 @@ import { LOAD_BALANCER_EXCLUSION } from '../../src/domain/names.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { serviceManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { sized } from '../support/size.js';
+import { slowIt } from '../support/size.js';
 
 const HEALTH = 'elasticloadbalancing:DescribeTargetHealth';
 const AWAIT = '--await-load-balancers';
-const GROUPS = sized(60, 400);
-const NODES = sized(8, 20);
+const GROUPS = 400;
+const NODES = 20;
 
 describe('load balancers', () => {
   const scene = useScene();
@@ -103,37 +103,43 @@ describe('load balancers', () => {
     assert.ok(scene.terminateCalls(timed)[0].atMs >= deletedAtMs + 8000);
   });
 
-  it(`searches ${GROUPS} groups once for ${NODES} nodes, under a limit of 10 a second, and then polls only theirs`, async () => {
-    await start(AWAIT);
-    const nodes = await scene.nodes(NODES);
-    for (let count = 0; count < GROUPS - 2; count++) await addTargetGroup();
-    const held = [await addTargetGroup(...nodes), await addTargetGroup(...nodes.slice(0, 5))];
-    scene.aws.faults.limit(HEALTH, 10, 10);
-    await scene.delete(...nodes);
-    const reads = (arn) => scene.awsCalls(HEALTH).filter(({ targetGroup }) => targetGroup === arn).length;
-    await until('it polls the last group', () => reads(held[1]) >= 3, { timeoutMs: 200_000, everyMs: 1000 });
-    assert.deepEqual(scene.awsCalls('ec2:TerminateInstances'), []);
+  slowIt(
+    `searches ${GROUPS} groups once for ${NODES} nodes, under a limit of 10 a second, and then polls only theirs`,
+    async () => {
+      await start(AWAIT);
+      const nodes = await scene.nodes(NODES);
+      for (let count = 0; count < GROUPS - 2; count++) await addTargetGroup();
+      const held = [await addTargetGroup(...nodes), await addTargetGroup(...nodes.slice(0, 5))];
+      scene.aws.faults.limit(HEALTH, 10, 10);
+      await scene.delete(...nodes);
+      const reads = (arn) => scene.awsCalls(HEALTH).filter(({ targetGroup }) => targetGroup === arn).length;
+      await until('it polls the last group', () => reads(held[1]) >= 3, {
+        timeoutMs: 200_000,
+        everyMs: 1000,
+      });
+      assert.deepEqual(scene.awsCalls('ec2:TerminateInstances'), []);
 
-    for (const arn of held) await deregister(arn, ...nodes.slice(0, arn === held[0] ? NODES : 5));
-    for (const node of nodes) await scene.terminated(node);
-    const calls = scene.awsCalls(HEALTH);
-    assert.deepEqual(
-      calls.filter(({ outcome }) => !['ok', 'pending'].includes(outcome)),
-      [],
-    );
-    const others = groups.filter((arn) => !held.includes(arn)).map(reads);
-    // A group that was read before the last node had its label is read once more.
-    assert.ok(
-      Math.min(...others) === 1 &&
-        Math.max(...others) <= 2 &&
-        others.filter((count) => count > 1).length < GROUPS / 2,
-      others.join(),
-    );
-    assert.ok(
-      calls.length <= ((calls.at(-1).atMs - calls[0].atMs) / 1000) * 5,
-      'half of the limit is left to others',
-    );
-  });
+      for (const arn of held) await deregister(arn, ...nodes.slice(0, arn === held[0] ? NODES : 5));
+      for (const node of nodes) await scene.terminated(node);
+      const calls = scene.awsCalls(HEALTH);
+      assert.deepEqual(
+        calls.filter(({ outcome }) => !['ok', 'pending'].includes(outcome)),
+        [],
+      );
+      const others = groups.filter((arn) => !held.includes(arn)).map(reads);
+      // A group that was read before the last node had its label is read once more.
+      assert.ok(
+        Math.min(...others) === 1 &&
+          Math.max(...others) <= 2 &&
+          others.filter((count) => count > 1).length < GROUPS / 2,
+        others.join(),
+      );
+      assert.ok(
+        calls.length <= ((calls.at(-1).atMs - calls[0].atMs) / 1000) * 5,
+        'half of the limit is left to others',
+      );
+    },
+  );
 
   it('only cordons while a protected pod backs a Local Service, and leaves DaemonSets until the taint is on', async () => {
     await start();

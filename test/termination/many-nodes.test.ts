@@ -31,7 +31,11 @@ describe('many nodes at once', () => {
   function assertBatched(nodes) {
     const calls = scene.awsCalls();
     const seconds = (calls.at(-1).atMs - calls[0].atMs) / 1000;
-    assert.ok(calls.length <= Math.max(nodes.length, 3 * seconds), `${calls.length} calls in ${seconds} s`);
+    const bursts = 10;
+    assert.ok(
+      calls.length <= Math.max(nodes.length, bursts + 3 * seconds),
+      `${calls.length} calls in ${seconds} s`,
+    );
   }
 
   it('drains at most --max-draining at a time, and leaves the rest uncordoned', async () => {

@@ -80,6 +80,10 @@ export class InstanceReader {
       failure = awsFailure(ACTION, error);
     }
     this.pacer.learn({ throttled: failure?.kind === 'throttled', wasLone });
+    if (this.pacer.isBrieflyThrottled) {
+      await this.pacer.turn();
+      return this.readBatch(refs);
+    }
     return refs.map((ref) =>
       this.remember(
         ref.id,

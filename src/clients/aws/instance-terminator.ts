@@ -23,11 +23,13 @@ export type Termination = { outcome: 'accepted' | 'withdrawn' } | { outcome: 'fa
 export class InstanceTerminator {
   /** EC2's default allowance of instances; the pacers stay under its five calls a second. */
   private readonly instanceAllowance = fullBucket(1000, 20);
+  /** One for both batchers: with a backoff of their own, hopeless retries would take every call that EC2 allows. */
+  private readonly pacer = new Pacer(5, 1);
   private readonly splitPacer = new Pacer(20, 2);
   /** Ids that have failed travel apart, so that their retries do not spoil other nodes' batches. */
   private readonly suspects = new LRUCache<string, true>({ max: 20_000, ttl: HOUR_MS });
-  private readonly ordinary = this.batcher(new Pacer(5, 1));
-  private readonly suspected = this.batcher(new Pacer(5, 1));
+  private readonly ordinary = this.batcher();
+  private readonly suspected = this.batcher();
 
   constructor(private readonly ec2: Ec2) {}
 
@@ -35,27 +37,34 @@ export class InstanceTerminator {
     return (this.suspects.has(request.id) ? this.suspected : this.ordinary).load(request);
   }
 
-  private batcher(pacer: Pacer): DataLoader<TerminateRequest, Termination> {
+  private batcher(): DataLoader<TerminateRequest, Termination> {
     const run = async (requests: readonly TerminateRequest[]): Promise<Termination[]> => {
       await this.instanceAllowance.removeTokens(requests.length);
       const results = new Map<string, Termination>();
-      await this.send(requests, results, pacer);
+      await this.send(requests, results);
       return requests.map(({ id }) => results.get(id) ?? { outcome: 'withdrawn' });
     };
-    return new DataLoader(run, { cache: false, maxBatchSize: MAX_BATCH, batchScheduleFn: pacer.schedule });
+    return new DataLoader(run, {
+      cache: false,
+      maxBatchSize: MAX_BATCH,
+      batchScheduleFn: this.pacer.schedule,
+    });
   }
 
   private async send(
     requests: readonly TerminateRequest[],
     results: Map<string, Termination>,
-    pacer: Pacer,
   ): Promise<void> {
     const wanted = requests.filter((request) => request.isStillWanted());
     const ids = [...new Set(wanted.map(({ id }) => id))];
     if (ids.length === 0) return;
 
     const failure = await this.call(ids);
-    pacer.learn({ throttled: failure?.kind === 'throttled' });
+    this.pacer.learn({ throttled: failure?.kind === 'throttled' });
+    if (this.pacer.isBrieflyThrottled) {
+      await this.pacer.turn();
+      return this.send(wanted, results);
+    }
     if (!failure || failure.kind === 'throttled' || failure.kind === 'unavailable') {
       for (const id of ids)
         results.set(id, failure ? { outcome: 'failed', failure } : { outcome: 'accepted' });
@@ -72,7 +81,7 @@ export class InstanceTerminator {
     const half = Math.ceil(rest.length / 2);
     for (const part of [rest.slice(0, half), rest.slice(half)].filter(({ length }) => length > 0)) {
       await this.splitPacer.turn();
-      await this.send(part, results, pacer);
+      await this.send(part, results);
     }
   }
 

@@ -9,6 +9,8 @@ const GATHER_MS = 10;
 const LONE_COST = 0.25;
 /** After a throttle, a lone caller pays in full for this long. */
 const WARY_MS = 10 * MINUTE_MS;
+/** More throttles in a row than this are the callers' to hear of. */
+const PASSING_THROTTLES = 3;
 
 /**
  * Spaces the calls of one batcher. A lone caller goes at once; under load the wait for a token is what
@@ -41,6 +43,11 @@ export class Pacer {
       this.bucket.content = Math.min(this.bucket.bucketSize, this.bucket.content + 1 - LONE_COST);
     this.throttles = throttled ? this.throttles + 1 : 0;
     this.backOff();
+  }
+
+  /** Such a call is best made again by the batcher: each caller would add a backoff of its own, and a longer one. */
+  get isBrieflyThrottled(): boolean {
+    return this.throttles > 0 && this.throttles <= PASSING_THROTTLES;
   }
 
   private backOff(): void {

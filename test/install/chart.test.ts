@@ -147,7 +147,9 @@ describe('the Helm chart in a cluster', () => {
     const restricted = { metadata: { labels: { 'pod-security.kubernetes.io/enforce': 'restricted' } } };
     await scene.api.patch(`/api/v1/namespaces/${scene.namespace}`, 'merge', restricted);
     await scene.unclaimedNodes(2);
-    const others = (await scene.unclaimedNodes(2, { labels: {} })).map(({ name }) => name);
+    // The scheduler spreads only over nodes that have every topology label.
+    const labels = { 'topology.kubernetes.io/zone': 'us-west-2a' };
+    const others = (await scene.unclaimedNodes(2, { labels })).map(({ name }) => name);
     const temporal = {
       address: 'a:1',
       apiKey: { secretName: 'key' },

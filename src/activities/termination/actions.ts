@@ -81,13 +81,22 @@ function dueAction(facts: Facts | undefined): Action | undefined {
   return facts && assess(facts, Date.now()).action;
 }
 
+/** For a request that has waited in a queue. */
+function stillDueAction(watch: NodeWatch): Action | undefined {
+  const { services, signal } = watch.scope;
+  return signal.aborted || services.view.problem || !watch.isInCharge ? undefined : dueAction(watch.facts());
+}
+
 /** A hold or a release may be newer than the view, so the wave is planned again on the Node as it is now. */
 async function removeWave(watch: NodeWatch): Promise<void> {
   await watch.rereadNode();
   const facts = watch.facts();
   const action = dueAction(facts);
   if (!facts || !watch.isInCharge || action?.type !== 'remove-pods') return;
-  const { answers, removed } = await removePods(watch.scope, facts, action);
+  const { answers, removed } = await removePods(watch.scope, facts, action, ({ uid }) => {
+    const due = stillDueAction(watch);
+    return due?.type === 'remove-pods' && due.evictions.some(({ pod }) => pod.uid === uid);
+  });
   const names = (requests: readonly { pod: Pod }[]): string[] =>
     requests.flatMap(({ pod }) => (removed.includes(pod) ? qualifiedName(pod) : []));
   watch.record = merged(watch.record, { evicted: names(action.evictions), deleted: names(action.deletions) });
@@ -110,11 +119,7 @@ async function terminateIfDrained(watch: NodeWatch): Promise<void> {
   // The view is behind. Once it shows the pod too, the step goes back to the drain.
   if (dueAction({ ...facts, pods })?.type !== 'terminate') return pause(SECOND_MS, signal);
 
-  const isStillWanted = (): boolean =>
-    !signal.aborted &&
-    !services.view.problem &&
-    watch.isInCharge &&
-    dueAction(watch.facts())?.type === 'terminate';
+  const isStillWanted = (): boolean => stillDueAction(watch)?.type === 'terminate';
   const attached = pendingAttachments(facts, { nowMs: Date.now(), node: facts.node }).map(({ name }) => name);
   if (attached.length > 0)
     announce(

@@ -1,11 +1,16 @@
 import { LRUCache } from 'lru-cache';
-import pLimit from 'p-limit';
 import type { Removal } from '../../clients/kubernetes/pods.js';
+import { pause } from '../../clients/retry.js';
 import type { Eviction } from '../../domain/termination/plan.js';
 import { SECOND_MS } from '../../domain/time.js';
 
 /** The gate tells when a budget opens. This only keeps the refusal's wording recent. */
 const REFUSAL_LASTS_MS = 10 * SECOND_MS;
+/** After this a pod goes out of turn, so that a slow eviction holds up no other node and no deadline. */
+const MAX_WAIT_MS = 5 * SECOND_MS;
+
+/** Resolves to nothing if the eviction is no longer due. */
+type Evict = () => Promise<Removal | undefined>;
 
 /**
  * Takes the evictions under one budget in turn, across every node of the process. At once they would collide on
@@ -18,29 +23,35 @@ export class BudgetQueues {
   });
 
   /** Calls `evict`, unless another pod's refusal answers for this one. */
-  inTurn(eviction: Eviction, evict: () => Promise<Removal>): Promise<Removal> {
+  inTurn(eviction: Eviction, evict: Evict): ReturnType<Evict> {
     const { budgetUid } = eviction;
     return budgetUid ? this.queues.memo(budgetUid).inTurn(eviction, evict) : evict();
   }
 }
 
 class BudgetQueue {
-  private readonly oneAtATime = pLimit(1);
+  private lastInLine: Promise<unknown> = Promise.resolve();
   private refused: { removal: Removal; gate: string; askedAtMs: number } | undefined;
 
-  inTurn({ pod, gate }: Eviction, evict: () => Promise<Removal>): Promise<Removal> {
+  inTurn(eviction: Eviction, evict: Evict): ReturnType<Evict> {
     const queuedAtMs = performance.now();
-    return this.oneAtATime(async () => {
-      // A budget treats its ready pods alike, but may let an unready one go.
-      if (!pod.ready) return evict();
-      const { refused } = this;
-      const sinceMs = refused?.gate === gate ? queuedAtMs - REFUSAL_LASTS_MS : queuedAtMs;
-      if (refused && refused.askedAtMs > sinceMs) return refused.removal;
+    const wait = new AbortController();
+    void this.lastInLine.then(() => wait.abort());
+    const answer = pause(MAX_WAIT_MS, wait.signal).then(() => this.ask(eviction, evict, queuedAtMs));
+    this.lastInLine = answer.catch(() => undefined);
+    return answer;
+  }
 
-      const askedAtMs = performance.now();
-      const removal = await evict();
-      if (removal.outcome === 'refused' && removal.byBudget) this.refused = { removal, gate, askedAtMs };
-      return removal;
-    });
+  private async ask({ pod, gate }: Eviction, evict: Evict, queuedAtMs: number): ReturnType<Evict> {
+    // A budget treats its ready pods alike, but may let an unready one go.
+    if (!pod.ready) return evict();
+    const { refused } = this;
+    const sinceMs = refused?.gate === gate ? queuedAtMs - REFUSAL_LASTS_MS : queuedAtMs;
+    if (refused && refused.askedAtMs > sinceMs) return refused.removal;
+
+    const askedAtMs = performance.now();
+    const removal = await evict();
+    if (removal?.outcome === 'refused' && removal.byBudget) this.refused = { removal, gate, askedAtMs };
+    return removal;
   }
 }

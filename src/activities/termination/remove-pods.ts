@@ -8,19 +8,21 @@ import { countRemoval } from './counts.js';
 import { announceDeletion, announceEviction, announceSurge } from './events.js';
 import type { StepScope } from './node-watch.js';
 
-/** One wave of surges, evictions and deadline deletions. */
+/** One wave of surges, evictions and deadline deletions. An eviction can wait its turn while its node changes. */
 export async function removePods(
   scope: StepScope,
   facts: Facts,
   { evictions, deletions, surges, abandons }: Wave,
+  isStillToEvict: (pod: Pod) => boolean,
 ): Promise<{ answers: Map<string, PodAnswer>; removed: Pod[] }> {
   const { services, signal } = scope;
   const answers = new Map<string, PodAnswer>();
   const removed: Pod[] = [];
 
-  async function evict({ pod, gate, shortfall }: Eviction): Promise<Removal> {
+  async function evict({ pod, gate, shortfall }: Eviction): Promise<Removal | undefined> {
     // Evicting a pod that has been replaced fails, yet spends its budget for two minutes.
     const isGone = gate !== '' && !(await podExists(services.api, pod, signal));
+    if (!isStillToEvict(pod)) return undefined;
     const removal: Removal = isGone ? { outcome: 'gone' } : await evictPod(services.api, pod, signal);
     countRemoval(facts, 'evicted', removal);
     if (removal.outcome === 'accepted') {
@@ -33,6 +35,7 @@ export async function removePods(
   async function evictInTurn(lane: Eviction[]): Promise<void> {
     for (const eviction of lane) {
       const removal = await services.budgetQueues.inTurn(eviction, () => evict(eviction));
+      if (!removal) return;
       answers.set(answerKey(eviction.pod, 'evict'), answerOf(removal, eviction.gate));
     }
   }

@@ -204,4 +204,16 @@ describe('ending the instance', () => {
       /eu-west-1a.*AWS_REGION/,
     );
   });
+
+  // Last, since a throttle slows the worker's later calls.
+  it('repeats a briefly throttled call itself, without sending the node back to look', async () => {
+    const node = await scene.node();
+    scene.aws.faults.inject({ action: TERMINATE, effect: 'throttle', times: 2 });
+    await scene.delete(node);
+    await scene.terminated(node);
+
+    const actions = scene.awsCalls(undefined, node).map(({ action }) => action);
+    const tries = actions.slice(actions.indexOf(TERMINATE), actions.lastIndexOf(TERMINATE) + 1);
+    assert.deepEqual(tries, [TERMINATE, TERMINATE, TERMINATE]);
+  });
 });

@@ -70,26 +70,29 @@ export class InstanceReader {
   }
 
   private async readBatch(refs: readonly InstanceRef[]): Promise<Instance[]> {
-    const ids = [...new Set(refs.map(({ id }) => id))];
-    const wasLone = ids.length === 1;
+    const unread = new Set(refs.map(({ id }) => id));
     const found = new Map<string, Instance>();
-    let failure: AwsFailure | undefined;
-    try {
-      while (ids.length > 0) await this.describe(ids.splice(0, MAX_FILTER_VALUES), found);
-    } catch (error) {
-      failure = awsFailure(ACTION, error);
-    }
-    this.pacer.learn({ throttled: failure?.kind === 'throttled', wasLone });
-    if (this.pacer.isBrieflyThrottled) {
-      await this.pacer.turn();
-      return this.readBatch(refs);
-    }
+    const failure = await this.pacer.persist(() => this.readRest(unread, found), unread.size === 1);
     return refs.map((ref) =>
       this.remember(
         ref.id,
-        found.get(ref.id) ?? (failure ? { state: 'unreadable', failure } : this.absent(ref)),
+        found.get(ref.id) ??
+          (failure && unread.has(ref.id) ? { state: 'unreadable', failure } : this.absent(ref)),
       ),
     );
+  }
+
+  private async readRest(unread: Set<string>, found: Map<string, Instance>): Promise<AwsFailure | undefined> {
+    try {
+      while (unread.size > 0) {
+        const ids = [...unread].slice(0, MAX_FILTER_VALUES);
+        await this.describe(ids, found);
+        for (const id of ids) unread.delete(id);
+      }
+      return undefined;
+    } catch (error) {
+      return awsFailure(ACTION, error);
+    }
   }
 
   private async describe(ids: string[], found: Map<string, Instance>): Promise<void> {

@@ -55,16 +55,12 @@ export class InstanceTerminator {
     requests: readonly TerminateRequest[],
     results: Map<string, Termination>,
   ): Promise<void> {
-    const wanted = requests.filter((request) => request.isStillWanted());
-    const ids = [...new Set(wanted.map(({ id }) => id))];
-    if (ids.length === 0) return;
-
-    const failure = await this.call(ids);
-    this.pacer.learn({ throttled: failure?.kind === 'throttled' });
-    if (this.pacer.isBrieflyThrottled) {
-      await this.pacer.turn();
-      return this.send(wanted, results);
-    }
+    let wanted = requests;
+    const failure = await this.pacer.persist(() => {
+      wanted = wanted.filter((request) => request.isStillWanted());
+      return this.call(idsOf(wanted));
+    });
+    const ids = idsOf(wanted);
     if (!failure || failure.kind === 'throttled' || failure.kind === 'unavailable') {
       for (const id of ids)
         results.set(id, failure ? { outcome: 'failed', failure } : { outcome: 'accepted' });
@@ -86,6 +82,7 @@ export class InstanceTerminator {
   }
 
   private async call(ids: string[]): Promise<AwsFailure | undefined> {
+    if (ids.length === 0) return undefined;
     try {
       await this.ec2.client.send(new TerminateInstancesCommand({ InstanceIds: ids }));
       return undefined;
@@ -93,4 +90,8 @@ export class InstanceTerminator {
       return awsFailure(ACTION, error);
     }
   }
+}
+
+function idsOf(requests: readonly TerminateRequest[]): string[] {
+  return [...new Set(requests.map(({ id }) => id))];
 }

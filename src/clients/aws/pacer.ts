@@ -1,4 +1,5 @@
 import type { TokenBucket } from 'limiter';
+import type { AwsFailure } from '../../domain/instance.js';
 import { backoffMs, MINUTE_MS } from '../../domain/time.js';
 import { pause } from '../retry.js';
 import { fullBucket } from '../token-bucket.js';
@@ -36,18 +37,31 @@ export class Pacer {
   /** In the shape of DataLoader's `batchScheduleFn`. */
   readonly schedule = (dispatch: () => void): void => void this.turn().then(dispatch);
 
+  /**
+   * Makes the call of a turn, and repeats it through a brief throttle. Left to the callers, each would add a
+   * backoff of its own, and a longer one.
+   */
+  async persist(
+    call: () => Promise<AwsFailure | undefined>,
+    wasLone = false,
+  ): Promise<AwsFailure | undefined> {
+    for (let calls = 1; ; calls++) {
+      const failure = await call();
+      const throttled = failure?.kind === 'throttled';
+      this.learn(throttled, wasLone);
+      // Another batch's success resets the count, and must not keep this one trying unseen.
+      if (!throttled || Math.max(calls, this.throttles) > PASSING_THROTTLES) return failure;
+      await this.turn();
+    }
+  }
+
   /** Settles a turn once its call is answered. The account's limit is shared, so others' calls can slow ours. */
-  learn({ throttled, wasLone = false }: { throttled: boolean; wasLone?: boolean }): void {
+  private learn(throttled: boolean, wasLone: boolean): void {
     if (throttled) this.throttledAtMs = Date.now();
     if (wasLone && Date.now() >= this.throttledAtMs + WARY_MS)
       this.bucket.content = Math.min(this.bucket.bucketSize, this.bucket.content + 1 - LONE_COST);
     this.throttles = throttled ? this.throttles + 1 : 0;
     this.backOff();
-  }
-
-  /** Such a call is best made again by the batcher: each caller would add a backoff of its own, and a longer one. */
-  get isBrieflyThrottled(): boolean {
-    return this.throttles > 0 && this.throttles <= PASSING_THROTTLES;
   }
 
   private backOff(): void {

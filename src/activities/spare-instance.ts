@@ -1,17 +1,20 @@
-import type { AwsResources } from '../clients/aws/resources.js';
 import { messageOf } from '../domain/errors.js';
 import { parseProviderId } from '../domain/instance.js';
 import { TAGS } from '../domain/names.js';
+import type { OwnServices } from './services.js';
 
 /** Tags a released instance, so that the sweep leaves it. A release must work without AWS, so a failure only warns. */
 export async function spareInstance(
-  { fleets }: AwsResources,
+  { aws, instances }: Pick<OwnServices, 'aws' | 'instances'>,
   providerId: string | undefined,
   warn: (reason: string, message: string) => void,
 ): Promise<void> {
-  const instance = parseProviderId(providerId);
+  const ref = parseProviderId(providerId);
+  if (!ref) return;
+  const instance = await instances.read(ref);
+  if ('inCluster' in instance && !instance.inCluster) return;
   try {
-    if (instance) await fleets.tag(instance.id, { [TAGS.released]: 'true' });
+    await aws.fleets.tag(ref.id, { [TAGS.released]: 'true' });
   } catch (error) {
     warn(
       'ReleaseNotTagged',

@@ -37,7 +37,7 @@ export class NodeClaimer {
 
   /** A write that was overtaken needs no retry: whatever overtook it is on its way through the watch. */
   private async settle(node: Node): Promise<void> {
-    const { api, aws, view, log, nodeSelector, signal } = this.shim;
+    const { api, view, log, nodeSelector, signal } = this.shim;
     // A retirement that was cancelled by taking its annotation off.
     if (needsUndoing(node)) {
       await undoTermination(api, node, {}, signal);
@@ -45,7 +45,7 @@ export class NodeClaimer {
     }
     // A Node with a claim is released by the claim's workflow.
     if (node.released && isGuarded(node) && view.ownsKarpenterNodes && view.claimsOf(node).length === 0) {
-      await spareInstance(aws, node.providerId, (reason, message) =>
+      await spareInstance(this.shim, node.providerId, (reason, message) =>
         this.announce(node, 'Warning', reason, message),
       );
       await releaseNode(api, node, {}, true, signal);

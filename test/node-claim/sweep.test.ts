@@ -68,6 +68,17 @@ describe('the sweep', () => {
     assert.equal(await scene.stateOf(machine), 'running');
   });
 
+  it("does not tag another cluster's instance when its Node is released", async () => {
+    const machine = await scene.instanceLike({ name: 'gone' }, {}, { TagSpecifications: [] });
+    const node = await scene.join(machine, { labels: { 'karpenter.k8s.aws/ec2nodeclass': 'gone' } });
+    await scene.patchNode(node, { metadata: { finalizers: ['karpenter.sh/termination'] } });
+    await scene.delete(node);
+    await scene.blockedBy(node, 'InstanceNotInCluster');
+    await scene.annotate(node, { 'mortise.sh/released': 'true' });
+    await until('the Node is gone', async () => !(await scene.read(node)));
+    assert.deepEqual(scene.awsCalls('ec2:CreateTags', machine), []);
+  });
+
   it('drains an orphan that has a Node', async () => {
     const node = await scene.join(await orphan());
     const open = await scene.guardedPod(node, 'app');

@@ -74,9 +74,9 @@ export async function perform(
 
 /** What `mortise release` does, for whoever wrote the annotation by hand. The claim is marked first, since its Node may vanish. */
 async function release(handle: ClaimHandle, nodes: readonly Node[]): Promise<void> {
-  const { api, aws } = handle.services;
+  const { api } = handle.services;
   await handle.annotate({ [STEERING.released]: handle.claim.annotations[STEERING.released] ?? '' });
-  await spareInstance(aws, handle.claim.status.providerID, (reason, message) =>
+  await spareInstance(handle.services, handle.claim.status.providerID, (reason, message) =>
     handle.announce('Warning', reason, message),
   );
   for (const node of nodes)

@@ -3,7 +3,9 @@ import { defineQuery, defineSignal, setHandler } from '@temporalio/workflow';
 /** Something may have changed. It carries no data and no authority, so duplicates and reordering are harmless. */
 export const lookAgainSignal = defineSignal('lookAgain');
 
-/** Every workflow answers the query `status` with its state. */
+/** Every workflow answers it with its state. */
+export const statusQuery = defineQuery<object>('status');
+
 export function answerStatus(stateNow: () => object): void {
-  setHandler(defineQuery<object>('status'), stateNow);
+  setHandler(statusQuery, stateNow);
 }

@@ -7,7 +7,7 @@ import { workflowIdOf } from '../../src/domain/temporal-names.js';
 import { CLUSTER_NAME } from '../../src/sandbox/environment.js';
 import type { MortiseProcess } from '../../src/sandbox/mortise-process.js';
 import { until } from '../../src/sandbox/until.js';
-import { statusQuery } from '../../src/workflows/termination/state.js';
+import { statusQuery } from '../../src/workflows/messages.js';
 import { startCli } from './cli.js';
 import { ClusterScene, orGone } from './cluster-scene.js';
 import { sharedSandbox, startSandbox } from './hooks.js';

@@ -1,4 +1,4 @@
-/** `FULL=1`, which CI sets, runs the tests of scale at full size and adds the slowest. */
+/** `FULL=1`, which CI sets, adds the slowest tests and runs the rest at full size. */
 export const FULL = Boolean(process.env.FULL);
 
 export const sized = (usual, full) => (FULL ? full : usual);

@@ -3,7 +3,8 @@ import { FINALIZER } from '../../domain/names.js';
 import type { Node, Pod } from '../../domain/objects.js';
 import { workflowIdOf, workflowUrl } from '../../domain/temporal-names.js';
 import { missingMarks } from '../../domain/termination/cordon.js';
-import { statusQuery, type TerminationResult } from '../../workflows/termination/state.js';
+import { statusQuery } from '../../workflows/messages.js';
+import type { TerminationResult, TerminationState } from '../../workflows/termination/state.js';
 import { CLUSTER_NAME } from '../environment.js';
 import type { Machine } from '../fleet.js';
 import type { Sandbox } from '../sandbox.js';
@@ -51,7 +52,9 @@ export async function tellTerminationStory(
   );
   await tell.sees('web has moved, and has 3 Ready pods', () => hasMoved('web'));
   const blocker = await tell.sees('the workflow says what blocks it:', async () =>
-    (await workflow.query(statusQuery)).blockers.first.find(({ kind }) => kind === 'BudgetUnsatisfiable'),
+    (await workflow.query<TerminationState>(statusQuery.name)).blockers.first.find(
+      ({ kind }) => kind === 'BudgetUnsatisfiable',
+    ),
   );
   tell.note(blocker.message);
   tell.note(`Temporal UI: ${workflowUrl(sandbox.temporalUi, 'default', workflow.workflowId)}`);

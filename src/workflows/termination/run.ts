@@ -1,24 +1,13 @@
-import {
-  condition,
-  continueAsNew,
-  proxyActivities,
-  setCurrentDetails,
-  setHandler,
-} from '@temporalio/workflow';
+import { condition, continueAsNew, proxyActivities, setCurrentDetails } from '@temporalio/workflow';
 import type { StepName, TerminationActivities } from '../../activities/termination/index.js';
 import type { Phase, Target } from '../../domain/termination/facts.js';
 import { PHASE_SUMMARIES } from '../../domain/termination/step.js';
 import { Doorbell, isHistoryLong, STEP_OPTIONS, URGENT } from '../doorbell.js';
 import { openJournal, summaryOf } from '../journal.js';
+import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 import { detailsOf } from './details.js';
-import {
-  advance,
-  statusQuery,
-  type TerminateNodeInput,
-  type TerminationResult,
-  type TerminationState,
-} from './state.js';
+import { advance, type TerminateNodeInput, type TerminationResult, type TerminationState } from './state.js';
 
 const activities = proxyActivities<TerminationActivities>(STEP_OPTIONS);
 
@@ -31,7 +20,7 @@ export class TerminationRun {
   constructor({ target, carried }: TerminateNodeInput) {
     this.target = target;
     this.state = carried ?? openJournal('Cordoning', Date.now());
-    setHandler(statusQuery, () => this.state);
+    answerStatus(() => this.state);
     this.publish();
   }
 

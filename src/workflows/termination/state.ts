@@ -1,4 +1,3 @@
-import { defineQuery } from '@temporalio/workflow';
 import type { Phase, Target } from '../../domain/termination/facts.js';
 import { merged, type TerminationRecord } from '../../domain/termination/record.js';
 import type { Ending } from '../../domain/termination/shutdown.js';
@@ -20,8 +19,6 @@ export interface TerminateNodeInput {
 
 export type TerminationResult = Ending &
   Pick<TerminationState, 'timeline' | 'omittedEntries' | 'drain' | 'record'>;
-
-export const statusQuery = defineQuery<TerminationState>('status');
 
 export function advance(before: TerminationState, result: StepResult, nowMs: number): TerminationState {
   // A step that could not read the Node knows nothing new of it.

@@ -24,8 +24,9 @@ describe("the soak's checker", () => {
   const scene = useClaimScene(undefined, { alone: true });
   const NO_FINALIZERS = { metadata: { finalizers: null } };
   let recorder, api, ec2, iam, foreignIds, known;
+  const forcedNodes = [];
 
-  const violations = async () => violationsIn({ ...(await recorder.evidence()), foreignIds });
+  const violations = async () => violationsIn({ ...(await recorder.evidence()), foreignIds, forcedNodes });
   const terminate = ({ instanceId }) =>
     ec2.send(new TerminateInstancesCommand({ InstanceIds: [instanceId] }));
 
@@ -95,11 +96,30 @@ describe("the soak's checker", () => {
     await assertFinds(/^drained before terminated: .* with pod .*\/app/, /^finalizers last: Node/);
   });
 
-  it('finds a PDB, do-not-disrupt and a hold overridden, unless a deadline is due', async () => {
-    const [node, held, forced] = await scene.unclaimedNodes(3);
+  it('finds an instance terminated under a Node that nobody deleted, or that lost its finalizer', async () => {
+    const [kept, dropped] = await scene.unclaimedNodes(2);
+    await scene.patchNode(kept, { metadata: { finalizers: [FINALIZER] } });
+    await scene.pod(dropped, 'app');
+    await terminate(kept);
+    await terminate(dropped);
+    await assertFinds(/nobody had deleted/, /with pod .*\/app/);
+  });
+
+  it('finds a Node left cordoned and a pod left surged', async () => {
+    const [node] = await scene.unclaimedNodes(1);
+    await scene.pod(node, 'app', { annotations: { 'mortise.sh/surged': 'true' } });
+    await api.patch(nodePath(node.name), 'merge', { spec: { unschedulable: true } });
+    await assertFinds(/^nothing stuck: Node .* is left cordoned/, /^nothing stuck: pod app is left surged/);
+  });
+
+  it("finds a hold overridden, and a PDB or do-not-disrupt unless a user's deadline is due", async () => {
+    const [node, held, forced, usurped] = await scene.unclaimedNodes(4);
+    forcedNodes.push(node.name, held.name, forced.name);
     await scene.annotate(node, { 'mortise.sh/deadline': '2100-01-01T00:00:00Z' });
     await scene.annotate(held, { 'mortise.sh/hold': 'true' });
-    await scene.annotate(forced, { 'mortise.sh/deadline': new Date().toISOString() });
+    for (const due of [held, forced, usurped])
+      await scene.annotate(due, { 'mortise.sh/deadline': new Date().toISOString() });
+    await api.delete(podPath(await scene.pod(usurped, 'unasked')));
     await api.delete(podPath(await scene.pod(node, 'guarded')));
     await api.delete(podPath(await scene.pod(forced, 'overdue')));
     await evictPod(
@@ -109,6 +129,7 @@ describe("the soak's checker", () => {
     await evictPod(api, await scene.pod(held, 'kept'));
     await until('all are gone', async () => (await scene.api.get('/api/v1/pods')).items.length === 0);
     await assertFinds(
+      /unasked was deleted past any PDB/,
       /guarded was deleted past any PDB/,
       /precious was evicted despite/,
       /kept .* held Node/,

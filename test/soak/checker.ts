@@ -48,16 +48,18 @@ function* drainedFirst({ changes, awsWrites, shutdowns }) {
     const nodes = cluster.upTo(revision).all('Node');
     for (const id of instanceIds.filter((one) => !(shutdowns.get(one)?.atMs < atMs))) {
       const node = nodes.find((one) => instanceOf(one) === id);
-      if (!node || !isGuarded(node)) continue;
+      if (!node) continue;
       const { name, deletionTimestamp } = node.metadata;
-      if (!deletionTimestamp) yield `${action} of ${id}, whose Node ${name} nobody had deleted`;
+      if (isGuarded(node) && !deletionTimestamp)
+        yield `${action} of ${id}, whose Node ${name} nobody had deleted`;
       for (const { metadata } of cluster.all('Pod').filter(({ spec }) => spec.nodeName === name))
         yield `${action} of ${id} with pod ${metadata.namespace}/${metadata.name} on its Node ${name}`;
     }
   }
 }
 
-function* protectionsKept({ changes, kubernetesWrites }) {
+/** Mortise can write a deadline too, so one counts only on the `forcedNodes`, where a user asked for it. */
+function* protectionsKept({ changes, kubernetesWrites, forcedNodes }) {
   const removals = kubernetesWrites.filter(
     ({ resource, verb, subresource }) =>
       resource === 'pods' && (verb === 'delete' || subresource === 'eviction'),
@@ -73,8 +75,10 @@ function* protectionsKept({ changes, kubernetesWrites }) {
     byPod.delete(key);
     const node = cluster.upTo(revision).get('Node', object.spec.nodeName);
     const graceMs = object.spec.terminationGracePeriodSeconds * 1000;
-    const isDue = seenAtMs + graceMs + ROUNDING_MS >= Date.parse(annotation(node, 'mortise.sh/deadline'));
-    if (annotation(node, 'mortise.sh/hold') && !isDue) yield `pod ${key} was removed from a held Node`;
+    const isDue =
+      forcedNodes.includes(object.spec.nodeName) &&
+      seenAtMs + graceMs + ROUNDING_MS >= Date.parse(annotation(node, 'mortise.sh/deadline'));
+    if (annotation(node, 'mortise.sh/hold')) yield `pod ${key} was removed from a held Node`;
     if (wasDeleted && !isDue) yield `pod ${key} was deleted past any PDB with no deadline due`;
     else if (annotation(object, 'karpenter.sh/do-not-disrupt') && !isDue)
       yield `pod ${key} was evicted despite do-not-disrupt with no deadline due`;

@@ -41,12 +41,24 @@ export const PLAIN_STORIES = {
     await openLater(stage, guarded);
   },
 
+  async sharingABudget(stage) {
+    const nodes = await Promise.all([stage.node(), stage.node(), stage.node()]);
+    const labels = { app: 'shared' };
+    await Promise.all([...nodes, ...nodes].map((node, index) => stage.pod(node, `app-${index}`, { labels })));
+    await stage.budget('shared', 'shared', { minAvailable: 3 });
+    await stage.delete(...nodes);
+    await stage.dawdle();
+    await stage.api.patch(stage.budgetPath('shared'), 'merge', { spec: { minAvailable: 0 } });
+    for (const node of nodes) await stage.gone('Node', node);
+  },
+
   async forced(stage) {
     const { node } = await guardedNode(stage);
     const annotations = { 'karpenter.sh/do-not-disrupt': 'true' };
     await stage.pod(node, 'precious', { annotations, terminationGracePeriodSeconds: 2 });
     await stage.delete(node);
     await stage.dawdle();
+    stage.company.forcedNodes.push(node.name);
     await stage.annotate(node, { 'mortise.sh/deadline': new Date(Date.now() + 8000).toISOString() });
     await stage.gone('Node', node);
   },

@@ -47,7 +47,7 @@ function* castingOf(seed) {
 }
 
 async function gatherCompany(sandbox) {
-  const company = { sandbox };
+  const company = { sandbox, forcedNodes: [] };
   const stage = new Stage(company, 'resident');
   await stage.prepare(sandbox);
   const recorder = new Recorder(stage);
@@ -108,7 +108,8 @@ export async function soak(sandbox, { seed, schedule, lanes, report }) {
     ...Array.from({ length: lanes }, tellStories),
   ]).finally(() => clearInterval(ticker));
 
-  const gather = async () => ({ ...(await recorder.evidence()), foreignIds: company.foreignIds });
+  const { foreignIds, forcedNodes } = company;
+  const gather = async () => ({ ...(await recorder.evidence()), foreignIds, forcedNodes });
   const patience = { timeoutMs: SETTLE_TIMEOUT_MS, everyMs: 2000 };
   await until('all is settled', async () => isSettled(await gather()), patience).catch(
     () => 'the checker says how',

@@ -1,5 +1,4 @@
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
 import pLimit from 'p-limit';
 import { pino } from 'pino';
 import { Mirror } from '../src/clients/kubernetes/mirror.js';
@@ -7,11 +6,12 @@ import { NODES } from '../src/clients/kubernetes/nodes.js';
 import { fullBucket } from '../src/clients/token-bucket.js';
 import { podSpec } from '../src/sandbox/manifests.js';
 import { NO_MINIMUM, Scene, until } from '../test/support/scene.js';
+import { meterProcessors } from './processes.js';
 
 export const SHUTDOWN_MS = 5000;
 const PATIENCE = { timeoutMs: 20 * 60_000 };
 
-/** A sandbox under EC2's documented rate limits, with a worker and an operator, and the gauges to read. */
+/** A sandbox under EC2's documented rate limits, and the gauges to read. */
 export class Arena extends Scene {
   worker;
   operator;
@@ -30,12 +30,14 @@ export class Arena extends Scene {
 
     this.watched = new Mirror(this.api, { ...NODES, keyOf: ({ name }) => name });
     void this.watched.run(pino({ enabled: false }), this.closing.signal);
-    await this.startWorker();
-    this.operator = await this.startMortise(['operator', NO_MINIMUM]);
   }
 
   close() {
     this.closing.abort();
+  }
+
+  async startOperator() {
+    this.operator = await this.startMortise(['operator', NO_MINIMUM]);
   }
 
   async startWorker() {
@@ -76,16 +78,14 @@ export class Arena extends Scene {
   /** Has a contender end the nodes, and says what that took. */
   async race(contender, nodes) {
     const [calls, refused] = [this.awsCalls().length, await this.refusedEvictions()];
+    const stopMeter = meterProcessors({ [this.worker?.pid]: 'worker', [this.operator?.pid]: 'operator' });
     const startedAtMs = Date.now();
     await contender.end(nodes);
     return {
       seconds: (Date.now() - startedAtMs) / 1000,
+      processorSeconds: stopMeter(),
       callsEach: (this.awsCalls().length - calls) / nodes.length,
       refused: (await this.refusedEvictions()) - refused,
     };
   }
-}
-
-export function peakMegabytes({ pid }) {
-  return Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) / 1024;
 }

@@ -3,7 +3,9 @@ import { DescribeInstancesCommand, EC2Client, TerminateInstancesCommand } from '
 import pLimit from 'p-limit';
 import { pause } from '../src/clients/retry.js';
 
-export function mortiseIn(arena) {
+export async function mortiseIn(arena) {
+  await arena.startWorker();
+  await arena.startOperator();
   return {
     nodes: (count) => arena.nodes(count),
     async end(nodes) {

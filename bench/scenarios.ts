@@ -3,8 +3,9 @@ import { pause } from '../src/clients/retry.js';
 import { POD_BEHAVIOUR } from '../src/sandbox/kubelet.js';
 import { objectPath, workloadManifest } from '../src/sandbox/manifests.js';
 import { until } from '../test/support/scene.js';
-import { peakMegabytes, SHUTDOWN_MS } from './arena.js';
+import { SHUTDOWN_MS } from './arena.js';
 import { mortiseIn, scriptIn } from './contenders.js';
+import { peakMegabytes } from './processes.js';
 
 /** A pod's exit and an instance's shutdown. */
 const FLOOR_SECONDS = 0.2 + SHUTDOWN_MS / 1000;
@@ -19,8 +20,9 @@ async function medianOf(count, measure) {
   return median(values);
 }
 
+/** The script goes first, so that it shares the cores with no Mortise. */
 async function both(arena, measure) {
-  return { script: await measure(scriptIn(arena)), mortise: await measure(mortiseIn(arena)) };
+  return { script: await measure(scriptIn(arena)), mortise: await measure(await mortiseIn(arena)) };
 }
 
 async function endFull(arena, contender, count) {
@@ -75,11 +77,14 @@ export const SCENARIOS = {
       { work: '100 nodes: history events a node', mortise: median(lengths) },
       { work: '100 nodes, s', mortise: mortise.seconds, script: script.seconds, limit: 0.8 * script.seconds },
       { work: '100 nodes: AWS calls a node', mortise: mortise.callsEach, script: script.callsEach, limit: 1 },
+      ...mortise.processorSeconds
+        .filter(([, seconds]) => seconds >= 0.2)
+        .map(([name, seconds]) => ({ work: `100 nodes: processor time of ${name}, s`, mortise: seconds })),
     ];
   },
 
   async thousand(arena) {
-    const mortise = mortiseIn(arena);
+    const mortise = await mortiseIn(arena);
     const hundred = await endFull(arena, mortise, 100);
     const nodes = await mortise.nodes(1000);
     await arena.fill(nodes, 10);
@@ -158,7 +163,7 @@ export const SCENARIOS = {
   },
 
   async crowded(arena) {
-    const mortise = mortiseIn(arena);
+    const mortise = await mortiseIn(arena);
     const alone = await timeOfOne(arena, mortise);
     const blocked = await mortise.nodes(500);
     await arena.fill(blocked, 1, { app: 'stuck' });
@@ -171,6 +176,7 @@ export const SCENARIOS = {
   },
 
   async workerKilled(arena) {
+    await mortiseIn(arena);
     const seconds = await medianOf(3, async () => {
       const node = await arena.node();
       await arena.pod(node, node.name, { labels: { [POD_BEHAVIOUR.exitAfter]: '2s' } });

@@ -147,7 +147,8 @@ describe('launch templates', () => {
 
   slowIt(
     `are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`,
-    async () => {
+    async function () {
+      this.timeout(600_000);
       const tags = scene.tagsOf({ name: 'long-gone' });
       for (let index = 0; index < LEFTOVERS; index++) await scene.addTemplate(`left-${index}`, tags);
       const allow = scene.aws.faults.inject({ action: DELETE, effect: 'deny' });

@@ -105,7 +105,7 @@ describe('the sweep', () => {
     const deleting = async () =>
       (await scene.claims()).filter(({ deletedAtMs }) => deletedAtMs).map(({ name }) => name);
 
-    await scene.sweep();
+    assert.doesNotMatch((await scene.sweep()).instances.reported.first.join(), /Could not sweep/);
     await scene.ended(dead);
     assert.deepEqual(await deleting(), []);
     await scene.sweep();

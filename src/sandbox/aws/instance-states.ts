@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import type { InstanceState } from '../../domain/instance.js';
-import { type Call, errorReply, type Layer } from './call.js';
+import { errorReply, type Layer } from './call.js';
 import { editReply, type Item, itemsOf } from './xml-lists.js';
 
 const STATE_CODES: Record<InstanceState, number> = {
@@ -74,12 +74,23 @@ export class InstanceStates extends EventEmitter<{ down: [instanceIds: string[]]
         `The instance IDs '${hidden.join(', ')}' do not exist`,
       );
     }
-    const reply = await next(withoutIds(call, hidden));
+    const reply = await next(call);
     if (reply === 'lost') return reply;
-    return {
-      ...reply,
-      body: withStates(reply.body, (id) => this.stale.get(id) as InstanceState | undefined),
-    };
+    const body = withStates(reply.body, (id) => {
+      const state = this.stale.get(id);
+      return state === 'not-found' ? undefined : state;
+    });
+    const isEdited = [...this.stale].some(([id, state]) => state === 'not-found' && body.includes(id));
+    return isEdited ? editReply({ ...reply, body }, this.dropHidden) : { ...reply, body };
+  };
+
+  private readonly dropHidden = (body: Item): void => {
+    for (const reservation of itemsOf(body, 'reservationSet')) {
+      const item = itemsOf(reservation, 'instancesSet').filter(
+        ({ instanceId }) => this.stale.get(String(instanceId)) !== 'not-found',
+      );
+      reservation.instancesSet = { item };
+    }
   };
 
   private readonly editDetails = (body: Item): void => {
@@ -103,8 +114,4 @@ function withStates(xml: string, stateOf: (id: string) => InstanceState | undefi
     const state = stateOf(id);
     return state ? `${before}<code>${STATE_CODES[state]}</code><name>${state}</name>${after}` : whole;
   });
-}
-
-function withoutIds(call: Call, ids: string[]): Call {
-  return { ...call, body: ids.reduce((body, id) => body.replaceAll(id, 'i-00000000'), call.body) };
 }

@@ -1,7 +1,8 @@
 /** Nothing, for what is not JSON. The caller's schema says whether that will do. */
 export function parseJson(text: string | undefined): unknown {
+  if (!text) return undefined; // Most annotations are absent, and a throw for each is slow.
   try {
-    return JSON.parse(text ?? '');
+    return JSON.parse(text);
   } catch {
     return undefined;
   }

@@ -97,8 +97,8 @@ export class TerminationStarter {
     }
     this.queueTimer ??= setTimeout(() => {
       this.queueTimer = undefined;
-      const waiting = this.shim.view.nodes.group('leaving').filter(({ progress }) => !progress.cordonedAtMs);
-      for (const node of waiting) this.consider(node);
+      for (const node of this.shim.view.nodes.group('leaving'))
+        if (node.blocked && !node.progress.cordonedAtMs) this.consider(node);
     }, QUEUE_LOOK_DELAY_MS).unref();
   }
 

@@ -6,8 +6,8 @@ describe('the pacer', () => {
     const pacer = new Pacer(100, 100);
     const throttled = { kind: 'throttled' };
     let calls = 0;
-    const failure = await pacer.persist(async () => {
-      await pacer.persist(async () => undefined);
+    const failure = await pacer.call(async () => {
+      await pacer.call(async () => undefined);
       return ++calls < 6 ? throttled : undefined;
     });
     assert.deepEqual([failure, calls], [throttled, 4]);

@@ -72,7 +72,7 @@ export class InstanceReader {
   private async readBatch(refs: readonly InstanceRef[]): Promise<Instance[]> {
     const unread = new Set(refs.map(({ id }) => id));
     const found = new Map<string, Instance>();
-    const failure = await this.pacer.persist(() => this.readRest(unread, found), unread.size === 1);
+    const failure = await this.pacer.call(() => this.readRest(unread, found), unread.size === 1);
     return refs.map((ref) =>
       this.remember(
         ref.id,

@@ -24,7 +24,7 @@ export class InstanceTerminator {
   /** EC2's default allowance of instances; the pacers stay under its five calls a second. */
   private readonly instanceAllowance = fullBucket(1000, 20);
   /** One for both batchers: with a backoff of their own, hopeless retries would take every call that EC2 allows. */
-  private readonly pacer = new Pacer(5, 1);
+  private readonly pacer = new Pacer(10, 0.5);
   private readonly splitPacer = new Pacer(20, 2);
   /** Ids that have failed travel apart, so that their retries do not spoil other nodes' batches. */
   private readonly suspects = new LRUCache<string, true>({ max: 20_000, ttl: HOUR_MS });
@@ -56,7 +56,7 @@ export class InstanceTerminator {
     results: Map<string, Termination>,
   ): Promise<void> {
     let wanted = requests;
-    const failure = await this.pacer.persist(() => {
+    const failure = await this.pacer.call(() => {
       wanted = wanted.filter((request) => request.isStillWanted());
       return this.call(idsOf(wanted));
     });

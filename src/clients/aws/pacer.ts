@@ -41,12 +41,9 @@ export class Pacer {
    * Makes the call of a turn, and repeats it through a brief throttle. Left to the callers, each would add a
    * backoff of its own, and a longer one.
    */
-  async persist(
-    call: () => Promise<AwsFailure | undefined>,
-    wasLone = false,
-  ): Promise<AwsFailure | undefined> {
+  async call(send: () => Promise<AwsFailure | undefined>, wasLone = false): Promise<AwsFailure | undefined> {
     for (let calls = 1; ; calls++) {
-      const failure = await call();
+      const failure = await send();
       const throttled = failure?.kind === 'throttled';
       this.learn(throttled, wasLone);
       // Another batch's success resets the count, and must not keep this one trying unseen.

@@ -11,13 +11,35 @@ async function runningClaim(stage, nodeClass = stage.company.nodeClass) {
   return { claim, node };
 }
 
+function claimsOf(stage, pool) {
+  return stage.company.storage
+    .all('NodeClaim')
+    .filter(({ metadata }) => metadata.labels?.['karpenter.sh/nodepool'] === pool.name);
+}
+
 function filled(stage, pool, count, isCurrent = () => true) {
   return stage.waitUntil(`${pool.name} has ${count} current claims`, () => {
-    const claims = stage.company.storage
-      .all('NodeClaim')
-      .filter(({ metadata }) => metadata.labels?.['karpenter.sh/nodepool'] === pool.name);
+    const claims = claimsOf(stage, pool);
     return claims.length === count && claims.every((claim) => readyStatusOf(claim) && isCurrent(claim));
   });
+}
+
+const isNew = ({ metadata }) => metadata.labels.version === 'new';
+
+/** A rollout is launches and terminations in a row, and each gets the time of one step. */
+async function replaced(stage, pool, replicas) {
+  const count = (predicate) => claimsOf(stage, pool).filter(predicate).length;
+  for (let done = 1; done <= replicas; done++) {
+    await stage.waitUntil(
+      `${pool.name} has ${done} new claims Ready`,
+      () => count((claim) => isNew(claim) && readyStatusOf(claim)) >= done,
+    );
+    await stage.waitUntil(
+      `${pool.name} has lost ${done} old claims`,
+      () => count((claim) => !isNew(claim)) <= replicas - done,
+    );
+  }
+  await filled(stage, pool, replicas, isNew);
 }
 
 export const OWN_STORIES = {
@@ -62,7 +84,7 @@ export const OWN_STORIES = {
     const pool = await stage.addPool(stage.company.nodeClass, { replicas: 2 });
     await filled(stage, pool, 2);
     await stage.editPool(pool, { template: { metadata: { labels: { version: 'new' } } } });
-    await filled(stage, pool, 2, ({ metadata }) => metadata.labels.version === 'new');
+    await replaced(stage, pool, 2);
     await stage.api.delete(`${NODE_POOLS.path}/${pool.name}`);
     await filled(stage, pool, 0);
   },

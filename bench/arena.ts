@@ -36,7 +36,8 @@ export class Arena extends Scene {
     this.closing.abort();
   }
 
-  async startOperator() {
+  async startBoth() {
+    await this.startWorker();
     this.operator = await this.startMortise(['operator', NO_MINIMUM]);
   }
 
@@ -77,7 +78,13 @@ export class Arena extends Scene {
 
   /** Has a contender end the nodes, and says what that took. */
   async race(contender, nodes) {
-    const [calls, refused] = [this.awsCalls().length, await this.refusedEvictions()];
+    const podsScanned = () =>
+      this.apiCounter('apiserver_storage_list_fetched_objects_total', /resource="pods"/);
+    const [calls, refused, scanned] = [
+      this.awsCalls().length,
+      await this.refusedEvictions(),
+      await podsScanned(),
+    ];
     const stopMeter = meterProcessors({ [this.worker?.pid]: 'worker', [this.operator?.pid]: 'operator' });
     const startedAtMs = Date.now();
     await contender.end(nodes);
@@ -86,6 +93,7 @@ export class Arena extends Scene {
       processorSeconds: stopMeter(),
       callsEach: (this.awsCalls().length - calls) / nodes.length,
       refused: (await this.refusedEvictions()) - refused,
+      podsScannedEach: ((await podsScanned()) - scanned) / nodes.length,
     };
   }
 }

@@ -4,8 +4,7 @@ import pLimit from 'p-limit';
 import { pause } from '../src/clients/retry.js';
 
 export async function mortiseIn(arena) {
-  await arena.startWorker();
-  await arena.startOperator();
+  await arena.startBoth();
   return {
     nodes: (count) => arena.nodes(count),
     async end(nodes) {

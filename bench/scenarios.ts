@@ -62,6 +62,20 @@ async function idle(arena) {
   ];
 }
 
+/** What each node of a race cost. */
+function profileOf({ processorSeconds, podsScannedEach }, count) {
+  const each = `each of ${count.toLocaleString('en')} nodes`;
+  return [
+    ...processorSeconds
+      .map(([name, seconds]) => ({
+        work: `Processor time of ${name} for ${each}, ms`,
+        mortise: (1000 * seconds) / count,
+      }))
+      .filter(({ mortise }) => mortise >= 2),
+    { work: `Pods that the API server read from etcd for ${each}`, mortise: podsScannedEach },
+  ];
+}
+
 export const SCENARIOS = {
   async one(arena) {
     const times = await both(arena, (contender) => timeOfOne(arena, contender));
@@ -77,9 +91,7 @@ export const SCENARIOS = {
       { work: '100 nodes: history events a node', mortise: median(lengths) },
       { work: '100 nodes, s', mortise: mortise.seconds, script: script.seconds, limit: 0.8 * script.seconds },
       { work: '100 nodes: AWS calls a node', mortise: mortise.callsEach, script: script.callsEach, limit: 1 },
-      ...mortise.processorSeconds
-        .filter(([, seconds]) => seconds >= 0.2)
-        .map(([name, seconds]) => ({ work: `100 nodes: processor time of ${name}, s`, mortise: seconds })),
+      ...profileOf(mortise, 100),
     ];
   },
 
@@ -91,14 +103,17 @@ export const SCENARIOS = {
     await untilEvictionsAreTold(arena, 1000);
     const quiet = await idle(arena);
     const why = await medianOf(5, () => secondsOf(() => arena.ok('why', nodes[0].name)));
-    const { seconds, callsEach } = await arena.race(mortise, nodes);
+    const thousand = await arena.race(mortise, nodes);
     return [
       ...quiet,
       { work: '1,000 nodes: mortise why, s', mortise: why },
-      { work: '1,000 nodes, s', mortise: seconds, limit: 1.3 * 10 * hundred.seconds },
-      { work: '1,000 nodes: AWS calls a node', mortise: callsEach, limit: 1 },
+      { work: '100 nodes before them, s', mortise: hundred.seconds },
+      { work: '1,000 nodes, s', mortise: thousand.seconds, limit: 1.3 * 10 * hundred.seconds },
+      { work: '1,000 nodes: AWS calls a node', mortise: thousand.callsEach, limit: 1 },
       { work: "1,000 nodes: worker's peak, MB", mortise: peakMegabytes(arena.worker), limit: 600 },
       { work: "1,000 nodes: operator's peak, MB", mortise: peakMegabytes(arena.operator), limit: 600 },
+      ...profileOf(hundred, 100),
+      ...profileOf(thousand, 1000),
     ];
   },
 
@@ -176,7 +191,7 @@ export const SCENARIOS = {
   },
 
   async workerKilled(arena) {
-    await mortiseIn(arena);
+    await arena.startBoth();
     const seconds = await medianOf(3, async () => {
       const node = await arena.node();
       await arena.pod(node, node.name, { labels: { [POD_BEHAVIOUR.exitAfter]: '2s' } });

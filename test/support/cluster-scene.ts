@@ -251,13 +251,17 @@ export class ClusterScene {
       );
   }
 
-  /** How many requests the API server has answered whose labels match all the patterns. */
-  async requests(...patterns) {
+  /** The sum of one of the API server's counters, over the series whose labels match all the patterns. */
+  async apiCounter(name, ...patterns) {
     const lines = [];
     for await (const line of await this.api.watch('/metrics', {})) lines.push(line);
     return lines
-      .filter((line) => line.startsWith('apiserver_request_total') && patterns.every((one) => one.test(line)))
+      .filter((line) => line.startsWith(`${name}{`) && patterns.every((one) => one.test(line)))
       .reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0);
+  }
+
+  requests(...patterns) {
+    return this.apiCounter('apiserver_request_total', ...patterns);
   }
 
   refusedEvictions() {

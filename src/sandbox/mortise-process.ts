@@ -7,10 +7,10 @@ type LogLine = Partial<Record<string, string>>;
 
 /** The real `mortise run`, `worker` or `operator`, as a child process on free ports. */
 export class MortiseProcess extends Program {
-  constructor(args: string[], env: NodeJS.ProcessEnv, logFile: string) {
+  constructor(args: string[], env: NodeJS.ProcessEnv, logFile: string, nodeFlags: readonly string[]) {
     super({
       command: process.execPath,
-      args: [MORTISE_BIN, ...args, '--health-port=0', '--metrics-port=0'],
+      args: [...nodeFlags, MORTISE_BIN, ...args, '--health-port=0', '--metrics-port=0'],
       env,
       logFile,
     });

@@ -52,6 +52,8 @@ export class Sandbox {
   readonly temporal: Client;
   readonly kubelet: Kubelet;
   readonly fleet: Fleet;
+  /** For the Node that runs each Mortise. */
+  nodeFlags: readonly string[] = [];
   private readonly mortises: MortiseProcess[] = [];
   private readonly stopping = new AbortController();
 
@@ -164,7 +166,12 @@ export class Sandbox {
   /** An override of `undefined` unsets a variable. */
   spawnMortise(args: string[], overrides: Record<string, string | undefined> = {}): MortiseProcess {
     const logFile = join(this.folder, `mortise-${this.mortises.length + 1}.log`);
-    const mortise = new MortiseProcess(args, isolated({ ...this.variables, ...overrides }), logFile);
+    const mortise = new MortiseProcess(
+      args,
+      isolated({ ...this.variables, ...overrides }),
+      logFile,
+      this.nodeFlags,
+    );
     this.mortises.push(mortise);
     return mortise;
   }

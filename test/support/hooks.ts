@@ -6,7 +6,12 @@ import { Sandbox } from '../../src/sandbox/sandbox.js';
 let starting: Promise<Sandbox> | undefined;
 let folder;
 
-export const startSandbox = () => Sandbox.start({ report: console.error });
+/** A test's Mortise lives for seconds: too short to repay the optimizing compiler, or a heap that starts small. */
+const SHORT_LIVED = ['--no-opt', '--min-semi-space-size=16', '--initial-old-space-size=150'];
+
+export async function startSandbox() {
+  return Object.assign(await Sandbox.start({ report: console.error }), { nodeFlags: SHORT_LIVED });
+}
 
 /** Started by the first suite that asks, and kept for the later ones of this process. */
 export function sharedSandbox() {

@@ -7,6 +7,7 @@ import { describeAccess, kubernetesAccess } from '../../src/domain/permissions.j
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 describe('audit and doctor', () => {
   const scene = usePoolScene();
@@ -82,47 +83,52 @@ describe('audit and doctor', () => {
     );
   });
 
-  it('doctor names each missing permission, what a takeover would lose, and a worker on a node that it may drain', async () => {
-    await scene.startMortise(['run']);
-    await scene.pretendKarpenter();
-    const node = await scene.node();
-    await scene.pod(node, 'temporal-frontend-0');
-    const nodeClass = await scene.addClass({ capacityReservationSelectorTerms: [{ id: 'cr-1' }] });
-    const pool = await scene.addPool(nodeClass, {});
-    await scene.madeByKarpenter(nodeClass, 'theirs');
-    const examine = async (...args) =>
-      Object.fromEntries((await scene.json(['doctor', ...args])).checks.map((check) => [check.name, check]));
+  slowIt(
+    'doctor names each missing permission, what a takeover would lose, and a worker on a node that it may drain',
+    async () => {
+      await scene.startMortise(['run']);
+      await scene.pretendKarpenter();
+      const node = await scene.node();
+      await scene.pod(node, 'temporal-frontend-0');
+      const nodeClass = await scene.addClass({ capacityReservationSelectorTerms: [{ id: 'cr-1' }] });
+      const pool = await scene.addPool(nodeClass, {});
+      await scene.madeByKarpenter(nodeClass, 'theirs');
+      const examine = async (...args) =>
+        Object.fromEntries(
+          (await scene.json(['doctor', ...args])).checks.map((check) => [check.name, check]),
+        );
 
-    const { Cluster, AWS, IAM, Temporal, RBAC, Termination, Placement, Takeover } = await examine();
-    assert.deepEqual(
-      [Cluster, AWS, IAM, Temporal, RBAC].map(({ status }) => status),
-      Array(5).fill('ok'),
-    );
-    assert.match(AWS.message, /Account 123456789012 in us-west-2/);
-    assert.match(Termination.items.join(), /1 plain Node: Mortise.*1 Node of NodeClaims: Karpenter/);
-    assert.deepEqual(Placement.items, [`${scene.namespace}/temporal-frontend-0 on ${node.name}`]);
-    assert.match(
-      Takeover.items.join(),
-      RegExp(`NodePool ${pool.name} has no replicas.*spec.capacityReservationSelectorTerms`),
-    );
+      const { Cluster, AWS, IAM, Temporal, RBAC, Termination, Placement, Takeover } = await examine();
+      assert.deepEqual(
+        [Cluster, AWS, IAM, Temporal, RBAC].map(({ status }) => status),
+        Array(5).fill('ok'),
+      );
+      assert.match(AWS.message, /Account 123456789012 in us-west-2/);
+      assert.match(Termination.items.join(), /1 plain Node: Mortise.*1 Node of NodeClaims: Karpenter/);
+      assert.deepEqual(Placement.items, [`${scene.namespace}/temporal-frontend-0 on ${node.name}`]);
+      assert.match(
+        Takeover.items.join(),
+        RegExp(`NodePool ${pool.name} has no replicas.*spec.capacityReservationSelectorTerms`),
+      );
 
-    const denied = ['ec2:TerminateInstances', 'ec2:CreateFleet', 'iam:DeleteInstanceProfile'];
-    for (const action of denied) scene.aws.faults.inject({ action, effect: 'deny' });
-    const subject = { kind: 'ServiceAccount', namespace: 'ops', name: 'mortise' };
-    await scene.grantRbacFile({ without: 'pods/eviction', subject });
-    const args = ['--karpenter-api=own', '--service-account=ops/mortise'];
-    await until(
-      'the role applies',
-      async () => assert.deepEqual((await examine(...args)).RBAC.items, ['create pods/eviction']) ?? true,
-    );
-    assert.deepEqual((await examine(...args)).IAM.items, denied);
-    assert.equal((await scene.cli(['doctor', ...args])).code, 1);
-    assert.deepEqual([await scene.stateOf(node), await scene.templates()], ['running', []]);
+      const denied = ['ec2:TerminateInstances', 'ec2:CreateFleet', 'iam:DeleteInstanceProfile'];
+      for (const action of denied) scene.aws.faults.inject({ action, effect: 'deny' });
+      const subject = { kind: 'ServiceAccount', namespace: 'ops', name: 'mortise' };
+      await scene.grantRbacFile({ without: 'pods/eviction', subject });
+      const args = ['--karpenter-api=own', '--service-account=ops/mortise'];
+      await until(
+        'the role applies',
+        async () => assert.deepEqual((await examine(...args)).RBAC.items, ['create pods/eviction']) ?? true,
+      );
+      assert.deepEqual((await examine(...args)).IAM.items, denied);
+      assert.equal((await scene.cli(['doctor', ...args])).code, 1);
+      assert.deepEqual([await scene.stateOf(node), await scene.templates()], ['running', []]);
 
-    scene.aws.faults.inject({ effect: 'hang' });
-    const blind = await examine();
-    assert.deepEqual([blind.AWS.status, blind.IAM.status, blind.RBAC.status], ['failed', 'unknown', 'ok']);
-  });
+      scene.aws.faults.inject({ effect: 'hang' });
+      const blind = await examine();
+      assert.deepEqual([blind.AWS.status, blind.IAM.status, blind.RBAC.status], ['failed', 'unknown', 'ok']);
+    },
+  );
 
   it('doctor checks exactly what deploy/rbac.yaml grants', () => {
     const granted = parse(readFileSync('deploy/rbac.yaml', 'utf8')).rules.flatMap(

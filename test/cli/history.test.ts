@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
-describe('history', () => {
+slowDescribe('history', () => {
   const scene = useClaimScene();
 
   it('tells four ends apart, by node name and by instance id, with no worker, and says what it does not know', async () => {

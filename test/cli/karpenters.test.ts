@@ -5,6 +5,7 @@ import { OWN_QUIETLY, tagsOf } from '../support/claim-scene.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
 
@@ -95,45 +96,48 @@ describe("steering Karpenter's nodes", () => {
     );
   });
 
-  it('in own mode holds, forces and retires them, and releases all so that removing the CRDs deletes no node', async () => {
-    await scene.startMortise(['run', ...OWN_QUIETLY]);
-    const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 2 });
-    const retired = nodeOf(pool.claims[0]);
-    await scene.guardedPod(retired, 'app');
-    await scene.ok('hold', pool.claims[0].name);
-    await scene.ok('retire', retired.name, '--yes');
-    await scene.explained(retired.name, 'Held');
-    await scene.ok('force', retired.name, '--in=0s', '--yes');
-    await scene.ok('resume', retired.name);
-    const claims = await scene.steady(pool, 2, ({ uid }) => uid !== pool.claims[0].uid);
+  slowIt(
+    'in own mode holds, forces and retires them, and releases all so that removing the CRDs deletes no node',
+    async () => {
+      await scene.startMortise(['run', ...OWN_QUIETLY]);
+      const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 2 });
+      const retired = nodeOf(pool.claims[0]);
+      await scene.guardedPod(retired, 'app');
+      await scene.ok('hold', pool.claims[0].name);
+      await scene.ok('retire', retired.name, '--yes');
+      await scene.explained(retired.name, 'Held');
+      await scene.ok('force', retired.name, '--in=0s', '--yes');
+      await scene.ok('resume', retired.name);
+      const claims = await scene.steady(pool, 2, ({ uid }) => uid !== pool.claims[0].uid);
 
-    const plain = await scene.node();
-    assert.match(
-      await scene.ok('release', '--all', '--yes'),
-      /releases 3 Nodes, 2 NodeClaims, 1 NodePool, 1 EC2NodeClass/,
-    );
-    await until('no workflow is left on them', async () => {
-      const runs = await Promise.all(
-        [scene.poolWorkflow(pool), ...claims.map((claim) => scene.claimWorkflow(claim))].map((handle) =>
-          handle.describe(),
-        ),
+      const plain = await scene.node();
+      assert.match(
+        await scene.ok('release', '--all', '--yes'),
+        /releases 3 Nodes, 2 NodeClaims, 1 NodePool, 1 EC2NodeClass/,
       );
-      return runs.every(({ status }) => status.name === 'COMPLETED');
-    });
-    assert.deepEqual(namesOf(await scene.claims()), namesOf(claims));
+      await until('no workflow is left on them', async () => {
+        const runs = await Promise.all(
+          [scene.poolWorkflow(pool), ...claims.map((claim) => scene.claimWorkflow(claim))].map((handle) =>
+            handle.describe(),
+          ),
+        );
+        return runs.every(({ status }) => status.name === 'COMPLETED');
+      });
+      assert.deepEqual(namesOf(await scene.claims()), namesOf(claims));
 
-    await scene.useCrds(undefined);
-    await scene.useCrds(OUR_CRDS);
-    for (const node of [plain, ...claims.map(nodeOf)]) {
-      const { finalizers, claimRef, deletedAtMs } = await scene.read(node);
+      await scene.useCrds(undefined);
+      await scene.useCrds(OUR_CRDS);
+      for (const node of [plain, ...claims.map(nodeOf)]) {
+        const { finalizers, claimRef, deletedAtMs } = await scene.read(node);
+        assert.deepEqual(
+          [finalizers, claimRef, deletedAtMs, await scene.stateOf(node)],
+          [[], undefined, undefined, 'running'],
+        );
+      }
       assert.deepEqual(
-        [finalizers, claimRef, deletedAtMs, await scene.stateOf(node)],
-        [[], undefined, undefined, 'running'],
+        (await scene.instances()).map((instance) => tagsOf(instance)['mortise.sh/released']),
+        ['true', 'true'],
       );
-    }
-    assert.deepEqual(
-      (await scene.instances()).map((instance) => tagsOf(instance)['mortise.sh/released']),
-      ['true', 'true'],
-    );
-  });
+    },
+  );
 });

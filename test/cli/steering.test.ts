@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 describe('steering a plain node', () => {
   const scene = useScene(['run', NO_MINIMUM]);
@@ -180,7 +181,7 @@ describe('steering a plain node', () => {
 describe('steering while no worker is alive', () => {
   const scene = useScene();
 
-  it('warns, and takes effect when one starts, under deploy/rbac.yaml', async () => {
+  slowIt('warns, and takes effect when one starts, under deploy/rbac.yaml', async () => {
     const [node] = await scene.unclaimedNodes(1);
     assert.match(await scene.ok('retire', node.name, '--yes'), /Warning: No Mortise worker has answered/);
     const limited = await scene.grantRbacFile();

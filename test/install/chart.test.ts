@@ -14,6 +14,7 @@ import { CHART, helm, render } from '../support/chart.js';
 import { startCli } from '../support/cli.js';
 import { SEEDED } from '../support/facts.js';
 import { until, useScene } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
 const podOf = (manifests) => manifests.find(({ kind }) => kind === 'Deployment').spec.template.spec;
 const readJson = (file) => JSON.parse(readFileSync(file, 'utf8'));
@@ -135,7 +136,7 @@ describe('the Helm chart', () => {
   });
 });
 
-describe('the Helm chart in a cluster', () => {
+slowDescribe('the Helm chart in a cluster', () => {
   const scene = useScene(undefined, { alone: true });
   const inCluster = (args, values?) =>
     helm([...args, `--namespace=${scene.namespace}`], {

@@ -9,6 +9,7 @@ import { install } from '../../src/clients/programs/conda.js';
 import { TEMPORAL_TOOLSET } from '../../src/workers/dev-server.js';
 import { runTool } from '../support/chart.js';
 import { AWS_CLI, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 async function configured(variables) {
   const args = ['--env-file=/dev/null', 'config', '--no-env-resolution', '--format=json'];
@@ -53,44 +54,47 @@ describe('docker-compose.yml', () => {
     );
   });
 
-  it("creates the namespace once, and its worker and operator end a node with the user's settings", async () => {
-    const { sandbox } = scene;
-    const services = await servicesFor(sandbox.variables);
-    const script = services.namespace.command[0].replaceAll('$$', '$').replaceAll('default', 'composed');
-    const [shell, flags] = services.namespace.entrypoint;
-    const env = {
-      ...sandbox.variables,
-      HOME: sandbox.folder,
-      PATH: `${await install(TEMPORAL_TOOLSET, { report: console.error })}:${process.env.PATH}`,
-    };
-    for (let run = 0; run < 2; run++) await promisify(execFile)(shell, [flags, script], { env });
-    const { config } = await sandbox.temporal.workflowService.describeNamespace({ namespace: 'composed' });
-    assert.equal(config.workflowExecutionRetentionTtl.seconds.toNumber(), 30 * 24 * 3600);
-
-    const unset = Object.fromEntries(
-      Object.keys(sandbox.variables)
-        .filter((name) => !name.endsWith('_FILE'))
-        .map((name) => [name, undefined]),
-    );
-    for (const { command, environment, volumes } of [services.worker, services.operator]) {
-      const passed = Object.fromEntries(Object.entries(environment).filter(([, value]) => value !== null));
-      assert.deepEqual(
-        [passed.AWS_ENDPOINT_URL, passed.AWS_EC2_METADATA_DISABLED],
-        [sandbox.aws.url, 'true'],
-      );
-      const KUBECONFIG = volumes.find(({ target }) => target === environment.KUBECONFIG).source;
-      const outside = {
-        KUBECONFIG,
-        TEMPORAL_ADDRESS: sandbox.temporalAddress,
-        MORTISE_BIND_ADDRESS: '127.0.0.1',
+  slowIt(
+    "creates the namespace once, and its worker and operator end a node with the user's settings",
+    async () => {
+      const { sandbox } = scene;
+      const services = await servicesFor(sandbox.variables);
+      const script = services.namespace.command[0].replaceAll('$$', '$').replaceAll('default', 'composed');
+      const [shell, flags] = services.namespace.entrypoint;
+      const env = {
+        ...sandbox.variables,
         HOME: sandbox.folder,
+        PATH: `${await install(TEMPORAL_TOOLSET, { report: console.error })}:${process.env.PATH}`,
       };
-      await sandbox.spawnMortise(command, { ...unset, ...passed, ...outside }).started();
-    }
-    const node = await scene.node();
-    await scene.delete(node);
-    await scene.terminated(node);
-  });
+      for (let run = 0; run < 2; run++) await promisify(execFile)(shell, [flags, script], { env });
+      const { config } = await sandbox.temporal.workflowService.describeNamespace({ namespace: 'composed' });
+      assert.equal(config.workflowExecutionRetentionTtl.seconds.toNumber(), 30 * 24 * 3600);
+
+      const unset = Object.fromEntries(
+        Object.keys(sandbox.variables)
+          .filter((name) => !name.endsWith('_FILE'))
+          .map((name) => [name, undefined]),
+      );
+      for (const { command, environment, volumes } of [services.worker, services.operator]) {
+        const passed = Object.fromEntries(Object.entries(environment).filter(([, value]) => value !== null));
+        assert.deepEqual(
+          [passed.AWS_ENDPOINT_URL, passed.AWS_EC2_METADATA_DISABLED],
+          [sandbox.aws.url, 'true'],
+        );
+        const KUBECONFIG = volumes.find(({ target }) => target === environment.KUBECONFIG).source;
+        const outside = {
+          KUBECONFIG,
+          TEMPORAL_ADDRESS: sandbox.temporalAddress,
+          MORTISE_BIND_ADDRESS: '127.0.0.1',
+          HOME: sandbox.folder,
+        };
+        await sandbox.spawnMortise(command, { ...unset, ...passed, ...outside }).started();
+      }
+      const node = await scene.node();
+      await scene.delete(node);
+      await scene.terminated(node);
+    },
+  );
 
   it('has Mortise run the real "aws eks get-token" of a kubeconfig, and say so when the CLI is missing', async () => {
     const seen = [];

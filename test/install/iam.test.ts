@@ -4,6 +4,7 @@ import { dirname, join } from 'node:path';
 import { parse } from 'yaml';
 import { runTool } from '../support/chart.js';
 import { startCli } from '../support/cli.js';
+import { slowIt } from '../support/size.js';
 
 const EVERYTHING = [
   '--karpenter-api=own',
@@ -135,7 +136,7 @@ describe('mortise iam-policy', () => {
     ],
   };
   for (const [name, [args, resources]] of Object.entries(stacks)) {
-    it(`prints a stack that passes cfn-lint: ${name}`, async () => {
+    slowIt(`prints a stack that passes cfn-lint: ${name}`, async () => {
       const input = await printed(...args, ...STACK);
       assert.equal(Object.keys(parse(input).Resources).join(' '), resources);
       const findings = await runTool('cfn-lint=1.47.1', 'python', [...CFN_LINT, '--include-checks', 'I'], {

@@ -7,7 +7,7 @@ import { CHART, helm, tokenOf, withToken } from '../support/chart.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 /** The command of a page that starts like this, for the sandbox's cluster. */
 function documented(page, start) {
@@ -18,7 +18,7 @@ function documented(page, start) {
   return line.replace(/\s+#.*/, '').replaceAll('prod', 'sandbox');
 }
 
-describe('from nothing to a managed node, and back', () => {
+slowDescribe('from nothing to a managed node, and back', () => {
   const scene = usePoolScene(undefined, { alone: true });
   const argsOf = (command) => command.split(' ').slice(1);
 
@@ -79,41 +79,37 @@ describe('from nothing to a managed node, and back', () => {
     assert.deepEqual([await scene.stateOf(node), await scene.isUntouched('app')], ['running', true]);
   });
 
-  slowIt(
-    "follows the manual with Helm, on the chart's own variables and account, and re-registers a node",
-    async () => {
-      const [{ sandbox }, namespace] = [scene, 'mortise'];
-      const KUBECONFIG = sandbox.controlPlane.kubeconfig();
-      await helm(['install', 'mortise', CHART, `--namespace=${namespace}`, '--create-namespace'], {
-        values: { temporal: { address: sandbox.temporalAddress }, aws: { region: 'us-west-2' } },
-        KUBECONFIG,
-      });
-      const account = withToken(KUBECONFIG, await tokenOf(sandbox, namespace), 'release');
-      for (const { spec } of (await scene.api.get(`/apis/apps/v1/namespaces/${namespace}/deployments`))
-        .items) {
-        const [{ args, env }] = spec.template.spec.containers;
-        const variables = Object.fromEntries(env.map(({ name, value = '127.0.0.1' }) => [name, value]));
-        const unset = { CLUSTER_NAME: undefined, TEMPORAL_ADDRESS: undefined, AWS_REGION: undefined };
-        await sandbox.spawnMortise(args, { ...unset, ...variables, KUBECONFIG: account }).started();
-      }
-      assert.match(await scene.ok('doctor', `--service-account=${namespace}/mortise`), /ok +RBAC/);
+  it("follows the manual with Helm, on the chart's own variables and account, and re-registers a node", async () => {
+    const [{ sandbox }, namespace] = [scene, 'mortise'];
+    const KUBECONFIG = sandbox.controlPlane.kubeconfig();
+    await helm(['install', 'mortise', CHART, `--namespace=${namespace}`, '--create-namespace'], {
+      values: { temporal: { address: sandbox.temporalAddress }, aws: { region: 'us-west-2' } },
+      KUBECONFIG,
+    });
+    const account = withToken(KUBECONFIG, await tokenOf(sandbox, namespace), 'release');
+    for (const { spec } of (await scene.api.get(`/apis/apps/v1/namespaces/${namespace}/deployments`)).items) {
+      const [{ args, env }] = spec.template.spec.containers;
+      const variables = Object.fromEntries(env.map(({ name, value = '127.0.0.1' }) => [name, value]));
+      const unset = { CLUSTER_NAME: undefined, TEMPORAL_ADDRESS: undefined, AWS_REGION: undefined };
+      await sandbox.spawnMortise(args, { ...unset, ...variables, KUBECONFIG: account }).started();
+    }
+    assert.match(await scene.ok('doctor', `--service-account=${namespace}/mortise`), /ok +RBAC/);
 
-      const [kept, doomed] = await scene.nodes(2);
-      const { providerId } = await scene.read(kept);
-      const spare = documented('docs/operating.md', 'mortise release NODE').replaceAll('NODE', kept.name);
-      await sandbox.shell(spare.replace('mortise', MORTISE_BIN));
-      await sandbox.create(nodeManifest(kept.name, providerId, { 'mortise.sh/managed': 'true' }));
-      await scene.delete(doomed);
-      await scene.terminated(doomed);
+    const [kept, doomed] = await scene.nodes(2);
+    const { providerId } = await scene.read(kept);
+    const spare = documented('docs/operating.md', 'mortise release NODE').replaceAll('NODE', kept.name);
+    await sandbox.shell(spare.replace('mortise', MORTISE_BIN));
+    await sandbox.create(nodeManifest(kept.name, providerId, { 'mortise.sh/managed': 'true' }));
+    await scene.delete(doomed);
+    await scene.terminated(doomed);
 
-      await helm(['uninstall', 'mortise', `--namespace=${namespace}`], { KUBECONFIG });
-      await sandbox.killMortises();
-      await scene.ok('uninstall', '--yes');
-      await sandbox.shell(`kubectl delete namespace ${namespace}`);
-      await assertNoTrace();
-      assert.equal(await scene.stateOf(kept), 'running');
-    },
-  );
+    await helm(['uninstall', 'mortise', `--namespace=${namespace}`], { KUBECONFIG });
+    await sandbox.killMortises();
+    await scene.ok('uninstall', '--yes');
+    await sandbox.shell(`kubectl delete namespace ${namespace}`);
+    await assertNoTrace();
+    assert.equal(await scene.stateOf(kept), 'running');
+  });
 
   it("leaves a claim's machine running, and refuses while Mortise is", async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);

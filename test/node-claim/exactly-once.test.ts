@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 const action = 'ec2:CreateFleet';
 const RECORD = 'mortise.sh/launch';
@@ -63,7 +64,7 @@ describe('exactly one instance for each claim', () => {
     assert.equal((await scene.instances()).length, claims.length);
   });
 
-  it("when a reply is lost and its replay is denied, and then Temporal's database is lost", async () => {
+  slowIt("when a reply is lost and its replay is denied, and then Temporal's database is lost", async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY, '--resync-interval=1s']);
     const nodeClass = await scene.readyClass();
     hideFromSearch();
@@ -82,7 +83,7 @@ describe('exactly one instance for each claim', () => {
     await until('the Schedule is back', () => scene.schedule.describe());
   });
 
-  it('when EC2 forgets a token: the twin is drained and ended', async () => {
+  slowIt('when EC2 forgets a token: the twin is drained and ended', async () => {
     await start();
     const nodeClass = await scene.readyClass();
     scene.aws.fleets.remembersTokens = false;
@@ -105,7 +106,7 @@ describe('exactly one instance for each claim', () => {
     assert.equal((await scene.readClaim(claim)).status.providerID, claim.providerID);
   });
 
-  it('and none for a claim that is deleted mid-launch, whether or not EC2 ever answers', async () => {
+  slowIt('and none for a claim that is deleted mid-launch, whether or not EC2 ever answers', async () => {
     await start();
     const nodeClass = await scene.readyClass();
     const deletedInFlight = async (fault) => {

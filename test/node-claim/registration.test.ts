@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 const UNREGISTERED = { key: 'karpenter.sh/unregistered', effect: 'NoExecute' };
 const DEDICATED = { key: 'dedicated', value: 'batch', effect: 'NoSchedule' };
@@ -91,7 +92,7 @@ describe("a claim's Node", () => {
     }
   });
 
-  it('has a time to join and a time to become ready, and a claim that did both is spared', async () => {
+  slowIt('has a time to join and a time to become ready, and a claim that did both is spared', async () => {
     const nodeClass = await scene.readyClass();
     const [fine, absent, unready, doubled] = await Promise.all(
       [1, 2, 3, 4].map(async () => scene.launched(await scene.claim(nodeClass))),
@@ -134,7 +135,7 @@ describe("a claim's Node", () => {
     await scene.keepHistory(scene.claimWorkflow(absent), 'claim-never-joined');
   });
 
-  it("goes at expireAfter only if its claim has no pool, and never with 'Never'", async () => {
+  slowIt("goes at expireAfter only if its claim has no pool, and never with 'Never'", async () => {
     scene.sandbox.kubelet.bootOutcome = () => 'ready';
     const nodeClass = await scene.readyClass();
     const pooled = await scene.claim(

@@ -84,24 +84,27 @@ describe('launch templates', () => {
     await scene.keepHistory(scene.templateWorkflow(template), 'template-used-during-deletion');
   });
 
-  it('are made again when deleted by hand, under either not-found code, and once when a create goes unanswered', async () => {
-    await start('10m');
-    const nodeClass = await scene.readyClass();
-    scene.aws.faults.inject({ action: CREATE, effect: 'lose-reply', times: 1 });
-    await launch(nodeClass);
-    assert.equal(scene.awsCalls(CREATE).length, 1);
-
-    for (const code of [undefined, 'InvalidLaunchTemplateId.NotFound']) {
-      const [{ LaunchTemplateId }] = await scene.templates();
-      await scene.account.ec2.send(new DeleteLaunchTemplateCommand({ LaunchTemplateId }));
-      if (code) scene.aws.faults.inject({ action: 'ec2:CreateFleet', effect: ec2Error(code), times: 1 });
+  slowIt(
+    'are made again when deleted by hand, under either not-found code, and once when a create goes unanswered',
+    async () => {
+      await start('10m');
+      const nodeClass = await scene.readyClass();
+      scene.aws.faults.inject({ action: CREATE, effect: 'lose-reply', times: 1 });
       await launch(nodeClass);
-    }
-    assert.deepEqual([(await scene.templates()).length, succeeded(CREATE).length], [1, 2]);
-    assert.doesNotMatch(scene.mortise.output(), /LaunchTemplateNotFound/);
-  });
+      assert.equal(scene.awsCalls(CREATE).length, 1);
 
-  it('still serve launches while their deletion is denied, and go once it is allowed', async () => {
+      for (const code of [undefined, 'InvalidLaunchTemplateId.NotFound']) {
+        const [{ LaunchTemplateId }] = await scene.templates();
+        await scene.account.ec2.send(new DeleteLaunchTemplateCommand({ LaunchTemplateId }));
+        if (code) scene.aws.faults.inject({ action: 'ec2:CreateFleet', effect: ec2Error(code), times: 1 });
+        await launch(nodeClass);
+      }
+      assert.deepEqual([(await scene.templates()).length, succeeded(CREATE).length], [1, 2]);
+      assert.doesNotMatch(scene.mortise.output(), /LaunchTemplateNotFound/);
+    },
+  );
+
+  slowIt('still serve launches while their deletion is denied, and go once it is allowed', async () => {
     await start('1s');
     const nodeClass = await scene.readyClass();
     const allow = scene.aws.faults.inject({ action: DELETE, effect: 'deny' });
@@ -120,30 +123,33 @@ describe('launch templates', () => {
     await scene.keepHistory(scene.templateWorkflow(template), 'template-denied');
   });
 
-  it('name a full quota on the claim, stay one through failing launches, and make room by expiring', async () => {
-    const nodeClass = await scene.addClass();
-    for (let index = 0; index < 20; index++)
-      await scene.addTemplate(`left-${index}`, scene.tagsOf(nodeClass));
-    const allowDeletes = scene.aws.faults.inject({ action: DELETE, effect: 'throttle' });
-    scene.aws.faults.inject({
-      action: CREATE,
-      effect: ec2Error('LaunchTemplateLimitExceeded'),
-      when: () => succeeded(DELETE).length === 0,
-    });
-    scene.aws.faults.inject({ action: 'ec2:CreateFleet', effect: 'throttle', times: 2 });
-    await start('5s');
-    const claim = await scene.claim(nodeClass, { requirements: [ON_DEMAND, ofType('m5.large')] });
-    assert.match(
-      (await scene.claimCondition(claim, 'Launched', 'LaunchTemplateQuotaExceeded')).message,
-      /quota of launch templates/,
-    );
-    allowDeletes();
-    await scene.launched(claim);
-    await until('the leftovers are gone', async () =>
-      (await scene.templates()).every(({ LaunchTemplateName }) => !LaunchTemplateName.startsWith('left-')),
-    );
-    assert.ok((await scene.templates()).length <= 1);
-  });
+  slowIt(
+    'name a full quota on the claim, stay one through failing launches, and make room by expiring',
+    async () => {
+      const nodeClass = await scene.addClass();
+      for (let index = 0; index < 20; index++)
+        await scene.addTemplate(`left-${index}`, scene.tagsOf(nodeClass));
+      const allowDeletes = scene.aws.faults.inject({ action: DELETE, effect: 'throttle' });
+      scene.aws.faults.inject({
+        action: CREATE,
+        effect: ec2Error('LaunchTemplateLimitExceeded'),
+        when: () => succeeded(DELETE).length === 0,
+      });
+      scene.aws.faults.inject({ action: 'ec2:CreateFleet', effect: 'throttle', times: 2 });
+      await start('5s');
+      const claim = await scene.claim(nodeClass, { requirements: [ON_DEMAND, ofType('m5.large')] });
+      assert.match(
+        (await scene.claimCondition(claim, 'Launched', 'LaunchTemplateQuotaExceeded')).message,
+        /quota of launch templates/,
+      );
+      allowDeletes();
+      await scene.launched(claim);
+      await until('the leftovers are gone', async () =>
+        (await scene.templates()).every(({ LaunchTemplateName }) => !LaunchTemplateName.startsWith('left-')),
+      );
+      assert.ok((await scene.templates()).length <= 1);
+    },
+  );
 
   slowIt(
     `are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`,
@@ -177,7 +183,7 @@ describe('launch templates', () => {
     await scene.keepHistory(scene.templateWorkflow({ LaunchTemplateName: 'ours' }), 'template-adopted');
   });
 
-  it('take the cluster from flags where EKS is denied, and say so where there are none', async () => {
+  slowIt('take the cluster from flags where EKS is denied, and say so where there are none', async () => {
     scene.aws.faults.inject({ action: 'eks:DescribeCluster', effect: 'deny' });
     await start('10m');
     const claim = await scene.claim(await scene.readyClass());

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { nodeManifest } from '../../src/sandbox/manifests.js';
 import { OWN_QUIETLY, tagsOf, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
 
@@ -135,50 +136,53 @@ describe("a claim's end", () => {
 describe("Karpenter's claims and Nodes", () => {
   const scene = useClaimScene();
 
-  it('are left alone while observing or standing by, then taken over in place under deploy/rbac.yaml', async () => {
-    const nodeClass = await scene.addClass();
-    const [kept, unready, doomed] = await Promise.all([
-      scene.madeByKarpenter(nodeClass, 'kept', true),
-      scene.madeByKarpenter(nodeClass, 'unready', false),
-      scene.madeByKarpenter(nodeClass, 'doomed', true),
-    ]);
-    await scene.delete(doomed.node);
-    const versions = async () => [
-      (await scene.read(doomed.node)).resourceVersion,
-      ...(await scene.claims()).map((claim) => claim.resourceVersion),
-    ];
-    const before = await versions();
-    const stopKarpenter = await scene.pretendKarpenter();
-    const limited = await scene.grantRbacFile();
+  slowIt(
+    'are left alone while observing or standing by, then taken over in place under deploy/rbac.yaml',
+    async () => {
+      const nodeClass = await scene.addClass();
+      const [kept, unready, doomed] = await Promise.all([
+        scene.madeByKarpenter(nodeClass, 'kept', true),
+        scene.madeByKarpenter(nodeClass, 'unready', false),
+        scene.madeByKarpenter(nodeClass, 'doomed', true),
+      ]);
+      await scene.delete(doomed.node);
+      const versions = async () => [
+        (await scene.read(doomed.node)).resourceVersion,
+        ...(await scene.claims()).map((claim) => claim.resourceVersion),
+      ];
+      const before = await versions();
+      const stopKarpenter = await scene.pretendKarpenter();
+      const limited = await scene.grantRbacFile();
 
-    for (const args of [['--min-drain-time=0s'], OWN_QUIETLY]) {
-      await scene.sandbox.killMortises();
-      await scene.startMortise(['run', '--max-draining=1', ...args], limited);
-      const plain = await scene.node();
-      await scene.delete(plain);
-      await scene.terminated(plain);
-      assert.deepEqual(await versions(), before);
-    }
+      for (const args of [['--min-drain-time=0s'], OWN_QUIETLY]) {
+        await scene.sandbox.killMortises();
+        await scene.startMortise(['run', '--max-draining=1', ...args], limited);
+        const plain = await scene.node();
+        await scene.delete(plain);
+        await scene.terminated(plain);
+        assert.deepEqual(await versions(), before);
+      }
 
-    await stopKarpenter();
-    await scene.terminated(doomed.node);
-    await scene.ended(doomed);
-    await scene.claimCondition(unready, 'Initialized', 'StartupTaintsExist');
-    await until(
-      'the other rests',
-      async () => (await scene.claimWorkflow(kept).query('status')).phase === 'Running',
-    );
-    assert.deepEqual(
-      (await scene.claims()).map(({ name, deletedAtMs }) => [name, deletedAtMs]),
-      [
-        ['kept', undefined],
-        ['unready', undefined],
-      ],
-    );
-    assert.deepEqual(scene.awsCalls('ec2:CreateFleet'), []);
+      await stopKarpenter();
+      await scene.terminated(doomed.node);
+      await scene.ended(doomed);
+      await scene.claimCondition(unready, 'Initialized', 'StartupTaintsExist');
+      await until(
+        'the other rests',
+        async () => (await scene.claimWorkflow(kept).query('status')).phase === 'Running',
+      );
+      assert.deepEqual(
+        (await scene.claims()).map(({ name, deletedAtMs }) => [name, deletedAtMs]),
+        [
+          ['kept', undefined],
+          ['unready', undefined],
+        ],
+      );
+      assert.deepEqual(scene.awsCalls('ec2:CreateFleet'), []);
 
-    const fresh = await scene.running(await scene.claim(nodeClass));
-    await scene.deleteClaim(fresh);
-    await scene.ended(fresh);
-  });
+      const fresh = await scene.running(await scene.claim(nodeClass));
+      await scene.deleteClaim(fresh);
+      await scene.ended(fresh);
+    },
+  );
 });

@@ -6,7 +6,7 @@ import { checkManifests } from '../../src/domain/manifests/check.js';
 import { collectionPath, objectPath } from '../../src/sandbox/manifests.js';
 import { aPool, BAD_MANIFESTS } from '../support/bad-manifests.js';
 import { classManifest, OUR_CRDS, OWN, useClassScene } from '../support/class-scene.js';
-import { FULL } from '../support/size.js';
+import { slowIt } from '../support/size.js';
 
 const FIXTURES = process.env.KARPENTER_FIXTURES;
 const CRD_SETS = {
@@ -72,7 +72,7 @@ for (const [whose, source] of Object.entries(CRD_SETS)) {
       );
     });
 
-    (FIXTURES && (FULL || source === OUR_CRDS) ? it : it.skip)(
+    (FIXTURES ? slowIt : it.skip)(
       "take each of Karpenter's examples, whose class is Ready or says why not",
       async () => {
         await scene.startMortise(['run', OWN]);

@@ -3,6 +3,7 @@ import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
 import { objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
 import { OUR_CRDS, OWN, useClassScene } from '../support/class-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 describe("who owns Karpenter's objects", () => {
   const scene = useClassScene();
@@ -29,7 +30,7 @@ describe("who owns Karpenter's objects", () => {
     return { ...manifest, metadata: { ...manifest.metadata, labels } };
   }
 
-  it('writes nothing to a class in observe mode, and ends a run that own mode left', async () => {
+  slowIt('writes nothing to a class in observe mode, and ends a run that own mode left', async () => {
     await scene.startMortise(['run', OWN]);
     const owned = await scene.readyClass({ instanceProfile: 'supplied' });
     await scene.mortise.stop(30_000);
@@ -93,20 +94,23 @@ describe("who owns Karpenter's objects", () => {
     await scene.tornDown(nodeClass);
   });
 
-  it('stands by while it may not look for Karpenter, and needs no more than deploy/rbac.yaml', async () => {
-    const limited = await scene.grantRbacFile({ without: 'leases' });
-    const nodeClass = await scene.addClass();
-    await scene.startMortise(['run', OWN], limited);
-    await standsBy('cannot list resource "leases"');
-    await assertUntouched(nodeClass);
+  slowIt(
+    'stands by while it may not look for Karpenter, and needs no more than deploy/rbac.yaml',
+    async () => {
+      const limited = await scene.grantRbacFile({ without: 'leases' });
+      const nodeClass = await scene.addClass();
+      await scene.startMortise(['run', OWN], limited);
+      await standsBy('cannot list resource "leases"');
+      await assertUntouched(nodeClass);
 
-    await scene.grantRbacFile();
-    await scene.ready(nodeClass);
-    await scene.deleteClass(nodeClass);
-    await scene.tornDown(nodeClass);
-  });
+      await scene.grantRbacFile();
+      await scene.ready(nodeClass);
+      await scene.deleteClass(nodeClass);
+      await scene.tornDown(nodeClass);
+    },
+  );
 
-  it("carries on from the class when Temporal's database is lost", async () => {
+  slowIt("carries on from the class when Temporal's database is lost", async () => {
     await scene.startMortise(['run', OWN, '--resync-interval=1s']);
     const nodeClass = await scene.readyClass();
     await scene.sandbox.killTemporal({ loseDatabase: true });
@@ -118,7 +122,7 @@ describe("who owns Karpenter's objects", () => {
     assert.deepEqual(await scene.profilesOf(nodeClass), [nodeClass.status.instanceProfile]);
   });
 
-  it('is at ease without the CRDs, and notices when they arrive', async () => {
+  slowIt('is at ease without the CRDs, and notices when they arrive', async () => {
     await scene.useCrds(undefined);
     await until('they are no longer served', () =>
       scene.api.get(NODE_CLASSES.path).then(

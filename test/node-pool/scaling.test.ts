@@ -3,6 +3,7 @@ import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 describe('a static pool', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY]);
@@ -52,7 +53,7 @@ describe('a static pool', () => {
     await scene.keepHistory(scene.poolWorkflow(pool), 'pool-scaled');
   });
 
-  it('scales down by the empty nodes first and the protected ones last', async () => {
+  slowIt('scales down by the empty nodes first and the protected ones last', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 4 });
     const [annotated, guarded, busy, empty] = pool.claims;
     await scene.annotate(nodeOf(annotated), { 'karpenter.sh/do-not-disrupt': 'true' });
@@ -128,7 +129,7 @@ describe('a static pool', () => {
 describe("a pool's new claims", () => {
   const scene = usePoolScene();
 
-  it('are the same ones after a crash, even if the creates of the dead worker land late', async () => {
+  slowIt('are the same ones after a crash, even if the creates of the dead worker land late', async () => {
     const proxy = await scene.apiProxy();
     await scene.startMortise(['run', ...OWN_QUIETLY], { KUBECONFIG: proxy.kubeconfig });
     const isCreate = ({ method, path }) => method === 'POST' && path.endsWith('/nodeclaims');

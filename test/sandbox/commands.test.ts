@@ -18,7 +18,7 @@ describe('the demo and the sandbox command', () => {
   const start = (...args) => startCli(args, { ...scene.sandbox.variables, TMPDIR });
   const untilNothingRuns = () => until('no process is left', () => processesUsing(TMPDIR).length === 0);
 
-  it("tells the whole story, exits 0, and touches nothing of the user's", async () => {
+  slowIt("tells the whole story, exits 0, and touches nothing of the user's", async () => {
     const [own] = await scene.unclaimedNodes(1);
     const { code, stdout, stderr } = await start('demo').result;
     assert.equal(code, 0, stdout + stderr);
@@ -40,7 +40,7 @@ describe('the demo and the sandbox command', () => {
     await untilNothingRuns();
   });
 
-  it('prints exports that work, listens on loopback only, and cleans up on Ctrl-C', async () => {
+  slowIt('prints exports that work, listens on loopback only, and cleans up on Ctrl-C', async () => {
     const { child, output, result } = start('sandbox');
     const isReady = () => output.stdout.includes('Ctrl-C') || assert.fail(output.stderr);
     await until('it is ready', isReady, { timeoutMs: 180_000 });

@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
-describe('RBAC', () => {
+slowDescribe('RBAC', () => {
   const scene = useScene();
 
   it('names each denied request, and needs no more than deploy/rbac.yaml', async () => {

@@ -13,7 +13,7 @@ import { hostedTemporal } from '../support/temporal-proxy.js';
 describe('the service and its Temporal', () => {
   const scene = useScene();
 
-  it('brings an embedded Temporal whose database outlives it, and which does not', async () => {
+  slowIt('brings an embedded Temporal whose database outlives it, and which does not', async () => {
     const dataDir = join(scene.sandbox.folder, 'embedded');
     const args = ['run', NO_MINIMUM, `--data-dir=${dataDir}`];
     const variables = { TEMPORAL_ADDRESS: undefined };
@@ -75,33 +75,36 @@ describe('the service and its Temporal', () => {
     await scene.terminated(node);
   });
 
-  it('uses TLS, an API key and a namespace, and works without search attributes where it may not add them', async () => {
-    const { connection, workflowService } = scene.sandbox.temporal;
-    await workflowService.registerNamespace({
-      namespace: 'hosted',
-      workflowExecutionRetentionPeriod: { seconds: 86_400 },
-    });
-    const hosted = await hostedTemporal(scene.sandbox, 'the-key');
-    const variables = { ...hosted.variables, TEMPORAL_NAMESPACE: 'hosted' };
-    try {
-      const stranger = scene.sandbox.spawnMortise(['run'], { ...variables, TEMPORAL_API_KEY: 'wrong' });
-      assert.equal(await stranger.exited, 1);
-      assert.match(stranger.output(), /refused access.*TEMPORAL_API_KEY/);
-
-      await scene.startMortise(['run', NO_MINIMUM], variables);
-      const node = await scene.node();
-      await scene.delete(node);
-      await until('the Node is gone', async () => !(await scene.read(node)));
-      assert.equal(await scene.stateOf(node), 'terminated');
-      assert.ok(scene.mortise.logged('Cannot register the search attributes; working without them'));
-      const { customAttributes } = await connection.operatorService.listSearchAttributes({
+  slowIt(
+    'uses TLS, an API key and a namespace, and works without search attributes where it may not add them',
+    async () => {
+      const { connection, workflowService } = scene.sandbox.temporal;
+      await workflowService.registerNamespace({
         namespace: 'hosted',
+        workflowExecutionRetentionPeriod: { seconds: 86_400 },
       });
-      assert.ok(!('MortisePhase' in customAttributes));
-    } finally {
-      await hosted.stop();
-    }
-  });
+      const hosted = await hostedTemporal(scene.sandbox, 'the-key');
+      const variables = { ...hosted.variables, TEMPORAL_NAMESPACE: 'hosted' };
+      try {
+        const stranger = scene.sandbox.spawnMortise(['run'], { ...variables, TEMPORAL_API_KEY: 'wrong' });
+        assert.equal(await stranger.exited, 1);
+        assert.match(stranger.output(), /refused access.*TEMPORAL_API_KEY/);
+
+        await scene.startMortise(['run', NO_MINIMUM], variables);
+        const node = await scene.node();
+        await scene.delete(node);
+        await until('the Node is gone', async () => !(await scene.read(node)));
+        assert.equal(await scene.stateOf(node), 'terminated');
+        assert.ok(scene.mortise.logged('Cannot register the search attributes; working without them'));
+        const { customAttributes } = await connection.operatorService.listSearchAttributes({
+          namespace: 'hosted',
+        });
+        assert.ok(!('MortisePhase' in customAttributes));
+      } finally {
+        await hosted.stop();
+      }
+    },
+  );
 
   slowIt(
     'shares a namespace with another cluster, even one of the same name with a Node of the same name',

@@ -107,7 +107,7 @@ describe('crashes and races', () => {
     },
   );
 
-  it('reports success when killed between removing the finalizer and saying so', async () => {
+  slowIt('reports success when killed between removing the finalizer and saying so', async () => {
     await start('run');
     const node = await scene.node();
     const lift = await stallWrite(node, 'deleteFromPrimitiveList', { applied: true });

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { StopInstancesCommand } from '@aws-sdk/client-ec2';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 const LINGERS = { labels: { [POD_BEHAVIOUR.exitAfter]: '1h' } };
 const isLeaving = ({ metadata }) => metadata.deletionTimestamp;
@@ -76,39 +77,42 @@ describe('deadlines', () => {
     await scene.terminated(node);
   });
 
-  it('gives up on pods under a dead kubelet a minute past their grace, and never deletes one without grace', async () => {
-    const [running, stopped, overdue] = await scene.nodes(3);
-    const nodes = { running, stopped, overdue };
-    for (const [name, node] of Object.entries(nodes))
-      await scene.pod(node, name, { terminationGracePeriodSeconds: 1 });
-    await scene.sandbox.kubelet.die(running.name);
-    await scene.sandbox.kubelet.die(overdue.name);
-    await scene.sandbox.account.ec2.send(new StopInstancesCommand({ InstanceIds: [stopped.instanceId] }));
-    await until('the stopped node is not Ready', async () => !(await scene.read(stopped)).ready);
-    await setDeadline(overdue, -600);
-    await scene.delete(running, stopped, overdue);
+  slowIt(
+    'gives up on pods under a dead kubelet a minute past their grace, and never deletes one without grace',
+    async () => {
+      const [running, stopped, overdue] = await scene.nodes(3);
+      const nodes = { running, stopped, overdue };
+      for (const [name, node] of Object.entries(nodes))
+        await scene.pod(node, name, { terminationGracePeriodSeconds: 1 });
+      await scene.sandbox.kubelet.die(running.name);
+      await scene.sandbox.kubelet.die(overdue.name);
+      await scene.sandbox.account.ec2.send(new StopInstancesCommand({ InstanceIds: [stopped.instanceId] }));
+      await until('the stopped node is not Ready', async () => !(await scene.read(stopped)).ready);
+      await setDeadline(overdue, -600);
+      await scene.delete(running, stopped, overdue);
 
-    const dueAtMs = {};
-    for (const [name, node] of Object.entries(nodes)) {
-      await scene.blockedBy(node, 'KubeletDown');
-      const { deletion } = await scene.readPod(name);
-      assert.equal(deletion.graceMs, 1000);
-      dueAtMs[name] = deletion.dueAtMs;
-    }
-    for (const [name, node] of Object.entries(nodes)) {
-      const call = await until(`${name} is terminated`, () => scene.terminateCalls(node)[0], {
-        timeoutMs: 90_000,
-      });
-      assert.ok(call.atMs >= dueAtMs[name] + 60_000);
-      assert.match((await scene.terminated(node)).drain.notDrained.first[0], /stuck terminating/);
-    }
-  });
+      const dueAtMs = {};
+      for (const [name, node] of Object.entries(nodes)) {
+        await scene.blockedBy(node, 'KubeletDown');
+        const { deletion } = await scene.readPod(name);
+        assert.equal(deletion.graceMs, 1000);
+        dueAtMs[name] = deletion.dueAtMs;
+      }
+      for (const [name, node] of Object.entries(nodes)) {
+        const call = await until(`${name} is terminated`, () => scene.terminateCalls(node)[0], {
+          timeoutMs: 90_000,
+        });
+        assert.ok(call.atMs >= dueAtMs[name] + 60_000);
+        assert.match((await scene.terminated(node)).drain.notDrained.first[0], /stuck terminating/);
+      }
+    },
+  );
 });
 
 describe('the timing flags', () => {
   const scene = useScene();
 
-  it('keeps the deadline of --termination-grace-period through a restart without the flag', async () => {
+  slowIt('keeps the deadline of --termination-grace-period through a restart without the flag', async () => {
     await scene.startMortise(['run', NO_MINIMUM, '--termination-grace-period=8s']);
     const node = await scene.node();
     await scene.guardedPod(node, 'app', { terminationGracePeriodSeconds: 1 });

@@ -3,6 +3,7 @@ import { podPath, PODS } from '../../src/clients/kubernetes/pods.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { workloadManifest } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 const PROTECTED = { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } };
 const isLeaving = ({ metadata }) => metadata.deletionTimestamp;
@@ -186,7 +187,7 @@ describe('draining', () => {
     await scene.terminated(node);
   });
 
-  it('takes as few history events for 110 pods as for one', async () => {
+  slowIt('takes as few history events for 110 pods as for one', async () => {
     const [small, full] = await scene.nodes(2);
     await scene.pod(small, 'only');
     await Promise.all(

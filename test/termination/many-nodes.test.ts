@@ -68,7 +68,7 @@ describe('many nodes at once', () => {
     assert.equal(Math.max(...counts), 2);
   });
 
-  it('names a webhook that keeps a node from being cordoned, and lets the next node pass', async () => {
+  slowIt('names a webhook that keeps a node from being cordoned, and lets the next node pass', async () => {
     await scene.startMortise(['run', NO_MINIMUM, '--max-draining=1']);
     const [broken, healthy] = await scene.nodes(2);
     const webhook = {
@@ -113,27 +113,30 @@ describe('many nodes at once', () => {
     assertBatched(nodes);
   });
 
-  it(`gets ${THRONG} nodes through a token bucket, isolating an unknown and a protected instance`, async function () {
-    this.timeout(600_000);
-    await scene.startMortise(['run', NO_MINIMUM]);
-    const nodes = await scene.nodes(THRONG);
-    const [unknown, guarded] = [nodes[THRONG / 5], nodes[THRONG / 2]];
-    scene.aws.instances.misreport(unknown.instanceId, 'not-found');
-    await scene.sandbox.account.ec2.send(
-      new ModifyInstanceAttributeCommand({
-        InstanceId: guarded.instanceId,
-        DisableApiTermination: { Value: true },
-      }),
-    );
-    scene.aws.faults.limit('ec2:DescribeInstances', 2, 1);
-    scene.aws.faults.limit('ec2:TerminateInstances', 1, 0.5);
-    await scene.delete(...nodes);
-    await untilOnly(unknown, guarded);
+  slowIt(
+    `gets ${THRONG} nodes through a token bucket, isolating an unknown and a protected instance`,
+    async function () {
+      this.timeout(600_000);
+      await scene.startMortise(['run', NO_MINIMUM]);
+      const nodes = await scene.nodes(THRONG);
+      const [unknown, guarded] = [nodes[THRONG / 5], nodes[THRONG / 2]];
+      scene.aws.instances.misreport(unknown.instanceId, 'not-found');
+      await scene.sandbox.account.ec2.send(
+        new ModifyInstanceAttributeCommand({
+          InstanceId: guarded.instanceId,
+          DisableApiTermination: { Value: true },
+        }),
+      );
+      scene.aws.faults.limit('ec2:DescribeInstances', 2, 1);
+      scene.aws.faults.limit('ec2:TerminateInstances', 1, 0.5);
+      await scene.delete(...nodes);
+      await untilOnly(unknown, guarded);
 
-    assert.deepEqual(await stillAlive(nodes), [unknown, guarded]);
-    await scene.blockedBy(unknown, 'InstanceNotFound');
-    await scene.blockedBy(guarded, 'TerminationProtected');
-    assert.ok(scene.awsCalls().some(({ outcome }) => outcome === 'RequestLimitExceeded'));
-    assertBatched(nodes);
-  });
+      assert.deepEqual(await stillAlive(nodes), [unknown, guarded]);
+      await scene.blockedBy(unknown, 'InstanceNotFound');
+      await scene.blockedBy(guarded, 'TerminationProtected');
+      assert.ok(scene.awsCalls().some(({ outcome }) => outcome === 'RequestLimitExceeded'));
+      assertBatched(nodes);
+    },
+  );
 });

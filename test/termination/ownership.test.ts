@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { FINALIZER } from '../../src/domain/names.js';
 import { nodeManifest } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 const OPTED_IN = { 'mortise.sh/managed': 'true' };
 const OPT_OUT = { metadata: { labels: { 'mortise.sh/managed': null } } };
@@ -94,7 +95,7 @@ describe('claiming nodes', () => {
 describe('while Mortise is down', () => {
   const scene = useScene();
 
-  it('a deleted Node waits for it, and one that opted out first is spared', async () => {
+  slowIt('a deleted Node waits for it, and one that opted out first is spared', async () => {
     await scene.startMortise(['run', NO_MINIMUM]);
     const [deleted, optedOut] = await scene.nodes(2);
     await scene.mortise.kill();

@@ -4,7 +4,7 @@ import { ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { addGroup, HOOK, hookDetail, hookEvent, TestQueue } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { sized } from '../support/size.js';
+import { sized, slowIt } from '../support/size.js';
 
 const HEARTBEAT = 'autoscaling:RecordLifecycleActionHeartbeat';
 const COMPLETE = 'autoscaling:CompleteLifecycleAction';
@@ -75,45 +75,48 @@ describe('Auto Scaling groups', () => {
     await scene.keepHistory(scene.workflow(node), 'lifecycle-hook');
   });
 
-  it("acts on no other hook, nor for another cluster's instance, and waits for a hook that is not its own", async () => {
-    await start('run');
-    const group = await addGroup(scene, 1, { hooks: [HOOK, 'backup'], timeoutSeconds: 300 });
-    const [node] = group.members;
-    const [stranger] = await scene.unclaimedNodes(1, {
-      labels: {},
-      tags: { 'kubernetes.io/cluster/other': 'owned' },
-    });
-    await group.scaleIn(node);
-    const action = { group: group.name, hook: 'backup', instanceId: node.instanceId };
-    await queue.settle(
-      hookEvent(action),
-      hookEvent({ ...action, hook: HOOK, instanceId: stranger.instanceId }),
-    );
-    assert.equal((await scene.read(node)).deletedAtMs, undefined);
+  slowIt(
+    "acts on no other hook, nor for another cluster's instance, and waits for a hook that is not its own",
+    async () => {
+      await start('run');
+      const group = await addGroup(scene, 1, { hooks: [HOOK, 'backup'], timeoutSeconds: 300 });
+      const [node] = group.members;
+      const [stranger] = await scene.unclaimedNodes(1, {
+        labels: {},
+        tags: { 'kubernetes.io/cluster/other': 'owned' },
+      });
+      await group.scaleIn(node);
+      const action = { group: group.name, hook: 'backup', instanceId: node.instanceId };
+      await queue.settle(
+        hookEvent(action),
+        hookEvent({ ...action, hook: HOOK, instanceId: stranger.instanceId }),
+      );
+      assert.equal((await scene.read(node)).deletedAtMs, undefined);
 
-    // Our own hook's message is lost, and the group is terminating the instance already.
-    await scene.delete(node);
-    assert.match(
-      (await scene.explained(node.name, 'GroupTerminating')).message,
-      /Terminating:Wait.*--lifecycle-hook/,
-    );
-    await scene.mortise.kill();
-    await start('run');
-    await group.client.send(
-      new CompleteLifecycleActionCommand({
-        AutoScalingGroupName: group.name,
-        LifecycleHookName: 'backup',
-        InstanceId: node.instanceId,
-        LifecycleActionResult: 'CONTINUE',
-      }),
-    );
-    await scene.terminated(node);
-    assert.deepEqual([...new Set(scene.awsCalls(COMPLETE).map(({ hook }) => hook))], [HOOK]);
-    assert.deepEqual(
-      [outcomes(TERMINATE), scene.terminateCalls(node), scene.awsCalls(COMPLETE, stranger)],
-      [[], [], []],
-    );
-  });
+      // Our own hook's message is lost, and the group is terminating the instance already.
+      await scene.delete(node);
+      assert.match(
+        (await scene.explained(node.name, 'GroupTerminating')).message,
+        /Terminating:Wait.*--lifecycle-hook/,
+      );
+      await scene.mortise.kill();
+      await start('run');
+      await group.client.send(
+        new CompleteLifecycleActionCommand({
+          AutoScalingGroupName: group.name,
+          LifecycleHookName: 'backup',
+          InstanceId: node.instanceId,
+          LifecycleActionResult: 'CONTINUE',
+        }),
+      );
+      await scene.terminated(node);
+      assert.deepEqual([...new Set(scene.awsCalls(COMPLETE).map(({ hook }) => hook))], [HOOK]);
+      assert.deepEqual(
+        [outcomes(TERMINATE), scene.terminateCalls(node), scene.awsCalls(COMPLETE, stranger)],
+        [[], [], []],
+      );
+    },
+  );
 
   it('terminates a deleted member through its group, at full capacity, past its own hook but not past protection', async () => {
     await start('run');

@@ -18,6 +18,7 @@ import {
   TestQueue,
 } from '../support/interruptions.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 const DEADLINE = 'mortise.sh/deadline';
 const RETIREMENT = 'AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED';
@@ -142,25 +143,28 @@ describe('the interruption queue', () => {
     await scene.terminated(node);
   });
 
-  it('retires one at a time for a scheduled retirement, and a reminder does not undo a cancel', async () => {
-    await start('run');
-    const nodes = await scene.nodes(2);
-    for (const node of nodes) await scene.guardedPod(node, node.name);
-    await queue.settle(healthEvent(RETIREMENT, nodes));
-    const [first, second] = await until('one drains and one waits', async () => {
-      const kinds = await Promise.all(
-        nodes.map(async (node) => (await scene.read(node)).blocked?.blockers[0].kind),
-      );
-      const ordered = ['BudgetUnsatisfiable', 'WaitingForTurn'].map((kind) => nodes[kinds.indexOf(kind)]);
-      return ordered.every(Boolean) && ordered;
-    });
+  slowIt(
+    'retires one at a time for a scheduled retirement, and a reminder does not undo a cancel',
+    async () => {
+      await start('run');
+      const nodes = await scene.nodes(2);
+      for (const node of nodes) await scene.guardedPod(node, node.name);
+      await queue.settle(healthEvent(RETIREMENT, nodes));
+      const [first, second] = await until('one drains and one waits', async () => {
+        const kinds = await Promise.all(
+          nodes.map(async (node) => (await scene.read(node)).blocked?.blockers[0].kind),
+        );
+        const ordered = ['BudgetUnsatisfiable', 'WaitingForTurn'].map((kind) => nodes[kinds.indexOf(kind)]);
+        return ordered.every(Boolean) && ordered;
+      });
 
-    await scene.ok('cancel', second.name);
-    await queue.settle(healthEvent(RETIREMENT, nodes));
-    await scene.api.delete(scene.budgetPath(first.name));
-    assert.match((await scene.terminated(first)).record.trigger, RegExp(RETIREMENT));
-    assert.equal((await scene.read(second)).retire, undefined);
-  });
+      await scene.ok('cancel', second.name);
+      await queue.settle(healthEvent(RETIREMENT, nodes));
+      await scene.api.delete(scene.budgetPath(first.name));
+      assert.match((await scene.terminated(first)).record.trigger, RegExp(RETIREMENT));
+      assert.equal((await scene.read(second)).retire, undefined);
+    },
+  );
 
   async function launch(tags) {
     const TagSpecifications = [{ ResourceType: 'instance', Tags: tagList(tags) }];
@@ -170,7 +174,7 @@ describe('the interruption queue', () => {
     return { instanceId: Instances[0].InstanceId };
   }
 
-  it('keeps a notice that beats its Node, and one whose effect it has not recorded', async () => {
+  slowIt('keeps a notice that beats its Node, and one whose effect it has not recorded', async () => {
     const proxy = await scene.apiProxy();
     await start('run', [], { KUBECONFIG: proxy.kubeconfig });
     const { instanceId } = await launch({ 'kubernetes.io/cluster/sandbox': 'owned' });

@@ -80,7 +80,7 @@ describe('load balancers', () => {
     await scene.keepHistory(scene.workflow(node), 'load-balancer');
   });
 
-  it('goes on at the deadline or the timeout, also when it is denied', async () => {
+  slowIt('goes on at the deadline or the timeout, also when it is denied', async () => {
     await start(AWAIT, '--load-balancer-timeout=1h');
     const [forced, timed] = await scene.nodes(2);
     await addTargetGroup(forced, timed);

@@ -5,9 +5,8 @@ import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import pLimit from 'p-limit';
-import { expectOk, Program } from '../../clients/programs/program.js';
+import type { Program } from '../../clients/programs/program.js';
 import { freePort, LOOPBACK } from '../../workers/ports.js';
-import { awsVariables } from '../environment.js';
 import { type Call, type Handler, type Layer, parseCall, type Reply } from './call.js';
 import { Faults } from './faults.js';
 import { Fleets } from './fleets.js';
@@ -15,6 +14,7 @@ import { LifecycleHooks } from './groups.js';
 import { ImageDetails } from './image-details.js';
 import { InstanceStates } from './instance-states.js';
 import { catalogLayer, pagingLayer, profileFilterLayer, publicParameterLayer } from './lists.js';
+import { startMoto } from './moto.js';
 import { LongPolls } from './queues.js';
 import { DrainingTargets } from './targets.js';
 
@@ -60,20 +60,8 @@ export class AwsEmulator {
   ) {}
 
   async start(signal?: AbortSignal): Promise<void> {
-    const port = await freePort();
-    this.motoUrl = `http://${LOOPBACK}:${port}`;
-    this.moto = new Program({
-      command: join(this.bin, 'moto_server'),
-      args: ['--host', LOOPBACK, '--port', String(port)],
-      env: {
-        HOME: this.folder,
-        PATH: this.bin,
-        ...awsVariables(this.folder, this.motoUrl),
-        MOTO_EC2_LOAD_DEFAULT_AMIS: 'false',
-      },
-      logFile: join(this.folder, 'moto.log'),
-    });
-    await this.moto.ready(() => expectOk(`${this.motoUrl}/moto-api/`), signal);
+    this.motoUrl = `http://${LOOPBACK}:${await freePort()}`;
+    this.moto = await startMoto(this.bin, this.folder, this.motoUrl, signal);
     this.server.keepAliveTimeout = 0;
     await once(this.server.listen(0, LOOPBACK), 'listening');
     this.url = `http://${LOOPBACK}:${(this.server.address() as AddressInfo).port}`;

@@ -1,13 +1,20 @@
+import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { type AddressInfo, createServer } from 'node:net';
-import getPort from 'get-port';
+import getPort, { portNumbers } from 'get-port';
 import { messageOf, UserError } from '../domain/errors.js';
 
 export const LOOPBACK = '127.0.0.1';
 
+/** Below the ports that the kernel hands out, so that a server which restarts finds its own still free. */
+const QUIET_PORTS = { from: 10_000, to: 29_999 };
+const CANDIDATES = 20;
+
 /** `preferred` if it is free, and otherwise any port that is. */
 export function freePort(preferred?: number): Promise<number> {
-  return getPort({ host: LOOPBACK, port: preferred });
+  const first = randomInt(QUIET_PORTS.from, QUIET_PORTS.to - CANDIDATES);
+  const quiet = portNumbers(first, first + CANDIDATES);
+  return getPort({ host: LOOPBACK, port: preferred ? [preferred, ...quiet] : quiet });
 }
 
 /** Proves that `flag`'s port can be used. Port 0 becomes a free one. */

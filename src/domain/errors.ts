@@ -10,3 +10,6 @@ export function messageOf(error: unknown): string {
   const cause = error.cause === undefined ? '' : messageOf(error.cause);
   return error.message.includes(cause) ? error.message : `${error.message}: ${cause}`;
 }
+
+/** The user's to fix if it lasts. Permissions take a moment to load and to spread. */
+export class AccessDenied extends UserError {}

@@ -10,9 +10,10 @@ import { TargetGroups } from '../clients/aws/target-groups.js';
 import { KubeApi } from '../clients/kubernetes/api.js';
 import { loadKubeConfig } from '../clients/kubernetes/config.js';
 import { EventRecorder } from '../clients/kubernetes/events.js';
-import { AccessDenied, readClusterUid } from '../clients/kubernetes/identity.js';
+import { readClusterUid } from '../clients/kubernetes/identity.js';
 import type { Log } from '../clients/log.js';
 import { pause, persist } from '../clients/retry.js';
+import { AccessDenied } from '../domain/errors.js';
 import { SECOND_MS } from '../domain/time.js';
 import { ClusterView } from '../inspect/cluster-view.js';
 import { KarpenterView } from '../inspect/karpenter-view.js';
@@ -48,18 +49,28 @@ export async function connect(
   };
 }
 
-/** Resolves to the cluster's UID. An API server that is starting denies everyone until it has read its roles, so a denial has to last. */
-export async function reachKubernetes({ api, view, log }: Services, signal: AbortSignal): Promise<string> {
+/** Resolves to the cluster's UID. */
+export function reachKubernetes({ api, view, log }: Services, signal: AbortSignal): Promise<string> {
   async function check(): Promise<string> {
     const clusterUid = await readClusterUid(api, signal);
     await view.checkAccess(signal);
     return clusterUid;
   }
-  const reach = (): Promise<string> => persist('reach Kubernetes', check, log, signal);
-  return reach().catch(async (error: unknown) => {
+  return reach('Kubernetes', check, log, signal);
+}
+
+/** A denial has to last: an API server that is starting denies everyone, and a change in IAM takes time to spread. */
+export function reach<T>(
+  service: string,
+  check: () => Promise<T>,
+  log: Log,
+  signal: AbortSignal,
+): Promise<T> {
+  const ask = (): Promise<T> => persist(`reach ${service}`, check, log, signal);
+  return ask().catch(async (error: unknown) => {
     if (!(error instanceof AccessDenied)) throw error;
-    log.warn({ error: error.message }, 'Kubernetes refused; asking once more');
+    log.warn({ error: error.message }, `${service} refused; asking once more`);
     await pause(REFUSAL_LASTS_MS, signal);
-    return reach();
+    return ask();
   });
 }

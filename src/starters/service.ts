@@ -23,7 +23,7 @@ import { type Addresses, listen, type Servers } from '../workers/servers.js';
 import { WorkerHost } from '../workers/worker.js';
 import { acknowledgeSteering } from './acknowledge.js';
 import { activitiesOf, type WorkerSettings } from './activities.js';
-import { connect, type Connections, reachKubernetes } from './connections.js';
+import { connect, type Connections, reach, reachKubernetes } from './connections.js';
 import { InterruptionReader } from './interruptions.js';
 import { Launcher } from './launcher.js';
 import { type Intervals, runOperator } from './operator.js';
@@ -63,7 +63,7 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
   try {
     const clusterUid = await reachKubernetes(services, signal);
     const { queue } = services;
-    if (queue) await persist('reach SQS', () => queue.open(), log, signal);
+    if (queue) await reach('SQS', () => queue.open(), log, signal);
     else if (settings.policy.lifecycleHook && settings.roles.includes('operator'))
       log.warn(
         'Without --interruption-queue the lifecycle hook starts no drain; it is only completed for deleted Nodes',

@@ -221,6 +221,16 @@ describe('the interruption queue', () => {
     assert.equal((await scene.readClaim(restarted)).metadata.deletionTimestamp, undefined);
   });
 
+  it('starts through a brief denial of the queue, and exits on one that lasts', async () => {
+    const denial = { action: 'sqs:GetQueueUrl', effect: 'deny' };
+    scene.aws.faults.inject({ ...denial, times: 1 });
+    await start('operator');
+    assert.ok(scene.mortise.logged('SQS refused; asking once more'));
+
+    scene.aws.faults.inject(denial);
+    await assert.rejects(start('operator'), /Cannot open the queue .*AccessDenied/);
+  });
+
   it('refuses a queue that does not exist, and is unready while it cannot read one that does', async () => {
     const lost = scene.sandbox.spawnMortise(['run', '--interruption-queue=typo']);
     assert.equal(await lost.exited, 1);

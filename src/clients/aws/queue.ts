@@ -4,7 +4,7 @@ import {
   ReceiveMessageCommand,
   SQSClient,
 } from '@aws-sdk/client-sqs';
-import { UserError } from '../../domain/errors.js';
+import { AccessDenied, UserError } from '../../domain/errors.js';
 import { parseQueue } from '../../domain/interruptions/queue.js';
 import { SECOND_MS } from '../../domain/time.js';
 import { AwsError, callerFor } from './call.js';
@@ -45,7 +45,8 @@ export class Queue {
     } catch (error) {
       if (!(error instanceof AwsError) || ['throttled', 'unavailable'].includes(error.failure.kind))
         throw error;
-      throw new UserError(
+      const Failure = error.failure.kind === 'denied' ? AccessDenied : UserError;
+      throw new Failure(
         `Cannot open the queue ${this.nameOrUrl}: ${error.message}. Check --interruption-queue, AWS_REGION and the IAM policy.`,
       );
     }

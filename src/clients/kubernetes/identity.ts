@@ -1,10 +1,8 @@
 import * as z from 'zod';
-import { messageOf, UserError } from '../../domain/errors.js';
+import { AccessDenied, messageOf, UserError } from '../../domain/errors.js';
 import type { KubeApi } from './api.js';
 import { hasStatus } from './errors.js';
 import { metadata } from './schemas.js';
-
-export class AccessDenied extends UserError {}
 
 /** The UID of kube-system, which tells apart two clusters of one name. As a first call, it also proves access. */
 export async function readClusterUid(api: KubeApi, signal?: AbortSignal): Promise<string> {

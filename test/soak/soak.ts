@@ -31,6 +31,8 @@ const FLAGS = [
   '--resync-interval=10s',
   '--launch-template-ttl=10s',
   '--sweep-interval=15s',
+  // Past a story's patience. Giving up on a launch that faults keep failing is right, but no story expects it.
+  '--launch-timeout=10m',
 ];
 
 /** Every story once, in a random order, and then again. */

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import {
   CreateFleetCommand,
+  CreateLaunchTemplateCommand,
   CreateTagsCommand,
   DescribeSubnetsCommand,
   EC2Client,
@@ -168,6 +169,20 @@ describe("the soak's checker", () => {
       /^nothing leaked: launch template idle/,
       /^nothing stuck: workflow/,
     );
+  });
+
+  it('finds a class gone before its template', async () => {
+    const nodeClass = await scene.addClass({}, { finalizers: [NODE_CLASS_FINALIZER] });
+    await ec2.send(
+      new CreateLaunchTemplateCommand({
+        LaunchTemplateName: 'orphan',
+        LaunchTemplateData: { InstanceType: 'm5.large' },
+        TagSpecifications: [{ ResourceType: 'launch-template', Tags: tagList(scene.tagsOf(nodeClass)) }],
+      }),
+    );
+    await scene.deleteClass(nodeClass);
+    await scene.patchClass(nodeClass, NO_FINALIZERS);
+    await assertFinds(/^finalizers last: EC2NodeClass .* its lt-/, /^nothing leaked: launch template orphan/);
   });
 
   it('finds a write to a foreign Node or instance', async () => {

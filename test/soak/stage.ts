@@ -95,7 +95,11 @@ export class Stage extends PoolScene {
 
   /** Resolves to its status. */
   isReady(kind, object) {
-    return this.waitUntil(`${kind} ${object.name} is Ready`, () => readyStatusOf(this.stored(kind, object)));
+    return this.waitUntil(`${kind} ${object.name} is Ready`, () => {
+      const stored = this.stored(kind, object);
+      if (!stored) throw new Error('it does not exist');
+      return readyStatusOf(stored);
+    });
   }
 }
 

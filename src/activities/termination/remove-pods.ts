@@ -20,9 +20,11 @@ export async function removePods(
   const removed: Pod[] = [];
 
   async function evict({ pod, gate, shortfall }: Eviction): Promise<Removal | undefined> {
+    const isGuarded = gate !== '';
     // Evicting a pod that has been replaced fails, yet spends its budget for two minutes.
-    const isGone = gate !== '' && !(await podExists(services.api, pod, signal));
-    if (!isStillToEvict(pod)) return undefined;
+    const isGone = isGuarded && !(await podExists(services.api, pod, signal));
+    // Only a guarded pod has waited since its wave was planned.
+    if (isGuarded && !isStillToEvict(pod)) return undefined;
     const removal: Removal = isGone ? { outcome: 'gone' } : await evictPod(services.api, pod, signal);
     countRemoval(facts, 'evicted', removal);
     if (removal.outcome === 'accepted') {

@@ -11,6 +11,7 @@ import {
   isDying,
 } from '../../domain/instance.js';
 import { TAGS } from '../../domain/names.js';
+import { quoted } from '../../domain/text.js';
 import { HOUR_MS } from '../../domain/time.js';
 import { callerFor } from './call.js';
 import type { Ec2 } from './ec2.js';
@@ -22,7 +23,7 @@ const ACTION = 'ec2:DescribeInstances';
 
 const instanceSchema = z.object({
   InstanceId: z.string(),
-  State: z.object({ Name: z.enum(INSTANCE_STATES) }),
+  State: z.object({ Name: z.string() }),
   StateReason: z.object({ Code: z.string().optional() }).optional(),
   Tags: tagMap,
 });
@@ -100,25 +101,38 @@ export class InstanceReader {
     const input = { Filters: [{ Name: 'instance-id', Values: ids }] };
     for await (const page of paginateDescribeInstances({ client: this.ec2.client, pageSize: 1000 }, input)) {
       for (const raw of page.Reservations?.flatMap(({ Instances = [] }) => Instances) ?? []) {
-        const { InstanceId, State, StateReason, Tags } = instanceSchema.parse(raw);
-        found.set(InstanceId, {
-          state: State.Name,
-          inCluster: belongsToCluster(Tags, this.clusterName),
-          ...(Tags.has(TAGS.group) && { group: Tags.get(TAGS.group) }),
-          ...(StateReason?.Code && { stateReason: StateReason.Code }),
-        });
+        const described = instanceSchema.parse(raw);
+        found.set(described.InstanceId, this.present(described));
       }
     }
+  }
+
+  private present({ State, StateReason, Tags }: z.output<typeof instanceSchema>): Instance {
+    const state = INSTANCE_STATES.find((known) => known === State.Name);
+    if (!state)
+      return unreadable(
+        'UnknownState',
+        `the instance is in the state ${quoted(State.Name)}, which Mortise does not know`,
+      );
+    return {
+      state,
+      inCluster: belongsToCluster(Tags, this.clusterName),
+      ...(Tags.has(TAGS.group) && { group: Tags.get(TAGS.group) }),
+      ...(StateReason?.Code && { stateReason: StateReason.Code }),
+    };
   }
 
   /** Not finding an instance in the wrong region must never pass for its being gone. */
   private absent({ zone }: InstanceRef): Instance {
     const { region } = this.ec2;
     if (zone === '' || zone.startsWith(region)) return { state: 'not-found' };
-    const message = `the instance is in ${zone} but Mortise runs in ${region}; set AWS_REGION`;
-    return {
-      state: 'unreadable',
-      failure: { kind: 'rejected', action: ACTION, code: 'WrongRegion', message },
-    };
+    return unreadable(
+      'WrongRegion',
+      `the instance is in ${zone} but Mortise runs in ${region}; set AWS_REGION`,
+    );
   }
+}
+
+function unreadable(code: string, message: string): Instance {
+  return { state: 'unreadable', failure: { kind: 'rejected', action: ACTION, code, message } };
 }

@@ -81,8 +81,8 @@ export class InstanceTerminator {
     }
   }
 
-  private async call(ids: string[]): Promise<AwsFailure | undefined> {
-    if (ids.length === 0) return undefined;
+  private async call(ids: string[]): Promise<AwsFailure | 'unsent' | undefined> {
+    if (ids.length === 0) return 'unsent';
     try {
       await this.ec2.client.send(new TerminateInstancesCommand({ InstanceIds: ids }));
       return undefined;

@@ -39,11 +39,15 @@ export class Pacer {
 
   /**
    * Makes the call of a turn, and repeats it through a brief throttle. Left to the callers, each would add a
-   * backoff of its own, and a longer one.
+   * backoff of its own, and a longer one. A call left `unsent` says nothing of the throttle.
    */
-  async call(send: () => Promise<AwsFailure | undefined>, wasLone = false): Promise<AwsFailure | undefined> {
+  async call(
+    send: () => Promise<AwsFailure | 'unsent' | undefined>,
+    wasLone = false,
+  ): Promise<AwsFailure | undefined> {
     for (let calls = 1; ; calls++) {
       const failure = await send();
+      if (failure === 'unsent') return undefined;
       const throttled = failure?.kind === 'throttled';
       this.learn(throttled, wasLone);
       // Another batch's success resets the count, and must not keep this one trying unseen.

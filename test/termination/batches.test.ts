@@ -1,0 +1,48 @@
+import assert from 'node:assert/strict';
+import { EC2Client } from '@aws-sdk/client-ec2';
+import { InstanceReader } from '../../src/clients/aws/instance-reader.js';
+import { xmlReply } from '../../src/sandbox/aws/xml-lists.js';
+import { useScene } from '../support/scene.js';
+
+const action = 'ec2:DescribeInstances';
+
+describe('a batch of instances to read', () => {
+  const scene = useScene();
+  const idOf = (index) => `i-${String(index).padStart(17, '0')}`;
+
+  async function statesOf(ids) {
+    const { config } = scene.sandbox.account;
+    const credentials = { accessKeyId: 'reader', secretAccessKey: 'x' };
+    const client = new EC2Client({ ...config, credentials, maxAttempts: 1 });
+    const reader = new InstanceReader({ client, region: config.region }, 'any');
+    const instances = await Promise.all(ids.map((id) => reader.read({ id, zone: '' })));
+    return instances.map(({ state, failure }) => failure?.message ?? state);
+  }
+
+  it('keeps what it has read when a later call is throttled', async () => {
+    const [first, last] = (await scene.unclaimedNodes(2)).map(({ instanceId }) => instanceId);
+    const unknown = Array.from({ length: 199 }, (_, index) => idOf(index));
+    const names = (id) => (call) => call.instanceIds.includes(id);
+    scene.aws.faults.inject({ effect: 'throttle', action, when: names(last), times: 1 });
+
+    const states = await statesOf([first, ...unknown, last]);
+
+    assert.deepEqual(states, ['running', ...unknown.map(() => 'not-found'), 'running']);
+    const callsNaming = (id) => scene.awsCalls(action).filter(names(id)).length;
+    assert.deepEqual([callsNaming(first), callsNaming(last)], [1, 2]);
+  });
+
+  it('fails only the instance whose state it does not know', async () => {
+    const item = ['running', 'dozing'].map((name, index) => ({
+      instanceId: idOf(index),
+      instanceState: { name },
+    }));
+    const reservationSet = { item: { instancesSet: { item } } };
+    scene.aws.faults.inject({ action, effect: xmlReply({ DescribeInstancesResponse: { reservationSet } }) });
+
+    assert.deepEqual(await statesOf([idOf(0), idOf(1)]), [
+      'running',
+      'the instance is in the state "dozing", which Mortise does not know',
+    ]);
+  });
+});

@@ -6,7 +6,7 @@ import { assess } from '../domain/termination/assess.js';
 import type { Target } from '../domain/termination/facts.js';
 import { markdownText } from '../domain/text.js';
 import { MINUTE_MS, SECOND_MS } from '../domain/time.js';
-import { URGENT } from '../workflows/doorbell.js';
+import { URGENT } from '../workflows/limits.js';
 import { SEARCH_ATTRIBUTES } from '../workflows/search-attributes.js';
 import type { TerminateNodeInput } from '../workflows/termination/state.js';
 import type { WorkflowSpec } from './launcher.js';

@@ -1,37 +1,11 @@
-import {
-  type ActivityOptions,
-  CancellationScope,
-  condition,
-  isCancellation,
-  setHandler,
-  workflowInfo,
-} from '@temporalio/workflow';
+import { CancellationScope, condition, isCancellation, setHandler } from '@temporalio/workflow';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../domain/time.js';
 import { lookAgainSignal } from './messages.js';
 
-/** Far below Temporal's own suggestion, so that a replay is quick and the UI's history stays readable. */
-const MAX_HISTORY_EVENTS = 500;
 /** The shim wakes a blocked workflow. This timer matters only while no shim runs. */
 const FALLBACK_MS = 10 * MINUTE_MS;
 /** As good as never. Temporal takes no timer much longer. */
 const MAX_TIMER_MS = 50 * 365 * 24 * HOUR_MS;
-
-export const STEP_OPTIONS: ActivityOptions = {
-  startToCloseTimeout: '24h',
-  // How long a killed worker goes unnoticed.
-  heartbeatTimeout: '8s',
-  // No limit on attempts: a failed run would strand a finalizer.
-  retry: { initialInterval: '500ms', maximumInterval: '10s' },
-};
-
-/** Goes ahead of whatever else waits for a worker. */
-export const URGENT = { priorityKey: 1 };
-
-/** Time to continue as new. That loses no signal, since every run begins by looking. */
-export function isHistoryLong(): boolean {
-  const { historyLength, continueAsNewSuggested } = workflowInfo();
-  return continueAsNewSuggested || historyLength >= MAX_HISTORY_EVENTS;
-}
 
 /** A workflow's rhythm: look, sleep, and look again as soon as `lookAgain` arrives. */
 export class Doorbell {

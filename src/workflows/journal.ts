@@ -44,6 +44,14 @@ export function noted<J extends Journal>(
   return { ...next, timeline, omittedEntries: journal.omittedEntries + omitted.length };
 }
 
+/**
+ * A runbook that has no step for its phase would spin, and freeze its worker. This fails only the workflow's task,
+ * which a worker of the release that added the phase can take up.
+ */
+export function assertKnownPhase({ phase }: Journal, summaries: Record<string, string>): void {
+  if (!(phase in summaries)) throw new Error(`This worker does not know the phase ${phase}; upgrade it.`);
+}
+
 /** For an activity or a timer. */
 export function summaryOf<Phase extends string>(
   { phase, blockers }: Journal<Phase>,

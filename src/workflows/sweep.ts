@@ -2,8 +2,8 @@ import { proxyActivities, setCurrentDetails, workflowInfo } from '@temporalio/wo
 import type { SweepActivities } from '../activities/sweep/index.js';
 import type { SweepReport } from '../activities/sweep/tally.js';
 import { markdownText } from '../domain/text.js';
-import { STEP_OPTIONS } from './doorbell.js';
 import { report, section } from './journal.js';
+import { STEP_OPTIONS } from './limits.js';
 
 export interface SweepInput {
   /** At start, only templates are adopted. The rest keeps to the Schedule, whose gaps its rules rest on. */

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { CompleteLifecycleActionCommand } from '@aws-sdk/client-auto-scaling';
 import { ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
+import { errorReply } from '../../src/sandbox/aws/call.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { addGroup, HOOK, hookDetail, hookEvent, TestQueue } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
@@ -144,6 +145,27 @@ describe('Auto Scaling groups', () => {
       [2, 2, []],
     );
     await scene.keepHistory(scene.workflow(node), 'group-member');
+  });
+
+  slowIt('sends more heartbeats after one that came before the group was ready for it', async () => {
+    await start('run');
+    const group = await addGroup(scene, 1, { hooks: [HOOK] });
+    const [node] = group.members;
+    const open = await scene.guardedPod(node, 'app');
+    const early = errorReply(
+      { action: HEARTBEAT, headers: {} },
+      400,
+      'ValidationError',
+      'No active Lifecycle Action found',
+    );
+    scene.aws.faults.inject({ action: HEARTBEAT, effect: early, times: 1 });
+    scene.aws.hooks.on('action', (action) => void queue.send(hookEvent(action)));
+    await group.scaleIn(node);
+
+    await until('a heartbeat gets through', () => outcomes(HEARTBEAT).includes('ok'));
+    await open();
+    await scene.terminated(node);
+    assert.deepEqual([outcomes(HEARTBEAT)[0], timedOut(node)], ['ValidationError', []]);
   });
 
   it('respects a hold, and says when its heartbeats are denied', async () => {

@@ -104,19 +104,20 @@ export async function heartbeatHook(scope: StepScope): Promise<HookBeat> {
     await recordNotices(api, node, notices, {}, signal).catch(() => 'the next heartbeat tries again');
   const gapMs = Math.min((hook.timeoutMs ?? MIN_HOOK_TIMEOUT_MS) / BEATS_PER_TIMEOUT, MAX_BEAT_GAP_MS);
   return {
-    againInMs: hook.problem === OVER ? undefined : hook.problem ? FAILED_BEAT_GAP_MS : gapMs,
+    againInMs: hook.problem && hook.problem !== INACTIVE ? FAILED_BEAT_GAP_MS : gapMs,
     interruption: interruptionOf({ ...node, notices }),
   };
 }
 
-const OVER = 'Auto Scaling no longer waits on the hook: it has timed out, or someone completed it.';
+/** The group can answer so before it is ready, too, so the heartbeats go on. */
+const INACTIVE = 'Auto Scaling is not waiting on the hook: it may have timed out, or someone completed it.';
 
 async function beat({ services: { groups }, target }: StepScope, hook: Hook): Promise<Hook> {
   try {
     const isActive = await groups.heartbeat(hook, target.instance.id);
     // Without its timeout the heartbeats are only more frequent.
     const timeoutMs = hook.timeoutMs ?? (await groups.heartbeatTimeoutMs(hook).catch(() => undefined));
-    return { ...hook, timeoutMs, problem: isActive ? undefined : OVER };
+    return { ...hook, timeoutMs, problem: isActive ? undefined : INACTIVE };
   } catch (error) {
     return { ...hook, problem: messageOf(error) };
   }

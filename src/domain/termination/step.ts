@@ -41,9 +41,8 @@ export interface Interruption {
   notes: string[];
 }
 
-/** `againInMs` is absent once the hook needs no more heartbeats. */
 export interface HookBeat {
-  againInMs?: number;
+  againInMs: number;
   interruption?: Interruption;
 }
 

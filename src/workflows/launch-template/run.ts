@@ -12,8 +12,8 @@ import { dated, type Finding } from '../../domain/blocker.js';
 import type { Provision, TemplateTarget, TemplateUse } from '../../domain/launch/recipe.js';
 import { markdownCode, sample } from '../../domain/text.js';
 import { backoffMs, formatTimestamp, SECOND_MS } from '../../domain/time.js';
-import { isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
 import { blockersSection, type Journal, noted, openJournal, report, timelineSection } from '../journal.js';
+import { isHistoryLong, STEP_OPTIONS } from '../limits.js';
 import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 

@@ -8,8 +8,9 @@ import {
   type ClaimTarget,
 } from '../../domain/node-claim/step.js';
 import { markdownCode, markdownText } from '../../domain/text.js';
-import { Doorbell, isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
+import { Doorbell } from '../doorbell.js';
 import {
+  assertKnownPhase,
   blockersSection,
   type Journal,
   noted,
@@ -18,6 +19,7 @@ import {
   summaryOf,
   timelineSection,
 } from '../journal.js';
+import { isHistoryLong, STEP_OPTIONS } from '../limits.js';
 import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 
@@ -60,6 +62,7 @@ export class NodeClaimRun {
 
   /** Returns when the claim is no longer in `phase`. */
   async step(phase: ClaimPhase, activity: keyof NodeClaimActivities): Promise<void> {
+    assertKnownPhase(this.state, CLAIM_SUMMARIES);
     while (this.state.phase === phase && !this.state.ending) {
       if (isHistoryLong()) await continueAsNew({ target: this.target, carried: this.state });
       const input = { target: this.target, shown: this.state.blockers.first };

@@ -1,8 +1,8 @@
 import { type ManageNodeClassInput, type NodeClassResult, NodeClassRun } from './run.js';
 
 /**
- * The whole life of one EC2NodeClass. Only the first step creates anything and only the later ones delete it all,
- * so status and teardown cannot race: one has ended before the other begins.
+ * The whole life of one EC2NodeClass. Only the first step creates anything, and the teardown begins once it has
+ * ended. An attempt that outlives its timeout takes back what it creates too late.
  */
 export async function manageNodeClass(input: ManageNodeClassInput): Promise<NodeClassResult> {
   const run = new NodeClassRun(input);

@@ -2,7 +2,7 @@ import { continueAsNew, proxyActivities, setCurrentDetails } from '@temporalio/w
 import type { NodeClassActivities } from '../../activities/node-class/index.js';
 import type { ClassStepResult, ClassTarget } from '../../domain/node-class/step.js';
 import { markdownCode, markdownText } from '../../domain/text.js';
-import { Doorbell, isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
+import { Doorbell } from '../doorbell.js';
 import {
   blockersSection,
   type Journal,
@@ -13,6 +13,7 @@ import {
   summaryOf,
   timelineSection,
 } from '../journal.js';
+import { isHistoryLong, STEP_OPTIONS } from '../limits.js';
 import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 

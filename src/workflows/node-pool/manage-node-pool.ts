@@ -7,7 +7,7 @@ import {
   type PoolTarget,
 } from '../../domain/node-pool/step.js';
 import { markdownCode } from '../../domain/text.js';
-import { Doorbell, isHistoryLong, STEP_OPTIONS } from '../doorbell.js';
+import { Doorbell } from '../doorbell.js';
 import {
   blockersSection,
   type Journal,
@@ -17,6 +17,7 @@ import {
   summaryOf,
   timelineSection,
 } from '../journal.js';
+import { isHistoryLong, STEP_OPTIONS } from '../limits.js';
 import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 

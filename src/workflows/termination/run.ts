@@ -2,8 +2,9 @@ import { condition, continueAsNew, proxyActivities, setCurrentDetails } from '@t
 import type { StepName, TerminationActivities } from '../../activities/termination/index.js';
 import type { Phase, Target } from '../../domain/termination/facts.js';
 import { PHASE_SUMMARIES } from '../../domain/termination/step.js';
-import { Doorbell, isHistoryLong, STEP_OPTIONS, URGENT } from '../doorbell.js';
-import { openJournal, summaryOf } from '../journal.js';
+import { Doorbell } from '../doorbell.js';
+import { assertKnownPhase, openJournal, summaryOf } from '../journal.js';
+import { isHistoryLong, STEP_OPTIONS, URGENT } from '../limits.js';
 import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 import { detailsOf } from './details.js';
@@ -31,6 +32,7 @@ export class TerminationRun {
 
   /** Returns when the node is no longer in `phase`. */
   async step(phase: Phase, activity: StepName): Promise<void> {
+    assertKnownPhase(this.state, PHASE_SUMMARIES);
     while (this.state.phase === phase && !this.state.ending) {
       if (isHistoryLong()) await continueAsNew({ target: this.target, carried: this.state });
 
@@ -60,20 +62,18 @@ export class TerminationRun {
   async keepHookAlive(): Promise<never> {
     const isOpen = (): boolean => this.state.interruption?.hasOpenHook === true;
     const summary = 'Keeping the lifecycle hook alive';
-    await condition(isOpen);
-    while (isOpen()) {
+    for (;;) {
+      if (!isOpen()) await condition(isOpen);
       const { againInMs, interruption } = await activities.heartbeatHook.executeWithOptions(
         { summary, priority: URGENT },
         [this.target],
       );
       if (interruption && isOpen()) this.state = { ...this.state, interruption };
       this.publish();
-      if (againInMs === undefined) break;
       // Only a step continues as new, and a blocked one may sleep through many heartbeats.
       if (isHistoryLong()) this.doorbell.ring();
       await condition(() => !isOpen(), againInMs, { summary });
     }
-    return new Promise<never>(() => undefined);
   }
 
   private get summary(): string {

@@ -4,6 +4,7 @@ import type { Pod } from '../../domain/objects.js';
 import { answerKey } from '../../domain/termination/drain.js';
 import type { Facts, PodAnswer } from '../../domain/termination/facts.js';
 import type { Deletion, Eviction, Surger, Wave } from '../../domain/termination/plan.js';
+import { allFinished } from '../all-finished.js';
 import { countRemoval } from './counts.js';
 import { announceDeletion, announceEviction, announceSurge } from './events.js';
 import type { StepScope } from './node-watch.js';
@@ -62,7 +63,7 @@ export async function removePods(
     answers.set(answerKey(pod, 'surge'), answerOf(await abandonSurge(services.api, pod, signal), ''));
   }
 
-  await Promise.all([
+  await allFinished([
     ...abandons.map(abandon),
     ...surges.map(surge),
     ...lanesOf(evictions).map(evictInTurn),

@@ -31,21 +31,31 @@ export async function terminate(
   return undefined;
 }
 
+/** Without a finding, the instance is terminated. */
+export interface StrayEnd {
+  /** Whether this call terminated it, or deleted its Node. */
+  acted: boolean;
+  finding?: Finding;
+}
+
 /** Ends an instance that we launched and no claim stands for. With a Node, that Node's workflow does it, after a drain. */
 export async function endStray(
   services: OwnServices,
   { id, tags }: InstanceDetails,
   nodes: readonly Node[],
   signal: AbortSignal,
-): Promise<Finding | undefined> {
+): Promise<StrayEnd> {
   const { cluster } = services.account;
-  if (!belongsToCluster(tags, cluster)) return notInClusterFinding(id, cluster);
+  if (!belongsToCluster(tags, cluster)) return { acted: false, finding: notInClusterFinding(id, cluster) };
   const node = nodes.find(({ providerId }) => parseProviderId(providerId)?.id === id);
-  if (!node) return terminate(services, id, signal);
+  if (!node) {
+    const finding = await terminate(services, id, signal);
+    return { acted: !finding, finding };
+  }
 
   assertInCharge(services, signal);
   const mayDelete = node.deletedAtMs === undefined && !node.released && !neverManaged(node);
-  if (mayDelete && (await guard(services.api, node, tags.get(NODE_CLASS_LABEL) ?? '', signal)))
-    await deleteObject(services.api, NODES, node, signal);
-  return remainingNodeFinding(node);
+  const guarded = mayDelete && (await guard(services.api, node, tags.get(NODE_CLASS_LABEL) ?? '', signal));
+  const acted = Boolean(guarded) && (await deleteObject(services.api, NODES, node, signal));
+  return { acted, finding: remainingNodeFinding(node) };
 }

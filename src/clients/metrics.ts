@@ -138,3 +138,27 @@ export function placeOf({
 export function secondsSince(atMs: number): number {
   return Math.max(0, Date.now() - atMs) / 1000;
 }
+
+/** Karpenter's metric label for each cause. A deleted Node has none, and any other failure is of the launch. */
+const DISRUPTIONS: Partial<Record<string, string>> = {
+  Drifted: 'drifted',
+  Expired: 'expired',
+  NodeDeleted: '',
+  SpotInterrupted: 'spot_interrupted',
+  InstanceStopping: 'instance_stopped',
+  InstanceTerminating: 'instance_terminated',
+  GroupTerminating: 'instance_terminated',
+  InstanceGone: 'garbage_collected',
+  InsufficientCapacityError: 'insufficient_capacity',
+  NodeClassNotFound: 'nodeclass_not_ready',
+  NodeClassNotReady: 'nodeclass_not_ready',
+  NodeClassTerminating: 'nodeclass_not_ready',
+  RegistrationFailed: 'registration_timeout',
+  InitializationFailed: 'initialization_timeout',
+};
+
+export function countDisruption(claim: { labels: Labels }, cause: string, isFailure = false): void {
+  const { nodepool, capacity_type } = placeOf(claim);
+  const reason = DISRUPTIONS[cause] ?? (isFailure ? 'launch_timeout' : undefined);
+  if (reason) karpenterMetrics.claimsDisrupted.inc({ reason, nodepool, capacity_type });
+}

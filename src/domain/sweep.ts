@@ -44,7 +44,9 @@ export function judgeInstances(
     const node = nodesById.get(id);
     if (isDying(instance) || claimed.has(id) || (node && asksForTermination(node))) return [];
     const claim = claimsByUid.get(tags.get(TAGS.claimUid) ?? '');
-    if (claim) return claim.status.providerID ? { instance, action: 'tell-owner', claim } : [];
+    if (claim?.status.providerID) return { instance, action: 'tell-owner', claim };
+    if (claim)
+      return isReleased(claim) ? { instance, action: 'report', reason: 'it was released in mid-launch' } : [];
     if (nowMs < launchedAtMs + MIN_ORPHAN_AGE_MS) return [];
 
     const reason = whyNotOurs(instance, node, account);

@@ -4,7 +4,7 @@ import { deleteObject, patchCustom, readCustom } from '../clients/kubernetes/cus
 import { NODE_CLAIMS } from '../clients/kubernetes/node-claims.js';
 import { recordNotices } from '../clients/kubernetes/node-writes.js';
 import { NODES, readNode } from '../clients/kubernetes/nodes.js';
-import { metrics } from '../clients/metrics.js';
+import { countDisruption, metrics } from '../clients/metrics.js';
 import { isWorthLogging, pause, reconnectDelayMs } from '../clients/retry.js';
 import { apiVersionOf, NODE_CLAIM } from '../domain/api/kinds.js';
 import { messageOf } from '../domain/errors.js';
@@ -180,7 +180,7 @@ export class InterruptionReader {
       if (claim && claim.deletedAtMs === undefined) {
         const cause = { metadata: { annotations: { [DELETION_CAUSE]: message } } };
         if (!(await patchCustom(api, NODE_CLAIMS, claim, cause, signal))) return false;
-        await deleteObject(api, NODE_CLAIMS, claim, signal);
+        if (await deleteObject(api, NODE_CLAIMS, claim, signal)) countDisruption(claim, reason);
       }
       if (node) await deleteObject(api, NODES, node, signal);
     }

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
+import { OWN_QUIETLY, tagsOf, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 
@@ -104,6 +104,24 @@ describe('exactly one instance for each claim', () => {
     await scene.terminated(twin);
     await assertOneInstance(claim);
     assert.equal((await scene.readClaim(claim)).status.providerID, claim.providerID);
+  });
+
+  slowIt('which is spared and reported if its claim is released mid-launch', async () => {
+    await start();
+    const lift = scene.aws.faults.inject({ action, effect: 'delay' });
+    const claim = await scene.claim(await scene.readyClass());
+    await until('the launch is in flight', () => tokens(claim).length > 0);
+    const said = await scene.ok('release', '--all', '--yes', '--karpenter-api=own');
+    assert.match(said, RegExp(`${claim.name} .* a launch was under way`));
+    lift();
+
+    assert.equal((await scene.claimWorkflow(claim).result()).outcome, 'Released');
+    const [instance] = await scene.instancesOf(claim);
+    assert.equal(tagsOf(instance)['mortise.sh/released'], 'true');
+    assert.match(
+      (await scene.sweep()).instances.reported.first.join(),
+      RegExp(`${instance.InstanceId} .* released`),
+    );
   });
 
   slowIt('and none for a claim that is deleted mid-launch, whether or not EC2 ever answers', async () => {

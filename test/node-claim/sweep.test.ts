@@ -92,6 +92,20 @@ describe('the sweep', () => {
     await scene.terminated(node);
   });
 
+  it('claims no deletion of a Node that changed after it was listed', async () => {
+    const [first, second] = [await orphan(), await orphan()];
+    const node = await scene.join(second);
+    await scene.sweep();
+    const lift = scene.aws.faults.inject({ action: 'ec2:TerminateInstances', effect: 'delay' });
+    const sweeping = scene.sweep();
+    await until('the sweep is past its lists', () => scene.terminateCalls(first).length > 0);
+    await scene.annotate(node, { changed: 'true' });
+    lift();
+
+    assert.match((await sweeping).instances.reported.first.join(), /its Node had just changed/);
+    assert.equal((await scene.read(node)).deletedAtMs, undefined);
+  });
+
   it('removes claims whose instance is gone, but not with a Ready Node, a live instance or one stale read', async () => {
     const nodeClass = await scene.readyClass();
     const [dead, unready, misread, missing] = await Promise.all(

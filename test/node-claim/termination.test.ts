@@ -45,7 +45,7 @@ describe("a claim's end", () => {
       await scene.terminated(node);
       await scene.ended(claim);
       assert.equal(scene.terminateCalls(node).length, 1);
-      await scene.claimWorkflow(claim).result();
+      assert.match((await scene.claimWorkflow(claim).result()).message, /so are its Node and its instance/);
       await scene.keepHistory(scene.claimWorkflow(claim), `claim-${deleted.toLowerCase()}-deleted`);
     });
   }
@@ -83,6 +83,16 @@ describe("a claim's end", () => {
     assert.ok(await scene.readClaim(claim));
     allow();
     await scene.ended(claim);
+  });
+
+  it("is not said to have ended the instance when the claim's finalizer is stripped first", async () => {
+    scene.sandbox.kubelet.bootOutcome = () => 'absent';
+    const claim = await scene.launched(await scene.claim(await scene.readyClass()));
+    scene.aws.faults.inject({ action: 'ec2:TerminateInstances', effect: 'deny' });
+    await scene.deleteClaim(claim);
+    await scene.event(claim.name, 'AwsDenied');
+    await scene.patchClaim(claim, { metadata: { finalizers: null } });
+    assert.match((await scene.claimWorkflow(claim).result()).message, /instance may still run/);
   });
 
   it('keeps its finalizer while EC2 cannot find the instance of a claim that never registered', async () => {

@@ -197,7 +197,7 @@ describe('the interruption queue', () => {
   });
 
   it('ends a NodeClaim whose instance is stopped or reclaimed, registered or not, but not one that runs again', async () => {
-    await start('run', OWN_QUIETLY);
+    await start('run', [...OWN_QUIETLY, '--metrics-port=0']);
     const nodeClass = await scene.readyClass();
     const [stopped, restarted] = await Promise.all(
       [0, 1].map(async () => scene.running(await scene.claim(nodeClass))),
@@ -219,6 +219,13 @@ describe('the interruption queue', () => {
     }
     await scene.event(booting.name, 'SpotInterrupted');
     assert.equal((await scene.readClaim(restarted)).metadata.deletionTimestamp, undefined);
+    const counted = (await scene.metrics()).matchAll(
+      /^karpenter_nodeclaims_disrupted_total\{reason="(\w+)".* 1$/gm,
+    );
+    assert.deepEqual([...counted].map(([, reason]) => reason).sort(), [
+      'instance_stopped',
+      'spot_interrupted',
+    ]);
   });
 
   it('starts through a brief denial of the queue, and exits on one that lasts', async () => {

@@ -9,7 +9,6 @@ import type { ClaimAction, ClaimPlan } from '../../domain/node-claim/plan.js';
 import { hasUnregisteredTaint, registrationOf } from '../../domain/node-claim/registration.js';
 import type { Node } from '../../domain/objects.js';
 import { Overtaken } from '../handle.js';
-import { spareInstance } from '../spare-instance.js';
 import type { ClaimHandle } from './claim-handle.js';
 import { endInstances } from './instances.js';
 import { launch } from './launch.js';
@@ -76,9 +75,7 @@ export async function perform(
 async function release(handle: ClaimHandle, nodes: readonly Node[]): Promise<void> {
   const { api } = handle.services;
   await handle.annotate({ [STEERING.released]: handle.claim.annotations[STEERING.released] ?? '' });
-  await spareInstance(handle.services, handle.claim.status.providerID, (reason, message) =>
-    handle.announce('Warning', reason, message),
-  );
+  await handle.spareInstance();
   for (const node of nodes)
     if (
       !(await releaseNode(api, node, node.released ? {} : { [STEERING.released]: '' }, true, handle.signal))

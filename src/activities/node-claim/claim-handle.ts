@@ -1,30 +1,17 @@
 import { deleteObject, readCustom } from '../../clients/kubernetes/custom.js';
 import type { EventType } from '../../clients/kubernetes/events.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
-import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
+import { countDisruption } from '../../clients/metrics.js';
 import type { Stated } from '../../domain/conditions.js';
 import type { LaunchRecord } from '../../domain/launch/record.js';
 import { DELETION_CAUSE, LAUNCH_RECORD } from '../../domain/names.js';
 import { restatedConditions } from '../../domain/node-claim/conditions.js';
-import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { launchedProviderId, type NodeClaim } from '../../domain/node-claim/node-claim.js';
 import type { Cause } from '../../domain/node-claim/plan.js';
 import { oneLine } from '../../domain/text.js';
 import { Handle, Overtaken } from '../handle.js';
 import type { OwnServices } from '../services.js';
-
-/** Karpenter's metric label for each cause. A deleted Node has none, and any other failure is of the launch. */
-const DISRUPTIONS: Partial<Record<string, string>> = {
-  Drifted: 'drifted',
-  Expired: 'expired',
-  NodeDeleted: '',
-  InstanceGone: 'garbage_collected',
-  InsufficientCapacityError: 'insufficient_capacity',
-  NodeClassNotFound: 'nodeclass_not_ready',
-  NodeClassNotReady: 'nodeclass_not_ready',
-  NodeClassTerminating: 'nodeclass_not_ready',
-  RegistrationFailed: 'registration_timeout',
-  InitializationFailed: 'initialization_timeout',
-};
+import { spareInstance } from '../spare-instance.js';
 
 export class ClaimHandle extends Handle<NodeClaim> {
   constructor(services: OwnServices, claim: NodeClaim, signal: AbortSignal) {
@@ -42,6 +29,12 @@ export class ClaimHandle extends Handle<NodeClaim> {
 
   setLaunch(record: LaunchRecord): Promise<void> {
     return this.patch({ metadata: { annotations: { [LAUNCH_RECORD]: JSON.stringify(record) } } });
+  }
+
+  spareInstance(): Promise<void> {
+    return spareInstance(this.services, launchedProviderId(this.claim), (reason, message) =>
+      this.announce('Warning', reason, message),
+    );
   }
 
   /** For an answer of EC2's, which no edit of the claim makes untrue. `write` is run on the claim as it is by then. */
@@ -64,8 +57,6 @@ export class ClaimHandle extends Handle<NodeClaim> {
     await this.patch({ metadata: { annotations: { [DELETION_CAUSE]: oneLine(message, 1000) } } });
     if (!(await deleteObject(this.services.api, NODE_CLAIMS, this.claim, this.signal))) return;
     this.announce(type, reason, `Deleted the claim. ${message}`);
-    const { nodepool, capacity_type } = placeOf(this.claim);
-    const disruption = DISRUPTIONS[reason] ?? (type === 'Warning' ? 'launch_timeout' : undefined);
-    if (disruption) karpenterMetrics.claimsDisrupted.inc({ reason: disruption, nodepool, capacity_type });
+    countDisruption(this.claim, reason, type === 'Warning');
   }
 }

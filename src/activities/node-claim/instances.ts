@@ -67,9 +67,8 @@ async function endTwins(handle: ClaimHandle): Promise<{ twins: InstanceDetails[]
       'ExtraInstance',
       `Ending instance ${twin.id}, which was launched for this claim but is not its instance.`,
     );
-    findings.push(
-      ...[await endStray(services, twin, nodes, signal)].filter((finding) => finding !== undefined),
-    );
+    const { finding } = await endStray(services, twin, nodes, signal);
+    if (finding) findings.push(finding);
   }
   return { twins, findings };
 }

@@ -9,6 +9,7 @@ import { withRequiredLabels } from '../../domain/launch/labels.js';
 import { machineLabels } from '../../domain/launch/offers.js';
 import type { FleetRequest } from '../../domain/launch/record.js';
 import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, LAUNCH_RECORD } from '../../domain/names.js';
+import { isReleased } from '../../domain/node-claim/node-claim.js';
 import { formatAmounts } from '../../domain/quantity.js';
 import type { ClaimHandle } from './claim-handle.js';
 
@@ -78,4 +79,6 @@ export async function recordLaunched(
       `Launched ${recipe.capacityType} ${instance.type} instance ${instance.id} in ${zone}.`,
     );
   });
+  // Whoever released it in mid-launch had no instance to tag.
+  if (isReleased(handle.claim)) await handle.spareInstance();
 }

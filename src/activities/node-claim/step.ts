@@ -25,6 +25,10 @@ import { tendInstances } from './instances.js';
 
 const ENDINGS = {
   deleted: { outcome: 'Deleted', message: 'The claim is gone, and so are its Node and its instance.' },
+  vanished: {
+    outcome: 'Deleted',
+    message: 'The claim is gone. If someone else took its finalizer off, its instance may still run.',
+  },
   released: {
     outcome: 'Released',
     message: 'The claim was released, or someone took its finalizer off. Its instance was left alone.',
@@ -39,11 +43,14 @@ export function runStep(
   signal: AbortSignal,
 ): Promise<ClaimStepResult> {
   const { claim: target } = input.target;
+  /** What the last action comes to, if the claim proves to be gone. */
+  let achieved: ClaimEnding | undefined;
   return untilSettled(`nodeclaim/${target.name}`, input.shown, async (): Promise<ClaimStepResult> => {
     const claim = await readCustom(services.api, NODE_CLAIMS, target.name, signal);
     const isDeleted = phase === 'Terminating' && !(claim && isReleased(claim));
     if (!isClaimManaged(claim, target))
-      return { status: 'ended', ending: isDeleted ? ENDINGS.deleted : ENDINGS.released };
+      return { status: 'ended', ending: achieved ?? (isDeleted ? ENDINGS.vanished : ENDINGS.released) };
+    achieved = undefined;
     const handle = new ClaimHandle(services, claim, signal);
 
     for (;;) {
@@ -65,13 +72,10 @@ export function runStep(
       while (next?.action) {
         const { action }: Omit<ClaimPlan, 'phase'> = next;
         next = await perform(handle, action);
+        if (action.type === 'end-instances' && !next) achieved = ENDINGS.deleted;
+        if (action.type === 'release') achieved = ENDINGS.released;
         // A delete's reply is not the claim, nor is that of the write that took its last finalizer.
-        if (
-          'reason' in action ||
-          !isClaimManaged(handle.claim, target) ||
-          (action.type === 'end-instances' && !next)
-        )
-          throw new Overtaken();
+        if ('reason' in action || achieved || !isClaimManaged(handle.claim, target)) throw new Overtaken();
       }
       if (next) return wait(handle, { ...next, phase }, input);
     }

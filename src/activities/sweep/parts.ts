@@ -83,17 +83,18 @@ export async function sweepInstances(round: Round): Promise<void> {
       await desk.wakeClaim(verdict.claim);
       continue;
     }
+    const leave = (reason: string): void =>
+      tally.report(`Instance ${id} has no NodeClaim, and was left because ${reason}.`);
     if (verdict.action !== 'report') tally.suspects.push(id);
     if (verdict.action !== 'end' || ended >= MAX_TERMINATIONS) {
-      const reason = verdict.action === 'end' ? `a sweep ends at most ${MAX_TERMINATIONS}` : verdict.reason;
-      tally.report(`Instance ${id} has no NodeClaim, and was left because ${reason}.`);
+      leave(verdict.action === 'end' ? `a sweep ends at most ${MAX_TERMINATIONS}` : verdict.reason);
       continue;
     }
-    const finding = await endStray(services, verdict.instance, nodes, signal);
-    if (!finding || finding.kind === 'NodeRemains') ended++;
+    const { acted, finding } = await endStray(services, verdict.instance, nodes, signal);
+    if (acted) ended++;
     if (!finding) tally.did(`Terminated instance ${id}, which had no NodeClaim.`);
-    else if (finding.kind === 'NodeRemains')
-      tally.did(`Deleted ${finding.subject}, whose instance ${id} had no NodeClaim.`);
+    else if (acted) tally.did(`Deleted ${finding.subject}, whose instance ${id} had no NodeClaim.`);
+    else if (finding.kind === 'NodeRemains') leave('its Node had just changed');
     else tally.report(explain(finding));
   }
 }

@@ -1,6 +1,6 @@
 // What `release` says before and after.
 import { parseProviderId } from '../../domain/instance.js';
-import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { launchedProviderId, type NodeClaim } from '../../domain/node-claim/node-claim.js';
 import type { Node } from '../../domain/objects.js';
 import { counted } from '../../domain/text.js';
 import { table, titled } from '../print.js';
@@ -26,10 +26,10 @@ export function leftRunning(nodes: readonly Node[], claims: readonly NodeClaim[]
   const rows = nodes.map((node) => [`node/${node.name}`, idOf(node.providerId), stateOf(node)]);
   const unjoined = claims.filter(({ status }) => !rows.some(([, id]) => id === idOf(status.providerID)));
   rows.push(
-    ...unjoined.map(({ name, status }) => [
-      `nodeclaim/${name}`,
-      idOf(status.providerID),
-      status.providerID ? 'running, with no Node' : 'not launched',
+    ...unjoined.map((claim) => [
+      `nodeclaim/${claim.name}`,
+      idOf(launchedProviderId(claim)),
+      launchStateOf(claim),
     ]),
   );
   return rows.length === 0
@@ -38,4 +38,9 @@ export function leftRunning(nodes: readonly Node[], claims: readonly NodeClaim[]
         'Released. Nothing was terminated; these are left as they are:',
         ...table([['NAME', 'INSTANCE', 'STATE'], ...rows]),
       ];
+}
+
+function launchStateOf(claim: NodeClaim): string {
+  if (launchedProviderId(claim)) return 'running, with no Node';
+  return claim.launch?.unansweredAtMs === undefined ? 'not launched' : 'unknown: a launch was under way';
 }

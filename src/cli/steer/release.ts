@@ -8,6 +8,7 @@ import { releaseNode, releasePatch } from '../../clients/kubernetes/steering.js'
 import { messageOf, UserError } from '../../domain/errors.js';
 import { parseProviderId } from '../../domain/instance.js';
 import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_FINALIZER, STEERING, TAGS } from '../../domain/names.js';
+import { launchedProviderId } from '../../domain/node-claim/node-claim.js';
 import { isGuarded } from '../../domain/node-claim/registration.js';
 import type { Node } from '../../domain/objects.js';
 import { isKarpenters, neverManaged } from '../../domain/ownership.js';
@@ -55,7 +56,7 @@ export async function releaseIn(session: Session, names: string[] | 'all'): Prom
   // Marked from the top down, so that nothing puts back what the next step takes off.
   await Promise.all(pools.map((pool) => releaseObject(snapshot, NODE_POOLS, pool, '', reason)));
   const launched = [
-    ...claims.map(({ status }) => status.providerID),
+    ...claims.map(launchedProviderId),
     ...(isOwn ? nodes.filter(isKarpenters).map(({ providerId }) => providerId) : []),
   ];
   await tagReleased([...new Set(launched.flatMap((providerId) => parseProviderId(providerId)?.id ?? []))]);

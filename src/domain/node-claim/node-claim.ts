@@ -45,6 +45,11 @@ export function isClaimManaged(read: NodeClaim | undefined, { uid }: Identity): 
   );
 }
 
+/** A launch is on record a moment before it is in the status, and for good if the claim is released between. */
+export function launchedProviderId({ status, launch }: NodeClaim): string | undefined {
+  return status.providerID ?? launch?.launched?.providerID;
+}
+
 /** Of a NodeClaim, a NodePool or an EC2NodeClass. */
 export function isReleased({ annotations }: { annotations: Labels }): boolean {
   return STEERING.released in annotations;

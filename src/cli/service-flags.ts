@@ -76,7 +76,7 @@ const commonFlags = (): Option[] => [
   }),
   flag(
     '--termination-grace-period <duration>',
-    'a deadline for every node, from its deletion; it overrides PDBs',
+    "a deadline for each Node that is not Karpenter's, from its deletion; it overrides PDBs",
     { parse: gracePeriod },
   ),
   flag('--volume-detach-timeout <duration>', 'how long to wait for volumes', {

@@ -162,10 +162,19 @@ describe('launch templates', () => {
       await until('deletes are denied', () => scene.awsCalls(DELETE).length >= 10, { timeoutMs: 120_000 });
       await scene.mortise.kill();
       allow();
-      await start('1s');
+      // The adoption at start makes one try, and the Schedule is its retry.
+      await start('1s', '--sweep-interval=30s');
       await noneIsLeft({ timeoutMs: 220_000, everyMs: 2000 });
     },
   );
+
+  slowIt('are adopted by the next sweep when the listing at start fails', async () => {
+    await scene.addTemplate('left', scene.tagsOf({ name: 'long-gone' }));
+    scene.aws.faults.inject({ action: 'ec2:DescribeLaunchTemplates', effect: 'throttle', times: 1 });
+    await start('1s', '--sweep-interval=5s');
+    await until('it says so', () => scene.mortise.output().includes('Could not sweep launch templates'));
+    await noneIsLeft();
+  });
 
   it("are adopted by each sweep only with this cluster's and a class's tags", async () => {
     await start('1s');

@@ -74,6 +74,16 @@ export class Launcher {
     }
   }
 
+  /** From Temporal's search index, which may lag. */
+  runningIds(prefix: string): Promise<string[]> {
+    const query = `ExecutionStatus = 'Running' AND TaskQueue = '${this.taskQueue}' AND WorkflowId STARTS_WITH '${prefix}'`;
+    return boundedCall(this.client, async () => {
+      const ids = [];
+      for await (const { workflowId } of this.client.workflow.list({ query })) ids.push(workflowId);
+      return ids;
+    });
+  }
+
   private async open<T>(
     spec: WorkflowSpec,
     call: (options: WorkflowStartOptions) => Promise<T>,

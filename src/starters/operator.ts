@@ -2,6 +2,7 @@ import { every } from '../clients/retry.js';
 import { SECOND_MS } from '../domain/time.js';
 import type { KarpenterView } from '../inspect/karpenter-view.js';
 import { NodeClaimer } from './node-claimer.js';
+import { wakeOrphanedRuns } from './orphaned-runs.js';
 import type { Shim } from './shim.js';
 import { undoSurges } from './surge-undoer.js';
 import { SweepSchedule } from './sweep-schedule.js';
@@ -25,6 +26,7 @@ export async function runOperator(shim: Shim, { resyncMs, sweepMs }: Intervals):
   const claimer = new NodeClaimer(shim);
   const terminations = new TerminationStarter(shim);
   undoSurges(shim);
+  wakeOrphanedRuns(shim);
   const own = view.karpenter && ownMode(shim, view.karpenter, terminations, sweepMs);
 
   async function resync(): Promise<void> {

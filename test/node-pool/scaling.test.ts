@@ -126,6 +126,24 @@ describe('a static pool', () => {
   });
 });
 
+describe('a pool that is deleted while Mortise is down', () => {
+  const scene = usePoolScene();
+
+  it('has its workflow ended by the next operator', async () => {
+    await scene.startMortise(['run', ...OWN_QUIETLY]);
+    const nodeClass = await scene.readyClass();
+    const [gone, kept] = await Promise.all([0, 1].map(() => scene.addPool(nodeClass, { replicas: 0 })));
+    await Promise.all([gone, kept].map((pool) => scene.lookedAt(pool)));
+    await scene.mortise.kill();
+    await scene.api.delete(`${NODE_POOLS.path}/${gone.name}`);
+
+    await scene.startMortise(['run', ...OWN_QUIETLY]);
+    const statusOf = async (pool) => (await scene.poolWorkflow(pool).describe()).status.name;
+    await until('its workflow has ended', async () => (await statusOf(gone)) === 'COMPLETED');
+    assert.equal(await statusOf(kept), 'RUNNING');
+  });
+});
+
 describe("a pool's new claims", () => {
   const scene = usePoolScene();
 

@@ -7,6 +7,7 @@ import { fullBucket } from '../src/clients/token-bucket.js';
 import { podSpec } from '../src/sandbox/manifests.js';
 import { NO_MINIMUM, Scene, until } from '../test/support/scene.js';
 import { meterProcessors } from './processes.js';
+import { meterTemporal } from './temporal-work.js';
 
 export const SHUTDOWN_MS = 5000;
 const PATIENCE = { timeoutMs: 20 * 60_000 };
@@ -85,12 +86,14 @@ export class Arena extends Scene {
       await this.refusedEvictions(),
       await podsScanned(),
     ];
+    const stopTemporalMeter = await meterTemporal(this.sandbox);
     const stopMeter = meterProcessors({ [this.worker?.pid]: 'worker', [this.operator?.pid]: 'operator' });
     const startedAtMs = Date.now();
     await contender.end(nodes);
     return {
       seconds: (Date.now() - startedAtMs) / 1000,
       processorSeconds: stopMeter(),
+      temporalWork: await stopTemporalMeter(),
       callsEach: (this.awsCalls().length - calls) / nodes.length,
       refused: (await this.refusedEvictions()) - refused,
       podsScannedEach: ((await podsScanned()) - scanned) / nodes.length,

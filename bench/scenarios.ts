@@ -63,7 +63,7 @@ async function idle(arena) {
 }
 
 /** What each node of a race cost. */
-function profileOf({ processorSeconds, podsScannedEach }, count) {
+function profileOf({ processorSeconds, temporalWork, podsScannedEach }, count) {
   const each = `each of ${count.toLocaleString('en')} nodes`;
   return [
     ...processorSeconds
@@ -72,6 +72,7 @@ function profileOf({ processorSeconds, podsScannedEach }, count) {
         mortise: (1000 * seconds) / count,
       }))
       .filter(({ mortise }) => mortise >= 2),
+    ...temporalWork.map(([name, total]) => ({ work: `${name} for ${each}`, mortise: total / count })),
     { work: `Pods that the API server read from etcd for ${each}`, mortise: podsScannedEach },
   ];
 }

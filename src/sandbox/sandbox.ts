@@ -73,6 +73,7 @@ export class Sandbox {
         namespace: 'default',
         port: await freePort(),
         uiPort: await freePort(),
+        metricsPort: await freePort(),
       },
     };
     const starts = await Promise.allSettled([
@@ -126,6 +127,10 @@ export class Sandbox {
 
   get temporalUi(): string {
     return `http://${LOOPBACK}:${this.servers.temporalSpec.uiPort}`;
+  }
+
+  get temporalMetrics(): string {
+    return `http://${LOOPBACK}:${this.servers.temporalSpec.metricsPort}/metrics`;
   }
 
   /** What a process needs in order to use the sandbox and nothing else. */

@@ -26,6 +26,7 @@ export interface DevServerSpec {
   namespace: string;
   port: number;
   uiPort: number;
+  metricsPort?: number;
 }
 
 export function databaseIn(folder: string): string {
@@ -34,12 +35,13 @@ export function databaseIn(folder: string): string {
 
 /** Temporal's single-process server and its UI. Neither authenticates, so both stay on loopback. */
 export function startDevServer(
-  { command, folder, namespace, port, uiPort }: DevServerSpec,
+  { command, folder, namespace, port, uiPort, metricsPort }: DevServerSpec,
   signal?: AbortSignal,
 ): Promise<Program> {
   const args = [
     ...['server', 'start-dev', '--ip', LOOPBACK, '--port', String(port), '--ui-port', String(uiPort)],
     ...['--db-filename', databaseIn(folder), '--namespace', namespace, '--log-level', 'error'],
+    ...(metricsPort ? ['--metrics-port', String(metricsPort)] : []),
     ...SQLITE_PRAGMAS.flatMap((pragma) => ['--sqlite-pragma', pragma]),
     ...DYNAMIC_CONFIG.flatMap((setting) => ['--dynamic-config-value', setting]),
   ];

@@ -14,6 +14,7 @@ import { budgetManifest, objectPath, podSpec } from '../../src/sandbox/manifests
 import type { Sandbox } from '../../src/sandbox/sandbox.js';
 import { until } from '../../src/sandbox/until.js';
 import { ApiProxy } from './api-proxy.js';
+import { sumOfSeries } from './prometheus.js';
 
 export const orGone = (error) => (hasStatus(error, 404) ? undefined : Promise.reject(error));
 
@@ -255,9 +256,7 @@ export class ClusterScene {
   async apiCounter(name, ...patterns) {
     const lines = [];
     for await (const line of await this.api.watch('/metrics', {})) lines.push(line);
-    return lines
-      .filter((line) => line.startsWith(`${name}{`) && patterns.every((one) => one.test(line)))
-      .reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0);
+    return sumOfSeries(lines, name, ...patterns);
   }
 
   requests(...patterns) {

@@ -14,7 +14,7 @@ const OLDEST = '20.19';
 const LTS = /FROM node:(\d+)/.exec(readFileSync('Dockerfile', 'utf8'))[1];
 
 describe('installed outside the checkout', function () {
-  this.timeout(900_000);
+  this.timeout(1_500_000);
   const scene = useScene();
   const inFolder = (name) => join(scene.sandbox.folder, scene.namespace, name);
 

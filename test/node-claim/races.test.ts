@@ -15,8 +15,7 @@ describe("launches against their templates' expiry and their class's teardown", 
 
   slowIt(
     `never fail for a missing template and leave nothing, on two workers with kills (seed ${SEED})`,
-    async function () {
-      this.timeout(600_000);
+    async () => {
       // The gaps lie around the templates' lifetime. The last claim is made as its class is deleted.
       const race = fc.record({
         gapsMs: fc.array(fc.nat(600), { minLength: 2, maxLength: 4 }),

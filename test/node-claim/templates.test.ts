@@ -23,8 +23,6 @@ describe('launch templates', () => {
   const start = (ttl, ...flags) =>
     scene.startMortise(['run', ...OWN_QUIETLY, `--launch-template-ttl=${ttl}`, ...flags]);
   const launch = async (nodeClass, spec = {}) => scene.launched(await scene.claim(nodeClass, spec));
-  const noneIsLeft = (options = {}) =>
-    until('no template is left', async () => (await scene.templates()).length === 0, options);
   const succeeded = (action) => scene.awsCalls(action).filter(({ outcome }) => outcome === 'ok');
 
   it(`are one for ${CLAIMS} claims of one shape`, async () => {
@@ -153,8 +151,7 @@ describe('launch templates', () => {
 
   slowIt(
     `are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`,
-    async function () {
-      this.timeout(600_000);
+    async () => {
       const tags = scene.tagsOf({ name: 'long-gone' });
       for (let index = 0; index < LEFTOVERS; index++) await scene.addTemplate(`left-${index}`, tags);
       const allow = scene.aws.faults.inject({ action: DELETE, effect: 'deny' });
@@ -164,7 +161,11 @@ describe('launch templates', () => {
       allow();
       // The adoption at start makes one try, and the Schedule is its retry.
       await start('1s', '--sweep-interval=30s');
-      await noneIsLeft({ timeoutMs: 220_000, everyMs: 2000 });
+      for (let left = LEFTOVERS - 10; left >= 0; left -= 10)
+        await until(`${left} are left`, async () => (await scene.templates()).length <= left, {
+          timeoutMs: 180_000,
+          everyMs: 2000,
+        });
     },
   );
 
@@ -173,7 +174,7 @@ describe('launch templates', () => {
     scene.aws.faults.inject({ action: 'ec2:DescribeLaunchTemplates', effect: 'throttle', times: 1 });
     await start('1s', '--sweep-interval=5s');
     await until('it says so', () => scene.mortise.output().includes('Could not sweep launch templates'));
-    await noneIsLeft();
+    await until('no template is left', async () => (await scene.templates()).length === 0);
   });
 
   it("are adopted by each sweep only with this cluster's and a class's tags", async () => {

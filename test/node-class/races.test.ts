@@ -2,8 +2,6 @@ import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import pLimit from 'p-limit';
-import { listCustom } from '../../src/clients/kubernetes/custom.js';
-import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
 import { OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
@@ -15,8 +13,7 @@ const KILLS = 4;
 describe(`${RACES} races of create, edit and delete`, () => {
   const scene = useClassScene();
 
-  slowIt(`leave no profile behind, with worker kills and lost replies (seed ${SEED})`, async function () {
-    this.timeout(600_000);
+  slowIt(`leave no profile behind, with worker kills and lost replies (seed ${SEED})`, async () => {
     const roles = ['race-a', 'race-b'];
     for (const role of roles) await scene.account.addRole(role);
     const base = { amiFamily: 'AL2023', amiSelectorTerms: [{ id: await scene.account.addImage('race') }] };
@@ -61,6 +58,11 @@ describe(`${RACES} races of create, edit and delete`, () => {
       }
       await scene.deleteClass(nodeClass);
       finished++;
+      // The emulator serves one call at a time. A backlog of teardowns would queue past their request timeout.
+      await until(`${nodeClass.name} is gone`, async () => !(await scene.readClass(nodeClass)), {
+        timeoutMs: 180_000,
+        everyMs: 500,
+      });
     }
     async function killWorkers() {
       for (let kill = 1; kill <= KILLS; kill++) {
@@ -73,10 +75,6 @@ describe(`${RACES} races of create, edit and delete`, () => {
     }
     await Promise.all([pLimit(15).map(races, race), killWorkers()]);
 
-    await until('every class is gone', async () => (await listCustom(scene.api, NODE_CLASSES)).length === 0, {
-      timeoutMs: 180_000,
-      everyMs: 500,
-    });
     // How many of the other races get as far as IAM depends on timing.
     const certain = races.filter((steps) =>
       steps.some(({ awaitsCreate, identity }) => awaitsCreate && identity.role),

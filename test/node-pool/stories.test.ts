@@ -13,8 +13,7 @@ describe(`a pool of ${SIZE}`, () => {
 
   slowIt(
     'moves off a deprecated AMI through two killed workers, never short of a node, and leaks nothing',
-    async function () {
-      this.timeout(480_000);
+    async () => {
       const { namespace } = scene;
       const limited = await scene.grantRbacFile();
       const start = (role) => scene.startMortise([role, ...OWN_QUIETLY, '--refresh-interval=5s'], limited);
@@ -77,8 +76,7 @@ describe(`a pool of ${SIZE}`, () => {
     },
   );
 
-  slowIt('that expires all at once is replaced one at a time, once its window opens', async function () {
-    this.timeout(480_000);
+  slowIt('that expires all at once is replaced one at a time, once its window opens', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     const nodeClass = await scene.readyClass();
     // The claims of a pool made earlier, so that their replacements, with the pool's own lifetime, do not expire too.

@@ -13,8 +13,7 @@ describe('a short soak', () => {
     assert.notDeepEqual(scheduleOf(SEED + 1, DURATION_MS), scheduleOf(SEED, DURATION_MS));
   });
 
-  it('finds nothing, through every story, a kill, a freeze, a wipe and a restart', async function () {
-    this.timeout(600_000);
+  it('finds nothing, through every story, a kill, a freeze, a wipe and a restart', async () => {
     const sandbox = await startSandbox();
     const schedule = scheduleOf(SEED, DURATION_MS);
     const { violations, told, struck } = await soak(sandbox, {

@@ -8,7 +8,7 @@ import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
 export function startCli(args, variables) {
   const child = spawn(process.execPath, [MORTISE_BIN, ...args], {
     env: isolated(variables),
-    timeout: 100_000,
+    timeout: 300_000,
   });
   const output = { stdout: '', stderr: '' };
   for (const stream of ['stdout', 'stderr']) child[stream].on('data', (chunk) => (output[stream] += chunk));

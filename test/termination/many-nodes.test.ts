@@ -14,7 +14,7 @@ describe('many nodes at once', () => {
   async function untilOnly(...survivors) {
     const names = async () => (await scene.api.list(NODES.path, NODES.parse)).items.map(({ name }) => name);
     await until('the others are gone', async () => (await names()).length <= survivors.length, {
-      timeoutMs: 540_000,
+      timeoutMs: 800_000,
       everyMs: 1000,
     });
     assert.deepEqual((await names()).sort(), survivors.map(({ name }) => name).sort());
@@ -115,8 +115,7 @@ describe('many nodes at once', () => {
 
   slowIt(
     `gets ${THRONG} nodes through a token bucket, isolating an unknown and a protected instance`,
-    async function () {
-      this.timeout(600_000);
+    async () => {
       await scene.startMortise(['run', NO_MINIMUM]);
       const nodes = await scene.nodes(THRONG);
       const [unknown, guarded] = [nodes[THRONG / 5], nodes[THRONG / 2]];

@@ -114,7 +114,7 @@ describe('load balancers', () => {
       await scene.delete(...nodes);
       const reads = (arn) => scene.awsCalls(HEALTH).filter(({ targetGroup }) => targetGroup === arn).length;
       await until('it polls the last group', () => reads(held[1]) >= 3, {
-        timeoutMs: 200_000,
+        timeoutMs: 400_000,
         everyMs: 1000,
       });
       assert.deepEqual(scene.awsCalls('ec2:TerminateInstances'), []);

@@ -56,7 +56,7 @@ describe("launches against their templates' expiry and their class's teardown", 
         await sleep(teardownAfterMs);
         await scene.deleteClass(nodeClass);
         for (const claim of claims) await scene.deleteClaim(claim).catch(() => 'it has given up');
-        await until(`${nodeClass.name} is gone`, async () => !(await scene.readClass(nodeClass)), patience);
+        await scene.classGone(nodeClass, patience);
       }
       async function killWorkers() {
         const total = races.flatMap(({ gapsMs }) => gapsMs).length;
@@ -72,7 +72,7 @@ describe("launches against their templates' expiry and their class's teardown", 
       assert.ok(made > races.length, `templates expired between launches: ${made} were made`);
       assert.doesNotMatch(workers.map((worker) => worker.output()).join(''), /LaunchTemplateNotFound/);
       assert.deepEqual([await scene.instances(), await scene.allProfiles()], [[], profilesBefore]);
-      await until('no template is left', async () => (await scene.templates()).length === 0);
+      await scene.templatesGone();
     },
   );
 });

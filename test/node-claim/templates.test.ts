@@ -174,7 +174,7 @@ describe('launch templates', () => {
     scene.aws.faults.inject({ action: 'ec2:DescribeLaunchTemplates', effect: 'throttle', times: 1 });
     await start('1s', '--sweep-interval=5s');
     await until('it says so', () => scene.mortise.output().includes('Could not sweep launch templates'));
-    await until('no template is left', async () => (await scene.templates()).length === 0);
+    await scene.templatesGone();
   });
 
   it("are adopted by each sweep only with this cluster's and a class's tags", async () => {

@@ -225,7 +225,7 @@ describe('instance profiles', () => {
     const maker = await scene.readyClass();
     await scene.readyClass({ instanceProfile: maker.status.instanceProfile });
     await scene.deleteClass(maker);
-    await until('it is gone', async () => !(await scene.readClass(maker)));
+    await scene.classGone(maker);
     assert.deepEqual(await scene.rolesOf(maker.status.instanceProfile), [NODE_ROLE]);
   });
 });

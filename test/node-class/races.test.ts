@@ -59,10 +59,7 @@ describe(`${RACES} races of create, edit and delete`, () => {
       await scene.deleteClass(nodeClass);
       finished++;
       // The emulator serves one call at a time. A backlog of teardowns would queue past their request timeout.
-      await until(`${nodeClass.name} is gone`, async () => !(await scene.readClass(nodeClass)), {
-        timeoutMs: 180_000,
-        everyMs: 500,
-      });
+      await scene.classGone(nodeClass, { timeoutMs: 180_000, everyMs: 500 });
     }
     async function killWorkers() {
       for (let kill = 1; kill <= KILLS; kill++) {

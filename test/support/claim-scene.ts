@@ -222,6 +222,10 @@ export class ClaimScene extends ClassScene {
     return (await this.account.ec2.send(new DescribeLaunchTemplatesCommand())).LaunchTemplates ?? [];
   }
 
+  templatesGone() {
+    return until('no template is left', async () => (await this.templates()).length === 0);
+  }
+
   async templateData({ LaunchTemplateId }) {
     const { LaunchTemplateVersions } = await this.account.ec2.send(
       new DescribeLaunchTemplateVersionsCommand({ LaunchTemplateId }),

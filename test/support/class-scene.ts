@@ -116,9 +116,13 @@ export class ClassScene extends Scene {
     return this.sandbox.temporal.workflow.getHandle(workflowIdOf('sandbox', 'ec2nodeclass', nodeClass));
   }
 
+  classGone(nodeClass, patience = {}) {
+    return until(`${nodeClass.name} is gone`, async () => !(await this.readClass(nodeClass)), patience);
+  }
+
   /** Waits for the class to go, and checks that no profile of its own outlived it. */
   async tornDown(nodeClass) {
-    await until(`${nodeClass.name} is gone`, async () => !(await this.readClass(nodeClass)));
+    await this.classGone(nodeClass);
     assert.deepEqual(await this.profilesOf(nodeClass), []);
   }
 

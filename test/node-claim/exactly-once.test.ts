@@ -90,7 +90,7 @@ describe('exactly one instance for each claim', () => {
     scene.aws.faults.inject({ action, effect: 'lose-reply', times: 1 });
     const show = hideFromSearch();
     const claim = await scene.running(await scene.claim(nodeClass));
-    await scene.claimWhere(claim, ({ annotations }) => annotations['karpenter.k8s.aws/tagged']);
+    await scene.tagged(claim);
     const { InstanceId } = (await scene.instancesOf(claim)).find(
       (instance) => instance.InstanceId !== claim.instanceId,
     );

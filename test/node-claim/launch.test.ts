@@ -49,7 +49,7 @@ describe("a claim's launch", () => {
     }))
       assert.equal(claim.labels[key], value, key);
 
-    await scene.claimWhere(claim, ({ annotations }) => annotations['karpenter.k8s.aws/tagged']);
+    await scene.tagged(claim);
     const [instance, ...others] = await scene.instancesOf(claim);
     const shared = {
       team: 'a',

@@ -111,6 +111,8 @@ describe('the sweep', () => {
     const [dead, unready, misread, missing] = await Promise.all(
       [1, 2, 3, 4].map(async () => scene.running(await scene.claim(nodeClass))),
     );
+    // A claim that changes under a sweep is left to the next one.
+    for (const claim of [dead, unready, misread, missing]) await scene.tagged(claim);
     await scene.terminateExternally(dead.instanceId);
     for (const { node } of [unready, missing]) await scene.sandbox.kubelet.die(node.name);
     const corrections = [misread, missing].map(({ instanceId }) =>

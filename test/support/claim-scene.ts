@@ -111,6 +111,11 @@ export class ClaimScene extends ClassScene {
     return { ...found, node: { name, uid, instanceId: found.instanceId } };
   }
 
+  /** The last write of a claim's start, which comes after it is Ready. */
+  tagged(claim) {
+    return this.claimWhere(claim, ({ annotations }) => annotations['karpenter.k8s.aws/tagged']);
+  }
+
   /** Plays the kubelet of a launched claim, for a test that has switched the stand-in's off. */
   async join({ providerID, instanceId }, { name = instanceId, labels = {}, taints = [], ready = true } = {}) {
     await this.sandbox.create({

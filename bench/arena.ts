@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import pLimit from 'p-limit';
 import { pino } from 'pino';
-import { Mirror } from '../src/clients/kubernetes/mirror.js';
+import { Informer } from '../src/clients/kubernetes/informer.js';
 import { NODES } from '../src/clients/kubernetes/nodes.js';
 import { fullBucket } from '../src/clients/token-bucket.js';
 import { podSpec } from '../src/sandbox/manifests.js';
@@ -29,7 +29,7 @@ export class Arena extends Scene {
     const when = ({ instanceIds }) => !instances.tryRemoveTokens(instanceIds.length);
     this.aws.faults.inject({ effect: 'throttle', action: 'ec2:TerminateInstances', when });
 
-    this.watched = new Mirror(this.api, { ...NODES, keyOf: ({ name }) => name });
+    this.watched = new Informer(this.api, { ...NODES, keyOf: ({ name }) => name });
     void this.watched.run(pino({ enabled: false }), this.closing.signal);
   }
 

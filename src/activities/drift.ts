@@ -1,6 +1,9 @@
 import { AwsError } from '../clients/aws/call.js';
-import { mark } from '../clients/kubernetes/node-writes.js';
-import { holds } from '../domain/conditions.js';
+import { patchMetadata } from '../clients/kubernetes/node-writes.js';
+import { parseProviderId } from '../domain/aws/instance.js';
+import { holds } from '../domain/kubernetes/conditions.js';
+import { DEPRECATED_AMI } from '../domain/kubernetes/names.js';
+import { selectorOf } from '../domain/launch/labels.js';
 import {
   driftOf,
   driftReasonOf,
@@ -8,17 +11,14 @@ import {
   needsImageLookup,
   type Observed,
   type Standard,
-} from '../domain/drift.js';
-import { UserError } from '../domain/errors.js';
-import { parseProviderId } from '../domain/instance.js';
-import { selectorOf } from '../domain/launch/labels.js';
-import { DEPRECATED_AMI } from '../domain/names.js';
+} from '../domain/node-claim/drift.js';
 import { isReleased } from '../domain/node-claim/node-claim.js';
 import { classHashOf } from '../domain/node-class/hash.js';
 import type { NodeClass } from '../domain/node-class/node-class.js';
 import type { NodePoolSpec } from '../domain/node-pool/node-pool.js';
 import { poolHashOf } from '../domain/node-pool/template.js';
-import { allFinished } from './all-finished.js';
+import { allFinished } from '../domain/primitives/all-finished.js';
+import { UserError } from '../domain/primitives/errors.js';
 import type { ClaimHandle } from './node-claim/claim-handle.js';
 
 export function standardOf(nodeClass: NodeClass | undefined, spec?: NodePoolSpec): Standard {
@@ -48,10 +48,10 @@ export async function noteDrift(handle: ClaimHandle, standard: Standard): Promis
     if (reason) handle.announce('Normal', 'Drifted', `The claim has drifted: ${reason}.`);
   }
   const image = handle.claim.annotations[DEPRECATED_AMI];
-  for (const node of services.view.nodesOf(handle.claim)) {
+  for (const node of services.cache.nodesOf(handle.claim)) {
     handle.assertInCharge();
     if (node.deprecatedAmi !== image)
-      await mark(services.api, node, { annotations: { [DEPRECATED_AMI]: image ?? null } }, signal);
+      await patchMetadata(services.api, node, { annotations: { [DEPRECATED_AMI]: image ?? null } }, signal);
   }
 }
 

@@ -1,18 +1,18 @@
 import { deleteObject } from '../clients/kubernetes/custom.js';
-import { guard } from '../clients/kubernetes/node-writes.js';
+import { addKarpenterFinalizer } from '../clients/kubernetes/node-writes.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
-import type { Finding } from '../domain/blocker.js';
-import { belongsToCluster, type InstanceDetails, parseProviderId } from '../domain/instance.js';
-import { NODE_CLASS_LABEL } from '../domain/names.js';
-import { remainingNodeFinding } from '../domain/node-claim/plan.js';
-import type { Node } from '../domain/objects.js';
-import { neverManaged } from '../domain/ownership.js';
+import { belongsToCluster, type InstanceDetails, parseProviderId } from '../domain/aws/instance.js';
+import { NODE_CLASS_LABEL } from '../domain/kubernetes/names.js';
+import type { Node } from '../domain/kubernetes/objects.js';
+import type { Finding } from '../domain/lifecycle/blocker.js';
+import { remainingNodeFinding } from '../domain/node-claim/stages/delete-node.js';
+import { neverManaged } from '../domain/ownership/owner.js';
 import { notInClusterFinding } from '../domain/termination/preconditions.js';
-import { terminateFinding } from '../domain/termination/shutdown.js';
+import { terminateFinding } from '../domain/termination/stages/terminate-instance.js';
 import { assertInCharge } from './handle.js';
 import type { OwnServices } from './services.js';
 
-/** From the API server, not the view: a Node that we missed would go undrained. */
+/** From the API server, not the cache: a Node that we missed would go undrained. */
 export async function listNodes({ api }: OwnServices, signal: AbortSignal): Promise<Node[]> {
   return (await api.list(NODES.path, NODES.parse, { signal })).items;
 }
@@ -23,7 +23,7 @@ export async function terminate(
   signal: AbortSignal,
 ): Promise<Finding | undefined> {
   assertInCharge(services, signal);
-  const isStillWanted = (): boolean => !signal.aborted && services.view.ownsKarpenterNodes;
+  const isStillWanted = (): boolean => !signal.aborted && services.cache.ownsKarpenterNodes;
   const termination = await services.terminator.terminate({ id, isStillWanted });
   if (termination.outcome === 'failed') return terminateFinding(termination.failure, id);
   if (termination.outcome === 'withdrawn') assertInCharge(services, signal);
@@ -55,7 +55,8 @@ export async function endStray(
 
   assertInCharge(services, signal);
   const mayDelete = node.deletedAtMs === undefined && !node.released && !neverManaged(node);
-  const guarded = mayDelete && (await guard(services.api, node, tags.get(NODE_CLASS_LABEL) ?? '', signal));
-  const acted = Boolean(guarded) && (await deleteObject(services.api, NODES, node, signal));
+  const written =
+    mayDelete && (await addKarpenterFinalizer(services.api, node, tags.get(NODE_CLASS_LABEL) ?? '', signal));
+  const acted = Boolean(written) && (await deleteObject(services.api, NODES, node, signal));
   return { acted, finding: remainingNodeFinding(node) };
 }

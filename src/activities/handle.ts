@@ -8,20 +8,26 @@ import {
 import { isRefusal } from '../clients/kubernetes/errors.js';
 import type { EventType } from '../clients/kubernetes/events.js';
 import { apiVersionOf } from '../domain/api/kinds.js';
-import { type Blocked, type Blocker, dated, type Finding, kubernetesFinding } from '../domain/blocker.js';
-import type { Labels } from '../domain/selector.js';
-import { standbyFinding } from '../domain/standby.js';
-import type { OwnServices } from './services.js';
+import type { Labels } from '../domain/kubernetes/selector.js';
+import {
+  type Blocked,
+  type Blocker,
+  dated,
+  type Finding,
+  kubernetesFinding,
+} from '../domain/lifecycle/blocker.js';
+import { standbyFinding } from '../domain/ownership/standby.js';
+import type { AwsServices, OwnServices } from './services.js';
 import { blockedOn } from './temporal.js';
 
 /** The object changed under a step, which must start again from a fresh read. */
-export class Overtaken extends Error {}
+export class Conflict extends Error {}
 
 /** A Karpenter has appeared. The message says how we know. */
 export class StandingBy extends Error {}
 
 /** Call before every change, in Kubernetes or in AWS. */
-export function assertInCharge({ karpenter }: OwnServices, signal: AbortSignal): void {
+export function assertInCharge({ karpenter }: AwsServices, signal: AbortSignal): void {
   signal.throwIfAborted();
   if (karpenter.standbyReason) throw new StandingBy(karpenter.standbyReason);
 }
@@ -34,7 +40,7 @@ export function obstacleOf(error: unknown, subject: string): Finding {
 }
 
 /** Runs `pass` until it is not overtaken. */
-export async function untilSettled<T>(
+export async function retryOnConflict<T>(
   subject: string,
   shown: readonly Blocker[],
   pass: () => Promise<T>,
@@ -43,19 +49,19 @@ export async function untilSettled<T>(
     try {
       return await pass();
     } catch (error) {
-      if (!(error instanceof Overtaken))
+      if (!(error instanceof Conflict))
         return blockedOn(dated([obstacleOf(error, subject)], shown, Date.now()), shown);
     }
   }
 }
 
 /** False if the object had changed. For a write that the next look will make up for. */
-export async function unlessOvertaken(write: Promise<void>): Promise<boolean> {
+export async function unlessConflict(write: Promise<void>): Promise<boolean> {
   try {
     await write;
     return true;
   } catch (error) {
-    if (error instanceof Overtaken) return false;
+    if (error instanceof Conflict) return false;
     throw error;
   }
 }
@@ -76,7 +82,7 @@ export class Handle<T extends Versioned & { annotations: Labels }> {
   async patch(patch: CustomPatch): Promise<void> {
     this.assertInCharge();
     const written = await patchCustom(this.services.api, this.resource, this.object, patch, this.signal);
-    if (!written) throw new Overtaken();
+    if (!written) throw new Conflict();
     this.object = written;
   }
 

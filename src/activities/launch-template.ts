@@ -12,9 +12,9 @@ import type {
 import { refusalOf } from '../domain/launch/refusals.js';
 import { isClusterResource, type Template, templateOf } from '../domain/launch/template.js';
 import { unconfirmedFinding } from '../domain/node-class/findings.js';
-import { NOT_OWN_MODE } from '../domain/standby.js';
+import { NOT_OWN_MODE } from '../domain/ownership/standby.js';
 import { assertInCharge, obstacleOf } from './handle.js';
-import type { OwnServices } from './services.js';
+import type { AwsServices, OwnServices } from './services.js';
 import { heartbeating } from './temporal.js';
 
 /** Each makes one try, so that its workflow can answer those who wait. */
@@ -23,12 +23,17 @@ export interface LaunchTemplateActivities {
   deleteLaunchTemplate: (target: TemplateTarget, id?: string) => Promise<TemplateDeletion>;
 }
 
-export function launchTemplateActivities(services: OwnServices | undefined): LaunchTemplateActivities {
+export function createTemplateActivity(services: OwnServices | undefined): Partial<LaunchTemplateActivities> {
   return {
     createLaunchTemplate: async ({ name }, recipe) =>
       services
         ? heartbeating((signal) => create(services, name, recipe, signal))
         : { outcome: 'refused', reason: 'LaunchFailed', message: NOT_OWN_MODE, clearsByItself: false },
+  };
+}
+
+export function deleteTemplateActivity(services: AwsServices | undefined): Partial<LaunchTemplateActivities> {
+  return {
     deleteLaunchTemplate: async ({ name }, id) =>
       services ? heartbeating((signal) => remove(services, name, id, signal)) : { outcome: 'left-alone' },
   };
@@ -97,7 +102,7 @@ async function create(
 
 /** Only ever by the id that it was given: an attempt that runs late must not hit a fresh template of the same name. */
 async function remove(
-  services: OwnServices,
+  services: AwsServices,
   name: string,
   id: string | undefined,
   signal: AbortSignal,

@@ -1,11 +1,11 @@
-import { messageOf } from '../domain/errors.js';
-import { parseProviderId } from '../domain/instance.js';
-import { TAGS } from '../domain/names.js';
-import type { OwnServices } from './services.js';
+import type { AwsClients } from '../clients/aws/resources.js';
+import { parseProviderId } from '../domain/aws/instance.js';
+import { TAGS } from '../domain/kubernetes/names.js';
+import { messageOf } from '../domain/primitives/errors.js';
 
 /** Tags a released instance, so that the sweep leaves it. A release must work without AWS, so a failure only warns. */
 export async function spareInstance(
-  { aws, instances }: Pick<OwnServices, 'aws' | 'instances'>,
+  { aws, instances }: AwsClients,
   providerId: string | undefined,
   warn: (reason: string, message: string) => void,
 ): Promise<void> {

@@ -2,9 +2,17 @@
 import { setMaxListeners } from 'node:events';
 import { Context } from '@temporalio/activity';
 import { ApplicationFailure, ApplicationFailureCategory } from '@temporalio/common';
-import { type Blocked, type Blocker, explain, isPolled, pollMsOf, sameBlockers } from '../domain/blocker.js';
-import { sample } from '../domain/text.js';
-import { backoffMs, SECOND_MS } from '../domain/time.js';
+import {
+  type Blocked,
+  type Blocker,
+  explain,
+  isPolled,
+  pollMsOf,
+  sameBlockers,
+} from '../domain/lifecycle/blocker.js';
+import type { Stage } from '../domain/lifecycle/stage.js';
+import { sample } from '../domain/primitives/text.js';
+import { backoffMs, SECOND_MS } from '../domain/primitives/time.js';
 
 /** Each is a write to Temporal's database, which most steps are too short to need. */
 const HEARTBEAT_MS = 3 * SECOND_MS;
@@ -25,6 +33,16 @@ export async function heartbeating<T>(
   } finally {
     clearInterval(timer);
   }
+}
+
+/** Registers `run` once for each stage of a lifecycle, under the stage's activity name. */
+export function stageActivities<S extends Stage, Input, Result>(
+  stages: readonly S[],
+  run: (stage: S, input: Input, signal: AbortSignal, show: (text: string) => void) => Promise<Result>,
+): Record<string, (input: Input) => Promise<Result>> {
+  const activityOf = (stage: S) => (input: Input) =>
+    heartbeating((signal, show) => run(stage, input, signal, show));
+  return Object.fromEntries(stages.map((stage) => [stage.activity, activityOf(stage)]));
 }
 
 /** Reports the blockers. If they can only be polled and the workflow shows them already, it asks for a retry instead. */

@@ -1,8 +1,8 @@
 import { type Command, Option } from 'commander';
 import { readManifestText } from '../clients/manifest-file.js';
-import { messageOf, UserError } from '../domain/errors.js';
 import { checkManifests, type Report } from '../domain/manifests/check.js';
-import { counted, oneLine } from '../domain/text.js';
+import { messageOf, UserError } from '../domain/primitives/errors.js';
+import { counted, oneLine } from '../domain/primitives/text.js';
 import { outputFlag } from './flags.js';
 
 type FileReport = Report & { file: string };

@@ -1,9 +1,9 @@
 // How flags are declared and their values read.
 import { isIP } from 'node:net';
 import { InvalidArgumentError, Option } from 'commander';
-import { UserError } from '../domain/errors.js';
-import type { Limit } from '../domain/termination/facts.js';
-import { HOUR_MS, parseDuration, SECOND_MS } from '../domain/time.js';
+import { UserError } from '../domain/primitives/errors.js';
+import { HOUR_MS, parseDuration, SECOND_MS } from '../domain/primitives/time.js';
+import type { Limit } from '../domain/termination/policy.js';
 
 export interface FlagSpec {
   parse: (text: string) => unknown;

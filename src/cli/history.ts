@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
+import { listed } from '../domain/primitives/text.js';
+import { formatDuration, formatTimestamp } from '../domain/primitives/time.js';
 import { describeOverride } from '../domain/termination/record.js';
-import { listed } from '../domain/text.js';
-import { formatDuration, formatTimestamp } from '../domain/time.js';
 import type { Story } from '../inspect/history.js';
 import { indented, print, printJson, table, titled } from './print.js';
 import { readingCommand, type ReadingFlags } from './reading.js';

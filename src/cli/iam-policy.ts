@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { UserError } from '../domain/errors.js';
-import { type Features, type Place, policyDocument, statementsOf } from '../domain/iam/policy.js';
-import { type Principal, stackOf } from '../domain/iam/stack.js';
+import { type Features, type Place, policyDocument, statementsOf } from '../domain/aws/iam-policy.js';
+import { type Principal, stackOf } from '../domain/aws/iam-stack.js';
+import { UserError } from '../domain/primitives/errors.js';
 import { flag, oneOf, serviceAccount } from './flags.js';
 import { asYaml, printJson } from './print.js';
 import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './service-flags.js';

@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
-import { messageOf, UserError } from '../domain/errors.js';
-import { oneLine } from '../domain/text.js';
+import { messageOf, UserError } from '../domain/primitives/errors.js';
+import { oneLine } from '../domain/primitives/text.js';
 import { addAuditCommand } from './audit.js';
 import { addCheckCommand } from './check.js';
 import { addCrdsCommand } from './crds.js';
@@ -10,10 +10,10 @@ import { addDemoCommand } from './demo.js';
 import { addDoctorCommand } from './doctor.js';
 import { addHistoryCommand } from './history.js';
 import { addIamPolicyCommand } from './iam-policy.js';
+import { addSteeringCommands } from './overrides/commands.js';
 import { addRunCommands } from './run.js';
 import { addSandboxCommand } from './sandbox.js';
 import { addStatusCommand } from './status.js';
-import { addSteeringCommands } from './steer/commands.js';
 import { addWhyCommand } from './why.js';
 
 const EXIT = { failure: 1, misuse: 2 };

@@ -1,6 +1,6 @@
 // Everything that the commands print passes through here, so that text from the cluster cannot drive a terminal.
 import { stringify } from 'yaml';
-import { formatDuration, formatTimestamp, HOUR_MS, MINUTE_MS } from '../domain/time.js';
+import { formatDuration, formatTimestamp, HOUR_MS, MINUTE_MS } from '../domain/primitives/time.js';
 
 function inert(line: string): string {
   return line.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, ' ').trimEnd();

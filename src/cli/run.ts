@@ -1,8 +1,8 @@
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import type { Command, Option } from 'commander';
-import type { Role, ServiceSettings } from '../starters/service.js';
 import { interruption } from './interrupt.js';
+import type { Role, ServiceSettings } from './roles.js';
 import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './service-flags.js';
 
 export function addRunCommands(program: Command): void {
@@ -13,7 +13,7 @@ export function addRunCommands(program: Command): void {
       const clusterName = requireClusterName(command, flags);
       const signal = interruption();
       // Loaded late: the SDKs take a second, which --help and a wrong flag should not wait for.
-      const { runService } = await import('../starters/service.js');
+      const { runService } = await import('./service.js');
       await runService(settingsOf(flags, clusterName, roles), signal);
     });
   }
@@ -25,10 +25,10 @@ export function addRunCommands(program: Command): void {
     embeddedFlags(),
   );
   add('worker', 'run only the Temporal worker', ['worker']);
-  add('operator', 'run only the operator shim', ['operator']);
+  add('operator', 'run only the operator', ['operator']);
 }
 
-function settingsOf(flags: ServiceFlags, clusterName: string, roles: Role[]): ServiceSettings {
+export function settingsOf(flags: ServiceFlags, clusterName: string, roles: Role[]): ServiceSettings {
   const { nodeSelector, bindAddress, metricsPort, healthPort, logLevel } = flags;
   const stateHome = process.env.XDG_STATE_HOME?.length
     ? process.env.XDG_STATE_HOME

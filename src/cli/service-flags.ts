@@ -1,10 +1,9 @@
 import type { Command, Option } from 'commander';
 import { LOG_LEVELS, type LogLevel } from '../clients/log.js';
 import { SPOT_DRAINS } from '../domain/interruptions/response.js';
-import { DEFAULT_NODE_SELECTOR } from '../domain/names.js';
-import { parseSelector, type Selector } from '../domain/selector.js';
-import type { Limit } from '../domain/termination/facts.js';
-import type { ServiceSettings } from '../starters/service.js';
+import { DEFAULT_NODE_SELECTOR } from '../domain/kubernetes/names.js';
+import { parseSelector, type Selector } from '../domain/kubernetes/selector.js';
+import type { Limit } from '../domain/termination/policy.js';
 import {
   caBundle,
   cidr,
@@ -25,6 +24,7 @@ import {
   uiUrlFlag,
   wholeSeconds,
 } from './flags.js';
+import type { ServiceSettings } from './roles.js';
 
 export interface ServiceFlags {
   clusterName?: string;

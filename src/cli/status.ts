@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import { pause } from '../clients/retry.js';
-import { messageOf, UserError } from '../domain/errors.js';
 import type { Explanation } from '../domain/explain/explanation.js';
-import { SECOND_MS } from '../domain/time.js';
+import { messageOf, UserError } from '../domain/primitives/errors.js';
+import { SECOND_MS } from '../domain/primitives/time.js';
 import { interruption } from './interrupt.js';
 import { age, missingLines, print, printJson, table, warn } from './print.js';
 import { readingCommand, type ReadingFlags } from './reading.js';

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
-import type { Finding } from '../domain/blocker.js';
+import type { Finding } from '../domain/lifecycle/blocker.js';
+import { counted, listed, sample } from '../domain/primitives/text.js';
+import { formatTimestamp } from '../domain/primitives/time.js';
 import type { PodForecast } from '../domain/termination/forecast.js';
-import { counted, listed, sample } from '../domain/text.js';
-import { formatTimestamp } from '../domain/time.js';
 import type { Why } from '../inspect/explain.js';
 import { indented, missingLines, moment, print, printJson, table, titled } from './print.js';
 import { readingCommand, type ReadingFlags } from './reading.js';

@@ -1,5 +1,5 @@
 import { createReadStream } from 'node:fs';
-import { messageOf, UserError } from '../domain/errors.js';
+import { messageOf, UserError } from '../domain/primitives/errors.js';
 
 const MAX_BYTES = 10_000_000;
 

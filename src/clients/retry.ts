@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf, UserError } from '../domain/errors.js';
-import { backoffMs } from '../domain/time.js';
+import { messageOf, UserError } from '../domain/primitives/errors.js';
+import { backoffMs } from '../domain/primitives/time.js';
 import type { Log } from './log.js';
 
 /** Reconnecting is cheap, and a node may be waiting for it. */

@@ -7,6 +7,8 @@ import { readClusterUid } from '../clients/kubernetes/identity.js';
 import { NODE_CLAIMS } from '../clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
+import { clusterTag } from '../domain/aws/instance.js';
+import { TAGS } from '../domain/kubernetes/names.js';
 import {
   type Leak,
   leakedInstances,
@@ -14,15 +16,13 @@ import {
   leakedProfile,
   leakedTemplates,
   VPC_CNI_CLUSTER_TAG,
-} from '../domain/audit.js';
-import { messageOf, UserError } from '../domain/errors.js';
-import { clusterTag } from '../domain/instance.js';
-import { TAGS } from '../domain/names.js';
+} from '../domain/leaks/audit.js';
+import { isOrphanedProfile, isProfileNamed } from '../domain/leaks/sweep.js';
+import { templateWorkflowIdOf } from '../domain/lifecycle/temporal-names.js';
 import { type Account, looksGenerated } from '../domain/node-class/profiles.js';
-import { isOrphanedProfile, isProfileNamed } from '../domain/sweep.js';
-import { templateWorkflowIdOf } from '../domain/temporal-names.js';
-import { oneLine } from '../domain/text.js';
-import { SECOND_MS } from '../domain/time.js';
+import { messageOf, UserError } from '../domain/primitives/errors.js';
+import { oneLine } from '../domain/primitives/text.js';
+import { SECOND_MS } from '../domain/primitives/time.js';
 import type { Snapshot } from './snapshot.js';
 import { reachTemporal } from './temporal.js';
 import { within } from './within.js';

@@ -4,7 +4,7 @@ import { callerFor } from '../clients/aws/call.js';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { hasStatus } from '../clients/kubernetes/errors.js';
 import { remembered } from '../clients/remembered.js';
-import { MINUTE_MS } from '../domain/time.js';
+import { MINUTE_MS } from '../domain/primitives/time.js';
 import type { ClusterDetails } from '../domain/user-data/bootstrap.js';
 
 /** What the flags say. */

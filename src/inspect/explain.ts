@@ -1,15 +1,15 @@
 // Gathers what `status` and `why` need from a snapshot.
-import { messageOf } from '../domain/errors.js';
 import { type Explanation, OWNERS } from '../domain/explain/explanation.js';
 import { explainClaim, explainClass, explainPool } from '../domain/explain/karpenter-objects.js';
 import { explainNode, isUnderWay, type NodeFacts } from '../domain/explain/node.js';
-import { unknownName } from '../domain/nearest.js';
+import type { Node } from '../domain/kubernetes/objects.js';
+import { workflowIdOf, workflowUrl } from '../domain/lifecycle/temporal-names.js';
 import { type Member, whyDue } from '../domain/node-pool/members.js';
 import { belongsTo, type NodePool } from '../domain/node-pool/node-pool.js';
-import type { Node } from '../domain/objects.js';
-import { workflowIdOf, workflowUrl } from '../domain/temporal-names.js';
-import { byText, oneLine, shell } from '../domain/text.js';
-import { SECOND_MS } from '../domain/time.js';
+import { messageOf } from '../domain/primitives/errors.js';
+import { unknownName } from '../domain/primitives/nearest.js';
+import { byText, oneLine, shell } from '../domain/primitives/text.js';
+import { SECOND_MS } from '../domain/primitives/time.js';
 import type { Snapshot } from './snapshot.js';
 import { within } from './within.js';
 
@@ -30,11 +30,11 @@ const KIND_PREFIXES: [RegExp, Explanation['kind']][] = [
   [/^ec2n(cs?|odeclass(es)?)(\.karpenter\.k8s\.aws)?\//i, 'EC2NodeClass'],
 ];
 
-function membersOf({ view, karpenter }: Snapshot, pool: NodePool): Member[] {
+function membersOf({ cache, karpenter }: Snapshot, pool: NodePool): Member[] {
   const claims = karpenter.claims.all().filter((claim) => belongsTo(claim, pool));
   return claims.map((claim) => {
-    const [node] = view.nodesOf(claim);
-    return { claim, facts: node && view.factsOf(node) };
+    const [node] = cache.nodesOf(claim);
+    return { claim, facts: node && cache.factsOf(node) };
   });
 }
 
@@ -46,7 +46,7 @@ function dueNodesOf(snapshot: Snapshot, pool: NodePool): string[] {
 
 /** Every object of Karpenter's kinds with this name, or with any. */
 function explainObjects(snapshot: Snapshot, isWanted: (name: string) => boolean): Explanation[] {
-  const { view, karpenter, owner } = snapshot;
+  const { cache, karpenter, owner } = snapshot;
   const claims = karpenter.claims.all().filter(({ className }) => className !== undefined);
   const pools = karpenter.pools
     .all()
@@ -54,7 +54,7 @@ function explainObjects(snapshot: Snapshot, isWanted: (name: string) => boolean)
   return [
     ...claims
       .filter(({ name }) => isWanted(name))
-      .map((claim) => explainClaim(claim, view.nodesOf(claim), owner)),
+      .map((claim) => explainClaim(claim, cache.nodesOf(claim), owner)),
     ...pools.map((pool) =>
       explainPool(
         pool,
@@ -79,8 +79,8 @@ function explainObjects(snapshot: Snapshot, isWanted: (name: string) => boolean)
 
 /** Everything that is terminating, launching or rolling, oldest first. A claim with a Node has its Node's line. */
 export async function explainAll(snapshot: Snapshot): Promise<Explanation[]> {
-  const { view, karpenter } = snapshot;
-  const nodes = view.nodes.all().filter((node) => isUnderWay({ node, claim: view.claimsOf(node)[0] }));
+  const { cache, karpenter } = snapshot;
+  const nodes = cache.nodes.all().filter((node) => isUnderWay({ node, claim: cache.claimsOf(node)[0] }));
   await snapshot.loadPods([
     ...nodes.map(({ name }) => name),
     ...karpenter.pools.all().flatMap((pool) => dueNodesOf(snapshot, pool)),
@@ -97,10 +97,10 @@ export async function explainAll(snapshot: Snapshot): Promise<Explanation[]> {
 
 /** Several where objects of different kinds share the name, as a pool and its class often do. */
 export async function explainNamed(snapshot: Snapshot, text: string): Promise<Why[]> {
-  const { view, karpenter } = snapshot;
+  const { cache, karpenter } = snapshot;
   const [prefix, kind] = KIND_PREFIXES.find(([pattern]) => pattern.test(text)) ?? [];
   const name = prefix ? text.replace(prefix, '') : text;
-  const named = view.nodes.get(name) ?? (name.startsWith('i-') ? view.nodes.group(name)[0] : undefined);
+  const named = cache.nodes.get(name) ?? (name.startsWith('i-') ? cache.nodes.group(name)[0] : undefined);
   const node = (kind ?? 'Node') === 'Node' ? named : undefined;
   const asking = node && machineOf(snapshot, node);
 
@@ -112,8 +112,8 @@ export async function explainNamed(snapshot: Snapshot, text: string): Promise<Wh
   ];
   const outline = find();
   if (outline.length === 0) {
-    const known = [view.nodes, karpenter.claims, karpenter.pools, karpenter.classes].flatMap((mirror) =>
-      mirror.all().map((object) => object.name),
+    const known = [cache.nodes, karpenter.claims, karpenter.pools, karpenter.classes].flatMap((informer) =>
+      informer.all().map((object) => object.name),
     );
     throw unknownName(
       kind ?? 'Node, NodeClaim, NodePool or EC2NodeClass',
@@ -137,7 +137,7 @@ export async function explainNamed(snapshot: Snapshot, text: string): Promise<Wh
         : found;
     const awaited = explanation.waitsFor
       .slice(0, MAX_AWAITED)
-      .flatMap((other) => view.nodes.get(other) ?? []);
+      .flatMap((other) => cache.nodes.get(other) ?? []);
     return linked(
       snapshot,
       explanation,

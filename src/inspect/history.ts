@@ -3,10 +3,10 @@ import type { Client, WorkflowExecutionInfo } from '@temporalio/client';
 import { defaultPayloadConverter } from '@temporalio/common';
 import * as z from 'zod';
 import { GRPC, hasGrpcCode } from '../clients/temporal/client.js';
-import { unknownName } from '../domain/nearest.js';
-import { steeringLog } from '../domain/steering.js';
+import { overrideLog } from '../domain/overrides/log.js';
+import { unknownName } from '../domain/primitives/nearest.js';
+import { SECOND_MS } from '../domain/primitives/time.js';
 import { unaccounted } from '../domain/termination/record.js';
-import { SECOND_MS } from '../domain/time.js';
 import { within } from './within.js';
 
 const MAX_RUNS = 1000;
@@ -30,7 +30,7 @@ const stateSchema = z.object({
       found: names,
       evicted: names,
       deleted: names,
-      overrides: z.array(steeringLog.in.element).default([]),
+      overrides: z.array(overrideLog.in.element).default([]),
     })
     .optional(),
 });

@@ -1,7 +1,7 @@
 // What EC2 adds to the explanation of a node. It is a module of its own because the SDK is slow to load.
 import { connectEc2 } from '../clients/aws/ec2.js';
 import { InstanceReader } from '../clients/aws/instance-reader.js';
-import type { Instance, InstanceRef } from '../domain/instance.js';
+import type { Instance, InstanceRef } from '../domain/aws/instance.js';
 
 /** Rejects if these credentials cannot see the instance, which need not be how it looks to the worker. */
 export async function inspectMachine(

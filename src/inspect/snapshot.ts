@@ -3,19 +3,19 @@ import { withDeadline } from '../clients/deadline.js';
 import { KubeApi, type Query } from '../clients/kubernetes/api.js';
 import { loadKubeConfig } from '../clients/kubernetes/config.js';
 import { KubeError } from '../clients/kubernetes/errors.js';
+import type { AnyInformer } from '../clients/kubernetes/informer.js';
 import { readInstallation } from '../clients/kubernetes/installation.js';
-import type { AnyMirror } from '../clients/kubernetes/mirror.js';
-import { messageOf, UserError } from '../domain/errors.js';
+import { parseProviderId } from '../domain/aws/instance.js';
 import { OWNERS } from '../domain/explain/explanation.js';
-import type { Installation } from '../domain/installation.js';
-import { parseProviderId } from '../domain/instance.js';
-import { unknownName } from '../domain/nearest.js';
-import type { Node } from '../domain/objects.js';
+import type { Installation } from '../domain/install/installation.js';
+import type { Node } from '../domain/kubernetes/objects.js';
+import { messageOf, UserError } from '../domain/primitives/errors.js';
+import { unknownName } from '../domain/primitives/nearest.js';
+import { oneLine } from '../domain/primitives/text.js';
+import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
 import type { Facts } from '../domain/termination/facts.js';
-import { oneLine } from '../domain/text.js';
-import { MINUTE_MS, SECOND_MS } from '../domain/time.js';
-import { ClusterView } from './cluster-view.js';
-import { KarpenterView } from './karpenter-view.js';
+import { ClusterCache } from './cluster-cache.js';
+import { KarpenterCache } from './karpenter-cache.js';
 
 const REACH_MS = 5 * SECOND_MS;
 /** Past this many nodes, one list of all pods is cheaper than a list for each. */
@@ -36,8 +36,8 @@ export interface Given {
 
 /** The cluster as one command sees it: listed once, with no watch, and with whatever could not be read noted. */
 export class Snapshot {
-  readonly karpenter: KarpenterView;
-  readonly view: ClusterView;
+  readonly karpenter: KarpenterCache;
+  readonly cache: ClusterCache;
   installation: Installation | undefined;
   private readonly signal = new AbortController().signal;
   /** What the answer lacks, as sentences. */
@@ -48,8 +48,8 @@ export class Snapshot {
     private readonly given: Given,
   ) {
     setMaxListeners(0, this.signal);
-    this.karpenter = new KarpenterView(api);
-    this.view = new ClusterView(api, this.karpenter);
+    this.karpenter = new KarpenterCache(api);
+    this.cache = new ClusterCache(api, this.karpenter);
   }
 
   /** Reads only the settings, which also proves that the API server answers. */
@@ -76,9 +76,9 @@ export class Snapshot {
 
   /** Everything but the pods. */
   async load({ needsNodes }: { needsNodes: boolean }): Promise<void> {
-    const { view, karpenter } = this;
-    await this.tryLoading([view.nodes, ...view.surroundings, ...karpenter.objects]);
-    if (needsNodes && view.nodes.problem) throw new UserError(`Cannot list Nodes (${view.nodes.problem}).`);
+    const { cache, karpenter } = this;
+    await this.tryLoading([cache.nodes, ...cache.surroundings, ...karpenter.objects]);
+    if (needsNodes && cache.nodes.problem) throw new UserError(`Cannot list Nodes (${cache.nodes.problem}).`);
     const hasKarpentersObjects =
       karpenter.claims.all().length + karpenter.classes.all().length + karpenter.pools.all().length > 0;
     if (hasKarpentersObjects || this.mode === 'own') await this.tryLoading(karpenter.signs);
@@ -98,7 +98,7 @@ export class Snapshot {
 
   /** Of Karpenter's objects. */
   get owner(): string {
-    return this.view.ownsKarpenterNodes ? OWNERS.mortise : OWNERS.karpenter;
+    return this.cache.ownsKarpenterNodes ? OWNERS.mortise : OWNERS.karpenter;
   }
 
   /** With those that wait to be scheduled. Left out, `nodeNames` means all. */
@@ -109,10 +109,10 @@ export class Snapshot {
         ? ['', ...new Set(nodeNames)].map((name) => ({ fieldSelector: `spec.nodeName=${name}` }))
         : undefined;
     const load = (wanted?: Query[]): Promise<void> =>
-      this.view.pods.load(this.signal, wanted).catch((error: unknown) => this.lacks(error));
+      this.cache.pods.load(this.signal, wanted).catch((error: unknown) => this.lacks(error));
     await load(queries);
     // A surged pod's replacement is on another node.
-    const namespaces = new Set(this.view.pods.group('surged/').map(({ namespace }) => namespace));
+    const namespaces = new Set(this.cache.pods.group('surged/').map(({ namespace }) => namespace));
     if (queries && namespaces.size > 0)
       await load([
         ...queries,
@@ -122,17 +122,17 @@ export class Snapshot {
 
   /** By its name, its instance's id or its claim's name. */
   node(name: string): Node {
-    const { view, karpenter } = this;
+    const { cache, karpenter } = this;
     const bare = name.replace(/^(nodes?|nodeclaims?)\//, '');
     const node =
-      view.nodes.get(bare) ??
-      (bare.startsWith('i-') ? view.nodes.group(bare)[0] : undefined) ??
-      view.nodesOf(karpenter.claims.get(bare))[0];
+      cache.nodes.get(bare) ??
+      (bare.startsWith('i-') ? cache.nodes.group(bare)[0] : undefined) ??
+      cache.nodesOf(karpenter.claims.get(bare))[0];
     if (node) return node;
     throw unknownName(
       'Node',
       bare,
-      view.nodes.all().map((other) => other.name),
+      cache.nodes.all().map((other) => other.name),
     );
   }
 
@@ -140,7 +140,7 @@ export class Snapshot {
   factsOf(node: Node): Facts {
     const state = node.progress.shutdownAtMs === undefined ? 'running' : 'shutting-down';
     return {
-      ...this.view.factsOf(node),
+      ...this.cache.factsOf(node),
       target: {
         cluster: this.clusterName ?? '',
         node,
@@ -151,8 +151,8 @@ export class Snapshot {
     };
   }
 
-  private async tryLoading(mirrors: readonly Pick<AnyMirror, 'load'>[]): Promise<void> {
-    const loads = await Promise.allSettled(mirrors.map((mirror) => mirror.load(this.signal)));
+  private async tryLoading(informers: readonly Pick<AnyInformer, 'load'>[]): Promise<void> {
+    const loads = await Promise.allSettled(informers.map((informer) => informer.load(this.signal)));
     // In the order asked, not the order answered, so that the output is the same each time.
     for (const load of loads) if (load.status === 'rejected') this.lacks(load.reason);
   }

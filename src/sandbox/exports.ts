@@ -1,6 +1,6 @@
 import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { shellWord } from '../domain/text.js';
+import { shellWord } from '../domain/primitives/text.js';
 import { MORTISE_BIN } from './mortise-process.js';
 import type { Sandbox } from './sandbox.js';
 

@@ -8,9 +8,9 @@ import { allPages } from '../clients/aws/call.js';
 import { tagList } from '../clients/aws/tags.js';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { NODES, parseNode } from '../clients/kubernetes/nodes.js';
-import { clusterTag } from '../domain/instance.js';
-import type { Identity } from '../domain/objects.js';
-import type { Labels } from '../domain/selector.js';
+import { clusterTag } from '../domain/aws/instance.js';
+import type { Identity } from '../domain/kubernetes/objects.js';
+import type { Labels } from '../domain/kubernetes/selector.js';
 import { CLUSTER_NAME, REGION } from './environment.js';
 import { nodeManifest } from './manifests.js';
 

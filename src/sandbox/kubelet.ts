@@ -1,16 +1,16 @@
 import type { KubeApi } from '../clients/kubernetes/api.js';
-import { isOvertaken } from '../clients/kubernetes/errors.js';
+import { isConflict } from '../clients/kubernetes/errors.js';
 import { nodePath, NODES } from '../clients/kubernetes/nodes.js';
 import { podPath } from '../clients/kubernetes/pods.js';
 import { ATTACHMENTS } from '../clients/kubernetes/volumes.js';
 import type { Log } from '../clients/log.js';
 import { pause } from '../clients/retry.js';
-import { parseProviderId, providerIdOf } from '../domain/instance.js';
-import { UNREGISTERED_TAINT } from '../domain/names.js';
-import type { Pod } from '../domain/objects.js';
-import { formatTimestamp, parseDuration } from '../domain/time.js';
-import { ClusterView } from '../inspect/cluster-view.js';
-import { WorkQueue } from '../starters/work-queue.js';
+import { WorkQueue } from '../clients/work-queue.js';
+import { parseProviderId, providerIdOf } from '../domain/aws/instance.js';
+import { UNREGISTERED_TAINT } from '../domain/kubernetes/names.js';
+import type { Pod } from '../domain/kubernetes/objects.js';
+import { formatTimestamp, parseDuration } from '../domain/primitives/time.js';
+import { ClusterCache } from '../inspect/cluster-cache.js';
 import type { Boot } from './aws/fleets.js';
 import { nodeManifest } from './manifests.js';
 
@@ -32,7 +32,7 @@ const DEFAULT_DELAY_MS = 200;
 export class Kubelet {
   /** How an instance that a fleet has launched comes up. */
   bootOutcome: (boot: Boot) => 'ready' | 'not-ready' | 'absent' = () => 'ready';
-  private readonly view: ClusterView;
+  private readonly cache: ClusterCache;
   private readonly chores: WorkQueue<() => Promise<unknown>>;
   /** When each terminating pod exits, as last worked out. */
   private readonly exits = new Map<string, { atMs: number; timer: NodeJS.Timeout }>();
@@ -42,7 +42,7 @@ export class Kubelet {
     log: Log,
     private readonly signal: AbortSignal,
   ) {
-    this.view = new ClusterView(api);
+    this.cache = new ClusterCache(api);
     this.chores = new WorkQueue({
       purpose: 'play the kubelet',
       concurrency: 16,
@@ -50,8 +50,8 @@ export class Kubelet {
       log,
       signal,
     });
-    this.view.on('touched', (nodeName) => this.sync(nodeName));
-    void this.view.run(log, signal);
+    this.cache.on('touched', (nodeName) => this.sync(nodeName));
+    void this.cache.run(log, signal);
   }
 
   /** What the node lifecycle controller concludes when a kubelet falls silent. */
@@ -73,16 +73,16 @@ export class Kubelet {
   }
 
   instancesWentDown(ids: readonly string[]): void {
-    for (const { name, providerId } of this.view.nodes.all()) {
+    for (const { name, providerId } of this.cache.nodes.all()) {
       if (ids.includes(parseProviderId(providerId)?.id ?? ''))
         this.chores.add(`die ${name}`, () => this.die(name));
     }
   }
 
   private sync(nodeName: string): void {
-    const node = this.view.nodes.get(nodeName);
+    const node = this.cache.nodes.get(nodeName);
     if (!node?.ready) return;
-    for (const pod of this.view.factsOf(node).pods) {
+    for (const pod of this.cache.factsOf(node).pods) {
       // No grace is left once `finish` has run.
       if (pod.deletion?.graceMs === 0 && this.exits.has(pod.uid)) continue;
       if (pod.deletion) this.scheduleExit(pod, pod.deletion.dueAtMs);
@@ -92,8 +92,8 @@ export class Kubelet {
 
   private async start({ uid, nodeName = '' }: Pod): Promise<void> {
     // Looked up again, since the chore may have waited behind its own last run.
-    const node = this.view.nodes.get(nodeName);
-    const pod = node && this.view.factsOf(node).pods.find((candidate) => candidate.uid === uid);
+    const node = this.cache.nodes.get(nodeName);
+    const pod = node && this.cache.factsOf(node).pods.find((candidate) => candidate.uid === uid);
     if (!pod || !needsStarting(pod)) return;
     const waitMs = readyAtMs(pod) - Date.now();
     if (waitMs > 0 && Number.isFinite(waitMs)) setTimeout(() => this.sync(nodeName), waitMs + 1).unref();
@@ -125,11 +125,11 @@ export class Kubelet {
   }
 
   private async finish(pod: Pod): Promise<void> {
-    const node = this.view.nodes.get(pod.nodeName ?? '');
+    const node = this.cache.nodes.get(pod.nodeName ?? '');
     if (!node?.ready) return void this.exits.delete(pod.uid);
     await this.api.delete(podPath(pod), { gracePeriodSeconds: 0, preconditions: { uid: pod.uid } });
 
-    for (const { name, claim } of this.view.factsOf(node).attachments) {
+    for (const { name, claim } of this.cache.factsOf(node).attachments) {
       if (claim?.namespace !== pod.namespace || !pod.claimNames.includes(claim.name)) continue;
       void pause(delayOf(pod, POD_BEHAVIOUR.detachAfter), this.signal).then(() => {
         this.chores.add(`detach ${name}`, () => this.api.delete(`${ATTACHMENTS.path}/${name}`));
@@ -159,6 +159,6 @@ async function ignoringGone(chore: () => Promise<unknown>): Promise<void> {
   try {
     await chore();
   } catch (error) {
-    if (!isOvertaken(error)) throw error;
+    if (!isConflict(error)) throw error;
   }
 }

@@ -1,6 +1,6 @@
 import { pino } from 'pino';
 import type { KubeApi } from '../clients/kubernetes/api.js';
-import { Mirror } from '../clients/kubernetes/mirror.js';
+import { Informer } from '../clients/kubernetes/informer.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
 import { until } from './until.js';
 
@@ -11,7 +11,7 @@ export class ReadyNodeCount {
 
   static async follow(api: KubeApi, signal: AbortSignal): Promise<ReadyNodeCount> {
     const count = new ReadyNodeCount();
-    const nodes = new Mirror(api, NODES);
+    const nodes = new Informer(api, NODES);
     void nodes.run(pino({ enabled: false }), signal);
     await until('the Nodes are watched', () => !nodes.problem, { signal });
     nodes.on('change', () => {

@@ -45,6 +45,11 @@ interface Servers {
   temporalServer?: Program;
 }
 
+interface SandboxOptions extends Pick<InstallOptions, 'report' | 'signal'> {
+  /** Without it, Temporal waits for `startTemporal`. */
+  withTemporal?: boolean;
+}
+
 /** Kubernetes, Temporal and an AWS emulator on loopback, in a temporary folder. */
 export class Sandbox {
   readonly api: KubeApi;
@@ -58,7 +63,7 @@ export class Sandbox {
   private readonly stopping = new AbortController();
 
   /** Installs the programs first, if need be. It replaces this process's connection variables with its own. */
-  static async start({ report, signal }: Pick<InstallOptions, 'report' | 'signal'>): Promise<Sandbox> {
+  static async start({ report, signal, withTemporal = true }: SandboxOptions): Promise<Sandbox> {
     const bin = await install(SANDBOX_TOOLSET, { report, signal });
     const command = join(await install(TEMPORAL_TOOLSET, { report, signal }), 'temporal');
     const folder = await mkdtemp(join(tmpdir(), 'mortise-sandbox-'));
@@ -79,7 +84,8 @@ export class Sandbox {
     const starts = await Promise.allSettled([
       servers.controlPlane.start(signal),
       servers.aws.start(signal),
-      startDevServer(servers.temporalSpec, signal).then((server) => (servers.temporalServer = server)),
+      withTemporal &&
+        startDevServer(servers.temporalSpec, signal).then((server) => (servers.temporalServer = server)),
     ]);
     const failed = starts.find((start) => start.status === 'rejected');
     if (!failed) return new Sandbox(servers);
@@ -191,8 +197,13 @@ export class Sandbox {
     await Promise.all(files.map((file) => rm(file, { force: true })));
   }
 
+  get isTemporalRunning(): boolean {
+    return this.servers.temporalServer?.running ?? false;
+  }
+
   async startTemporal(): Promise<void> {
-    this.servers.temporalServer = await startDevServer(this.servers.temporalSpec);
+    if (!this.isTemporalRunning)
+      this.servers.temporalServer = await startDevServer(this.servers.temporalSpec);
   }
 
   async stop(): Promise<void> {

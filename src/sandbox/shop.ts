@@ -1,6 +1,6 @@
-import { BUDGETS } from '../clients/kubernetes/budgets.js';
+import { PDBS } from '../clients/kubernetes/pdbs.js';
 import { parsePod, PODS } from '../clients/kubernetes/pods.js';
-import type { Pod } from '../domain/objects.js';
+import type { Pod } from '../domain/kubernetes/objects.js';
 import type { Machine } from './fleet.js';
 import { budgetManifest, workloadManifest } from './manifests.js';
 import type { Sandbox } from './sandbox.js';
@@ -35,7 +35,7 @@ export async function openShop(sandbox: Sandbox, signal: AbortSignal): Promise<M
     budgetManifest('checkout', namespace, 'checkout', { minAvailable: 3 }),
   );
   const isOpen = async (): Promise<boolean> => {
-    const [budget] = (await sandbox.api.list(BUDGETS.path, BUDGETS.parse)).items;
+    const [budget] = (await sandbox.api.list(PDBS.path, PDBS.parse)).items;
     return (
       budget?.currentHealthy === 3 &&
       (await shopPods(sandbox)).filter(({ ready }) => ready).length === SHOP_POD_COUNT

@@ -1,6 +1,6 @@
 import { pause } from '../clients/retry.js';
-import { messageOf } from '../domain/errors.js';
-import { SECOND_MS } from '../domain/time.js';
+import { messageOf } from '../domain/primitives/errors.js';
+import { SECOND_MS } from '../domain/primitives/time.js';
 
 const MAX_GAP_MS = 300;
 

@@ -1,16 +1,16 @@
 import { every } from '../clients/retry.js';
-import { SECOND_MS } from '../domain/time.js';
-import type { KarpenterView } from '../inspect/karpenter-view.js';
-import { NodeClaimer } from './node-claimer.js';
+import { WorkQueue } from '../clients/work-queue.js';
+import { SECOND_MS } from '../domain/primitives/time.js';
+import type { KarpenterCache } from '../inspect/karpenter-cache.js';
+import type { OperatorContext } from './context.js';
+import { watchClaims } from './node-claim/starter.js';
+import { watchClasses } from './node-class/starter.js';
+import { watchPools } from './node-pool/starter.js';
 import { wakeOrphanedRuns } from './orphaned-runs.js';
-import type { Shim } from './shim.js';
-import { undoSurges } from './surge-undoer.js';
-import { SweepSchedule } from './sweep-schedule.js';
-import { TerminationStarter } from './termination-starter.js';
-import { watchClaims } from './watch-claims.js';
-import { watchClasses } from './watch-classes.js';
-import { watchPools } from './watch-pools.js';
-import { WorkQueue } from './work-queue.js';
+import { SweepSchedule } from './sweep/schedule.js';
+import { FinalizerController } from './termination/finalizers.js';
+import { TerminationStarter } from './termination/starter.js';
+import { undoSurges } from './termination/undo-surges.js';
 
 const INSTANCE_POLL_MS = 3 * SECOND_MS;
 const STANDBY_POLL_MS = 250;
@@ -20,19 +20,22 @@ export interface Intervals {
   sweepMs: number;
 }
 
-/** The operator shim. It holds no state worth keeping and decides nothing final, so two at once are harmless. */
-export async function runOperator(shim: Shim, { resyncMs, sweepMs }: Intervals): Promise<void> {
-  const { launcher, view, signal } = shim;
-  const claimer = new NodeClaimer(shim);
-  const terminations = new TerminationStarter(shim);
-  undoSurges(shim);
-  wakeOrphanedRuns(shim);
-  const own = view.karpenter && ownMode(shim, view.karpenter, terminations, sweepMs);
+/** The operator. It holds no state worth keeping and decides nothing final, so two at once are harmless. */
+export async function runOperator(
+  operator: OperatorContext,
+  { resyncMs, sweepMs }: Intervals,
+): Promise<void> {
+  const { workflows, cache, signal } = operator;
+  const finalizers = new FinalizerController(operator);
+  const terminations = new TerminationStarter(operator);
+  undoSurges(operator);
+  wakeOrphanedRuns(operator);
+  const own = cache.karpenter && ownMode(operator, cache.karpenter, terminations, sweepMs);
 
   async function resync(): Promise<void> {
-    claimer.resync();
-    launcher.registry.forget();
-    await launcher.registry.usable().catch(() => undefined); // The starts that follow report an outage.
+    finalizers.resync();
+    workflows.registry.forget();
+    await workflows.registry.usable().catch(() => undefined); // The starts that follow report an outage.
     terminations.resync();
     own?.resync();
   }
@@ -46,14 +49,18 @@ export async function runOperator(shim: Shim, { resyncMs, sweepMs }: Intervals):
 }
 
 function ownMode(
-  shim: Shim,
-  karpenter: KarpenterView,
+  operator: OperatorContext,
+  karpenter: KarpenterCache,
   terminations: TerminationStarter,
   sweepMs: number,
 ): Record<'resync' | 'checkStandby', () => void> {
-  const { launcher, clusterName, log, signal } = shim;
-  const wakers = [watchClasses(shim, karpenter), watchClaims(shim, karpenter), watchPools(shim, karpenter)];
-  const schedule = new SweepSchedule(launcher, clusterName, sweepMs);
+  const { workflows, clusterName, log, signal } = operator;
+  const starters = [
+    watchClasses(operator, karpenter),
+    watchClaims(operator, karpenter),
+    watchPools(operator, karpenter),
+  ];
+  const schedule = new SweepSchedule(workflows, clusterName, sweepMs);
   const chores = new WorkQueue<'ensure' | 'adoptTemplates'>({
     purpose: 'set up the sweep',
     concurrency: 1,
@@ -65,13 +72,13 @@ function ownMode(
 
   function resync(): void {
     chores.add('ensure', 'ensure');
-    for (const waker of wakers) waker.resync();
+    for (const starter of starters) starter.resync();
   }
 
   function checkStandby(): void {
-    const isInCharge = shim.view.ownsKarpenterNodes;
+    const isInCharge = operator.cache.ownsKarpenterNodes;
     if (isInCharge) {
-      for (const waker of wakers) waker.catchUp();
+      for (const starter of starters) starter.catchUp();
       terminations.catchUp();
     }
     if (isInCharge && !wasInCharge) {

@@ -1,7 +1,7 @@
-import type { Identity } from '../domain/objects.js';
-import { workflowIdOf } from '../domain/temporal-names.js';
-import type { Shim } from './shim.js';
-import { WorkQueue } from './work-queue.js';
+import { WorkQueue } from '../clients/work-queue.js';
+import type { Identity } from '../domain/kubernetes/objects.js';
+import { workflowIdOf } from '../domain/lifecycle/temporal-names.js';
+import type { OperatorContext } from './context.js';
 
 interface Watched {
   all(): Identity[];
@@ -9,8 +9,8 @@ interface Watched {
 }
 
 /** No watch reports an object that went while no operator ran, so its run would sleep on until its timer. */
-export function wakeOrphanedRuns({ launcher, view, clusterName, log, signal }: Shim): void {
-  const { nodes, karpenter } = view;
+export function wakeOrphanedRuns({ workflows, cache, clusterName, log, signal }: OperatorContext): void {
+  const { nodes, karpenter } = cache;
   const byKind: Record<string, Watched> = {
     node: nodes,
     ...(karpenter && {
@@ -23,9 +23,9 @@ export function wakeOrphanedRuns({ launcher, view, clusterName, log, signal }: S
     purpose: 'wake the workflows of objects that are gone',
     concurrency: 1,
     async handle([kind, objects]) {
-      const running = await launcher.runningIds(`${clusterName}/${kind}/`);
+      const running = await workflows.runningIds(`${clusterName}/${kind}/`);
       const expected = new Set(objects.all().map((object) => workflowIdOf(clusterName, kind, object)));
-      for (const id of running) if (!expected.has(id)) await launcher.wakeIfRunning(id);
+      for (const id of running) if (!expected.has(id)) await workflows.wakeIfRunning(id);
     },
     log,
     signal,

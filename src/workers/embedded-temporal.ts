@@ -9,8 +9,8 @@ import type { Program } from '../clients/programs/program.js';
 import { persist } from '../clients/retry.js';
 import { createTemporalClient } from '../clients/temporal/client.js';
 import type { TemporalSettings } from '../clients/temporal/settings.js';
-import { messageOf, UserError } from '../domain/errors.js';
-import { HOUR_MS, SECOND_MS } from '../domain/time.js';
+import { messageOf, UserError } from '../domain/primitives/errors.js';
+import { HOUR_MS, SECOND_MS } from '../domain/primitives/time.js';
 import { databaseIn, type DevServerSpec, startDevServer, TEMPORAL_TOOLSET } from './dev-server.js';
 import { checkPort, freePort, LOOPBACK } from './ports.js';
 

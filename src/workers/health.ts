@@ -27,7 +27,7 @@ export class HealthServer {
     this.server.closeAllConnections();
   }
 
-  private async answer(path: string | undefined): Promise<[status: number, body: string]> {
+  async answer(path: string | undefined): Promise<[status: number, body: string]> {
     if (path === '/healthz') return [200, 'ok'];
     if (path !== '/readyz') return [404, 'Try /healthz or /readyz.'];
     const problems = (await Promise.all(this.checks.map(async (check) => check()))).filter(Boolean);

@@ -1,17 +1,17 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { metrics, registry, secondsSince } from '../clients/metrics.js';
-import { DEPRECATED_AMI } from '../domain/names.js';
-import { PHASES } from '../domain/termination/facts.js';
+import { DEPRECATED_AMI } from '../domain/kubernetes/names.js';
+import { SECOND_MS } from '../domain/primitives/time.js';
 import { recordedPhase } from '../domain/termination/forecast.js';
 import { requestedAtMs } from '../domain/termination/pacing.js';
-import { SECOND_MS } from '../domain/time.js';
-import type { ClusterView } from '../inspect/cluster-view.js';
+import { TERMINATION_STAGES } from '../domain/termination/stages/index.js';
+import type { ClusterCache } from '../inspect/cluster-cache.js';
 
 /** `/metrics`: ours, and after them the Temporal SDK's, which it serves by itself on a port of loopback. */
 export class MetricsServer {
   /** The gauges describe the cluster, so only the operator gives them: a worker beside it would double them. */
-  view: ClusterView | undefined;
+  cache: ClusterCache | undefined;
   private readonly server = createServer((request, response) => {
     if (request.url?.split('?')[0] !== '/metrics') response.writeHead(404).end('Try /metrics.\n');
     else
@@ -31,8 +31,8 @@ export class MetricsServer {
     this.server.closeAllConnections();
   }
 
-  private async scrape(): Promise<string> {
-    if (this.view) measure(this.view);
+  async scrape(): Promise<string> {
+    if (this.cache) measure(this.cache);
     const sdk = fetch(`http://${this.sdkAddress}/metrics`, { signal: AbortSignal.timeout(2 * SECOND_MS) })
       .then((reply) => reply.text())
       .catch(() => '');
@@ -40,17 +40,17 @@ export class MetricsServer {
   }
 }
 
-function measure(view: ClusterView): void {
+function measure(cache: ClusterCache): void {
   const { terminations, blocked, oldestAge, deprecatedAmis } = metrics;
   for (const gauge of [terminations, blocked, deprecatedAmis]) gauge.reset();
-  for (const phase of PHASES) terminations.set({ phase }, 0);
+  for (const { phase } of TERMINATION_STAGES) terminations.set({ phase }, 0);
 
-  const nodes = view.nodes.group('leaving').filter((node) => view.isOursToEnd(node));
+  const nodes = cache.nodes.group('leaving').filter((node) => cache.isOursToEnd(node));
   for (const node of nodes) {
     terminations.inc({ phase: recordedPhase(node) });
     for (const kind of new Set(node.blocked?.blockers.map((blocker) => blocker.kind))) blocked.inc({ kind });
   }
   oldestAge.set(Math.max(0, ...nodes.map((node) => secondsSince(requestedAtMs(node) ?? Date.now()))));
-  for (const { pool, annotations } of view.karpenter?.claims.all() ?? [])
+  for (const { pool, annotations } of cache.karpenter?.claims.all() ?? [])
     deprecatedAmis.inc({ nodepool: pool?.name ?? '' }, Number(DEPRECATED_AMI in annotations));
 }

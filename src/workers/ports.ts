@@ -2,7 +2,7 @@ import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { type AddressInfo, createServer } from 'node:net';
 import getPort, { portNumbers } from 'get-port';
-import { messageOf, UserError } from '../domain/errors.js';
+import { messageOf, UserError } from '../domain/primitives/errors.js';
 
 export const LOOPBACK = '127.0.0.1';
 

@@ -1,7 +1,7 @@
 import { setFlagsFromString } from 'node:v8';
 import { DefaultLogger, type LogEntry, makeTelemetryFilterString, Runtime } from '@temporalio/worker';
 import type { Log } from '../clients/log.js';
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../domain/primitives/errors.js';
 
 /** Once for each process, before any worker: bounds the heap, sends the SDK's logs to ours and serves its metrics. */
 export function installRuntime(log: Log, metricsAddress: string): void {

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
+import { activityInfo, ApplicationFailure } from '@temporalio/activity';
 import { NativeConnection, Worker } from '@temporalio/worker';
 import type { Log } from '../clients/log.js';
 import { persist } from '../clients/retry.js';
@@ -12,6 +13,18 @@ export const WORKFLOW_BUNDLE = fileURLToPath(new URL('../../dist/workflow-bundle
  * that was only paused or starved must survive. The option is missing from its public types.
  */
 const SURVIVES_A_PAUSE = { isolateExecutionTimeout: '1h' };
+
+/**
+ * After a rollback, a run may hold a history, a phase or an activity of a later release. By default Temporal would
+ * retry it for ever. It fails instead, and is started again from its object, which holds all that it needs.
+ */
+const FAILS_WHAT_IT_CANNOT_RUN = { workflowFailureErrorTypes: { '*': ['Error'] } };
+
+function unknownActivity(): never {
+  throw ApplicationFailure.nonRetryable(
+    `This worker does not know the activity ${activityInfo().activityType}.`,
+  );
+}
 
 export interface WorkerSpec {
   temporal: TemporalSettings;
@@ -40,10 +53,11 @@ export class WorkerHost {
     try {
       const worker = await Worker.create({
         ...SURVIVES_A_PAUSE,
+        ...FAILS_WHAT_IT_CANNOT_RUN,
         connection,
         namespace: temporal.namespace,
         taskQueue,
-        activities,
+        activities: { ...activities, default: unknownActivity },
         workflowBundle: { codePath: WORKFLOW_BUNDLE },
         // A step that waits costs a timer and no thread, and gives up its slot within two quiet minutes.
         maxConcurrentActivityTaskExecutions: 2000,

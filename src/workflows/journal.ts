@@ -1,7 +1,15 @@
 // Where a workflow stands and how it got there, bounded in size, and the Markdown that the UI shows of it.
-import { type Blocker, blockerKey, sameBlockers } from '../domain/blocker.js';
-import { listed, markdownCode, markdownText, oneLine, type Sample, sample } from '../domain/text.js';
-import { formatTimestamp } from '../domain/time.js';
+import { type Blocker, blockerKey, sameBlockers } from '../domain/lifecycle/blocker.js';
+import { type Stage, summaryOfPhase } from '../domain/lifecycle/stage.js';
+import {
+  listed,
+  markdownCode,
+  markdownText,
+  oneLine,
+  type Sample,
+  sample,
+} from '../domain/primitives/text.js';
+import { formatTimestamp } from '../domain/primitives/time.js';
 
 const MAX_TIMELINE_ENTRIES = 60;
 /** When the timeline is full, its middle goes: how it began matters as much as where it stands. */
@@ -44,21 +52,10 @@ export function noted<J extends Journal>(
   return { ...next, timeline, omittedEntries: journal.omittedEntries + omitted.length };
 }
 
-/**
- * A runbook that has no step for its phase would spin, and freeze its worker. This fails only the workflow's task,
- * which a worker of the release that added the phase can take up.
- */
-export function assertKnownPhase({ phase }: Journal, summaries: Record<string, string>): void {
-  if (!(phase in summaries)) throw new Error(`This worker does not know the phase ${phase}; upgrade it.`);
-}
-
-/** For an activity or a timer. */
-export function summaryOf<Phase extends string>(
-  { phase, blockers }: Journal<Phase>,
-  summaries: Record<Phase, string>,
-): string {
+/** The line that the Temporal UI shows on an activity or a timer. */
+export function summaryOf({ phase, blockers }: Journal, stages: readonly Stage[]): string {
   const [first] = blockers.first;
-  if (!first) return summaries[phase];
+  if (!first) return summaryOfPhase(stages, phase);
   const others = blockers.total > 1 ? ` and ${blockers.total - 1} more` : '';
   return markdownText(oneLine(`Blocked: ${first.kind} on ${first.subject}`, 150)) + others;
 }

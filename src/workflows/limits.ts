@@ -1,4 +1,4 @@
-// The timeouts, the priority and the length of history that all workflows share.
+// The timeouts and the length of history that all workflows share.
 import { type ActivityOptions, workflowInfo } from '@temporalio/workflow';
 
 /** Far below Temporal's own suggestion, so that a replay is quick and the UI's history stays readable. */
@@ -12,10 +12,7 @@ export const STEP_OPTIONS: ActivityOptions = {
   retry: { initialInterval: '500ms', maximumInterval: '10s' },
 };
 
-/** Goes ahead of whatever else waits for a worker. */
-export const URGENT = { priorityKey: 1 };
-
-/** Time to continue as new. That loses no signal, since every run begins by looking. */
+/** Whether to continue as new. That loses no signal, since every run begins with a reconcile. */
 export function isHistoryLong(): boolean {
   const { historyLength, continueAsNewSuggested } = workflowInfo();
   return continueAsNewSuggested || historyLength >= MAX_HISTORY_EVENTS;

@@ -1,14 +1,6 @@
-import { defineSearchAttributeKey } from '@temporalio/common';
 import { upsertSearchAttributes, workflowInfo } from '@temporalio/workflow';
+import { SEARCH_ATTRIBUTES } from '../domain/lifecycle/temporal-names.js';
 import type { Journal } from './journal.js';
-
-export const SEARCH_ATTRIBUTES = {
-  cluster: defineSearchAttributeKey('MortiseCluster', 'KEYWORD'),
-  node: defineSearchAttributeKey('MortiseNode', 'KEYWORD'),
-  instance: defineSearchAttributeKey('MortiseInstance', 'KEYWORD'),
-  phase: defineSearchAttributeKey('MortisePhase', 'KEYWORD'),
-  blocker: defineSearchAttributeKey('MortiseBlocker', 'KEYWORD_LIST'),
-};
 
 /** Each upsert is a history event, so only a change is written. */
 export function showInSearch(
@@ -16,7 +8,7 @@ export function showInSearch(
   { blockers }: Journal,
   { node, instance }: { node?: string; instance?: string } = {},
 ): void {
-  // The shim sets attributes only where they are registered. Upserting an unregistered one would wedge the run.
+  // The operator sets attributes only where they are registered. Upserting an unregistered one would wedge the run.
   const current = workflowInfo().typedSearchAttributes;
   if (!current.get(SEARCH_ATTRIBUTES.cluster)) return;
   const kinds = [...new Set(blockers.first.map(({ kind }) => kind))];

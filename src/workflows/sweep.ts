@@ -1,7 +1,7 @@
 import { proxyActivities, setCurrentDetails, workflowInfo } from '@temporalio/workflow';
 import type { SweepActivities } from '../activities/sweep/index.js';
 import type { SweepReport } from '../activities/sweep/tally.js';
-import { markdownText } from '../domain/text.js';
+import { markdownText } from '../domain/primitives/text.js';
 import { report, section } from './journal.js';
 import { STEP_OPTIONS } from './limits.js';
 

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { CreateNetworkInterfaceCommand, DescribeSubnetsCommand } from '@aws-sdk/client-ec2';
 import { parse } from 'yaml';
 import { tagList } from '../../src/clients/aws/tags.js';
-import { describeAccess, kubernetesAccess } from '../../src/domain/permissions.js';
+import { describeAccess, kubernetesAccess } from '../../src/domain/install/rbac.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
@@ -84,7 +84,7 @@ describe('audit and doctor', () => {
   });
 
   slowIt(
-    'doctor names each missing permission, what a takeover would lose, and a worker on a node that it may drain',
+    'doctor names each missing permission, what a takeover would lose, and a worker on a node that it may drain @e2e',
     async () => {
       await scene.startMortise(['run']);
       await scene.pretendKarpenter();

@@ -3,7 +3,7 @@ import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
-slowDescribe('history', () => {
+slowDescribe('history @e2e', () => {
   const scene = useClaimScene();
 
   it('tells four ends apart, by node name and by instance id, with no worker, and says what it does not know', async () => {

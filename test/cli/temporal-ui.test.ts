@@ -11,7 +11,7 @@ const executablePath =
     .map((name) => which.sync(name, { nothrow: true }))
     .find(Boolean);
 
-(FULL && executablePath ? describe : describe.skip)('the Temporal UI, in a browser', () => {
+(FULL && executablePath ? describe : describe.skip)('the Temporal UI, in a browser @e2e', () => {
   const scene = useScene(['run', NO_MINIMUM], { alone: true });
   let browser;
   before(async () => (browser = await chromium.launch({ executablePath })));

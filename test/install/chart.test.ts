@@ -7,8 +7,8 @@ import { serviceFlags } from '../../src/cli/service-flags.js';
 import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
 import { crdOf } from '../../src/domain/api/crds.js';
 import { NODE_CLAIM } from '../../src/domain/api/kinds.js';
-import { describeAccess, kubernetesAccess } from '../../src/domain/permissions.js';
-import { matches, parseSelector } from '../../src/domain/selector.js';
+import { describeAccess, kubernetesAccess } from '../../src/domain/install/rbac.js';
+import { matches, parseSelector } from '../../src/domain/kubernetes/selector.js';
 import { objectPath, poolManifest } from '../../src/sandbox/manifests.js';
 import { CHART, helm, render } from '../support/chart.js';
 import { startCli } from '../support/cli.js';
@@ -136,7 +136,7 @@ describe('the Helm chart', () => {
   });
 });
 
-slowDescribe('the Helm chart in a cluster', () => {
+slowDescribe('the Helm chart in a cluster @e2e', () => {
   const scene = useScene(undefined, { alone: true });
   const inCluster = (args, values?) =>
     helm([...args, `--namespace=${scene.namespace}`], {
@@ -204,7 +204,7 @@ slowDescribe('the Helm chart in a cluster', () => {
     assert.ok(await scene.api.get(objectPath(pool)));
   });
 
-  it('has alerts that Prometheus fires, on metrics that Mortise serves', async function () {
+  it('has alerts that Prometheus fires, on metrics that Mortise serves @e2e', async function () {
     if (!which.sync('promtool', { nothrow: true })) this.skip();
     const manifests = await render({ alerts: { enabled: true }, serviceMonitor: { enabled: true } });
     const [service, monitor, rule] = ['Service', 'ServiceMonitor', 'PrometheusRule'].map((wanted) =>

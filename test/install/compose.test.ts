@@ -55,7 +55,7 @@ describe('docker-compose.yml', () => {
   });
 
   slowIt(
-    "creates the namespace once, and its worker and operator end a node with the user's settings",
+    "creates the namespace once, and its worker and operator end a node with the user's settings @e2e",
     async () => {
       const { sandbox } = scene;
       const services = await servicesFor(sandbox.variables);

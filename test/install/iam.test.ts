@@ -13,7 +13,7 @@ const EVERYTHING = [
   '--await-load-balancers',
 ];
 const STACK = ['-o', 'cloudformation'];
-// The launcher in conda-forge's package names a module that cfn-lint no longer has.
+// The workflows in conda-forge's package names a module that cfn-lint no longer has.
 const CFN_LINT = ['-c', 'from cfnlint.runner import main; main()'];
 const PREFIXES = { 'auto-scaling': 'autoscaling', 'elastic-load-balancing-v2': 'elasticloadbalancing' };
 /** What AWS checks beside a call's own action. */

@@ -18,7 +18,7 @@ function documented(page, start) {
   return line.replace(/\s+#.*/, '').replaceAll('prod', 'sandbox');
 }
 
-slowDescribe('from nothing to a managed node, and back', () => {
+slowDescribe('from nothing to a managed node, and back @e2e', () => {
   const scene = usePoolScene(undefined, { alone: true });
   const argsOf = (command) => command.split(' ').slice(1);
 

@@ -13,7 +13,7 @@ import { slowIt } from '../support/size.js';
 const OLDEST = '20.19';
 const LTS = /FROM node:(\d+)/.exec(readFileSync('Dockerfile', 'utf8'))[1];
 
-describe('installed outside the checkout', function () {
+describe('installed outside the checkout @e2e', function () {
   this.timeout(1_500_000);
   const scene = useScene();
   const inFolder = (name) => join(scene.sandbox.folder, scene.namespace, name);

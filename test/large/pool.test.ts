@@ -6,7 +6,7 @@ import { until } from '../support/scene.js';
 const REPLICAS = 1000;
 
 // It launches them all, which takes ten minutes on 2 cores.
-(process.env.LARGE ? describe : describe.skip)('a pool of 1,000', () => {
+(process.env.LARGE ? describe : describe.skip)('a pool of 1,000 @e2e', () => {
   const scene = usePoolScene();
 
   it("keeps its workflow's history and payloads bounded, while it is launched and when all of it drifts", async function () {

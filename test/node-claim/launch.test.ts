@@ -16,7 +16,7 @@ describe("a claim's launch", () => {
   const scene = useClaimScene(['run', ...OWN_QUIETLY, '--launch-timeout=20s']);
   const fleets = () => scene.awsCalls('ec2:CreateFleet');
 
-  it('gives a tagged instance, a real template, a Ready claim, and leaves nothing once claim and class go', async () => {
+  it('gives a tagged instance, a real template, a Ready claim, and leaves nothing once claim and class go @e2e', async () => {
     await scene.sandbox.create({
       apiVersion: 'v1',
       kind: 'Service',

@@ -10,7 +10,7 @@ const SEED = 20300101;
 const RACES = 12;
 const KILLS = 3;
 
-describe("launches against their templates' expiry and their class's teardown", () => {
+describe("launches against their templates' expiry and their class's teardown @e2e", () => {
   const scene = useClaimScene();
 
   slowIt(

@@ -184,7 +184,7 @@ describe('the sweep', () => {
   });
 });
 
-describe("the sweep's Schedule", () => {
+describe("the sweep's Schedule @e2e", () => {
   const scene = useClaimScene();
 
   slowIt(

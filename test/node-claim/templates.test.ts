@@ -66,8 +66,8 @@ describe('launch templates', () => {
 
     const late = await scene.claim(nodeClass);
     await until('the launch has asked', async () => {
-      const { events } = await scene.templateWorkflow(template).fetchHistory();
-      return events.filter((event) => event.workflowExecutionUpdateAcceptedEventAttributes).length === 3;
+      const kinds = await scene.eventKinds(scene.templateWorkflow(template));
+      return kinds.filter((kind) => kind === 'update').length === 3;
     });
     assert.equal(scene.awsCalls('ec2:CreateFleet').length, 2);
     letThrough();
@@ -150,7 +150,7 @@ describe('launch templates', () => {
   );
 
   slowIt(
-    `are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`,
+    `are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart @e2e`,
     async () => {
       const tags = scene.tagsOf({ name: 'long-gone' });
       for (let index = 0; index < LEFTOVERS; index++) await scene.addTemplate(`left-${index}`, tags);
@@ -169,7 +169,7 @@ describe('launch templates', () => {
     },
   );
 
-  slowIt('are adopted by the next sweep when the listing at start fails', async () => {
+  slowIt('are adopted by the next sweep when the listing at start fails @e2e', async () => {
     await scene.addTemplate('left', scene.tagsOf({ name: 'long-gone' }));
     scene.aws.faults.inject({ action: 'ec2:DescribeLaunchTemplates', effect: 'throttle', times: 1 });
     await start('1s', '--sweep-interval=5s');
@@ -193,24 +193,27 @@ describe('launch templates', () => {
     await scene.keepHistory(scene.templateWorkflow({ LaunchTemplateName: 'ours' }), 'template-adopted');
   });
 
-  slowIt('take the cluster from flags where EKS is denied, and say so where there are none', async () => {
-    scene.aws.faults.inject({ action: 'eks:DescribeCluster', effect: 'deny' });
-    await start('10m');
-    const claim = await scene.claim(await scene.readyClass());
-    assert.match(
-      (await scene.claimCondition(claim, 'Launched', 'ClusterDetailsUnknown')).message,
-      /Allow eks:DescribeCluster.*--cluster-endpoint/,
-    );
-    await scene.mortise.stop(30_000);
+  slowIt(
+    'take the cluster from flags where EKS is denied, and say so where there are none @e2e',
+    async () => {
+      scene.aws.faults.inject({ action: 'eks:DescribeCluster', effect: 'deny' });
+      await start('10m');
+      const claim = await scene.claim(await scene.readyClass());
+      assert.match(
+        (await scene.claimCondition(claim, 'Launched', 'ClusterDetailsUnknown')).message,
+        /Allow eks:DescribeCluster.*--cluster-endpoint/,
+      );
+      await scene.mortise.stop(30_000);
 
-    const caBundle = btoa('-----BEGIN CERTIFICATE-----');
-    await scene.startMortise(['run', ...OWN_QUIETLY, '--cluster-cidr=172.20.0.0/16'], {
-      CLUSTER_ENDPOINT: 'https://api.example.com',
-      CLUSTER_CA_BUNDLE: caBundle,
-    });
-    await scene.launched(claim);
-    const userData = atob((await scene.templateData((await scene.templates())[0])).UserData);
-    for (const value of ['https://api.example.com', caBundle, '172.20.0.0/16'])
-      assert.ok(userData.includes(value), value);
-  });
+      const caBundle = btoa('-----BEGIN CERTIFICATE-----');
+      await scene.startMortise(['run', ...OWN_QUIETLY, '--cluster-cidr=172.20.0.0/16'], {
+        CLUSTER_ENDPOINT: 'https://api.example.com',
+        CLUSTER_CA_BUNDLE: caBundle,
+      });
+      await scene.launched(claim);
+      const userData = atob((await scene.templateData((await scene.templates())[0])).UserData);
+      for (const value of ['https://api.example.com', caBundle, '172.20.0.0/16'])
+        assert.ok(userData.includes(value), value);
+    },
+  );
 });

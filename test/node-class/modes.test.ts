@@ -110,7 +110,7 @@ describe("who owns Karpenter's objects", () => {
     },
   );
 
-  slowIt("carries on from the class when Temporal's database is lost", async () => {
+  slowIt("carries on from the class when Temporal's database is lost @e2e", async () => {
     await scene.startMortise(['run', OWN, '--resync-interval=1s']);
     const nodeClass = await scene.readyClass();
     await scene.sandbox.killTemporal({ loseDatabase: true });

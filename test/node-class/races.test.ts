@@ -10,7 +10,7 @@ const SEED = 20300101;
 const RACES = 100;
 const KILLS = 4;
 
-describe(`${RACES} races of create, edit and delete`, () => {
+describe(`${RACES} races of create, edit and delete @e2e`, () => {
   const scene = useClassScene();
 
   slowIt(`leave no profile behind, with worker kills and lost replies (seed ${SEED})`, async () => {

@@ -267,7 +267,7 @@ describe("a class's status, on its timer", () => {
   });
 
   slowIt(
-    'costs no Kubernetes write and a bounded history while nothing changes, as subnets fill too',
+    'costs no Kubernetes write and a bounded history while nothing changes, as subnets fill too @e2e',
     async () => {
       const nodeClass = await scene.readyClass(selecting({ id: await image('a', '2024-01-01') }));
       const writes = () =>

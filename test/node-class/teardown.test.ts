@@ -4,6 +4,7 @@ import { GetRoleCommand } from '@aws-sdk/client-iam';
 import { NODE_ROLE } from '../../src/sandbox/account.js';
 import { NO_TIMERS, OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
 describe("a class's teardown", () => {
   const scene = useClassScene(['run', OWN, ...NO_TIMERS]);
@@ -132,7 +133,7 @@ describe("a class's teardown", () => {
   });
 });
 
-describe('a teardown that is killed', () => {
+slowDescribe('a teardown that is killed @e2e', () => {
   const scene = useClassScene();
 
   it("between RemoveRole and Delete still removes every owned profile, and keeps the user's and the role", async () => {

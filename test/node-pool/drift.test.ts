@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { CreateSecurityGroupCommand } from '@aws-sdk/client-ec2';
-import { driftReasonOf } from '../../src/domain/drift.js';
+import { driftReasonOf } from '../../src/domain/node-claim/drift.js';
 import { DISCOVERY_TAGS } from '../../src/sandbox/account.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';

@@ -147,21 +147,24 @@ describe('a pool that is deleted while Mortise is down', () => {
 describe("a pool's new claims", () => {
   const scene = usePoolScene();
 
-  slowIt('are the same ones after a crash, even if the creates of the dead worker land late', async () => {
-    const proxy = await scene.apiProxy();
-    await scene.startMortise(['run', ...OWN_QUIETLY], { KUBECONFIG: proxy.kubeconfig });
-    const isCreate = ({ method, path }) => method === 'POST' && path.endsWith('/nodeclaims');
-    const gate = proxy.swallow(isCreate);
-    const pool = await scene.addPool(await scene.readyClass(), { replicas: 3 });
-    await until('all three are in flight', () => gate.hits.length === 3);
-    await scene.mortise.kill();
-    proxy.stop();
+  slowIt(
+    'are the same ones after a crash, even if the creates of the dead worker land late @e2e',
+    async () => {
+      const proxy = await scene.apiProxy();
+      await scene.startMortise(['run', ...OWN_QUIETLY], { KUBECONFIG: proxy.kubeconfig });
+      const isCreate = ({ method, path }) => method === 'POST' && path.endsWith('/nodeclaims');
+      const gate = proxy.swallow(isCreate);
+      const pool = await scene.addPool(await scene.readyClass(), { replicas: 3 });
+      await until('all three are in flight', () => gate.hits.length === 3);
+      await scene.mortise.kill();
+      proxy.stop();
 
-    const lost = proxy.requests.filter(isCreate).map(({ body }) => JSON.parse(body));
-    await scene.sandbox.create(lost[0]);
-    await scene.startMortise(['run', ...OWN_QUIETLY]);
-    assert.deepEqual(namesOf(await scene.steady(pool, 3)), namesOf(lost.map(({ metadata }) => metadata)));
-    await assert.rejects(scene.sandbox.create(lost[1]), { status: 409 });
-    assert.equal(scene.awsCalls('ec2:CreateFleet').length, 3);
-  });
+      const lost = proxy.requests.filter(isCreate).map(({ body }) => JSON.parse(body));
+      await scene.sandbox.create(lost[0]);
+      await scene.startMortise(['run', ...OWN_QUIETLY]);
+      assert.deepEqual(namesOf(await scene.steady(pool, 3)), namesOf(lost.map(({ metadata }) => metadata)));
+      await assert.rejects(scene.sandbox.create(lost[1]), { status: 409 });
+      assert.equal(scene.awsCalls('ec2:CreateFleet').length, 3);
+    },
+  );
 });

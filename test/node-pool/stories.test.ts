@@ -12,7 +12,7 @@ describe(`a pool of ${SIZE}`, () => {
   const scene = usePoolScene();
 
   slowIt(
-    'moves off a deprecated AMI through two killed workers, never short of a node, and leaks nothing',
+    'moves off a deprecated AMI through two killed workers, never short of a node, and leaks nothing @e2e',
     async () => {
       const { namespace } = scene;
       const limited = await scene.grantRbacFile();

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { startCli } from '../support/cli.js';
 import { useScene } from '../support/scene.js';
 
-describe('bad input', () => {
+describe('bad input @e2e', () => {
   const scene = useScene();
   const file = (name, content) => {
     writeFileSync(join(scene.sandbox.folder, name), content);

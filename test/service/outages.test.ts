@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
-import { SEARCH_ATTRIBUTES } from '../../src/workflows/search-attributes.js';
+import { SEARCH_ATTRIBUTES } from '../../src/domain/lifecycle/temporal-names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 describe('outages', () => {
   const scene = useScene(['run', NO_MINIMUM, '--resync-interval=2s']);
@@ -17,7 +18,7 @@ describe('outages', () => {
     return { node, openBudget, blocker: await scene.blockedBy(node, 'BudgetUnsatisfiable') };
   }
 
-  it('keeps claiming nodes while Temporal is down, and catches up when it returns', async () => {
+  slowIt('keeps claiming nodes while Temporal is down, and catches up when it returns @e2e', async () => {
     const { node, openBudget } = await blockedNode();
     await scene.sandbox.killTemporal();
     await until('it is not ready', async () => /^503 .*Temporal/.test(await probe('/readyz')));
@@ -31,7 +32,7 @@ describe('outages', () => {
     assert.equal(await probe('/readyz'), '200 ok\n');
   });
 
-  it('rides out a restart of the API server', async () => {
+  slowIt('rides out a restart of the API server @e2e', async () => {
     const { node, openBudget } = await blockedNode();
     const ending = await scene.node();
     const finishShutdown = scene.aws.instances.holdShutdown(ending.instanceId);
@@ -56,22 +57,25 @@ describe('outages', () => {
     await scene.terminated(node);
   });
 
-  it("carries on from the Node, search attributes restored, when Temporal's database is lost", async () => {
-    const { node, openBudget, blocker } = await blockedNode();
-    await scene.sandbox.killTemporal({ loseDatabase: true });
-    await scene.sandbox.startTemporal();
+  slowIt(
+    "carries on from the Node, search attributes restored, when Temporal's database is lost @e2e",
+    async () => {
+      const { node, openBudget, blocker } = await blockedNode();
+      await scene.sandbox.killTemporal({ loseDatabase: true });
+      await scene.sandbox.startTemporal();
 
-    assert.equal((await scene.blockedBy(node, 'BudgetUnsatisfiable')).sinceMs, blocker.sinceMs);
-    assert.equal(
-      (await scene.workflow(node).describe()).typedSearchAttributes.get(SEARCH_ATTRIBUTES.node),
-      node.name,
-    );
-    await openBudget();
-    await scene.terminated(node);
-  });
+      assert.equal((await scene.blockedBy(node, 'BudgetUnsatisfiable')).sinceMs, blocker.sinceMs);
+      assert.equal(
+        (await scene.workflow(node).describe()).typedSearchAttributes.get(SEARCH_ATTRIBUTES.node),
+        node.name,
+      );
+      await openBudget();
+      await scene.terminated(node);
+    },
+  );
 
   for (const verb of ['cancel', 'terminate']) {
-    it(`starts a run again after someone chose to ${verb} it`, async () => {
+    slowIt(`starts a run again after someone chose to ${verb} it @e2e`, async () => {
       const { node, openBudget } = await blockedNode();
       const { runId } = await scene.workflow(node).describe();
       await scene.workflow(node)[verb]();

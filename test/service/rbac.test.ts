@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
-slowDescribe('RBAC', () => {
+slowDescribe('RBAC @e2e', () => {
   const scene = useScene();
 
   it('names each denied request, and needs no more than deploy/rbac.yaml', async () => {

@@ -10,7 +10,7 @@ import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 import { hostedTemporal } from '../support/temporal-proxy.js';
 
-describe('the service and its Temporal', () => {
+describe('the service and its Temporal @e2e', () => {
   const scene = useScene();
 
   slowIt('brings an embedded Temporal whose database outlives it, and which does not', async () => {

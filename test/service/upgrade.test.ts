@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
-slowDescribe('a worker beside a later release', () => {
+slowDescribe('a worker beside a later release @e2e', () => {
   const scene = useScene(['run', NO_MINIMUM]);
 
   it('leaves a run in a phase that it does not know to the others, and goes on working', async () => {

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { startSandbox } from '../support/hooks.js';
+import { slowIt } from '../support/size.js';
 import { scheduleOf } from './schedule.js';
 import { soak, STORY_COUNT } from './soak.js';
 
@@ -13,8 +14,9 @@ describe('a short soak', () => {
     assert.notDeepEqual(scheduleOf(SEED + 1, DURATION_MS), scheduleOf(SEED, DURATION_MS));
   });
 
-  it('finds nothing, through every story, a kill, a freeze, a wipe and a restart', async () => {
+  slowIt('finds nothing, through every story, a kill, a freeze, a wipe and a restart', async () => {
     const sandbox = await startSandbox();
+    await sandbox.startTemporal();
     const schedule = scheduleOf(SEED, DURATION_MS);
     const { violations, told, struck } = await soak(sandbox, {
       seed: SEED,

@@ -5,7 +5,7 @@ import {
   ElasticLoadBalancingV2Client,
 } from '@aws-sdk/client-elastic-load-balancing-v2';
 import fc from 'fast-check';
-import { messageOf } from '../../src/domain/errors.js';
+import { messageOf } from '../../src/domain/primitives/errors.js';
 import { OWN } from '../support/class-scene.js';
 import { HOOK, hookEvent, TestQueue } from '../support/interruptions.js';
 import { leastPrivilege } from '../support/least-privilege.js';

@@ -17,7 +17,7 @@ import {
   taskQueueOf,
   templateWorkflowIdOf,
   workflowIdOf,
-} from '../../src/domain/temporal-names.js';
+} from '../../src/domain/lifecycle/temporal-names.js';
 import { nodeManifest, objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
 import { ClassScene, NO_TIMERS, OWN } from './class-scene.js';
 import { NO_MINIMUM, orGone, until, useScene } from './scene.js';
@@ -39,6 +39,7 @@ export const ec2Error = (Code, Message = 'No.') => ({
 export class ClaimScene extends ClassScene {
   clusterUid = '';
   private claimCount = 0;
+  private lastSweep;
 
   async prepare(sandbox) {
     await super.prepare(sandbox);
@@ -239,11 +240,11 @@ export class ClaimScene extends ClassScene {
   }
 
   claimWorkflow(claim) {
-    return this.sandbox.temporal.workflow.getHandle(workflowIdOf('sandbox', 'nodeclaim', claim));
+    return this.handle(workflowIdOf('sandbox', 'nodeclaim', claim));
   }
 
   templateWorkflow({ LaunchTemplateName }) {
-    return this.sandbox.temporal.workflow.getHandle(templateWorkflowIdOf('sandbox', LaunchTemplateName));
+    return this.handle(templateWorkflowIdOf('sandbox', LaunchTemplateName));
   }
 
   get schedule() {
@@ -252,8 +253,12 @@ export class ClaimScene extends ClassScene {
     );
   }
 
-  /** Has the Schedule run one sweep, and resolves to its result. */
+  /** Runs one sweep, through the Schedule where there is one, and resolves to its result. */
   async sweep() {
+    if (!this.isEndToEnd) {
+      const run = this.host.start({ workflowId: 'sweep', type: 'sweep' }, { lastResult: this.lastSweep });
+      return { ...(this.lastSweep = await run.result), handle: this.handle('sweep') };
+    }
     const before = (await until('there is a Schedule', () => this.schedule.describe())).info.numActionsTaken;
     await this.schedule.trigger('BUFFER_ALL');
     const { workflowId, firstExecutionRunId } = await until('the sweep has started', async () => {

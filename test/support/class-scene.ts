@@ -15,14 +15,14 @@ import { listCustom } from '../../src/clients/kubernetes/custom.js';
 import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
 import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
-import { workflowIdOf } from '../../src/domain/temporal-names.js';
+import { workflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
 import { NODE_ROLE } from '../../src/sandbox/account.js';
 import { classManifest } from '../../src/sandbox/manifests.js';
 import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
 import { orGone, Scene, until, useScene } from './scene.js';
 
 export const OWN = '--karpenter-api=own';
-/** With these, only the shim's signals and the workflow's own backoff cause a look. */
+/** With these, only the operator's signals and the workflow's own backoff cause a look. */
 export const NO_TIMERS = ['--refresh-interval=1h', '--resync-interval=1h', '--sweep-interval=24h'];
 export const OUR_CRDS = `${process.execPath} ${MORTISE_BIN} crds`;
 
@@ -113,7 +113,7 @@ export class ClassScene extends Scene {
   }
 
   classWorkflow(nodeClass) {
-    return this.sandbox.temporal.workflow.getHandle(workflowIdOf('sandbox', 'ec2nodeclass', nodeClass));
+    return this.handle(workflowIdOf('sandbox', 'ec2nodeclass', nodeClass));
   }
 
   classGone(nodeClass, patience = {}) {

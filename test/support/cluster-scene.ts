@@ -1,15 +1,15 @@
 import { readFileSync } from 'node:fs';
 import { pino } from 'pino';
 import { parse } from 'yaml';
-import { BUDGETS } from '../../src/clients/kubernetes/budgets.js';
 import { hasStatus } from '../../src/clients/kubernetes/errors.js';
-import { Mirror } from '../../src/clients/kubernetes/mirror.js';
+import { Informer } from '../../src/clients/kubernetes/informer.js';
 import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
 import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
 import { nodePath, NODES, readNode } from '../../src/clients/kubernetes/nodes.js';
+import { PDBS } from '../../src/clients/kubernetes/pdbs.js';
 import { parsePod, podPath, PODS } from '../../src/clients/kubernetes/pods.js';
-import { FINALIZER } from '../../src/domain/names.js';
+import { FINALIZER } from '../../src/domain/kubernetes/names.js';
 import { budgetManifest, objectPath, podSpec } from '../../src/sandbox/manifests.js';
 import type { Sandbox } from '../../src/sandbox/sandbox.js';
 import { until } from '../../src/sandbox/until.js';
@@ -51,6 +51,8 @@ export class ClusterScene {
 
   async prepare(sandbox) {
     this.sandbox = sandbox;
+    // The AWS clients of this process go to whichever sandbox it names last.
+    Object.assign(process.env, sandbox.variables);
     await this.useCrds(this.crds);
   }
 
@@ -82,12 +84,16 @@ export class ClusterScene {
   async record() {
     this.changes = [];
     for (const { path } of [NODES, PODS]) {
-      const mirror = new Mirror(this.api, { path, parse: (raw) => raw, keyOf: (raw) => raw.metadata.uid });
-      mirror.on('change', (before, after) =>
+      const informer = new Informer(this.api, {
+        path,
+        parse: (raw) => raw,
+        keyOf: (raw) => raw.metadata.uid,
+      });
+      informer.on('change', (before, after) =>
         this.changes.push({ ...(after ?? before), gone: !after, atMs: Date.now() }),
       );
-      void mirror.run(pino({ enabled: false }), this.ending.signal);
-      await until('the recorder watches', () => !mirror.problem);
+      void informer.run(pino({ enabled: false }), this.ending.signal);
+      await until('the recorder watches', () => !informer.problem);
     }
   }
 
@@ -199,7 +205,7 @@ export class ClusterScene {
     await this.sandbox.create(budgetManifest(name, this.namespace, app, spec));
     await this.waitUntil(
       `PDB ${name} has a status`,
-      async () => BUDGETS.parse(await this.api.get(this.budgetPath(name))).statusIsCurrent,
+      async () => PDBS.parse(await this.api.get(this.budgetPath(name))).statusIsCurrent,
     );
   }
 

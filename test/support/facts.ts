@@ -1,5 +1,6 @@
 // Builders for the pure rules. Every default is the uneventful case.
-import { DISRUPTED_TAINT, FINALIZER, LOAD_BALANCER_EXCLUSION } from '../../src/domain/names.js';
+import { DISRUPTED_TAINT, FINALIZER, LOAD_BALANCER_EXCLUSION } from '../../src/domain/kubernetes/names.js';
+import { ownerOf } from '../../src/domain/ownership/owner.js';
 import { fleetOf } from '../../src/domain/termination/pacing.js';
 
 export const NOW = Date.parse('2030-01-01T12:00:00Z');
@@ -28,7 +29,7 @@ export function aPod(fields = {}) {
   };
 }
 
-export function aBudget(fields = {}) {
+export function aPdb(fields = {}) {
   return {
     name: 'pdb',
     uid: `uid-${fields.name ?? 'pdb'}`,
@@ -62,7 +63,7 @@ export function aLiveNode(fields = {}) {
     doNotDisrupt: false,
     progress: {},
     notices: {},
-    addedMarks: [],
+    addedParts: [],
     lateRemovals: {},
     ...fields,
   };
@@ -96,9 +97,10 @@ export function factsOf({ node = aCordonedNode(), others = [], policy = {}, ...f
     policy: { minDrainMs: seconds(5), volumeDetachTimeoutMs: seconds(600), ...policy },
     instance: { state: 'running', inCluster: true },
     node,
+    owner: ownerOf(node, { ownsKarpenterNodes: true }),
     pods: [],
     unschedulable: [],
-    budgets: [],
+    pdbs: [],
     services: [],
     surging: [],
     attachments: [],

@@ -10,7 +10,11 @@ let folder;
 const SHORT_LIVED = ['--no-opt', '--min-semi-space-size=16', '--initial-old-space-size=150'];
 
 export async function startSandbox() {
-  return Object.assign(await Sandbox.start({ report: console.error }), { nodeFlags: SHORT_LIVED });
+  // This is set only now, so that tsx keeps its cache from one run to the next.
+  process.env.TMPDIR = process.env.TESTS_TMPDIR ?? tmpdir();
+  return Object.assign(await Sandbox.start({ report: console.error, withTemporal: false }), {
+    nodeFlags: SHORT_LIVED,
+  });
 }
 
 /** Started by the first suite that asks, and kept for the later ones of this process. */
@@ -20,7 +24,7 @@ export function sharedSandbox() {
 
 // Mocha gives its parallel processes no hook at their end. Their servers die with them, and their files go from here.
 export function mochaGlobalSetup() {
-  folder = process.env.TMPDIR = mkdtempSync(join(tmpdir(), 'mortise-tests-'));
+  folder = process.env.TESTS_TMPDIR = mkdtempSync(join(tmpdir(), 'mortise-tests-'));
 }
 
 export async function mochaGlobalTeardown() {

@@ -13,7 +13,7 @@ import {
   SendMessageCommand,
   SQSClient,
 } from '@aws-sdk/client-sqs';
-import { FINALIZER } from '../../src/domain/names.js';
+import { FINALIZER } from '../../src/domain/kubernetes/names.js';
 import { nodeManifest } from '../../src/sandbox/manifests.js';
 import { until } from './scene.js';
 

@@ -1,4 +1,4 @@
-import { awsActions } from '../../src/domain/iam/policy.js';
+import { awsActions } from '../../src/domain/aws/iam-policy.js';
 import { CLUSTER_NAME } from '../../src/sandbox/environment.js';
 import { asChartsAccount } from './chart.js';
 

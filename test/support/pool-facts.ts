@@ -26,7 +26,7 @@ export function aMember(
       ...claim,
     },
     facts: initialized
-      ? { node: aLiveNode({ name, ...node }), pods, budgets: [], services: [], surging: [] }
+      ? { node: aLiveNode({ name, ...node }), pods, pdbs: [], services: [], surging: [] }
       : undefined,
   };
 }

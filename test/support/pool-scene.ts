@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
-import { holds } from '../../src/domain/conditions.js';
-import { driftReasonOf } from '../../src/domain/drift.js';
-import { workflowIdOf } from '../../src/domain/temporal-names.js';
+import { holds } from '../../src/domain/kubernetes/conditions.js';
+import { workflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
+import { driftReasonOf } from '../../src/domain/node-claim/drift.js';
 import { poolManifest } from '../../src/sandbox/manifests.js';
 import { ReadyNodeCount } from '../../src/sandbox/ready-node-count.js';
 import { ClaimScene } from './claim-scene.js';
@@ -104,7 +104,7 @@ export class PoolScene extends ClaimScene {
   }
 
   poolWorkflow(pool) {
-    return this.sandbox.temporal.workflow.getHandle(workflowIdOf('sandbox', 'nodepool', pool));
+    return this.handle(workflowIdOf('sandbox', 'nodepool', pool));
   }
 
   poolBlocker(pool, kind) {
@@ -119,12 +119,9 @@ export class PoolScene extends ClaimScene {
     await until('its workflow runs', () => handle.describe());
     await handle.signal('lookAgain');
     await until('it has looked and sleeps', async () => {
-      const { events } = await handle.fetchHistory();
-      const last = (kind) => events.findLastIndex((event) => event[`${kind}EventAttributes`]);
-      return (
-        last('workflowExecutionSignaled') < last('activityTaskScheduled') &&
-        last('activityTaskScheduled') < last('timerStarted')
-      );
+      const kinds = await this.eventKinds(handle);
+      const last = (kind) => kinds.lastIndexOf(kind);
+      return last('signal') < last('activity') && last('activity') < last('timer');
     });
   }
 }

@@ -2,15 +2,16 @@ import assert from 'node:assert/strict';
 import { existsSync, writeFileSync } from 'node:fs';
 import { historyToJSON } from '@temporalio/common/lib/proto-utils';
 import { install } from '../../src/clients/programs/conda.js';
-import { FINALIZER } from '../../src/domain/names.js';
-import { workflowIdOf } from '../../src/domain/temporal-names.js';
+import { FINALIZER } from '../../src/domain/kubernetes/names.js';
+import { STATUS_QUERY, workflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
 import { CLUSTER_NAME } from '../../src/sandbox/environment.js';
 import type { MortiseProcess } from '../../src/sandbox/mortise-process.js';
 import { until } from '../../src/sandbox/until.js';
-import { statusQuery } from '../../src/workflows/messages.js';
 import { startCli } from './cli.js';
 import { ClusterScene, orGone } from './cluster-scene.js';
 import { sharedSandbox, startSandbox } from './hooks.js';
+import { InProcessMortise } from './in-process/mortise.js';
+import { WorkflowHost } from './in-process/workflow-host.js';
 import { leastPrivilege } from './least-privilege.js';
 
 export { orGone, until };
@@ -22,7 +23,11 @@ export const AWS_CLI = { name: 'aws-cli', packages: ['awscli=2'] };
 
 /** A scene with Mortise in it: its processes, its command and its workflows. */
 export class Scene extends ClusterScene {
-  mortise!: MortiseProcess;
+  mortise!: MortiseProcess | InProcessMortise;
+  /** Whether Mortise runs as the built command on a real Temporal, and not in this process. */
+  isEndToEnd = true;
+  protected readonly host = new WorkflowHost();
+  private readonly inProcess = [];
 
   async end() {
     await super.end();
@@ -33,17 +38,20 @@ export class Scene extends ClusterScene {
   async leave() {
     await this.stopMortises();
     const { schedule } = this.sandbox.temporal;
-    for await (const { scheduleId } of schedule.list())
-      await schedule
-        .getHandle(scheduleId)
-        .delete()
-        .catch(() => 'the list was behind');
+    if (this.sandbox.isTemporalRunning)
+      for await (const { scheduleId } of schedule.list())
+        await schedule
+          .getHandle(scheduleId)
+          .delete()
+          .catch(() => 'the list was behind');
     await this.endWorkflows();
     await this.aws.reset();
   }
 
   /** One that was left blocked would call AWS in the next test. */
   private async endWorkflows() {
+    this.host.terminateAll();
+    if (!this.isEndToEnd || !this.sandbox.isTemporalRunning) return;
     const { workflow } = this.sandbox.temporal;
     for await (const { workflowId } of workflow.list({ query: 'ExecutionStatus="Running"' }))
       await workflow
@@ -53,23 +61,29 @@ export class Scene extends ClusterScene {
   }
 
   async readiness() {
+    if (!this.isEndToEnd) return this.mortise.readiness();
     const response = await fetch(`${this.mortise.logged('Listening').health}/readyz`);
     return `${response.status} ${await response.text()}`;
   }
 
   async metrics() {
+    if (!this.isEndToEnd) return this.mortise.metrics();
     return (await fetch(this.mortise.logged('Listening').metrics)).text();
   }
 
   /** A verb that the chart lacks, or an action that the IAM policy does, fails whichever test needs it. */
   async startMortise(args, variables = {}) {
     const credentials = await leastPrivilege(this.sandbox, args, variables);
-    this.mortise = await this.sandbox.spawnMortise(args, { ...variables, ...credentials }).started();
-    return this.mortise;
+    if (this.isEndToEnd)
+      return (this.mortise = await this.sandbox
+        .spawnMortise(args, { ...variables, ...credentials })
+        .started());
+    this.inProcess.push((this.mortise = new InProcessMortise()));
+    return this.mortise.start(args, { ...this.sandbox.variables, ...variables, ...credentials }, this.host);
   }
 
   async stopMortises() {
-    await this.sandbox.killMortises();
+    await Promise.all([this.sandbox.killMortises(), ...this.inProcess.splice(0).map((one) => one.kill())]);
     await this.api.delete('/api/v1/namespaces/kube-system/configmaps/mortise').catch(orGone);
   }
 
@@ -107,12 +121,31 @@ export class Scene extends ClusterScene {
     await this.sandbox.shell(bin ? `${bin}/${fix}` : fix);
   }
 
+  handle(workflowId) {
+    return (this.isEndToEnd ? this.sandbox.temporal.workflow : this.host).getHandle(workflowId);
+  }
+
   workflow(node, cluster = CLUSTER_NAME) {
-    return this.sandbox.temporal.workflow.getHandle(workflowIdOf(cluster, 'node', node));
+    return this.handle(workflowIdOf(cluster, 'node', node));
+  }
+
+  /** The signals, updates, activities and timers of a workflow's latest run, in order. */
+  async eventKinds(handle) {
+    if (!this.isEndToEnd) return handle.latest().events.map(({ kind }) => kind);
+    const kinds = {
+      workflowExecutionSignaled: 'signal',
+      activityTaskScheduled: 'activity',
+      timerStarted: 'timer',
+      workflowExecutionUpdateAccepted: 'update',
+    };
+    const { events } = await handle.fetchHistory();
+    return events.flatMap(
+      (event) => Object.entries(kinds).find(([name]) => event[`${name}EventAttributes`])?.[1] ?? [],
+    );
   }
 
   status(node) {
-    return this.workflow(node).query(statusQuery);
+    return this.workflow(node).query(STATUS_QUERY);
   }
 
   /** The Markdown that the Temporal UI shows. */
@@ -157,17 +190,31 @@ export class Scene extends ClusterScene {
   }
 }
 
+/** `E2E=1` runs every test end to end. Only a real Temporal has histories to record. */
+const ALL_END_TO_END = Boolean(process.env.E2E ?? process.env.RECORD_HISTORIES);
+
 /**
  * Gives each test of a suite a clean scene. With `args`, one Mortise serves them all; without, each starts its own.
+ * Mortise runs in this process, unless the title of the test or of its suite has the tag `@e2e`.
  * A suite that changes the servers for good, or needs them unused, asks to be `alone`.
  */
 export function useScene<S extends Scene>(args?: string[], { scene = new Scene() as S, alone = false } = {}) {
+  let isServed = false;
   before(async function () {
     this.timeout(INSTALL_TIMEOUT_MS);
     await scene.prepare(await (alone ? startSandbox() : sharedSandbox()));
-    if (args) await scene.startMortise(args);
   });
-  beforeEach(() => scene.begin());
+  beforeEach(async function () {
+    const isEndToEnd = ALL_END_TO_END || this.currentTest.fullTitle().includes('@e2e');
+    if (isEndToEnd) await scene.sandbox.startTemporal();
+    if (isServed && isEndToEnd !== scene.isEndToEnd) {
+      await scene.stopMortises();
+      isServed = false;
+    }
+    scene.isEndToEnd = isEndToEnd;
+    if (args && !isServed) isServed = Boolean(await scene.startMortise(args));
+    await scene.begin();
+  });
   afterEach(async function () {
     if (this.currentTest.isFailed()) console.error(scene.mortise?.output().split('\n').slice(-15).join('\n'));
     if (!args) await scene.stopMortises();

@@ -1,20 +1,19 @@
 import assert from 'node:assert/strict';
 import { deletePod, evictPod, podPath } from '../../src/clients/kubernetes/pods.js';
+import { SEARCH_ATTRIBUTES } from '../../src/domain/lifecycle/temporal-names.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { workloadManifest } from '../../src/sandbox/manifests.js';
-import { SEARCH_ATTRIBUTES } from '../../src/workflows/search-attributes.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 describe('disruption budgets', () => {
-  // With no resync to fall back on, only the shim's signals can wake these workflows.
+  // With no resync to fall back on, only the operator's signals can wake these workflows.
   const scene = useScene(['run', NO_MINIMUM, '--resync-interval=1h']);
 
   const signalsOf = async (node) =>
-    (await scene.workflow(node).fetchHistory()).events.filter(
-      (event) => event.workflowExecutionSignaledEventAttributes,
-    ).length;
+    (await scene.eventKinds(scene.workflow(node))).filter((kind) => kind === 'signal').length;
 
-  it('shows an unsatisfiable PDB in the UI and on the Node, and resumes when its fix is run', async () => {
+  it('shows an unsatisfiable PDB in the UI and on the Node, and resumes when its fix is run @e2e', async () => {
     const node = await scene.node();
     await scene.sandbox.create(
       workloadManifest('Deployment', 'api', { namespace: scene.namespace, replicas: 1 }),
@@ -171,7 +170,7 @@ describe('disruption budgets', () => {
       await scene.api.patch(podPath({ namespace: scene.namespace, name: 'app' }), 'merge', { metadata });
     }
     await scene.delete(witness);
-    await scene.terminated(witness); // So the shim has seen all of the above.
+    await scene.terminated(witness); // So the operator has seen all of the above.
     assert.equal(await signalsOf(node), signals);
   });
 
@@ -187,7 +186,7 @@ describe('disruption budgets', () => {
     assert.deepEqual([condition.reason, blocked], ['Draining', undefined]);
   });
 
-  it('continues as new however often it is woken, and carries its timeline', async () => {
+  slowIt('continues as new however often it is woken, and carries its timeline @e2e', async () => {
     const node = await scene.node();
     const openBudget = await scene.guardedPod(node, 'app');
     await scene.delete(node);

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
-import { PHASES } from '../../src/domain/termination/facts.js';
+import { TERMINATION_STAGES } from '../../src/domain/termination/stages/index.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
@@ -63,7 +63,7 @@ describe('crashes and races', () => {
   /** Needs --max-draining=2: the draining and the cordoning node take both turns. */
   async function oneNodeInEachPhase() {
     // The tests of load balancers kill the worker in theirs.
-    const phases = PHASES.filter((phase) => phase !== 'Deregistering');
+    const phases = TERMINATION_STAGES.map(({ phase }) => phase).filter((phase) => phase !== 'Deregistering');
     assert.deepEqual(Object.keys(stallIn).reverse(), phases);
     const nodes = await scene.nodes(phases.length);
     const resumes = [];
@@ -74,22 +74,29 @@ describe('crashes and races', () => {
     return { nodes, resume: () => Promise.all(resumes.map((resume) => resume())) };
   }
 
-  it('finishes every node, terminating each once, when the worker is killed in every phase', async () => {
-    await start('operator');
-    const worker = await start('worker', '--max-draining=2');
-    const { nodes, resume } = await oneNodeInEachPhase();
-    await worker.kill();
-    await resume();
-    for (const node of nodes) assert.ok(await scene.read(node), 'nothing moves without a worker');
+  slowIt(
+    'finishes every node, terminating each once, when the worker is killed in every phase @e2e',
+    async () => {
+      await start('operator');
+      const worker = await start('worker', '--max-draining=2');
+      const { nodes, resume } = await oneNodeInEachPhase();
+      await worker.kill();
+      await resume();
+      for (const node of nodes) assert.ok(await scene.read(node), 'nothing moves without a worker');
 
-    await start('worker', '--max-draining=2');
-    for (const node of nodes) {
-      await scene.terminated(node);
-      assert.equal(scene.terminateCalls(node).filter(({ outcome }) => outcome === 'ok').length, 1, node.name);
-    }
-    await scene.keepHistory(scene.workflow(nodes.at(-1)), 'queued');
-    await scene.keepHistory(scene.workflow(nodes.at(-3)), 'worker-killed');
-  });
+      await start('worker', '--max-draining=2');
+      for (const node of nodes) {
+        await scene.terminated(node);
+        assert.equal(
+          scene.terminateCalls(node).filter(({ outcome }) => outcome === 'ok').length,
+          1,
+          node.name,
+        );
+      }
+      await scene.keepHistory(scene.workflow(nodes.at(-1)), 'queued');
+      await scene.keepHistory(scene.workflow(nodes.at(-3)), 'worker-killed');
+    },
+  );
 
   slowIt(
     'ends well when a second actor deletes the Node and terminates the instance in every phase',
@@ -107,7 +114,7 @@ describe('crashes and races', () => {
     },
   );
 
-  slowIt('reports success when killed between removing the finalizer and saying so', async () => {
+  slowIt('reports success when killed between removing the finalizer and saying so @e2e', async () => {
     await start('run');
     const node = await scene.node();
     const lift = await stallWrite(node, 'deleteFromPrimitiveList', { applied: true });
@@ -158,8 +165,8 @@ describe('crashes and races', () => {
     const catchUp = proxy.stallWatches('/api/v1/pods');
     await scene.sandbox.shell(fix);
     await until('it has gone back to sleep', async () => {
-      const { events } = await scene.workflow(node).fetchHistory();
-      return events.filter((event) => event.timerStartedEventAttributes).length >= 2;
+      const kinds = await scene.eventKinds(scene.workflow(node));
+      return kinds.filter((kind) => kind === 'timer').length >= 2;
     });
     catchUp();
     await scene.terminated(node);

@@ -22,7 +22,7 @@ describe('draining', () => {
     return items.filter(({ namespace, labels }) => namespace === scene.namespace && labels.app === app);
   }
 
-  it('cordons, evicts, terminates once and removes the finalizer, in that order', async () => {
+  it('cordons, evicts, terminates once and removes the finalizer, in that order @e2e', async () => {
     const node = await scene.node();
     await scene.patchNode(node, {
       spec: { taints: [{ key: 'team', value: 'a', effect: 'PreferNoSchedule' }] },
@@ -187,7 +187,7 @@ describe('draining', () => {
     await scene.terminated(node);
   });
 
-  slowIt('takes as few history events for 110 pods as for one', async () => {
+  slowIt('takes as few history events for 110 pods as for one @e2e', async () => {
     const [small, full] = await scene.nodes(2);
     await scene.pod(small, 'only');
     await Promise.all(

@@ -25,7 +25,7 @@ describe('ending the instance', () => {
       when: ({ instanceIds }) => nodes.some(({ instanceId }) => instanceIds.includes(instanceId)),
     });
 
-  it('names a denied terminate, polls without history, and finishes once allowed or done by others', async () => {
+  it('names a denied terminate, polls without history, and finishes once allowed or done by others @e2e', async () => {
     const [allowed, external, clean] = await scene.nodes(3);
     const allow = deny(TERMINATE, allowed);
     deny(TERMINATE, external);

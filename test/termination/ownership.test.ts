@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { FINALIZER } from '../../src/domain/names.js';
+import { FINALIZER } from '../../src/domain/kubernetes/names.js';
 import { nodeManifest } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';

@@ -72,7 +72,7 @@ describe('evictions that wait their turn under one PDB', () => {
     await untilCalled();
 
     await scene.annotate(node, { 'mortise.sh/hold': 'true' });
-    // Once a later change has been acted on, the view shows the hold.
+    // Once a later change has been acted on, the cache shows the hold.
     await scene.delete(witness);
     await until('the witness is cordoned', async () => (await scene.read(witness))?.unschedulable ?? true);
     server.close();

@@ -38,7 +38,7 @@ describe('volumes', () => {
     await scene.keepHistory(scene.workflow(node), 'volume-detaches');
   });
 
-  it('stays within 80 history events when a volume detaches by itself', async () => {
+  it('stays within 80 history events when a volume detaches by itself @e2e', async () => {
     const node = await scene.node();
     await attach(scene, node, await boundVolume(scene, 'data'));
     await scene.pod(node, 'db', { labels: { [POD_BEHAVIOUR.detachAfter]: '1s' }, ...mounting('data') });

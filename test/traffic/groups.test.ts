@@ -25,56 +25,59 @@ describe('Auto Scaling groups', () => {
     scene.aws.hooks.timedOut.filter((action) => action.instanceId === instanceId);
   const outcomes = (action, node) => scene.awsCalls(action, node).map(({ outcome }) => outcome);
 
-  it(`keeps a 30 s hook alive through a ${DRAIN_SECONDS} s drain and a killed worker, and completes it once the pod has gone`, async () => {
-    await start('operator');
-    const worker = await start('worker');
-    const group = await addGroup(scene, 1, { hooks: [HOOK] });
-    const [node] = group.members;
-    await scene.pod(node, 'slow', {
-      labels: { [POD_BEHAVIOUR.exitAfter]: `${DRAIN_SECONDS}s` },
-      terminationGracePeriodSeconds: 300,
-    });
-    await scene.record();
-    // Once through EventBridge, once from the hook itself, and once through SNS.
-    const formats = (action) => [
-      hookEvent(action),
-      hookDetail(action),
-      { Message: JSON.stringify(hookDetail(action)) },
-    ];
-    scene.aws.hooks.on('action', (action) => void queue.send(...formats(action)));
-    const sentAtMs = Date.now();
-    await group.scaleIn(node);
+  slowIt(
+    `keeps a 30 s hook alive through a ${DRAIN_SECONDS} s drain and a killed worker, and completes it once the pod has gone @e2e`,
+    async () => {
+      await start('operator');
+      const worker = await start('worker');
+      const group = await addGroup(scene, 1, { hooks: [HOOK] });
+      const [node] = group.members;
+      await scene.pod(node, 'slow', {
+        labels: { [POD_BEHAVIOUR.exitAfter]: `${DRAIN_SECONDS}s` },
+        terminationGracePeriodSeconds: 300,
+      });
+      await scene.record();
+      // Once through EventBridge, once from the hook itself, and once through SNS.
+      const formats = (action) => [
+        hookEvent(action),
+        hookDetail(action),
+        { Message: JSON.stringify(hookDetail(action)) },
+      ];
+      scene.aws.hooks.on('action', (action) => void queue.send(...formats(action)));
+      const sentAtMs = Date.now();
+      await group.scaleIn(node);
 
-    await until('it has sent two heartbeats', () => scene.awsCalls(HEARTBEAT).length >= 2);
-    await worker.kill();
-    await start('worker');
-    const [why] = (await scene.json(['why', node.name])).items;
-    assert.ok(Math.abs(why.hookCeilingMs - sentAtMs - 100 * 30_000) < 5000);
-    assert.match(
-      await scene.ok('why', node.name),
-      /its ceiling, 20.*100 heartbeat timeouts of 30s, and at most 48h/,
-    );
-    assert.match(await scene.details(node), /its ceiling/);
+      await until('it has sent two heartbeats', () => scene.awsCalls(HEARTBEAT).length >= 2);
+      await worker.kill();
+      await start('worker');
+      const [why] = (await scene.json(['why', node.name])).items;
+      assert.ok(Math.abs(why.hookCeilingMs - sentAtMs - 100 * 30_000) < 5000);
+      assert.match(
+        await scene.ok('why', node.name),
+        /its ceiling, 20.*100 heartbeat timeouts of 30s, and at most 48h/,
+      );
+      assert.match(await scene.details(node), /its ceiling/);
 
-    await until('the pod has gone', async () => !(await scene.readPod('slow')), {
-      timeoutMs: 150_000,
-      everyMs: 1000,
-    });
-    await scene.terminated(node);
-    const [completion, ...others] = scene.awsCalls(COMPLETE);
-    assert.deepEqual([completion.outcome, others, timedOut(node)], ['ok', [], []]);
-    const [lastSeen] = scene.changes.filter(
-      ({ metadata }) => metadata.name === 'slow' && metadata.deletionTimestamp,
-    );
-    assert.ok(completion.atMs >= lastSeen.atMs + (DRAIN_SECONDS - 1) * 1000, 'CONTINUE follows the exit');
-    assert.ok(
-      scene.awsCalls(HEARTBEAT).filter(({ atMs }) => atMs > completion.atMs).length <= 1,
-      'heartbeats stop',
-    );
-    assert.deepEqual([outcomes(TERMINATE), scene.terminateCalls(node)], [[], []]);
-    await queue.settle();
-    await scene.keepHistory(scene.workflow(node), 'lifecycle-hook');
-  });
+      await until('the pod has gone', async () => !(await scene.readPod('slow')), {
+        timeoutMs: 150_000,
+        everyMs: 1000,
+      });
+      await scene.terminated(node);
+      const [completion, ...others] = scene.awsCalls(COMPLETE);
+      assert.deepEqual([completion.outcome, others, timedOut(node)], ['ok', [], []]);
+      const [lastSeen] = scene.changes.filter(
+        ({ metadata }) => metadata.name === 'slow' && metadata.deletionTimestamp,
+      );
+      assert.ok(completion.atMs >= lastSeen.atMs + (DRAIN_SECONDS - 1) * 1000, 'CONTINUE follows the exit');
+      assert.ok(
+        scene.awsCalls(HEARTBEAT).filter(({ atMs }) => atMs > completion.atMs).length <= 1,
+        'heartbeats stop',
+      );
+      assert.deepEqual([outcomes(TERMINATE), scene.terminateCalls(node)], [[], []]);
+      await queue.settle();
+      await scene.keepHistory(scene.workflow(node), 'lifecycle-hook');
+    },
+  );
 
   slowIt(
     "acts on no other hook, nor for another cluster's instance, and waits for a hook that is not its own",

@@ -43,43 +43,46 @@ describe('the interruption queue', () => {
     }
   }
 
-  it('gives a pod behind a PDB its grace before the reclaim, in one workflow, across a killed worker', async () => {
-    await start('operator', ['--spot-drain=before-reclaim']);
-    const worker = await start('worker');
-    const [node, forced] = await scene.nodes(2);
-    await scene.guardedPod(node, 'app', { labels: { [POD_BEHAVIOUR.exitAfter]: '1s' } });
-    await scene.guardedPod(forced, 'other', { terminationGracePeriodSeconds: 1 });
-    await scene.annotate(node, { [DEADLINE]: '2040-01-01T00:00:00Z' });
-    await scene.delete(node);
-    await scene.blockedBy(node, 'BudgetUnsatisfiable');
-    const { runId } = await scene.workflow(node).describe();
-    await scene.record();
+  slowIt(
+    'gives a pod behind a PDB its grace before the reclaim, in one workflow, across a killed worker @e2e',
+    async () => {
+      await start('operator', ['--spot-drain=before-reclaim']);
+      const worker = await start('worker');
+      const [node, forced] = await scene.nodes(2);
+      await scene.guardedPod(node, 'app', { labels: { [POD_BEHAVIOUR.exitAfter]: '1s' } });
+      await scene.guardedPod(forced, 'other', { terminationGracePeriodSeconds: 1 });
+      await scene.annotate(node, { [DEADLINE]: '2040-01-01T00:00:00Z' });
+      await scene.delete(node);
+      await scene.blockedBy(node, 'BudgetUnsatisfiable');
+      const { runId } = await scene.workflow(node).describe();
+      await scene.record();
 
-    // The notice is 65 s old, so that T+90s is 25 s away.
-    const noticeAtMs = Math.floor(Date.now() / 1000) * 1000 - 65_000;
-    await queue.settle(spotWarning(node, noticeAtMs), spotWarning(node, noticeAtMs));
-    await queue.settle(spotWarning(node));
-    assert.equal((await scene.read(node)).deadline.atMs, noticeAtMs + 120_000);
-    const [why] = (await scene.json(['why', node.name])).items;
-    assert.deepEqual([why.reclaimAtMs, why.deadlineMs], [noticeAtMs + 120_000, noticeAtMs + 120_000]);
+      // The notice is 65 s old, so that T+90s is 25 s away.
+      const noticeAtMs = Math.floor(Date.now() / 1000) * 1000 - 65_000;
+      await queue.settle(spotWarning(node, noticeAtMs), spotWarning(node, noticeAtMs));
+      await queue.settle(spotWarning(node));
+      assert.equal((await scene.read(node)).deadline.atMs, noticeAtMs + 120_000);
+      const [why] = (await scene.json(['why', node.name])).items;
+      assert.deepEqual([why.reclaimAtMs, why.deadlineMs], [noticeAtMs + 120_000, noticeAtMs + 120_000]);
 
-    const sooner = new Date(Date.now() + 100_000).toISOString();
-    await scene.annotate(forced, { [DEADLINE]: sooner });
-    await queue.settle(spotWarning(forced));
-    assert.equal((await scene.read(forced)).deadline.text, sooner);
+      const sooner = new Date(Date.now() + 100_000).toISOString();
+      await scene.annotate(forced, { [DEADLINE]: sooner });
+      await queue.settle(spotWarning(forced));
+      assert.equal((await scene.read(forced)).deadline.text, sooner);
 
-    await worker.kill();
-    await start('worker');
-    const { metadata } = await scene.firstChange('app', (pod) => pod.metadata.deletionTimestamp);
-    const deletedAtMs = Date.parse(metadata.deletionTimestamp) - metadata.deletionGracePeriodSeconds * 1000;
-    assert.ok(deletedAtMs >= noticeAtMs + 90_000, 'the PDB holds for as long as the grace fits');
-    assert.ok(
-      Math.abs(Date.parse(metadata.deletionTimestamp) - (noticeAtMs + 120_000)) <= 1000,
-      'it has until the reclaim',
-    );
-    await scene.terminated(node);
-    assert.equal((await scene.workflow(node).describe()).runId, runId);
-  });
+      await worker.kill();
+      await start('worker');
+      const { metadata } = await scene.firstChange('app', (pod) => pod.metadata.deletionTimestamp);
+      const deletedAtMs = Date.parse(metadata.deletionTimestamp) - metadata.deletionGracePeriodSeconds * 1000;
+      assert.ok(deletedAtMs >= noticeAtMs + 90_000, 'the PDB holds for as long as the grace fits');
+      assert.ok(
+        Math.abs(Date.parse(metadata.deletionTimestamp) - (noticeAtMs + 120_000)) <= 1000,
+        'it has until the reclaim',
+      );
+      await scene.terminated(node);
+      assert.equal((await scene.workflow(node).describe()).runId, runId);
+    },
+  );
 
   it('takes a spot node past a hold and the queue, but by default not past a PDB', async () => {
     await start('run', ['--max-draining=1', `--interruption-queue=${queue.url}`], {
@@ -228,7 +231,7 @@ describe('the interruption queue', () => {
     ]);
   });
 
-  it('starts through a brief denial of the queue, and exits on one that lasts', async () => {
+  slowIt('starts through a brief denial of the queue, and exits on one that lasts @e2e', async () => {
     const denial = { action: 'sqs:GetQueueUrl', effect: 'deny' };
     scene.aws.faults.inject({ ...denial, times: 1 });
     await start('operator');
@@ -238,17 +241,20 @@ describe('the interruption queue', () => {
     await assert.rejects(start('operator'), /Cannot open the queue .*AccessDenied/);
   });
 
-  it('refuses a queue that does not exist, and is unready while it cannot read one that does', async () => {
-    const lost = scene.sandbox.spawnMortise(['run', '--interruption-queue=typo']);
-    assert.equal(await lost.exited, 1);
-    assert.match(lost.output(), /Cannot open the queue typo.*--interruption-queue/);
+  slowIt(
+    'refuses a queue that does not exist, and is unready while it cannot read one that does @e2e',
+    async () => {
+      const lost = scene.sandbox.spawnMortise(['run', '--interruption-queue=typo']);
+      assert.equal(await lost.exited, 1);
+      assert.match(lost.output(), /Cannot open the queue typo.*--interruption-queue/);
 
-    await start('run');
-    const lift = scene.aws.faults.inject({ action: 'sqs:ReceiveMessage', effect: 'deny' });
-    await queue.send('wakes the poll');
-    await until('it says so', async () => /sqs:ReceiveMessage/.test(await scene.readiness()));
-    lift();
-    await queue.settle('and again');
-    await until('it is ready', async () => /^200 ok/.test(await scene.readiness()));
-  });
+      await start('run');
+      const lift = scene.aws.faults.inject({ action: 'sqs:ReceiveMessage', effect: 'deny' });
+      await queue.send('wakes the poll');
+      await until('it says so', async () => /sqs:ReceiveMessage/.test(await scene.readiness()));
+      lift();
+      await queue.settle('and again');
+      await until('it is ready', async () => /^200 ok/.test(await scene.readiness()));
+    },
+  );
 });

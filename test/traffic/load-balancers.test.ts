@@ -7,7 +7,7 @@ import {
   ElasticLoadBalancingV2Client,
   RegisterTargetsCommand,
 } from '@aws-sdk/client-elastic-load-balancing-v2';
-import { LOAD_BALANCER_EXCLUSION } from '../../src/domain/names.js';
+import { LOAD_BALANCER_EXCLUSION } from '../../src/domain/kubernetes/names.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { serviceManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';

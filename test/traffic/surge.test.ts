@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { pino } from 'pino';
-import { Mirror } from '../../src/clients/kubernetes/mirror.js';
+import { Informer } from '../../src/clients/kubernetes/informer.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { objectPath, serviceManifest, workloadManifest } from '../../src/sandbox/manifests.js';
@@ -50,7 +50,7 @@ describe('a Deployment that asks for a surge', () => {
     const parse = ({ endpoints }) => ({
       ready: (endpoints ?? []).filter(({ conditions }) => conditions.ready).length,
     });
-    const slices = new Mirror(scene.api, { path, parse, keyOf: () => app });
+    const slices = new Informer(scene.api, { path, parse, keyOf: () => app });
     void slices.run(pino({ enabled: false }), watching.signal);
     await until('it has an endpoint', () => slices.get(app)?.ready === 1);
     const counts = [];

@@ -1,12 +1,14 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
+import { ownerOf } from '../../src/domain/ownership/owner.js';
 import { assess } from '../../src/domain/termination/assess.js';
-import { answerKey } from '../../src/domain/termination/drain.js';
+import { answerKey } from '../../src/domain/termination/stages/drain.js';
 import {
-  aBudget,
   aCordonedNode,
   aDeletedNode,
   aDrainedNode,
+  aLiveNode,
+  aPdb,
   aPod,
   deadlineAt,
   factsOf,
@@ -56,7 +58,7 @@ describe('the assessment of a node', () => {
     ],
     'the same, five minutes on': [{ node: retiring(300), instance: notFound }, 'Terminating record'],
     "the same, and Karpenter's": [
-      { node: retiring(300), instance: notFound, karpenterFinishes: true },
+      { node: retiring(300), instance: notFound, owner: ownerOf(aLiveNode({ claimRef: { name: 'claim' } })) },
       'Draining Held InstanceNotFound',
     ],
     'uncordoned by hand': [{ node: aDrainedNode({ unschedulable: false }) }, 'Cordoning cordon'],
@@ -239,13 +241,13 @@ describe('the assessment of any set of pods', () => {
     );
   });
 
-  it('gives the shim, which tries no eviction, the digest that the worker got', () => {
+  it('gives the operator, which tries no eviction, the digest that the worker got', () => {
     fc.assert(
       fc.property(somePods, (pods) => {
-        const facts = { pods, budgets: [aBudget()] };
-        const refusals = (assessed(facts).action?.evictions ?? []).map(({ pod, gate }) => [
+        const facts = { pods, pdbs: [aPdb()] };
+        const refusals = (assessed(facts).action?.evictions ?? []).map(({ pod, pdbState }) => [
           answerKey(pod, 'evict'),
-          { outcome: 'refused', gate, byBudget: true, message: '' },
+          { outcome: 'refused', pdbState, byPdb: true, message: '' },
         ]);
         const worker = assessed({ ...facts, podAnswers: new Map(refusals) });
         assert.equal(assessed({ ...facts, pods: pods.toReversed() }, NOW + 500).digest, worker.digest);
@@ -257,7 +259,7 @@ describe('the assessment of any set of pods', () => {
 
 describe('the digest of a blocked node', () => {
   const digestOf = (budget, extraPods = []) =>
-    assessed({ pods: [aPod(), ...extraPods], budgets: [aBudget(budget)] }).digest;
+    assessed({ pods: [aPod(), ...extraPods], pdbs: [aPdb(budget)] }).digest;
 
   it('changes when the budget opens', () =>
     assert.notEqual(digestOf({ disruptionsAllowed: 1 }), digestOf({})));

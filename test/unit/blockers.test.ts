@@ -2,22 +2,28 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
-import { awsFinding, BLOCKER_TRAITS, explain, kubernetesFinding } from '../../src/domain/blocker.js';
 import { explainNode } from '../../src/domain/explain/node.js';
 import { readinessOf } from '../../src/domain/launch/readiness.js';
 import { unansweredFinding } from '../../src/domain/launch/record.js';
+import {
+  awsFinding,
+  BLOCKER_TRAITS,
+  explain,
+  kubernetesFinding,
+} from '../../src/domain/lifecycle/blocker.js';
 import { restatedConditions } from '../../src/domain/node-claim/conditions.js';
-import { planClaim, remainingNodeFinding } from '../../src/domain/node-claim/plan.js';
+import { planClaim } from '../../src/domain/node-claim/plan.js';
+import { remainingNodeFinding } from '../../src/domain/node-claim/stages/delete-node.js';
 import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/findings.js';
-import { standbyFinding, standbyReason } from '../../src/domain/standby.js';
+import { standbyFinding, standbyReason } from '../../src/domain/ownership/standby.js';
 import { assess } from '../../src/domain/termination/assess.js';
 import { recreatedFinding, refusalFinding } from '../../src/domain/termination/pod-findings.js';
 import {
-  aBudget,
   aCordonedNode,
   aDeletedNode,
   aDrainedNode,
   aLiveNode,
+  aPdb,
   aPod,
   aSurgingPod,
   factsOf,
@@ -37,7 +43,7 @@ const failure = (kind, code) => ({ kind, action: 'ec2:TerminateInstances', code,
 
 const inDrain = (fields) => assess(factsOf(fields), NOW).blockers[0];
 const inWhy = (fields) => explainNode(factsOf(fields), NOW).blockers[0];
-const guarded = (budget, fields) => inWhy({ pods: [pod], budgets: [aBudget(budget)], ...fields });
+const guarded = (budget, fields) => inWhy({ pods: [pod], pdbs: [aPdb(budget)], ...fields });
 const inRollout = (spec, pool, member = {}, others = []) =>
   planFor([aMember('old', { drifted: true, ...member }), ...others], { replicas: 1, ...spec }, pool)
     .findings[0];
@@ -62,7 +68,7 @@ function inStart(stages, nodes) {
       NOW,
     );
   restate(stages.map((type) => ({ type, status: 'True', reason: type, message: '' })));
-  starting.status.conditions = plan().action.status.conditions;
+  void plan().action.perform({ patch: ({ status }) => Object.assign(starting.status, status) });
   return plan().findings[0];
 }
 
@@ -85,7 +91,7 @@ const SITUATIONS = {
   BudgetUnsatisfiable: () => guarded({ currentHealthy: 3, desiredHealthy: 3, hasFixedMinimum: true }),
   BudgetGuardsUnhealthyPod: () => guarded({ currentHealthy: 0 }, { pods: [{ ...pod, ready: false }] }),
   BudgetUncountable: () => guarded({ expectedPods: 0, desiredHealthy: 0 }),
-  BudgetsOverlap: () => guarded({}, { budgets: [aBudget({ name: 'lax', desiredHealthy: 1 }), aBudget()] }),
+  BudgetsOverlap: () => guarded({}, { pdbs: [aPdb({ name: 'lax', desiredHealthy: 1 }), aPdb()] }),
   ReplacementUnschedulable: () =>
     guarded({}, { unschedulable: [aPod({ name: 'new', controller, unschedulable: 'Insufficient cpu' })] }),
   PodRecreated: () => recreatedFinding(pod, factsOf()),

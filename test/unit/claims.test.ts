@@ -26,11 +26,11 @@ function next(stages, fields, node) {
     .slice(0, stages)
     .map((type) => ({ type, status: 'True', reason: type, message: '' }));
   claim.status.conditions = restatedConditions(claim, stated, NOW);
-  const { phase, action, findings } = planClaim(
+  const { stage, action, findings } = planClaim(
     { claim, nodes: node ? [aLiveNode(node)] : [], timeouts: {} },
     NOW,
   );
-  return `${phase} ${action?.type ?? findings?.[0].kind}`;
+  return `${stage.phase} ${action?.type ?? findings?.[0].kind}`;
 }
 
 describe("a claim's plan", () => {
@@ -55,7 +55,7 @@ describe("a claim's plan", () => {
       3,
       DELETED,
       { ...DELETED, finalizers: [FINALIZER] },
-      'Draining guard-node',
+      'Draining add-node-finalizer',
     ],
     [
       'touches no control-plane Node',

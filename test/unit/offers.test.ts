@@ -1,11 +1,11 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { nodeClassSpec } from '../../src/domain/api/ec2-node-class.js';
+import { formatAmounts } from '../../src/domain/kubernetes/quantity.js';
 import { resourcesOf } from '../../src/domain/launch/instance-type.js';
 import { selectorOf, withRequiredLabels } from '../../src/domain/launch/labels.js';
 import { chooseMachines, offerKey } from '../../src/domain/launch/offers.js';
 import { recipeOf, templateOf } from '../../src/domain/launch/template.js';
-import { formatAmounts } from '../../src/domain/quantity.js';
 import { classManifest } from '../support/class-scene.js';
 import { SEEDED } from '../support/facts.js';
 

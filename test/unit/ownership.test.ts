@@ -1,16 +1,24 @@
 import assert from 'node:assert/strict';
-import { DEFAULT_NODE_SELECTOR, FINALIZER } from '../../src/domain/names.js';
-import { decideOwnership } from '../../src/domain/ownership.js';
-import { parseSelector } from '../../src/domain/selector.js';
+import { DEFAULT_NODE_SELECTOR, FINALIZER } from '../../src/domain/kubernetes/names.js';
+import { parseSelector } from '../../src/domain/kubernetes/selector.js';
+import { decideOptIn } from '../../src/domain/ownership/opt-in.js';
 import { aCordonedNode, aDeletedNode, aLiveNode } from '../support/facts.js';
 
 const optedInWith = (labels) => aLiveNode({ labels: { 'mortise.sh/managed': 'true', ...labels } });
 
 describe('ownership of a Node', () => {
   const cases = [
-    ['opted in', aLiveNode(), 'claim'],
-    ['already claimed', aLiveNode({ finalizers: [FINALIZER], claimedBy: DEFAULT_NODE_SELECTOR }), 'none'],
-    ['selected, under an older claim', aLiveNode({ finalizers: [FINALIZER], claimedBy: 'a=b' }), 'reclaim'],
+    ['opted in', aLiveNode(), 'manage'],
+    [
+      'already claimed',
+      aLiveNode({ finalizers: [FINALIZER], managedBySelector: DEFAULT_NODE_SELECTOR }),
+      'none',
+    ],
+    [
+      'selected, under an older claim',
+      aLiveNode({ finalizers: [FINALIZER], managedBySelector: 'a=b' }),
+      'update-selector',
+    ],
     ['not selected', aLiveNode({ labels: {} }), 'none'],
     ['without a providerID', aLiveNode({ providerId: undefined }), 'decline'],
     ['of another cloud', aLiveNode({ providerId: 'gce://p/z/n' }), 'decline'],
@@ -26,20 +34,20 @@ describe('ownership of a Node', () => {
     ['released', aLiveNode({ released: true }), 'none'],
     ['deleted', aDeletedNode(), 'terminate'],
     ['unlabelled mid-drain', aCordonedNode(), 'terminate'],
-    ['unlabelled while live', aLiveNode({ finalizers: [FINALIZER], labels: {} }), 'unclaim'],
-    ['unlabelled and deleted before we looked', aDeletedNode({ labels: {} }), 'unclaim'],
-    ['unlabelled while queued', aDeletedNode({ labels: {}, blocked: {} }), 'unclaim'],
+    ['unlabelled while live', aLiveNode({ finalizers: [FINALIZER], labels: {} }), 'unmanage'],
+    ['unlabelled and deleted before we looked', aDeletedNode({ labels: {} }), 'unmanage'],
+    ['unlabelled while queued', aDeletedNode({ labels: {}, blocked: {} }), 'unmanage'],
     [
       'claimed under another selector',
-      aLiveNode({ finalizers: [FINALIZER], labels: { a: 'b' }, claimedBy: 'a=b' }),
+      aLiveNode({ finalizers: [FINALIZER], labels: { a: 'b' }, managedBySelector: 'a=b' }),
       'contest',
     ],
-    ['the same, deleted', aDeletedNode({ labels: { a: 'b' }, claimedBy: 'a=b' }), 'terminate'],
-    ['released mid-drain', aCordonedNode({ released: true }), 'unclaim'],
-    ['adopted by Karpenter', aDeletedNode({ claimRef: { name: 'a', uid: 'a' } }), 'unclaim'],
+    ['the same, deleted', aDeletedNode({ labels: { a: 'b' }, managedBySelector: 'a=b' }), 'terminate'],
+    ['released mid-drain', aCordonedNode({ released: true }), 'unmanage'],
+    ['adopted by Karpenter', aDeletedNode({ claimRef: { name: 'a', uid: 'a' } }), 'unmanage'],
   ];
   for (const [situation, node, action] of cases) {
     it(`${situation}: ${action}`, () =>
-      assert.equal(decideOwnership(node, parseSelector(DEFAULT_NODE_SELECTOR)).action, action));
+      assert.equal(decideOptIn(node, parseSelector(DEFAULT_NODE_SELECTOR)).action, action));
   }
 });

@@ -1,10 +1,15 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import fc from 'fast-check';
-import { belongsToCluster, parseProviderId } from '../../src/domain/instance.js';
-import { formatSelector, matches, parseSelector } from '../../src/domain/selector.js';
-import { markdownCode, markdownText, oneLine, shell } from '../../src/domain/text.js';
-import { backoffMs, formatDuration, parseDuration, parseTimestamp } from '../../src/domain/time.js';
+import { belongsToCluster, parseProviderId } from '../../src/domain/aws/instance.js';
+import { formatSelector, matches, parseSelector } from '../../src/domain/kubernetes/selector.js';
+import { markdownCode, markdownText, oneLine, shell } from '../../src/domain/primitives/text.js';
+import {
+  backoffMs,
+  formatDuration,
+  parseDuration,
+  parseTimestamp,
+} from '../../src/domain/primitives/time.js';
 import { SEEDED } from '../support/facts.js';
 
 describe('durations', () => {

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { guardOf } from '../../src/domain/termination/budgets.js';
+import { pdbCoverageOf } from '../../src/domain/termination/pdbs.js';
 import { decidePod } from '../../src/domain/termination/pods.js';
-import { aBudget, aCordonedNode, aPod, NOW, seconds, SEEDED } from '../support/facts.js';
+import { aCordonedNode, aPdb, aPod, NOW, seconds, SEEDED } from '../support/facts.js';
 
 const TAINT = 'karpenter.sh/disrupted';
 const terminating = (dueInS, graceS) => ({
@@ -112,12 +112,12 @@ describe('the verdict on a pod', () => {
   });
 });
 
-describe("a pod's budgets", () => {
+describe("a pod's pdbs", () => {
   const cases = [
-    ['none selects it', {}, [{ selector: [{ key: 'app', operator: 'In', values: ['other'] }] }], 'unguarded'],
-    ['one without a selector', {}, [{ selector: undefined }], 'unguarded'],
-    ['one in another namespace', {}, [{ namespace: 'other' }], 'unguarded'],
-    ['it is Pending', { phase: 'Pending' }, [{}], 'unguarded'],
+    ['none selects it', {}, [{ selector: [{ key: 'app', operator: 'In', values: ['other'] }] }], 'none'],
+    ['one without a selector', {}, [{ selector: undefined }], 'none'],
+    ['one in another namespace', {}, [{ namespace: 'other' }], 'none'],
+    ['it is Pending', { phase: 'Pending' }, [{}], 'none'],
     ['an allowance', {}, [{ disruptionsAllowed: 1 }], 'open'],
     ['an allowance not yet confirmed', {}, [{ disruptionsAllowed: 1, statusIsCurrent: false }], 'exhausted'],
     ['a replica is down', {}, [{}], 'exhausted'],
@@ -129,7 +129,7 @@ describe("a pod's budgets", () => {
     ['unready, AlwaysAllow', { ready: false }, [{ currentHealthy: 0, alwaysAllowsUnhealthy: true }], 'open'],
     ['two select it', {}, [{ disruptionsAllowed: 1 }, { name: 'second', disruptionsAllowed: 1 }], 'overlap'],
   ];
-  for (const [situation, pod, budgets, state] of cases) {
-    it(`${situation}: ${state}`, () => assert.equal(guardOf(aPod(pod), budgets.map(aBudget)).state, state));
+  for (const [situation, pod, pdbs, state] of cases) {
+    it(`${situation}: ${state}`, () => assert.equal(pdbCoverageOf(aPod(pod), pdbs.map(aPdb)).state, state));
   }
 });

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { protectionOf } from '../../src/domain/node-pool/members.js';
 import { decideSurge } from '../../src/domain/termination/surge.js';
-import { aBudget, aCordonedNode, aSurgingPod, NOW, seconds, surgeFacts } from '../support/facts.js';
+import { aCordonedNode, aPdb, aSurgingPod, NOW, seconds, surgeFacts } from '../support/facts.js';
 
 describe('the surge of a pod', () => {
   const old = aSurgingPod();
@@ -55,9 +55,9 @@ describe('the surge of a pod', () => {
   });
 
   it("lets a pool replace a node despite the pod's PDB, unless it is unsafe", () => {
-    const budgets = [aBudget({ currentHealthy: 1, desiredHealthy: 1, expectedPods: 1 })];
+    const pdbs = [aPdb({ currentHealthy: 1, desiredHealthy: 1, expectedPods: 1 })];
     const protects = (fields) =>
-      Boolean(protectionOf({ facts: surgeFacts([old], { budgets, ...fields }) }, NOW));
+      Boolean(protectionOf({ facts: surgeFacts([old], { pdbs, ...fields }) }, NOW));
     assert.deepEqual([protects({}), protects(recreate)], [false, true]);
   });
 });

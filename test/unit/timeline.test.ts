@@ -1,8 +1,7 @@
 import assert from 'node:assert/strict';
-import { sample } from '../../src/domain/text.js';
+import { sample } from '../../src/domain/primitives/text.js';
 import { openJournal, summaryOf } from '../../src/workflows/journal.js';
-import { detailsOf } from '../../src/workflows/termination/details.js';
-import { advance } from '../../src/workflows/termination/state.js';
+import { termination } from '../../src/workflows/termination/lifecycle.js';
 import { factsOf, NOW } from '../support/facts.js';
 
 describe("a termination's state", () => {
@@ -22,6 +21,7 @@ describe("a termination's state", () => {
       drain: { queued: sample(names), notDrained: sample(names, 20) },
     };
   };
+  const advance = (...args) => termination.advance(...args).state;
   let state = openJournal('Draining', NOW);
   for (let turn = 1; turn <= 500; turn++) state = advance(state, blockedAt(turn), NOW + turn);
 
@@ -36,7 +36,7 @@ describe("a termination's state", () => {
 
   it("stays within Temporal's limits with the longest names", () => {
     assert.ok(Buffer.byteLength(JSON.stringify(state)) < 128 * 1024);
-    assert.ok(Buffer.byteLength(summaryOf(state, {})) < 400);
-    assert.ok(Buffer.byteLength(detailsOf(factsOf().target, state)) < 128 * 1024);
+    assert.ok(Buffer.byteLength(summaryOf(state, termination.stages)) < 400);
+    assert.ok(Buffer.byteLength(termination.display(factsOf().target, state).details) < 128 * 1024);
   });
 });

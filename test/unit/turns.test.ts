@@ -26,7 +26,7 @@ describe('turns under --max-draining', () => {
     const blocked = { blockers: [{ kind: 'AwsUnavailable' }] };
     const [a, b] = ['a', 'b'].map((name) => aDeletedNode({ name, blocked }));
     const { action } = assessed({ node: b, others: [a], policy: { maxDraining: one } });
-    assert.deepEqual(action, { type: 'record', progress: { requeuedAtMs: NOW } });
+    assert.deepEqual(action.progress, { requeuedAtMs: NOW });
 
     const turnsAfter = (ms) => {
       const back = ['a', 'b'].map((name) => aDeletedNode({ name, progress: { requeuedAtMs: NOW - ms } }));

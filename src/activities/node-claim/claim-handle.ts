@@ -2,14 +2,14 @@ import { deleteObject, readCustom } from '../../clients/kubernetes/custom.js';
 import type { EventType } from '../../clients/kubernetes/events.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { countDisruption } from '../../clients/metrics.js';
-import type { Stated } from '../../domain/conditions.js';
+import type { Stated } from '../../domain/kubernetes/conditions.js';
+import { DELETION_CAUSE, LAUNCH_RECORD } from '../../domain/kubernetes/names.js';
 import type { LaunchRecord } from '../../domain/launch/record.js';
-import { DELETION_CAUSE, LAUNCH_RECORD } from '../../domain/names.js';
 import { restatedConditions } from '../../domain/node-claim/conditions.js';
 import { launchedProviderId, type NodeClaim } from '../../domain/node-claim/node-claim.js';
-import type { Cause } from '../../domain/node-claim/plan.js';
-import { oneLine } from '../../domain/text.js';
-import { Handle, Overtaken } from '../handle.js';
+import type { Cause } from '../../domain/node-claim/stage.js';
+import { oneLine } from '../../domain/primitives/text.js';
+import { Conflict, Handle } from '../handle.js';
 import type { OwnServices } from '../services.js';
 import { spareInstance } from '../spare-instance.js';
 
@@ -44,7 +44,7 @@ export class ClaimHandle extends Handle<NodeClaim> {
         await write();
         return;
       } catch (error) {
-        if (!(error instanceof Overtaken)) throw error;
+        if (!(error instanceof Conflict)) throw error;
         const now = await readCustom(this.services.api, NODE_CLAIMS, this.claim.name, this.signal);
         if (now?.uid !== this.claim.uid) throw error;
         this.object = now;

@@ -1,28 +1,112 @@
-import type { ClaimPhase, ClaimStep } from '../../domain/node-claim/step.js';
-import { NOT_OWN_MODE } from '../../domain/standby.js';
+import { readCustom } from '../../clients/kubernetes/custom.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { readNode } from '../../clients/kubernetes/nodes.js';
+import { parseProviderId } from '../../domain/aws/instance.js';
+import { DELETION_CAUSE } from '../../domain/kubernetes/names.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { dated, isPolled } from '../../domain/lifecycle/blocker.js';
+import type { StepInput } from '../../domain/lifecycle/stage.js';
+import { isClaimManaged, isReleased, type NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { planClaim } from '../../domain/node-claim/plan.js';
+import {
+  type ClaimAction,
+  type ClaimEnding,
+  type ClaimPlan,
+  type ClaimStage,
+  RELEASED,
+} from '../../domain/node-claim/stage.js';
+import { endInstances } from '../../domain/node-claim/stages/end-instances.js';
+import { CLAIM_STAGES, type ClaimPhase } from '../../domain/node-claim/stages/index.js';
+import type { ClaimStepResult, ClaimTarget } from '../../domain/node-claim/step.js';
+import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
+import { Conflict, retryOnConflict } from '../handle.js';
 import type { OwnServices } from '../services.js';
-import { heartbeating } from '../temporal.js';
-import { runStep } from './step.js';
+import { blockedOn, stageActivities } from '../temporal.js';
+import { ClaimHandle } from './claim-handle.js';
+import { claimOperations } from './operations.js';
 
-export type NodeClaimActivities = Record<
-  'launchInstance' | 'registerNode' | 'initializeNode' | 'tendNodeClaim' | 'deleteNode' | 'releaseNodeClaim',
-  ClaimStep
->;
+const VANISHED: ClaimEnding = {
+  outcome: 'Deleted',
+  message: 'The claim is gone. If someone else took its finalizer off, its instance may still run.',
+};
 
-/** One activity for each phase; all obey the same plan. Without `services`, in observe mode, each ends its run. */
-export function nodeClaimActivities(services: OwnServices | undefined): NodeClaimActivities {
-  const stepFor =
-    (phase: ClaimPhase): ClaimStep =>
-    async (input) =>
+/** Without `services`, in observe mode, each activity ends a run that an earlier own mode left open. */
+export function nodeClaimActivities(services: OwnServices | undefined): object {
+  return stageActivities(
+    CLAIM_STAGES,
+    async (stage, input: StepInput<ClaimTarget>, signal): Promise<ClaimStepResult> =>
       services
-        ? heartbeating((signal) => runStep(services, phase, input, signal))
-        : { status: 'ended', ending: { outcome: 'Released', message: NOT_OWN_MODE } };
+        ? runStep(services, stage, input, signal)
+        : { status: 'ended', ending: { outcome: 'Released', message: NOT_OWN_MODE } },
+  );
+}
+
+/** Does what the plan says, until the claim leaves this stage or has to wait in it. */
+function runStep(
+  services: OwnServices,
+  stage: ClaimStage,
+  { target: { claim: target }, shown }: StepInput<ClaimTarget>,
+  signal: AbortSignal,
+): Promise<ClaimStepResult> {
+  /** What the last action comes to, if the claim proves to be gone. */
+  let achieved: ClaimEnding | undefined;
+  return retryOnConflict(`nodeclaim/${target.name}`, shown, async (): Promise<ClaimStepResult> => {
+    const claim = await readCustom(services.api, NODE_CLAIMS, target.name, signal);
+    const isDeleted = stage === endInstances && !(claim && isReleased(claim));
+    if (!isClaimManaged(claim, target))
+      return { status: 'ended', ending: achieved ?? (isDeleted ? VANISHED : RELEASED) };
+    achieved = undefined;
+    const handle = new ClaimHandle(services, claim, signal);
+    const operations = claimOperations(handle, shown);
+
+    for (;;) {
+      handle.assertInCharge();
+      const plan = planClaim(
+        { claim: handle.claim, nodes: await readNodes(handle), timeouts: services.timeouts },
+        Date.now(),
+      );
+      if (plan.stage !== stage) return movedTo(plan.stage.phase, handle.claim);
+
+      let next: ClaimPlan | undefined = plan;
+      while (next?.action) {
+        const action: ClaimAction = next.action;
+        handle.assertInCharge();
+        next = await action.perform(operations);
+        if (!next) achieved = action.ending;
+        // The reply to a delete is not the claim, nor is the reply to the write that took its last finalizer.
+        if (action.cause ?? achieved ?? !isClaimManaged(handle.claim, target)) throw new Conflict();
+      }
+      if (!next) continue;
+
+      const { findings: planned = [], wakeAtMs } = next;
+      const findings = (await stage.beforeSleep?.(operations, planned)) ?? planned;
+      if (findings.length === 0) return { status: 'resting', wakeAtMs };
+      const blockers = dated(findings, [...handle.claim.blockers, ...shown], Date.now());
+      // No watch shows what EC2 does, and the operator polls it for Nodes only.
+      return blockedOn(blockers, shown, wakeAtMs, stage === endInstances || blockers.some(isPolled));
+    }
+  });
+}
+
+function movedTo(phase: ClaimPhase, { annotations, status }: NodeClaim): ClaimStepResult {
+  const instanceId = parseProviderId(status.providerID)?.id;
   return {
-    launchInstance: stepFor('Launching'),
-    registerNode: stepFor('Registering'),
-    initializeNode: stepFor('Initializing'),
-    tendNodeClaim: stepFor('Running'),
-    deleteNode: stepFor('Draining'),
-    releaseNodeClaim: stepFor('Terminating'),
+    status: 'moved',
+    phase,
+    cause: annotations[DELETION_CAUSE],
+    nodeName: status.nodeName,
+    instanceId,
   };
+}
+
+/** The cache finds them, and the API server has the last word: a Node's absence deletes its claim. */
+async function readNodes({ services: { api, cache }, claim, signal }: ClaimHandle): Promise<Node[]> {
+  const id = parseProviderId(claim.status.providerID)?.id;
+  if (id === undefined) return [];
+  const names = new Set(
+    [claim.status.nodeName ?? [], ...cache.nodesOf(claim).map(({ name }) => name)].flat(),
+  );
+  if (names.size === 0 && cache.nodes.problem) throw new Error(`Cannot watch Nodes: ${cache.nodes.problem}`);
+  const nodes = await Promise.all([...names].map((name) => readNode(api, name, signal)));
+  return nodes.filter((node): node is Node => parseProviderId(node?.providerId)?.id === id);
 }

@@ -1,31 +1,29 @@
 // A claim's side of EC2 once it is launched: the instance's name, any twins, and the end of them all.
 import { findingOf } from '../../clients/aws/call.js';
 import { karpenterMetrics, placeOf, secondsSince } from '../../clients/metrics.js';
-import { awsFinding, type Finding } from '../../domain/blocker.js';
-import { holding, holds } from '../../domain/conditions.js';
 import {
   type InstanceDetails,
   type InstanceRef,
   isDying,
   NOT_FOUND_PERSISTS_MS,
   parseProviderId,
-} from '../../domain/instance.js';
+} from '../../domain/aws/instance.js';
+import { holding, holds } from '../../domain/kubernetes/conditions.js';
+import { CLAIM_TAGGED, KARPENTER_FINALIZER, PROGRESS, TAGS } from '../../domain/kubernetes/names.js';
 import { settlesAtMs, unansweredFinding } from '../../domain/launch/record.js';
-import { CLAIM_TAGGED, KARPENTER_FINALIZER, PROGRESS, TAGS } from '../../domain/names.js';
+import { awsFinding, type Finding } from '../../domain/lifecycle/blocker.js';
 import { sinceMs } from '../../domain/node-claim/conditions.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
-import type { ClaimPlan } from '../../domain/node-claim/plan.js';
+import type { ClaimPlan } from '../../domain/node-claim/stage.js';
+import { formatTimestamp, parseTimestamp } from '../../domain/primitives/time.js';
 import { notInClusterFinding } from '../../domain/termination/preconditions.js';
-import { shuttingDownFinding } from '../../domain/termination/shutdown.js';
-import { formatTimestamp, parseTimestamp } from '../../domain/time.js';
+import { shuttingDownFinding } from '../../domain/termination/stages/await-terminated.js';
 import { endStray, listNodes, terminate } from '../end-stray.js';
 import type { ClaimHandle } from './claim-handle.js';
 import { adoptLaunched } from './launched.js';
 
-type Wait = Omit<ClaimPlan, 'phase' | 'action'>;
-
 /** Names a running claim's instance after its Node, and ends any other that carries the claim's UID. */
-export async function tendInstances(handle: ClaimHandle): Promise<Finding[]> {
+export async function checkInstances(handle: ClaimHandle): Promise<Finding[]> {
   try {
     const { findings } = await endTwins(handle);
     await nameInstance(handle);
@@ -74,7 +72,7 @@ async function endTwins(handle: ClaimHandle): Promise<{ twins: InstanceDetails[]
 }
 
 /** Resolves to nothing once it has changed the claim. The finalizer goes when reads show that no instance is left. */
-export async function endInstances(handle: ClaimHandle): Promise<Wait | undefined> {
+export async function terminateInstances(handle: ClaimHandle): Promise<ClaimPlan | undefined> {
   const subject = `nodeclaim/${handle.claim.name}`;
   try {
     if (await adoptLaunched(handle)) return undefined;

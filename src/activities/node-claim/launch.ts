@@ -2,7 +2,7 @@
 import { AwsError } from '../../clients/aws/call.js';
 import { readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
-import type { Finding } from '../../domain/blocker.js';
+import { TAGS } from '../../domain/kubernetes/names.js';
 import { chooseMachines } from '../../domain/launch/offers.js';
 import { type ClassReadiness, readinessOf } from '../../domain/launch/readiness.js';
 import type { Refusal } from '../../domain/launch/recipe.js';
@@ -14,12 +14,12 @@ import {
 } from '../../domain/launch/record.js';
 import { isNoCapacity, isTemplateMissing, refusalOf } from '../../domain/launch/refusals.js';
 import { recipeOf } from '../../domain/launch/template.js';
-import { TAGS } from '../../domain/names.js';
+import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { awaiting, sinceMs } from '../../domain/node-claim/conditions.js';
-import type { Cause, ClaimPlan } from '../../domain/node-claim/plan.js';
+import { type Cause, type ClaimPlan, giveUp } from '../../domain/node-claim/stage.js';
 import { classHashOf } from '../../domain/node-class/hash.js';
-import { formatDuration, SECOND_MS } from '../../domain/time.js';
-import { Overtaken } from '../handle.js';
+import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
+import { Conflict } from '../handle.js';
 import { resolveTemplate } from '../launch-template.js';
 import type { ClaimHandle } from './claim-handle.js';
 import { adoptLaunched, recordLaunched } from './launched.js';
@@ -40,7 +40,7 @@ type Attempt =
   | { outcome: 'hopeless'; cause: Cause };
 
 /** Resolves to nothing once the instance is on record. Otherwise to a wait, or to giving up. */
-export async function launch(handle: ClaimHandle): Promise<Omit<ClaimPlan, 'phase'> | undefined> {
+export async function launch(handle: ClaimHandle): Promise<ClaimPlan | undefined> {
   let missingId: string | undefined;
   for (let retries = 0; ;) {
     const attempt = await attemptLaunch(handle, missingId).catch((error: unknown): Attempt => {
@@ -48,7 +48,7 @@ export async function launch(handle: ClaimHandle): Promise<Omit<ClaimPlan, 'phas
       return { outcome: 'refused', refusal: refusalOf(error.failure, `nodeclaim/${handle.claim.name}`) };
     });
     if (attempt.outcome === 'launched') return undefined;
-    if (attempt.outcome === 'hopeless') return { action: { type: 'give-up', ...attempt.cause } };
+    if (attempt.outcome === 'hopeless') return giveUp(attempt.cause);
     if (attempt.outcome === 'try-again') missingId = attempt.missingId;
     const isOverdue = Date.now() >= giveUpAtMs(handle);
     if (
@@ -68,13 +68,11 @@ function giveUpAtMs({ claim, services }: ClaimHandle): number {
 async function waitOrGiveUp(
   handle: ClaimHandle,
   { reason, message, clearsByItself }: Refusal,
-): Promise<Omit<ClaimPlan, 'phase'>> {
+): Promise<ClaimPlan> {
   const { launchMs } = handle.services.timeouts;
   const wakeAtMs = giveUpAtMs(handle);
   if (Date.now() >= wakeAtMs)
-    return {
-      action: { type: 'give-up', reason, message: `${message} Gave up after ${formatDuration(launchMs)}.` },
-    };
+    return giveUp({ reason, message: `${message} Gave up after ${formatDuration(launchMs)}.` });
 
   await handle.setConditions([awaiting('Launched', reason, message)]);
   const kind = reason.startsWith('NodeClass') ? 'NodeClassNotReady' : 'LaunchFailed';
@@ -102,7 +100,7 @@ async function attemptLaunch(handle: ClaimHandle, missingId: string | undefined)
   const request = pending ?? (await prepareRequest(handle, ready));
   if ('outcome' in request) return request;
 
-  const template = await services.desk.use(request.templateName, request.recipe, missingId);
+  const template = await services.templateWorkflows.use(request.templateName, request.recipe, missingId);
   if (!pending && template.outcome === 'refused') return { outcome: 'refused', refusal: template };
   if (!pending && template.outcome === 'outdated') {
     const message = "The class, or the workers' flags, changed while its launch template was being made.";
@@ -115,7 +113,7 @@ async function attemptLaunch(handle: ClaimHandle, missingId: string | undefined)
   return services.aws.fleets.inTurn(async () => {
     // All of the above may have taken a while.
     const now = await readCustom(services.api, NODE_CLASSES, className, signal);
-    if (now?.uid !== ready.nodeClass.uid || now.deleting) throw new Overtaken();
+    if (now?.uid !== ready.nodeClass.uid || now.deleting) throw new Conflict();
     return send(handle, { ...next, request }, template.outcome === 'ready' ? template.id : undefined);
   });
 }
@@ -178,7 +176,7 @@ async function send(
     if (handle.claim.launch?.unansweredAtMs === sentAtMs)
       await handle.setLaunch(isDefinite ? { claimUid: record.claimUid, attempt: record.attempt } : record);
   });
-  if (handle.claim.deletedAtMs !== undefined || handle.claim.launch?.launched) throw new Overtaken();
+  if (handle.claim.deletedAtMs !== undefined || handle.claim.launch?.launched) throw new Conflict();
 
   if (isTemplateMissing(failure)) return { outcome: 'try-again', refusal, missingId: templateId };
   if (!isNoCapacity(failure) || !isDefinite) return { outcome: 'refused', refusal };

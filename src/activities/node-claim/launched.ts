@@ -2,15 +2,15 @@
 import { readCustom } from '../../clients/kubernetes/custom.js';
 import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
-import { hashAnnotations } from '../../domain/hash.js';
-import { providerIdOf } from '../../domain/instance.js';
+import { providerIdOf } from '../../domain/aws/instance.js';
+import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, LAUNCH_RECORD } from '../../domain/kubernetes/names.js';
+import { formatAmounts } from '../../domain/kubernetes/quantity.js';
 import { resourcesOf } from '../../domain/launch/instance-type.js';
 import { withRequiredLabels } from '../../domain/launch/labels.js';
 import { machineLabels } from '../../domain/launch/offers.js';
 import type { FleetRequest } from '../../domain/launch/record.js';
-import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, LAUNCH_RECORD } from '../../domain/names.js';
 import { isReleased } from '../../domain/node-claim/node-claim.js';
-import { formatAmounts } from '../../domain/quantity.js';
+import { hashAnnotations } from '../../domain/primitives/hash.js';
 import type { ClaimHandle } from './claim-handle.js';
 
 interface Launched {

@@ -2,19 +2,19 @@ import { readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
 import { pause } from '../../clients/retry.js';
-import { LAUNCH_OUTCOMES, ROLLOUT } from '../../domain/names.js';
-import type { Cause } from '../../domain/node-claim/plan.js';
+import { LAUNCH_OUTCOMES, ROLLOUT } from '../../domain/kubernetes/names.js';
+import type { Cause } from '../../domain/node-claim/stage.js';
 import { type Halt, haltAnnotations, revisionOf } from '../../domain/node-pool/node-pool.js';
 import { withOutcome } from '../../domain/node-pool/outcomes.js';
-import { oneLine } from '../../domain/text.js';
-import { backoffMs } from '../../domain/time.js';
-import { Handle, unlessOvertaken } from '../handle.js';
+import { oneLine } from '../../domain/primitives/text.js';
+import { backoffMs } from '../../domain/primitives/time.js';
+import { Handle, unlessConflict } from '../handle.js';
 import type { ClaimHandle } from './claim-handle.js';
 
 /** Records on its pool how a claim has fared. A claim that fails does so before it goes, so its pool never has to guess. */
 export async function tellPool(handle: ClaimHandle, cause?: Cause): Promise<void> {
   // Claims often fail together, and only one write to the pool can win at a time.
-  for (let tries = 1; !(await unlessOvertaken(record(handle, cause))); tries++)
+  for (let tries = 1; !(await unlessConflict(record(handle, cause))); tries++)
     await pause(backoffMs(tries, 50, Math.random()), handle.signal);
 }
 

@@ -3,11 +3,11 @@ import { listCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import type { NodeClassStatus } from '../../domain/api/ec2-node-class.js';
-import { asStored } from '../../domain/json.js';
-import { PROFILE_LEDGER } from '../../domain/names.js';
+import { PROFILE_LEDGER } from '../../domain/kubernetes/names.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
-import type { NodeClass } from '../../domain/node-class/node-class.js';
-import type { Account, ProfileLedger } from '../../domain/node-class/profiles.js';
+import type { NodeClass, ProfileLedger } from '../../domain/node-class/node-class.js';
+import type { Account } from '../../domain/node-class/profiles.js';
+import { asStored } from '../../domain/primitives/json.js';
 import { Handle } from '../handle.js';
 import type { OwnServices } from '../services.js';
 

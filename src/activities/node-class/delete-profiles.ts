@@ -1,8 +1,8 @@
 import { findingOf } from '../../clients/aws/call.js';
 import { listCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
-import type { Finding } from '../../domain/blocker.js';
-import { CLAIM_PROFILE_ANNOTATION } from '../../domain/names.js';
+import { CLAIM_PROFILE_ANNOTATION } from '../../domain/kubernetes/names.js';
+import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { inUseFinding, orphansFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import {
   everHadRole,
@@ -12,7 +12,7 @@ import {
   mayStillAppear,
   recordedProfiles,
 } from '../../domain/node-class/profiles.js';
-import { allFinished } from '../all-finished.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
 import type { ClassHandle } from './class-handle.js';
 
 /** Nothing once a read shows that it is gone, or that it is not ours to delete. Otherwise what is in the way. */

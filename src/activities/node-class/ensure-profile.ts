@@ -18,7 +18,7 @@ import {
   withCurrent,
 } from '../../domain/node-class/profiles.js';
 import type { Lookup } from '../../domain/node-class/status.js';
-import { Overtaken } from '../handle.js';
+import { Conflict } from '../handle.js';
 import type { ClassHandle } from './class-handle.js';
 import { deleteProfile } from './delete-profiles.js';
 import { attempt } from './lookups.js';
@@ -120,5 +120,5 @@ async function undoIfTooLate(handle: ClassHandle, name: string): Promise<void> {
   if (isWanted) return;
   // Even a cancelled attempt has to finish this.
   await deleteProfile(handle.uncancellable(), name);
-  throw new Overtaken();
+  throw new Conflict();
 }

@@ -1,60 +1,84 @@
+import { findingOf } from '../../clients/aws/call.js';
 import { readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
+import { BLOCKED, NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../../domain/kubernetes/names.js';
+import { isClusterResource, type ListedTemplate } from '../../domain/launch/template.js';
+import { dated, type Finding } from '../../domain/lifecycle/blocker.js';
+import { unconfirmedFinding } from '../../domain/node-class/findings.js';
 import { isStillManaged } from '../../domain/node-class/node-class.js';
-import type { ClassStep, ClassStepInput, ClassStepResult } from '../../domain/node-class/step.js';
-import { NOT_OWN_MODE } from '../../domain/standby.js';
-import { untilSettled } from '../handle.js';
+import { CLASS_STAGES, type ClassOperations } from '../../domain/node-class/stages.js';
+import { teardownStatus } from '../../domain/node-class/status.js';
+import type { ClassStepInput, ClassStepResult } from '../../domain/node-class/step.js';
+import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
+import { sample } from '../../domain/primitives/text.js';
+import { retryOnConflict } from '../handle.js';
 import type { OwnServices } from '../services.js';
-import { heartbeating } from '../temporal.js';
+import { blockedOn, stageActivities } from '../temporal.js';
 import { ClassHandle } from './class-handle.js';
+import { deleteAllProfiles } from './delete-profiles.js';
 import { refresh } from './refresh.js';
-import { awaitClaims, deleteResources, release } from './teardown.js';
 
-export type NodeClassActivities = Record<
-  'refreshNodeClass' | 'awaitNodeClaims' | 'deleteClassResources' | 'releaseNodeClass',
-  ClassStep
->;
+/** Without `services`, in observe mode, each activity ends a run that an earlier own mode left open. */
+export function nodeClassActivities(services: OwnServices | undefined): object {
+  return stageActivities(
+    CLASS_STAGES,
+    async (stage, input: ClassStepInput, signal): Promise<ClassStepResult> => {
+      if (!services) return { status: 'ended', finalizerIsOff: false, message: NOT_OWN_MODE };
+      const { nodeClass: target } = input.target;
+      return retryOnConflict(`ec2nodeclass/${target.name}`, input.shown, async () => {
+        const nodeClass = await readCustom(services.api, NODE_CLASSES, target.name, signal);
+        if (!isStillManaged(nodeClass, target)) {
+          const message = 'The class went, or lost its finalizer, without a teardown by this run.';
+          return { status: 'ended', finalizerIsOff: true, message };
+        }
+        const handle = new ClassHandle(services, nodeClass, signal);
+        handle.assertInCharge();
+        return stage.run(classOperations(handle, input));
+      });
+    },
+  );
+}
 
-type Work = (handle: ClassHandle, input: ClassStepInput) => Promise<ClassStepResult>;
-
-/** Without `services`, in observe mode, each one ends a run that an earlier own mode left open. */
-export function nodeClassActivities(services: OwnServices | undefined): NodeClassActivities {
-  const stepFor =
-    (work: Work): ClassStep =>
-    (input) =>
-      services
-        ? heartbeating((signal) => runStep(services, work, input, signal))
-        : Promise.resolve({
-            status: 'ended',
-            finalizerIsOff: false,
-            message: NOT_OWN_MODE,
-          });
+function classOperations(handle: ClassHandle, input: ClassStepInput): ClassOperations {
   return {
-    refreshNodeClass: stepFor(refresh),
-    awaitNodeClaims: stepFor(awaitClaims),
-    deleteClassResources: stepFor(deleteResources),
-    releaseNodeClass: stepFor(release),
+    event: (type, reason, message) => handle.announce(type, reason, message),
+    refresh: () => refresh(handle, input),
+    listClaims: () => handle.claims(),
+    deleteTemplates: () => deleteTemplates(handle),
+    deleteProfiles: () => deleteAllProfiles(handle),
+    removeFinalizer: () =>
+      handle.setFinalizers(handle.nodeClass.finalizers.filter((name) => name !== NODE_CLASS_FINALIZER)),
+
+    async reportBlocked(findings) {
+      await handle.setStatus(teardownStatus(handle.nodeClass, findings, Date.now()));
+      const blockers = dated(findings, [...handle.nodeClass.blockers, ...input.shown], Date.now());
+      await handle.annotate({ [BLOCKED]: JSON.stringify(sample(blockers).first) });
+      return blockedOn(blockers, input.shown);
+    },
   };
 }
 
-function runStep(
-  services: OwnServices,
-  work: Work,
-  input: ClassStepInput,
-  signal: AbortSignal,
-): Promise<ClassStepResult> {
-  const { nodeClass: target } = input.target;
-  return untilSettled(`ec2nodeclass/${target.name}`, input.shown, async () => {
-    const nodeClass = await readCustom(services.api, NODE_CLASSES, target.name, signal);
-    if (!isStillManaged(nodeClass, target)) {
-      return {
-        status: 'ended',
-        finalizerIsOff: true,
-        message: 'The class went, or lost its finalizer, without a teardown by this run.',
-      };
-    }
-    const handle = new ClassHandle(services, nodeClass, signal);
+/** Each template's own workflow deletes it. The last word is a list's. */
+async function deleteTemplates(handle: ClassHandle): Promise<Finding[]> {
+  const { aws, templateWorkflows, account } = handle.services;
+  const list = async (): Promise<ListedTemplate[]> =>
+    (
+      await aws.templates.tagged({
+        [TAGS.cluster]: account.cluster,
+        [NODE_CLASS_LABEL]: handle.nodeClass.name,
+      })
+    ).filter(({ tags }) => isClusterResource(tags, account));
+  try {
+    const templates = await list();
+    if (templates.length === 0) return [];
     handle.assertInCharge();
-    return work(handle, input);
-  });
+    const answers = await allFinished(templates.map(({ name }) => templateWorkflows.retire(name)));
+    const findings = answers.filter((finding) => finding !== undefined);
+    return findings.length > 0
+      ? findings
+      : (await list()).map(({ id }) => unconfirmedFinding(`launch-template/${id}`));
+  } catch (error) {
+    return [findingOf(error, 'launch-templates')];
+  }
 }

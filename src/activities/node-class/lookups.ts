@@ -2,12 +2,12 @@ import { AwsError } from '../../clients/aws/call.js';
 import type { Images } from '../../clients/aws/images.js';
 import { readMinorVersion } from '../../clients/kubernetes/identity.js';
 import type { AmiTerm } from '../../domain/api/ec2-node-class.js';
-import { awsFinding } from '../../domain/blocker.js';
-import { UserError } from '../../domain/errors.js';
+import { awsFinding } from '../../domain/lifecycle/blocker.js';
 import { type AliasParameter, lookUpAlias } from '../../domain/node-class/aliases.js';
 import { type Ami, type Candidate, chooseAmis } from '../../domain/node-class/amis.js';
 import { hasCurrentAnswer, type Lookup } from '../../domain/node-class/status.js';
-import { listed, sample } from '../../domain/text.js';
+import { UserError } from '../../domain/primitives/errors.js';
+import { listed, sample } from '../../domain/primitives/text.js';
 import type { ClassHandle } from './class-handle.js';
 
 /** Turns a failed AWS call, or an answer that makes no sense, into a failed lookup. */

@@ -1,7 +1,6 @@
 import type { NodeClassSpec } from '../../domain/api/ec2-node-class.js';
 import type { Condition } from '../../domain/api/rules.js';
-import { hashAnnotations } from '../../domain/hash.js';
-import { CLASS_HASH, NODE_CLASS_FINALIZER } from '../../domain/names.js';
+import { CLASS_HASH, NODE_CLASS_FINALIZER } from '../../domain/kubernetes/names.js';
 import { classHashOf } from '../../domain/node-class/hash.js';
 import {
   AMIS_DEPRECATED,
@@ -10,8 +9,9 @@ import {
   refreshedStatus,
 } from '../../domain/node-class/status.js';
 import type { ClassStepInput, ClassStepResult } from '../../domain/node-class/step.js';
-import { backoffMs, SECOND_MS } from '../../domain/time.js';
-import { allFinished } from '../all-finished.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
+import { hashAnnotations } from '../../domain/primitives/hash.js';
+import { backoffMs, SECOND_MS } from '../../domain/primitives/time.js';
 import type { ClassHandle } from './class-handle.js';
 import { pruneProfiles } from './delete-profiles.js';
 import { ensureProfile } from './ensure-profile.js';

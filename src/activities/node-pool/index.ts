@@ -3,10 +3,10 @@ import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
 import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
-import { dated, explain, type Finding, kubernetesFinding } from '../../domain/blocker.js';
-import { hashAnnotations } from '../../domain/hash.js';
+import { NODE_POOL_LABEL, POOL_HASH } from '../../domain/kubernetes/names.js';
 import { readinessOf } from '../../domain/launch/readiness.js';
-import { NODE_POOL_LABEL, POOL_HASH } from '../../domain/names.js';
+import { dated, explain, type Finding, kubernetesFinding } from '../../domain/lifecycle/blocker.js';
+import type { StepInput } from '../../domain/lifecycle/stage.js';
 import { isInitialized, isServing, type Member } from '../../domain/node-pool/members.js';
 import {
   belongsTo,
@@ -15,54 +15,56 @@ import {
   revisionOf,
 } from '../../domain/node-pool/node-pool.js';
 import { poolStatus } from '../../domain/node-pool/status.js';
-import type { PoolCounts, PoolPhase, PoolStepInput, PoolStepResult } from '../../domain/node-pool/step.js';
-import { sample } from '../../domain/text.js';
-import { SECOND_MS } from '../../domain/time.js';
-import { allFinished } from '../all-finished.js';
+import {
+  POOL_STAGES,
+  type PoolCounts,
+  type PoolPhase,
+  type PoolStepResult,
+  type PoolTarget,
+} from '../../domain/node-pool/step.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
+import { hashAnnotations } from '../../domain/primitives/hash.js';
+import { sample } from '../../domain/primitives/text.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import { noteDrift, standardOf } from '../drift.js';
-import { Overtaken, unlessOvertaken, untilSettled } from '../handle.js';
+import { Conflict, retryOnConflict, unlessConflict } from '../handle.js';
 import { ClaimHandle } from '../node-claim/claim-handle.js';
 import type { OwnServices } from '../services.js';
-import { heartbeating } from '../temporal.js';
+import { stageActivities } from '../temporal.js';
 import { manage, type Round } from './manage.js';
 import { PoolHandle } from './pool-handle.js';
 
-export interface NodePoolActivities {
-  reconcileNodePool: (input: PoolStepInput) => Promise<PoolStepResult>;
-}
-
 const IDLE: Round = { hasActed: false, due: 0, scaling: [], rollout: [] };
-/** The shim signals whatever a watch can see. This is for what only EC2 knows, and for timed protections. */
+/** The operator signals whatever a watch can see. This is for what only EC2 knows, and for timed protections. */
 const QUIET_REFRESHES = 5;
 const RETRY_MS = 10 * SECOND_MS;
 
 /** Without `services`, in observe mode, it ends a run that an earlier own mode left open. */
-export function nodePoolActivities(services: OwnServices | undefined): NodePoolActivities {
-  return {
-    reconcileNodePool: async (input) =>
-      services
-        ? heartbeating((signal) =>
-            untilSettled(`nodepool/${input.target.pool.name}`, input.shown, () =>
-              reconcile(services, input, signal).catch(lookAgainIfOvertaken),
-            ),
-          )
-        : { status: 'ended' },
-  };
+export function nodePoolActivities(services: OwnServices | undefined): object {
+  return stageActivities(
+    POOL_STAGES,
+    async (_stage, input: StepInput<PoolTarget>, signal): Promise<PoolStepResult> => {
+      if (!services) return { status: 'ended' };
+      return retryOnConflict(`nodepool/${input.target.pool.name}`, input.shown, () =>
+        reconcile(services, input, signal).catch(reportConflict),
+      );
+    },
+  );
 }
 
 /** Left to the workflow, which can then take in its signals and continue as new, however busy the pool. */
-function lookAgainIfOvertaken(error: unknown): PoolStepResult {
-  if (error instanceof Overtaken) return { status: 'overtaken' };
+function reportConflict(error: unknown): PoolStepResult {
+  if (error instanceof Conflict) return { status: 'overtaken' };
   throw error;
 }
 
 /** The order of the reads matters: names are fixed on the pool before their claims exist, and a class is newer than its claims. */
 async function reconcile(
   services: OwnServices,
-  { target, shown }: PoolStepInput,
+  { target, shown }: StepInput<PoolTarget>,
   signal: AbortSignal,
 ): Promise<PoolStepResult> {
-  const { api, view } = services;
+  const { api, cache } = services;
   const pool = await readCustom(api, NODE_POOLS, target.pool.name, signal);
   if (!isPoolManaged(pool, target.pool)) return { status: 'ended' };
   const handle = new PoolHandle(services, pool, signal);
@@ -89,17 +91,17 @@ async function reconcile(
     };
   const noted = await allFinished(
     claimHandles.map((claimHandle) =>
-      unlessOvertaken(noteDrift(claimHandle, standard)).catch(orRefusal(true)),
+      unlessConflict(noteDrift(claimHandle, standard)).catch(orRefusal(true)),
     ),
   );
   // Acting on some verdicts and not the others would take the wrong nodes first.
-  if (!noted.every(Boolean)) throw new Overtaken();
+  if (!noted.every(Boolean)) throw new Conflict();
   if (standard.pool) await handle.annotate(hashAnnotations(POOL_HASH, standard.pool.hash));
 
-  if (view.problem) throw new Error(view.problem);
+  if (cache.problem) throw new Error(cache.problem);
   const members = claimHandles.map(({ claim }): Member => {
-    const [node] = view.nodesOf(claim);
-    return { claim, facts: node && view.factsOf(node) };
+    const [node] = cache.nodesOf(claim);
+    return { claim, facts: node && cache.factsOf(node) };
   });
   const known = { readiness: readinessOf(className, nodeClass), revision: revisionOf(pool, nodeClass) };
   const replicas = spec?.replicas;

@@ -1,21 +1,21 @@
 // One round of holding a static pool's replicas and replacing its nodes.
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
-import type { Finding } from '../../domain/blocker.js';
-import { PENDING_REMOVALS, ROLLOUT } from '../../domain/names.js';
+import { PENDING_REMOVALS, ROLLOUT } from '../../domain/kubernetes/names.js';
+import type { Finding } from '../../domain/lifecycle/blocker.js';
 import type { Member } from '../../domain/node-pool/members.js';
 import { haltAnnotations } from '../../domain/node-pool/node-pool.js';
 import { judgePair, planRollout } from '../../domain/node-pool/rollout.js';
 import { type Pair, type PoolFacts, rosterOf } from '../../domain/node-pool/roster.js';
 import { planScaling, type Removal } from '../../domain/node-pool/scaling.js';
-import { counted } from '../../domain/text.js';
-import { earliest, SECOND_MS } from '../../domain/time.js';
-import { allFinished } from '../all-finished.js';
-import { unlessOvertaken } from '../handle.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
+import { counted } from '../../domain/primitives/text.js';
+import { earliest, SECOND_MS } from '../../domain/primitives/time.js';
+import { unlessConflict } from '../handle.js';
 import { ClaimHandle } from '../node-claim/claim-handle.js';
 import type { PoolHandle } from './pool-handle.js';
 
-/** The shim's watch of Nodes may be ahead of ours, so its signal can come too early. */
+/** The operator's watch of Nodes may be ahead of ours, so its signal can come too early. */
 const PAIR_POLL_MS = 10 * SECOND_MS;
 
 export interface Round {
@@ -46,7 +46,7 @@ export async function manage(handle: PoolHandle, facts: PoolFacts): Promise<Roun
 
   // One kind of change in a round, since each alters what the next should be.
   if (scaling.removals.length > 0) {
-    // So that an attempt which runs beside this one, with another view of the pods, takes the same claims.
+    // So that an attempt which runs beside this one, with another cache of the pods, takes the same claims.
     await handle.patch({
       metadata: {
         annotations: { [PENDING_REMOVALS]: scaling.removals.map(({ member }) => member.claim.uid).join() },
@@ -95,12 +95,12 @@ async function settle(handle: PoolHandle, pair: Pair, facts: PoolFacts): Promise
   return true;
 }
 
-async function reread({ services: { api, view }, signal }: PoolHandle, { claim }: Member): Promise<Member> {
+async function reread({ services: { api, cache }, signal }: PoolHandle, { claim }: Member): Promise<Member> {
   const { nodeName } = claim.status;
   const node = nodeName === undefined ? undefined : await readNode(api, nodeName, signal);
   return {
     claim,
-    facts: node && { ...view.factsOf(node), pods: await listPodsOn(api, node.name, signal) },
+    facts: node && { ...cache.factsOf(node), pods: await listPodsOn(api, node.name, signal) },
   };
 }
 
@@ -113,5 +113,5 @@ async function remove({ services, signal }: PoolHandle, { member, ...cause }: Re
       ]);
     await handle.delete('Normal', cause);
   };
-  await unlessOvertaken(deletion());
+  await unlessConflict(deletion());
 }

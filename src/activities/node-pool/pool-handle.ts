@@ -4,12 +4,12 @@ import { hasStatus } from '../../clients/kubernetes/errors.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
 import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
 import { karpenterMetrics } from '../../clients/metrics.js';
-import { asStored } from '../../domain/json.js';
-import { PENDING_CLAIMS } from '../../domain/names.js';
+import { PENDING_CLAIMS } from '../../domain/kubernetes/names.js';
 import type { NodePool, NodePoolStatus, PendingClaim } from '../../domain/node-pool/node-pool.js';
 import type { PoolFacts } from '../../domain/node-pool/roster.js';
 import { claimManifest, claimNameOf } from '../../domain/node-pool/template.js';
-import { allFinished } from '../all-finished.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
+import { asStored } from '../../domain/primitives/json.js';
 import { Handle } from '../handle.js';
 import type { OwnServices } from '../services.js';
 
@@ -22,7 +22,7 @@ export class PoolHandle extends Handle<NodePool> {
     return this.object;
   }
 
-  /** Throws `Overtaken` if the pool has changed since it was read. Call it before acting on its claims. */
+  /** Throws `Conflict` if the pool has changed since it was read. Call it before acting on its claims. */
   fence(): Promise<void> {
     return this.patch({ metadata: {} });
   }

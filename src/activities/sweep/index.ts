@@ -1,7 +1,7 @@
-import { messageOf } from '../../domain/errors.js';
-import { NOT_OWN_MODE, standbyFinding } from '../../domain/standby.js';
-import { oneLine, sample } from '../../domain/text.js';
-import type { OwnServices } from '../services.js';
+import { NOT_OWN_MODE, standbyFinding } from '../../domain/ownership/standby.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import { oneLine, sample } from '../../domain/primitives/text.js';
+import type { AwsServices, OwnServices } from '../services.js';
 import { heartbeating } from '../temporal.js';
 import { adoptTemplates, type Round, sweepClaims, sweepInstances, sweepProfiles } from './parts.js';
 import { type SweepReport, Tally } from './tally.js';
@@ -11,31 +11,42 @@ export type SweepActivities = Record<
   (suspects: string[]) => Promise<SweepReport>
 >;
 
-/** A part that fails reports it and holds up no other. The next sweep is its retry. */
-export function sweepActivities(services: OwnServices | undefined): SweepActivities {
-  const activityFor =
-    (what: string, kind: string, part: (round: Round) => Promise<void>) =>
-    async (suspects: string[]): Promise<SweepReport> => {
-      if (!services) return skipped(NOT_OWN_MODE);
-      const { standbyReason } = services.karpenter;
-      if (standbyReason) return skipped(standbyFinding(standbyReason).message);
-      return heartbeating(async (signal) => {
-        const tally = new Tally(services.log, kind);
-        try {
-          await part({ services, signal, tally, suspects });
-        } catch (error) {
-          signal.throwIfAborted();
-          tally.report(`Could not sweep ${what}: ${oneLine(messageOf(error))}`);
-        }
-        tally.countLeaks(services.sweepMs);
-        return tally.result;
-      });
-    };
+export function awsSweepActivities(services: AwsServices | undefined): Partial<SweepActivities> {
   return {
-    adoptLaunchTemplates: activityFor('launch templates', 'launch_template', adoptTemplates),
-    sweepNodeClaims: activityFor('NodeClaims', 'nodeclaim', sweepClaims),
-    sweepInstances: activityFor('instances', 'instance', sweepInstances),
-    sweepProfiles: activityFor('instance profiles', 'instance_profile', sweepProfiles),
+    adoptLaunchTemplates: activityFor(services, 'launch templates', 'launch_template', adoptTemplates),
+    sweepProfiles: activityFor(services, 'instance profiles', 'instance_profile', sweepProfiles),
+  };
+}
+
+export function clusterSweepActivities(services: OwnServices | undefined): Partial<SweepActivities> {
+  return {
+    sweepNodeClaims: activityFor(services, 'NodeClaims', 'nodeclaim', sweepClaims),
+    sweepInstances: activityFor(services, 'instances', 'instance', sweepInstances),
+  };
+}
+
+/** A part that fails reports it and holds up no other. The next sweep is its retry. */
+function activityFor<S extends AwsServices>(
+  services: S | undefined,
+  what: string,
+  kind: string,
+  part: (round: Round<S>) => Promise<void>,
+): (suspects: string[]) => Promise<SweepReport> {
+  return async (suspects) => {
+    if (!services) return skipped(NOT_OWN_MODE);
+    const { standbyReason } = services.karpenter;
+    if (standbyReason) return skipped(standbyFinding(standbyReason).message);
+    return heartbeating(async (signal) => {
+      const tally = new Tally(services.log, kind);
+      try {
+        await part({ services, signal, tally, suspects });
+      } catch (error) {
+        signal.throwIfAborted();
+        tally.report(`Could not sweep ${what}: ${oneLine(messageOf(error))}`);
+      }
+      tally.countLeaks(services.sweepMs);
+      return tally.result;
+    });
   };
 }
 

@@ -1,12 +1,10 @@
 // AWS is always listed before Kubernetes, so that a resource's owner is never the newer of the two.
 import { findingOf } from '../../clients/aws/call.js';
-import type { Resource } from '../../clients/kubernetes/mirror.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
-import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
-import { explain } from '../../domain/blocker.js';
-import { parseProviderId } from '../../domain/instance.js';
+import { lifecycleSpec } from '../../clients/temporal/workflow-specs.js';
+import { parseProviderId } from '../../domain/aws/instance.js';
+import { NODE_CLASS_LABEL, TAGS } from '../../domain/kubernetes/names.js';
 import { isClusterResource } from '../../domain/launch/template.js';
-import { NODE_CLASS_LABEL, TAGS } from '../../domain/names.js';
 import {
   isClusterProfile,
   isInstanceGone,
@@ -14,45 +12,46 @@ import {
   judgeInstances,
   MAX_TERMINATIONS,
   mayHaveLostInstance,
-} from '../../domain/sweep.js';
-import { listed, sample } from '../../domain/text.js';
-import { allFinished } from '../all-finished.js';
+} from '../../domain/leaks/sweep.js';
+import { explain } from '../../domain/lifecycle/blocker.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
+import { listed, sample } from '../../domain/primitives/text.js';
 import { endStray, listNodes } from '../end-stray.js';
-import { assertInCharge, unlessOvertaken } from '../handle.js';
+import { assertInCharge, unlessConflict } from '../handle.js';
 import { ClaimHandle } from '../node-claim/claim-handle.js';
-import type { OwnServices } from '../services.js';
+import type { AwsServices, OwnServices } from '../services.js';
 import type { Tally } from './tally.js';
 
-export interface Round {
-  services: OwnServices;
+export interface Round<S = AwsServices> {
+  services: S;
   signal: AbortSignal;
   tally: Tally;
   /** What this part suspected in the sweep before. */
   suspects: string[];
 }
 
-/** A missing CRD fails here: to the sweep, "no owners" would mean "delete everything". */
-async function listOwners<T>({ services, signal }: Round, { path, parse }: Resource<T>): Promise<T[]> {
-  return (await services.api.list(path, parse, { signal })).items;
-}
-
 /** Starting a workflow that is open already changes nothing, its idle timer included. */
-export async function adoptTemplates({ services: { aws, account, desk }, tally }: Round): Promise<void> {
+export async function adoptTemplates({
+  services: { aws, account, templateWorkflows },
+  tally,
+}: Round): Promise<void> {
   const templates = await aws.templates.tagged({ [TAGS.cluster]: account.cluster });
   for (const { name, tags } of templates)
     if (tags.has(NODE_CLASS_LABEL) && !isClusterResource(tags, account))
       tally.report(`Launch template ${name} was left, because it was made for another cluster of this name.`);
   await allFinished(
-    templates.filter(({ tags }) => isClusterResource(tags, account)).map(({ name }) => desk.adopt(name)),
+    templates
+      .filter(({ tags }) => isClusterResource(tags, account))
+      .map(({ name }) => templateWorkflows.adopt(name)),
   );
 }
 
-export async function sweepClaims({ services, signal, tally, suspects }: Round): Promise<void> {
-  const { view, karpenter, instances } = services;
-  if (view.nodes.problem) throw new Error(view.nodes.problem);
+export async function sweepClaims({ services, signal, tally, suspects }: Round<OwnServices>): Promise<void> {
+  const { cache, karpenter, instances } = services;
+  if (cache.nodes.problem) throw new Error(cache.nodes.problem);
   const checks = karpenter.claims.all().map(async (claim) => {
     const ref = parseProviderId(claim.status.providerID);
-    if (!ref || !mayHaveLostInstance(claim, view.nodesOf(claim))) return;
+    if (!ref || !mayHaveLostInstance(claim, cache.nodesOf(claim))) return;
     const instance = await instances.read(ref);
     if (instance.state === 'unreadable')
       tally.report(`Could not read instance ${ref.id}: ${instance.failure.message}`);
@@ -61,18 +60,23 @@ export async function sweepClaims({ services, signal, tally, suspects }: Round):
     if (!isInstanceGone(instance, suspects.includes(ref.id))) return;
 
     const cause = { reason: 'InstanceGone', message: `Its instance ${ref.id} is gone.` };
-    if (await unlessOvertaken(new ClaimHandle(services, claim, signal).delete('Warning', cause)))
+    if (await unlessConflict(new ClaimHandle(services, claim, signal).delete('Warning', cause)))
       tally.did(`Deleted NodeClaim ${claim.name}, whose instance ${ref.id} is gone.`);
   });
   await allFinished(checks);
 }
 
-export async function sweepInstances(round: Round): Promise<void> {
-  const { services, signal, tally, suspects } = round;
-  const { account, aws, desk } = services;
+export async function sweepInstances({
+  services,
+  signal,
+  tally,
+  suspects,
+}: Round<OwnServices>): Promise<void> {
+  const { account, api, aws, workflows } = services;
   const instances = await aws.finder.tagged({ [TAGS.cluster]: account.cluster, [NODE_CLASS_LABEL]: '*' });
   if (instances.length === 0) return;
-  const claims = await listOwners(round, NODE_CLAIMS);
+  // A missing CRD fails this list, since "no claims" would mean "end everything".
+  const { items: claims } = await api.list(NODE_CLAIMS.path, NODE_CLAIMS.parse, { signal });
   const nodes = await listNodes(services, signal);
 
   // Only what is ended counts, so that a few which EC2 refuses to end cannot shield the rest.
@@ -80,7 +84,7 @@ export async function sweepInstances(round: Round): Promise<void> {
   for (const verdict of judgeInstances({ account, instances, claims, nodes }, suspects, Date.now())) {
     const { id } = verdict.instance;
     if (verdict.action === 'tell-owner') {
-      await desk.wakeClaim(verdict.claim);
+      await workflows.wake(lifecycleSpec(account.cluster, 'NodeClaim', verdict.claim));
       continue;
     }
     const leave = (reason: string): void =>
@@ -103,7 +107,7 @@ export async function sweepProfiles(round: Round): Promise<void> {
   const { account, aws } = round.services;
   const candidates = (await aws.profiles.list()).filter((profile) => isOrphanedProfile(profile, account, []));
   if (candidates.length === 0) return;
-  const classes = await listOwners(round, NODE_CLASSES);
+  const classes = await round.services.listNodeClasses(round.signal);
   for (const { name } of candidates.filter((profile) => isOrphanedProfile(profile, account, classes))) {
     await deleteOrphan(round, name).catch((error: unknown) =>
       round.tally.report(explain(findingOf(error, `instance-profile/${name}`))),

@@ -1,6 +1,6 @@
 import type { Log } from '../../clients/log.js';
 import { leakCounts, metrics } from '../../clients/metrics.js';
-import { type Sample, sample } from '../../domain/text.js';
+import { type Sample, sample } from '../../domain/primitives/text.js';
 
 /** It goes into a history. Those left out are seen again, and come up once the first have gone. */
 const MAX_SUSPECTS = 500;

@@ -1,18 +1,12 @@
 // What a termination tells the cluster and the log. Event reasons are Karpenter's where it has one.
 import type { EventType } from '../../clients/kubernetes/events.js';
-import { type Blocker, type BlockerKind, explain } from '../../domain/blocker.js';
-import { DO_NOT_DISRUPT } from '../../domain/names.js';
-import { type Pod, qualifiedName } from '../../domain/objects.js';
-import type { Phase } from '../../domain/termination/facts.js';
+import { DO_NOT_DISRUPT } from '../../domain/kubernetes/names.js';
+import { type Pod, qualifiedName } from '../../domain/kubernetes/objects.js';
+import { type Blocker, type BlockerKind, explain } from '../../domain/lifecycle/blocker.js';
+import { quoted } from '../../domain/primitives/text.js';
+import { formatTimestamp } from '../../domain/primitives/time.js';
 import { protectionOf } from '../../domain/termination/pods.js';
-import { quoted } from '../../domain/text.js';
-import { formatTimestamp } from '../../domain/time.js';
-import type { StepScope } from './node-watch.js';
-
-const BLOCKED_REASONS: Partial<Record<Phase, string>> = {
-  Draining: 'FailedDraining',
-  DetachingVolumes: 'AwaitingVolumeDetachment',
-};
+import type { NodeState, StepScope } from './node-state.js';
 
 const ROUTINE_WAITS: BlockerKind[] = [
   'WaitingForTurn',
@@ -34,10 +28,10 @@ export function announce(
   });
 }
 
-export function announceBlockers(scope: StepScope, blockers: readonly Blocker[]): void {
+export function announceBlockers({ scope, stage }: NodeState, blockers: readonly Blocker[]): void {
   for (const blocker of blockers) {
     if (ROUTINE_WAITS.includes(blocker.kind)) announce(scope, 'Normal', blocker.kind, explain(blocker));
-    else announce(scope, 'Warning', BLOCKED_REASONS[scope.phase] ?? 'TerminationBlocked', explain(blocker));
+    else announce(scope, 'Warning', stage.blockedReason ?? 'TerminationBlocked', explain(blocker));
   }
 }
 

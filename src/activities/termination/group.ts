@@ -3,16 +3,16 @@ import { AwsError } from '../../clients/aws/call.js';
 import { withDeadline } from '../../clients/deadline.js';
 import { recordNotices, recordProgress } from '../../clients/kubernetes/node-writes.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
-import { messageOf } from '../../domain/errors.js';
 import { describeNotices, type Hook } from '../../domain/interruptions/notices.js';
-import type { Node, Progress } from '../../domain/objects.js';
-import { asksForTermination } from '../../domain/ownership.js';
+import type { Node, Progress } from '../../domain/kubernetes/objects.js';
+import { asksForTermination } from '../../domain/ownership/owner.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import { MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { decideGroupStep, hasOpenHook, openNotices } from '../../domain/termination/group.js';
 import type { HookBeat, Interruption } from '../../domain/termination/step.js';
-import { MINUTE_MS, SECOND_MS } from '../../domain/time.js';
 import { announce } from './events.js';
-import type { NodeWatch, StepScope } from './node-watch.js';
+import type { NodeState, StepScope } from './node-state.js';
 
 /** The least that Auto Scaling allows, which is safe to assume. */
 const MIN_HOOK_TIMEOUT_MS = 30 * SECOND_MS;
@@ -22,18 +22,18 @@ const MAX_BEAT_GAP_MS = 5 * MINUTE_MS;
 const FAILED_BEAT_GAP_MS = 5 * SECOND_MS;
 
 /** Takes a drained member one step further. False if the instance is not the group's to terminate after all. */
-export async function endThroughGroup(
-  watch: NodeWatch,
+export async function terminateInGroup(
+  state: NodeState,
   facts: Facts,
   group: string,
   isStillWanted: () => boolean,
 ): Promise<boolean> {
-  const { scope } = watch;
+  const { scope } = state;
   const { api, groups, instances } = scope.services;
   const { id } = scope.target.instance;
   // Not abortable: this is what keeps the next worker from asking again.
   const note = async (progress: Progress): Promise<void> =>
-    watch.wrote(await recordProgress(api, facts.node, progress));
+    state.wrote(await recordProgress(api, facts.node, progress));
   try {
     const membership = await groups.membershipOf(id);
     const next = decideGroupStep(facts, membership, Date.now());
@@ -41,7 +41,7 @@ export async function endThroughGroup(
       case 'terminate-directly':
         return false;
       case 'wait':
-        watch.noteAnswers({ awaitedGroup: membership ?? { group, lifecycle: 'no longer listed' } });
+        state.noteAnswers({ awaitedGroup: membership ?? { group, lifecycle: 'no longer listed' } });
         break;
       case 'complete-hook': {
         if (!isStillWanted()) break;
@@ -59,7 +59,7 @@ export async function endThroughGroup(
             code: 'disableApiTermination',
             message: '',
           };
-          watch.noteAnswers({ terminateFailure: { kind: 'protected', ...failure } });
+          state.noteAnswers({ terminateFailure: { kind: 'protected', ...failure } });
         } else if (await groups.terminate(id, isStillWanted)) {
           announce(
             scope,
@@ -72,7 +72,7 @@ export async function endThroughGroup(
     }
   } catch (error) {
     if (!(error instanceof AwsError)) throw error;
-    watch.noteAnswers({ terminateFailure: error.failure });
+    state.noteAnswers({ terminateFailure: error.failure });
   }
   return true;
 }
@@ -87,13 +87,13 @@ export function interruptionOf(node: Node | undefined): Interruption | undefined
 /** One heartbeat, unless the Node says that none is needed. A failure is recorded there, for `why`. */
 export async function heartbeatHook(scope: StepScope): Promise<HookBeat> {
   const { services, target, signal } = scope;
-  const { api, view } = services;
+  const { api, cache } = services;
   // The hook must outlive an outage of the API server, so what was last seen will do.
   const node = await withDeadline(2 * SECOND_MS, signal, (bounded) =>
     readNode(api, target.node.name, bounded),
-  ).catch((error: unknown) => view.nodes.get(target.node.name) ?? Promise.reject(error as Error));
+  ).catch((error: unknown) => cache.nodes.get(target.node.name) ?? Promise.reject(error as Error));
   const known = node?.notices.hook;
-  // This may be a stale view, so only a step's word ends the heartbeats.
+  // This may be a stale cache, so only a step's word ends the heartbeats.
   if (node?.uid !== target.node.uid || !known || !asksForTermination(node) || !hasOpenHook(node))
     return { againInMs: FAILED_BEAT_GAP_MS };
 

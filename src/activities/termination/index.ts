@@ -1,42 +1,22 @@
-import type { Phase, Policy, Target } from '../../domain/termination/facts.js';
-import type { HookBeat, Step } from '../../domain/termination/step.js';
+import type { Target } from '../../domain/termination/facts.js';
+import type { Policy } from '../../domain/termination/policy.js';
+import { TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
+import type { HookBeat, TerminationInput } from '../../domain/termination/step.js';
 import type { Services } from '../services.js';
-import { heartbeating } from '../temporal.js';
+import { heartbeating, stageActivities } from '../temporal.js';
 import { heartbeatHook } from './group.js';
-import { runStep } from './step.js';
+import { Step } from './step.js';
 
-export type StepName =
-  | 'awaitTurn'
-  | 'cordon'
-  | 'drain'
-  | 'awaitVolumes'
-  | 'awaitLoadBalancers'
-  | 'terminateInstance'
-  | 'awaitTerminated'
-  | 'removeFinalizer';
-
-export type TerminationActivities = Record<StepName, Step> & {
+export interface HookActivities {
   heartbeatHook: (target: Target) => Promise<HookBeat>;
-};
+}
 
-/** One activity for each phase, so that a history reads like the runbook. All obey the same assessment. */
-export function terminationActivities(services: Services, policy: Policy): TerminationActivities {
-  const stepFor =
-    (phase: Phase): Step =>
-    (input) =>
-      heartbeating((signal, show) =>
-        runStep({ services, policy, target: input.target, phase, signal }, input, show),
-      );
+/** One activity for each stage, under the stage's name, so that a history reads like the runbook. */
+export function terminationActivities(services: Services, policy: Policy): HookActivities {
   return {
-    awaitTurn: stepFor('Queued'),
-    cordon: stepFor('Cordoning'),
-    drain: stepFor('Draining'),
-    awaitVolumes: stepFor('DetachingVolumes'),
-    awaitLoadBalancers: stepFor('Deregistering'),
-    terminateInstance: stepFor('Terminating'),
-    awaitTerminated: stepFor('AwaitingTermination'),
-    removeFinalizer: stepFor('Releasing'),
-    heartbeatHook: (target) =>
-      heartbeating((signal) => heartbeatHook({ services, policy, target, phase: 'Draining', signal })),
+    ...stageActivities(TERMINATION_STAGES, (stage, input: TerminationInput, signal, show) =>
+      new Step({ services, policy, target: input.target, signal }, stage, input, show).run(),
+    ),
+    heartbeatHook: (target) => heartbeating((signal) => heartbeatHook({ services, policy, target, signal })),
   };
 }

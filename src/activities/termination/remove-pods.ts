@@ -1,31 +1,35 @@
+import { countLateRemovals } from '../../clients/kubernetes/node-writes.js';
 import { deletePod, evictPod, podExists, type Removal } from '../../clients/kubernetes/pods.js';
 import { abandonSurge, surgePod } from '../../clients/kubernetes/surges.js';
-import type { Pod } from '../../domain/objects.js';
-import { answerKey } from '../../domain/termination/drain.js';
+import { type Pod, qualifiedName } from '../../domain/kubernetes/objects.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
 import type { Facts, PodAnswer } from '../../domain/termination/facts.js';
-import type { Deletion, Eviction, Surger, Wave } from '../../domain/termination/plan.js';
-import { allFinished } from '../all-finished.js';
-import { countRemoval } from './counts.js';
+import { lateWorkloadOf } from '../../domain/termination/pods.js';
+import { merged } from '../../domain/termination/record.js';
+import type { Deletion, Eviction, Surger, Wave } from '../../domain/termination/stage.js';
+import { answerKey } from '../../domain/termination/stages/drain.js';
 import { announceDeletion, announceEviction, announceSurge } from './events.js';
-import type { StepScope } from './node-watch.js';
+import { countRemoval } from './metrics.js';
+import type { NodeState } from './node-state.js';
 
 /** One wave of surges, evictions and deadline deletions. An eviction can wait its turn while its node changes. */
 export async function removePods(
-  scope: StepScope,
+  state: NodeState,
   facts: Facts,
   { evictions, deletions, surges, abandons }: Wave,
   isStillToEvict: (pod: Pod) => boolean,
-): Promise<{ answers: Map<string, PodAnswer>; removed: Pod[] }> {
+): Promise<void> {
+  const { scope } = state;
   const { services, signal } = scope;
   const answers = new Map<string, PodAnswer>();
   const removed: Pod[] = [];
 
-  async function evict({ pod, gate, shortfall }: Eviction): Promise<Removal | undefined> {
-    const isGuarded = gate !== '';
-    // Evicting a pod that has been replaced fails, yet spends its budget for two minutes.
-    const isGone = isGuarded && !(await podExists(services.api, pod, signal));
-    // Only a guarded pod has waited since its wave was planned.
-    if (isGuarded && !isStillToEvict(pod)) return undefined;
+  async function evict({ pod, pdbState, shortfall }: Eviction): Promise<Removal | undefined> {
+    const hasPdb = pdbState !== '';
+    // Evicting a pod that has been replaced fails, yet spends its PDB for two minutes.
+    const isGone = hasPdb && !(await podExists(services.api, pod, signal));
+    // Only a pod with a PDB has waited since its wave was planned.
+    if (hasPdb && !isStillToEvict(pod)) return undefined;
     const removal: Removal = isGone ? { outcome: 'gone' } : await evictPod(services.api, pod, signal);
     countRemoval(facts, 'evicted', removal);
     if (removal.outcome === 'accepted') {
@@ -37,9 +41,9 @@ export async function removePods(
 
   async function evictInTurn(lane: Eviction[]): Promise<void> {
     for (const eviction of lane) {
-      const removal = await services.budgetQueues.inTurn(eviction, () => evict(eviction));
+      const removal = await services.pdbQueues.inTurn(eviction, () => evict(eviction));
       if (!removal) return;
-      answers.set(answerKey(eviction.pod, 'evict'), answerOf(removal, eviction.gate));
+      answers.set(answerKey(eviction.pod, 'evict'), answerOf(removal, eviction.pdbState));
     }
   }
 
@@ -69,19 +73,25 @@ export async function removePods(
     ...lanesOf(evictions).map(evictInTurn),
     ...deletions.map(deleteForDeadline),
   ]);
-  return { answers, removed };
+
+  const names = (requests: readonly { pod: Pod }[]): string[] =>
+    requests.flatMap(({ pod }) => (removed.includes(pod) ? qualifiedName(pod) : []));
+  state.record = merged(state.record, { evicted: names(evictions), deleted: names(deletions) });
+  const late = removed.flatMap((pod) => lateWorkloadOf(pod, facts.node) ?? []);
+  if (late.length > 0) await state.wrote(await countLateRemovals(services.api, facts.node, late));
+  state.notePodAnswers(answers);
 }
 
-/** A node has one pod at a time in a budget's queue, so that nodes take turns. Unready pods lead. */
+/** A node has one pod at a time in a PDB's queue, so that nodes take turns. Unready pods lead. */
 function lanesOf(evictions: readonly Eviction[]): Eviction[][] {
   const lanes = new Map<string, Eviction[]>();
   for (const eviction of evictions.toSorted((a, b) => Number(a.pod.ready) - Number(b.pod.ready))) {
-    const key = eviction.budgetUid ?? eviction.pod.uid;
+    const key = eviction.pdbUid ?? eviction.pod.uid;
     lanes.set(key, [...(lanes.get(key) ?? []), eviction]);
   }
   return [...lanes.values()];
 }
 
-function answerOf(removal: Removal, gate: string): PodAnswer {
-  return removal.outcome === 'refused' ? { ...removal, gate } : { outcome: 'accepted' };
+function answerOf(removal: Removal, pdbState: string): PodAnswer {
+  return removal.outcome === 'refused' ? { ...removal, pdbState } : { outcome: 'accepted' };
 }

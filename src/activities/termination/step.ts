@@ -1,186 +1,223 @@
 import { isRefusal, KubeError } from '../../clients/kubernetes/errors.js';
 import { metrics, secondsSince } from '../../clients/metrics.js';
-import { blockerKey, dated, kubernetesFinding, reportAtMs } from '../../domain/blocker.js';
-import { messageOf } from '../../domain/errors.js';
-import { type Node, qualifiedName } from '../../domain/objects.js';
-import { NOT_OWN_MODE, standbyFinding } from '../../domain/standby.js';
-import { overridesOf } from '../../domain/steering.js';
-import { assess, type Assessment, clockOf } from '../../domain/termination/assess.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { blockerKey, dated, kubernetesFinding, reportAtMs } from '../../domain/lifecycle/blocker.js';
+import { stageOf } from '../../domain/lifecycle/stage.js';
+import { overridesOf } from '../../domain/overrides/overrides.js';
+import { NOT_OWN_MODE, standbyFinding } from '../../domain/ownership/standby.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import { sample } from '../../domain/primitives/text.js';
+import { earliest, SECOND_MS } from '../../domain/primitives/time.js';
+import { assess, type Assessment } from '../../domain/termination/assess.js';
+import type { Facts } from '../../domain/termination/facts.js';
 import { hasOpenHook } from '../../domain/termination/group.js';
-import { decidePod } from '../../domain/termination/pods.js';
-import { MAX_RECORDED_PODS, merged, type TerminationRecord } from '../../domain/termination/record.js';
-import { endingWithoutNode } from '../../domain/termination/shutdown.js';
-import type { DrainReport, StepInput, StepOutcome, StepResult } from '../../domain/termination/step.js';
-import { triggerOf } from '../../domain/termination/trigger.js';
-import { sample } from '../../domain/text.js';
-import { earliest, SECOND_MS } from '../../domain/time.js';
+import { merged } from '../../domain/termination/record.js';
+import type { TerminationStage } from '../../domain/termination/stage.js';
+import { awaitTerminated } from '../../domain/termination/stages/await-terminated.js';
+import { type Phase, TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
+import {
+  type DrainReport,
+  endingWithoutNode,
+  type StepOutcome,
+  type StepResult,
+  type TerminationInput,
+} from '../../domain/termination/step.js';
+import { openRecord } from '../../domain/termination/trigger.js';
 import { blockedOn, isRetry } from '../temporal.js';
-import { perform } from './actions.js';
 import { announce, announceDeadline } from './events.js';
 import { interruptionOf } from './group.js';
-import { NodeWatch, type StepScope } from './node-watch.js';
+import { NodeState, type StepScope } from './node-state.js';
+import { nodeOperations } from './operations.js';
 import { describeStatus, StatusWriter } from './status.js';
 
-const VIEW_PATIENCE_MS = 5 * SECOND_MS;
+const CACHE_TIMEOUT_MS = 5 * SECOND_MS;
 /** A step that ends within this time need not report separately that its blockers have cleared. */
 const CLEARED_REPORT_DELAY_MS = SECOND_MS;
 
-class ViewBehind extends Error {}
+class CacheBehind extends Error {}
 
-/** Does what the assessment says until the node leaves this phase or is blocked in it. */
-export async function runStep(
-  scope: StepScope,
-  input: StepInput,
-  show: (text: string) => void,
-): Promise<StepResult> {
-  const watch = new NodeWatch(scope);
-  try {
-    await watch.open();
-    watch.earlierBlockers = watch.facts()?.node.blocked?.blockers ?? input.shown;
-    if (input.isFirstLook) watch.record = await firstImpressions(watch);
-    const outcome = await pursue(watch, input, show);
-    count(scope, outcome, input);
-    return { ...outcome, record: recordOf(watch), interruption: interruptionOf(watch.node) };
-  } catch (error) {
-    // One failure is left to an ordinary retry.
-    const isFailure = error instanceof ViewBehind || error instanceof KubeError;
-    if (!isRefusal(error) && !(isFailure && (isRetry() || input.shown.length > 0))) throw error;
-    const finding = kubernetesFinding(messageOf(error), `node/${scope.target.node.name}`, isRefusal(error));
-    const blockers = dated([finding], input.shown, Date.now());
-    await new StatusWriter(watch).obstructed(blockers);
-    return {
-      ...blockedOn(blockers, hasNewHook(watch, input) ? [] : input.shown),
-      record: watch.record,
-      interruption: interruptionOf(watch.node),
-    };
-  } finally {
-    watch.close();
+/** One run of a stage's activity. It does what the assessment says, until the node leaves the stage or is blocked. */
+export class Step {
+  private readonly state: NodeState;
+  private readonly status: StatusWriter;
+  private readonly entered: NonNullable<StepResult['entered']> = [];
+  private drain: DrainReport | undefined;
+
+  constructor(
+    private readonly scope: StepScope,
+    stage: TerminationStage<Phase>,
+    private readonly input: TerminationInput,
+    private readonly show: (text: string) => void,
+  ) {
+    this.state = new NodeState(scope, stage);
+    this.status = new StatusWriter(this.state);
   }
-}
 
-/** The workflow has to hear of it at once, since the hook's timeout is running. */
-function hasNewHook({ node }: NodeWatch, { keepsHook }: StepInput): boolean {
-  return !keepsHook && node !== undefined && hasOpenHook(node);
-}
+  async run(): Promise<StepResult> {
+    const { state, entered } = this;
+    const outcome = await this.reconcile()
+      .catch((error: unknown) => this.recover(error))
+      .finally(() => state.close());
+    if (outcome.status === 'ended') metrics.finished.inc({ outcome: outcome.ending.outcome });
+    if (outcome.status === 'ended' || (outcome.status === 'moved' && outcome.phase !== this.phase))
+      this.timeStage();
+    // A cancellation or a release is on the Node only once it no longer asks for termination.
+    const record = merged(state.record, { overrides: state.node && [...state.node.overrides] });
+    return { ...outcome, entered, drain: this.drain, record, interruption: interruptionOf(state.node) };
+  }
 
-async function firstImpressions(watch: NodeWatch): Promise<TerminationRecord> {
-  await awaitCurrentView(watch);
-  const facts = watch.facts();
-  if (!facts) return {};
-  const leaving = facts.pods.filter((pod) => decidePod(pod, clockOf(facts, Date.now())).action !== 'leave');
-  return { trigger: triggerOf(facts), found: leaving.map(qualifiedName).sort().slice(0, MAX_RECORDED_PODS) };
-}
+  private get phase(): Phase {
+    return this.state.stage.phase;
+  }
 
-/** A cancellation or a release is on the Node only once it no longer asks for termination. */
-function recordOf({ record, node }: NodeWatch): TerminationRecord {
-  return merged(record, { overrides: node && [...node.overrides] });
-}
+  private get phaseSinceMs(): number {
+    return this.entered.at(-1)?.atMs ?? this.input.phaseSinceMs;
+  }
 
-function count({ phase }: StepScope, outcome: StepOutcome, { phaseSinceMs }: StepInput): void {
-  const hasLeft = outcome.status === 'ended' || (outcome.status === 'moved' && outcome.phase !== phase);
-  if (hasLeft) metrics.phaseDuration.observe({ phase }, secondsSince(phaseSinceMs));
-  if (outcome.status === 'ended') metrics.finished.inc({ outcome: outcome.ending.outcome });
-}
+  /** The workflow has to hear of a lifecycle hook at once, since the hook's timeout is running. */
+  private get hasNewHook(): boolean {
+    return !this.input.keepsHook && this.state.node !== undefined && hasOpenHook(this.state.node);
+  }
 
-async function pursue(
-  watch: NodeWatch,
-  input: StepInput,
-  show: (text: string) => void,
-): Promise<StepOutcome> {
-  const { scope } = watch;
-  const status = new StatusWriter(watch);
-  const startedAtMs = Date.now();
+  private async reconcile(): Promise<StepOutcome> {
+    const { scope, state, input } = this;
+    await state.open();
+    state.earlierBlockers = state.facts()?.node.blocked?.blockers ?? input.shown;
+    const startedAtMs = Date.now();
 
-  for (;;) {
-    scope.signal.throwIfAborted();
-    await awaitCurrentView(watch);
-    const facts = watch.facts();
-    if (!facts) return finishWithoutNode(watch, input);
-    if (!watch.isInCharge) return standAside(scope, facts.node, input);
+    for (;;) {
+      scope.signal.throwIfAborted();
+      await this.awaitCurrentCache();
+      const facts = state.facts();
+      if (!facts) return this.finishWithoutNode();
+      if (input.isFirstLook && state.record.trigger === undefined)
+        state.record = openRecord(facts, Date.now());
+      if (!state.isInCharge) return this.leaveToKarpenter(facts.node);
 
-    const nowMs = Date.now();
-    const assessment = assess(facts, nowMs);
-    const { phase, action, blockers, deadlineMs } = assessment;
-    watch.record = merged(watch.record, { overrides: overridesOf(facts.node, deadlineMs) });
-    if (phase !== scope.phase || hasNewHook(watch, input))
-      return { status: 'moved', phase, drain: drainReport(assessment) };
-    show(describeStatus(assessment));
-    if (deadlineMs !== undefined) announceDeadline(scope, deadlineMs);
-    if (action) {
-      await perform(action, facts, watch);
-      continue;
+      const nowMs = Date.now();
+      const assessment = assess(facts, nowMs);
+      const { phase, action, deadlineMs } = assessment;
+      state.record = merged(state.record, { overrides: overridesOf(facts.node, deadlineMs) });
+      this.drain = {
+        deadlineMs,
+        queued: sample(assessment.queued),
+        notDrained: sample(assessment.notDrained, 20),
+      };
+
+      // Any waiting is left to the stage's own activity, so that the workflow shows it under the right phase.
+      if (this.hasNewHook || (!action && this.entered.length > 0)) return { status: 'moved', phase };
+      if (phase !== this.phase) {
+        if (action && (await this.carryOnInto(stageOf(TERMINATION_STAGES, phase)))) continue;
+        return { status: 'moved', phase };
+      }
+
+      this.show(describeStatus(assessment));
+      if (deadlineMs !== undefined) announceDeadline(scope, deadlineMs);
+      if (action) {
+        await action.perform(nodeOperations(state, facts));
+      } else {
+        const outcome = await this.waitOrReport(facts, assessment, nowMs, nowMs - startedAtMs);
+        if (outcome) return outcome;
+      }
     }
+  }
 
-    watch.earlierBlockers = blockers;
+  /** An activity costs Temporal more than a brief stage takes. After any trouble, each stage gets its own. */
+  private async carryOnInto(stage: TerminationStage<Phase>): Promise<boolean> {
+    const hasBeenThere = this.entered.some(({ phase }) => phase === stage.phase);
+    if (!stage.isBrief || hasBeenThere || isRetry() || this.input.shown.length > 0) return false;
+    this.timeStage();
+    this.entered.push({ phase: stage.phase, atMs: Date.now() });
+    await this.state.enter(stage);
+    return true;
+  }
+
+  /** Waits for the next change, unless a blocker has lasted long enough to be handed to the workflow. */
+  private async waitOrReport(
+    facts: Facts,
+    assessment: Assessment,
+    nowMs: number,
+    elapsedMs: number,
+  ): Promise<StepOutcome | undefined> {
+    const { state, status } = this;
+    const { shown } = this.input;
+    const { blockers, wakeAtMs } = assessment;
+    state.earlierBlockers = blockers;
     const lead = blockers.find((blocker) => nowMs >= reportAtMs(blocker));
     if (!lead) {
       await status.moving(facts, assessment);
       const hasCleared =
-        input.shown.length > 0 &&
-        !blockers.some((blocker) => input.shown.map(blockerKey).includes(blockerKey(blocker)));
-      if (hasCleared && nowMs >= startedAtMs + CLEARED_REPORT_DELAY_MS) return { status: 'moved', phase };
-    } else if (!watch.instanceIsFresh) {
-      watch.hurryInstance(); // Its death may be why we were woken.
+        shown.length > 0 && !blockers.some((blocker) => shown.map(blockerKey).includes(blockerKey(blocker)));
+      if (hasCleared && elapsedMs >= CLEARED_REPORT_DELAY_MS) return { status: 'moved', phase: this.phase };
+    } else if (!state.instanceIsFresh) {
+      state.hurryInstance(); // The instance's death may be why we were woken.
     } else if (!assessment.unsettled && (await status.blocked(facts, assessment, lead))) {
-      // Pods that were removed are news too, and a retry would lose them.
-      const hasRemoved = [watch.record.evicted, watch.record.deleted].some((pods) => pods?.length);
-      return {
-        ...blockedOn(blockers, hasRemoved ? [] : input.shown, assessment.wakeAtMs),
-        drain: drainReport(assessment),
-      };
+      // A retry would lose the names of the pods that were removed, so those are always reported.
+      const hasRemoved = [state.record.evicted, state.record.deleted].some((pods) => pods?.length);
+      return blockedOn(blockers, hasRemoved ? [] : shown, wakeAtMs);
     }
-    await watch.nextChange(
-      earliest(assessment.wakeAtMs, ...blockers.map(reportAtMs).filter((atMs) => atMs > nowMs)),
-    );
+    await state.nextChange(earliest(wakeAtMs, ...blockers.map(reportAtMs).filter((atMs) => atMs > nowMs)));
+    return undefined;
   }
-}
 
-/** Writes nothing: the Node is Karpenter's again, for a while or for good. */
-function standAside({ services }: StepScope, { progress }: Node, { shown }: StepInput): StepOutcome {
-  if (progress.committedAtMs !== undefined)
-    return {
-      status: 'ended',
-      ending: {
-        outcome: 'HandedOver',
-        message: 'The node is drained and its NodeClaim deleted. Karpenter does the rest.',
-      },
-    };
-  const reason = services.view.karpenter?.standbyReason;
-  if (reason) return blockedOn(dated([standbyFinding(reason)], shown, Date.now()), shown);
-  return { status: 'ended', ending: { outcome: 'Released', message: NOT_OWN_MODE } };
-}
+  /** Turns a refusal by Kubernetes, or a second failure in a row, into a blocker. The rest is left to a retry. */
+  private async recover(error: unknown): Promise<StepOutcome> {
+    const { scope, input } = this;
+    // The stage's own activity tries again, and what this one has recorded is kept.
+    if (this.entered.length > 0 && !scope.signal.aborted) return { status: 'moved', phase: this.phase };
 
-async function awaitCurrentView(watch: NodeWatch): Promise<void> {
-  const { view } = watch.scope.services;
-  const giveUpAtMs = Date.now() + VIEW_PATIENCE_MS;
-  while (view.problem !== undefined) {
-    if (Date.now() >= giveUpAtMs) throw new ViewBehind(view.problem);
-    await watch.nextChange();
+    const isFailure = error instanceof CacheBehind || error instanceof KubeError;
+    if (!isRefusal(error) && !(isFailure && (isRetry() || input.shown.length > 0))) throw error;
+    const finding = kubernetesFinding(messageOf(error), `node/${scope.target.node.name}`, isRefusal(error));
+    const blockers = dated([finding], input.shown, Date.now());
+    await this.status.obstructed(blockers);
+    return blockedOn(blockers, this.hasNewHook ? [] : input.shown);
   }
-}
 
-function drainReport({ deadlineMs, queued, notDrained }: Assessment): DrainReport {
-  return { deadlineMs, queued: sample(queued), notDrained: sample(notDrained, 20) };
-}
+  private async awaitCurrentCache(): Promise<void> {
+    const { cache } = this.scope.services;
+    const giveUpAtMs = Date.now() + CACHE_TIMEOUT_MS;
+    while (cache.problem !== undefined) {
+      if (Date.now() >= giveUpAtMs) throw new CacheBehind(cache.problem);
+      await this.state.nextChange();
+    }
+  }
 
-async function finishWithoutNode(watch: NodeWatch, { phaseSinceMs }: StepInput): Promise<StepOutcome> {
-  const { scope, node } = watch;
-  if (node && node.deletedAtMs === undefined && !node.released)
-    return {
-      status: 'ended',
-      ending: { outcome: 'Cancelled', message: 'The retirement was cancelled, and the node stays.' },
-    };
-  if (!watch.instanceIsFresh && watch.instance.state !== 'terminated') await watch.rereadInstance();
-  for (;;) {
-    const ending = endingWithoutNode(
-      scope.target,
-      watch.instance,
-      { phase: scope.phase, sinceMs: phaseSinceMs },
-      Date.now(),
-    );
-    if (ending?.outcome === 'Released') announce(scope, 'Warning', 'Released', ending.message);
-    if (ending) return { status: 'ended', ending };
-    if (scope.phase !== 'AwaitingTermination') return { status: 'moved', phase: 'AwaitingTermination' };
-    await watch.nextChange();
+  /** This writes nothing, because the Node is Karpenter's again, for a while or for good. */
+  private leaveToKarpenter({ progress }: Node): StepOutcome {
+    const { shown } = this.input;
+    if (progress.committedAtMs !== undefined) {
+      const message = 'The node is drained and its NodeClaim deleted. Karpenter does the rest.';
+      return { status: 'ended', ending: { outcome: 'HandedOver', message } };
+    }
+    const reason = this.scope.services.cache.karpenter?.standbyReason;
+    if (reason) return blockedOn(dated([standbyFinding(reason)], shown, Date.now()), shown);
+    return { status: 'ended', ending: { outcome: 'Released', message: NOT_OWN_MODE } };
+  }
+
+  private async finishWithoutNode(): Promise<StepOutcome> {
+    const { scope, state, phase } = this;
+    const { node } = state;
+    if (node && node.deletedAtMs === undefined && !node.released) {
+      const message = 'The retirement was cancelled, and the node stays.';
+      return { status: 'ended', ending: { outcome: 'Cancelled', message } };
+    }
+    if (!state.instanceIsFresh && state.instance.state !== 'terminated') await state.rereadInstance();
+    for (;;) {
+      const ending = endingWithoutNode(
+        scope.target,
+        state.instance,
+        { phase, sinceMs: this.phaseSinceMs },
+        Date.now(),
+      );
+      if (ending?.outcome === 'Released') announce(scope, 'Warning', 'Released', ending.message);
+      if (ending) return { status: 'ended', ending };
+      if (state.stage !== awaitTerminated) return { status: 'moved', phase: awaitTerminated.phase };
+      await state.nextChange();
+    }
+  }
+
+  private timeStage(): void {
+    metrics.phaseDuration.observe({ phase: this.phase }, secondsSince(this.phaseSinceMs));
   }
 }

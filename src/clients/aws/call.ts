@@ -1,5 +1,5 @@
-import { awsFinding, type Finding } from '../../domain/blocker.js';
-import type { AwsFailure } from '../../domain/instance.js';
+import type { AwsFailure } from '../../domain/aws/instance.js';
+import { awsFinding, type Finding } from '../../domain/lifecycle/blocker.js';
 import { fullBucket } from '../token-bucket.js';
 import { awsFailure } from './failures.js';
 

@@ -1,7 +1,7 @@
 import { EC2Client, type EC2ClientConfig } from '@aws-sdk/client-ec2';
-import { messageOf, UserError } from '../../domain/errors.js';
-import { oneLine, quoted } from '../../domain/text.js';
-import { SECOND_MS } from '../../domain/time.js';
+import { messageOf, UserError } from '../../domain/primitives/errors.js';
+import { oneLine, quoted } from '../../domain/primitives/text.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import { counted } from './counted.js';
 
 // It warns about later SDK releases, which our pinned one is not, and would break up our logs and errors.

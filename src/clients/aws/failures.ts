@@ -1,7 +1,7 @@
 import * as z from 'zod';
-import { messageOf } from '../../domain/errors.js';
-import type { AwsFailure } from '../../domain/instance.js';
-import { oneLine } from '../../domain/text.js';
+import type { AwsFailure } from '../../domain/aws/instance.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import { oneLine } from '../../domain/primitives/text.js';
 
 const DENIED = /^(UnauthorizedOperation|AccessDenied|AuthFailure|OptInRequired)/;
 const THROTTLED = /^(RequestLimitExceeded|Throttling|RequestThrottled|TooManyRequests)/;

@@ -8,11 +8,11 @@ import {
 } from '@aws-sdk/client-ec2';
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
-import type { AwsFailure } from '../../domain/instance.js';
+import type { AwsFailure } from '../../domain/aws/instance.js';
 import { offerKey } from '../../domain/launch/offers.js';
 import type { FleetRequest } from '../../domain/launch/record.js';
 import { isNoCapacity } from '../../domain/launch/refusals.js';
-import { MINUTE_MS } from '../../domain/time.js';
+import { MINUTE_MS } from '../../domain/primitives/time.js';
 import { fullBucket } from '../token-bucket.js';
 import { callerFor } from './call.js';
 import { awsFailure, codedFailure } from './failures.js';

@@ -7,8 +7,8 @@ import {
   TerminateInstanceInAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
 import DataLoader from 'dataloader';
-import type { Membership } from '../../domain/termination/group.js';
-import { SECOND_MS } from '../../domain/time.js';
+import type { Membership } from '../../domain/aws/instance.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import { AwsError, callerFor } from './call.js';
 import { counted } from './counted.js';
 import { configOf, type Ec2 } from './ec2.js';

@@ -2,10 +2,10 @@ import { type EC2Client, type Filter, paginateDescribeImages } from '@aws-sdk/cl
 import { GetParameterCommand, type SSMClient } from '@aws-sdk/client-ssm';
 import { LRUCache } from 'lru-cache';
 import * as z from 'zod';
-import { UserError } from '../../domain/errors.js';
 import type { Image } from '../../domain/node-class/amis.js';
-import { quoted } from '../../domain/text.js';
-import { parseTimestamp, SECOND_MS } from '../../domain/time.js';
+import { UserError } from '../../domain/primitives/errors.js';
+import { quoted } from '../../domain/primitives/text.js';
+import { parseTimestamp, SECOND_MS } from '../../domain/primitives/time.js';
 import { allPages, callerFor, unless } from './call.js';
 import { tagFilters } from './tags.js';
 

@@ -2,9 +2,9 @@ import { type EC2Client, type Filter, paginateDescribeInstances } from '@aws-sdk
 import DataLoader from 'dataloader';
 import { LRUCache } from 'lru-cache';
 import * as z from 'zod';
-import { INSTANCE_STATES, type InstanceDetails } from '../../domain/instance.js';
-import { TAGS } from '../../domain/names.js';
-import { MINUTE_MS } from '../../domain/time.js';
+import { INSTANCE_STATES, type InstanceDetails } from '../../domain/aws/instance.js';
+import { TAGS } from '../../domain/kubernetes/names.js';
+import { MINUTE_MS } from '../../domain/primitives/time.js';
 import { allPages, callerFor } from './call.js';
 import { Pacer } from './pacer.js';
 import { MAX_FILTER_VALUES, tagFilters, tagMap } from './tags.js';

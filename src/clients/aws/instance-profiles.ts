@@ -9,7 +9,7 @@ import {
   RemoveRoleFromInstanceProfileCommand,
 } from '@aws-sdk/client-iam';
 import * as z from 'zod';
-import { INSTANCE_STATES } from '../../domain/instance.js';
+import { INSTANCE_STATES } from '../../domain/aws/instance.js';
 import type { Profile } from '../../domain/node-class/profiles.js';
 import { allPages, callerFor, unless } from './call.js';
 import { tagList, tagMap } from './tags.js';

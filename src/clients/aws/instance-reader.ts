@@ -9,10 +9,10 @@ import {
   INSTANCE_STATES,
   type InstanceRef,
   isDying,
-} from '../../domain/instance.js';
-import { TAGS } from '../../domain/names.js';
-import { quoted } from '../../domain/text.js';
-import { HOUR_MS } from '../../domain/time.js';
+} from '../../domain/aws/instance.js';
+import { TAGS } from '../../domain/kubernetes/names.js';
+import { quoted } from '../../domain/primitives/text.js';
+import { HOUR_MS } from '../../domain/primitives/time.js';
 import { callerFor } from './call.js';
 import type { Ec2 } from './ec2.js';
 import { awsFailure } from './failures.js';

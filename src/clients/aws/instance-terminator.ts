@@ -1,8 +1,8 @@
 import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
 import DataLoader from 'dataloader';
 import { LRUCache } from 'lru-cache';
-import type { AwsFailure } from '../../domain/instance.js';
-import { HOUR_MS } from '../../domain/time.js';
+import type { AwsFailure } from '../../domain/aws/instance.js';
+import { HOUR_MS } from '../../domain/primitives/time.js';
 import { fullBucket } from '../token-bucket.js';
 import type { Ec2 } from './ec2.js';
 import { awsFailure } from './failures.js';

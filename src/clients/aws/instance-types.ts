@@ -6,7 +6,7 @@ import {
 import * as z from 'zod';
 import type { InstanceType } from '../../domain/launch/instance-type.js';
 import { ARCHITECTURES, INSTANCE_LABEL_PREFIX, LABELS } from '../../domain/launch/labels.js';
-import { HOUR_MS } from '../../domain/time.js';
+import { HOUR_MS } from '../../domain/primitives/time.js';
 import { remembered } from '../remembered.js';
 import { allPages, callerFor } from './call.js';
 

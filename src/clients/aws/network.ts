@@ -7,8 +7,8 @@ import {
 import { LRUCache } from 'lru-cache';
 import * as z from 'zod';
 import type { SecurityGroup, Subnet } from '../../domain/node-class/status.js';
-import { byText } from '../../domain/text.js';
-import { SECOND_MS } from '../../domain/time.js';
+import { byText } from '../../domain/primitives/text.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import { allPages, callerFor } from './call.js';
 import { tagFilters } from './tags.js';
 

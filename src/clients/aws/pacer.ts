@@ -1,6 +1,6 @@
 import type { TokenBucket } from 'limiter';
-import type { AwsFailure } from '../../domain/instance.js';
-import { backoffMs, MINUTE_MS } from '../../domain/time.js';
+import type { AwsFailure } from '../../domain/aws/instance.js';
+import { backoffMs, MINUTE_MS } from '../../domain/primitives/time.js';
 import { pause } from '../retry.js';
 import { fullBucket } from '../token-bucket.js';
 

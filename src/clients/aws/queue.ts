@@ -4,9 +4,9 @@ import {
   ReceiveMessageCommand,
   SQSClient,
 } from '@aws-sdk/client-sqs';
-import { AccessDenied, UserError } from '../../domain/errors.js';
 import { parseQueue } from '../../domain/interruptions/queue.js';
-import { SECOND_MS } from '../../domain/time.js';
+import { AccessDenied, UserError } from '../../domain/primitives/errors.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import { AwsError, callerFor } from './call.js';
 import { counted } from './counted.js';
 import { configOf, type Ec2 } from './ec2.js';

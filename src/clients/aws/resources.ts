@@ -5,12 +5,16 @@ import type { InstanceType } from '../../domain/launch/instance-type.js';
 import { counted } from './counted.js';
 import { configOf, type Ec2 } from './ec2.js';
 import { Fleets } from './fleets.js';
+import { Groups } from './groups.js';
 import { Images } from './images.js';
 import { InstanceFinder } from './instance-finder.js';
 import { InstanceProfiles } from './instance-profiles.js';
+import { InstanceReader } from './instance-reader.js';
+import { InstanceTerminator } from './instance-terminator.js';
 import { instanceTypeCatalog } from './instance-types.js';
 import { LaunchTemplates } from './launch-templates.js';
 import { Network } from './network.js';
+import { TargetGroups } from './target-groups.js';
 
 /** What own mode uses of AWS. */
 export interface AwsResources {
@@ -23,6 +27,24 @@ export interface AwsResources {
   finder: InstanceFinder;
   instanceTypes: () => Promise<InstanceType[]>;
   eks: EKSClient;
+}
+
+export interface AwsClients {
+  aws: AwsResources;
+  instances: InstanceReader;
+  terminator: InstanceTerminator;
+  groups: Groups;
+  targetGroups: TargetGroups;
+}
+
+export function awsClients(ec2: Ec2, clusterName: string): AwsClients {
+  return {
+    aws: awsResources(ec2),
+    instances: new InstanceReader(ec2, clusterName),
+    terminator: new InstanceTerminator(ec2),
+    groups: new Groups(ec2),
+    targetGroups: new TargetGroups(ec2),
+  };
 }
 
 export function awsResources(ec2: Ec2): AwsResources {

@@ -3,9 +3,9 @@ import {
   DescribeTargetHealthCommand,
   ElasticLoadBalancingV2Client,
 } from '@aws-sdk/client-elastic-load-balancing-v2';
-import type { AwsFailure } from '../../domain/instance.js';
-import type { Search, Targets } from '../../domain/termination/load-balancers.js';
-import { backoffMs, SECOND_MS } from '../../domain/time.js';
+import type { AwsFailure, Targets } from '../../domain/aws/instance.js';
+import { backoffMs, SECOND_MS } from '../../domain/primitives/time.js';
+import type { Search } from '../../domain/termination/stages/await-load-balancers.js';
 import { pause } from '../retry.js';
 import { AwsError, callerFor, unless } from './call.js';
 import { counted } from './counted.js';

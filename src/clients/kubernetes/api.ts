@@ -4,9 +4,9 @@ import { text } from 'node:stream/consumers';
 import type { KubeConfig } from '@kubernetes/client-node';
 import pLimit from 'p-limit';
 import * as z from 'zod';
-import { UserError } from '../../domain/errors.js';
-import { parseJson } from '../../domain/json.js';
-import { SECOND_MS } from '../../domain/time.js';
+import { UserError } from '../../domain/primitives/errors.js';
+import { parseJson } from '../../domain/primitives/json.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import { withDeadline } from '../deadline.js';
 import { KubeError } from './errors.js';
 

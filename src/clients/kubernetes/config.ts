@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { KubeConfig } from '@kubernetes/client-node';
-import { messageOf, UserError } from '../../domain/errors.js';
+import { messageOf, UserError } from '../../domain/primitives/errors.js';
 
 /** As kubectl finds it. The library's own default would fall back to localhost:8080. */
 export function loadKubeConfig(env: NodeJS.ProcessEnv = process.env): KubeConfig {

@@ -1,9 +1,9 @@
 // Reads and writes that are alike for all of Karpenter's kinds.
 import { apiVersionOf, type Kind } from '../../domain/api/kinds.js';
-import type { Identity } from '../../domain/objects.js';
+import type { Identity } from '../../domain/kubernetes/objects.js';
 import type { KubeApi, Query } from './api.js';
-import { hasStatus, isOvertaken } from './errors.js';
-import type { Resource } from './mirror.js';
+import { hasStatus, isConflict } from './errors.js';
+import type { Resource } from './informer.js';
 
 export interface Versioned extends Identity {
   resourceVersion: string;
@@ -74,7 +74,7 @@ export async function patchCustom<T extends Versioned>(
     const body = { metadata: { ...metadata, resourceVersion }, status };
     return parse(await api.patch(`${path}/${name}${status ? '/status' : ''}`, 'merge', body, { signal }));
   } catch (error) {
-    if (isOvertaken(error)) return undefined;
+    if (isConflict(error)) return undefined;
     throw error;
   }
 }
@@ -90,7 +90,7 @@ export async function deleteObject(
     await api.delete(`${path}/${encodeURIComponent(name)}`, { preconditions: { uid } }, { signal });
     return true;
   } catch (error) {
-    if (isOvertaken(error)) return false;
+    if (isConflict(error)) return false;
     throw error;
   }
 }

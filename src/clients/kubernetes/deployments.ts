@@ -1,8 +1,8 @@
 import * as z from 'zod';
-import { SURGE } from '../../domain/names.js';
-import { type Deployment, qualifiedName } from '../../domain/objects.js';
-import { SECOND_MS } from '../../domain/time.js';
-import type { Resource } from './mirror.js';
+import { SURGE } from '../../domain/kubernetes/names.js';
+import { type Deployment, qualifiedName } from '../../domain/kubernetes/objects.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
+import type { Resource } from './informer.js';
 import { listOf, metadata } from './schemas.js';
 
 const deploymentSchema = z.object({

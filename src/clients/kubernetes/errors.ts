@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { oneLine } from '../../domain/text.js';
+import { oneLine } from '../../domain/primitives/text.js';
 
 const statusSchema = z.object({
   code: z.number().optional(),
@@ -26,7 +26,7 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is KubeE
 }
 
 /** A fenced write found the object gone, changed or replaced by a namesake. */
-export function isOvertaken(error: unknown): boolean {
+export function isConflict(error: unknown): boolean {
   return hasStatus(error, 404, 409) || (hasStatus(error, 422) && error.message.includes('metadata.uid'));
 }
 

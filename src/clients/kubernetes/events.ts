@@ -1,9 +1,9 @@
 import { createHash } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
-import { messageOf } from '../../domain/errors.js';
-import { oneLine } from '../../domain/text.js';
-import { formatTimestamp, MINUTE_MS, SECOND_MS } from '../../domain/time.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import { oneLine } from '../../domain/primitives/text.js';
+import { formatTimestamp, MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import type { Log } from '../log.js';
 import { pause } from '../retry.js';
 import { fullBucket } from '../token-bucket.js';

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { AccessDenied, messageOf, UserError } from '../../domain/errors.js';
+import { AccessDenied, messageOf, UserError } from '../../domain/primitives/errors.js';
 import type { KubeApi } from './api.js';
 import { hasStatus } from './errors.js';
 import { metadata } from './schemas.js';

@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import { type Installation, installationSchema } from '../../domain/installation.js';
-import { parseJson } from '../../domain/json.js';
+import { type Installation, installationSchema } from '../../domain/install/installation.js';
+import { parseJson } from '../../domain/primitives/json.js';
 import type { KubeApi } from './api.js';
 import { hasStatus } from './errors.js';
 import { stringMap } from './schemas.js';

@@ -1,14 +1,14 @@
 import * as z from 'zod';
 import { EC2_NODE_CLASS, NODE_CLAIM, NODE_POOL } from '../../domain/api/kinds.js';
 import { nodeClaimStatus } from '../../domain/api/node-claim.js';
-import { parseProviderId } from '../../domain/instance.js';
-import { parseJson } from '../../domain/json.js';
+import { parseProviderId } from '../../domain/aws/instance.js';
+import { BLOCKED, CLAIM_DEADLINE, LAUNCH_RECORD, NODE_POOL_LABEL } from '../../domain/kubernetes/names.js';
 import { selectorOf } from '../../domain/launch/labels.js';
 import { launchRecord } from '../../domain/launch/record.js';
-import { BLOCKED, CLAIM_DEADLINE, LAUNCH_RECORD, NODE_POOL_LABEL } from '../../domain/names.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { parseJson } from '../../domain/primitives/json.js';
+import { parseDuration } from '../../domain/primitives/time.js';
 import { parseBlockers } from '../../domain/termination/blocked-record.js';
-import { parseDuration } from '../../domain/time.js';
 import { customResource } from './custom.js';
 import { deadlineIn, listOf, metadata, taints } from './schemas.js';
 

@@ -1,11 +1,10 @@
 import * as z from 'zod';
 import { nodeClassStatus } from '../../domain/api/ec2-node-class.js';
 import { EC2_NODE_CLASS } from '../../domain/api/kinds.js';
-import { parseJson } from '../../domain/json.js';
-import { BLOCKED, PROFILE_LEDGER } from '../../domain/names.js';
-import type { NodeClass } from '../../domain/node-class/node-class.js';
-import { profileLedger } from '../../domain/node-class/profiles.js';
+import { BLOCKED, PROFILE_LEDGER } from '../../domain/kubernetes/names.js';
+import { type NodeClass, profileLedger } from '../../domain/node-class/node-class.js';
 import { readNodeClassSpec } from '../../domain/node-class/spec.js';
+import { parseJson } from '../../domain/primitives/json.js';
 import { parseBlockers } from '../../domain/termination/blocked-record.js';
 import { customResource } from './custom.js';
 import { metadata } from './schemas.js';

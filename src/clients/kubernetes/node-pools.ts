@@ -1,8 +1,7 @@
 import * as z from 'zod';
 import { EC2_NODE_CLASS, NODE_POOL } from '../../domain/api/kinds.js';
 import { nodePoolStatus } from '../../domain/api/node-pool.js';
-import { parseJson } from '../../domain/json.js';
-import { LAUNCH_OUTCOMES, PENDING_CLAIMS, PENDING_REMOVALS, ROLLOUT } from '../../domain/names.js';
+import { LAUNCH_OUTCOMES, PENDING_CLAIMS, PENDING_REMOVALS, ROLLOUT } from '../../domain/kubernetes/names.js';
 import {
   halt,
   launchOutcomes,
@@ -10,6 +9,7 @@ import {
   pendingClaims,
   readNodePoolSpec,
 } from '../../domain/node-pool/node-pool.js';
+import { parseJson } from '../../domain/primitives/json.js';
 import { customResource } from './custom.js';
 import { metadata } from './schemas.js';
 

@@ -2,7 +2,7 @@
 import { apiVersionOf, NODE_CLAIM } from '../../domain/api/kinds.js';
 import type { Notices } from '../../domain/interruptions/notices.js';
 import {
-  ADDED_MARKS,
+  ADDED_PARTS,
   BLOCKED,
   CLAIMED_BY,
   DISRUPTED_TAINT,
@@ -12,17 +12,17 @@ import {
   LOAD_BALANCER_EXCLUSION,
   NODE_CLASS_LABEL,
   NOTICES,
+  OVERRIDES,
   PROGRESS,
-  STEERING,
   TERMINATING_CONDITION,
-} from '../../domain/names.js';
+} from '../../domain/kubernetes/names.js';
+import type { Identity, Node, Progress } from '../../domain/kubernetes/objects.js';
 import type { Registration } from '../../domain/node-claim/registration.js';
-import type { Identity, Node, Progress } from '../../domain/objects.js';
+import { formatTimestamp } from '../../domain/primitives/time.js';
 import type { BlockedRecord } from '../../domain/termination/blocked-record.js';
-import { missingMarks, undoneMarks } from '../../domain/termination/cordon.js';
-import { formatTimestamp } from '../../domain/time.js';
+import { missingParts, undoneParts } from '../../domain/termination/stages/cordon.js';
 import type { KubeApi } from './api.js';
-import { isOvertaken } from './errors.js';
+import { isConflict } from './errors.js';
 import { nodePath, parseNode } from './nodes.js';
 
 /** The Node as written, or nothing if it had gone or changed first. */
@@ -41,7 +41,7 @@ export async function write(api: KubeApi, node: Node, patch: NodePatch, signal?:
     // Strategic, because a plain merge of the conditions would erase Ready.
     return parseNode(await api.patch(path, 'strategic', fenced, { signal }));
   } catch (error) {
-    if (isOvertaken(error)) return undefined;
+    if (isConflict(error)) return undefined;
     throw error;
   }
 }
@@ -90,7 +90,12 @@ export function register(
 }
 
 /** The least that makes deleting a Node drain it. */
-export function guard(api: KubeApi, node: Node, className: string, signal?: AbortSignal): Written {
+export function addKarpenterFinalizer(
+  api: KubeApi,
+  node: Node,
+  className: string,
+  signal?: AbortSignal,
+): Written {
   const metadata = {
     resourceVersion: node.resourceVersion,
     finalizers: [KARPENTER_FINALIZER],
@@ -99,7 +104,7 @@ export function guard(api: KubeApi, node: Node, className: string, signal?: Abor
   return write(api, node, { metadata }, signal);
 }
 
-export function mark(
+export function patchMetadata(
   api: KubeApi,
   node: Node,
   metadata: Partial<Record<'labels' | 'annotations', Record<string, string | null>>>,
@@ -131,8 +136,8 @@ export function cordon(
   { excludes, deadlineMs }: { excludes: boolean; deadlineMs?: number },
   signal?: AbortSignal,
 ): Written {
-  const missing = missingMarks(node, excludes);
-  const isOnlyCompleted = node.progress.cordonedAtMs !== undefined && undoneMarks(node).length === 0;
+  const missing = missingParts(node, excludes);
+  const isOnlyCompleted = node.progress.cordonedAtMs !== undefined && undoneParts(node).length === 0;
   const progress = {
     // Pods may have landed while a mark was missing, so the drain starts over.
     ...(!isOnlyCompleted && { cordonedAtMs: Date.now(), drainedAtMs: undefined }),
@@ -143,8 +148,8 @@ export function cordon(
     labels: missing.includes('label') ? { [LOAD_BALANCER_EXCLUSION.key]: LOAD_BALANCER_EXCLUSION.value } : {},
     annotations: {
       ...progressAnnotations(progress),
-      [ADDED_MARKS]: [...new Set([...node.addedMarks, ...missing])].join(),
-      [STEERING.deadline]: deadlineMs === undefined ? undefined : formatTimestamp(deadlineMs),
+      [ADDED_PARTS]: [...new Set([...node.addedParts, ...missing])].join(),
+      [OVERRIDES.deadline]: deadlineMs === undefined ? undefined : formatTimestamp(deadlineMs),
     },
   };
   const taints = [...node.taints.filter(({ key }) => key !== DISRUPTED_TAINT.key), DISRUPTED_TAINT];

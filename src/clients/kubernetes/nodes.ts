@@ -1,30 +1,30 @@
 import * as z from 'zod';
-import { parseProviderId } from '../../domain/instance.js';
+import { parseProviderId } from '../../domain/aws/instance.js';
 import { noticesSchema } from '../../domain/interruptions/notices.js';
-import { parseJson } from '../../domain/json.js';
 import {
-  ADDED_MARKS,
+  ADDED_PARTS,
   BLOCKED,
   CLAIMED_BY,
   DEPRECATED_AMI,
   DO_NOT_DISRUPT,
   LATE_REMOVALS,
   NOTICES,
+  OVERRIDE_LOG,
+  OVERRIDE_RECEIPT,
+  OVERRIDES,
   PING,
   PROGRESS,
-  STEERING,
-  STEERING_LOG,
-  STEERING_SEEN,
   TERMINATING_CONDITION,
-} from '../../domain/names.js';
-import type { Node, Progress } from '../../domain/objects.js';
-import { isLeaving } from '../../domain/ownership.js';
-import { steeringLog } from '../../domain/steering.js';
+} from '../../domain/kubernetes/names.js';
+import type { Node, Progress } from '../../domain/kubernetes/objects.js';
+import { overrideLog } from '../../domain/overrides/log.js';
+import { isLeaving } from '../../domain/ownership/owner.js';
+import { parseJson } from '../../domain/primitives/json.js';
+import { parseTimestamp } from '../../domain/primitives/time.js';
 import { parseBlockedRecord } from '../../domain/termination/blocked-record.js';
-import { parseTimestamp } from '../../domain/time.js';
 import type { KubeApi } from './api.js';
 import { hasStatus } from './errors.js';
-import type { Resource } from './mirror.js';
+import type { Resource } from './informer.js';
 import { conditions, deadlineIn, isReady, metadata, stringMap, taints } from './schemas.js';
 
 const notices = noticesSchema.catch({});
@@ -62,20 +62,20 @@ export function parseNode(raw: unknown): Node {
     createdAtMs: metadata.creationTimestamp,
     offeredResources: Object.keys(status.allocatable).filter((name) => status.allocatable[name] !== '0'),
     deletedAtMs: metadata.deletionTimestamp,
-    deadline: deadlineIn(annotations, STEERING.deadline),
-    hold: annotations[STEERING.hold],
-    retire: annotations[STEERING.retire],
-    overrides: steeringLog.catch([]).parse(parseJson(annotations[STEERING_LOG])),
-    receipt: annotations[STEERING_SEEN],
+    deadline: deadlineIn(annotations, OVERRIDES.deadline),
+    hold: annotations[OVERRIDES.hold],
+    retire: annotations[OVERRIDES.retire],
+    overrides: overrideLog.catch([]).parse(parseJson(annotations[OVERRIDE_LOG])),
+    receipt: annotations[OVERRIDE_RECEIPT],
     isPinged: PING in annotations,
-    released: STEERING.released in annotations,
+    released: OVERRIDES.released in annotations,
     doNotDisrupt: annotations[DO_NOT_DISRUPT] === 'true',
     deprecatedAmi: annotations[DEPRECATED_AMI],
     progress,
     notices: notices.parse(parseJson(annotations[NOTICES])),
-    addedMarks: annotations[ADDED_MARKS]?.split(',').filter(Boolean) ?? [],
+    addedParts: annotations[ADDED_PARTS]?.split(',').filter(Boolean) ?? [],
     lateRemovals: counts.parse(parseJson(annotations[LATE_REMOVALS])),
-    claimedBy: annotations[CLAIMED_BY],
+    managedBySelector: annotations[CLAIMED_BY],
     blocked: parseBlockedRecord(annotations[BLOCKED]),
     condition: condition && { reason: condition.reason, message: condition.message },
   };

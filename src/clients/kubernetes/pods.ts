@@ -1,11 +1,11 @@
 import * as z from 'zod';
-import { parseJson } from '../../domain/json.js';
-import { DO_NOT_DISRUPT, SURGED, TEMPLATE_HASH_LABEL } from '../../domain/names.js';
-import type { Pod } from '../../domain/objects.js';
-import { SECOND_MS } from '../../domain/time.js';
+import { DO_NOT_DISRUPT, SURGED, TEMPLATE_HASH_LABEL } from '../../domain/kubernetes/names.js';
+import type { Pod } from '../../domain/kubernetes/objects.js';
+import { parseJson } from '../../domain/primitives/json.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { KubeApi } from './api.js';
 import { hasStatus, KubeError } from './errors.js';
-import type { Resource } from './mirror.js';
+import type { Resource } from './informer.js';
 import { conditions, epochMs, isReady, listOf, metadata } from './schemas.js';
 
 const CRITICAL_CLASSES = ['system-cluster-critical', 'system-node-critical'];
@@ -130,8 +130,7 @@ export async function podExists(api: KubeApi, pod: Pod, signal?: AbortSignal): P
 }
 
 export type Removal =
-  | { outcome: 'accepted' | 'gone' }
-  | { outcome: 'refused'; byBudget: boolean; message: string; status: number };
+  { outcome: 'accepted' | 'gone' } | { outcome: 'refused'; byPdb: boolean; message: string; status: number };
 
 export function evictPod(api: KubeApi, pod: Pod, signal?: AbortSignal): Promise<Removal> {
   const eviction = {
@@ -165,7 +164,7 @@ export async function removalOf(request: Promise<unknown>): Promise<Removal> {
     // Throttling is a 429 too, but only a budget gives this cause.
     return {
       outcome: 'refused',
-      byBudget: error.causes.includes('DisruptionBudget'),
+      byPdb: error.causes.includes('DisruptionBudget'),
       message: error.message,
       status: error.status,
     };

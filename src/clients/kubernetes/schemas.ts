@@ -1,8 +1,8 @@
 // Pieces that the parsers of several resources share.
 import * as z from 'zod';
-import type { Deadline } from '../../domain/objects.js';
-import type { Labels, Requirement } from '../../domain/selector.js';
-import { parseTimestamp } from '../../domain/time.js';
+import type { Deadline } from '../../domain/kubernetes/objects.js';
+import type { Labels, Requirement } from '../../domain/kubernetes/selector.js';
+import { parseTimestamp } from '../../domain/primitives/time.js';
 
 export const epochMs = z.string().transform((text) => Date.parse(text));
 export const stringMap = z.record(z.string(), z.string()).default({});

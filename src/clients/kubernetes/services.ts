@@ -1,7 +1,7 @@
 import * as z from 'zod';
-import { TEMPLATE_HASH_LABEL } from '../../domain/names.js';
-import type { Service } from '../../domain/objects.js';
-import type { Resource } from './mirror.js';
+import { TEMPLATE_HASH_LABEL } from '../../domain/kubernetes/names.js';
+import type { Service } from '../../domain/kubernetes/objects.js';
+import type { Resource } from './informer.js';
 import { equalities, metadata, stringMap } from './schemas.js';
 
 const serviceSchema = z.object({

@@ -1,9 +1,9 @@
 // Takes a pod out of its ReplicaSet, and puts it back. Each is one write, fenced by the pod's UID.
-import { SURGED, TEMPLATE_HASH_LABEL } from '../../domain/names.js';
-import type { Identity, Pod } from '../../domain/objects.js';
-import type { Surger } from '../../domain/termination/plan.js';
+import { SURGED, TEMPLATE_HASH_LABEL } from '../../domain/kubernetes/names.js';
+import type { Identity, Pod } from '../../domain/kubernetes/objects.js';
+import type { Surger } from '../../domain/termination/stage.js';
 import type { KubeApi } from './api.js';
-import { isOvertaken } from './errors.js';
+import { isConflict } from './errors.js';
 import { listPodsOn, podPath, type Removal, removalOf } from './pods.js';
 
 function ownerOf(kind: string, { name, uid }: Identity, controller?: true): object {
@@ -48,7 +48,7 @@ export async function restorePod(api: KubeApi, pod: Pod, signal?: AbortSignal): 
   if (!(pod.surge ?? pod.surgeFailed) || pod.deletion) return;
   const metadata = { uid: pod.uid, ...restoration(pod), annotations: { [SURGED]: null } };
   await api.patch(podPath(pod), 'merge', { metadata }, { signal }).catch((error: unknown) => {
-    if (!isOvertaken(error)) throw error;
+    if (!isConflict(error)) throw error;
   });
 }
 

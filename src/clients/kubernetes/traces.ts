@@ -1,6 +1,6 @@
 // Finds and erases whatever carries Mortise's name.
 import * as z from 'zod';
-import type { Identity } from '../../domain/objects.js';
+import type { Identity } from '../../domain/kubernetes/objects.js';
 import type { KubeApi } from './api.js';
 import { deleteObject, listCustom } from './custom.js';
 import { NODE_CLAIMS } from './node-claims.js';

@@ -1,7 +1,7 @@
 import * as z from 'zod';
-import { type Attachment, qualifiedName, type Volume } from '../../domain/objects.js';
-import type { Requirement } from '../../domain/selector.js';
-import type { Resource } from './mirror.js';
+import { type Attachment, qualifiedName, type Volume } from '../../domain/kubernetes/objects.js';
+import type { Requirement } from '../../domain/kubernetes/selector.js';
+import type { Resource } from './informer.js';
 import { listOf, metadata, requirements } from './schemas.js';
 
 const attachmentSchema = z.object({

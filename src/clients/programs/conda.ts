@@ -6,8 +6,8 @@ import { homedir } from 'node:os';
 import { basename, join } from 'node:path';
 import { lock } from 'proper-lockfile';
 import which from 'which';
-import { messageOf, UserError } from '../../domain/errors.js';
-import { formatDuration, MINUTE_MS, SECOND_MS } from '../../domain/time.js';
+import { messageOf, UserError } from '../../domain/primitives/errors.js';
+import { formatDuration, MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import { withDeadline } from '../deadline.js';
 import { Program } from './program.js';
 

@@ -1,8 +1,8 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
-import { messageOf } from '../../domain/errors.js';
-import { SECOND_MS } from '../../domain/time.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import { pause } from '../retry.js';
 
 const START_TIMEOUT_MS = 90 * SECOND_MS;

@@ -1,7 +1,7 @@
 import { Client, Connection, isGrpcServiceError } from '@temporalio/client';
-import { messageOf, UserError } from '../../domain/errors.js';
-import { oneLine, quoted } from '../../domain/text.js';
-import { SECOND_MS } from '../../domain/time.js';
+import { messageOf, UserError } from '../../domain/primitives/errors.js';
+import { oneLine, quoted } from '../../domain/primitives/text.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { TemporalSettings } from './settings.js';
 
 const CALL_TIMEOUT_MS = 10 * SECOND_MS;

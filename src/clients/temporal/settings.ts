@@ -1,8 +1,8 @@
 import { createSecureContext } from 'node:tls';
 import type { TLSConfig } from '@temporalio/client';
 import { loadClientConfigProfile, toClientOptions } from '@temporalio/envconfig';
-import { messageOf, UserError } from '../../domain/errors.js';
-import { oneLine, quoted } from '../../domain/text.js';
+import { messageOf, UserError } from '../../domain/primitives/errors.js';
+import { oneLine, quoted } from '../../domain/primitives/text.js';
 
 export interface TemporalSettings {
   namespace: string;

@@ -1,5 +1,5 @@
 import type * as z from 'zod';
-import { NODE_POOL_LABEL } from '../names.js';
+import { NODE_POOL_LABEL } from '../kubernetes/names.js';
 import { nodeClassSpec, nodeClassStatus } from './ec2-node-class.js';
 import { nodeClaimSpec, nodeClaimStatus } from './node-claim.js';
 import { nodePoolSpec, nodePoolStatus } from './node-pool.js';

@@ -1,5 +1,5 @@
 import type * as z from 'zod';
-import { oneLine } from '../text.js';
+import { oneLine } from '../primitives/text.js';
 
 export type FieldPath = readonly (string | number)[];
 

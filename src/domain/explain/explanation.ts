@@ -1,4 +1,4 @@
-import type { Finding } from '../blocker.js';
+import type { Finding } from '../lifecycle/blocker.js';
 import type { PodForecast } from '../termination/forecast.js';
 
 /** What `why` prints of one object, and `status` a line of. */

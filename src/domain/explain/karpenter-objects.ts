@@ -1,12 +1,17 @@
 // Why a NodeClaim, a NodePool or an EC2NodeClass is where it is.
 import type { Condition } from '../api/rules.js';
-import type { BlockerKind, Finding } from '../blocker.js';
-import { conditionOf, holds } from '../conditions.js';
-import { driftReasonOf } from '../drift.js';
-import { parseProviderId } from '../instance.js';
+import { parseProviderId } from '../aws/instance.js';
+import { conditionOf, holds } from '../kubernetes/conditions.js';
+import { DELETION_CAUSE } from '../kubernetes/names.js';
+import type { Identity, Node } from '../kubernetes/objects.js';
 import { readinessOf } from '../launch/readiness.js';
-import { DELETION_CAUSE } from '../names.js';
+import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
+import { driftReasonOf } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
+import { deleteNode } from '../node-claim/stages/delete-node.js';
+import { endInstances } from '../node-claim/stages/end-instances.js';
+import { CLAIM_STAGES } from '../node-claim/stages/index.js';
+import { runUntilExpiry } from '../node-claim/stages/run-until-expiry.js';
 import { claimFinding } from '../node-class/findings.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import type { Member } from '../node-pool/members.js';
@@ -14,9 +19,8 @@ import { type NodePool, revisionOf } from '../node-pool/node-pool.js';
 import { planRollout } from '../node-pool/rollout.js';
 import { type PoolFacts, rosterOf } from '../node-pool/roster.js';
 import { planScaling } from '../node-pool/scaling.js';
-import type { Identity, Node } from '../objects.js';
-import { counted } from '../text.js';
-import { parseTimestamp } from '../time.js';
+import { counted } from '../primitives/text.js';
+import { parseTimestamp } from '../primitives/time.js';
 import { type Explanation, needingPeopleFirst } from './explanation.js';
 
 function explanation(
@@ -60,11 +64,6 @@ function findingFrom(
   };
 }
 
-const STAGES = [
-  { type: 'Launched', phase: 'Launching', kind: 'LaunchFailed' },
-  { type: 'Registered', phase: 'Registering', kind: 'NodeNotJoined' },
-  { type: 'Initialized', phase: 'Initializing', kind: 'NodeNotInitialized' },
-] as const;
 const PASSING = /^(RequestLimitExceeded|InternalError|InstanceProfileNameInvalid|NodeClassReadinessUnknown)$/;
 
 export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: string): Explanation {
@@ -80,19 +79,19 @@ export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: st
   if (deletedAtMs !== undefined) {
     return explanation('NodeClaim', claim, owner, {
       ...common,
-      phase: nodes.length > 0 ? 'Draining' : 'Terminating',
+      phase: (nodes.length > 0 ? deleteNode : endInstances).phase,
       sinceMs: deletedAtMs,
       waitsFor,
       blockers: claim.blockers.map(withPlainFix),
     });
   }
 
-  const stage = STAGES.find(({ type }) => !holds(status, type));
-  if (!stage)
-    return explanation('NodeClaim', claim, owner, { ...common, phase: 'Running', isDryRun: true, waitsFor });
-  const condition = conditionOf(status, stage.type);
+  const { phase, awaits } =
+    CLAIM_STAGES.find((stage) => stage.awaits && !holds(status, stage.awaits.condition)) ?? runUntilExpiry;
+  if (!awaits) return explanation('NodeClaim', claim, owner, { ...common, phase, isDryRun: true, waitsFor });
+  const condition = conditionOf(status, awaits.condition);
   const { reason = 'AwaitingReconciliation' } = condition ?? {};
-  const kind = reason.startsWith('NodeClass') ? 'NodeClassNotReady' : stage.kind;
+  const kind = reason.startsWith('NodeClass') ? 'NodeClassNotReady' : awaits.kind;
   const blockers =
     condition && reason !== 'AwaitingReconciliation'
       ? [
@@ -100,13 +99,13 @@ export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: st
             condition,
             kind,
             `nodeclaim/${claim.name}`,
-            stage.type !== 'Launched' || PASSING.test(reason),
+            awaits.condition !== 'Launched' || PASSING.test(reason),
           ),
         ]
       : [];
   return explanation('NodeClaim', claim, owner, {
     ...common,
-    phase: stage.phase,
+    phase,
     sinceMs: claim.createdAtMs,
     blockers,
   });

@@ -1,21 +1,21 @@
 // Why a Node is where it is, whoever is draining it.
-import { blockerKey, type Finding, isPolled } from '../blocker.js';
-import { conditionOf, holds } from '../conditions.js';
 import { ceilingOf, describeNotices } from '../interruptions/notices.js';
-import { DISRUPTED_TAINT, FINALIZER } from '../names.js';
+import { conditionOf, holds } from '../kubernetes/conditions.js';
+import { DISRUPTED_TAINT } from '../kubernetes/names.js';
+import type { Node } from '../kubernetes/objects.js';
+import { blockerKey, type Finding, isPolled } from '../lifecycle/blocker.js';
 import { sinceMs as conditionSinceMs } from '../node-claim/conditions.js';
-import type { Node } from '../objects.js';
-import { asksForTermination, isKarpenters, isLeaving } from '../ownership.js';
+import { asksForTermination, isLeaving, mortiseMayEnd, ownerOf } from '../ownership/owner.js';
+import { quoted, shell } from '../primitives/text.js';
+import { parseTimestamp, SECOND_MS } from '../primitives/time.js';
 import { clockOf } from '../termination/assess.js';
 import type { Facts } from '../termination/facts.js';
 import { asCordoned, forecast, forecastPods, recordedPhase } from '../termination/forecast.js';
 import { openNotices } from '../termination/group.js';
 import { fullQueue, requestedAtMs } from '../termination/pacing.js';
 import { unmetPreconditions } from '../termination/preconditions.js';
-import { protectedInstanceFinding } from '../termination/shutdown.js';
+import { protectedInstanceFinding } from '../termination/stages/terminate-instance.js';
 import { planLocalVolumes } from '../termination/volumes.js';
-import { quoted, shell } from '../text.js';
-import { parseTimestamp, SECOND_MS } from '../time.js';
 import { type Explanation, needingPeopleFirst, OWNERS } from './explanation.js';
 
 /** A worker that is alive has made its first write long before this. */
@@ -63,7 +63,7 @@ export function isUnderWay(facts: Pick<Facts, 'node' | 'claim'>): boolean {
 }
 
 function isTaintedByKarpenter(node: Node): boolean {
-  return isKarpenters(node) && node.taints.some(({ key }) => key === DISRUPTED_TAINT.key);
+  return ownerOf(node).hasNodeClaim && node.taints.some(({ key }) => key === DISRUPTED_TAINT.key);
 }
 
 function protection({ isProtected, target }: NodeFacts): Finding[] {
@@ -71,8 +71,8 @@ function protection({ isProtected, target }: NodeFacts): Finding[] {
 }
 
 function underMortise(facts: NodeFacts, nowMs: number): Account | undefined {
-  const { node, karpenterFinishes } = facts;
-  if (!asksForTermination(node) || (karpenterFinishes && node.deletedAtMs !== undefined)) return undefined;
+  const { node, owner } = facts;
+  if (!asksForTermination(node) || !mortiseMayEnd(node, owner)) return undefined;
   const sinceMs = requestedAtMs(node);
   const notices = openNotices(node);
   const recorded = node.blocked?.blockers ?? [];
@@ -129,11 +129,7 @@ function notStartedFinding({ name }: Node, sinceMs: number | undefined): Finding
 function underKarpenter(facts: NodeFacts, nowMs: number): Account | undefined {
   const { node, claim } = facts;
   const sinceMs = node.deletedAtMs ?? claim?.deletedAtMs;
-  if (
-    !isKarpenters(node) ||
-    !facts.karpenterFinishes ||
-    (sinceMs === undefined && !isTaintedByKarpenter(node))
-  )
+  if (facts.owner.mortiseTerminates || (sinceMs === undefined && !isTaintedByKarpenter(node)))
     return undefined;
   if (sinceMs === undefined) {
     const reason = claim && conditionOf(claim.status, 'DisruptionReason');
@@ -248,14 +244,14 @@ function underAnother(facts: NodeFacts, nowMs: number): Account | undefined {
 }
 
 function dryRun(facts: NodeFacts, nowMs: number): Account {
-  const { node, karpenterFinishes } = facts;
-  const isManaged = isKarpenters(node) ? !node.released : node.finalizers.includes(FINALIZER);
+  const { node, owner } = facts;
+  const isManaged = owner.hasNodeClaim ? !node.released : owner.isFinalizerOn(node);
   // As if it had just been deleted, so that a grace period counts.
-  const policy = karpenterFinishes ? KARPENTERS_POLICY : facts.policy;
+  const policy = owner.mortiseTerminates ? facts.policy : KARPENTERS_POLICY;
   const deleted = { ...facts, policy, node: { ...node, deletedAtMs: nowMs } };
   const pods = forecastPods(deleted, nowMs);
   const ours =
-    isManaged && !karpenterFinishes
+    isManaged && owner.mortiseTerminates
       ? [
           ...unmetPreconditions(deleted),
           ...(planLocalVolumes(deleted, clockOf(deleted, nowMs))?.findings ?? []),
@@ -263,7 +259,7 @@ function dryRun(facts: NodeFacts, nowMs: number): Account {
       : [];
   const idleRetirement = isLeaving(node) ? ' So its retire annotation does nothing.' : '';
   return {
-    owner: isManaged ? OWNERS[karpenterFinishes ? 'karpenter' : 'mortise'] : OWNERS.nobody,
+    owner: isManaged ? OWNERS[owner.mortiseTerminates ? 'mortise' : 'karpenter'] : OWNERS.nobody,
     phase: node.unschedulable ? 'Cordoned' : node.ready ? 'Running' : 'NotReady',
     isDryRun: true,
     deadlineMs: clockOf(deleted, nowMs).deadlineMs,

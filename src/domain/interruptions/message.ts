@@ -1,7 +1,7 @@
 // Reads the messages that Karpenter or aws-node-termination-handler would.
 import * as z from 'zod';
-import { parseJson } from '../json.js';
-import { parseTimestamp } from '../time.js';
+import { parseJson } from '../primitives/json.js';
+import { parseTimestamp } from '../primitives/time.js';
 
 export type Notice = { instanceId: string; atMs: number } & (
   | { kind: 'spot'; /** It only stops or hibernates, and may run again. */ mayReturn: boolean }

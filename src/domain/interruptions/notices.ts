@@ -1,7 +1,7 @@
 // What AWS has announced about an instance, as it is recorded on its Node.
 import * as z from 'zod';
-import { oneLine } from '../text.js';
-import { formatDuration, formatTimestamp, HOUR_MS, MINUTE_MS } from '../time.js';
+import { oneLine } from '../primitives/text.js';
+import { formatDuration, formatTimestamp, HOUR_MS, MINUTE_MS } from '../primitives/time.js';
 
 export const SPOT_WARNING_MS = 2 * MINUTE_MS;
 const MAX_HOOK_TIMEOUTS = 100;

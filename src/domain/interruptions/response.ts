@@ -1,10 +1,10 @@
 // What a notice calls for. Every answer is safe to give twice, and in any order.
-import { type Instance, isDying, isStopped, NOT_FOUND_PERSISTS_MS } from '../instance.js';
+import { type Instance, isDying, isStopped, NOT_FOUND_PERSISTS_MS } from '../aws/instance.js';
+import type { Node } from '../kubernetes/objects.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
-import type { Node } from '../objects.js';
-import { isKarpenters } from '../ownership.js';
-import { oneLine, quoted } from '../text.js';
-import { formatTimestamp, MINUTE_MS } from '../time.js';
+import { ownerOf } from '../ownership/owner.js';
+import { oneLine, quoted } from '../primitives/text.js';
+import { formatTimestamp, MINUTE_MS } from '../primitives/time.js';
 import type { Notice } from './message.js';
 import { type Notices, SPOT_WARNING_MS } from './notices.js';
 
@@ -85,7 +85,8 @@ export function respond(notice: Notice, facts: NoticeFacts): Response {
       if (isEnding(addressee)) return { action: 'ignore' };
       const message = `${instance} was stopped.`;
       // Someone may start a plain node again. A claim's machine is disposable by contract.
-      if (node && !isKarpenters(node)) return { action: 'announce', reason: 'InstanceStopping', message };
+      if (node && !ownerOf(node).isDisposable)
+        return { action: 'announce', reason: 'InstanceStopping', message };
       return unlessConfirmed(facts, isStopped) ?? terminate(known, 'InstanceStopping', message);
     }
   }

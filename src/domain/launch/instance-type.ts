@@ -1,8 +1,8 @@
 // What an instance type offers once a class's disks and kubelet settings are applied. The sums are Karpenter's.
 import { type AmiFamily, familyOf, type NodeClassSpec } from '../api/ec2-node-class.js';
+import { amountOf, GIB, MIB } from '../kubernetes/quantity.js';
+import type { Labels } from '../kubernetes/selector.js';
 import { WINDOWS_BUILDS } from '../node-class/aliases.js';
-import { amountOf, GIB, MIB } from '../quantity.js';
-import type { Labels } from '../selector.js';
 import { LABELS } from './labels.js';
 
 export type CapacityType = 'spot' | 'on-demand';

@@ -1,6 +1,6 @@
 // The labels that describe a machine, and requirements on them.
-import { CAPACITY_TYPE_LABEL } from '../names.js';
-import { type Labels, matches, type Requirement, type Selector } from '../selector.js';
+import { CAPACITY_TYPE_LABEL } from '../kubernetes/names.js';
+import { type Labels, matches, type Requirement, type Selector } from '../kubernetes/selector.js';
 
 export const INSTANCE_LABEL_PREFIX = 'karpenter.k8s.aws/instance-';
 

@@ -1,11 +1,11 @@
 // Which machines a claim can have, and which of them to ask EC2 for next.
 import type { NodeClassSpec } from '../api/ec2-node-class.js';
+import { amountOf } from '../kubernetes/quantity.js';
+import { type Labels, matches } from '../kubernetes/selector.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import { type Ami, amiFor } from '../node-class/amis.js';
 import type { Subnet } from '../node-class/status.js';
-import { amountOf } from '../quantity.js';
-import { type Labels, matches } from '../selector.js';
-import { byText, counted, oneLine } from '../text.js';
+import { byText, counted, oneLine } from '../primitives/text.js';
 import {
   type CapacityType,
   type InstanceType,

@@ -1,5 +1,5 @@
 import type { NodeClassSpec } from '../api/ec2-node-class.js';
-import { conditionOf } from '../conditions.js';
+import { conditionOf } from '../kubernetes/conditions.js';
 import type { NodeClass } from '../node-class/node-class.js';
 
 export type ClassReadiness =

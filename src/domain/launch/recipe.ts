@@ -1,6 +1,6 @@
 // The contract between `manageLaunchTemplate`, its callers and its activities. Histories hold it, so it has no user data.
 import * as z from 'zod';
-import type { Finding } from '../blocker.js';
+import type { Finding } from '../lifecycle/blocker.js';
 
 export const recipeSchema = z.object({
   nodeClass: z.object({ name: z.string(), uid: z.string() }),

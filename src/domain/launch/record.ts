@@ -1,7 +1,7 @@
 // A claim's launch, as it is kept on the claim.
 import * as z from 'zod';
-import type { Finding } from '../blocker.js';
-import { formatTimestamp, MINUTE_MS } from '../time.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { formatTimestamp, MINUTE_MS } from '../primitives/time.js';
 import { recipeSchema } from './recipe.js';
 
 /** How long after an unanswered request we go on expecting its instance. The sweep catches a later one. */

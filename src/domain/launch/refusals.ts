@@ -1,6 +1,6 @@
 // What EC2's refusals of a launch mean.
-import { awsFinding } from '../blocker.js';
-import type { AwsFailure } from '../instance.js';
+import type { AwsFailure } from '../aws/instance.js';
+import { awsFinding } from '../lifecycle/blocker.js';
 import type { Refusal } from './recipe.js';
 
 const NO_CAPACITY = [

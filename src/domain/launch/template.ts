@@ -1,7 +1,6 @@
 import type { RequestLaunchTemplateData } from '@aws-sdk/client-ec2';
 import { familyOf, type NodeClassSpec } from '../api/ec2-node-class.js';
-import { hashOf } from '../hash.js';
-import { clusterTag } from '../instance.js';
+import { clusterTag } from '../aws/instance.js';
 import {
   CAPACITY_TYPE_LABEL,
   DO_NOT_SYNC_TAINTS,
@@ -9,12 +8,13 @@ import {
   NODE_POOL_LABEL,
   TAGS,
   UNREGISTERED_TAINT,
-} from '../names.js';
+} from '../kubernetes/names.js';
+import { amountOf, GIB } from '../kubernetes/quantity.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import type { Account } from '../node-class/profiles.js';
-import { amountOf, GIB } from '../quantity.js';
-import { byText } from '../text.js';
+import { hashOf } from '../primitives/hash.js';
+import { byText } from '../primitives/text.js';
 import type { ClusterDetails } from '../user-data/bootstrap.js';
 import { buildUserData } from '../user-data/build.js';
 import { disksOf } from './instance-type.js';

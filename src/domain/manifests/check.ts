@@ -1,11 +1,11 @@
 import * as z from 'zod';
 import { apiVersionOf, EC2_NODE_CLASS, type Kind, KINDS, NODE_POOL } from '../api/kinds.js';
 import { fieldName, type FieldPath, parseSpec, type Problem } from '../api/problems.js';
+import { amountOf } from '../kubernetes/quantity.js';
 import { readNodeClassSpec } from '../node-class/spec.js';
 import { nextFiringMs } from '../node-pool/budgets.js';
 import { type NodePoolSpec, readNodePoolSpec } from '../node-pool/node-pool.js';
-import { amountOf } from '../quantity.js';
-import { oneLine, quoted } from '../text.js';
+import { oneLine, quoted } from '../primitives/text.js';
 import { type Located, readDocuments } from './documents.js';
 
 export interface Remark {

@@ -12,7 +12,7 @@ import {
   visit,
 } from 'yaml';
 import type { FieldPath } from '../api/problems.js';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../primitives/errors.js';
 
 const MAX_ALIASES = 1000;
 const MAX_VALUES = 500_000;

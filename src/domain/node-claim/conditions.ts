@@ -1,10 +1,9 @@
-import { isDeepStrictEqual } from 'node:util';
 import type { Condition } from '../api/rules.js';
-import { conditionOf, readiness, restate, type Stated } from '../conditions.js';
-import { byText } from '../text.js';
+import { conditionOf, readiness, restate, type Stated } from '../kubernetes/conditions.js';
+import { byText } from '../primitives/text.js';
 import type { NodeClaim } from './node-claim.js';
 
-const STAGES = ['Launched', 'Registered', 'Initialized'];
+const READY_NEEDS = ['Launched', 'Registered', 'Initialized'];
 
 export function awaiting(type: string, reason: string, message: string): Stated {
   return { type, status: 'Unknown', reason, message };
@@ -26,18 +25,20 @@ export function restatedConditions(
 ): Condition[] | undefined {
   const { conditions = [] } = status;
   const all = new Map([
-    ...STAGES.map((type) => [type, awaiting(type, 'AwaitingReconciliation', '')] as const),
+    ...READY_NEEDS.map((type) => [type, awaiting(type, 'AwaitingReconciliation', '')] as const),
     ...[...conditions.map(statedOf), ...stated].map((condition) => [condition.type, condition] as const),
   ]);
-  all.set('Ready', readiness(STAGES.flatMap((type) => all.get(type) ?? [])));
+  all.set('Ready', readiness(READY_NEEDS.flatMap((type) => all.get(type) ?? [])));
   const kept = [...all.values()].filter(({ type }) => !dropped.includes(type));
   const next = restate({ conditions, generation }, [...all.keys()], kept, nowMs);
 
-  const comparable = (list: readonly Condition[]): unknown =>
-    list
-      .map((condition) => ({ ...statedOf(condition), at: condition.observedGeneration }))
-      .sort((a, b) => byText(a.type, b.type));
-  return isDeepStrictEqual(comparable(next), comparable(conditions)) ? undefined : next;
+  const comparable = (list: readonly Condition[]): string =>
+    JSON.stringify(
+      list
+        .map((condition) => ({ ...statedOf(condition), at: condition.observedGeneration }))
+        .sort((a, b) => byText(a.type, b.type)),
+    );
+  return comparable(next) === comparable(conditions) ? undefined : next;
 }
 
 /** When the condition took its present status. */

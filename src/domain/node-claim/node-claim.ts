@@ -1,12 +1,12 @@
 import type * as z from 'zod';
 import type { nodeClaimStatus } from '../api/node-claim.js';
-import type { Blocker } from '../blocker.js';
+import { KARPENTER_FINALIZER, OVERRIDES } from '../kubernetes/names.js';
+import type { Deadline, Identity, Taint } from '../kubernetes/objects.js';
+import type { Quantities } from '../kubernetes/quantity.js';
+import type { Labels } from '../kubernetes/selector.js';
 import type { ClaimRequirement } from '../launch/labels.js';
 import type { LaunchRecord } from '../launch/record.js';
-import { KARPENTER_FINALIZER, STEERING } from '../names.js';
-import type { Deadline, Identity, Taint } from '../objects.js';
-import type { Quantities } from '../quantity.js';
-import type { Labels } from '../selector.js';
+import type { Blocker } from '../lifecycle/blocker.js';
 
 export type NodeClaimStatus = z.output<typeof nodeClaimStatus>;
 
@@ -52,5 +52,5 @@ export function launchedProviderId({ status, launch }: NodeClaim): string | unde
 
 /** Of a NodeClaim, a NodePool or an EC2NodeClass. */
 export function isReleased({ annotations }: { annotations: Labels }): boolean {
-  return STEERING.released in annotations;
+  return OVERRIDES.released in annotations;
 }

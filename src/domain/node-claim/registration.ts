@@ -3,13 +3,13 @@ import {
   DO_NOT_SYNC_TAINTS,
   KARPENTER_FINALIZER,
   NODE_CLASS_LABEL,
+  OVERRIDES,
   REGISTERED_LABEL,
-  STEERING,
   UNREGISTERED_TAINT,
-} from '../names.js';
-import type { Node, Taint } from '../objects.js';
-import { amountOf } from '../quantity.js';
-import type { Labels } from '../selector.js';
+} from '../kubernetes/names.js';
+import type { Node, Taint } from '../kubernetes/objects.js';
+import { amountOf } from '../kubernetes/quantity.js';
+import type { Labels } from '../kubernetes/selector.js';
 import type { NodeClaim } from './node-claim.js';
 
 /** Kubernetes and node agents lift these by themselves. */
@@ -34,8 +34,8 @@ export function isRegistered(node: Node): boolean {
   return node.labels[REGISTERED_LABEL] === 'true' && !hasUnregisteredTaint(node);
 }
 
-/** Whether deleting this Node would drain it. */
-export function isGuarded({ finalizers, labels }: Node): boolean {
+/** Karpenter drains a deleted Node only if it has the class's label as well as the finalizer. */
+export function hasKarpenterFinalizer({ finalizers, labels }: Node): boolean {
   return finalizers.includes(KARPENTER_FINALIZER) && NODE_CLASS_LABEL in labels;
 }
 
@@ -47,7 +47,7 @@ export function registrationOf(claim: NodeClaim, node: Node): Registration {
   );
   // Our records and kubectl's are about the claim itself.
   const annotations = Object.entries(claim.annotations).filter(
-    ([key]) => key === STEERING.hold || !/^(mortise\.sh|kubectl\.kubernetes\.io)\//.test(key),
+    ([key]) => key === OVERRIDES.hold || !/^(mortise\.sh|kubectl\.kubernetes\.io)\//.test(key),
   );
   return {
     labels: { ...claim.labels, [REGISTERED_LABEL]: 'true' },

@@ -1,31 +1,12 @@
 // The contract between `manageNodeClaim` and its activities.
-import type { Blocked, Blocker } from '../blocker.js';
-import type { Identity } from '../objects.js';
-
-export const CLAIM_SUMMARIES = {
-  Launching: 'Launching an instance',
-  Registering: "Waiting for the instance's Node to join",
-  Initializing: 'Waiting for the Node to be ready for pods',
-  Running: 'Running, until it expires or is deleted',
-  Draining: "Waiting for the Node's own workflow to end it",
-  Terminating: "Making sure that the claim's instances are gone",
-};
-export type ClaimPhase = keyof typeof CLAIM_SUMMARIES;
+import type { Identity } from '../kubernetes/objects.js';
+import type { Blocked } from '../lifecycle/blocker.js';
+import type { ClaimEnding } from './stage.js';
+import type { ClaimPhase } from './stages/index.js';
 
 export interface ClaimTarget {
   cluster: string;
   claim: Identity;
-}
-
-export interface ClaimStepInput {
-  target: ClaimTarget;
-  /** The blockers that the workflow already shows. */
-  shown: Blocker[];
-}
-
-export interface ClaimEnding {
-  outcome: 'Deleted' | 'Released';
-  message: string;
 }
 
 export type ClaimStepResult =
@@ -35,5 +16,3 @@ export type ClaimStepResult =
   /** Nothing is awaited but an edit, or this time. */
   | { status: 'resting'; wakeAtMs?: number }
   | { status: 'ended'; ending: ClaimEnding };
-
-export type ClaimStep = (input: ClaimStepInput) => Promise<ClaimStepResult>;

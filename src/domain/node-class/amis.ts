@@ -1,8 +1,8 @@
 import type { NodeClassStatus } from '../api/ec2-node-class.js';
+import { type Labels, matches } from '../kubernetes/selector.js';
 import { ARCHITECTURES, LABELS, selectorOf } from '../launch/labels.js';
-import { type Labels, matches } from '../selector.js';
-import { byText } from '../text.js';
-import { earliest } from '../time.js';
+import { byText } from '../primitives/text.js';
+import { earliest } from '../primitives/time.js';
 import type { Variant } from './aliases.js';
 
 export interface Image {

@@ -1,7 +1,7 @@
 // The wording of what can block a class's clean-up.
-import type { Finding } from '../blocker.js';
-import type { Identity } from '../objects.js';
-import { listed, sample, shell, shellWord } from '../text.js';
+import type { Identity } from '../kubernetes/objects.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { listed, sample, shell, shellWord } from '../primitives/text.js';
 
 export function claimFinding({ name }: Identity): Finding {
   return {

@@ -1,5 +1,5 @@
 import { familyOf, type NodeClassSpec } from '../api/ec2-node-class.js';
-import { settingsHashOf } from '../hash.js';
+import { settingsHashOf } from '../primitives/hash.js';
 import { normalized } from '../user-data/build.js';
 
 /** Of the fields that a running node cannot take on. What the selectors find is compared on its own. */

@@ -1,11 +1,24 @@
+import * as z from 'zod';
 import type { NodeClassSpec, NodeClassStatus } from '../api/ec2-node-class.js';
 import type { Problem } from '../api/problems.js';
-import type { Blocker } from '../blocker.js';
-import { NODE_CLASS_FINALIZER } from '../names.js';
+import { NODE_CLASS_FINALIZER } from '../kubernetes/names.js';
+import type { Identity } from '../kubernetes/objects.js';
+import type { Labels } from '../kubernetes/selector.js';
+import type { Blocker } from '../lifecycle/blocker.js';
 import { isReleased } from '../node-claim/node-claim.js';
-import type { Identity } from '../objects.js';
-import type { Labels } from '../selector.js';
-import type { ProfileLedger } from './profiles.js';
+
+export const profileLedger = z.object({
+  /** A manifest that was copied from another class brings that class's ledger along. */
+  classUid: z.string(),
+  current: z.object({ name: z.string(), role: z.string() }).optional(),
+  /** Replaced, and not yet seen to be gone. */
+  retired: z.array(z.string()),
+  /** When a create was last about to be sent. */
+  namedAtMs: z.number().optional(),
+});
+
+/** Every profile that may exist for a class, kept on the class. A name enters it before IAM hears of it. */
+export type ProfileLedger = z.output<typeof profileLedger>;
 
 export interface NodeClass extends Identity {
   resourceVersion: string;

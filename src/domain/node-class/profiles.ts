@@ -1,10 +1,9 @@
 // Which instance profiles are a class's own, and what they are called.
-import * as z from 'zod';
-import { clusterTag } from '../instance.js';
-import { NODE_CLASS_LABEL, TAGS } from '../names.js';
-import type { Identity } from '../objects.js';
-import { SECOND_MS } from '../time.js';
-import type { NodeClass } from './node-class.js';
+import { clusterTag } from '../aws/instance.js';
+import { NODE_CLASS_LABEL, TAGS } from '../kubernetes/names.js';
+import type { Identity } from '../kubernetes/objects.js';
+import { SECOND_MS } from '../primitives/time.js';
+import type { NodeClass, ProfileLedger } from './node-class.js';
 
 /** Longer than a request may take, with some time over for IAM to show the result. */
 const CREATION_SETTLES_MS = 20 * SECOND_MS;
@@ -27,19 +26,6 @@ export interface Profile {
   roles: string[];
   tags: ReadonlyMap<string, string>;
 }
-
-export const profileLedger = z.object({
-  /** A manifest that was copied from another class brings that class's ledger along. */
-  classUid: z.string(),
-  current: z.object({ name: z.string(), role: z.string() }).optional(),
-  /** Replaced, and not yet seen to be gone. */
-  retired: z.array(z.string()),
-  /** When a create was last about to be sent. */
-  namedAtMs: z.number().optional(),
-});
-
-/** Every profile that may exist for a class, kept on the class. A name enters it before IAM hears of it. */
-export type ProfileLedger = z.output<typeof profileLedger>;
 
 /** The ledger with another current profile, or with none. The one before is retired. */
 export function withCurrent({ uid, ledger }: NodeClass, current: ProfileLedger['current']): ProfileLedger {

@@ -1,7 +1,6 @@
 // A class's status, worked out from what the lookups answered.
 import type { NodeClassStatus } from '../api/ec2-node-class.js';
 import { fieldName } from '../api/problems.js';
-import type { Finding } from '../blocker.js';
 import {
   blockedCondition,
   conditionOf,
@@ -10,8 +9,9 @@ import {
   restate,
   type Stated,
   worstOf,
-} from '../conditions.js';
-import { listed, sample } from '../text.js';
+} from '../kubernetes/conditions.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { listed, sample } from '../primitives/text.js';
 import type { Ami } from './amis.js';
 import type { NodeClass } from './node-class.js';
 import { PROFILE_SOURCE, profileSource } from './profiles.js';

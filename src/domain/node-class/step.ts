@@ -1,16 +1,14 @@
 // The contract between `manageNodeClass` and its activities.
-import type { Blocked, Blocker } from '../blocker.js';
-import type { Identity } from '../objects.js';
+import type { Identity } from '../kubernetes/objects.js';
+import type { Blocked } from '../lifecycle/blocker.js';
+import type { StepInput } from '../lifecycle/stage.js';
 
 export interface ClassTarget {
   cluster: string;
   nodeClass: Identity;
 }
 
-export interface ClassStepInput {
-  target: ClassTarget;
-  /** The blockers that the workflow already shows. */
-  shown: Blocker[];
+export interface ClassStepInput extends StepInput<ClassTarget> {
   /** How many refreshes in a row have met a failure. */
   failures: number;
 }
@@ -21,5 +19,3 @@ export type ClassStepResult =
   | Blocked
   | { status: 'done' }
   | { status: 'ended'; finalizerIsOff: boolean; message: string };
-
-export type ClassStep = (input: ClassStepInput) => Promise<ClassStepResult>;

@@ -1,6 +1,6 @@
 // A pool's disruption budgets: how many nodes may be replaced at once, just now.
 import { CronExpressionParser } from 'cron-parser';
-import { earliest, HOUR_MS, parseDuration } from '../time.js';
+import { earliest, HOUR_MS, parseDuration } from '../primitives/time.js';
 import type { NodePoolSpec } from './node-pool.js';
 
 type Budget = NodePoolSpec['disruption']['budgets'][number];

@@ -1,21 +1,21 @@
 // One of a pool's claims with its node: whether it is due for replacement, and what protects it.
-import { holds } from '../conditions.js';
-import { driftReasonOf } from '../drift.js';
-import { DO_NOT_DISRUPT, STEERING } from '../names.js';
+import { holds } from '../kubernetes/conditions.js';
+import { DO_NOT_DISRUPT, OVERRIDES } from '../kubernetes/names.js';
+import { type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { driftReasonOf } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
-import type { Cause } from '../node-claim/plan.js';
-import { type Pod, qualifiedName } from '../objects.js';
-import { guardOf } from '../termination/budgets.js';
+import type { Cause } from '../node-claim/stage.js';
+import { byText } from '../primitives/text.js';
+import { formatTimestamp } from '../primitives/time.js';
 import type { ClusterFacts } from '../termination/facts.js';
+import { pdbCoverageOf } from '../termination/pdbs.js';
 import { decidePod } from '../termination/pods.js';
 import { canSurge } from '../termination/surge.js';
-import { byText } from '../text.js';
-import { formatTimestamp } from '../time.js';
 
 export interface Member {
   claim: NodeClaim;
   /** Absent until its Node has joined. */
-  facts?: Pick<ClusterFacts, 'node' | 'pods' | 'budgets' | 'services' | 'surging'>;
+  facts?: Pick<ClusterFacts, 'node' | 'pods' | 'pdbs' | 'services' | 'surging'>;
 }
 
 export function isInitialized({ claim }: Member): boolean {
@@ -49,11 +49,11 @@ export function protectionOf(
   nowMs: number,
 ): { message: string; byPod: boolean } | undefined {
   if (!facts) return undefined;
-  const { node, pods, budgets } = facts;
+  const { node, pods, pdbs } = facts;
   const annotation = [
     node.doNotDisrupt && DO_NOT_DISRUPT,
-    node.hold !== undefined && STEERING.hold,
-    node.released && STEERING.released,
+    node.hold !== undefined && OVERRIDES.hold,
+    node.released && OVERRIDES.released,
   ].find(Boolean);
   if (annotation) return { message: `Node ${node.name} has ${annotation}.`, byPod: false };
 
@@ -62,7 +62,7 @@ export function protectionOf(
     const subject = `Pod ${qualifiedName(pod)} on node ${node.name}`;
     if (verdict.action === 'wait' && verdict.reason === 'do-not-disrupt')
       return { message: `${subject} has ${DO_NOT_DISRUPT}.`, byPod: true };
-    const { state } = guardOf(pod, budgets);
+    const { state } = pdbCoverageOf(pod, pdbs);
     const isShut =
       state === 'unsatisfiable' ? !canSurge(pod, facts) : state === 'uncountable' || state === 'overlap';
     if (verdict.action === 'evict' && isShut)

@@ -1,12 +1,12 @@
 import * as z from 'zod';
 import { nodePoolSpec, type nodePoolStatus } from '../api/node-pool.js';
 import { parseSpec, type Problem } from '../api/problems.js';
-import { hashOf } from '../hash.js';
-import { ROLLOUT } from '../names.js';
+import { ROLLOUT } from '../kubernetes/names.js';
+import type { Identity } from '../kubernetes/objects.js';
+import type { Labels } from '../kubernetes/selector.js';
 import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
 import type { NodeClass } from '../node-class/node-class.js';
-import type { Identity } from '../objects.js';
-import type { Labels } from '../selector.js';
+import { hashOf } from '../primitives/hash.js';
 
 export type NodePoolSpec = z.output<typeof nodePoolSpec>;
 export type NodePoolStatus = z.output<typeof nodePoolStatus>;

@@ -1,7 +1,7 @@
 // What a pool makes of how its last claims fared.
-import { holding, type Stated } from '../conditions.js';
-import type { Cause } from '../node-claim/plan.js';
-import { SECOND_MS } from '../time.js';
+import { holding, type Stated } from '../kubernetes/conditions.js';
+import type { Cause } from '../node-claim/stage.js';
+import { SECOND_MS } from '../primitives/time.js';
 import type { LaunchOutcomes, NodePool } from './node-pool.js';
 
 const REMEMBERED = 4;

@@ -1,11 +1,11 @@
 // Replacing drifted and expired nodes, new before old.
-import type { Finding } from '../blocker.js';
-import { driftReasonOf } from '../drift.js';
-import { ROLLOUT } from '../names.js';
+import { ROLLOUT } from '../kubernetes/names.js';
+import type { Finding } from '../lifecycle/blocker.js';
 import { sinceMs } from '../node-claim/conditions.js';
-import type { Cause } from '../node-claim/plan.js';
-import { byText, quoted, shell } from '../text.js';
-import { earliest, formatTimestamp } from '../time.js';
+import { driftReasonOf } from '../node-claim/drift.js';
+import type { Cause } from '../node-claim/stage.js';
+import { byText, quoted, shell } from '../primitives/text.js';
+import { earliest, formatTimestamp } from '../primitives/time.js';
 import { allowanceOf } from './budgets.js';
 import { isInitialized, isServing, isStarting, type Member, whyDue, whyNotReplaced } from './members.js';
 import type { Halt } from './node-pool.js';

@@ -1,6 +1,6 @@
+import { ROLLOUT } from '../kubernetes/names.js';
+import { amountOf } from '../kubernetes/quantity.js';
 import type { ClassReadiness } from '../launch/readiness.js';
-import { ROLLOUT } from '../names.js';
-import { amountOf } from '../quantity.js';
 import type { Member } from './members.js';
 import type { NodePool, NodePoolSpec } from './node-pool.js';
 

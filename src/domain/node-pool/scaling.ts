@@ -1,9 +1,9 @@
 // Holding `replicas`.
-import type { Finding } from '../blocker.js';
+import type { Finding } from '../lifecycle/blocker.js';
 import { isReleased } from '../node-claim/node-claim.js';
-import type { Cause } from '../node-claim/plan.js';
-import { counted as countOf, shell } from '../text.js';
-import { backoffMs, SECOND_MS } from '../time.js';
+import type { Cause } from '../node-claim/stage.js';
+import { counted as countOf, shell } from '../primitives/text.js';
+import { backoffMs, SECOND_MS } from '../primitives/time.js';
 import { inScaleDownOrder, isStarting, type Member } from './members.js';
 import { failingStreak, outcomesOf } from './outcomes.js';
 import type { PoolFacts, Roster } from './roster.js';

@@ -1,10 +1,16 @@
 import { fieldName } from '../api/problems.js';
-import type { Finding } from '../blocker.js';
-import { blockedCondition, holding, readiness as readinessOf, restate, type Stated } from '../conditions.js';
+import {
+  blockedCondition,
+  holding,
+  readiness as readinessOf,
+  restate,
+  type Stated,
+} from '../kubernetes/conditions.js';
+import { amountOf, formatAmounts } from '../kubernetes/quantity.js';
 import type { ClassReadiness } from '../launch/readiness.js';
+import type { Finding } from '../lifecycle/blocker.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
-import { amountOf, formatAmounts } from '../quantity.js';
-import { counted } from '../text.js';
+import { counted } from '../primitives/text.js';
 import type { NodePool, NodePoolStatus } from './node-pool.js';
 import { outcomesOf, registrationHealth } from './outcomes.js';
 

@@ -1,26 +1,27 @@
 // The contract between `manageNodePool` and its activity. Nothing in it grows with the pool.
-import type { Blocked, Blocker } from '../blocker.js';
-import type { Identity } from '../objects.js';
-import type { Sample } from '../text.js';
+import type { Identity } from '../kubernetes/objects.js';
+import type { Blocked, Blocker } from '../lifecycle/blocker.js';
+import type { Sample } from '../primitives/text.js';
 
-export const POOL_SUMMARIES = {
-  Steady: 'Holding the pool at its replicas',
-  Scaling: 'Adding or removing nodes',
-  Replacing: 'Replacing drifted and expired nodes, new before old',
-  NotManaged: 'Keeping the status of a pool that Mortise cannot scale',
-  Deleted: 'Mortise no longer manages the pool',
-};
-export type PoolPhase = keyof typeof POOL_SUMMARIES;
+/** A pool has one stage. Its phases only say what the last reconcile found. */
+export const POOL_STAGES = [
+  {
+    phase: 'Scaling',
+    activity: 'reconcileNodePool',
+    summary: 'Adding or removing nodes',
+    otherPhases: {
+      Steady: 'Holding the pool at its replicas',
+      Replacing: 'Replacing drifted and expired nodes, new before old',
+      NotManaged: 'Keeping the status of a pool that Mortise cannot scale',
+      Deleted: 'Mortise no longer manages the pool',
+    },
+  },
+] as const;
+export type PoolPhase = 'Scaling' | keyof (typeof POOL_STAGES)[0]['otherPhases'];
 
 export interface PoolTarget {
   cluster: string;
   pool: Identity;
-}
-
-export interface PoolStepInput {
-  target: PoolTarget;
-  /** The blockers that the workflow already shows. */
-  shown: Blocker[];
 }
 
 export interface PoolCounts {

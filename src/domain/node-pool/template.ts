@@ -1,10 +1,16 @@
 // A pool's template: its hash, and the claims that are made from it.
 import { apiVersionOf, NODE_CLAIM, NODE_POOL } from '../api/kinds.js';
-import { hashAnnotations, settingsHashOf } from '../hash.js';
+import {
+  KARPENTER_FINALIZER,
+  NODE_CLASS_LABEL,
+  NODE_POOL_LABEL,
+  POOL_HASH,
+  ROLLOUT,
+} from '../kubernetes/names.js';
+import type { Identity } from '../kubernetes/objects.js';
 import { selectorOf, withRequiredLabels } from '../launch/labels.js';
-import { KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL, POOL_HASH, ROLLOUT } from '../names.js';
-import type { Identity } from '../objects.js';
-import { parseDuration } from '../time.js';
+import { hashAnnotations, settingsHashOf } from '../primitives/hash.js';
+import { parseDuration } from '../primitives/time.js';
 import type { NodePoolSpec, PendingClaim } from './node-pool.js';
 
 /** Requirements are left out: widening them changes nothing, and narrowing them is checked on its own. */

@@ -1,12 +1,12 @@
 import * as z from 'zod';
-import { type Blocker, BLOCKER_TRAITS, type BlockerKind } from '../blocker.js';
-import { AWS_FAILURE_KINDS, type Instance, INSTANCE_STATES } from '../instance.js';
-import { parseJson } from '../json.js';
-import type { Policy } from './facts.js';
+import { AWS_FAILURE_KINDS, type Instance, INSTANCE_STATES } from '../aws/instance.js';
+import { type Blocker, BLOCKER_TRAITS, type BlockerKind } from '../lifecycle/blocker.js';
+import { parseJson } from '../primitives/json.js';
+import { type Policy, policySchema } from './policy.js';
 
 /**
- * What a workflow went to sleep on, kept on its Node. The shim repeats the assessment with this policy and
- * instance, and wakes the workflow when its digest differs. So neither a restart nor a race loses a wake-up.
+ * What a blocked workflow last saw, kept on its Node. The operator repeats the assessment with this policy and
+ * instance, and signals the workflow when its own digest differs. So neither a restart nor a race loses a wake-up.
  */
 export interface BlockedRecord {
   digest: string;
@@ -14,19 +14,6 @@ export interface BlockedRecord {
   instance: Instance;
   blockers: Blocker[];
 }
-
-const limit = z.union([z.object({ count: z.number() }), z.object({ percent: z.number() })]);
-
-export const policySchema: z.ZodType<Policy> = z.object({
-  minDrainMs: z.number(),
-  volumeDetachTimeoutMs: z.number(),
-  terminationGraceMs: z.number().optional(),
-  maxDraining: limit.optional(),
-  maxRetiring: limit.optional(),
-  surgeTimeoutMs: z.number().optional(),
-  loadBalancerTimeoutMs: z.number().optional(),
-  lifecycleHook: z.string().optional(),
-});
 
 const blockerList: z.ZodType<Blocker[]> = z.array(
   z.object({

@@ -1,18 +1,18 @@
-import { CLAIM_DEADLINE, STEERING } from '../names.js';
+import { CLAIM_DEADLINE, OVERRIDES } from '../kubernetes/names.js';
+import type { Node } from '../kubernetes/objects.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
-import type { Node } from '../objects.js';
-import { isKarpenters } from '../ownership.js';
-import { shell } from '../text.js';
-import { earliest } from '../time.js';
+import { shell } from '../primitives/text.js';
+import { earliest } from '../primitives/time.js';
 import type { Facts } from './facts.js';
 
 /** An annotation wins over a grace period, whoever wrote it. The cordon copies the flag's deadline into one. */
 export function deadlineOf({
   node,
+  owner,
   claim,
   policy: { terminationGraceMs },
-}: Pick<Facts, 'node' | 'claim' | 'policy'>): number | undefined {
-  if (isKarpenters(node))
+}: Pick<Facts, 'node' | 'owner' | 'claim' | 'policy'>): number | undefined {
+  if (owner.hasNodeClaim)
     return earliest(node.deadline?.atMs, claim && claimDeadlineOf(claim, node.deletedAtMs));
   if (node.deadline) return node.deadline.atMs;
   if (terminationGraceMs === undefined || node.deletedAtMs === undefined) return undefined;
@@ -32,15 +32,15 @@ export function claimDeadlineOf(
 export function setDeadlineCommand(
   { name }: Pick<Node, 'name'>,
   kind = 'node',
-  key: string = STEERING.deadline,
+  key: string = OVERRIDES.deadline,
 ): string {
   const inTenMinutes = '$(date -u -d +10min +%FT%TZ 2>/dev/null || date -u -v+10M +%FT%TZ)';
   return shell`kubectl annotate ${kind} ${name} --overwrite ${key}=` + inTenMinutes;
 }
 
 /** Sets the deadline that whoever ends this node goes by. */
-export function deadlineFix({ node, karpenterFinishes }: Facts): string {
-  return karpenterFinishes && node.claimRef && node.deletedAtMs !== undefined
+export function deadlineFix({ node, owner }: Facts): string {
+  return !owner.mortiseTerminates && node.claimRef && node.deletedAtMs !== undefined
     ? setDeadlineCommand(node.claimRef, 'nodeclaim', CLAIM_DEADLINE)
     : setDeadlineCommand(node);
 }

@@ -1,42 +1,24 @@
-import type { Blocker } from '../blocker.js';
-import type { AwsFailure, Instance, InstanceRef } from '../instance.js';
+import type { AwsFailure, Instance, InstanceRef, Membership, Targets } from '../aws/instance.js';
+import type {
+  Attachment,
+  Deployment,
+  Identity,
+  Node,
+  Pdb,
+  Pod,
+  Service,
+  Volume,
+} from '../kubernetes/objects.js';
+import type { Blocker } from '../lifecycle/blocker.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
-import type { Attachment, Budget, Deployment, Identity, Node, Pod, Service, Volume } from '../objects.js';
-import type { Membership } from './group.js';
-import type { Targets } from './load-balancers.js';
-
-export const PHASES = [
-  'Queued',
-  'Cordoning',
-  'Draining',
-  'DetachingVolumes',
-  'Deregistering',
-  'Terminating',
-  'AwaitingTermination',
-  'Releasing',
-] as const;
-export type Phase = (typeof PHASES)[number];
+import type { Owner } from '../ownership/owner.js';
+import type { Policy } from './policy.js';
 
 /** What one termination is about. None of it can change. */
 export interface Target {
   cluster: string;
   node: Identity;
   instance: InstanceRef;
-}
-
-export type Limit = { count: number } | { percent: number };
-
-export interface Policy {
-  minDrainMs: number;
-  volumeDetachTimeoutMs: number;
-  terminationGraceMs?: number;
-  maxDraining?: Limit;
-  maxRetiring?: Limit;
-  /** Absent for a drain that knows no surge, such as Karpenter's. */
-  surgeTimeoutMs?: number;
-  /** Absent unless load balancers are awaited. */
-  loadBalancerTimeoutMs?: number;
-  lifecycleHook?: string;
 }
 
 export interface Queue {
@@ -55,8 +37,8 @@ export interface Fleet {
 /** How the API server answered our last request to remove a pod. */
 export type PodAnswer =
   | { outcome: 'accepted' }
-  /** `gate` is the state of the pod's budgets at the time; the answer holds while that does. */
-  | { outcome: 'refused'; gate: string; byBudget: boolean; message: string };
+  /** `pdbState` is the state of the pod's PDBs at the time; the answer holds while that does. */
+  | { outcome: 'refused'; pdbState: string; byPdb: boolean; message: string };
 
 /** A Deployment that has opted in to surging, or has a surged pod. */
 export interface Surging {
@@ -74,9 +56,8 @@ export interface ClusterFacts {
   pods: readonly Pod[];
   /** Pods of the same namespaces that the scheduler can place nowhere. */
   unschedulable: readonly Pod[];
-  /** It is Karpenter's to end. All that Mortise may do is retire it. */
-  karpenterFinishes: boolean;
-  budgets: readonly Budget[];
+  owner: Owner;
+  pdbs: readonly Pdb[];
   /** Of the same namespaces, as far as they can matter to a drain. */
   services: readonly Service[];
   surging: readonly Surging[];

@@ -1,14 +1,16 @@
 // The drain's own rules, applied without trying anything. It is how a reader with no worker behind it explains a node.
-import type { Finding } from '../blocker.js';
-import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../names.js';
-import { type Node, type Pod, qualifiedName } from '../objects.js';
-import { byText } from '../text.js';
+import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../kubernetes/names.js';
+import { type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { byText } from '../primitives/text.js';
 import { assess, type Assessment, clockOf } from './assess.js';
-import { gateOf, guardOf } from './budgets.js';
-import { answerKey } from './drain.js';
-import type { Facts, Phase, PodAnswer } from './facts.js';
+import type { Facts, PodAnswer } from './facts.js';
+import { pdbCoverageOf, pdbStateKey } from './pdbs.js';
 import { protectedFinding, recreatedFinding, refusalFinding, stuckFinding } from './pod-findings.js';
 import { decidePod, type DrainClock, tierOf, type Verdict } from './pods.js';
+import { awaitTerminated } from './stages/await-terminated.js';
+import { answerKey } from './stages/drain.js';
+import { type Phase, TERMINATION_STAGES } from './stages/index.js';
 import { decideSurge } from './surge.js';
 
 export interface PodForecast {
@@ -22,23 +24,21 @@ export interface PodForecast {
   finding?: Finding;
 }
 
-/** As the worker last left it on the Node. */
-export function recordedPhase({ progress, blocked, deletedAtMs }: Node): Phase {
-  if (progress.shutdownAtMs !== undefined) return 'AwaitingTermination';
-  if (progress.cordonedAtMs === undefined)
-    return blocked || deletedAtMs === undefined ? 'Queued' : 'Cordoning';
-  if (progress.drainedAtMs === undefined) return 'Draining';
-  const kinds = blocked?.blockers.map(({ kind }) => kind) ?? [];
-  if (kinds.includes('VolumeAttached')) return 'DetachingVolumes';
-  return kinds.includes('LoadBalancerTarget') ? 'Deregistering' : 'Terminating';
+/** The phase that the Node alone shows, as the worker last left it. */
+export function recordedPhase(node: Node): Phase {
+  const isTerminated = node.progress.shutdownAtMs !== undefined;
+  const stage = isTerminated
+    ? undefined
+    : TERMINATION_STAGES.find(({ isUnfinishedOn }) => isUnfinishedOn?.(node));
+  return (stage ?? awaitTerminated).phase;
 }
 
 /** What the API server would answer an eviction with, if that is no. */
-function expectedRefusal(pod: Pod, { budgets }: Facts): (PodAnswer & { outcome: 'refused' }) | undefined {
-  const guard = guardOf(pod, budgets);
-  return guard.state === 'open' || guard.state === 'unguarded'
+function expectedRefusal(pod: Pod, { pdbs }: Facts): (PodAnswer & { outcome: 'refused' }) | undefined {
+  const coverage = pdbCoverageOf(pod, pdbs);
+  return coverage.state === 'open' || coverage.state === 'none'
     ? undefined
-    : { outcome: 'refused', gate: gateOf(guard), byBudget: true, message: '' };
+    : { outcome: 'refused', pdbState: pdbStateKey(coverage), byPdb: true, message: '' };
 }
 
 export function asCordoned(node: Node, cordonedAtMs: number): Node {
@@ -55,7 +55,7 @@ export function asCordoned(node: Node, cordonedAtMs: number): Node {
   };
 }
 
-/** The assessment that a worker would come to once it had made its notes and been refused what budgets refuse. */
+/** The assessment that a worker would come to once it had made its notes and been refused what PDBs refuse. */
 export function forecast(facts: Facts, nowMs: number): Assessment {
   const podAnswers = new Map(
     facts.pods.flatMap((pod) => {
@@ -65,7 +65,7 @@ export function forecast(facts: Facts, nowMs: number): Assessment {
   );
   const assessment = assess({ ...facts, podAnswers }, nowMs);
   const { action } = assessment;
-  if (action?.type !== 'record') return assessment;
+  if (!action?.progress) return assessment;
   return forecast(
     { ...facts, node: { ...facts.node, progress: { ...facts.node.progress, ...action.progress } } },
     nowMs,
@@ -116,5 +116,5 @@ function obstacleOf(pod: Pod, verdict: Verdict, facts: Facts, { nowMs }: DrainCl
     return verdict.reason === 'recreated' ? recreatedFinding(pod, facts) : protectedFinding(pod);
   }
   const answer = verdict.action === 'evict' ? expectedRefusal(pod, facts) : undefined;
-  return answer && refusalFinding(pod, guardOf(pod, facts.budgets), answer, facts);
+  return answer && refusalFinding(pod, pdbCoverageOf(pod, facts.pdbs), answer, facts);
 }

@@ -1,29 +1,19 @@
 // Ending a member of an Auto Scaling group, which has to be done through the group.
-import type { Finding } from '../blocker.js';
-import { STALE_READ_MS } from '../instance.js';
+import { type Membership, STALE_READ_MS } from '../aws/instance.js';
 import type { Notices } from '../interruptions/notices.js';
-import type { Node } from '../objects.js';
-import { oneLine } from '../text.js';
-import { SECOND_MS } from '../time.js';
+import type { Node } from '../kubernetes/objects.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { oneLine } from '../primitives/text.js';
+import { SECOND_MS } from '../primitives/time.js';
 import type { Facts } from './facts.js';
 
 /** "No active action" may be early as well as late, so a group that still waits is told again. */
 const HOOK_ANSWER_LIFETIME_MS = 30 * SECOND_MS;
 
-export interface Membership {
-  group: string;
-  /** Such as `InService` or `Terminating:Wait`. */
-  lifecycle: string;
-}
-
 export type GroupStep =
   | { step: 'terminate-directly' | 'ask-group' }
   | { step: 'complete-hook'; group: string; hook: string }
   | { step: 'wait' };
-
-export function groupOf({ instance, node }: Facts): string | undefined {
-  return ('group' in instance ? instance.group : undefined) ?? node.notices.hook?.group;
-}
 
 /** Whether a group waits on our hook for this node's drain, and has to be sent heartbeats. */
 export function hasOpenHook({ notices, progress }: Node): boolean {

@@ -1,10 +1,10 @@
 // A load balancer reaches a pod of an `externalTrafficPolicy: Local` Service only through the pod's own node.
-import type { Finding } from '../blocker.js';
-import { type Node, type Pod, qualifiedName, type Service } from '../objects.js';
-import { matches } from '../selector.js';
-import { SECOND_MS } from '../time.js';
-import { guardOf } from './budgets.js';
+import { type Node, type Pod, qualifiedName, type Service } from '../kubernetes/objects.js';
+import { matches } from '../kubernetes/selector.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { SECOND_MS } from '../primitives/time.js';
 import type { Facts } from './facts.js';
+import { pdbCoverageOf } from './pdbs.js';
 import { decidePod, type DrainClock } from './pods.js';
 import { decideSurge } from './surge.js';
 
@@ -33,14 +33,13 @@ export function excludeByMs({ notices: { reclaimAtMs } }: Node): number | undefi
   return reclaimAtMs === undefined ? undefined : reclaimAtMs - DEREGISTRATION_MS;
 }
 
-/** An open budget counts until the eviction is accepted: another node's drain may spend it first. */
+/** An open PDB counts until the eviction is accepted: another node's drain may spend it first. */
 function isProtected(pod: Pod, facts: Facts, clock: DrainClock): boolean {
   const verdict = decidePod(pod, clock);
   if (verdict.action === 'wait') return verdict.reason === 'do-not-disrupt';
   return (
     verdict.action === 'evict' &&
-    (guardOf(pod, facts.budgets).state !== 'unguarded' ||
-      decideSurge(pod, facts, clock.nowMs).step !== 'evict')
+    (pdbCoverageOf(pod, facts.pdbs).state !== 'none' || decideSurge(pod, facts, clock.nowMs).step !== 'evict')
   );
 }
 

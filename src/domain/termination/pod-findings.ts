@@ -1,12 +1,12 @@
 // The wording of what a pod can block a drain with.
-import type { BlockerKind, Finding } from '../blocker.js';
-import { DO_NOT_DISRUPT } from '../names.js';
-import { type Budget, type Node, type Pod, qualifiedName } from '../objects.js';
-import { quoted, shell } from '../text.js';
-import { formatTimestamp } from '../time.js';
-import { type Guard, unschedulableUnder } from './budgets.js';
+import { DO_NOT_DISRUPT } from '../kubernetes/names.js';
+import { type Node, type Pdb, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
+import { quoted, shell } from '../primitives/text.js';
+import { formatTimestamp } from '../primitives/time.js';
 import { deadlineFix } from './deadline.js';
 import type { Facts, PodAnswer } from './facts.js';
+import { type PdbCoverage, unschedulableUnder } from './pdbs.js';
 import { protectionOf } from './pods.js';
 
 export function about(
@@ -21,19 +21,19 @@ export function about(
   return { kind, subject: `pod/${qualifiedName(pod)}`, owner, message, clearsByItself, fix };
 }
 
-function patchBudget({ namespace, name }: Budget, spec: object): string {
+function patchBudget({ namespace, name }: Pdb, spec: object): string {
   return shell`kubectl -n ${namespace} patch pdb ${name} --type merge -p ${JSON.stringify({ spec })}`;
 }
 
 export function refusalFinding(
   pod: Pod,
-  guard: Guard,
+  coverage: PdbCoverage,
   answer: PodAnswer & { outcome: 'refused' },
   facts: Facts,
 ): Finding {
-  if (guard.state === 'overlap') {
-    const names = guard.budgets.map(qualifiedName).join(' and ');
-    const spare = guard.budgets.slice(1).map(({ name }) => shell`${name}`);
+  if (coverage.state === 'overlap') {
+    const names = coverage.pdbs.map(qualifiedName).join(' and ');
+    const spare = coverage.pdbs.slice(1).map(({ name }) => shell`${name}`);
     const fix = shell`kubectl -n ${pod.namespace} delete pdb ` + spare.join(' ');
     return about(
       pod,
@@ -43,48 +43,48 @@ export function refusalFinding(
       fix,
     );
   }
-  if (!answer.byBudget || guard.state === 'unguarded' || guard.state === 'open') {
+  if (!answer.byPdb || coverage.state === 'none' || coverage.state === 'open') {
     return about(pod, 'EvictionRefused', `could not be removed: ${quoted(answer.message, 300)}`, true);
   }
 
-  const { budget } = guard;
-  const pdb = `PDB ${qualifiedName(budget)}`;
-  const needs = `${budget.desiredHealthy} of ${budget.expectedPods} pods healthy`;
-  switch (guard.state) {
+  const { pdb } = coverage;
+  const title = `PDB ${qualifiedName(pdb)}`;
+  const needs = `${pdb.desiredHealthy} of ${pdb.expectedPods} pods healthy`;
+  switch (coverage.state) {
     case 'exhausted':
       return (
-        unschedulableFinding(pod, budget, facts) ??
-        about(pod, 'BudgetExhausted', `waits for ${pdb}, which needs ${needs} and has none to spare`, true)
+        unschedulableFinding(pod, pdb, facts) ??
+        about(pod, 'BudgetExhausted', `waits for ${title}, which needs ${needs} and has none to spare`, true)
       );
     case 'unsatisfiable': {
-      const allowOne = budget.hasFixedMinimum
-        ? { minAvailable: budget.expectedPods - 1 }
+      const allowOne = pdb.hasFixedMinimum
+        ? { minAvailable: pdb.expectedPods - 1 }
         : { minAvailable: null, maxUnavailable: 1 };
-      const fix = patchBudget(budget, allowOne);
+      const fix = patchBudget(pdb, allowOne);
       return about(
         pod,
         'BudgetUnsatisfiable',
-        `is held by ${pdb}, which needs ${needs} and so allows no eviction`,
+        `is held by ${title}, which needs ${needs} and so allows no eviction`,
         false,
         fix,
       );
     }
     case 'uncountable': {
-      const predicate = `is held by ${pdb}, which cannot count its pods; for a DaemonSet's, a Job's or bare pods it needs a whole-number minAvailable`;
+      const predicate = `is held by ${title}, which cannot count its pods; for a DaemonSet's, a Job's or bare pods it needs a whole-number minAvailable`;
       return about(
         pod,
         'BudgetUncountable',
         predicate,
         false,
-        patchBudget(budget, { maxUnavailable: null, minAvailable: Math.max(0, budget.currentHealthy - 1) }),
+        patchBudget(pdb, { maxUnavailable: null, minAvailable: Math.max(0, pdb.currentHealthy - 1) }),
       );
     }
     case 'unhealthy': {
-      const fix = patchBudget(budget, { unhealthyPodEvictionPolicy: 'AlwaysAllow' });
+      const fix = patchBudget(pdb, { unhealthyPodEvictionPolicy: 'AlwaysAllow' });
       return about(
         pod,
         'BudgetGuardsUnhealthyPod',
-        `is not Ready, yet ${pdb} protects it until it has ${needs}`,
+        `is not Ready, yet ${title} protects it until it has ${needs}`,
         false,
         fix,
       );
@@ -92,10 +92,10 @@ export function refusalFinding(
   }
 }
 
-/** The budget is spent on a pod that cannot start, so that pod is the culprit and this one only queues behind it. */
-function unschedulableFinding(pod: Pod, budget: Budget, facts: Facts): Finding | undefined {
-  const pending = unschedulableUnder(budget, facts);
-  const predicate = `cannot be scheduled (${quoted(pending?.unschedulable ?? '', 300)}), so PDB ${qualifiedName(budget)} has no disruption to spare for ${pod.name}. Make room for it, or accept the downtime with a deadline`;
+/** The PDB is spent on a pod that cannot start, so that pod is the culprit and this one only queues behind it. */
+function unschedulableFinding(pod: Pod, pdb: Pdb, facts: Facts): Finding | undefined {
+  const pending = unschedulableUnder(pdb, facts);
+  const predicate = `cannot be scheduled (${quoted(pending?.unschedulable ?? '', 300)}), so PDB ${qualifiedName(pdb)} has no disruption to spare for ${pod.name}. Make room for it, or accept the downtime with a deadline`;
   return (
     pending && {
       ...about(pending, 'ReplacementUnschedulable', predicate, false, deadlineFix(facts)),

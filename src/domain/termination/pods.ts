@@ -1,6 +1,6 @@
-import { DISRUPTED_TAINT } from '../names.js';
-import type { Node, Pod, Toleration } from '../objects.js';
-import { earliest, MINUTE_MS, parseDuration, SECOND_MS } from '../time.js';
+import { DISRUPTED_TAINT } from '../kubernetes/names.js';
+import type { Node, Pod, Toleration } from '../kubernetes/objects.js';
+import { earliest, MINUTE_MS, parseDuration, SECOND_MS } from '../primitives/time.js';
 
 /** How long past its grace a pod may stay Terminating before we conclude that no kubelet will finish it. */
 const STUCK_MARGIN_MS = MINUTE_MS;

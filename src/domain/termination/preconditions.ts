@@ -1,11 +1,35 @@
 // What must hold before a pod is evicted or an instance is terminated.
-import { awsFinding, type Finding } from '../blocker.js';
-import { clusterTag } from '../instance.js';
-import { CLAIM_DEADLINE, STEERING } from '../names.js';
-import type { Node } from '../objects.js';
-import { quoted, shell } from '../text.js';
+import { clusterTag } from '../aws/instance.js';
+import { CLAIM_DEADLINE, OVERRIDES } from '../kubernetes/names.js';
+import type { Node } from '../kubernetes/objects.js';
+import { awsFinding, type Finding } from '../lifecycle/blocker.js';
+import { quoted, shell } from '../primitives/text.js';
 import { setDeadlineCommand } from './deadline.js';
 import type { Facts } from './facts.js';
+import { isInstanceGone, isRetirementFinal, isShuttingDown, presumedGoneAtMs } from './progress.js';
+import { type Plan, record } from './stage.js';
+
+/**
+ * Whether the stages between the cordon and the terminate call have nothing to do: the instance is already on its
+ * way out, or the node is drained and a precondition holds up the terminate call.
+ */
+export function skipsToTermination(facts: Facts, nowMs: number): boolean {
+  if (isRetirementFinal(facts, nowMs) || isInstanceGone(facts, nowMs) || isShuttingDown(facts, nowMs))
+    return true;
+  const { drainedAtMs, shutdownAtMs } = facts.node.progress;
+  return (drainedAtMs ?? shutdownAtMs) !== undefined && planPreconditions(facts, nowMs) !== undefined;
+}
+
+export function planPreconditions(facts: Facts, nowMs: number): Plan | undefined {
+  const { state } = facts.instance;
+  const isMissing = state === 'not-found';
+  // The five minutes start when EC2 first fails to find the instance, and over again once it has found it.
+  if (state !== 'unreadable' && isMissing !== (facts.node.progress.missingSinceMs !== undefined))
+    return { action: record({ missingSinceMs: isMissing ? nowMs : undefined }) };
+
+  const findings = unmetPreconditions(facts);
+  return findings.length > 0 ? { findings, wakeAtMs: presumedGoneAtMs(facts) } : undefined;
+}
 
 export function unmetPreconditions(facts: Facts): Finding[] {
   const { node, claim } = facts;
@@ -13,7 +37,7 @@ export function unmetPreconditions(facts: Facts): Finding[] {
   const isReclaimed = node.notices.reclaimAtMs !== undefined;
   const ofPeople = [
     heldFinding(facts),
-    deadlineFinding(node, 'node', STEERING.deadline),
+    deadlineFinding(node, 'node', OVERRIDES.deadline),
     claim && deadlineFinding(claim, 'nodeclaim', CLAIM_DEADLINE),
   ];
   return [...(isReclaimed ? [] : ofPeople), instanceFinding(facts)].filter((found) => found !== undefined);
@@ -26,7 +50,7 @@ function heldFinding({ node }: Facts): Finding | undefined {
     subject: `node/${node.name}`,
     message: `The node is on hold: ${quoted(node.hold)}.`,
     clearsByItself: false,
-    fix: shell`kubectl annotate node ${node.name} ${`${STEERING.hold}-`}`,
+    fix: shell`kubectl annotate node ${node.name} ${`${OVERRIDES.hold}-`}`,
   };
 }
 
@@ -45,14 +69,14 @@ function deadlineFinding(
   };
 }
 
-function instanceFinding({ instance, target, node, karpenterFinishes }: Facts): Finding | undefined {
+function instanceFinding({ instance, target, node, owner }: Facts): Finding | undefined {
   const { id } = target.instance;
   const subject = `instance/${id}`;
   if (instance.state === 'unreadable') return awsFinding(instance.failure, subject);
   if (instance.state === 'not-found') {
-    const ending = karpenterFinishes
-      ? 'If it is gone, Karpenter removes the Node'
-      : 'The Node is released once that answer has lasted five minutes';
+    const ending = owner.mortiseTerminates
+      ? 'The Node is released once that answer has lasted five minutes'
+      : 'If it is gone, Karpenter removes the Node';
     return {
       kind: 'InstanceNotFound',
       subject,

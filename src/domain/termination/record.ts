@@ -1,6 +1,6 @@
 // What a termination's history keeps of it, and how that reads. It is gathered in the workflow, so it stays small.
-import type { Override } from '../steering.js';
-import { formatTimestamp } from '../time.js';
+import type { Override } from '../overrides/log.js';
+import { formatTimestamp } from '../primitives/time.js';
 
 export const MAX_RECORDED_PODS = 250;
 const MAX_OVERRIDES = 40;

@@ -1,15 +1,14 @@
 // The contract between `terminateNode` and its activities. It is stored in histories, so it stays small.
-import type { Blocked, Blocker } from '../blocker.js';
-import type { Sample } from '../text.js';
-import type { Phase, Target } from './facts.js';
+import { type Instance, STALE_READ_MS } from '../aws/instance.js';
+import type { Blocked } from '../lifecycle/blocker.js';
+import type { StepInput } from '../lifecycle/stage.js';
+import type { Sample } from '../primitives/text.js';
+import type { Target } from './facts.js';
 import type { TerminationRecord } from './record.js';
-import type { Ending } from './shutdown.js';
+import type { Phase } from './stages/index.js';
 
-export interface StepInput {
-  target: Target;
+export interface TerminationInput extends StepInput<Target> {
   phaseSinceMs: number;
-  /** The blockers that the workflow already shows. A step that only finds them again has no news. */
-  shown: Blocker[];
   /** No step has reported the trigger yet. */
   isFirstLook?: boolean;
   /** The workflow knows of a lifecycle hook, and is keeping it alive. */
@@ -23,12 +22,17 @@ export interface DrainReport {
   notDrained: Sample<string>;
 }
 
-export type StepOutcome =
-  | { status: 'moved'; phase: Phase; drain?: DrainReport }
-  | (Blocked & { drain?: DrainReport })
-  | { status: 'ended'; ending: Ending };
+export interface Ending {
+  outcome: 'Terminated' | 'Released' | 'Cancelled' | 'HandedOver';
+  message: string;
+}
+
+export type StepOutcome = { status: 'moved'; phase: Phase } | Blocked | { status: 'ended'; ending: Ending };
 
 export type StepResult = StepOutcome & {
+  /** The brief stages that the activity carried on into, and when. */
+  entered?: { phase: Phase; atMs: number }[];
+  drain?: DrainReport;
   /** What the step has to add to the termination's record. */
   record?: TerminationRecord;
   /** Absent if AWS has announced nothing. */
@@ -46,15 +50,23 @@ export interface HookBeat {
   interruption?: Interruption;
 }
 
-export type Step = (input: StepInput) => Promise<StepResult>;
-
-export const PHASE_SUMMARIES: Record<Phase, string> = {
-  Queued: 'Waiting for a turn to drain',
-  Cordoning: 'Cordoning the node',
-  Draining: 'Evicting pods, tier by tier',
-  DetachingVolumes: 'Waiting for volumes to detach',
-  Deregistering: 'Waiting for load balancers to let the instance go',
-  Terminating: 'Asking EC2 to terminate the instance',
-  AwaitingTermination: 'Waiting on EC2 to finish terminating the instance',
-  Releasing: 'Removing the finalizer',
-};
+/** How a run ends once its Node no longer asks for termination. It returns undefined while EC2 is still at work. */
+export function endingWithoutNode(
+  { instance: { id } }: Target,
+  instance: Instance,
+  run: { phase: Phase; sinceMs: number },
+  nowMs: number,
+): Ending | undefined {
+  if (instance.state === 'terminated' || run.phase === 'Releasing') {
+    return { outcome: 'Terminated', message: `Instance ${id} is gone and the finalizer is off its Node.` };
+  }
+  if (instance.state === 'shutting-down') return undefined;
+  const sent = run.phase === 'AwaitingTermination';
+  if (sent && nowMs < run.sinceMs + STALE_READ_MS) return undefined;
+  return {
+    outcome: 'Released',
+    message: sent
+      ? `Someone released the Node after EC2 was asked to terminate ${id}, which was last seen ${instance.state}.`
+      : `Someone released the Node before it was terminated. Instance ${id} was left alone; last seen ${instance.state}.`,
+  };
+}

@@ -1,11 +1,11 @@
 // Starting a pod's replacement before the pod goes. The pod is taken out of its ReplicaSet, which replaces it while
 // it still serves. So `replicas` is never written, and the one write, being to the old pod, cannot count twice.
-import type { Finding } from '../blocker.js';
-import { SURGE, TEMPLATE_HASH_LABEL } from '../names.js';
-import { type Deployment, type Pod, qualifiedName } from '../objects.js';
-import { matches } from '../selector.js';
-import { quoted, shell } from '../text.js';
-import { formatTimestamp, SECOND_MS } from '../time.js';
+import { SURGE, TEMPLATE_HASH_LABEL } from '../kubernetes/names.js';
+import { type Deployment, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { matches } from '../kubernetes/selector.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { quoted, shell } from '../primitives/text.js';
+import { formatTimestamp, SECOND_MS } from '../primitives/time.js';
 import type { ClusterFacts, Facts, Surging } from './facts.js';
 import { about } from './pod-findings.js';
 
@@ -17,7 +17,7 @@ export type Surge =
   /** `shortfall` says why a pod that asked for a replacement goes without one. */
   | { step: 'evict'; shortfall?: string };
 
-type SurgeFacts = Pick<ClusterFacts, 'node' | 'surging' | 'budgets' | 'services'>;
+type SurgeFacts = Pick<ClusterFacts, 'node' | 'surging' | 'pdbs' | 'services'>;
 
 /** For a pod that is otherwise due for eviction. `refusal` is how the API server answered our attempt to start. */
 export function decideSurge(pod: Pod, facts: Facts, nowMs: number, refusal?: string): Surge {
@@ -39,7 +39,7 @@ export function decideSurge(pod: Pod, facts: Facts, nowMs: number, refusal?: str
         untilMs: Math.min(replacedAtMs, timeoutAtMs),
         finding: pendingFinding(pod, surging, timeoutAtMs),
       };
-    // A budget cannot count pods that have no controller, and would never let this one go.
+    // A PDB cannot count pods that have no controller, and would never let this one go.
     if (surging.pods.every(({ surge, deletion }) => surge ?? deletion)) return { step: 'abandon' };
     const isLate = isWanted && nowMs < replacedAtMs;
     return { step: 'evict', shortfall: isLate ? 'its replacement did not become Ready in time' : undefined };
@@ -57,7 +57,7 @@ export function decideSurge(pod: Pod, facts: Facts, nowMs: number, refusal?: str
   return { step: 'wait', untilMs, finding: refusedFinding(pod, surging.deployment, obstacle, untilMs) };
 }
 
-/** Such a pod gets past a budget that needs every replica. */
+/** Such a pod gets past a PDB that needs every replica. */
 export function canSurge(pod: Pod, facts: SurgeFacts): boolean {
   const surging = surgingOf(pod, facts);
   return surging?.deployment.wantsSurge === true && whyUnsafe(pod, surging, facts) === undefined;
@@ -96,7 +96,7 @@ function whyUnsafe(
   if (deployment.forbidsSurge) return `its strategy, ${deployment.forbidsSurge}, allows no extra pod`;
   const claim = pod.claimNames.find((name) => exclusiveClaims.includes(name));
   if (claim) return `only one node at a time can mount its volume claim ${claim}`;
-  const dependent = [...facts.services, ...facts.budgets].find(
+  const dependent = [...facts.services, ...facts.pdbs].find(
     ({ namespace, selector }) =>
       namespace === pod.namespace &&
       selector?.some(({ key }) => key === TEMPLATE_HASH_LABEL) &&

@@ -1,13 +1,17 @@
-import { isDying } from '../instance.js';
-import { DELETION_CAUSE } from '../names.js';
-import { NODE_DELETED } from '../node-claim/plan.js';
-import { oneLine } from '../text.js';
+import { isDying } from '../aws/instance.js';
+import { DELETION_CAUSE } from '../kubernetes/names.js';
+import { qualifiedName } from '../kubernetes/objects.js';
+import { NODE_DELETED } from '../node-claim/stage.js';
+import { oneLine } from '../primitives/text.js';
+import { clockOf } from './assess.js';
 import type { Facts } from './facts.js';
+import { decidePod } from './pods.js';
+import { MAX_RECORDED_PODS, type TerminationRecord } from './record.js';
 
 const UNKNOWN_SENDER = 'By whom is unknown: a watch does not show who sent a DELETE.';
 
 /** What started a termination, as far as its first look can tell. */
-export function triggerOf({ node, claim, instance }: Facts): string {
+function triggerOf({ node, claim, instance }: Facts): string {
   if (node.notices.cause) return `A notice came on the interruption queue. ${oneLine(node.notices.cause)}`;
   if (node.retire !== undefined)
     return `The node was retired${node.retire ? `: ${oneLine(node.retire)}` : '.'}`;
@@ -24,4 +28,10 @@ export function triggerOf({ node, claim, instance }: Facts): string {
   return cause === undefined
     ? `NodeClaim ${claim.name} was deleted. ${UNKNOWN_SENDER}`
     : `Mortise deleted NodeClaim ${claim.name}. ${oneLine(cause)}`;
+}
+
+/** What the record of a termination begins with. */
+export function openRecord(facts: Facts, nowMs: number): TerminationRecord {
+  const leaving = facts.pods.filter((pod) => decidePod(pod, clockOf(facts, nowMs)).action !== 'leave');
+  return { trigger: triggerOf(facts), found: leaving.map(qualifiedName).sort().slice(0, MAX_RECORDED_PODS) };
 }

@@ -1,13 +1,10 @@
-import type { Finding } from '../blocker.js';
-import { isStopped } from '../instance.js';
-import { type Node, type Pod, qualifiedName, type Volume } from '../objects.js';
-import { isKarpenters } from '../ownership.js';
-import { matches } from '../selector.js';
-import { formatTimestamp } from '../time.js';
-import { deadlineFix, setDeadlineCommand } from './deadline.js';
+import { type Node, type Pod, qualifiedName, type Volume } from '../kubernetes/objects.js';
+import { matches } from '../kubernetes/selector.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { setDeadlineCommand } from './deadline.js';
 import type { ClusterFacts, Facts } from './facts.js';
-import type { Plan } from './plan.js';
 import { decidePod, type DrainClock } from './pods.js';
+import type { Plan } from './stage.js';
 
 function mounts(pod: Pod, claim: Volume['claim']): boolean {
   return pod.namespace === claim?.namespace && pod.claimNames.includes(claim.name);
@@ -23,11 +20,11 @@ export function isLocalTo({ localTo = [], claim }: Volume, node: Node, pods: rea
 
 /** Data that dies with the instance stops even the evictions: its pods could start nowhere else. */
 export function planLocalVolumes(
-  { node, localVolumes }: Facts,
+  { node, owner, localVolumes }: Facts,
   { deadlineMs }: DrainClock,
 ): Plan | undefined {
   // A NodeClaim's machine is disposable by contract, and a reclaimed one is lost whatever we do.
-  if ((deadlineMs ?? node.notices.reclaimAtMs) !== undefined || isKarpenters(node)) return undefined;
+  if ((deadlineMs ?? node.notices.reclaimAtMs) !== undefined || owner.isDisposable) return undefined;
   const findings = localVolumes.flatMap(({ name, claim }): Finding[] =>
     claim
       ? [
@@ -42,7 +39,7 @@ export function planLocalVolumes(
         ]
       : [],
   );
-  return findings.length > 0 ? { phase: 'Draining', findings } : undefined;
+  return findings.length > 0 ? { findings } : undefined;
 }
 
 /** Attachments that should go by themselves. Those of pods that stay on the node never will. */
@@ -57,27 +54,4 @@ export function pendingAttachments(
   return attachments.filter(
     ({ volumeName, claim }) => volumeName !== undefined && !staying.some((pod) => mounts(pod, claim)),
   );
-}
-
-export function planDetach(facts: Facts, clock: DrainClock): Plan | undefined {
-  const { drainedAtMs = clock.nowMs } = facts.node.progress;
-  const giveUpAtMs = Math.min(drainedAtMs + facts.policy.volumeDetachTimeoutMs, clock.deadlineMs ?? Infinity);
-  // A stopped instance has no kubelet to unmount anything.
-  if (
-    isStopped(facts.instance) ||
-    (facts.karpenterFinishes && facts.node.deletedAtMs === undefined) ||
-    clock.nowMs >= giveUpAtMs
-  )
-    return undefined;
-
-  const findings = pendingAttachments(facts, clock).map(({ name, volumeName = '', claim }): Finding => ({
-    kind: 'VolumeAttached',
-    subject: `volumeattachment/${name}`,
-    owner: claim && `PersistentVolumeClaim/${qualifiedName(claim)}`,
-    message: `VolumeAttachment ${name} still attaches volume ${volumeName}; ${Number.isFinite(giveUpAtMs) ? `the termination goes on regardless at ${formatTimestamp(giveUpAtMs)}` : 'without a deadline, Karpenter waits for it for ever'}.`,
-    sinceMs: drainedAtMs,
-    clearsByItself: true,
-    fix: Number.isFinite(giveUpAtMs) ? undefined : deadlineFix(facts),
-  }));
-  return findings.length > 0 ? { phase: 'DetachingVolumes', findings, wakeAtMs: giveUpAtMs } : undefined;
 }

@@ -1,6 +1,6 @@
 // Ours is the last part: on AL2023 its values win nodeadm's merge, and on AL2 the user's scripts run first.
 import { isMap, parseAllDocuments, stringify } from 'yaml';
-import { shellWord } from '../text.js';
+import { shellWord } from '../primitives/text.js';
 import { type Bootstrap, kubeletFlags, MalformedUserData, pairs } from './bootstrap.js';
 import { cloudInitPart, headerOf, multipart, type Part, partOf, partsOf } from './mime.js';
 

@@ -1,8 +1,8 @@
 // What every family's user data is made from.
 import type { NodeClassSpec } from '../api/ec2-node-class.js';
-import type { Taint } from '../objects.js';
-import type { Labels } from '../selector.js';
-import { byText } from '../text.js';
+import type { Taint } from '../kubernetes/objects.js';
+import type { Labels } from '../kubernetes/selector.js';
+import { byText } from '../primitives/text.js';
 
 export interface ClusterDetails {
   name: string;

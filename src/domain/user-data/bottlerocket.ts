@@ -1,5 +1,5 @@
 import { parse, stringify, TomlError } from 'smol-toml';
-import type { Taint } from '../objects.js';
+import type { Taint } from '../kubernetes/objects.js';
 import { type Bootstrap, MalformedUserData } from './bootstrap.js';
 
 type Table = Record<string, unknown>;

@@ -15,13 +15,12 @@ import { GetCallerIdentityCommand, STSClient } from '@aws-sdk/client-sts';
 import { configOf, connectEc2, type Ec2 } from '../../clients/aws/ec2.js';
 import { awsFailure } from '../../clients/aws/failures.js';
 import { tagList } from '../../clients/aws/tags.js';
-import { messageOf } from '../../domain/errors.js';
-import { awsActions } from '../../domain/iam/policy.js';
-import { clusterTag, parseProviderId } from '../../domain/instance.js';
+import { awsActions } from '../../domain/aws/iam-policy.js';
+import { clusterTag, parseProviderId } from '../../domain/aws/instance.js';
 import { parseQueue } from '../../domain/interruptions/queue.js';
-import { FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../../domain/names.js';
-import { isKarpenters } from '../../domain/ownership.js';
-import { SECOND_MS } from '../../domain/time.js';
+import { NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../../domain/kubernetes/names.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../snapshot.js';
 import { within } from '../within.js';
 import { type Check, check } from './check.js';
@@ -55,7 +54,7 @@ export async function checkAws(snapshot: Snapshot): Promise<Check[]> {
   } catch (error) {
     return [check('AWS', 'failed', messageOf(error)), check('IAM', 'unknown', 'Not checked without AWS')];
   }
-  const zones = snapshot.view.nodes
+  const zones = snapshot.cache.nodes
     .all()
     .flatMap(({ providerId }) => parseProviderId(providerId)?.zone ?? []);
   const elsewhere = zones.find((zone) => zone && !zone.startsWith(ec2.region));
@@ -111,13 +110,11 @@ async function checkIam(snapshot: Snapshot, ec2: Ec2, callerArn: string): Promis
 }
 
 function probesOf(
-  { view, clusterName }: Snapshot,
+  { cache, clusterName }: Snapshot,
   { client }: Ec2,
   iam: IAMClient,
 ): Partial<Record<string, () => Promise<unknown>>> {
-  const managed = view.nodes
-    .all()
-    .find((node) => node.finalizers.includes(FINALIZER) || (isKarpenters(node) && view.ownsKarpenterNodes));
+  const managed = cache.nodes.all().find((node) => cache.drainsOnDeletion(node));
   const instanceId = parseProviderId(managed?.providerId)?.id;
   const DryRun = true;
   const Filters = [{ Name: 'tag-key', Values: ['mortise-doctor'] }];

@@ -1,8 +1,8 @@
 import { readClusterUid } from '../../clients/kubernetes/identity.js';
-import { messageOf } from '../../domain/errors.js';
-import { taskQueueOf } from '../../domain/temporal-names.js';
-import { counted } from '../../domain/text.js';
-import { SECOND_MS } from '../../domain/time.js';
+import { taskQueueOf } from '../../domain/lifecycle/temporal-names.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import { counted } from '../../domain/primitives/text.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../snapshot.js';
 import { reachTemporal } from '../temporal.js';
 import { within } from '../within.js';

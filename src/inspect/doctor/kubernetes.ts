@@ -3,16 +3,15 @@ import { hasStatus } from '../../clients/kubernetes/errors.js';
 import { readMinorVersion } from '../../clients/kubernetes/identity.js';
 import { apiVersionOf, KINDS } from '../../domain/api/kinds.js';
 import { fieldName } from '../../domain/api/problems.js';
-import { FINALIZER } from '../../domain/names.js';
-import { type Node, type Pod, qualifiedName } from '../../domain/objects.js';
-import { isKarpenters } from '../../domain/ownership.js';
-import { type Access, describeAccess, kubernetesAccess } from '../../domain/permissions.js';
-import { counted } from '../../domain/text.js';
+import { type Access, describeAccess, kubernetesAccess } from '../../domain/install/rbac.js';
+import { FINALIZER } from '../../domain/kubernetes/names.js';
+import { type Pod, qualifiedName } from '../../domain/kubernetes/objects.js';
+import { counted } from '../../domain/primitives/text.js';
 import type { Snapshot } from '../snapshot.js';
 import { type Check, check } from './check.js';
 
-export async function checkCluster({ api, view, clusterName, installation }: Snapshot): Promise<Check> {
-  const facts = `${api.server}, Kubernetes 1.${await readMinorVersion(api)}, ${counted(view.nodes.all().length, 'Node')}`;
+export async function checkCluster({ api, cache, clusterName, installation }: Snapshot): Promise<Check> {
+  const facts = `${api.server}, Kubernetes 1.${await readMinorVersion(api)}, ${counted(cache.nodes.all().length, 'Node')}`;
   if (!clusterName)
     return check('Cluster', 'warning', `${facts}. Its name is not known; pass --cluster-name.`);
   if (installation && installation.clusterName !== clusterName)
@@ -42,12 +41,12 @@ export async function checkCrds({ api, mode }: Snapshot): Promise<Check> {
     : check('CRDs', 'ok', "Karpenter's are not all installed, and plain Nodes need none");
 }
 
-export function checkOwners({ view, karpenter, installation, mode }: Snapshot): Check {
-  const nodes = view.nodes.all();
+export function checkOwners({ cache, karpenter, installation, mode }: Snapshot): Check {
+  const nodes = cache.nodes.all();
   const plain = nodes.filter(({ finalizers }) => finalizers.includes(FINALIZER)).length;
-  const theirs = nodes.filter(isKarpenters).length;
+  const theirs = nodes.filter((node) => cache.ownerOf(node).hasNodeClaim).length;
   const { sign } = karpenter;
-  const owner = view.ownsKarpenterNodes
+  const owner = cache.ownsKarpenterNodes
     ? 'Mortise, in own mode'
     : sign
       ? `Karpenter (${sign})`
@@ -59,7 +58,7 @@ export function checkOwners({ view, karpenter, installation, mode }: Snapshot): 
   ];
   if (mode === 'own' && sign)
     return check('Termination', 'warning', 'Mortise is in own mode, and stands by for Karpenter', items);
-  const isOwnerless = theirs > 0 && !sign && !view.ownsKarpenterNodes;
+  const isOwnerless = theirs > 0 && !sign && !cache.ownsKarpenterNodes;
   return check('Termination', isOwnerless ? 'warning' : 'ok', 'Who ends a deleted Node', items);
 }
 
@@ -91,9 +90,9 @@ export async function checkRbac({ api, mode }: Snapshot, serviceAccount: string 
     : check('RBAC', 'failed', `${who} lacks these, which deploy/rbac.yaml grants`, lacking);
 }
 
-export function checkTakeover({ karpenter, view }: Snapshot): Check[] {
+export function checkTakeover({ karpenter, cache }: Snapshot): Check[] {
   const [pools, classes] = [karpenter.pools.all(), karpenter.classes.all()];
-  if (pools.length + classes.length === 0 || view.ownsKarpenterNodes) return [];
+  if (pools.length + classes.length === 0 || cache.ownsKarpenterNodes) return [];
   const items = [
     ...pools.flatMap(({ name, spec }) =>
       spec && spec.replicas === undefined
@@ -113,18 +112,16 @@ export function checkTakeover({ karpenter, view }: Snapshot): Check[] {
   return [check('Takeover', 'warning', 'With --karpenter-api=own, these would stop working', items)];
 }
 
-export function checkPlacement({ view }: Snapshot): Check {
-  const mayDrain = (node: Node): boolean =>
-    node.finalizers.includes(FINALIZER) || (isKarpenters(node) && view.ownsKarpenterNodes);
+export function checkPlacement({ cache }: Snapshot): Check {
   const isOurs = ({ labels, controller, name }: Pod): boolean =>
     [labels['app.kubernetes.io/name'], labels.app, controller?.name ?? name].some((text) =>
       /(^|-)(mortise|temporal)(-|$)/.test(text ?? ''),
     );
-  const exposed = view.nodes
+  const exposed = cache.nodes
     .all()
-    .filter(mayDrain)
+    .filter((node) => cache.drainsOnDeletion(node))
     .flatMap((node) =>
-      view.pods
+      cache.pods
         .group(node.name)
         .filter(isOurs)
         .map((pod) => `${qualifiedName(pod)} on ${node.name}`),

@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { SECOND_MS } from '../../domain/time.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import { type Call, errorReply, type Handler, type Layer, type Reply } from './call.js';
 import { editReply, type Item, membersOf, withParams, xmlReply } from './xml-lists.js';
 

@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import type { InstanceState } from '../../domain/instance.js';
+import type { InstanceState } from '../../domain/aws/instance.js';
 import { errorReply, type Layer } from './call.js';
 import { editReply, type Item, itemsOf } from './xml-lists.js';
 

@@ -1,6 +1,6 @@
 import { EventEmitter, once } from 'node:events';
 import { pause } from '../../clients/retry.js';
-import { SECOND_MS } from '../../domain/time.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Layer } from './call.js';
 
 /** moto serves one call at a time, so its own long poll would hold up every other. */

@@ -1,5 +1,5 @@
 import { styleText } from 'node:util';
-import { SECOND_MS } from '../../domain/time.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
 import { until } from '../until.js';
 
 type Style = Parameters<typeof styleText>[0];

@@ -1,10 +1,10 @@
 import { readNode } from '../../clients/kubernetes/nodes.js';
-import { FINALIZER } from '../../domain/names.js';
-import type { Node, Pod } from '../../domain/objects.js';
-import { workflowIdOf, workflowUrl } from '../../domain/temporal-names.js';
-import { missingMarks } from '../../domain/termination/cordon.js';
-import { statusQuery } from '../../workflows/messages.js';
-import type { TerminationResult, TerminationState } from '../../workflows/termination/state.js';
+import { FINALIZER } from '../../domain/kubernetes/names.js';
+import type { Node, Pod } from '../../domain/kubernetes/objects.js';
+import { STATUS_QUERY, workflowIdOf, workflowUrl } from '../../domain/lifecycle/temporal-names.js';
+import { missingParts } from '../../domain/termination/stages/cordon.js';
+import type { TerminationState } from '../../workflows/termination/lifecycle.js';
+import type { TerminationResult } from '../../workflows/termination/terminate-node.js';
 import { CLUSTER_NAME } from '../environment.js';
 import type { Machine } from '../fleet.js';
 import type { Sandbox } from '../sandbox.js';
@@ -48,11 +48,11 @@ export async function tellTerminationStory(
   tell.chapter('2. The node is deleted, and a PodDisruptionBudget blocks its drain');
   await run(`kubectl delete node ${doomed.name} --wait=false`);
   await tell.sees('it is cordoned, tainted and excluded from load balancers', () =>
-    node().then((found) => found && missingMarks(found, true).length === 0),
+    node().then((found) => found && missingParts(found, true).length === 0),
   );
   await tell.sees('web has moved, and has 3 Ready pods', () => hasMoved('web'));
   const blocker = await tell.sees('the workflow says what blocks it:', async () =>
-    (await workflow.query<TerminationState>(statusQuery.name)).blockers.first.find(
+    (await workflow.query<TerminationState>(STATUS_QUERY)).blockers.first.find(
       ({ kind }) => kind === 'BudgetUnsatisfiable',
     ),
   );

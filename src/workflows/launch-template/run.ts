@@ -2,19 +2,20 @@ import {
   allHandlersFinished,
   condition,
   continueAsNew,
+  defineQuery,
   defineUpdate,
   proxyActivities,
   setCurrentDetails,
   setHandler,
 } from '@temporalio/workflow';
 import type { LaunchTemplateActivities } from '../../activities/launch-template.js';
-import { dated, type Finding } from '../../domain/blocker.js';
 import type { Provision, TemplateTarget, TemplateUse } from '../../domain/launch/recipe.js';
-import { markdownCode, sample } from '../../domain/text.js';
-import { backoffMs, formatTimestamp, SECOND_MS } from '../../domain/time.js';
+import { dated, type Finding } from '../../domain/lifecycle/blocker.js';
+import { STATUS_QUERY, TEMPLATE_UPDATES } from '../../domain/lifecycle/temporal-names.js';
+import { markdownCode, sample } from '../../domain/primitives/text.js';
+import { backoffMs, formatTimestamp, SECOND_MS } from '../../domain/primitives/time.js';
 import { blockersSection, type Journal, noted, openJournal, report, timelineSection } from '../journal.js';
 import { isHistoryLong, STEP_OPTIONS } from '../limits.js';
-import { answerStatus } from '../messages.js';
 import { showInSearch } from '../search-attributes.js';
 
 type TemplatePhase = 'Idle' | 'Creating' | 'Deleting' | 'Deleted';
@@ -33,9 +34,8 @@ export interface ManageLaunchTemplateInput {
   carried?: TemplateState;
 }
 
-export const useUpdate = defineUpdate<Provision, [TemplateUse]>('use');
-/** Answers after the next try at deleting it: with nothing, or with what is in the way. */
-export const retireUpdate = defineUpdate<Finding | undefined>('retire');
+const useUpdate = defineUpdate<Provision, [TemplateUse]>(TEMPLATE_UPDATES.use);
+const retireUpdate = defineUpdate<Finding | undefined>(TEMPLATE_UPDATES.retire);
 
 const activities = proxyActivities<LaunchTemplateActivities>(STEP_OPTIONS);
 
@@ -50,7 +50,7 @@ export class TemplateRun {
       ...openJournal('Idle', Date.now()),
       deleteAtMs: Date.now() + input.idleMs,
     };
-    answerStatus(() => this.state);
+    setHandler(defineQuery(STATUS_QUERY), () => this.state);
     setHandler(useUpdate, (use) => new Promise((answer) => this.uses.push({ ...use, answer })));
     setHandler(
       retireUpdate,

@@ -1,19 +1,78 @@
-import { type ManageNodeClaimInput, type NodeClaimResult, NodeClaimRun } from './run.js';
+import { summaryOfPhase } from '../../domain/lifecycle/stage.js';
+import type { ClaimEnding } from '../../domain/node-claim/stage.js';
+import { CLAIM_STAGES, type ClaimPhase } from '../../domain/node-claim/stages/index.js';
+import type { ClaimStepResult, ClaimTarget } from '../../domain/node-claim/step.js';
+import { markdownCode, markdownText, sample } from '../../domain/primitives/text.js';
+import { blockersSection, type Journal, noted, openJournal, report, timelineSection } from '../journal.js';
+import { type Lifecycle, type LifecycleInput, LifecycleRun, unknownResult } from '../lifecycle.js';
 
-/** The whole life of one NodeClaim. Each step sleeps while it waits, and is passed over unless the claim calls for it. */
-export async function manageNodeClaim(input: ManageNodeClaimInput): Promise<NodeClaimResult> {
-  const run = new NodeClaimRun(input);
-
-  while (!run.result) {
-    await run.step('Launching', 'launchInstance');
-    await run.step('Registering', 'registerNode');
-    await run.step('Initializing', 'initializeNode');
-    await run.step('Running', 'tendNodeClaim');
-
-    // Deleting the Node starts its `terminateNode`, which drains it and terminates the instance.
-    await run.step('Draining', 'deleteNode');
-    // Last on purpose, and also for a claim with no Node: the finalizer goes once no instance is left.
-    await run.step('Terminating', 'releaseNodeClaim');
-  }
-  return run.result;
+interface NodeClaimState extends Journal<ClaimPhase> {
+  /** Why Mortise deleted the claim, if it did. */
+  cause?: string;
+  nodeName?: string;
+  instanceId?: string;
+  ending?: ClaimEnding;
 }
+
+type NodeClaimResult = Partial<ClaimEnding> &
+  Pick<NodeClaimState, 'cause' | 'nodeName' | 'instanceId' | 'timeline'>;
+
+/** The whole life of one NodeClaim, through the stages of `CLAIM_STAGES`. */
+export async function manageNodeClaim(
+  input: LifecycleInput<ClaimTarget, NodeClaimState>,
+): Promise<NodeClaimResult> {
+  const { ending, cause, nodeName, instanceId, timeline } = await new LifecycleRun(
+    nodeClaim,
+    input,
+  ).untilEnded();
+  return { ...ending, cause, nodeName, instanceId, timeline };
+}
+
+const nodeClaim: Lifecycle<ClaimTarget, NodeClaimState, ClaimStepResult> = {
+  stages: CLAIM_STAGES,
+  firstState: (nowMs) => openJournal(CLAIM_STAGES[0].phase, nowMs),
+
+  advance(state, result, nowMs) {
+    switch (result.status) {
+      case 'moved': {
+        const { phase, cause, nodeName, instanceId } = result;
+        return {
+          next: 'reconcile',
+          state: noted({ ...state, cause: state.cause ?? cause, nodeName, instanceId }, phase, nowMs),
+        };
+      }
+      case 'blocked':
+        return {
+          next: 'wait-while-blocked',
+          state: noted(state, state.phase, nowMs, result.blockers),
+          blocked: result,
+        };
+      case 'resting': {
+        const sleepMs = (result.wakeAtMs ?? Infinity) - nowMs;
+        return {
+          next: 'sleep',
+          state: noted(state, state.phase, nowMs),
+          sleepMs,
+          summary: 'Until it expires',
+        };
+      }
+      case 'ended':
+        return { next: 'end', state: { ...state, blockers: sample([]), ending: result.ending } };
+      default:
+        return unknownResult(result);
+    }
+  },
+
+  display({ claim }, state) {
+    const { cause, ending, nodeName, instanceId } = state;
+    const phase = ending?.outcome ?? state.phase;
+    const details = report(
+      `### ${phase}: NodeClaim ${markdownCode(claim.name)}`,
+      markdownText(ending?.message ?? `${summaryOfPhase(CLAIM_STAGES, state.phase)}.`),
+      cause && `**Why it was deleted:** ${markdownText(cause)}`,
+      blockersSection(state),
+      timelineSection(state),
+    );
+    return { details, phase, node: nodeName, instance: instanceId };
+  },
+};

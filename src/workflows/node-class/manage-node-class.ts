@@ -1,18 +1,88 @@
-import { type ManageNodeClassInput, type NodeClassResult, NodeClassRun } from './run.js';
+import { stageOf } from '../../domain/lifecycle/stage.js';
+import { CLASS_STAGES } from '../../domain/node-class/stages.js';
+import type { ClassStepResult, ClassTarget } from '../../domain/node-class/step.js';
+import { markdownCode, markdownText } from '../../domain/primitives/text.js';
+import {
+  blockersSection,
+  type Journal,
+  noted,
+  openJournal,
+  report,
+  section,
+  timelineSection,
+} from '../journal.js';
+import { type Lifecycle, type LifecycleInput, LifecycleRun, unknownResult } from '../lifecycle.js';
 
-/**
- * The whole life of one EC2NodeClass. Only the first step creates anything, and the teardown begins once it has
- * ended. An attempt that outlives its timeout takes back what it creates too late.
- */
-export async function manageNodeClass(input: ManageNodeClassInput): Promise<NodeClassResult> {
-  const run = new NodeClassRun(input);
-
-  // Repeats on a timer and on each edit, until the class is deleted.
-  await run.step('Resolving', 'refreshNodeClass');
-
-  await run.step('AwaitingNodeClaims', 'awaitNodeClaims');
-  await run.step('DeletingResources', 'deleteClassResources');
-  // Last on purpose: the step before ends only once reads show that nothing is left.
-  await run.step('Releasing', 'releaseNodeClass');
-  return run.finish();
+interface NodeClassState extends Journal {
+  notes: string[];
+  /** How many refreshes in a row have met a failure. */
+  failures: number;
 }
+
+interface NodeClassResult extends Pick<NodeClassState, 'notes' | 'timeline'> {
+  /** `Deleted`, or `Released` if Mortise no longer manages a class that it has not torn down. */
+  outcome: string;
+}
+
+/** The whole life of one EC2NodeClass. One workflow refreshes it and tears it down, so the two cannot race. */
+export async function manageNodeClass(
+  input: LifecycleInput<ClassTarget, NodeClassState>,
+): Promise<NodeClassResult> {
+  const { phase, notes, timeline } = await new LifecycleRun(nodeClass, input).untilEnded();
+  return { outcome: phase, notes, timeline };
+}
+
+const nodeClass: Lifecycle<ClassTarget, NodeClassState, ClassStepResult> = {
+  stages: CLASS_STAGES,
+  firstState: (nowMs) => ({ ...openJournal(CLASS_STAGES[0].phase, nowMs), notes: [], failures: 0 }),
+  inputOf: ({ failures }) => ({ failures }),
+
+  advance(state, result, nowMs) {
+    const following = CLASS_STAGES[CLASS_STAGES.indexOf(stageOf(CLASS_STAGES, state.phase)) + 1];
+    const entering = (phase: string, notes: string[] = []): NodeClassState =>
+      noted({ ...state, notes }, phase, nowMs);
+    switch (result.status) {
+      case 'refreshed': {
+        const { ready, notes, failed, sleepMs } = result;
+        const refreshed = {
+          ...entering(ready ? 'Ready' : 'NotReady', notes),
+          failures: failed ? state.failures + 1 : 0,
+        };
+        return { next: 'sleep', state: refreshed, sleepMs, summary: 'Until the next refresh' };
+      }
+      case 'blocked':
+        return {
+          next: 'wait-while-blocked',
+          state: noted(state, state.phase, nowMs, result.blockers),
+          blocked: result,
+        };
+      case 'done':
+        return following
+          ? { next: 'reconcile', state: entering(following.phase) }
+          : { next: 'end', state: entering('Deleted') };
+      case 'ended': {
+        // A retry of the last stage finds that its first attempt has removed the finalizer.
+        const isDeleted = !following && result.finalizerIsOff;
+        return {
+          next: 'end',
+          state: isDeleted ? entering('Deleted') : entering('Released', [result.message]),
+        };
+      }
+      default:
+        return unknownResult(result);
+    }
+  },
+
+  display: ({ nodeClass: { name } }, state) => ({
+    phase: state.phase,
+    details: report(
+      `### ${state.phase}: EC2NodeClass ${markdownCode(name)}`,
+      blockersSection(state),
+      section(
+        'Notes',
+        state.notes.map((note) => `- ${markdownText(note)}`),
+      ),
+      timelineSection(state),
+    ),
+  }),
+};

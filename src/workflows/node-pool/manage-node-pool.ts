@@ -1,76 +1,69 @@
-import { continueAsNew, proxyActivities, setCurrentDetails } from '@temporalio/workflow';
-import type { NodePoolActivities } from '../../activities/node-pool/index.js';
+import { summaryOfPhase } from '../../domain/lifecycle/stage.js';
 import {
-  POOL_SUMMARIES,
+  POOL_STAGES,
   type PoolCounts,
   type PoolPhase,
+  type PoolStepResult,
   type PoolTarget,
 } from '../../domain/node-pool/step.js';
-import { markdownCode } from '../../domain/text.js';
-import { Doorbell } from '../doorbell.js';
-import {
-  blockersSection,
-  type Journal,
-  noted,
-  openJournal,
-  report,
-  summaryOf,
-  timelineSection,
-} from '../journal.js';
-import { isHistoryLong, STEP_OPTIONS } from '../limits.js';
-import { answerStatus } from '../messages.js';
-import { showInSearch } from '../search-attributes.js';
+import { markdownCode } from '../../domain/primitives/text.js';
+import { blockersSection, type Journal, noted, openJournal, report, timelineSection } from '../journal.js';
+import { type Lifecycle, type LifecycleInput, LifecycleRun, unknownResult } from '../lifecycle.js';
 
-export interface NodePoolState extends Journal<PoolPhase> {
+interface NodePoolState extends Journal<PoolPhase> {
   counts?: PoolCounts;
 }
-
-export interface ManageNodePoolInput {
-  target: PoolTarget;
-  /** Set when a run continues as new. */
-  carried?: NodePoolState;
-}
-
-const activities = proxyActivities<NodePoolActivities>(STEP_OPTIONS);
 
 /**
  * Holds a pool at its replicas, and replaces its drifted and expired nodes. Every claim has a workflow of its own and
  * every replacement is recorded on its claim, so this one carries only counts, however large the pool.
  */
-export async function manageNodePool({ target, carried }: ManageNodePoolInput): Promise<void> {
-  const doorbell = new Doorbell();
-  let state: NodePoolState = carried ?? openJournal('Scaling', Date.now());
-  answerStatus(() => state);
-
-  for (;;) {
-    if (isHistoryLong()) await continueAsNew({ target, carried: state });
-    const options = { summary: summaryOf(state, POOL_SUMMARIES) };
-    const result = await doorbell.look(() =>
-      activities.reconcileNodePool.executeWithOptions(options, [{ target, shown: state.blockers.first }]),
-    );
-    if (!result || result.status === 'overtaken') continue;
-    if (result.status === 'ended') break;
-
-    const { phase, counts } = result.status === 'reconciled' ? result : state;
-    state = noted({ ...state, counts }, phase, Date.now(), result.blockers);
-    publish(target, state);
-    if (result.status === 'blocked') await doorbell.sitOut(result, summaryOf(state, POOL_SUMMARIES));
-    else await doorbell.sleep(result.sleepMs, 'Until a node expires, a budget changes or the next look');
-  }
-  publish(target, noted(state, 'Deleted', Date.now()));
+export async function manageNodePool(input: LifecycleInput<PoolTarget, NodePoolState>): Promise<void> {
+  await new LifecycleRun(nodePool, input).untilEnded();
 }
 
-function publish({ pool }: PoolTarget, state: NodePoolState): void {
-  const { phase, counts } = state;
-  setCurrentDetails(
-    report(
+const nodePool: Lifecycle<PoolTarget, NodePoolState, PoolStepResult> = {
+  stages: POOL_STAGES,
+  firstState: (nowMs) => openJournal(POOL_STAGES[0].phase, nowMs),
+  startsUnknown: true,
+
+  advance(state, result, nowMs) {
+    switch (result.status) {
+      case 'reconciled': {
+        const { phase, counts, blockers, sleepMs } = result;
+        const summary = 'Until a node expires, a budget changes or the next reconcile';
+        return {
+          next: 'sleep',
+          state: noted({ ...state, counts }, phase, nowMs, blockers),
+          sleepMs,
+          summary,
+        };
+      }
+      case 'blocked':
+        return {
+          next: 'wait-while-blocked',
+          state: noted(state, state.phase, nowMs, result.blockers),
+          blocked: result,
+        };
+      case 'overtaken':
+        return { next: 'discard-result' };
+      case 'ended':
+        return { next: 'end', state: noted(state, 'Deleted', nowMs) };
+      default:
+        return unknownResult(result);
+    }
+  },
+
+  display({ pool }, state) {
+    const { phase, counts } = state;
+    const details = report(
       `### ${phase}: NodePool ${markdownCode(pool.name)}`,
-      `${POOL_SUMMARIES[phase]}.`,
+      `${summaryOfPhase(POOL_STAGES, phase)}.`,
       counts &&
         `${counts.ready} Ready of ${counts.replicas ?? 'no fixed number'}, ${counts.starting} starting, ${counts.leaving} leaving, ${counts.toReplace} to replace.`,
       blockersSection(state),
       timelineSection(state),
-    ),
-  );
-  showInSearch(phase, state);
-}
+    );
+    return { details, phase };
+  },
+};

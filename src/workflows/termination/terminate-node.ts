@@ -1,28 +1,46 @@
-import { TerminationRun } from './run.js';
-import type { TerminateNodeInput, TerminationResult } from './state.js';
+import { condition, proxyActivities } from '@temporalio/workflow';
+import type { HookActivities } from '../../activities/termination/index.js';
+import { URGENT } from '../../domain/lifecycle/temporal-names.js';
+import type { Target } from '../../domain/termination/facts.js';
+import type { Ending, StepResult } from '../../domain/termination/step.js';
+import { type LifecycleInput, LifecycleRun } from '../lifecycle.js';
+import { isHistoryLong, STEP_OPTIONS } from '../limits.js';
+import { termination, type TerminationState } from './lifecycle.js';
 
-/**
- * Takes a deleted Node to a terminated instance. Each step sleeps while it is blocked, and is passed over
- * unless the facts call for it.
- */
-export async function terminateNode(input: TerminateNodeInput): Promise<TerminationResult> {
-  const run = new TerminationRun(input);
-  // Beside the steps, since any of them may outlast the hook's timeout.
-  return Promise.race([followRunbook(run), run.keepHookAlive()]);
+export type TerminationResult = Partial<Ending> &
+  Pick<TerminationState, 'timeline' | 'omittedEntries' | 'drain' | 'record'>;
+
+const { heartbeatHook } = proxyActivities<HookActivities>(STEP_OPTIONS);
+
+/** Takes a deleted Node to a terminated instance, through the stages of `TERMINATION_STAGES`. */
+export async function terminateNode(
+  input: LifecycleInput<Target, TerminationState>,
+): Promise<TerminationResult> {
+  const run = new LifecycleRun(termination, input);
+  // The heartbeats run beside the stages, since any of them may outlast the hook's timeout.
+  const { ending, timeline, omittedEntries, drain, record } = await Promise.race([
+    run.untilEnded(),
+    keepHookAlive(run, input.target),
+  ]);
+  return { ...ending, timeline, omittedEntries, drain, record };
 }
 
-async function followRunbook(run: TerminationRun): Promise<TerminationResult> {
-  // A loop, because a step can send us back: a pod may land after the drain, or someone may uncordon.
-  while (!run.result) {
-    await run.step('Queued', 'awaitTurn');
-    await run.step('Cordoning', 'cordon');
-    await run.step('Draining', 'drain');
-    await run.step('DetachingVolumes', 'awaitVolumes');
-    await run.step('Deregistering', 'awaitLoadBalancers');
-    await run.step('Terminating', 'terminateInstance');
-    await run.step('AwaitingTermination', 'awaitTerminated');
-    // Last on purpose: the finalizer is what brings us back here if this run is lost.
-    await run.step('Releasing', 'removeFinalizer');
+/** Sends heartbeats to an Auto Scaling lifecycle hook for as long as it waits on the drain. It never returns. */
+async function keepHookAlive(
+  run: LifecycleRun<Target, TerminationState, StepResult>,
+  target: Target,
+): Promise<never> {
+  const isOpen = (): boolean => run.state.interruption?.hasOpenHook === true;
+  const summary = 'Keeping the lifecycle hook alive';
+  for (;;) {
+    if (!isOpen()) await condition(isOpen);
+    const { againInMs, interruption } = await heartbeatHook.executeWithOptions(
+      { summary, priority: URGENT },
+      [target],
+    );
+    run.show(interruption && isOpen() ? { ...run.state, interruption } : run.state);
+    // Only the main loop continues as new, and a blocked node may sleep through many heartbeats.
+    if (isHistoryLong()) run.wakeUp.isPending = true;
+    await condition(() => !isOpen(), againInMs, { summary });
   }
-  return run.result;
 }

@@ -1,0 +1,61 @@
+import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
+import { TemplateWorkflows } from '../clients/temporal/template-workflows.js';
+import type { WorkflowClient } from '../clients/temporal/workflow-client.js';
+import type { Timeouts } from '../domain/node-claim/stage.js';
+import type { Policy } from '../domain/termination/policy.js';
+import { clusterDetailsReader, type GivenDetails } from '../inspect/cluster-details.js';
+import { createTemplateActivity, deleteTemplateActivity } from './launch-template.js';
+import { nodeClaimActivities } from './node-claim/index.js';
+import { nodeClassActivities } from './node-class/index.js';
+import { nodePoolActivities } from './node-pool/index.js';
+import type { AwsServices, OwnServices, Services } from './services.js';
+import { awsSweepActivities, clusterSweepActivities } from './sweep/index.js';
+import { terminationActivities } from './termination/index.js';
+
+export interface WorkerSettings {
+  clusterName: string;
+  cluster: Omit<GivenDetails, 'name'>;
+  policy: Policy;
+  timeouts: Timeouts;
+  refreshMs: number;
+  sweepMs: number;
+  templateIdleMs: number;
+}
+
+/** In observe mode too it has them all, so that it can end the runs that an earlier own mode left open. */
+export function activitiesOf(
+  { clusterName, cluster, policy, timeouts, refreshMs, sweepMs, templateIdleMs }: WorkerSettings,
+  services: Services,
+  workflows: WorkflowClient,
+  clusterUid: string,
+): object {
+  const { api, aws, cache } = services;
+  const own: OwnServices | undefined = cache.karpenter && {
+    ...services,
+    karpenter: cache.karpenter,
+    account: { cluster: clusterName, clusterUid, region: aws.region },
+    workflows,
+    // A missing CRD fails this list, since to a sweep "no classes" would mean "delete everything".
+    listNodeClasses: async (signal) =>
+      (await api.list(NODE_CLASSES.path, NODE_CLASSES.parse, { signal })).items,
+    templateWorkflows: new TemplateWorkflows(workflows, clusterName, templateIdleMs),
+    clusterDetails: clusterDetailsReader({ ...cluster, name: clusterName }, aws.eks, api),
+    timeouts,
+    refreshMs,
+    sweepMs,
+  };
+  return {
+    ...terminationActivities(services, policy),
+    ...nodeClassActivities(own),
+    ...awsActivities(own),
+    ...createTemplateActivity(own),
+    ...nodeClaimActivities(own),
+    ...nodePoolActivities(own),
+    ...clusterSweepActivities(own),
+  };
+}
+
+/** The activities that read and write only AWS. A worker with these needs no cluster. */
+export function awsActivities(services: AwsServices | undefined): object {
+  return { ...deleteTemplateActivity(services), ...awsSweepActivities(services) };
+}

@@ -1,0 +1,176 @@
+import { readNode } from '../../clients/kubernetes/nodes.js';
+import type { Instance } from '../../domain/aws/instance.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import type { Blocker } from '../../domain/lifecycle/blocker.js';
+import { asksForTermination } from '../../domain/ownership/owner.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
+import type { Facts, PodAnswer, Target } from '../../domain/termination/facts.js';
+import type { Policy } from '../../domain/termination/policy.js';
+import type { TerminationRecord } from '../../domain/termination/record.js';
+import type { TerminationStage } from '../../domain/termination/stage.js';
+import { searchFor } from '../../domain/termination/stages/await-load-balancers.js';
+import type { Phase } from '../../domain/termination/stages/index.js';
+import { terminateInstance } from '../../domain/termination/stages/terminate-instance.js';
+import type { Services } from '../services.js';
+
+/** How long an answer stands before the request is worth making again. */
+const ANSWER_LIFETIME_MS = 1.5 * SECOND_MS;
+const TICK_MS = 500;
+
+type Answers = Pick<Facts, 'podAnswers' | 'terminateFailure' | 'awaitedGroup'>;
+
+export interface StepScope {
+  services: Services;
+  policy: Policy;
+  target: Target;
+  signal: AbortSignal;
+}
+
+/** What one activity knows of its node: the shared cache, overlaid with its own newer reads and answers. */
+export class NodeState {
+  instance: Instance = { state: 'not-found' };
+  /** Whether EC2 has been asked since this step began. */
+  instanceIsFresh = false;
+  earlierBlockers: readonly Blocker[] = [];
+  /** What this step has to add to the termination's record. */
+  record: TerminationRecord = {};
+  /** As last read, whether or not it still asks for termination. */
+  node: Node | undefined;
+  private instanceDueAtMs = 0;
+  private answers?: Answers;
+  private answersExpireAtMs = 0;
+  private changed = false;
+  private wake?: () => void;
+  private readonly unfollow: () => void;
+
+  constructor(
+    readonly scope: StepScope,
+    public stage: TerminationStage<Phase>,
+  ) {
+    this.unfollow = scope.services.cache.follow(scope.target.node.name, this.notify);
+    scope.signal.addEventListener('abort', this.notify);
+  }
+
+  /** Evictions need only the instance's tags, so they do not wait for EC2 once it has shown them. */
+  async open(): Promise<void> {
+    const known = this.scope.services.instances.lastSeen(this.scope.target.instance.id);
+    const canReuse = known && 'inCluster' in known && known.inCluster && !this.needsFreshInstance;
+    if (canReuse) {
+      this.instance = known;
+      this.instanceDueAtMs = Date.now() + this.pollIntervalMs;
+    }
+    await Promise.all([this.rereadNode(), canReuse ? undefined : this.rereadInstance()]);
+  }
+
+  /** Goes on to another stage without a new activity. */
+  async enter(stage: TerminationStage<Phase>): Promise<void> {
+    this.stage = stage;
+    if (this.needsFreshInstance) await this.rereadInstance();
+  }
+
+  close(): void {
+    this.unfollow();
+    this.scope.signal.removeEventListener('abort', this.notify);
+  }
+
+  /** Nothing, once the Node is gone, replaced or no longer asks for termination. */
+  facts(): Facts | undefined {
+    const { services, target, policy } = this.scope;
+    const cached = services.cache.nodes.get(target.node.name);
+    if (this.node && cached?.uid === this.node.uid) this.adopt(cached);
+    if (!this.node || !asksForTermination(this.node)) return undefined;
+    if (Date.now() >= this.answersExpireAtMs) this.answers = undefined;
+    const { instance, earlierBlockers } = this;
+    // Asking during the drain is what makes the search run beside it.
+    const search = searchFor(this.node, policy);
+    return {
+      ...services.cache.factsOf(this.node, instance),
+      ...this.answers,
+      target,
+      policy,
+      instance,
+      earlierBlockers,
+      targets: search && services.targetGroups.standingOf(target.instance.id, search),
+    };
+  }
+
+  /** False for a deleted Node of Karpenter's in observe mode, or while standing by. */
+  get isInCharge(): boolean {
+    return !this.node || this.scope.services.cache.isOursToEnd(this.node);
+  }
+
+  /** Takes the reply to a write. No reply means that the write was overtaken. */
+  async wrote(reply: Node | undefined): Promise<void> {
+    if (reply) this.adopt(reply);
+    else await this.rereadNode();
+  }
+
+  async rereadNode(): Promise<void> {
+    const { services, target, signal } = this.scope;
+    const node = await readNode(services.api, target.node.name, signal);
+    this.node = node?.uid === target.node.uid ? node : undefined;
+  }
+
+  async rereadInstance(): Promise<void> {
+    this.instanceDueAtMs = Infinity;
+    const instance = await this.scope.services.instances.read(this.scope.target.instance);
+    // A drain rides out an AWS outage on what it knew; terminating does not.
+    const ridesOut = instance.state === 'unreadable' && 'inCluster' in this.instance && !this.stage.needsEc2;
+    if (!ridesOut) this.instance = instance;
+    this.instanceIsFresh = true;
+    this.instanceDueAtMs = Date.now() + this.pollIntervalMs;
+    this.notify();
+  }
+
+  /** Starts a read unless one is under way, without waiting for it. */
+  hurryInstance(): void {
+    if (this.instanceDueAtMs !== Infinity) void this.rereadInstance();
+  }
+
+  notePodAnswers(answers: ReadonlyMap<string, PodAnswer>): void {
+    this.noteAnswers({ podAnswers: new Map([...(this.answers?.podAnswers ?? []), ...answers]) });
+  }
+
+  noteAnswers(answers: Answers): void {
+    this.answers = answers;
+    this.answersExpireAtMs = Date.now() + ANSWER_LIFETIME_MS;
+  }
+
+  /** Resolves when the facts may have changed, at `untilMs`, or within a tick. */
+  async nextChange(untilMs = Infinity): Promise<void> {
+    const { services, target, signal } = this.scope;
+    if (Date.now() >= this.instanceDueAtMs) this.hurryInstance();
+    if (!this.changed) {
+      const wakeAtMs = Math.min(untilMs, this.instanceDueAtMs, Date.now() + TICK_MS);
+      let timer: NodeJS.Timeout | undefined;
+      await new Promise<void>((resolve) => {
+        this.wake = resolve;
+        timer = setTimeout(resolve, Math.max(1, wakeAtMs - Date.now()));
+      });
+      clearTimeout(timer);
+    }
+    this.changed = false;
+    signal.throwIfAborted();
+    // The cache cannot tell "gone" from "not seen yet".
+    const isCached = services.cache.nodes.get(target.node.name)?.uid === target.node.uid;
+    if (this.node && !isCached) await this.rereadNode();
+  }
+
+  private adopt(node: Node): void {
+    if (!this.node || BigInt(node.resourceVersion) > BigInt(this.node.resourceVersion)) this.node = node;
+  }
+
+  /** The terminate call is never sent on the strength of an earlier stage's read. */
+  private get needsFreshInstance(): boolean {
+    return this.stage === terminateInstance;
+  }
+
+  private get pollIntervalMs(): number {
+    return this.stage.needsEc2 ? 500 : 5 * SECOND_MS;
+  }
+
+  private readonly notify = (): void => {
+    this.changed = true;
+    this.wake?.();
+  };
+}

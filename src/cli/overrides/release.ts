@@ -1,0 +1,181 @@
+// The way out: it needs neither Temporal nor a worker, and terminates nothing.
+import { patchCustom, readCustom, type Versioned } from '../../clients/kubernetes/custom.js';
+import type { Resource } from '../../clients/kubernetes/informer.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
+import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
+import { releaseNode, releasePatch } from '../../clients/kubernetes/overrides.js';
+import { parseProviderId } from '../../domain/aws/instance.js';
+import {
+  FINALIZER,
+  KARPENTER_FINALIZER,
+  NODE_CLASS_FINALIZER,
+  OVERRIDES,
+  TAGS,
+} from '../../domain/kubernetes/names.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { launchedProviderId } from '../../domain/node-claim/node-claim.js';
+import { hasKarpenterFinalizer } from '../../domain/node-claim/registration.js';
+import { neverManaged } from '../../domain/ownership/owner.js';
+import { messageOf, UserError } from '../../domain/primitives/errors.js';
+import { counted } from '../../domain/primitives/text.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
+import type { Snapshot } from '../../inspect/snapshot.js';
+import { within } from '../../inspect/within.js';
+import { print, titled, warn } from '../print.js';
+import { leftRunning, previewOf } from './release-report.js';
+import { explainRefusal, NodeGone, Session, type SteeringFlags } from './session.js';
+
+export async function release(names: string[] | 'all', flags: SteeringFlags): Promise<void> {
+  await releaseIn(await Session.open(flags), names);
+}
+
+export async function releaseIn(session: Session, names: string[] | 'all'): Promise<void> {
+  const { snapshot, reason } = session;
+  const { cache, karpenter } = snapshot;
+  const isOwn = cache.ownsKarpenterNodes;
+  const chosen =
+    names === 'all' ? cache.nodes.all().filter((node) => isTouched(node, session)) : session.nodes(names);
+  const handedOver = chosen.filter((node) => isHandedOver(node, session));
+  const nodes = chosen.filter((node) => !handedOver.includes(node));
+  const theirs = nodes.find((node) => !cache.ownerOf(node).mortiseTerminates && !isTouched(node, session));
+  if (theirs)
+    throw new UserError(
+      `${theirs.name} is Karpenter's, and Mortise has nothing on it. If Mortise ran in own mode, stop Karpenter and pass --karpenter-api=own.`,
+    );
+
+  const ofKarpenter = <T extends { className?: string }>(all: T[]): T[] =>
+    isOwn ? all.filter(({ className }) => className !== undefined) : [];
+  const claims = ofKarpenter(
+    names === 'all' ? karpenter.claims.all() : nodes.flatMap((node) => cache.claimsOf(node)),
+  );
+  const [pools, classes] =
+    names === 'all' && isOwn ? [ofKarpenter(karpenter.pools.all()), karpenter.classes.all()] : [[], []];
+  await session.confirm(
+    previewOf(nodes, [
+      counted(claims.length, 'NodeClaim'),
+      counted(pools.length, 'NodePool'),
+      counted(classes.length, 'EC2NodeClass'),
+    ]),
+  );
+
+  // Marked from the top down, so that nothing puts back what the next step takes off.
+  await Promise.all(pools.map((pool) => releaseObject(snapshot, NODE_POOLS, pool, '', reason)));
+  const launched = [
+    ...claims.map(launchedProviderId),
+    ...(isOwn
+      ? nodes.filter((node) => cache.ownerOf(node).hasNodeClaim).map(({ providerId }) => providerId)
+      : []),
+  ];
+  await tagReleased([...new Set(launched.flatMap((providerId) => parseProviderId(providerId)?.id ?? []))]);
+  await Promise.all(claims.map((claim) => releaseObject(snapshot, NODE_CLAIMS, claim, '', reason)));
+  for (const node of nodes)
+    await session.liftClaimDeadline(
+      node,
+      isOwn ? undefined : node.overrides.findLast(({ action }) => action === 'force')?.deadline,
+    );
+  const releases = nodes.map((seen) =>
+    session
+      .change(seen, (node) =>
+        releaseNode(
+          snapshot.api,
+          node,
+          { [OVERRIDES.released]: reason, ...session.entry(node, 'release') },
+          isOwn,
+        ),
+      )
+      .catch(unlessGone),
+  );
+  await Promise.all(releases);
+  const drained = nodes.filter(
+    ({ progress, deletedAtMs }) => progress.cordonedAtMs && deletedAtMs === undefined,
+  );
+  await Promise.all(drained.map((node) => session.undoSurges(node)));
+  // Only now, because a deleted claim that went would take along a Node that it still owned.
+  await Promise.all(
+    claims.map((claim) => releaseObject(snapshot, NODE_CLAIMS, claim, KARPENTER_FINALIZER, reason)),
+  );
+  await Promise.all(
+    classes.map((nodeClass) =>
+      releaseObject(snapshot, NODE_CLASSES, nodeClass, NODE_CLASS_FINALIZER, reason),
+    ),
+  );
+  print([
+    ...(nodes.length > 0 || handedOver.length === 0 ? leftRunning(nodes, claims) : []),
+    ...titled(
+      'Karpenter is terminating these, which Mortise cannot stop',
+      handedOver.map(({ name }) => name),
+    ),
+  ]);
+  if (names === 'all') assertNoneOverlooked(snapshot);
+}
+
+function isHandedOver(node: Node, session: Session): boolean {
+  const { owner, isClaimDeleted } = session.standing(node);
+  return (
+    !owner.mortiseTerminates && isTouched(node, session) && (isClaimDeleted || node.deletedAtMs !== undefined)
+  );
+}
+
+/** Whoever releases all may remove the CRDs next. With a Karpenter running, its objects are its own affair. */
+function assertNoneOverlooked({ cache, karpenter, mode }: Snapshot): void {
+  const isAnyGuarded = cache.nodes.all().some(hasKarpenterFinalizer);
+  if (cache.ownsKarpenterNodes || karpenter.sign || !isAnyGuarded) return;
+  const reason = mode === 'own' ? karpenter.standbyReason : undefined;
+  throw new UserError(
+    `Karpenter's Nodes were not released, so removing the CRDs would delete them: ${reason ?? 'if Mortise ran in own mode, pass --karpenter-api=own'}.`,
+  );
+}
+
+/** Also one that the operator has yet to claim. */
+function isTouched(node: Node, session: Session): boolean {
+  const { owner, isSelected } = session.standing(node);
+  if (node.finalizers.includes(FINALIZER) || node.retire !== undefined || node.addedParts.length > 0)
+    return true;
+  if (neverManaged(node)) return false;
+  if (owner.hasNodeClaim)
+    return owner.mortiseTerminates && (owner.isFinalizerOn(node) || node.claimRef !== undefined);
+  return !node.released && isSelected;
+}
+
+function unlessGone(error: unknown): void {
+  if (!(error instanceof NodeGone)) throw error;
+}
+
+async function releaseObject<T extends Versioned & Parameters<typeof releasePatch>[0]>(
+  { api }: Snapshot,
+  resource: Resource<T>,
+  seen: T,
+  finalizer: string,
+  reason: string,
+): Promise<void> {
+  for (
+    let object: T | undefined = seen;
+    object?.uid === seen.uid;
+    object = await readCustom(api, resource, seen.name)
+  )
+    if (
+      await patchCustom(api, resource, object, releasePatch(object, finalizer, reason)).catch(explainRefusal)
+    )
+      return;
+}
+
+/** An instance can outlive both its claim and its Node, and then only this tag keeps the sweep from it. */
+async function tagReleased(ids: readonly string[]): Promise<void> {
+  if (ids.length === 0) return;
+  try {
+    const [{ connectEc2 }, { Fleets }] = await Promise.all([
+      import('../../clients/aws/ec2.js'),
+      import('../../clients/aws/fleets.js'),
+    ]);
+    const fleets = new Fleets((await within(3 * SECOND_MS, connectEc2())).client);
+    await within(
+      5 * SECOND_MS + 100 * ids.length,
+      Promise.all(ids.map((id) => fleets.tag(id, { [TAGS.released]: 'true' }))),
+    );
+  } catch (error) {
+    warn(
+      `Could not tag the instances with ${TAGS.released} (${messageOf(error)}). While Mortise runs in own mode, its sweep may end one that has lost both its claim and its Node.`,
+    );
+  }
+}

@@ -1,0 +1,54 @@
+// Leaves no trace in the cluster. Like `release`, it needs neither Temporal nor a worker, and terminates nothing.
+import { isConflict } from '../../clients/kubernetes/errors.js';
+import { removeInstallation } from '../../clients/kubernetes/installation.js';
+import { patchMetadata } from '../../clients/kubernetes/node-writes.js';
+import { readNode } from '../../clients/kubernetes/nodes.js';
+import { eraseEvents, eraseMarks, listMarked } from '../../clients/kubernetes/traces.js';
+import { pause } from '../../clients/retry.js';
+import { PING } from '../../domain/kubernetes/names.js';
+import { UserError } from '../../domain/primitives/errors.js';
+import { counted, listed, sample } from '../../domain/primitives/text.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
+import { print } from '../print.js';
+import { releaseIn } from './release.js';
+import { explainRefusal, Session, type SteeringFlags } from './session.js';
+
+/** A running worker has answered, and an operator claimed a Node again, well within this. */
+const ANSWER_MS = 2 * SECOND_MS;
+
+export async function uninstall(flags: SteeringFlags): Promise<void> {
+  const session = await Session.open(flags);
+  const { api } = session.snapshot;
+  await assertStopped(session);
+  print(["After the release below, this erases Mortise's labels, annotations, Events and settings."]);
+  await releaseIn(session, 'all');
+
+  const marked = await listMarked(api).catch(explainRefusal);
+  await Promise.all(marked.map((object) => eraseMarks(api, object).catch(unlessConflict)));
+  await pause(ANSWER_MS);
+  const again = (await listMarked(api)).map(({ name }) => name);
+  if (again.length > 0)
+    throw new UserError(
+      `Mortise is still running: it has marked ${listed(sample(again, 3))} again. Stop it, and run this again.`,
+    );
+  await eraseEvents(api).catch(explainRefusal);
+  // Last, since a second try needs them.
+  await removeInstallation(api).catch(explainRefusal);
+  print(['', `Erased the marks on ${counted(marked.length, 'object')}, the Events and the settings.`]);
+}
+
+/** A running Mortise would take the fleet back, without the holds and the records that were erased. */
+async function assertStopped({ snapshot: { api, cache } }: Session): Promise<void> {
+  const node = cache.nodes.all().find((one) => cache.drainsOnDeletion(one));
+  if (!node || !(await patchMetadata(api, node, { annotations: { [PING]: 'true' } }).catch(explainRefusal)))
+    return;
+  await pause(ANSWER_MS);
+  const now = await readNode(api, node.name);
+  if (now?.uid !== node.uid || !now.isPinged)
+    throw new UserError('Mortise is still running, so nothing was changed. Stop it, and run this again.');
+  await patchMetadata(api, now, { annotations: { [PING]: null } });
+}
+
+function unlessConflict(error: unknown): void {
+  if (!isConflict(error)) explainRefusal(error);
+}

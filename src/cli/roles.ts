@@ -1,0 +1,119 @@
+// Runs the worker, the operator or both, on connections that have been checked.
+import { activitiesOf, type WorkerSettings } from '../activities/index.js';
+import type { Services } from '../activities/services.js';
+import { publishInstallation } from '../clients/kubernetes/installation.js';
+import type { Log, LogLevel } from '../clients/log.js';
+import { every, persist } from '../clients/retry.js';
+import type { WorkflowClient } from '../clients/temporal/workflow-client.js';
+import type { Installation } from '../domain/install/installation.js';
+import type { InterruptionPolicy } from '../domain/interruptions/response.js';
+import { formatSelector, type Selector } from '../domain/kubernetes/selector.js';
+import { standbyFinding } from '../domain/ownership/standby.js';
+import { messageOf } from '../domain/primitives/errors.js';
+import { SECOND_MS } from '../domain/primitives/time.js';
+import type { KarpenterCache } from '../inspect/karpenter-cache.js';
+import { InterruptionReader } from '../starters/interruptions/reader.js';
+import { type Intervals, runOperator } from '../starters/operator.js';
+import { acknowledgeOverrides } from '../workers/acknowledge.js';
+import type { Connections } from '../workers/connections.js';
+import type { EmbeddedOptions } from '../workers/embedded-temporal.js';
+import type { HealthServer } from '../workers/health.js';
+import type { Addresses, Servers } from '../workers/servers.js';
+import type { WorkerHost } from '../workers/worker.js';
+
+export type Role = 'worker' | 'operator';
+
+export interface ServiceSettings extends WorkerSettings, Intervals, Addresses {
+  roles: Role[];
+  nodeSelector: Selector;
+  karpenterApi: 'observe' | 'own';
+  interruptionQueue?: string;
+  spotDrain: InterruptionPolicy['spotDrain'];
+  logLevel: LogLevel;
+  temporalUiUrl?: string;
+  embedded: Omit<EmbeddedOptions, 'namespace'>;
+}
+
+export interface TemporalAccess {
+  address: string;
+  workflows: WorkflowClient;
+  problem: () => Promise<string | undefined>;
+  workerFor: (activities: object) => Pick<WorkerHost, 'problem' | 'run'>;
+}
+
+export async function runRoles(
+  settings: ServiceSettings,
+  services: Connections & { clusterUid: string },
+  temporal: TemporalAccess,
+  { health, metrics }: Servers,
+  signal: AbortSignal,
+): Promise<void> {
+  const { roles, clusterName, nodeSelector, policy, spotDrain } = settings;
+  const { api, log, cache, queue, clusterUid } = services;
+  const { workflows } = temporal;
+  if (roles.includes('operator'))
+    await persist('check the search attributes', () => workflows.registry.usable(), log, signal);
+
+  const running = [cache.run(log, signal)];
+  health.checks = [() => (signal.aborted ? 'stopping' : cache.problem), temporal.problem];
+  if (cache.karpenter) running.push(reportStandby(cache.karpenter, health, log, signal));
+  if (roles.includes('worker')) {
+    const worker = temporal.workerFor(activitiesOf(settings, services, workflows, clusterUid));
+    health.checks.push(() => worker.problem);
+    acknowledgeOverrides(services, async () => worker.problem ?? temporal.problem(), signal);
+    running.push(worker.run(signal));
+  }
+  if (roles.includes('operator')) {
+    metrics.cache = cache;
+    const operator = { ...services, workflows, clusterName, nodeSelector, signal };
+    running.push(runOperator(operator, settings));
+    if (queue) {
+      const reader = new InterruptionReader(operator, queue, { ...policy, spotDrain });
+      health.checks.push(() => reader.problem);
+      running.push(reader.run());
+    }
+  }
+  const { taskQueue } = workflows;
+  log.info(
+    { roles, cluster: clusterName, kubernetes: api.server, temporal: temporal.address, taskQueue },
+    'Started',
+  );
+  await Promise.all(running);
+}
+
+/** Without it the command line only needs more flags, so a refusal stops nothing. */
+export async function publishSettings(
+  { clusterName, karpenterApi, nodeSelector, policy, interruptionQueue }: ServiceSettings,
+  temporal: Installation['temporal'],
+  { api, log }: Services,
+  signal: AbortSignal,
+): Promise<void> {
+  const installation = {
+    clusterName,
+    karpenterApi,
+    nodeSelector: formatSelector(nodeSelector),
+    policy,
+    interruptionQueue,
+    temporal,
+  };
+  await publishInstallation(api, installation, signal).catch((error: unknown) =>
+    log.warn({ error: messageOf(error) }, 'Cannot publish the settings for the command line'),
+  );
+}
+
+/** Standing by is not unreadiness: plain Nodes are still served, and a rollout must not stall on it. */
+function reportStandby(
+  karpenter: KarpenterCache,
+  health: HealthServer,
+  log: Log,
+  signal: AbortSignal,
+): Promise<void> {
+  let logged: string | undefined = '';
+  health.remark = () => karpenter.standbyReason && standbyFinding(karpenter.standbyReason).message;
+  const logChange = (): void => {
+    const remark = health.remark();
+    if (remark !== logged) log[remark ? 'warn' : 'info'](remark ?? "In charge of Karpenter's objects");
+    logged = remark;
+  };
+  return every(SECOND_MS, logChange, signal);
+}

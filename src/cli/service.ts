@@ -1,0 +1,83 @@
+// Wires one process together: checks its surroundings, then runs the worker, the operator or both.
+import { createLog, type Log } from '../clients/log.js';
+import { persist } from '../clients/retry.js';
+import { checkNamespace, createTemporalClient, temporalProblem } from '../clients/temporal/client.js';
+import { loadTemporalSettings, type TemporalSettings } from '../clients/temporal/settings.js';
+import { WorkflowClient } from '../clients/temporal/workflow-client.js';
+import { taskQueueOf } from '../domain/lifecycle/temporal-names.js';
+import { UserError } from '../domain/primitives/errors.js';
+import { connect, reach, reachKubernetes } from '../workers/connections.js';
+import { type EmbeddedTemporal, startEmbeddedTemporal } from '../workers/embedded-temporal.js';
+import { listen } from '../workers/servers.js';
+import { WorkerHost } from '../workers/worker.js';
+import { publishSettings, runRoles, type ServiceSettings, type TemporalAccess } from './roles.js';
+
+/** Resolves after the signal has stopped it. A wrong setting rejects it before anything is changed. */
+export async function runService(settings: ServiceSettings, signal: AbortSignal): Promise<void> {
+  const log = createLog(settings.logLevel);
+  const { namespace, connection } = loadTemporalSettings();
+  if (!connection && settings.roles.length === 1) {
+    throw new UserError(
+      'A worker and an operator that run apart must share a Temporal; set TEMPORAL_ADDRESS, or use "mortise run".',
+    );
+  }
+  const services = await connect(
+    {
+      ...settings,
+      interruptionQueue: settings.roles.includes('operator') ? settings.interruptionQueue : undefined,
+    },
+    log,
+  );
+  const servers = await listen(settings, log);
+
+  let embedded: EmbeddedTemporal | undefined;
+  try {
+    const clusterUid = await reachKubernetes(services, signal);
+    const { queue } = services;
+    if (queue) await reach('SQS', () => queue.open(), log, signal);
+    else if (settings.policy.lifecycleHook && settings.roles.includes('operator'))
+      log.warn(
+        'Without --interruption-queue the lifecycle hook starts no drain; it is only completed for deleted Nodes',
+      );
+    const temporal = connection
+      ? { namespace, connection }
+      : (embedded = await startEmbeddedTemporal({ ...settings.embedded, namespace }, log, signal)).settings;
+    if (settings.roles.includes('worker')) {
+      const uiUrl = settings.temporalUiUrl ?? embedded?.uiUrl;
+      await publishSettings(
+        settings,
+        { namespace, uiUrl, embeddedAddress: embedded?.settings.connection.address },
+        services,
+        signal,
+      );
+    }
+    const access = await reachTemporal(temporal, taskQueueOf(settings.clusterName, clusterUid), log, signal);
+    await runRoles(settings, { ...services, clusterUid }, access, servers, signal);
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    await services.events.flush();
+    await embedded?.stop();
+    servers.health.close();
+    servers.metrics.close();
+  }
+  log.info('Stopped');
+}
+
+async function reachTemporal(
+  temporal: TemporalSettings,
+  taskQueue: string,
+  log: Log,
+  signal: AbortSignal,
+): Promise<TemporalAccess> {
+  const { address } = temporal.connection;
+  const client = createTemporalClient(temporal);
+  const check = (): Promise<void> => client.withAbortSignal(signal, () => checkNamespace(client, temporal));
+  await persist(`reach Temporal at ${address}`, check, log, signal);
+  return {
+    address,
+    workflows: new WorkflowClient(client, taskQueue, log),
+    problem: () => temporalProblem(client),
+    workerFor: (activities) => new WorkerHost({ temporal, taskQueue, log, activities }),
+  };
+}

@@ -1,0 +1,80 @@
+import type { Condition } from '../api/rules.js';
+import { explain, type Finding } from '../lifecycle/blocker.js';
+import { oneLine, sample } from '../primitives/text.js';
+import { formatTimestamp } from '../primitives/time.js';
+
+const MAX_MESSAGE_LENGTH = 4000;
+
+/** A condition before it is stamped. */
+export type Stated = Required<Pick<Condition, 'type' | 'status' | 'reason' | 'message'>>;
+
+/** Karpenter's plain True. */
+export function holding(type: string): Stated {
+  return { type, status: 'True', reason: type, message: '' };
+}
+
+export function conditionOf(
+  { conditions = [] }: { conditions?: readonly Condition[] },
+  type: string,
+): Condition | undefined {
+  return conditions.find((condition) => condition.type === type);
+}
+
+export function holds(status: { conditions?: readonly Condition[] }, type: string): boolean {
+  return conditionOf(status, type)?.status === 'True';
+}
+
+/** Karpenter's `Ready`, with the messages of the inputs that keep it from holding. */
+export function readiness(inputs: readonly Stated[]): Stated {
+  const { status, culprits } = worstOf(inputs);
+  if (status === 'True') return holding('Ready');
+  const message = culprits
+    .filter(({ reason, message }) => message && reason !== 'DependenciesNotReady')
+    .map((culprit) => `${culprit.type}=${status}: ${culprit.message}`)
+    .join(' ');
+  return {
+    type: 'Ready',
+    status,
+    reason: status === 'False' ? 'UnhealthyDependents' : 'ReconcilingDependents',
+    message,
+  };
+}
+
+/** A condition that is present only while something is in the way. Its reason is the first blocker's kind. */
+export function blockedCondition(type: string, findings: readonly Finding[]): Stated[] {
+  const [first] = findings;
+  const { first: shown, total } = sample(findings);
+  const message =
+    shown.map(explain).join(' ') + (total > shown.length ? ` And ${total - shown.length} more.` : '');
+  return first ? [{ type, status: 'True', reason: first.kind, message }] : [];
+}
+
+/** False if any input is, otherwise Unknown if any is. */
+export function worstOf(inputs: readonly Stated[]): { status: Stated['status']; culprits: Stated[] } {
+  for (const status of ['False', 'Unknown'] as const) {
+    const culprits = inputs.filter((input) => input.status === status);
+    if (culprits.length > 0) return { status, culprits };
+  }
+  return { status: 'True', culprits: [] };
+}
+
+/** Replaces the conditions of the `managed` types, and keeps other writers'. */
+export function restate(
+  { conditions = [], generation }: { conditions?: readonly Condition[]; generation: number },
+  managed: readonly string[],
+  stated: readonly Stated[],
+  nowMs: number,
+): Condition[] {
+  const stamped = stated.map((next): Condition => {
+    const before = conditions.find(({ type }) => type === next.type);
+    const lastTransitionTime =
+      before?.status === next.status ? before.lastTransitionTime : formatTimestamp(nowMs);
+    return {
+      ...next,
+      message: oneLine(next.message, MAX_MESSAGE_LENGTH),
+      lastTransitionTime,
+      observedGeneration: generation,
+    };
+  });
+  return [...conditions.filter(({ type }) => !managed.includes(type)), ...stamped];
+}

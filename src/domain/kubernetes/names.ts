@@ -1,0 +1,102 @@
+// Names that appear on users' objects. Released ones never change.
+
+export const FINALIZER = 'mortise.sh/termination';
+export const DEFAULT_NODE_SELECTOR = 'mortise.sh/managed=true';
+export const TERMINATING_CONDITION = 'MortiseTerminating';
+
+/** Annotations that users write on a Node. */
+export const OVERRIDES = {
+  deadline: 'mortise.sh/deadline',
+  hold: 'mortise.sh/hold',
+  retire: 'mortise.sh/retire',
+  released: 'mortise.sh/released',
+} as const;
+/** The annotations in which the steering commands record themselves, and a worker answers. */
+export const OVERRIDE_LOG = 'mortise.sh/steering';
+export const OVERRIDE_RECEIPT = 'mortise.sh/steering-seen';
+/** An annotation that any live worker erases. */
+export const PING = 'mortise.sh/ping';
+
+/** Annotations that Mortise writes on a Node, so that a new run can carry on from them. */
+export const PROGRESS = {
+  retireRequestedAtMs: 'mortise.sh/retire-requested-at',
+  requeuedAtMs: 'mortise.sh/requeued-at',
+  cordonedAtMs: 'mortise.sh/cordoned-at',
+  excludedAtMs: 'mortise.sh/excluded-at',
+  drainedAtMs: 'mortise.sh/drained-at',
+  deregisteredAtMs: 'mortise.sh/deregistered-at',
+  committedAtMs: 'mortise.sh/deleting-at',
+  groupAskedAtMs: 'mortise.sh/group-asked-at',
+  hookAnsweredAtMs: 'mortise.sh/hook-answered-at',
+  shutdownAtMs: 'mortise.sh/shutdown-at',
+  volumesLeftAtMs: 'mortise.sh/volumes-left-at',
+  missingSinceMs: 'mortise.sh/instance-missing-since',
+} as const;
+export const ADDED_PARTS = 'mortise.sh/added';
+export const LATE_REMOVALS = 'mortise.sh/late-removals';
+export const CLAIMED_BY = 'mortise.sh/claimed-by';
+export const BLOCKED = 'mortise.sh/blocked';
+export const NOTICES = 'mortise.sh/notices';
+
+/** The annotation by which a Deployment opts in to surging, and the one on a pod that awaits its replacement. */
+export const SURGE = 'mortise.sh/surge';
+export const SURGED = 'mortise.sh/surged';
+export const TEMPLATE_HASH_LABEL = 'pod-template-hash';
+
+export const DISRUPTED_TAINT = { key: 'karpenter.sh/disrupted', effect: 'NoSchedule' } as const;
+export const LOAD_BALANCER_EXCLUSION = {
+  key: 'node.kubernetes.io/exclude-from-external-load-balancers',
+  value: 'karpenter',
+} as const;
+export const DO_NOT_DISRUPT = 'karpenter.sh/do-not-disrupt';
+export const KARPENTER_FINALIZER = 'karpenter.sh/termination';
+export const NODE_POOL_LABEL = 'karpenter.sh/nodepool';
+export const NODE_CLASS_LABEL = 'karpenter.k8s.aws/ec2nodeclass';
+export const NODE_CLASS_FINALIZER = 'karpenter.k8s.aws/termination';
+export const CLAIM_PROFILE_ANNOTATION = 'karpenter.k8s.aws/instance-profile-name';
+
+/** The annotation on an EC2NodeClass that records its instance profiles. */
+export const PROFILE_LEDGER = 'mortise.sh/instance-profiles';
+
+export const UNREGISTERED_TAINT = { key: 'karpenter.sh/unregistered', effect: 'NoExecute' } as const;
+export const REGISTERED_LABEL = 'karpenter.sh/registered';
+export const INITIALIZED_LABEL = 'karpenter.sh/initialized';
+export const CAPACITY_TYPE_LABEL = 'karpenter.sh/capacity-type';
+export const DO_NOT_SYNC_TAINTS = 'karpenter.sh/do-not-sync-taints';
+export const CLAIM_DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
+export const CLAIM_TAGGED = 'karpenter.k8s.aws/tagged';
+export const CLASS_HASH = 'karpenter.k8s.aws/ec2nodeclass-hash';
+export const POOL_HASH = 'karpenter.sh/nodepool-hash';
+
+/** The annotation on a NodeClaim that records its launch. */
+export const LAUNCH_RECORD = 'mortise.sh/launch';
+/** The annotation on a NodeClaim that says why Mortise deleted it. */
+export const DELETION_CAUSE = 'mortise.sh/deleted-because';
+/** The annotation on a NodePool that records how its last claims fared. */
+export const LAUNCH_OUTCOMES = 'mortise.sh/launch-outcomes';
+
+/** The annotation on a NodePool that fixes the names of the claims that it is creating. */
+export const PENDING_CLAIMS = 'mortise.sh/pending-claims';
+/** The same for the UIDs of those that it is deleting. */
+export const PENDING_REMOVALS = 'mortise.sh/pending-removals';
+/** The annotation on a NodeClaim and its Node that names their image while it is deprecated. */
+export const DEPRECATED_AMI = 'mortise.sh/deprecated-ami';
+
+/** The annotations of a rollout: the first two on a replacement's NodeClaim, and the others on the NodePool. */
+export const ROLLOUT = {
+  replaces: 'mortise.sh/replaces',
+  revision: 'mortise.sh/revision',
+  proven: 'mortise.sh/proven-revision',
+  halted: 'mortise.sh/halted',
+} as const;
+
+/** Tags on AWS resources. Only the last two prove that this Mortise launched something. */
+export const TAGS = {
+  cluster: 'eks:eks-cluster-name',
+  nodeGroupCluster: 'eks:cluster-name',
+  group: 'aws:autoscaling:groupName',
+  released: OVERRIDES.released,
+  claim: 'karpenter.sh/nodeclaim',
+  clusterUid: 'mortise.sh/cluster-uid',
+  claimUid: 'mortise.sh/nodeclaim-uid',
+} as const;

@@ -1,0 +1,182 @@
+// The little that Mortise knows about each Kubernetes object. Times are epoch milliseconds.
+import type { Notices } from '../interruptions/notices.js';
+import type { BlockerKind } from '../lifecycle/blocker.js';
+import type { Override } from '../overrides/log.js';
+import type { BlockedRecord } from '../termination/blocked-record.js';
+import type { Labels, Selector } from './selector.js';
+
+export interface Identity {
+  name: string;
+  uid: string;
+}
+
+export interface Taint {
+  key: string;
+  effect: string;
+  value?: string;
+  timeAdded?: string;
+}
+
+export interface Toleration {
+  key?: string;
+  operator?: string;
+  value?: string;
+  effect?: string;
+}
+
+/** An annotation's text, and its time if it is one. */
+export interface Deadline {
+  text: string;
+  atMs: number | undefined;
+}
+
+/** The moments of a termination that later decisions are measured from. */
+export interface Progress {
+  retireRequestedAtMs?: number;
+  /** When it came back to the queue, after something else had blocked it. */
+  requeuedAtMs?: number;
+  cordonedAtMs?: number;
+  /** When it got the label and the taint that take it out of load balancers. */
+  excludedAtMs?: number;
+  drainedAtMs?: number;
+  /** When it was seen in no target group. */
+  deregisteredAtMs?: number;
+  /** When a retirement passed the point at which it could be cancelled. */
+  committedAtMs?: number;
+  /** When its Auto Scaling group accepted a request that ends the instance. */
+  groupAskedAtMs?: number;
+  hookAnsweredAtMs?: number;
+  /** When EC2 accepted the terminate call, or was first seen shutting the instance down. */
+  shutdownAtMs?: number;
+  /** Set if that was with volumes still attached. */
+  volumesLeftAtMs?: number;
+  missingSinceMs?: number;
+}
+
+export interface Node extends Identity {
+  resourceVersion: string;
+  providerId?: string;
+  labels: Labels;
+  finalizers: readonly string[];
+  taints: readonly Taint[];
+  unschedulable: boolean;
+  ready: boolean;
+  /** The NodeClaim that owns it. */
+  claimRef?: Identity;
+  /** The names of the resources that it has any of. */
+  offeredResources: readonly string[];
+  createdAtMs: number;
+  deletedAtMs?: number;
+  deadline?: Deadline;
+  /** The hold's reason, which may be empty. */
+  hold?: string;
+  /** The retirement's reason, which may be empty. */
+  retire?: string;
+  released: boolean;
+  overrides: readonly Override[];
+  /** The last override that a worker has acknowledged. */
+  receipt?: string;
+  isPinged?: boolean;
+  doNotDisrupt: boolean;
+  deprecatedAmi?: string;
+  progress: Progress;
+  notices: Notices;
+  /** Which of the cordon's marks were not there before it. */
+  addedParts: readonly string[];
+  /** For each workload, how many times we removed pods that it created after the cordon. */
+  lateRemovals: Readonly<Record<string, number>>;
+  /** The selector under which the finalizer was added. */
+  managedBySelector?: string;
+  blocked?: BlockedRecord;
+  condition?: { reason: string; message: string };
+}
+
+export interface Pod extends Identity {
+  namespace: string;
+  nodeName?: string;
+  labels: Labels;
+  phase: string;
+  ready: boolean;
+  readySinceMs?: number;
+  controller?: { kind: string; name: string };
+  /** For a Deployment's pod. */
+  replicaSet?: Identity;
+  /** Present while it is out of its ReplicaSet. */
+  surge?: { atMs: number; templateHash: string };
+  /** It was surged and put back, because no replacement could be created. */
+  surgeFailed?: boolean;
+  isDaemon: boolean;
+  isStatic: boolean;
+  isCritical: boolean;
+  tolerations: readonly Toleration[];
+  doNotDisrupt?: string;
+  finalizers: readonly string[];
+  /** What the scheduler says, while it can place the pod nowhere. */
+  unschedulable?: string;
+  claimNames: readonly string[];
+  graceMs: number;
+  createdAtMs: number;
+  startedAtMs?: number;
+  /** Present once the pod is terminating. `dueAtMs` already includes the grace. */
+  deletion?: { dueAtMs: number; graceMs: number };
+}
+
+/** A PodDisruptionBudget. */
+export interface Pdb extends Identity {
+  namespace: string;
+  resourceVersion: string;
+  /** Absent, it selects no pod. */
+  selector?: Selector;
+  alwaysAllowsUnhealthy: boolean;
+  /** Only a whole-number minAvailable works for pods whose owner has no replica count. */
+  hasFixedMinimum: boolean;
+  syncFailed: boolean;
+  statusIsCurrent: boolean;
+  disruptionsAllowed: number;
+  currentHealthy: number;
+  desiredHealthy: number;
+  expectedPods: number;
+}
+
+export interface Deployment extends Identity {
+  namespace: string;
+  replicas: number;
+  minReadyMs: number;
+  wantsSurge: boolean;
+  /** The part of its strategy that allows no extra pod. */
+  forbidsSurge?: string;
+  isKarpenter: boolean;
+}
+
+export interface Service extends Identity {
+  namespace: string;
+  /** Absent, it selects no pod. */
+  selector?: Selector;
+  /** Its `externalTrafficPolicy`. */
+  isLocal: boolean;
+}
+
+/** A VolumeAttachment. */
+export interface Attachment extends Identity {
+  nodeName: string;
+  volumeName?: string;
+}
+
+/** A PersistentVolume. */
+export interface Volume extends Identity {
+  /** Present while the volume is bound. */
+  claim?: { namespace: string; name: string };
+  /** Several nodes can mount it at once. */
+  isShareable: boolean;
+  /** Present if its data is on a node's own disks. Any one term may match. */
+  localTo?: readonly { labels: Selector; fields: Selector }[];
+}
+
+export function qualifiedName(object: { namespace: string; name: string }): string {
+  return `${object.namespace}/${object.name}`;
+}
+
+/** Whether a worker has recorded a blocker of this kind on the Node. */
+export function isBlockedBy({ blocked }: Node, kind: BlockerKind): boolean {
+  return blocked?.blockers.some((blocker) => blocker.kind === kind) ?? false;
+}

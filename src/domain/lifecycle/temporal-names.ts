@@ -1,0 +1,43 @@
+import type { Identity } from '../kubernetes/objects.js';
+
+/** Something may have changed. The signal has no data and no authority, so duplicates and reordering are harmless. */
+export const WAKE_UP_SIGNAL = 'lookAgain';
+
+/** Every workflow but the sweep answers this with its state. */
+export const STATUS_QUERY = 'status';
+
+/** `use` answers with a `Provision`. `retire` answers after the next try at deleting, with what is in the way. */
+export const TEMPLATE_UPDATES = { use: 'use', retire: 'retire' } as const;
+
+export const SEARCH_ATTRIBUTES = {
+  cluster: { name: 'MortiseCluster', type: 'KEYWORD' },
+  node: { name: 'MortiseNode', type: 'KEYWORD' },
+  instance: { name: 'MortiseInstance', type: 'KEYWORD' },
+  phase: { name: 'MortisePhase', type: 'KEYWORD' },
+  blocker: { name: 'MortiseBlocker', type: 'KEYWORD_LIST' },
+} as const;
+
+/** A task of this priority goes ahead of whatever else waits for a worker. */
+export const URGENT = { priorityKey: 1 };
+
+/** The UID keeps a worker away from the nodes of another cluster that has the same name. */
+export function taskQueueOf(clusterName: string, clusterUid: string): string {
+  return `mortise-${clusterName}-${clusterUid.slice(0, 8)}`;
+}
+
+export function workflowIdOf(clusterName: string, kind: string, { name, uid }: Identity): string {
+  return [clusterName, kind, name, uid].join('/');
+}
+
+/** A template's name is a hash of all that it is, so it needs no UID. */
+export function templateWorkflowIdOf(clusterName: string, templateName: string): string {
+  return [clusterName, 'launch-template', templateName].join('/');
+}
+
+export function sweepScheduleIdOf(taskQueue: string): string {
+  return `${taskQueue}-sweep`;
+}
+
+export function workflowUrl(uiUrl: string, namespace: string, workflowId: string): string {
+  return `${uiUrl}/namespaces/${encodeURIComponent(namespace)}/workflows/${encodeURIComponent(workflowId)}`;
+}

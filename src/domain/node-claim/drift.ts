@@ -1,0 +1,109 @@
+// Whether a claim still matches its pool and its class. What cannot be told drifts nothing.
+import type { InstanceDetails } from '../aws/instance.js';
+import { conditionOf } from '../kubernetes/conditions.js';
+import { CLASS_HASH, DEPRECATED_AMI, POOL_HASH } from '../kubernetes/names.js';
+import { matches, type Selector } from '../kubernetes/selector.js';
+import { amiFor } from '../node-class/amis.js';
+import type { NodeClass } from '../node-class/node-class.js';
+import { hasCurrentAnswer } from '../node-class/status.js';
+import { hashAnnotations, stampedHash } from '../primitives/hash.js';
+import type { NodeClaim } from './node-claim.js';
+
+/** What claims should be like. Worked out once for all of a pool's. */
+export interface Standard {
+  pool?: { hash: string; requirements: Selector };
+  /** Absent while it is missing, malformed or being deleted. */
+  nodeClass?: NodeClass & { hash: string };
+}
+
+export interface Observed {
+  /** Absent if EC2 could not say. */
+  instance?: Pick<InstanceDetails, 'subnetId' | 'groupIds'>;
+  /** Of the claim's own image. */
+  isImageDeprecated?: boolean;
+}
+
+/** Karpenter's reasons, in its order. Each gives nothing where it cannot tell. */
+const CHECKS: Record<
+  string,
+  (claim: NodeClaim, standard: Standard, observed: Observed) => boolean | undefined
+> = {
+  NodePoolDrifted: (claim, { pool }) => differs(stampedHash(claim.annotations, POOL_HASH), pool?.hash),
+  RequirementsDrifted: ({ labels }, { pool }) => pool && !matches(pool.requirements, labels),
+  NodeClassDrift: (claim, { nodeClass }) =>
+    differs(stampedHash(claim.annotations, CLASS_HASH), nodeClass?.hash),
+  AMIDrift({ labels, status: { imageID } }, { nodeClass }, { isImageDeprecated }) {
+    const amis = resolved(nodeClass, 'AMIsReady')?.amis;
+    if (!amis?.length || !imageID) return undefined;
+    const wanted = amiFor(amis, labels);
+    if (wanted?.id === imageID) return false;
+    // Only a live image is worth leaving a deprecated one for.
+    if (wanted && !wanted.deprecated) return true;
+    return isImageDeprecated === undefined ? undefined : !isImageDeprecated;
+  },
+  SecurityGroupDrift(_claim, { nodeClass }, { instance }) {
+    const wanted = resolved(nodeClass, 'SecurityGroupsReady')?.securityGroups?.map(({ id }) => id);
+    if (!wanted?.length || !instance?.groupIds.length) return undefined;
+    return wanted.toSorted().join() !== instance.groupIds.toSorted().join();
+  },
+  SubnetDrift(_claim, { nodeClass }, { instance }) {
+    const wanted = resolved(nodeClass, 'SubnetsReady')?.subnets;
+    return wanted?.length && instance?.subnetId
+      ? !wanted.some(({ id }) => id === instance.subnetId)
+      : undefined;
+  },
+};
+
+function differs(stamped: string | undefined, wanted: string | undefined): boolean | undefined {
+  return stamped === undefined || wanted === undefined ? undefined : stamped !== wanted;
+}
+
+function resolved(nodeClass: NodeClass | undefined, type: string): NodeClass['status'] | undefined {
+  return nodeClass && hasCurrentAnswer(nodeClass, type) ? nodeClass.status : undefined;
+}
+
+export function driftReasonOf({ status }: NodeClaim): string | undefined {
+  const drifted = conditionOf(status, 'Drifted');
+  return drifted?.status === 'True' ? drifted.reason : undefined;
+}
+
+/** A check that cannot tell leaves its earlier verdict standing, and so does a reason that only Karpenter checks. */
+export function driftOf(claim: NodeClaim, standard: Standard, observed: Observed): string | undefined {
+  const before = driftReasonOf(claim);
+  if (before !== undefined && !(before in CHECKS)) return before;
+  return Object.entries(CHECKS).find(
+    ([reason, check]) => check(claim, standard, observed) ?? reason === before,
+  )?.[0];
+}
+
+/** Whether the verdict rests on the claim's own image, which its class's status does not describe. */
+export function needsImageLookup({ labels, status }: NodeClaim, { nodeClass }: Standard): boolean {
+  const amis = nodeClass?.status.amis ?? [];
+  return (
+    amis.length > 0 &&
+    !amis.some(({ id }) => id === status.imageID) &&
+    amiFor(amis, labels)?.deprecated !== false
+  );
+}
+
+/**
+ * The annotations that a claim should have. One with another's hashes is taken to match as it is, so that a
+ * takeover replaces nothing, unless it had been found to have drifted already.
+ */
+export function marksOf(
+  claim: NodeClaim,
+  { pool, nodeClass }: Standard,
+  { isImageDeprecated }: Observed,
+): Record<string, string | null> {
+  const restamped = (key: string, hash: string | undefined, reason: string): Record<string, string> =>
+    hash === undefined || stampedHash(claim.annotations, key) !== undefined
+      ? {}
+      : hashAnnotations(key, driftReasonOf(claim) === reason ? '0' : hash);
+  return {
+    ...restamped(POOL_HASH, pool?.hash, 'NodePoolDrifted'),
+    ...restamped(CLASS_HASH, nodeClass?.hash, 'NodeClassDrift'),
+    ...(isImageDeprecated !== undefined && {
+      [DEPRECATED_AMI]: isImageDeprecated ? (claim.status.imageID ?? '') : null,
+    }),
+  };
+}

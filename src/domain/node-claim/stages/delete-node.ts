@@ -1,0 +1,62 @@
+import { conditionOf, holding, holds, type Stated } from '../../kubernetes/conditions.js';
+import { KARPENTER_FINALIZER } from '../../kubernetes/names.js';
+import type { Node } from '../../kubernetes/objects.js';
+import type { Finding } from '../../lifecycle/blocker.js';
+import { awaiting } from '../conditions.js';
+import type { NodeClaim } from '../node-claim.js';
+import { hasKarpenterFinalizer } from '../registration.js';
+import { type ClaimStage, setConditions } from '../stage.js';
+
+/** Deleting the Node starts its `terminateNode`, which drains it and terminates the instance. */
+export const deleteNode: ClaimStage<'Draining'> = {
+  phase: 'Draining',
+  activity: 'deleteNode',
+  summary: "Waiting for the Node's own workflow to end it",
+  // A Node is open to pods from our write to it, which comes before the claim's condition.
+  isUnfinished: ({ claim, nodes }) =>
+    nodes.some(
+      ({ finalizers, deletedAtMs }) =>
+        finalizers.includes(KARPENTER_FINALIZER) ||
+        (holds(claim.status, 'Registered') && deletedAtMs === undefined),
+    ),
+
+  plan({ claim, nodes }, nowMs) {
+    const live = nodes.find((node) => node.deletedAtMs === undefined && hasKarpenterFinalizer(node));
+    if (live)
+      return { action: { type: 'delete-node', perform: (operations) => operations.deleteNode(live) } };
+    const conditions = nodes.slice(0, 1).flatMap((node) => drainConditions(claim, node));
+    return setConditions(claim, conditions, nowMs) ?? { findings: nodes.map(remainingNodeFinding) };
+  },
+};
+
+export function remainingNodeFinding({ name }: Node): Finding {
+  const message = `Node ${name} is being terminated; its own workflow and conditions say how that stands.`;
+  return { kind: 'NodeRemains', subject: `node/${name}`, message, clearsByItself: true };
+}
+
+/** Karpenter's account of a termination, read off the Node. */
+function drainConditions({ status }: NodeClaim, { progress, blocked }: Node): Stated[] {
+  const blocker = blocked?.blockers[0];
+  const isShuttingDown = progress.shutdownAtMs !== undefined;
+  const stated = [
+    progress.drainedAtMs === undefined
+      ? awaiting('Drained', 'Draining', blocker?.message ?? 'Draining')
+      : holding('Drained'),
+  ];
+  if (blocker?.kind === 'VolumeAttached')
+    stated.push(awaiting('VolumesDetached', 'AwaitingVolumeDetachment', blocker.message));
+  if (isShuttingDown) stated.push(holding('InstanceTerminating'));
+  if (isShuttingDown && progress.drainedAtMs !== undefined && !conditionOf(status, 'InstanceTerminating')) {
+    stated.push(
+      progress.volumesLeftAtMs === undefined
+        ? holding('VolumesDetached')
+        : {
+            type: 'VolumesDetached',
+            status: 'False',
+            reason: 'TerminationGracePeriodElapsed',
+            message: 'Went on with volumes still attached.',
+          },
+    );
+  }
+  return stated;
+}

@@ -1,0 +1,71 @@
+import { conditionOf, holding, holds, type Stated } from '../../kubernetes/conditions.js';
+import { UNREGISTERED_TAINT } from '../../kubernetes/names.js';
+import type { Node } from '../../kubernetes/objects.js';
+import { awaiting } from '../conditions.js';
+import type { NodeClaim } from '../node-claim.js';
+import {
+  hasKarpenterFinalizer,
+  hasUnregisteredTaint,
+  isRegistered,
+  registrationOf,
+} from '../registration.js';
+import {
+  awaitCondition,
+  type ClaimAction,
+  type ClaimFacts,
+  type ClaimOperations,
+  type ClaimPlan,
+  type ClaimStage,
+  giveUp,
+  NODE_DELETED,
+  setConditions,
+} from '../stage.js';
+
+export const registerNode: ClaimStage<'Registering'> = {
+  phase: 'Registering',
+  activity: 'registerNode',
+  summary: "Waiting for the instance's Node to join",
+  awaits: { condition: 'Registered', kind: 'NodeNotJoined' },
+  isUnfinished: ({ claim }) => claim.deletedAtMs === undefined && !holds(claim.status, 'Registered'),
+  plan: planRegistration,
+};
+
+function registration(claim: NodeClaim, node: Node): ClaimAction {
+  async function perform(operations: ClaimOperations): Promise<undefined> {
+    const wrote = await operations.registerNode(node, registrationOf(claim, node));
+    if (!wrote || hasUnregisteredTaint(node)) return;
+    const message = `Node ${node.name} joined without the taint ${UNREGISTERED_TAINT.key}, so pods may have landed before its own taints.`;
+    operations.event('Warning', 'UnregisteredTaintMissing', message);
+  }
+  return { type: 'register-node', perform };
+}
+
+export function notJoined(providerId = ''): Stated {
+  return awaiting(
+    'Registered',
+    'NodeNotFound',
+    `No Node with the providerID ${providerId} has joined the cluster.`,
+  );
+}
+
+function planRegistration({ claim, nodes, timeouts }: ClaimFacts, nowMs: number): ClaimPlan {
+  const [node] = nodes;
+  if (node && nodes.length === 1 && conditionOf(claim.status, 'Registered')?.status !== 'False') {
+    if (node.deletedAtMs !== undefined) return giveUp(NODE_DELETED);
+    if (!isRegistered(node) || !hasKarpenterFinalizer(node)) return { action: registration(claim, node) };
+    return setConditions(claim, [holding('Registered')], nowMs, { nodeName: node.name }) ?? {};
+  }
+
+  const isAmbiguous = nodes.length > 1 || conditionOf(claim.status, 'Registered')?.status === 'False';
+  const stated: Stated = isAmbiguous
+    ? {
+        type: 'Registered',
+        status: 'False',
+        reason: 'MultipleNodesFound',
+        message: "Several Nodes had the claim's providerID.",
+      }
+    : notJoined(claim.status.providerID);
+  return (
+    setConditions(claim, [stated], nowMs) ?? awaitCondition(claim, stated, timeouts.registrationMs, nowMs)
+  );
+}

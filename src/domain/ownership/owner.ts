@@ -1,0 +1,132 @@
+// Whose node this is. `ownerOf` answers that once, and other code asks the answer for what it needs.
+import type { Instance } from '../aws/instance.js';
+import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL } from '../kubernetes/names.js';
+import type { Node } from '../kubernetes/objects.js';
+import { hasKarpenterFinalizer } from '../node-claim/registration.js';
+
+export interface Owner {
+  kind: 'plain' | 'auto-scaling-group' | 'karpenter' | 'node-claim';
+  /** The finalizer that keeps the Node until its instance is gone. */
+  finalizer: string;
+  /** Whether deleting the Node would start a drain. */
+  isFinalizerOn: (node: Node) => boolean;
+  /** Mortise drains the Node once it is deleted, and ends its instance. Without this, Mortise may only retire it. */
+  mortiseTerminates: boolean;
+  /** A NodeClaim stands for the node, so its deadline is kept there and the node selector does not apply. */
+  hasNodeClaim: boolean;
+  /** Nobody expects its disks to be kept, or the instance to be started again once it has stopped. */
+  isDisposable: boolean;
+  /** Mortise does Karpenter's work for it, and so counts it in Karpenter's metrics. */
+  hasKarpenterMetrics: boolean;
+  /** Ends a retirement, by deleting whatever makes the owner finish the node. */
+  deleteNode: (operations: OwnerOperations) => Promise<void>;
+  terminateInstance: (operations: OwnerOperations) => Promise<void>;
+}
+
+/** The I/O that an owner chooses from. An activity supplies it. */
+export interface OwnerOperations {
+  deleteNode: () => Promise<void>;
+  deleteNodeClaim: () => Promise<void>;
+  terminateInEc2: () => Promise<void>;
+  /** Resolves to false if the group turns out not to be the one to do it, as for an instance in its warm pool. */
+  terminateInGroup: (group: string) => Promise<boolean>;
+}
+
+/** An EC2 Node that opts in through the node selector. */
+const PLAIN: Owner = {
+  kind: 'plain',
+  finalizer: FINALIZER,
+  isFinalizerOn: ({ finalizers }) => finalizers.includes(FINALIZER),
+  mortiseTerminates: true,
+  hasNodeClaim: false,
+  isDisposable: false,
+  hasKarpenterMetrics: false,
+  deleteNode: (operations) => operations.deleteNode(),
+  terminateInstance: (operations) => operations.terminateInEc2(),
+};
+
+/** The Node of a NodeClaim, while Mortise runs in own mode and no Karpenter does. */
+const NODE_CLAIM: Owner = {
+  ...PLAIN,
+  kind: 'node-claim',
+  finalizer: KARPENTER_FINALIZER,
+  isFinalizerOn: hasKarpenterFinalizer,
+  hasNodeClaim: true,
+  isDisposable: true,
+  hasKarpenterMetrics: true,
+};
+
+/** The same Node at any other time. */
+const KARPENTER: Owner = {
+  ...NODE_CLAIM,
+  kind: 'karpenter',
+  mortiseTerminates: false,
+  hasKarpenterMetrics: false,
+  async deleteNode(operations) {
+    await operations.deleteNodeClaim();
+    // Karpenter would delete the Node too, but it need not be running. Its finalizer stays.
+    await operations.deleteNode();
+  },
+};
+
+/** Only a termination through the group runs its lifecycle hooks and drains its load balancers. */
+function inGroup(owner: Owner, group: string): Owner {
+  return {
+    ...owner,
+    kind: owner.hasNodeClaim ? owner.kind : 'auto-scaling-group',
+    async terminateInstance(operations) {
+      if (!(await operations.terminateInGroup(group))) await operations.terminateInEc2();
+    },
+  };
+}
+
+/** With the Node alone, the answer is right about the finalizer and the NodeClaim, but not about who terminates. */
+export function ownerOf(
+  node: Node,
+  { ownsKarpenterNodes = false, instance }: { ownsKarpenterNodes?: boolean; instance?: Instance } = {},
+): Owner {
+  const { labels, finalizers, claimRef, notices } = node;
+  const hasNodeClaim =
+    claimRef ??
+    (NODE_POOL_LABEL in labels || NODE_CLASS_LABEL in labels || finalizers.includes(KARPENTER_FINALIZER));
+  const owner = hasNodeClaim ? (ownsKarpenterNodes ? NODE_CLAIM : KARPENTER) : PLAIN;
+  const group = (instance && 'group' in instance ? instance.group : undefined) ?? notices.hook?.group;
+  return group === undefined ? owner : inGroup(owner, group);
+}
+
+const CONTROL_PLANE_LABELS = ['node-role.kubernetes.io/control-plane', 'node-role.kubernetes.io/master'];
+
+/** Why Mortise writes to this Node in no mode, if that is so. */
+export function neverManaged({ labels }: Node): string | undefined {
+  if (CONTROL_PLANE_LABELS.some((label) => label in labels)) return 'it is a control-plane node';
+  const computeType = labels['eks.amazonaws.com/compute-type'] ?? '';
+  return ['fargate', 'hybrid', 'auto'].includes(computeType)
+    ? `its EKS compute type is ${computeType}`
+    : undefined;
+}
+
+/** Whether deleting this Node would end its instance. */
+export function isManaged(node: Node): boolean {
+  return !node.released && !neverManaged(node) && ownerOf(node).isFinalizerOn(node);
+}
+
+/** Whether the Node is deleted or retired, whoever owns it. */
+export function isLeaving({ deletedAtMs, retire, progress }: Node): boolean {
+  return (deletedAtMs ?? retire ?? progress.committedAtMs) !== undefined;
+}
+
+/** Whether this Node, as just read, still asks for its instance to be ended, by Mortise or by Karpenter. */
+export function asksForTermination(node: Node): boolean {
+  return isLeaving(node) && isManaged(node);
+}
+
+/** Whether the next step is Mortise's. That is so for one of Karpenter's only from its retirement to its deletion. */
+export function mortiseMayEnd(node: Node, owner: Owner): boolean {
+  return owner.mortiseTerminates || (isLeaving(node) && node.deletedAtMs === undefined);
+}
+
+/** Whether a live Node still has the taint, label or annotations of a termination that is no longer asked for. */
+export function needsUndoing(node: Node): boolean {
+  const hasTraces = node.blocked ?? node.condition ?? Object.values(node.progress).some(Boolean);
+  return Boolean(hasTraces) && node.deletedAtMs === undefined && !asksForTermination(node);
+}

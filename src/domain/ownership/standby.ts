@@ -1,0 +1,33 @@
+import type { Finding } from '../lifecycle/blocker.js';
+import { MINUTE_MS } from '../primitives/time.js';
+
+export const KARPENTER_LEASE = 'karpenter-leader-election';
+export const NOT_OWN_MODE = 'The worker does not run with --karpenter-api=own.';
+
+/** Signs of a Karpenter. Each has a `namespace/name`. */
+export interface KarpenterSigns {
+  deployments: readonly { name: string; replicas: number }[];
+  leases: readonly { name: string; renewedAtMs?: number }[];
+  unreadable?: string;
+}
+
+/** Why Mortise must leave Karpenter's objects alone just now, if it must. Two owners would delete each other's work. */
+export function standbyReason(
+  { deployments, leases, unreadable }: KarpenterSigns,
+  nowMs: number,
+): string | undefined {
+  const wanted = deployments.find(({ replicas }) => replicas > 0);
+  if (wanted) return `Karpenter's Deployment ${wanted.name} wants replicas`;
+  const held = leases.find(({ renewedAtMs = -Infinity }) => nowMs - renewedAtMs < MINUTE_MS);
+  if (held) return `Karpenter's Lease ${held.name} was renewed in the last minute`;
+  return unreadable && `it cannot tell whether Karpenter is running (${unreadable})`;
+}
+
+export function standbyFinding(reason: string): Finding {
+  return {
+    kind: 'StandingBy',
+    subject: 'karpenter',
+    message: `Standing by, because ${reason}.`,
+    clearsByItself: true,
+  };
+}

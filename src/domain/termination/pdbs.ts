@@ -1,0 +1,61 @@
+import type { Pdb, Pod } from '../kubernetes/objects.js';
+import { matches } from '../kubernetes/selector.js';
+import { byText } from '../primitives/text.js';
+import type { ClusterFacts } from './facts.js';
+
+export type PdbCoverage =
+  | { state: 'none' }
+  | { state: 'open' | 'exhausted' | 'unsatisfiable' | 'unhealthy' | 'uncountable'; pdb: Pdb }
+  | { state: 'overlap'; pdbs: Pdb[] };
+
+/** How a pod's PDBs stand. This explains a refusal and tells when to ask again; the API server decides. */
+export function pdbCoverageOf(pod: Pod, all: readonly Pdb[]): PdbCoverage {
+  const pdbs = all.filter(
+    ({ namespace, selector }) => namespace === pod.namespace && selector && matches(selector, pod.labels),
+  );
+  const [pdb] = pdbs;
+  if (!pdb || pod.phase === 'Pending') return { state: 'none' };
+  if (pdbs.length > 1) return { state: 'overlap', pdbs: pdbs.toSorted(strictestFirst) };
+
+  const { currentHealthy, desiredHealthy, expectedPods } = pdb;
+  if (!pod.ready) {
+    const spare = pdb.alwaysAllowsUnhealthy || (desiredHealthy > 0 && currentHealthy >= desiredHealthy);
+    if (spare) return { state: 'open', pdb };
+  }
+  if (pdb.syncFailed) return { state: 'uncountable', pdb };
+  if (!pdb.statusIsCurrent) return { state: 'exhausted', pdb };
+  if (pdb.disruptionsAllowed > 0) return { state: 'open', pdb };
+  if (expectedPods === 0) return { state: 'uncountable', pdb };
+  if (!pod.ready) return { state: 'unhealthy', pdb };
+  return { state: desiredHealthy >= expectedPods ? 'unsatisfiable' : 'exhausted', pdb };
+}
+
+export function unschedulableUnder(
+  { namespace, selector }: Pdb,
+  { unschedulable }: Pick<ClusterFacts, 'unschedulable'>,
+): Pod | undefined {
+  const pods = unschedulable.filter(
+    (pod) => pod.namespace === namespace && !pod.deletion && selector && matches(selector, pod.labels),
+  );
+  return pods.sort((a, b) => a.createdAtMs - b.createdAtMs || byText(a.name, b.name))[0];
+}
+
+function strictestFirst(left: Pdb, right: Pdb): number {
+  const slack = ({ expectedPods, desiredHealthy }: Pdb): number => expectedPods - desiredHealthy;
+  return slack(left) - slack(right) || byText(left.name, right.name);
+}
+
+/** Changes whenever a refused eviction is worth asking for again. */
+export function pdbStateKey(coverage: PdbCoverage): string {
+  switch (coverage.state) {
+    case 'none':
+      return '';
+    case 'overlap':
+      return coverage.pdbs.map(({ uid }) => uid).join();
+    case 'open':
+      // It may have closed and opened again unseen, so every version of an open PDB counts.
+      return `${coverage.pdb.uid} open ${coverage.pdb.resourceVersion}`;
+    default:
+      return `${coverage.pdb.uid} ${coverage.state}`;
+  }
+}

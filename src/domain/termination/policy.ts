@@ -1,0 +1,20 @@
+import * as z from 'zod';
+
+const limitSchema = z.union([z.object({ count: z.number() }), z.object({ percent: z.number() })]);
+
+export const policySchema = z.object({
+  minDrainMs: z.number(),
+  volumeDetachTimeoutMs: z.number(),
+  terminationGraceMs: z.number().optional(),
+  maxDraining: limitSchema.optional(),
+  maxRetiring: limitSchema.optional(),
+  /** Absent for a drain that never surges, such as Karpenter's. */
+  surgeTimeoutMs: z.number().optional(),
+  /** Absent unless load balancers are awaited. */
+  loadBalancerTimeoutMs: z.number().optional(),
+  lifecycleHook: z.string().optional(),
+});
+
+/** The worker's flags, as far as they shape a termination. */
+export type Policy = z.output<typeof policySchema>;
+export type Limit = z.output<typeof limitSchema>;

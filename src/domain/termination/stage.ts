@@ -1,0 +1,92 @@
+// What a stage of a termination is, and what it can ask its activity to do.
+import type { Deployment, Node, Pod, Progress } from '../kubernetes/objects.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import type { Action, Stage } from '../lifecycle/stage.js';
+import type { Facts } from './facts.js';
+import type { DrainClock } from './pods.js';
+
+export interface TerminationStage<Phase extends string = string> extends Stage<Phase> {
+  /** What the stage still needs. It returns undefined when it is done, or does not apply to this node. */
+  plan: (facts: Facts, clock: DrainClock) => Plan | undefined;
+  /** It normally takes a request or two, so the activity of the stage before may carry on into it. */
+  isBrief?: boolean;
+  /** It rests on EC2's current answer. Other stages make do with an earlier one, and ride out an outage of AWS. */
+  needsEc2?: boolean;
+  /** The reason of the Event for a blocker, where Karpenter has one for this stage. */
+  blockedReason?: string;
+  /** Whether the Node alone shows that the stage is unfinished. This is for readers that have no other facts. */
+  isUnfinishedOn?: (node: Node) => boolean;
+}
+
+export interface Plan {
+  action?: NodeAction;
+  findings?: Finding[];
+  /** The informers have yet to show something that we did, so the findings are about to change. */
+  unsettled?: boolean;
+  /** When the plan changes through time alone. */
+  wakeAtMs?: number;
+  /** What a sleeping workflow must be woken for, where that is not just the findings. */
+  watching?: string[];
+  /** Pods that only wait for an earlier tier. */
+  queued?: Pod[];
+}
+
+export interface NodeAction extends Action<NodeOperations> {
+  /** Set if all that the action does is to record these times, which lets `why` see past it. */
+  progress?: Progress;
+}
+
+/** Writes times on the Node. One that is `undefined` is erased. */
+export function record(progress: Progress): NodeAction {
+  return { type: 'record', progress, perform: (node) => node.record(progress) };
+}
+
+/** The I/O that actions can ask for. A write that meets a conflict does nothing, and the node is planned again. */
+export interface NodeOperations {
+  event: (type: 'Normal' | 'Warning', reason: string, message: string) => void;
+  /** Reads the Node from the API server, which may be ahead of the cache. */
+  reread: () => Promise<void>;
+  listPods: () => Promise<Pod[]>;
+  /** Gives the cache a moment to catch up with the API server. */
+  awaitCache: () => Promise<void>;
+  /** The action that the facts call for at this moment, with these pods in place of the cache's if they are given. */
+  dueAction: (pods?: Pod[]) => NodeAction | undefined;
+
+  record: (progress: Progress) => Promise<void>;
+  /** This and `removeFinalizer` resolve to whether they wrote. */
+  cordon: (options: { excludes: boolean; deadlineMs?: number }) => Promise<boolean>;
+  removeFinalizer: () => Promise<boolean>;
+  /** A request can wait in a queue while its node changes, so these two ask again just before they send it. */
+  removePods: (wave: Wave, isStillToEvict: (pod: Pod) => boolean) => Promise<void>;
+  terminateInstance: (isStillWanted: () => boolean) => Promise<void>;
+  deleteNode: () => Promise<void>;
+}
+
+/** The requests that a drain makes together. */
+export interface Wave {
+  evictions: Eviction[];
+  deletions: Deletion[];
+  surges: Surger[];
+  /** Surged pods to give back to their ReplicaSets. */
+  abandons: Pod[];
+}
+
+export interface Eviction {
+  pod: Pod;
+  /** Equal for pods that the API server would answer alike, and empty where no PDB applies. */
+  pdbState: string;
+  /** Set if exactly one PDB selects the pod. */
+  pdbUid?: string;
+  /** Why it goes without the replacement that it asked for. */
+  shortfall?: string;
+}
+
+export interface Deletion {
+  pod: Pod;
+  graceSeconds: number;
+}
+
+export interface Surger {
+  pod: Pod;
+  deployment: Deployment;
+}

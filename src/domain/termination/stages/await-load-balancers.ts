@@ -1,0 +1,67 @@
+import { isStopped } from '../../aws/instance.js';
+import { isBlockedBy, type Node } from '../../kubernetes/objects.js';
+import { awsFinding, type Finding } from '../../lifecycle/blocker.js';
+import { listed, sample } from '../../primitives/text.js';
+import { formatTimestamp } from '../../primitives/time.js';
+import type { Facts } from '../facts.js';
+import type { Policy } from '../policy.js';
+import { skipsToTermination } from '../preconditions.js';
+import type { TerminationStage } from '../stage.js';
+
+export const awaitLoadBalancers: TerminationStage<'Deregistering'> = {
+  phase: 'Deregistering',
+  activity: 'awaitLoadBalancers',
+  summary: 'Waiting for load balancers to let the instance go',
+  isUnfinishedOn: (node) => isBlockedBy(node, 'LoadBalancerTarget'),
+
+  plan(facts, { nowMs, deadlineMs = Infinity }) {
+    const { node, policy, targets, instance } = facts;
+    const { excludedAtMs = nowMs, deregisteredAtMs } = node.progress;
+    if (policy.loadBalancerTimeoutMs === undefined || skipsToTermination(facts, nowMs)) return undefined;
+    if (deregisteredAtMs !== undefined || targets?.state === 'left' || isStopped(instance)) return undefined;
+
+    // The timeout runs from the exclusion label, so the drain has already used some of it.
+    const giveUpAtMs = Math.min(excludedAtMs + policy.loadBalancerTimeoutMs, deadlineMs);
+    if (nowMs >= giveUpAtMs) return undefined;
+    return { findings: [findingOf(facts, giveUpAtMs)], watching: [], wakeAtMs: giveUpAtMs };
+  },
+};
+
+export interface Search {
+  /** The exclusion label's time. Until then the instance could join a group, so no earlier read counts. */
+  sinceMs: number;
+  /** Nothing else is left to wait for, so the groups that hold it are worth polling. */
+  isWaiting: boolean;
+}
+
+export function searchFor({ progress }: Node, policy: Policy): Search | undefined {
+  const { excludedAtMs, drainedAtMs, deregisteredAtMs, shutdownAtMs } = progress;
+  const isOver = (deregisteredAtMs ?? shutdownAtMs) !== undefined;
+  if (policy.loadBalancerTimeoutMs === undefined || excludedAtMs === undefined || isOver) return undefined;
+  return { sinceMs: excludedAtMs, isWaiting: drainedAtMs !== undefined };
+}
+
+function findingOf({ targets, target }: Facts, giveUpAtMs: number): Finding {
+  const { id } = target.instance;
+  const subject = `instance/${id}`;
+  const ending = `The termination goes on regardless at ${formatTimestamp(giveUpAtMs)}.`;
+  if (targets?.state === 'unreadable') {
+    const finding = awsFinding(targets.failure, subject);
+    return { ...finding, message: `${finding.message} ${ending}`, clearsByItself: true };
+  }
+  let standing = 'may still be in a target group';
+  if (targets?.state === 'searching') standing += `; ${targets.read} of ${targets.total} have been read`;
+  if (targets?.state === 'registered')
+    standing = `is still in target group ${listed(
+      sample(
+        targets.groups.map(({ name, health }) => `${name} (${health})`),
+        3,
+      ),
+    )}`;
+  return {
+    kind: 'LoadBalancerTarget',
+    subject,
+    message: `Instance ${id} ${standing}. ${ending}`,
+    clearsByItself: true,
+  };
+}

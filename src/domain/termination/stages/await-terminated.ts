@@ -1,0 +1,37 @@
+import { STALE_READ_MS } from '../../aws/instance.js';
+import type { Finding } from '../../lifecycle/blocker.js';
+import { formatTimestamp } from '../../primitives/time.js';
+import { planPreconditions } from '../preconditions.js';
+import { isInstanceGone, isShuttingDown } from '../progress.js';
+import { record, type TerminationStage } from '../stage.js';
+
+export const awaitTerminated: TerminationStage<'AwaitingTermination'> = {
+  phase: 'AwaitingTermination',
+  activity: 'awaitTerminated',
+  summary: 'Waiting on EC2 to finish terminating the instance',
+  needsEc2: true,
+
+  plan(facts, { nowMs }) {
+    const { instance, node, target } = facts;
+    if (isInstanceGone(facts, nowMs)) return undefined;
+    if (!isShuttingDown(facts, nowMs)) return planPreconditions(facts, nowMs);
+
+    const { shutdownAtMs } = node.progress;
+    if (shutdownAtMs === undefined) return { action: record({ shutdownAtMs: nowMs }) };
+    return {
+      findings: [shuttingDownFinding(target.instance.id, shutdownAtMs)],
+      // An instance that EC2 still shows as running by then is terminated again.
+      wakeAtMs: instance.state === 'shutting-down' ? undefined : shutdownAtMs + STALE_READ_MS,
+    };
+  },
+};
+
+export function shuttingDownFinding(id: string, sinceMs: number): Finding {
+  return {
+    kind: 'InstanceShuttingDown',
+    subject: `instance/${id}`,
+    message: `Instance ${id} is shutting down; waiting on EC2 since ${formatTimestamp(sinceMs)}.`,
+    sinceMs,
+    clearsByItself: true,
+  };
+}

@@ -1,0 +1,44 @@
+import { isStopped } from '../../aws/instance.js';
+import { isBlockedBy, qualifiedName } from '../../kubernetes/objects.js';
+import type { Finding } from '../../lifecycle/blocker.js';
+import { formatTimestamp } from '../../primitives/time.js';
+import { deadlineFix } from '../deadline.js';
+import { skipsToTermination } from '../preconditions.js';
+import { isDrainedForKarpenter } from '../progress.js';
+import type { TerminationStage } from '../stage.js';
+import { pendingAttachments } from '../volumes.js';
+
+export const awaitVolumes: TerminationStage<'DetachingVolumes'> = {
+  phase: 'DetachingVolumes',
+  activity: 'awaitVolumes',
+  summary: 'Waiting for volumes to detach',
+  blockedReason: 'AwaitingVolumeDetachment',
+  isUnfinishedOn: (node) => isBlockedBy(node, 'VolumeAttached'),
+
+  plan(facts, clock) {
+    // A stopped instance has no kubelet to unmount anything.
+    if (skipsToTermination(facts, clock.nowMs) || isStopped(facts.instance) || isDrainedForKarpenter(facts))
+      return undefined;
+    const { drainedAtMs = clock.nowMs } = facts.node.progress;
+    const giveUpAtMs = Math.min(
+      drainedAtMs + facts.policy.volumeDetachTimeoutMs,
+      clock.deadlineMs ?? Infinity,
+    );
+    if (clock.nowMs >= giveUpAtMs) return undefined;
+
+    const isTimed = Number.isFinite(giveUpAtMs);
+    const outlook = isTimed
+      ? `the termination goes on regardless at ${formatTimestamp(giveUpAtMs)}`
+      : 'without a deadline, Karpenter waits for it for ever';
+    const findings = pendingAttachments(facts, clock).map(({ name, volumeName = '', claim }): Finding => ({
+      kind: 'VolumeAttached',
+      subject: `volumeattachment/${name}`,
+      owner: claim && `PersistentVolumeClaim/${qualifiedName(claim)}`,
+      message: `VolumeAttachment ${name} still attaches volume ${volumeName}; ${outlook}.`,
+      sinceMs: drainedAtMs,
+      clearsByItself: true,
+      fix: isTimed ? undefined : deadlineFix(facts),
+    }));
+    return findings.length > 0 ? { findings, wakeAtMs: giveUpAtMs } : undefined;
+  },
+};

@@ -1,0 +1,187 @@
+import type { Pod } from '../../kubernetes/objects.js';
+import { blockerKey, type Finding } from '../../lifecycle/blocker.js';
+import { earliest, formatTimestamp } from '../../primitives/time.js';
+import type { Facts } from '../facts.js';
+import { backendFinding, excludeByMs, neededBackends } from '../local-traffic.js';
+import { pdbCoverageOf, pdbStateKey, unschedulableUnder } from '../pdbs.js';
+import {
+  exitingFinding,
+  protectedFinding,
+  recreatedFinding,
+  refusalFinding,
+  stuckFinding,
+} from '../pod-findings.js';
+import { decidePod, type DrainClock, stuckAtMs, tierOf, type Verdict } from '../pods.js';
+import { planPreconditions, skipsToTermination } from '../preconditions.js';
+import {
+  type NodeAction,
+  type NodeOperations,
+  type Plan,
+  record,
+  type TerminationStage,
+  type Wave,
+} from '../stage.js';
+import { decideSurge, type Surge } from '../surge.js';
+import { planLocalVolumes } from '../volumes.js';
+
+interface Judged {
+  pod: Pod;
+  verdict: Verdict;
+}
+
+export const drain: TerminationStage<'Draining'> = {
+  phase: 'Draining',
+  activity: 'drain',
+  summary: 'Evicting pods, tier by tier',
+  blockedReason: 'FailedDraining',
+  isUnfinishedOn: ({ progress }) => progress.drainedAtMs === undefined,
+
+  plan(facts, clock) {
+    if (skipsToTermination(facts, clock.nowMs)) return undefined;
+    return planPreconditions(facts, clock.nowMs) ?? planLocalVolumes(facts, clock) ?? planDrain(facts, clock);
+  },
+};
+
+/** A hold or a release may be newer than the cache, so the wave is planned again on the Node as it is now. */
+async function removeWave(node: NodeOperations): Promise<void> {
+  await node.reread();
+  const dueWave = (): Wave | undefined => {
+    const action = node.dueAction();
+    return isWave(action) ? action : undefined;
+  };
+  const wave = dueWave();
+  if (wave)
+    await node.removePods(
+      wave,
+      ({ uid }) => dueWave()?.evictions.some(({ pod }) => pod.uid === uid) ?? false,
+    );
+}
+
+function isWave(action: NodeAction | undefined): action is NodeAction & Wave {
+  return action?.perform === removeWave;
+}
+
+function planDrain(facts: Facts, clock: DrainClock): Plan | undefined {
+  const { drainedAtMs, cordonedAtMs = clock.nowMs } = facts.node.progress;
+  const leaving = facts.pods
+    .map((pod) => ({ pod, verdict: decidePod(pod, clock) }))
+    .filter(({ verdict }) => verdict.action !== 'leave');
+
+  if (leaving.length > 0) {
+    // A pod landed late. Its volumes get a detach timeout of their own.
+    if (drainedAtMs !== undefined) return { action: record({ drainedAtMs: undefined }) };
+    return planWave(leaving, facts, clock);
+  }
+  if (drainedAtMs !== undefined) return undefined;
+
+  const settledAtMs = cordonedAtMs + facts.policy.minDrainMs;
+  if (clock.nowMs >= settledAtMs) return { action: record({ drainedAtMs: clock.nowMs }) };
+  const message = `Watching until ${formatTimestamp(settledAtMs)} for pods that were scheduled before the cordon.`;
+  return {
+    wakeAtMs: settledAtMs,
+    findings: [
+      { kind: 'MinimumDrainTime', subject: `node/${facts.node.name}`, message, clearsByItself: true },
+    ],
+  };
+}
+
+/** The first tier that still has pods, together with every pod that the deadline has caught up with. */
+function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan {
+  const { nowMs } = clock;
+  const backends = neededBackends(facts, clock);
+  // Until the taint is on, a DaemonSet would put its pod straight back.
+  const awaitsTaint = (pod: Pod): boolean =>
+    backends.length > 0 && pod.isDaemon && !backends.some((backend) => backend.pod === pod);
+  const inTiers = leaving.filter(({ pod, verdict }) => verdict.action !== 'delete' && !awaitsTaint(pod));
+  const tier = Math.min(...inTiers.map(({ pod }) => tierOf(pod)));
+  const isUp = ({ pod, verdict }: Judged): boolean =>
+    verdict.action === 'delete' || (tierOf(pod) === tier && !awaitsTaint(pod));
+
+  const wave: Wave = { evictions: [], deletions: [], surges: [], abandons: [] };
+  const timeoutsMs = backends.length > 0 ? [excludeByMs(facts.node)] : [];
+  const obstacles: Finding[] = [];
+  const exiting: Pod[] = [];
+  const watching: string[] = [];
+  let awaitingWatch = false;
+
+  for (const { pod, verdict } of leaving.filter(isUp)) {
+    if (verdict.action === 'wait') {
+      if (verdict.reason === 'exiting') {
+        exiting.push(pod);
+        continue;
+      }
+      obstacles.push(verdict.reason === 'recreated' ? recreatedFinding(pod, facts) : protectedFinding(pod));
+      watching.push(`${pod.uid} ${verdict.reason}`);
+      continue;
+    }
+
+    const attempt = facts.podAnswers?.get(answerKey(pod, 'surge'));
+    const refusal = attempt?.outcome === 'refused' ? attempt.message : undefined;
+    const surge: Surge =
+      verdict.action === 'evict' ? decideSurge(pod, facts, nowMs, refusal) : { step: 'evict' };
+    if (surge.step === 'wait') {
+      watching.push(`${pod.uid} ${surge.finding.message}`);
+      obstacles.push(surge.finding);
+      timeoutsMs.push(surge.untilMs);
+      continue;
+    }
+    const coverage = verdict.action === 'evict' ? pdbCoverageOf(pod, facts.pdbs) : { state: 'none' as const };
+    const pdbState = pdbStateKey(coverage);
+    if (surge.step !== 'evict' && refusal === undefined) {
+      // With the pdbState, since the operator cannot know of a refusal that has sent the worker on to the PDB.
+      watching.push(`${pod.uid} ${surge.step} ${pdbState}`);
+      if (attempt) awaitingWatch = true;
+      else if (surge.step === 'start') wave.surges.push({ pod, deployment: surge.deployment });
+      else wave.abandons.push(pod);
+      continue;
+    }
+
+    const answer = facts.podAnswers?.get(answerKey(pod, verdict.action));
+    const pending = coverage.state === 'exhausted' ? unschedulableUnder(coverage.pdb, facts) : undefined;
+    watching.push(`${pod.uid} ${verdict.action} ${pdbState}${pending?.uid ?? ''}`);
+    if (answer?.outcome === 'accepted') awaitingWatch = true;
+    else if (answer?.pdbState === pdbState) obstacles.push(refusalFinding(pod, coverage, answer, facts));
+    else if (verdict.action === 'delete') wave.deletions.push({ pod, graceSeconds: verdict.graceSeconds });
+    else
+      wave.evictions.push({
+        pod,
+        pdbState,
+        pdbUid: 'pdb' in coverage ? coverage.pdb.uid : undefined,
+        shortfall: surge.step === 'evict' ? surge.shortfall : undefined,
+      });
+  }
+
+  const queued = leaving.filter((judged) => !isUp(judged)).map(({ pod }) => pod);
+  const wakeAtMs = earliest(
+    ...timeoutsMs,
+    ...leaving.map(({ verdict }) => ('changesAtMs' in verdict ? verdict.changesAtMs : undefined)),
+  );
+  if (watching.length === 0) {
+    const stuck = exiting.flatMap((pod) => stuckFinding(pod, nowMs) ?? []);
+    const findings = stuck.length > 0 ? stuck : [exitingFinding(exiting, facts.node)];
+    return {
+      findings,
+      queued,
+      wakeAtMs: earliest(wakeAtMs, Math.max(...exiting.map(stuckAtMs))),
+    };
+  }
+  if (obstacles.length > 0) obstacles.push(...backends.map(backendFinding));
+  // Beside a real obstacle, pods that are on their way out are neither news nor worth a signal.
+  return {
+    action:
+      Object.values(wave).flat().length > 0
+        ? { type: 'remove-pods', ...wave, perform: removeWave }
+        : undefined,
+    // Several pods can wait for one that cannot be scheduled.
+    findings: [...new Map(obstacles.map((finding) => [blockerKey(finding), finding])).values()],
+    unsettled: awaitingWatch,
+    watching,
+    wakeAtMs,
+    queued,
+  };
+}
+
+/** A refused eviction says nothing about a delete of the same pod. */
+export function answerKey(pod: Pod, request: Verdict['action'] | 'surge'): string {
+  return `${request} ${pod.uid}`;
+}

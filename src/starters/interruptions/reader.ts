@@ -1,0 +1,192 @@
+// Turns the interruption queue's messages into marks on Nodes and claims, from which the workflows carry on.
+import type { Message, Queue } from '../../clients/aws/queue.js';
+import { deleteObject, patchCustom, readCustom } from '../../clients/kubernetes/custom.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { recordNotices } from '../../clients/kubernetes/node-writes.js';
+import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
+import { countDisruption, metrics } from '../../clients/metrics.js';
+import { isWorthLogging, pause, reconnectDelayMs } from '../../clients/retry.js';
+import { apiVersionOf, NODE_CLAIM } from '../../domain/api/kinds.js';
+import { type Notice, parseMessage } from '../../domain/interruptions/message.js';
+import {
+  type Addressee,
+  type InterruptionPolicy,
+  respond,
+  type Response,
+} from '../../domain/interruptions/response.js';
+import { DELETION_CAUSE, OVERRIDES } from '../../domain/kubernetes/names.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { isClaimManaged } from '../../domain/node-claim/node-claim.js';
+import { decideOptIn } from '../../domain/ownership/opt-in.js';
+import { isManaged, neverManaged } from '../../domain/ownership/owner.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import { oneLine } from '../../domain/primitives/text.js';
+import { formatTimestamp } from '../../domain/primitives/time.js';
+import { deadlineOf } from '../../domain/termination/deadline.js';
+import type { Policy } from '../../domain/termination/policy.js';
+import type { OperatorContext } from '../context.js';
+
+/** Past this many messages in hand, no more are fetched. */
+const MAX_IN_HAND = 500;
+const MAX_ATTEMPTS = 5;
+const BUSY_POLL_MS = 200;
+
+type Ours = Addressee & { standing: 'ours' };
+
+export class InterruptionReader {
+  /** Why the queue cannot be read, if it cannot. */
+  problem: string | undefined;
+  private readonly inHand = new Set<string>();
+
+  constructor(
+    private readonly operator: OperatorContext,
+    private readonly queue: Queue,
+    private readonly policy: Policy & InterruptionPolicy,
+  ) {}
+
+  /** It does not wait for a message to be handled, so one that waits on EC2 holds up no spot warning. */
+  async run(): Promise<void> {
+    const { cache, log, signal } = this.operator;
+    const isStopped = (): boolean => signal.aborted;
+    for (let failures = 0; !isStopped();) {
+      if (cache.nodes.problem || this.inHand.size >= MAX_IN_HAND) {
+        await pause(BUSY_POLL_MS, signal);
+        continue;
+      }
+      try {
+        for (const message of await this.queue.receive(signal)) void this.handle(message);
+        this.problem = undefined;
+        failures = 0;
+      } catch (error) {
+        if (isStopped()) return;
+        this.problem = `cannot read the interruption queue: ${messageOf(error)}`;
+        if (isWorthLogging(++failures))
+          log.warn({ error: messageOf(error) }, 'Cannot read the queue; trying again');
+        await pause(reconnectDelayMs(failures), signal);
+      }
+    }
+  }
+
+  /** Whatever is not deleted comes back, so every failure is simply left. */
+  private async handle(message: Message): Promise<void> {
+    const { id, body, sentAtMs } = message;
+    const { log, signal } = this.operator;
+    if (this.inHand.has(id)) return;
+    this.inHand.add(id);
+    try {
+      const notices = parseMessage(body, sentAtMs);
+      const outcomes = await Promise.allSettled(
+        (notices ?? []).map((notice) => this.settle(notice, sentAtMs)),
+      );
+      const failed = outcomes.find((outcome) => outcome.status === 'rejected');
+      if (failed) throw failed.reason;
+      if (outcomes.some((outcome) => outcome.status === 'fulfilled' && !outcome.value)) return;
+      await this.queue.delete(message);
+      if (notices) return;
+      metrics.notices.inc({ kind: 'malformed', action: 'ignore' });
+      log.warn({ id, body: oneLine(body, 200) }, 'Dropped a message in no known format');
+    } catch (error) {
+      if (!signal.aborted)
+        log.warn({ id, error: messageOf(error) }, 'Cannot handle a message; it stays on the queue');
+    } finally {
+      this.inHand.delete(id);
+    }
+  }
+
+  /** True once the notice needs nothing more. */
+  private async settle(notice: Notice, sentAtMs: number): Promise<boolean> {
+    const { instanceId: id, kind } = notice;
+    let instance;
+    for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+      const addressee = await this.addresseeOf(id);
+      const response = respond(notice, {
+        addressee,
+        instance,
+        policy: this.policy,
+        ageMs: Date.now() - sentAtMs,
+      });
+      if (response.action === 'postpone') return false;
+      if (response.action === 'ask-ec2') instance = await this.operator.instances.read({ id, zone: '' });
+      else if (addressee.standing !== 'ours' || (await this.carryOut(response, addressee))) {
+        metrics.notices.inc({ kind, action: response.action });
+        return true;
+      }
+    }
+    return false;
+  }
+
+  private async addresseeOf(instanceId: string): Promise<Addressee> {
+    const { api, cache, nodeSelector, signal } = this.operator;
+    if (cache.nodes.problem ?? cache.karpenter?.claims.problem) return { standing: 'pending' };
+    const [seen] = cache.nodes.group(instanceId);
+    const [seenClaim] = cache.karpenter?.claims.group(instanceId) ?? [];
+    // Read afresh, since a label that was just taken off must spare the machine.
+    const read = seen && (await readNode(api, seen.name, signal));
+    const node = read?.providerId === seen?.providerId ? read : undefined;
+    const readClaim = seenClaim && (await readCustom(api, NODE_CLAIMS, seenClaim.name, signal));
+    const claim = readClaim?.uid === seenClaim?.uid ? readClaim : undefined;
+    if (!node && !claim) return { standing: 'unknown' };
+
+    const ours = (own: Node | undefined): Ours => ({
+      standing: 'ours',
+      node: own,
+      claim,
+      // As it will be once the Node is deleted, so that a grace period counts.
+      deadlineMs:
+        own &&
+        deadlineOf({
+          node: { ...own, deletedAtMs: own.deletedAtMs ?? Date.now() },
+          claim,
+          owner: cache.ownerOf(own),
+          policy: this.policy,
+        }),
+    });
+    if (node && !claim && !cache.ownerOf(node).hasNodeClaim) {
+      const { action } = decideOptIn(node, nodeSelector);
+      if (action === 'manage') return { standing: 'pending' };
+      return isManaged(node) && action !== 'unmanage' ? ours(node) : { standing: 'foreign' };
+    }
+    if (
+      !cache.karpenter ||
+      (node && (node.released || neverManaged(node))) ||
+      (claim && !isClaimManaged(claim, claim))
+    )
+      return { standing: 'foreign' };
+    if (!cache.ownsKarpenterNodes) return { standing: 'pending' };
+    if (node && isManaged(node)) return ours(node);
+    // A Node that has yet to be registered goes with its claim.
+    return claim ? ours(undefined) : { standing: 'pending' };
+  }
+
+  /** False if a write was overtaken. The Node is marked before it is deleted, so that its first look sees why. */
+  private async carryOut(response: Response, { node, claim }: Ours): Promise<boolean> {
+    if (!('reason' in response)) return true;
+    const { api, events, signal } = this.operator;
+    const { reason, message } = response;
+    const subject = node
+      ? { kind: 'Node', ...node }
+      : claim && { apiVersion: apiVersionOf(NODE_CLAIM), kind: NODE_CLAIM.kind, ...claim };
+    if (!subject) return true;
+    if (response.action === 'announce') {
+      await events.deliver(subject, 'Normal', reason, message);
+      return true;
+    }
+
+    const deadlineMs = response.action === 'terminate' ? response.deadlineMs : undefined;
+    const steering = {
+      [OVERRIDES.retire]: response.action === 'retire' ? (node?.retire ?? message) : undefined,
+      [OVERRIDES.deadline]: deadlineMs === undefined ? undefined : formatTimestamp(deadlineMs),
+    };
+    if (node && !(await recordNotices(api, node, response.notices, steering, signal))) return false;
+    if (response.action === 'terminate') {
+      if (claim && claim.deletedAtMs === undefined) {
+        const cause = { metadata: { annotations: { [DELETION_CAUSE]: message } } };
+        if (!(await patchCustom(api, NODE_CLAIMS, claim, cause, signal))) return false;
+        if (await deleteObject(api, NODE_CLAIMS, claim, signal)) countDisruption(claim, reason);
+      }
+      if (node) await deleteObject(api, NODES, node, signal);
+    }
+    events.announce(subject, 'Warning', reason, message, { [subject.kind.toLowerCase()]: subject.name });
+    return true;
+  }
+}

@@ -1,0 +1,109 @@
+import { LRUCache } from 'lru-cache';
+import { spareInstance } from '../../activities/spare-instance.js';
+import type { EventType } from '../../clients/kubernetes/events.js';
+import { addFinalizer, removeFinalizer } from '../../clients/kubernetes/node-writes.js';
+import { releaseNode, undoTermination } from '../../clients/kubernetes/overrides.js';
+import { WorkQueue } from '../../clients/work-queue.js';
+import { FINALIZER } from '../../domain/kubernetes/names.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { formatSelector } from '../../domain/kubernetes/selector.js';
+import { hasKarpenterFinalizer } from '../../domain/node-claim/registration.js';
+import { decideOptIn } from '../../domain/ownership/opt-in.js';
+import { needsUndoing } from '../../domain/ownership/owner.js';
+import { MINUTE_MS } from '../../domain/primitives/time.js';
+import type { OperatorContext } from '../context.js';
+
+/** Keeps our finalizer on exactly the Nodes that opted in. */
+export class FinalizerController {
+  private readonly queue: WorkQueue<Node>;
+  /** Nodes that we edited over a difference of selectors. If another operator undoes that, we let it be for a while. */
+  private readonly contested = new LRUCache<string, true>({ max: 20_000, ttl: 5 * MINUTE_MS });
+
+  constructor(private readonly operator: OperatorContext) {
+    const { cache, log, signal } = operator;
+    this.queue = new WorkQueue({
+      purpose: "edit a Node's finalizer",
+      concurrency: 8,
+      handle: (node) => this.settle(node),
+      log,
+      signal,
+    });
+    cache.nodes.on('change', (_before, after) => after && this.queue.add(after.uid, after));
+    this.resync();
+  }
+
+  resync(): void {
+    for (const node of this.operator.cache.nodes.all()) this.queue.add(node.uid, node);
+  }
+
+  /** A write that was overtaken needs no retry: whatever overtook it is on its way through the watch. */
+  private async settle(node: Node): Promise<void> {
+    const { api, cache, log, nodeSelector, signal } = this.operator;
+    // A retirement that was cancelled by taking its annotation off.
+    if (needsUndoing(node)) {
+      await undoTermination(api, node, {}, signal);
+      return;
+    }
+    // A Node with a claim is released by the claim's workflow.
+    if (
+      node.released &&
+      hasKarpenterFinalizer(node) &&
+      cache.ownsKarpenterNodes &&
+      cache.claimsOf(node).length === 0
+    ) {
+      await spareInstance(this.operator, node.providerId, (reason, message) =>
+        this.announce(node, 'Warning', reason, message),
+      );
+      await releaseNode(api, node, {}, true, signal);
+      return;
+    }
+    const optIn = decideOptIn(node, nodeSelector);
+    switch (optIn.action) {
+      case 'manage':
+        if (await addFinalizer(api, node, formatSelector(nodeSelector), signal)) {
+          log.info({ node: node.name }, 'Claimed a node; deleting it now terminates its instance');
+        }
+        return;
+      case 'update-selector':
+        if (this.contested.has(node.uid)) return;
+        if (await addFinalizer(api, node, formatSelector(nodeSelector), signal))
+          this.contested.set(node.uid, true);
+        return;
+      case 'decline':
+        this.announce(node, 'Warning', 'NotClaimed', `Mortise will not manage this node: ${optIn.reason}.`);
+        return;
+      case 'contest':
+        if (this.contested.has(node.uid)) {
+          this.announce(
+            node,
+            'Warning',
+            'SelectorsDisagree',
+            'Two operators disagree on --node-selector. The node stays claimed.',
+          );
+        } else if (await this.unmanage(node, optIn.reason)) {
+          this.contested.set(node.uid, true);
+        }
+        return;
+      case 'unmanage':
+        await this.unmanage(node, optIn.reason);
+        return;
+      default:
+    }
+  }
+
+  private async unmanage(node: Node, reason: string): Promise<boolean> {
+    const written = await removeFinalizer(this.operator.api, node, FINALIZER, this.operator.signal);
+    if (written)
+      this.announce(
+        node,
+        'Normal',
+        'Unclaimed',
+        `Took the finalizer off and left the instance alone, because ${reason}.`,
+      );
+    return written !== undefined;
+  }
+
+  private announce(node: Node, type: EventType, reason: string, message: string): void {
+    this.operator.events.announce({ kind: 'Node', ...node }, type, reason, message, { node: node.name });
+  }
+}

@@ -1,0 +1,55 @@
+import type { Services } from '../activities/services.js';
+import { patchMetadata } from '../clients/kubernetes/node-writes.js';
+import { WorkQueue } from '../clients/work-queue.js';
+import { OVERRIDE_RECEIPT, PING } from '../domain/kubernetes/names.js';
+import type { Node } from '../domain/kubernetes/objects.js';
+import { receiptOf } from '../domain/overrides/overrides.js';
+import { describeOverride } from '../domain/termination/record.js';
+
+/**
+ * A worker's answer to each steering command: a receipt on the Node, an Event and a line in the log. It is how the
+ * command knows that a worker is alive, with no Temporal address and no heartbeat written while nothing happens.
+ */
+export function acknowledgeOverrides(
+  { api, cache, events, log }: Services,
+  problemOf: () => Promise<string | undefined>,
+  signal: AbortSignal,
+): void {
+  async function handle(node: Node): Promise<void> {
+    if (node.isPinged) {
+      await patchMetadata(api, node, { annotations: { [PING]: null } }, signal);
+      return;
+    }
+    const problem = await problemOf();
+    if (problem) throw new Error(problem);
+    const override = node.overrides.at(-1);
+    if (
+      !override ||
+      !(await patchMetadata(
+        api,
+        node,
+        { annotations: { [OVERRIDE_RECEIPT]: receiptOf(node) ?? '' } },
+        signal,
+      ))
+    )
+      return;
+    events.announce({ kind: 'Node', ...node }, 'Normal', 'Steered', describeOverride(override), {
+      node: node.name,
+    });
+  }
+
+  const queue = new WorkQueue({
+    purpose: 'acknowledge a steering command',
+    concurrency: 4,
+    handle,
+    log,
+    signal,
+  });
+  const consider = (node: Node | undefined): void => {
+    const receipt = node && receiptOf(node);
+    if (node?.isPinged === true || (receipt && receipt !== node.receipt && !node.released))
+      queue.add(node.uid, node);
+  };
+  cache.nodes.on('change', (_before, after) => consider(after));
+  cache.nodes.all().forEach(consider);
+}

@@ -1,0 +1,68 @@
+import type { Services } from '../activities/services.js';
+import { PdbQueues } from '../activities/termination/pdb-queues.js';
+import { connectEc2 } from '../clients/aws/ec2.js';
+import { Queue } from '../clients/aws/queue.js';
+import { awsClients } from '../clients/aws/resources.js';
+import { KubeApi } from '../clients/kubernetes/api.js';
+import { loadKubeConfig } from '../clients/kubernetes/config.js';
+import { EventRecorder } from '../clients/kubernetes/events.js';
+import { readClusterUid } from '../clients/kubernetes/identity.js';
+import type { Log } from '../clients/log.js';
+import { pause, persist } from '../clients/retry.js';
+import { AccessDenied } from '../domain/primitives/errors.js';
+import { SECOND_MS } from '../domain/primitives/time.js';
+import { ClusterCache } from '../inspect/cluster-cache.js';
+import { KarpenterCache } from '../inspect/karpenter-cache.js';
+
+const REFUSAL_LASTS_MS = 5 * SECOND_MS;
+
+export type Connections = Services & { queue?: Queue };
+
+interface ConnectionSettings {
+  clusterName: string;
+  karpenterApi: 'observe' | 'own';
+  interruptionQueue?: string;
+}
+
+export async function connect(
+  { clusterName, karpenterApi, interruptionQueue }: ConnectionSettings,
+  log: Log,
+): Promise<Connections> {
+  const api = new KubeApi(loadKubeConfig());
+  const ec2 = await connectEc2();
+  return {
+    api,
+    log,
+    cache: new ClusterCache(api, karpenterApi === 'own' ? new KarpenterCache(api) : undefined),
+    events: new EventRecorder(api, log),
+    pdbQueues: new PdbQueues(),
+    ...awsClients(ec2, clusterName),
+    queue: interruptionQueue ? new Queue(ec2, interruptionQueue) : undefined,
+  };
+}
+
+/** Resolves to the cluster's UID. */
+export function reachKubernetes({ api, cache, log }: Services, signal: AbortSignal): Promise<string> {
+  async function check(): Promise<string> {
+    const clusterUid = await readClusterUid(api, signal);
+    await cache.checkAccess(signal);
+    return clusterUid;
+  }
+  return reach('Kubernetes', check, log, signal);
+}
+
+/** A denial has to last: an API server that is starting denies everyone, and a change in IAM takes time to spread. */
+export function reach<T>(
+  service: string,
+  check: () => Promise<T>,
+  log: Log,
+  signal: AbortSignal,
+): Promise<T> {
+  const ask = (): Promise<T> => persist(`reach ${service}`, check, log, signal);
+  return ask().catch(async (error: unknown) => {
+    if (!(error instanceof AccessDenied)) throw error;
+    log.warn({ error: error.message }, `${service} refused; asking once more`);
+    await pause(REFUSAL_LASTS_MS, signal);
+    return ask();
+  });
+}

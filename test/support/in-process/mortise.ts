@@ -1,0 +1,97 @@
+import { setMaxListeners } from 'node:events';
+import { Command } from 'commander';
+import { pino } from 'pino';
+import { publishSettings, runRoles } from '../../../src/cli/roles.js';
+import { settingsOf } from '../../../src/cli/run.js';
+import { serviceFlags } from '../../../src/cli/service-flags.js';
+import { registry } from '../../../src/clients/metrics.js';
+import { until } from '../../../src/sandbox/until.js';
+import { connect, reachKubernetes } from '../../../src/workers/connections.js';
+import { HealthServer } from '../../../src/workers/health.js';
+import { MetricsServer } from '../../../src/workers/metrics.js';
+
+const ROLES = { run: ['worker', 'operator'], worker: ['worker'], operator: ['operator'] };
+
+/** The real operator, activities and workflows in this process, against the sandbox's API server and AWS. */
+export class InProcessMortise {
+  private readonly lines = [];
+  private readonly stopping = new AbortController();
+  /** No Temporal SDK serves metrics here, so the address that they would be fetched from is not one. */
+  private readonly servers = { health: new HealthServer(), metrics: new MetricsServer('') };
+  private api;
+
+  async start([role, ...flags], variables, host) {
+    const { signal } = this.stopping;
+    setMaxListeners(0, signal);
+    const log = pino({}, { write: (line) => this.lines.push(line) });
+    const [settings, services] = await withVariables(variables, async () => {
+      const command = new Command().exitOverride();
+      for (const option of serviceFlags()) command.addOption(option);
+      const parsed = command.parse(flags, { from: 'user' }).opts();
+      const settings = settingsOf(parsed, parsed.clusterName, ROLES[role]);
+      return [settings, await connect(settings, log)];
+    });
+    this.api = services.api;
+    registry.resetMetrics();
+
+    const clusterUid = await reachKubernetes(services, signal);
+    await services.queue?.open();
+    if (settings.roles.includes('worker'))
+      await publishSettings(
+        settings,
+        { namespace: 'default', uiUrl: settings.temporalUiUrl },
+        services,
+        signal,
+      );
+    const temporal = {
+      workflows: host,
+      problem: async () => undefined,
+      workerFor: (activities) => ({ run: () => host.serve(activities, signal) }),
+    };
+    void runRoles(settings, { ...services, clusterUid }, temporal, this.servers, signal);
+    await until(
+      'it is ready',
+      async () => this.logged('Started') && (await this.readiness()).startsWith('200'),
+      { everyMs: 10 },
+    );
+    return this;
+  }
+
+  async readiness() {
+    const [status, body] = await this.servers.health.answer('/readyz');
+    return `${status} ${body}\n`;
+  }
+
+  metrics() {
+    return this.servers.metrics.scrape();
+  }
+
+  output() {
+    return this.lines.join('');
+  }
+
+  logged(message) {
+    return this.lines.map((line) => JSON.parse(line)).find(({ msg }) => msg === message);
+  }
+
+  /** Code that ignores cancellation runs on for a moment, so a test of a real crash has to be tagged `@e2e`. */
+  async kill() {
+    this.stopping.abort();
+    if (!this.api) return;
+    this.api.close();
+    this.api.call = () => new Promise(() => undefined);
+  }
+}
+
+/** The clients read their settings from the environment, once, as they connect. */
+async function withVariables(variables, work) {
+  const before = process.env;
+  process.env = Object.fromEntries(
+    Object.entries({ ...before, ...variables }).filter(([, value]) => value !== undefined),
+  );
+  try {
+    return await work();
+  } finally {
+    process.env = before;
+  }
+}

@@ -1,0 +1,151 @@
+import { randomUUID } from 'node:crypto';
+import { asyncLocalStorage as activityContext } from '@temporalio/activity';
+import { Cancelled, ContinuedAsNew, executing } from './workflow-sdk.js';
+
+/** As Temporal would store it and hand it back. */
+const serialized = (value) => (value === undefined ? undefined : JSON.parse(JSON.stringify(value)));
+
+/** Roughly what each adds to a real history, which decides when a run continues as new. */
+const EVENTS = { activity: 6, timer: 5, signal: 4, update: 5 };
+
+/** One run of a workflow, in this process. */
+export class WorkflowRun {
+  readonly runId = randomUUID();
+  status = 'RUNNING';
+  details = '';
+  openUpdates = 0;
+  /** Its activities, timers, signals and updates, in order. */
+  readonly events = [];
+  /** The attempt and the last failure of each activity that is under way. */
+  readonly pendingActivities = new Set();
+  readonly result;
+  private readonly handlers = new Map();
+  private readonly waiters = new Set();
+  private readonly closing = new AbortController();
+
+  constructor(
+    private readonly host,
+    readonly type,
+    input,
+    readonly info = {},
+  ) {
+    const { signal } = this.closing;
+    const terminated = new Promise((_resolve, reject) =>
+      signal.addEventListener('abort', () => reject(signal.reason)),
+    );
+    const returned = executing.run({ run: this, signal }, () => host.workflows[type](serialized(input)));
+    this.result = Promise.race([returned, terminated]).then(serialized);
+    this.result.then(
+      () => this.close('COMPLETED'),
+      (error) => this.close(error instanceof ContinuedAsNew ? 'CONTINUED_AS_NEW' : 'FAILED'),
+    );
+  }
+
+  get historyLength() {
+    return this.events.reduce((length, { kind }) => length + EVENTS[kind], 0);
+  }
+
+  close(status) {
+    if (this.status === 'RUNNING') this.status = status;
+    this.closing.abort(new Error(`The run ended as ${status}.`));
+  }
+
+  setHandler(name, handler) {
+    this.handlers.set(name, handler);
+  }
+
+  query(name) {
+    return serialized(this.handlers.get(name)());
+  }
+
+  signal(name) {
+    this.note('signal', { name });
+    this.handlers.get(name)();
+    this.checkConditions();
+  }
+
+  async update(name, args) {
+    this.note('update', { name });
+    this.openUpdates++;
+    this.checkConditions();
+    try {
+      const ended = this.result.then(() => Promise.reject(new Error('The run ended before it answered.')));
+      return serialized(await Promise.race([this.handlers.get(name)(...serialized(args)), ended]));
+    } finally {
+      this.openUpdates--;
+      this.checkConditions();
+    }
+  }
+
+  condition(predicate, timeoutMs, summary) {
+    return new Promise((resolve) => {
+      const met = new AbortController();
+      const waiter = {
+        check: executing.getStore(),
+        predicate,
+        done: (isMet) => (met.abort(), resolve(isMet)),
+      };
+      this.waiters.add(waiter);
+      this.checkConditions();
+      if (timeoutMs === undefined) return;
+      this.note('timer', { timeoutMs, summary });
+      this.host.clock.after(timeoutMs, met.signal, () => {
+        if (this.waiters.delete(waiter) && this.status === 'RUNNING') resolve(false);
+        this.checkConditions();
+      });
+    });
+  }
+
+  /** Retries until the activity succeeds, as our retry policy has Temporal do. */
+  execute(name, args, options, scopeSignal) {
+    this.note('activity', { name, args: serialized(args), ...options });
+    const pending = { name, attempt: 0 };
+    this.pendingActivities.add(pending);
+    const signal = AbortSignal.any([scopeSignal, this.closing.signal]);
+    return new Promise((resolve, reject) => {
+      signal.addEventListener(
+        'abort',
+        () => scopeSignal.reason instanceof Cancelled && reject(scopeSignal.reason),
+      );
+      const attempt = async () => {
+        const worker = await this.host.nextWorker();
+        if (signal.aborted) return;
+        const cancellationSignal = AbortSignal.any([signal, worker.signal]);
+        const context = {
+          info: { attempt: ++pending.attempt },
+          cancellationSignal,
+          heartbeat: () => undefined,
+        };
+        try {
+          const result = await activityContext.run(context, () =>
+            worker.activities[name](...serialized(args)),
+          );
+          if (!signal.aborted) resolve(serialized(result));
+        } catch (error) {
+          pending.lastFailure = error;
+          const delayMs = error.nextRetryDelay ?? 500 * 2 ** (pending.attempt - 1);
+          this.host.clock.after(Math.min(delayMs, this.host.maxRetryDelayMs), signal, attempt);
+        }
+      };
+      void attempt();
+    }).finally(() => {
+      this.pendingActivities.delete(pending);
+      this.checkConditions();
+    });
+  }
+
+  private note(kind, fields) {
+    this.events.push({ kind, atMs: this.host.clock.now(), ...fields });
+  }
+
+  /** Like the SDK, it waits until the workflow's promises have settled, and starts over after each that is met. */
+  private checkConditions() {
+    setImmediate(() => {
+      const met = [...this.waiters].find(({ check, predicate }) => executing.run(check, predicate));
+      if (!met || this.status !== 'RUNNING') return;
+      this.waiters.delete(met);
+      met.done(true);
+      this.checkConditions();
+    });
+  }
+}

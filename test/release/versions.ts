@@ -1,0 +1,28 @@
+import assert from 'node:assert/strict';
+import { createHash } from 'node:crypto';
+import { readdirSync, readFileSync } from 'node:fs';
+
+/** Each released format version has a folder of fixtures, which `record.ts` made. */
+export const VERSIONS = readdirSync(new URL('.', import.meta.url)).filter((name) => /^v\d+$/.test(name));
+
+export const fixtureUrl = (version, name) => new URL(`${version}/${name}`, import.meta.url);
+export const readFixture = (version, name) => readFileSync(fixtureUrl(version, name), 'utf8');
+export const readLines = (version, name) => readFixture(version, name).trimEnd().split('\n');
+
+/** A surface is a list of facts, one to a line. A later version may add to it, and may take nothing away. */
+export function assertStillOffered(version, name, offered: string[]) {
+  const lost = readLines(version, name).filter((line) => !offered.includes(line));
+  assert.ok(lost.length === 0, `These lines of ${version}/${name} no longer hold:\n${lost.join('\n')}`);
+}
+
+/** The paths are relative to the repository, so that `sha256sum -c` reads the lines too. */
+export function checksumsOf(version) {
+  const root = new URL('../../', import.meta.url);
+  return ['test/histories/', `test/release/${version}/`]
+    .flatMap((folder) => readdirSync(new URL(folder, root)).map((file) => folder + file))
+    .filter((path) => !path.endsWith('SHA256SUMS'))
+    .map((path) => {
+      const bytes = readFileSync(new URL(path, root));
+      return `${createHash('sha256').update(bytes).digest('hex')}  ${path}`;
+    });
+}

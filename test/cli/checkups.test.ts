@@ -13,7 +13,7 @@ describe('audit and doctor', () => {
   const scene = usePoolScene();
   const AN_HOUR_MS = 3_600_000;
 
-  it('audit lists each kind of leak with its evidence, spares what has an owner, and only reads', async () => {
+  it('audit lists each kind of leak with its evidence, spares what has an owner, and only reads @e2e', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     const nodeClass = await scene.readyClass();
     const owned = [await scene.running(await scene.claim(nodeClass)), await scene.node()];

@@ -161,7 +161,7 @@ describe('status and why, where no Mortise has ever run', () => {
     );
   });
 
-  it('offer the nearest name, and keep text from the cluster and from the user as text', async () => {
+  it('offer the nearest name, and keep text from the cluster and from the user as text @e2e', async () => {
     const [node] = await scene.unclaimedNodes(1);
     const typo = await scene.cli(['why', node.name.replace('node', 'ndoe')]);
     assert.deepEqual([typo.code, typo.stderr.includes(`Did you mean ${node.name}?`)], [1, true]);

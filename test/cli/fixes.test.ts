@@ -117,7 +117,7 @@ describe('why, beside a running Mortise', () => {
     },
   );
 
-  it("serves its metrics and Karpenter's on one port, with no node or pod in a label", async () => {
+  it("serves its metrics and Karpenter's on one port, with no node or pod in a label @e2e", async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
     const node = nodeOf(pool.claims[0]);
     const open = await scene.guardedPod(node, 'measured');

@@ -56,7 +56,7 @@ function callsOf(file, seen = new Set()) {
 
 describe('mortise iam-policy', () => {
   it('grants exactly the calls that the service can make', async () => {
-    const needed = callsOf('src/starters/service.ts').flatMap((call) => [call, ...(IMPLIED[call] ?? [])]);
+    const needed = callsOf('src/cli/service.ts').flatMap((call) => [call, ...(IMPLIED[call] ?? [])]);
     assert.deepEqual(await actionsOf(...EVERYTHING), [...new Set(needed)].sort());
   });
 

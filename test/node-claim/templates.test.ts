@@ -1,19 +1,12 @@
 import assert from 'node:assert/strict';
 import { DeleteLaunchTemplateCommand } from '@aws-sdk/client-ec2';
-import {
-  ec2Error,
-  ofType,
-  ON_DEMAND,
-  OWN_QUIETLY,
-  requiring,
-  useClaimScene,
-} from '../support/claim-scene.js';
+import { ec2Error, ofType, ON_DEMAND, OWN_QUIETLY, requiring, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
-import { sized, slowIt } from '../support/size.js';
+import { scaled, slowIt } from '../support/size.js';
 
 const CREATE = 'ec2:CreateLaunchTemplate';
 const DELETE = 'ec2:DeleteLaunchTemplate';
-const CLAIMS = sized(20, 100);
+const CLAIMS = scaled(20, 100);
 const LEFTOVERS = 250;
 
 describe('launch templates', () => {
@@ -150,7 +143,7 @@ describe('launch templates', () => {
   );
 
   slowIt(
-    `are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart @e2e`,
+    `are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`,
     async () => {
       const tags = scene.tagsOf({ name: 'long-gone' });
       for (let index = 0; index < LEFTOVERS; index++) await scene.addTemplate(`left-${index}`, tags);
@@ -159,8 +152,7 @@ describe('launch templates', () => {
       await until('deletes are denied', () => scene.awsCalls(DELETE).length >= 10, { timeoutMs: 120_000 });
       await scene.mortise.kill();
       allow();
-      // The adoption at start makes one try, and the Schedule is its retry.
-      await start('1s', '--sweep-interval=30s');
+      await start('1s');
       for (let left = LEFTOVERS - 10; left >= 0; left -= 10)
         await until(`${left} are left`, async () => (await scene.templates()).length <= left, {
           timeoutMs: 180_000,

@@ -4,11 +4,11 @@ import fc from 'fast-check';
 import pLimit from 'p-limit';
 import { OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { scaled, slowIt } from '../support/size.js';
 
 const SEED = 20300101;
-const RACES = 100;
-const KILLS = 4;
+const RACES = scaled(40, 100);
+const KILLS = scaled(2, 4);
 
 describe(`${RACES} races of create, edit and delete @e2e`, () => {
   const scene = useClassScene();

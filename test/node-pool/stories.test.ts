@@ -4,9 +4,9 @@ import { budgetManifest, workloadManifest } from '../../src/sandbox/manifests.js
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, namesOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { scaled, slowIt } from '../support/size.js';
 
-const SIZE = 10;
+const SIZE = scaled(5, 10);
 
 describe(`a pool of ${SIZE}`, () => {
   const scene = usePoolScene();

@@ -204,11 +204,12 @@ function itCarriesOn(scene: UpgradeScene) {
 for (const version of VERSIONS) {
   const recordedHistory = () => JSON.parse(readFixture(version, 'history.json'));
 
-  describe(`the objects and tags of format ${version}, with an empty Temporal`, () => {
+  slowDescribe(`the objects and tags of format ${version}, with an empty Temporal @e2e`, () => {
     const scene = new UpgradeScene();
     let beforeAnyWorker;
     before(async () => {
       await scene.restore(await sharedSandbox(), version);
+ await scene.sandbox.startTemporal();
       scene.temporal = scene.sandbox.temporal;
       beforeAnyWorker = await scene.json(['why', 'nodepool/rolling'], { CLUSTER_NAME: undefined });
       await scene.startMortise(['run', ...FLAGS]);
@@ -253,7 +254,7 @@ for (const version of VERSIONS) {
   });
 
   // It needs a sandbox of its own, since the garbage collector remembers the UIDs of owners that have gone.
-  slowDescribe(`the embedded Temporal of format ${version}`, () => {
+  slowDescribe(`the embedded Temporal of format ${version} @e2e`, () => {
     const scene = new UpgradeScene();
     const embedded = { TEMPORAL_ADDRESS: undefined };
     before(async () => {

@@ -5,11 +5,11 @@ import { readFileSync } from 'node:fs';
 import pLimit from 'p-limit';
 import { parse } from 'yaml';
 import { registry } from '../../src/clients/metrics.js';
-import { BLOCKER_TRAITS } from '../../src/domain/blocker.js';
-import * as names from '../../src/domain/names.js';
-import { CLAIM_SUMMARIES } from '../../src/domain/node-claim/step.js';
-import { POOL_SUMMARIES } from '../../src/domain/node-pool/step.js';
-import { PHASES } from '../../src/domain/termination/facts.js';
+import * as names from '../../src/domain/kubernetes/names.js';
+import { BLOCKER_TRAITS } from '../../src/domain/lifecycle/blocker.js';
+import { CLAIM_STAGES } from '../../src/domain/node-claim/stages/index.js';
+import { POOL_STAGES } from '../../src/domain/node-pool/step.js';
+import { TERMINATION_STAGES } from '../../src/domain/termination/stages/index.js';
 import { isolated } from '../../src/sandbox/environment.js';
 import { CHART } from '../support/chart.js';
 
@@ -149,14 +149,19 @@ export async function crdLines(mortise) {
   );
 }
 
+function phaseLines(kind, stages) {
+  const phases = stages.flatMap(({ phase, otherPhases = {} }) => [phase, ...Object.keys(otherPhases)]);
+  return phases.map((phase) => `${kind} phase ${phase}`);
+}
+
 /** Only values are listed, since the identifiers that hold them are free to change. */
 export function nameLines() {
   return [
     ...leavesOf({ ...names }).map(({ value }) => `name ${value}`),
     ...Object.keys(BLOCKER_TRAITS).map((kind) => `blocker ${kind}`),
-    ...PHASES.map((phase) => `Node phase ${phase}`),
-    ...Object.keys(CLAIM_SUMMARIES).map((phase) => `NodeClaim phase ${phase}`),
-    ...Object.keys(POOL_SUMMARIES).map((phase) => `NodePool phase ${phase}`),
+    ...phaseLines('Node', TERMINATION_STAGES),
+    ...phaseLines('NodeClaim', CLAIM_STAGES),
+    ...phaseLines('NodePool', POOL_STAGES),
   ];
 }
 

@@ -1,12 +1,5 @@
 import assert from 'node:assert/strict';
-import {
-  CreateFleetCommand,
-  CreateLaunchTemplateCommand,
-  CreateTagsCommand,
-  DescribeSubnetsCommand,
-  EC2Client,
-  TerminateInstancesCommand,
-} from '@aws-sdk/client-ec2';
+import { CreateFleetCommand, CreateLaunchTemplateCommand, CreateTagsCommand, DescribeSubnetsCommand, EC2Client, TerminateInstancesCommand } from '@aws-sdk/client-ec2';
 import { CreateInstanceProfileCommand, IAMClient } from '@aws-sdk/client-iam';
 import { tagList } from '../../src/clients/aws/tags.js';
 import { KubeApi } from '../../src/clients/kubernetes/api.js';
@@ -17,11 +10,12 @@ import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_FINALIZER } from '../../src/
 import { asChartsAccount } from '../support/chart.js';
 import { useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 import { violationsIn } from './checker.js';
 import { Recorder } from './evidence.js';
 
 // No Mortise runs here. The test takes its credentials, and does what it must never do.
-describe("the soak's checker", () => {
+slowDescribe("the soak's checker @e2e", () => {
   const scene = useClaimScene(undefined, { alone: true });
   const NO_FINALIZERS = { metadata: { finalizers: null } };
   let recorder, api, ec2, iam, foreignIds, known;

@@ -3,6 +3,9 @@ export const FULL = Boolean(process.env.FULL);
 
 export const sized = (usual, full) => (FULL ? full : usual);
 
+/** `LARGE=1` runs the tests of races and of scale at a size that takes too long for CI. */
+export const scaled = (usual, large) => (process.env.LARGE ? large : usual);
+
 // Mocha makes a new `it` for each file, so it is looked up at each call.
 export const slowIt = (title, test) => (FULL ? it : it.skip)(title, test);
 

@@ -3,10 +3,11 @@ import { DescribeInstancesCommand, ModifyInstanceAttributeCommand } from '@aws-s
 import { NODES } from '../../src/clients/kubernetes/nodes.js';
 import { objectPath } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { sized, slowIt } from '../support/size.js';
+import { scaled, slowIt } from '../support/size.js';
 
 const CROWD = 100;
-const THRONG = sized(40, 500);
+/** One DescribeInstances call takes 200 ids, so this needs more than one. */
+const THRONG = scaled(210, 500);
 
 describe('many nodes at once', () => {
   const scene = useScene();

@@ -5,13 +5,13 @@ import { errorReply } from '../../src/sandbox/aws/call.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { addGroup, HOOK, hookDetail, hookEvent, TestQueue } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { sized, slowIt } from '../support/size.js';
+import { scaled, slowIt } from '../support/size.js';
 
 const HEARTBEAT = 'autoscaling:RecordLifecycleActionHeartbeat';
 const COMPLETE = 'autoscaling:CompleteLifecycleAction';
 const TERMINATE = 'autoscaling:TerminateInstanceInAutoScalingGroup';
 
-const DRAIN_SECONDS = sized(45, 100);
+const DRAIN_SECONDS = scaled(45, 100);
 
 describe('Auto Scaling groups', () => {
   const scene = useScene();

@@ -1,14 +1,15 @@
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
-import { DefaultLogger, Runtime, Worker } from '@temporalio/worker';
+import { Worker } from '@temporalio/worker';
 import { WORKFLOW_BUNDLE } from '../src/workers/worker.js';
+import { useQuietRuntime } from './support/temporal-runtime.js';
 
 const folder = new URL('histories/', import.meta.url);
 const options = { workflowBundle: { codePath: WORKFLOW_BUNDLE } };
 const historyIn = (file) => JSON.parse(readFileSync(new URL(file, folder), 'utf8'));
 
 describe('recorded histories', () => {
-  before(() => Runtime.install({ logger: new DefaultLogger('ERROR', () => {}) }));
+  useQuietRuntime();
 
   it('all replay', async () => {
     const histories = readdirSync(folder).map((file) => ({ workflowId: file, history: historyIn(file) }));

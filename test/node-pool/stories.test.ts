@@ -6,7 +6,7 @@ import { budgets, namesOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
 import { scaled, slowIt } from '../support/size.js';
 
-const SIZE = scaled(5, 10);
+const SIZE = scaled(6, 10);
 
 describe(`a pool of ${SIZE}`, () => {
   const scene = usePoolScene();

@@ -39,6 +39,7 @@ assert.ok(!existsSync(fixtureUrl(version, '')), `${version} is pinned already, a
 const bin = resolve(path);
 const scene = new PoolScene();
 const sandbox = await startSandbox();
+await sandbox.startTemporal();
 const dataDir = join(sandbox.folder, 'embedded');
 const variables = { ...sandbox.variables, TEMPORAL_ADDRESS: undefined };
 const mortise = surface.commandAt(bin, variables);

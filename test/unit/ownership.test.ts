@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { DEFAULT_NODE_SELECTOR, FINALIZER } from '../../src/domain/kubernetes/names.js';
 import { parseSelector } from '../../src/domain/kubernetes/selector.js';
 import { decideOptIn } from '../../src/domain/ownership/opt-in.js';
+import { ownerOf } from '../../src/domain/ownership/owner.js';
 import { aCordonedNode, aDeletedNode, aLiveNode } from '../support/facts.js';
 
 const optedInWith = (labels) => aLiveNode({ labels: { 'mortise.sh/managed': 'true', ...labels } });
@@ -49,5 +50,36 @@ describe('ownership of a Node', () => {
   for (const [situation, node, action] of cases) {
     it(`${situation}: ${action}`, () =>
       assert.equal(decideOptIn(node, parseSelector(DEFAULT_NODE_SELECTOR)).action, action));
+  }
+});
+
+describe("a node's owner", () => {
+  const member = { instance: { state: 'running', inCluster: true, group: 'kafka' } };
+  const ofClaim = { claimRef: { name: 'claim', uid: 'uid-claim' } };
+  const cases = [
+    ['plain', {}, {}, 'deleteNode terminateInEc2'],
+    ['auto-scaling-group', {}, member, 'deleteNode terminateInGroup(kafka)'],
+    [
+      'auto-scaling-group',
+      { notices: { hook: { group: 'warm' } } },
+      {},
+      'deleteNode terminateInGroup(warm) terminateInEc2',
+    ],
+    ['node-claim', ofClaim, { ownsKarpenterNodes: true }, 'deleteNode terminateInEc2'],
+    ['karpenter', ofClaim, {}, 'deleteNodeClaim deleteNode'],
+    ['karpenter', { labels: { 'karpenter.sh/nodepool': 'a' } }, {}, 'deleteNodeClaim deleteNode'],
+    ['karpenter', { finalizers: ['karpenter.sh/termination'] }, {}, 'deleteNodeClaim deleteNode'],
+  ];
+  for (const [kind, fields, known, expected] of cases) {
+    it(`is ${kind} with ${JSON.stringify({ ...fields, ...known })}, and ends it by ${expected}`, async () => {
+      const calls = [];
+      const operationNamed = (name) => async (group) =>
+        calls.push(group ? `${name}(${group})` : name) && group !== 'warm';
+      const operations = new Proxy({}, { get: (_target, name) => operationNamed(name) });
+      const owner = ownerOf(aLiveNode(fields), known);
+      await owner.deleteNode(operations);
+      if (owner.mortiseTerminates) await owner.terminateInstance(operations);
+      assert.deepEqual([owner.kind, calls.join(' ')], [kind, expected]);
+    });
   }
 });

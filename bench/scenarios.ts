@@ -5,6 +5,7 @@ import { objectPath, workloadManifest } from '../src/sandbox/manifests.js';
 import { until } from '../test/support/scene.js';
 import { SHUTDOWN_MS } from './arena.js';
 import { mortiseIn, scriptIn } from './contenders.js';
+import { MECHANISMS } from './mechanisms.js';
 import { peakMegabytes } from './processes.js';
 
 /** A pod's exit and an instance's shutdown. */
@@ -206,4 +207,6 @@ export const SCENARIOS = {
     });
     return [{ work: 'The only worker is killed, to the next step, s', mortise: seconds, limit: 15 }];
   },
+
+  ...MECHANISMS,
 };

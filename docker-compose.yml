@@ -124,7 +124,7 @@ services:
     restart: unless-stopped
     environment:
       TEMPORAL_ADDRESS: temporal:7233
-      # Steering is done with mortise and kubectl, under RBAC.
+      # Nodes are held, forced and released with mortise and kubectl, under RBAC.
       TEMPORAL_DISABLE_WRITE_ACTIONS: 'true'
     ports: ['127.0.0.1:8233:8080']
     healthcheck:

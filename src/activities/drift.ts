@@ -1,7 +1,7 @@
 import { AwsError } from '../clients/aws/call.js';
 import { patchMetadata } from '../clients/kubernetes/node-writes.js';
 import { parseProviderId } from '../domain/aws/instance.js';
-import { holds } from '../domain/kubernetes/conditions.js';
+import { holding, holds } from '../domain/kubernetes/conditions.js';
 import { DEPRECATED_AMI } from '../domain/kubernetes/names.js';
 import { selectorOf } from '../domain/launch/labels.js';
 import {
@@ -13,8 +13,8 @@ import {
   type Standard,
 } from '../domain/node-claim/drift.js';
 import { isReleased } from '../domain/node-claim/node-claim.js';
-import { classHashOf } from '../domain/node-class/hash.js';
 import type { NodeClass } from '../domain/node-class/node-class.js';
+import { classHashOf } from '../domain/node-class/spec.js';
 import type { NodePoolSpec } from '../domain/node-pool/node-pool.js';
 import { poolHashOf } from '../domain/node-pool/template.js';
 import { allFinished } from '../domain/primitives/all-finished.js';
@@ -41,10 +41,7 @@ export async function noteDrift(handle: ClaimHandle, standard: Standard): Promis
 
   const reason = driftOf(handle.claim, standard, observed);
   if (reason !== driftReasonOf(handle.claim)) {
-    await handle.setConditions(
-      reason ? [{ type: 'Drifted', status: 'True', reason, message: reason }] : [],
-      reason ? [] : ['Drifted'],
-    );
+    await handle.setConditions(reason ? [holding('Drifted', reason, reason)] : [], reason ? [] : ['Drifted']);
     if (reason) handle.announce('Normal', 'Drifted', `The claim has drifted: ${reason}.`);
   }
   const image = handle.claim.annotations[DEPRECATED_AMI];

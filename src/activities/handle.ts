@@ -5,7 +5,7 @@ import {
   patchCustom,
   type Versioned,
 } from '../clients/kubernetes/custom.js';
-import { isRefusal } from '../clients/kubernetes/errors.js';
+import { isRefusal } from '../clients/kubernetes/api.js';
 import type { EventType } from '../clients/kubernetes/events.js';
 import { apiVersionOf } from '../domain/api/kinds.js';
 import type { Labels } from '../domain/kubernetes/selector.js';

@@ -1,4 +1,4 @@
-import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
+import { NODE_CLASSES } from '../clients/kubernetes/karpenter.js';
 import { TemplateWorkflows } from '../clients/temporal/template-workflows.js';
 import type { WorkflowClient } from '../clients/temporal/workflow-client.js';
 import type { Timeouts } from '../domain/node-claim/stage.js';
@@ -9,7 +9,7 @@ import { nodeClaimActivities } from './node-claim/index.js';
 import { nodeClassActivities } from './node-class/index.js';
 import { nodePoolActivities } from './node-pool/index.js';
 import type { AwsServices, OwnServices, Services } from './services.js';
-import { awsSweepActivities, clusterSweepActivities } from './sweep/index.js';
+import { awsSweepActivities, clusterSweepActivities } from './sweep.js';
 import { terminationActivities } from './termination/index.js';
 
 export interface WorkerSettings {

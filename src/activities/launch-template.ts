@@ -1,6 +1,6 @@
 import { AwsError, findingOf } from '../clients/aws/call.js';
 import { readCustom } from '../clients/kubernetes/custom.js';
-import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
+import { NODE_CLASSES } from '../clients/kubernetes/karpenter.js';
 import { familyOf, type NodeClassSpec } from '../domain/api/ec2-node-class.js';
 import type {
   Provision,
@@ -8,10 +8,10 @@ import type {
   Refusal,
   TemplateDeletion,
   TemplateTarget,
-} from '../domain/launch/recipe.js';
+} from '../domain/launch/record.js';
 import { refusalOf } from '../domain/launch/refusals.js';
 import { isClusterResource, type Template, templateOf } from '../domain/launch/template.js';
-import { unconfirmedFinding } from '../domain/node-class/findings.js';
+import { unconfirmedFinding } from '../domain/node-class/stages.js';
 import { NOT_OWN_MODE } from '../domain/ownership/standby.js';
 import { assertInCharge, obstacleOf } from './handle.js';
 import type { AwsServices, OwnServices } from './services.js';

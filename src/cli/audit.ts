@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { Audit } from '../inspect/audit.js';
 import { age, missingLines, print, printJson, table, titled } from './print.js';
-import { readingCommand, type ReadingFlags } from './reading.js';
+import { readingCommand, type ReadingFlags } from './flags.js';
 
 export function addAuditCommand(program: Command): void {
   readingCommand(
@@ -9,10 +9,8 @@ export function addAuditCommand(program: Command): void {
     'audit',
     'list what this cluster has leaked in AWS, and how near the quotas are',
   ).action(async (flags: ReadingFlags) => {
-    const [{ Snapshot }, { audit }] = await Promise.all([
-      import('../inspect/snapshot.js'),
-      import('../inspect/audit.js'),
-    ]);
+    const { Snapshot } = await import('../inspect/snapshot.js');
+    const { audit } = await import('../inspect/audit.js');
     const report = await audit(await Snapshot.connect(flags));
     if (flags.output === 'json') printJson(report);
     else print(linesOf(report));

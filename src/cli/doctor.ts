@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
-import { flag, serviceAccount } from './flags.js';
+import { flag, readingCommand, type ReadingFlags, serviceAccount } from './flags.js';
 import { indented, missingLines, print, printJson } from './print.js';
-import { readingCommand, type ReadingFlags } from './reading.js';
 
 export function addDoctorCommand(program: Command): void {
   readingCommand(program, 'doctor', 'check the cluster, AWS, Temporal and each permission that Mortise needs')
@@ -11,10 +10,8 @@ export function addDoctorCommand(program: Command): void {
       }),
     )
     .action(async (flags: ReadingFlags & { serviceAccount?: string }) => {
-      const [{ Snapshot }, { examine }] = await Promise.all([
-        import('../inspect/snapshot.js'),
-        import('../inspect/doctor/index.js'),
-      ]);
+      const { Snapshot } = await import('../inspect/snapshot.js');
+      const { examine } = await import('../inspect/doctor/index.js');
       const snapshot = await Snapshot.connect(flags);
       await snapshot.load({ needsNodes: false });
       const checks = await examine(snapshot, flags.serviceAccount);

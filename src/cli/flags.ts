@@ -1,9 +1,10 @@
 // How flags are declared and their values read.
 import { isIP } from 'node:net';
-import { InvalidArgumentError, Option } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { UserError } from '../domain/primitives/errors.js';
 import { HOUR_MS, parseDuration, SECOND_MS } from '../domain/primitives/time.js';
 import type { Limit } from '../domain/termination/policy.js';
+import type { Given } from '../inspect/snapshot.js';
 
 export interface FlagSpec {
   parse: (text: string) => unknown;
@@ -32,6 +33,14 @@ export function flag(syntax: string, description: string, { parse, fallback, ali
 export function toggle(name: string, description: string): Option {
   const parse = (text: string): boolean => oneOf(['true', 'false'])(text) === 'true';
   return flag(`${name} [true|false]`, description, { parse, fallback: 'false' }).preset('true');
+}
+
+/** A parser that takes the text as it is if it matches, and otherwise gives the advice. */
+export function textMatching(pattern: RegExp, advice: string): (text: string) => string {
+  return (text) => {
+    if (!pattern.test(text)) throw new UserError(advice);
+    return text;
+  };
 }
 
 export function duration(text: string): number {
@@ -86,33 +95,22 @@ export function ipAddress(text: string): string {
   return text;
 }
 
-export function clusterName(text: string): string {
-  if (!/^[A-Za-z0-9][\w.-]{0,99}$/.test(text)) {
-    throw new UserError(
-      "Write the name in your instances' kubernetes.io/cluster/<name> tag: up to 100 letters, digits and ._-",
-    );
-  }
-  return text;
-}
+export const clusterName = textMatching(
+  /^[A-Za-z0-9][\w.-]{0,99}$/,
+  "Write the name in your instances' kubernetes.io/cluster/<name> tag: up to 100 letters, digits and ._-",
+);
 
-export function queue(text: string): string {
-  if (!/^(https?:\/\/[\w.:-]+\/\d{12}\/)?[\w-]{1,80}$/.test(text))
-    throw new UserError(
-      "Write a standard SQS queue's name, or its URL, such as https://sqs.us-west-2.amazonaws.com/111122223333/prod.",
-    );
-  return text;
-}
+export const queue = textMatching(
+  /^(https?:\/\/[\w.:-]+\/\d{12}\/)?[\w-]{1,80}$/,
+  "Write a standard SQS queue's name, or its URL, such as https://sqs.us-west-2.amazonaws.com/111122223333/prod.",
+);
 
-export function hookName(text: string): string {
-  if (!/^[\w/-]{1,255}$/.test(text))
-    throw new UserError("Write a lifecycle hook's name: up to 255 letters, digits and -_/");
-  return text;
-}
+export const hookName = textMatching(
+  /^[\w/-]{1,255}$/,
+  "Write a lifecycle hook's name: up to 255 letters, digits and -_/",
+);
 
-export function serviceAccount(text: string): string {
-  if (!/^[a-z0-9-]+\/[a-z0-9.-]+$/.test(text)) throw new UserError('Write it as namespace/name.');
-  return text;
-}
+export const serviceAccount = textMatching(/^[a-z0-9-]+\/[a-z0-9.-]+$/, 'Write it as namespace/name.');
 
 export function httpsUrl(text: string): string {
   if (!/^https:\/\/[\w.:/[\]-]+$/.test(text) || !URL.canParse(text))
@@ -162,4 +160,30 @@ export function uiUrlFlag(): Option {
     return new URL(text).href.replace(/\/$/, '');
   };
   return flag('--temporal-ui-url <url>', 'where people reach the Temporal UI, for links', { parse });
+}
+
+export interface ReadingFlags extends Given {
+  output: string;
+}
+
+/** For what a running worker has not published. */
+export function withGivenFlags(command: Command): Command {
+  return command
+    .addOption(
+      flag('--cluster-name <name>', 'default: what the worker runs with', {
+        parse: clusterName,
+        alias: 'CLUSTER_NAME',
+      }),
+    )
+    .addOption(
+      flag('--karpenter-api <mode>', 'observe or own (default: what the worker runs with)', {
+        parse: oneOf(['observe', 'own']),
+      }),
+    );
+}
+
+export function readingCommand(program: Command, syntax: string, description: string): Command {
+  return withGivenFlags(
+    program.command(syntax).description(description).helpGroup('Explain:').addOption(outputFlag('text')),
+  ).addOption(uiUrlFlag());
 }

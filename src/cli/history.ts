@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
 import { listed } from '../domain/primitives/text.js';
 import { formatDuration, formatTimestamp } from '../domain/primitives/time.js';
-import { describeOverride } from '../domain/termination/record.js';
+import { describeOverride } from '../domain/termination/step.js';
 import type { Story } from '../inspect/history.js';
 import { indented, print, printJson, table, titled } from './print.js';
-import { readingCommand, type ReadingFlags } from './reading.js';
+import { readingCommand, type ReadingFlags } from './flags.js';
 
 const POD_LISTS = {
   evicted: 'Evicted',
@@ -16,11 +16,9 @@ const POD_LISTS = {
 export function addHistoryCommand(program: Command): void {
   readingCommand(program, 'history <name-or-instance>', 'tell how a node ended, after it is gone').action(
     async (name: string, flags: ReadingFlags) => {
-      const [{ Snapshot }, { reachTemporal }, { storiesOf }] = await Promise.all([
-        import('../inspect/snapshot.js'),
-        import('../inspect/temporal.js'),
-        import('../inspect/history.js'),
-      ]);
+      const { Snapshot } = await import('../inspect/snapshot.js');
+      const { reachTemporal } = await import('../inspect/temporal.js');
+      const { storiesOf } = await import('../inspect/history.js');
       // Kubernetes only supplies defaults, and the cluster itself may be what has gone.
       const snapshot = await Snapshot.connect(flags).catch(() => undefined);
       const { client } = await reachTemporal(snapshot?.installation);
@@ -36,20 +34,8 @@ export function addHistoryCommand(program: Command): void {
 }
 
 function linesOf(story: Story): string[] {
-  const {
-    kind,
-    name,
-    instanceId,
-    outcome,
-    message,
-    trigger,
-    startedAtMs,
-    endedAtMs,
-    timeline,
-    omittedEntries,
-    pods,
-    overrides,
-  } = story;
+  const { kind, name, instanceId, outcome, message, trigger, startedAtMs, endedAtMs } = story;
+  const { timeline, omittedEntries, pods, overrides } = story;
   const rows = timeline.map(({ atMs, phase, blockedBy }, index) => {
     const untilMs = timeline[index + 1]?.atMs ?? endedAtMs ?? Date.now();
     const tookMs = untilMs - atMs;

@@ -2,9 +2,9 @@ import type { Command } from 'commander';
 import { type Features, type Place, policyDocument, statementsOf } from '../domain/aws/iam-policy.js';
 import { type Principal, stackOf } from '../domain/aws/iam-stack.js';
 import { UserError } from '../domain/primitives/errors.js';
-import { flag, oneOf, serviceAccount } from './flags.js';
+import { flag, oneOf, serviceAccount, textMatching } from './flags.js';
 import { asYaml, printJson } from './print.js';
-import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './service-flags.js';
+import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './run.js';
 
 const DECIDING_FLAGS = [
   'cluster-name',
@@ -26,10 +26,7 @@ function nodeRoles(text: string): string[] {
   return roles;
 }
 
-function region(text: string): string {
-  if (!/^[a-z]+(-[a-z]+)+-\d+$/.test(text)) throw new UserError('Write a region such as us-west-2.');
-  return text;
-}
+const region = textMatching(/^[a-z]+(-[a-z]+)+-\d+$/, 'Write a region such as us-west-2.');
 
 function oidcProvider(text: string): string {
   const issuer = text.replace(/^(https:\/\/|arn:.*:oidc-provider\/)/, '');

@@ -4,15 +4,13 @@ import { Command, CommanderError } from 'commander';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import { oneLine } from '../domain/primitives/text.js';
 import { addAuditCommand } from './audit.js';
-import { addCheckCommand } from './check.js';
-import { addCrdsCommand } from './crds.js';
-import { addDemoCommand } from './demo.js';
 import { addDoctorCommand } from './doctor.js';
 import { addHistoryCommand } from './history.js';
 import { addIamPolicyCommand } from './iam-policy.js';
+import { addCheckCommand, addCrdsCommand } from './manifests.js';
 import { addSteeringCommands } from './overrides/commands.js';
 import { addRunCommands } from './run.js';
-import { addSandboxCommand } from './sandbox.js';
+import { addDemoCommand, addSandboxCommand } from './sandbox.js';
 import { addStatusCommand } from './status.js';
 import { addWhyCommand } from './why.js';
 

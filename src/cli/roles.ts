@@ -17,8 +17,7 @@ import { type Intervals, runOperator } from '../starters/operator.js';
 import { acknowledgeOverrides } from '../workers/acknowledge.js';
 import type { Connections } from '../workers/connections.js';
 import type { EmbeddedOptions } from '../workers/embedded-temporal.js';
-import type { HealthServer } from '../workers/health.js';
-import type { Addresses, Servers } from '../workers/servers.js';
+import type { Addresses, HealthServer, Servers } from '../workers/servers.js';
 import type { WorkerHost } from '../workers/worker.js';
 
 export type Role = 'worker' | 'operator';

@@ -1,9 +1,183 @@
+// The commands `run`, `worker` and `operator`, with their flags.
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import type { Command, Option } from 'commander';
+import { LOG_LEVELS, type LogLevel } from '../clients/log.js';
+import { SPOT_DRAINS } from '../domain/interruptions/response.js';
+import { DEFAULT_NODE_SELECTOR } from '../domain/kubernetes/names.js';
+import { parseSelector, type Selector } from '../domain/kubernetes/selector.js';
+import type { Limit } from '../domain/termination/policy.js';
+import {
+  caBundle,
+  cidr,
+  clusterName,
+  duration,
+  flag,
+  folder,
+  gracePeriod,
+  hookName,
+  httpsUrl,
+  interval,
+  ipAddress,
+  limit,
+  oneOf,
+  port,
+  queue,
+  toggle,
+  uiUrlFlag,
+  wholeSeconds,
+} from './flags.js';
 import { interruption } from './interrupt.js';
 import type { Role, ServiceSettings } from './roles.js';
-import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './service-flags.js';
+
+export interface ServiceFlags {
+  clusterName?: string;
+  nodeSelector: Selector;
+  minDrainTime: number;
+  terminationGracePeriod?: number;
+  volumeDetachTimeout: number;
+  maxDraining: Limit | 'unlimited';
+  maxRetiring: Limit | 'unlimited';
+  temporalUiUrl?: string;
+  karpenterApi: ServiceSettings['karpenterApi'];
+  interruptionQueue?: string;
+  lifecycleHook?: string;
+  spotDrain: ServiceSettings['spotDrain'];
+  awaitLoadBalancers: boolean;
+  loadBalancerTimeout: number;
+  surgeTimeout: number;
+  refreshInterval: number;
+  resyncInterval: number;
+  sweepInterval: number;
+  launchTemplateTtl: number;
+  launchTimeout: number;
+  registrationTimeout: number;
+  initializationTimeout: number;
+  clusterEndpoint?: string;
+  clusterCaBundle?: string;
+  clusterCidr?: string;
+  bindAddress: string;
+  metricsPort: number;
+  healthPort: number;
+  logLevel: LogLevel;
+  dataDir?: string;
+  temporalPort?: number;
+  temporalUiPort?: number;
+}
+
+function timeFlag(name: string, description: string, fallback: string, parse = interval): Option {
+  return flag(`${name} <duration>`, description, { parse, fallback });
+}
+
+const commonFlags = (): Option[] => [
+  flag('--cluster-name <name>', "the name in the instances' cluster tag (required)", {
+    parse: clusterName,
+    alias: 'CLUSTER_NAME',
+  }),
+  flag('--node-selector <selector>', 'the Nodes to manage', {
+    parse: parseSelector,
+    fallback: DEFAULT_NODE_SELECTOR,
+  }),
+  timeFlag('--min-drain-time', 'the least time from cordon to termination', '5s', duration),
+  flag(
+    '--termination-grace-period <duration>',
+    "a deadline for each Node that is not Karpenter's, from its deletion; it overrides PDBs",
+    { parse: gracePeriod },
+  ),
+  timeFlag('--volume-detach-timeout', 'how long to wait for volumes', '10m', duration),
+  flag('--max-draining <limit>', 'how many nodes drain at once: a count or a percentage', {
+    parse: limit,
+    fallback: 'unlimited',
+  }),
+  flag('--max-retiring <limit>', 'how many nodes retire at once: a count or a percentage', {
+    parse: limit,
+    fallback: '1',
+  }),
+  flag(
+    '--karpenter-api <mode>',
+    "observe leaves Karpenter's objects alone; own manages them in Karpenter's place",
+    {
+      parse: oneOf(['observe', 'own']),
+      fallback: 'observe',
+    },
+  ),
+  timeFlag('--resync-interval', 'how often lost workflows are started again', '30s'),
+  uiUrlFlag(),
+  flag('--bind-address <ip>', 'where metrics and health listen', { parse: ipAddress, fallback: '127.0.0.1' }),
+  flag('--metrics-port <port>', 'serves /metrics', { parse: port, fallback: '8080' }),
+  flag('--health-port <port>', 'serves /healthz and /readyz', { parse: port, fallback: '8081' }),
+  flag('--log-level <level>', LOG_LEVELS.join(', '), {
+    parse: oneOf(LOG_LEVELS),
+    fallback: 'info',
+    alias: 'LOG_LEVEL',
+  }),
+];
+
+const trafficFlags = (): Option[] =>
+  [
+    flag('--interruption-queue <name|url>', 'the SQS queue of spot, health and Auto Scaling notices', {
+      parse: queue,
+      alias: 'INTERRUPTION_QUEUE',
+    }),
+    flag(
+      '--spot-drain <mode>',
+      'respect-budgets, or before-reclaim to override them in time for each grace period',
+      {
+        parse: oneOf(SPOT_DRAINS),
+        fallback: 'respect-budgets',
+      },
+    ),
+    flag('--lifecycle-hook <name>', 'the Auto Scaling termination hook that waits for the drain', {
+      parse: hookName,
+    }),
+    toggle('--await-load-balancers', 'terminate an instance only once it has left its target groups'),
+    timeFlag('--load-balancer-timeout', 'how long to wait for that', '10m', duration),
+    timeFlag('--surge-timeout', 'how long a pod waits for its replacement', '10m', duration),
+  ].map((option) => option.helpGroup('Interruptions and traffic:'));
+
+const ownModeFlags = (): Option[] =>
+  [
+    timeFlag('--refresh-interval', "how often a class's status is resolved again", '1m'),
+    timeFlag('--launch-template-ttl', 'how long an unused launch template lasts', '10m'),
+    timeFlag('--sweep-interval', 'how often leaks are looked for', '5m', wholeSeconds),
+    timeFlag('--launch-timeout', 'how long a NodeClaim may fail to launch', '5m'),
+    timeFlag('--registration-timeout', "how long a NodeClaim's Node has to join", '15m'),
+    timeFlag('--initialization-timeout', 'how long it then has to become ready for pods', '15m'),
+    flag('--cluster-endpoint <url>', "the API server's address, for new nodes (default: from EKS)", {
+      parse: httpsUrl,
+      alias: 'CLUSTER_ENDPOINT',
+    }),
+    flag('--cluster-ca-bundle <base64>', "the API server's CA, for new nodes (default: from EKS)", {
+      parse: caBundle,
+      alias: 'CLUSTER_CA_BUNDLE',
+    }),
+    flag('--cluster-cidr <cidr>', "the Services' address range, for AL2023 nodes (default: from EKS)", {
+      parse: cidr,
+    }),
+  ].map((option) => option.helpGroup('Options of --karpenter-api=own:'));
+
+export const embeddedFlags = (): Option[] => [
+  flag(
+    '--data-dir <folder>',
+    "the embedded Temporal's database (default: ~/.local/state/mortise/<cluster>)",
+    { parse: folder },
+  ),
+  flag('--temporal-port <port>', "the embedded Temporal's port (default: 7233, or a free one)", {
+    parse: port,
+  }),
+  flag('--temporal-ui-port <port>', "the embedded Temporal UI's port (default: 8233, or a free one)", {
+    parse: port,
+  }),
+];
+
+/** The worker and the operator take the same flags, so that one set of variables serves a whole installation. */
+export function serviceFlags(): Option[] {
+  return [...commonFlags(), ...trafficFlags(), ...ownModeFlags()];
+}
+
+export function requireClusterName(command: Command, { clusterName: name }: ServiceFlags): string {
+  return name ?? command.error('No cluster name; pass --cluster-name or set CLUSTER_NAME.');
+}
 
 export function addRunCommands(program: Command): void {
   function add(name: string, description: string, roles: Role[], extras: Option[] = []): void {

@@ -1,5 +1,51 @@
-import type { Command } from 'commander';
-import { untilInterrupted, withSandbox } from './with-sandbox.js';
+// The commands that start a sandbox: `demo` and `sandbox`.
+import { once } from 'node:events';
+import { Argument, type Command } from 'commander';
+import type { Sandbox } from '../sandbox/sandbox.js';
+import { interruption } from './interrupt.js';
+
+// Loaded late, like all that needs the SDKs.
+const STORIES = {
+  termination: {
+    load: async () => (await import('../sandbox/demo/termination-story.js')).tellTerminationStory,
+    next: 'kubectl delete node node-2',
+  },
+  rollout: {
+    load: async () => (await import('../sandbox/demo/rollout-story.js')).tellRolloutStory,
+    next: 'kubectl scale nodepool general --replicas=5 && kubectl get nodeclaims --watch',
+  },
+};
+
+export function addDemoCommand(program: Command): void {
+  const story = new Argument(
+    '[story]',
+    'a deleted node that a PDB blocks, or a pool that moves off a deprecated AMI',
+  )
+    .choices(Object.keys(STORIES))
+    .default('termination');
+  program
+    .command('demo')
+    .description('watch Mortise at work in a local sandbox, through a killed worker')
+    .addArgument(story)
+    .action(async (name: keyof typeof STORIES) => {
+      const finished = await withSandbox(async (sandbox, signal) => {
+        const { Narrator } = await import('../sandbox/demo/narrator.js');
+        const { saveExports } = await import('../sandbox/exports.js');
+        const tellStory = await STORIES[name].load();
+        await tellStory(sandbox, new Narrator(signal), signal);
+        console.log('\nEvery check held.');
+        if (!process.stdout.isTTY) return;
+
+        console.log(`
+Mortise and the sandbox stay up until Ctrl-C. The Temporal UI is at ${sandbox.temporalUi}
+In another terminal:
+  source ${saveExports(sandbox).file}
+  ${STORIES[name].next}`);
+        await untilInterrupted(signal);
+      });
+      if (!finished) process.exitCode = 1;
+    });
+}
 
 export function addSandboxCommand(program: Command): void {
   program
@@ -24,4 +70,30 @@ ${script}
         await untilInterrupted(signal);
       });
     });
+}
+
+/** Runs `use` on a fresh sandbox, and stops it whatever happens. Resolves to false if Ctrl-C cut `use` short. */
+export async function withSandbox(
+  use: (sandbox: Sandbox, signal: AbortSignal) => Promise<void>,
+): Promise<boolean> {
+  const signal = interruption();
+  // With the reader of our output gone (`| head`), stop in the same orderly way.
+  process.stdout.on('error', () => process.kill(process.pid, 'SIGTERM'));
+  const { Sandbox } = await import('../sandbox/sandbox.js');
+  let sandbox: Sandbox | undefined;
+  try {
+    console.error('Starting etcd, Kubernetes, Temporal and an AWS emulator on loopback');
+    sandbox = await Sandbox.start({ report: console.error, signal });
+    await use(sandbox, signal);
+    return true;
+  } catch (error) {
+    if (signal.aborted) return false;
+    throw error;
+  } finally {
+    await sandbox?.stop();
+  }
+}
+
+export async function untilInterrupted(signal: AbortSignal): Promise<void> {
+  if (!signal.aborted) await once(signal, 'abort');
 }

@@ -1,8 +1,13 @@
 // Wires one process together: checks its surroundings, then runs the worker, the operator or both.
 import { createLog, type Log } from '../clients/log.js';
 import { persist } from '../clients/retry.js';
-import { checkNamespace, createTemporalClient, temporalProblem } from '../clients/temporal/client.js';
-import { loadTemporalSettings, type TemporalSettings } from '../clients/temporal/settings.js';
+import {
+  checkNamespace,
+  createTemporalClient,
+  loadTemporalSettings,
+  temporalProblem,
+  type TemporalSettings,
+} from '../clients/temporal/client.js';
 import { WorkflowClient } from '../clients/temporal/workflow-client.js';
 import { taskQueueOf } from '../domain/lifecycle/temporal-names.js';
 import { UserError } from '../domain/primitives/errors.js';

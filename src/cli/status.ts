@@ -5,7 +5,7 @@ import { messageOf, UserError } from '../domain/primitives/errors.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import { interruption } from './interrupt.js';
 import { age, missingLines, print, printJson, table, warn } from './print.js';
-import { readingCommand, type ReadingFlags } from './reading.js';
+import { readingCommand, type ReadingFlags } from './flags.js';
 
 const WATCH_GAP_MS = 2 * SECOND_MS;
 const HEADER = ['NAME', 'OWNER', 'PHASE', 'AGE', 'BLOCKER'];
@@ -27,10 +27,8 @@ export function addStatusCommand(program: Command): void {
 }
 
 async function read(flags: ReadingFlags): Promise<Status> {
-  const [{ Snapshot }, { explainAll }] = await Promise.all([
-    import('../inspect/snapshot.js'),
-    import('../inspect/explain.js'),
-  ]);
+  const { Snapshot } = await import('../inspect/snapshot.js');
+  const { explainAll } = await import('../inspect/explain.js');
   const snapshot = await Snapshot.take(flags);
   try {
     const items = (await explainAll(snapshot)).map((item) => ({ ...item, pods: undefined }));

@@ -5,7 +5,7 @@ import { formatTimestamp } from '../domain/primitives/time.js';
 import type { PodForecast } from '../domain/termination/forecast.js';
 import type { Why } from '../inspect/explain.js';
 import { indented, missingLines, moment, print, printJson, table, titled } from './print.js';
-import { readingCommand, type ReadingFlags } from './reading.js';
+import { readingCommand, type ReadingFlags } from './flags.js';
 
 const MAX_BLOCKERS = 10;
 
@@ -23,10 +23,8 @@ export function addWhyCommand(program: Command): void {
     'why <name>',
     'explain a Node, NodeClaim, NodePool or EC2NodeClass; on a healthy node, a dry run',
   ).action(async (name: string, flags: ReadingFlags) => {
-    const [{ Snapshot }, { explainNamed }] = await Promise.all([
-      import('../inspect/snapshot.js'),
-      import('../inspect/explain.js'),
-    ]);
+    const { Snapshot } = await import('../inspect/snapshot.js');
+    const { explainNamed } = await import('../inspect/explain.js');
     const snapshot = await Snapshot.take(flags);
     const items = await explainNamed(snapshot, name);
     const { missing } = snapshot;
@@ -40,22 +38,8 @@ export function addWhyCommand(program: Command): void {
 }
 
 function linesOf(why: Why): string[] {
-  const {
-    kind,
-    name,
-    instanceId,
-    phase,
-    owner,
-    isDryRun,
-    sinceMs,
-    deadlineMs,
-    blockers,
-    queued,
-    pods = [],
-    notes,
-    awaited,
-    waitsFor,
-  } = why;
+  const { kind, name, instanceId, phase, owner, isDryRun, sinceMs, deadlineMs } = why;
+  const { blockers, queued, pods = [], notes, awaited, waitsFor } = why;
   const shown = blockers.slice(0, MAX_BLOCKERS).flatMap((blocker) => blockerLines(blocker, isDryRun));
   const more =
     blockers.length > MAX_BLOCKERS

@@ -1,3 +1,5 @@
+import { pause } from './retry.js';
+
 /**
  * Runs `work` under a signal that aborts with `parent` or after `timeoutMs`. On Node 20, `AbortSignal.any`
  * leaks through long-lived parents and lets a combined timeout be garbage-collected before it fires.
@@ -17,5 +19,18 @@ export async function withDeadline<T>(
   } finally {
     clearTimeout(timer);
     parent?.removeEventListener('abort', followParent);
+  }
+}
+
+/** For a command that must answer in time whatever a server does. The work is abandoned, and ends with the process. */
+export async function within<T>(timeoutMs: number, work: Promise<T>): Promise<T> {
+  const timer = new AbortController();
+  const late = pause(timeoutMs, timer.signal).then(() =>
+    Promise.reject(new Error(`no answer in ${timeoutMs / 1000} s`)),
+  );
+  try {
+    return await Promise.race([work, late]);
+  } finally {
+    timer.abort();
   }
 }

@@ -3,15 +3,6 @@ import { messageOf } from '../domain/primitives/errors.js';
 import type { Log } from './log.js';
 import { isWorthLogging, pause, reconnectDelayMs } from './retry.js';
 
-export interface WorkQueueSpec<T> {
-  /** Completes "Cannot …". */
-  purpose: string;
-  concurrency: number;
-  handle: (item: T) => Promise<void>;
-  log: Log;
-  signal: AbortSignal;
-}
-
 /** Handles each key's latest item, never two at once, and keeps trying until that works. */
 export class WorkQueue<T> {
   private readonly pending = new Map<string, T>();
@@ -19,8 +10,14 @@ export class WorkQueue<T> {
   private readonly limit: LimitFunction;
   private failuresInARow = 0;
 
-  constructor(private readonly spec: WorkQueueSpec<T>) {
-    this.limit = pLimit(spec.concurrency);
+  /** `purpose` completes the log message "Cannot …". */
+  constructor(
+    private readonly context: { log: Log; signal: AbortSignal },
+    private readonly purpose: string,
+    concurrency: number,
+    private readonly handle: (item: T) => Promise<unknown>,
+  ) {
+    this.limit = pLimit(concurrency);
   }
 
   add(key: string, item: T): void {
@@ -30,24 +27,24 @@ export class WorkQueue<T> {
 
   private async work(key: string): Promise<void> {
     this.active.add(key);
-    for (let failures = 0; this.pending.has(key) && !this.spec.signal.aborted;) {
+    for (let failures = 0; this.pending.has(key) && !this.context.signal.aborted;) {
       failures = (await this.limit(() => this.attempt(key))) ? 0 : failures + 1;
-      if (failures > 0) await pause(reconnectDelayMs(failures), this.spec.signal);
+      if (failures > 0) await pause(reconnectDelayMs(failures), this.context.signal);
     }
     this.active.delete(key);
   }
 
   private async attempt(key: string): Promise<boolean> {
-    const { handle, purpose, log, signal } = this.spec;
+    const { log, signal } = this.context;
     const item = this.pending.get(key) as T;
     this.pending.delete(key);
     try {
-      if (!signal.aborted) await handle(item);
+      if (!signal.aborted) await this.handle(item);
       return true;
     } catch (error) {
       if (!this.pending.has(key)) this.pending.set(key, item);
       if (isWorthLogging(++this.failuresInARow) && !signal.aborted) {
-        log.warn({ key, error: messageOf(error) }, `Cannot ${purpose}; trying again`);
+        log.warn({ key, error: messageOf(error) }, `Cannot ${this.purpose}; trying again`);
       }
       return false;
     } finally {

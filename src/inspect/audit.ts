@@ -1,11 +1,12 @@
 // The account's inventory, for `mortise audit`. AWS is listed before Kubernetes, as in the sweep.
 import { connectEc2 } from '../clients/aws/ec2.js';
 import { Inventory } from '../clients/aws/inventory.js';
+import { uniqueById } from '../clients/aws/network.js';
 import { type AwsResources, awsResources } from '../clients/aws/resources.js';
+import { within } from '../clients/deadline.js';
 import { listCustom } from '../clients/kubernetes/custom.js';
-import { readClusterUid } from '../clients/kubernetes/identity.js';
-import { NODE_CLAIMS } from '../clients/kubernetes/node-claims.js';
-import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
+import { readClusterUid } from '../clients/kubernetes/installation.js';
+import { NODE_CLAIMS, NODE_CLASSES } from '../clients/kubernetes/karpenter.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
 import { clusterTag } from '../domain/aws/instance.js';
 import { TAGS } from '../domain/kubernetes/names.js';
@@ -25,7 +26,6 @@ import { oneLine } from '../domain/primitives/text.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import type { Snapshot } from './snapshot.js';
 import { reachTemporal } from './temporal.js';
-import { within } from './within.js';
 
 const TEMPLATE_QUOTA = 5000;
 const DEFAULT_PROFILE_QUOTA = 1000;
@@ -99,16 +99,14 @@ export async function audit(snapshot: Snapshot): Promise<Audit> {
   };
 }
 
-function byId<T extends { id: string }>(lists: T[][]): T[] {
-  return [...new Map(lists.flat().map((item) => [item.id, item])).values()];
-}
-
 function clusterTags({ cluster }: Account): Record<string, string>[] {
   return [{ [clusterTag(cluster)]: '*' }, { [TAGS.cluster]: cluster }, { 'eks:cluster-name': cluster }];
 }
 
 async function instances({ snapshot: { api }, aws, account }: Scope): Promise<Leak[]> {
-  const found = byId(await Promise.all(clusterTags(account).map((tags) => aws.finder.tagged(tags))));
+  const found = uniqueById(
+    (await Promise.all(clusterTags(account).map((tags) => aws.finder.tagged(tags)))).flat(),
+  );
   const [claims, { items: nodes }] = await Promise.all([
     listCustom(api, NODE_CLAIMS),
     api.list(NODES.path, NODES.parse),
@@ -171,5 +169,5 @@ async function interfaces({ inventory, account }: Scope): Promise<Leak[]> {
   const lists = [...clusterTags(account), { [VPC_CNI_CLUSTER_TAG]: account.cluster }].map((tags) =>
     inventory.detachedInterfaces(tags),
   );
-  return byId(await Promise.all(lists)).map((loose) => leakedInterface(loose, account));
+  return uniqueById((await Promise.all(lists)).flat()).map((loose) => leakedInterface(loose, account));
 }

@@ -1,13 +1,11 @@
 import { EventEmitter } from 'node:events';
 import type { KubeApi } from '../clients/kubernetes/api.js';
-import { DEPLOYMENTS } from '../clients/kubernetes/deployments.js';
-import { explainAccess } from '../clients/kubernetes/identity.js';
 import { type AnyInformer, Informer } from '../clients/kubernetes/informer.js';
+import { explainAccess } from '../clients/kubernetes/installation.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
-import { PDBS } from '../clients/kubernetes/pdbs.js';
 import { deploymentGroupOf, PODS } from '../clients/kubernetes/pods.js';
-import { mattersToDrains, SERVICES } from '../clients/kubernetes/services.js';
 import { ATTACHMENTS, VOLUMES } from '../clients/kubernetes/volumes.js';
+import { DEPLOYMENTS, mattersToDrains, PDBS, SERVICES } from '../clients/kubernetes/workloads.js';
 import type { Log } from '../clients/log.js';
 import { type Instance, parseProviderId } from '../domain/aws/instance.js';
 import {
@@ -21,6 +19,7 @@ import {
   type Volume,
 } from '../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../domain/node-claim/node-claim.js';
+import type { Member } from '../domain/node-pool/members.js';
 import { asksForTermination, mortiseMayEnd, type Owner, ownerOf } from '../domain/ownership/owner.js';
 import type { ClusterFacts, Fleet, Surging } from '../domain/termination/facts.js';
 import { fleetOf } from '../domain/termination/pacing.js';
@@ -92,7 +91,7 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
   }
 
   /** The resources that a reader which does not watch loads beside the Nodes and the pods. */
-  get surroundings(): Pick<AnyInformer, 'load' | 'resource'>[] {
+  get surroundings(): AnyInformer[] {
     return [this.pdbs, this.attachments, this.volumes, this.services, this.deployments];
   }
 
@@ -128,6 +127,11 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
 
   claimsOf(node: Node | undefined): NodeClaim[] {
     return this.karpenter?.claims.group(parseProviderId(node?.providerId)?.id ?? '') ?? [];
+  }
+
+  memberOf(claim: NodeClaim): Member {
+    const [node] = this.nodesOf(claim);
+    return { claim, facts: node && this.factsOf(node) };
   }
 
   factsOf(node: Node, instance?: Instance): ClusterFacts {
@@ -198,15 +202,7 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
   }
 
   private get informers(): AnyInformer[] {
-    return [
-      this.nodes,
-      this.pods,
-      this.pdbs,
-      this.attachments,
-      this.volumes,
-      this.services,
-      this.deployments,
-    ];
+    return [this.nodes, this.pods, ...this.surroundings];
   }
 
   private touch(nodeName: string | undefined): void {

@@ -1,8 +1,7 @@
 import { DescribeClusterCommand, type EKSClient } from '@aws-sdk/client-eks';
 import * as z from 'zod';
 import { callerFor } from '../clients/aws/call.js';
-import type { KubeApi } from '../clients/kubernetes/api.js';
-import { hasStatus } from '../clients/kubernetes/errors.js';
+import { type KubeApi, unlessStatus } from '../clients/kubernetes/api.js';
 import { remembered } from '../clients/remembered.js';
 import { MINUTE_MS } from '../domain/primitives/time.js';
 import type { ClusterDetails } from '../domain/user-data/bootstrap.js';
@@ -45,13 +44,10 @@ export function clusterDetailsReader(
 
 /** Without one, each image works out its own default. */
 async function readDnsIp(api: KubeApi): Promise<string | undefined> {
-  try {
-    const { clusterIP } = serviceSchema.parse(
-      await api.get('/api/v1/namespaces/kube-system/services/kube-dns'),
-    ).spec;
-    return clusterIP === 'None' ? undefined : clusterIP;
-  } catch (error) {
-    if (hasStatus(error, 404)) return undefined;
-    throw error;
-  }
+  const request = api.get('/api/v1/namespaces/kube-system/services/kube-dns');
+  const clusterIP = await unlessStatus(
+    request.then((raw) => serviceSchema.parse(raw).spec.clusterIP),
+    404,
+  );
+  return clusterIP === 'None' ? undefined : clusterIP;
 }

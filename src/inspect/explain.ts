@@ -11,7 +11,7 @@ import { unknownName } from '../domain/primitives/nearest.js';
 import { byText, oneLine, shell } from '../domain/primitives/text.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import type { Snapshot } from './snapshot.js';
-import { within } from './within.js';
+import { within } from '../clients/deadline.js';
 
 const EC2_PATIENCE_MS = 1.5 * SECOND_MS;
 const MAX_AWAITED = 5;
@@ -32,10 +32,7 @@ const KIND_PREFIXES: [RegExp, Explanation['kind']][] = [
 
 function membersOf({ cache, karpenter }: Snapshot, pool: NodePool): Member[] {
   const claims = karpenter.claims.all().filter((claim) => belongsTo(claim, pool));
-  return claims.map((claim) => {
-    const [node] = cache.nodesOf(claim);
-    return { claim, facts: node && cache.factsOf(node) };
-  });
+  return claims.map((claim) => cache.memberOf(claim));
 }
 
 function dueNodesOf(snapshot: Snapshot, pool: NodePool): string[] {

@@ -6,8 +6,8 @@ import { GRPC, hasGrpcCode } from '../clients/temporal/client.js';
 import { overrideLog } from '../domain/overrides/log.js';
 import { unknownName } from '../domain/primitives/nearest.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
-import { unaccounted } from '../domain/termination/record.js';
-import { within } from './within.js';
+import { unaccounted } from '../domain/termination/step.js';
+import { within } from '../clients/deadline.js';
 
 const MAX_RUNS = 1000;
 const QUERY_PATIENCE_MS = 3 * SECOND_MS;

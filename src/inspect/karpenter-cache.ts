@@ -1,11 +1,9 @@
 import * as z from 'zod';
 import type { KubeApi } from '../clients/kubernetes/api.js';
-import { DEPLOYMENTS } from '../clients/kubernetes/deployments.js';
 import { type AnyInformer, Informer, type Resource } from '../clients/kubernetes/informer.js';
-import { NODE_CLAIMS } from '../clients/kubernetes/node-claims.js';
-import { NODE_CLASSES } from '../clients/kubernetes/node-classes.js';
-import { NODE_POOLS } from '../clients/kubernetes/node-pools.js';
+import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../clients/kubernetes/karpenter.js';
 import { epochMs, metadata } from '../clients/kubernetes/schemas.js';
+import { DEPLOYMENTS } from '../clients/kubernetes/workloads.js';
 import type { Log } from '../clients/log.js';
 import { type Deployment, qualifiedName } from '../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../domain/node-claim/node-claim.js';

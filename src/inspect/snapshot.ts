@@ -1,8 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { withDeadline } from '../clients/deadline.js';
-import { KubeApi, type Query } from '../clients/kubernetes/api.js';
+import { KubeApi, KubeError, type Query } from '../clients/kubernetes/api.js';
 import { loadKubeConfig } from '../clients/kubernetes/config.js';
-import { KubeError } from '../clients/kubernetes/errors.js';
 import type { AnyInformer } from '../clients/kubernetes/informer.js';
 import { readInstallation } from '../clients/kubernetes/installation.js';
 import { parseProviderId } from '../domain/aws/instance.js';

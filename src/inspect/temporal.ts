@@ -1,10 +1,9 @@
 import type { Client } from '@temporalio/client';
-import { checkNamespace, createTemporalClient } from '../clients/temporal/client.js';
-import { loadTemporalSettings } from '../clients/temporal/settings.js';
+import { within } from '../clients/deadline.js';
+import { checkNamespace, createTemporalClient, loadTemporalSettings } from '../clients/temporal/client.js';
 import type { Installation } from '../domain/install/installation.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
-import { within } from './within.js';
 
 /** The Temporal that `TEMPORAL_*` names, or else the embedded one that a `mortise run` on this machine has published. */
 export async function reachTemporal(

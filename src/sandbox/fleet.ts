@@ -62,7 +62,7 @@ export class Fleet {
   async living(): Promise<string[]> {
     const reservations = await allPages(
       paginateDescribeInstances({ client: this.ec2, pageSize: 1000 }, {}),
-      (page) => page.Reservations,
+      'Reservations',
     );
     return reservations.flatMap(({ Instances = [] }) =>
       Instances.flatMap(({ InstanceId = '', State }) => (State?.Name === 'terminated' ? [] : InstanceId)),

@@ -1,5 +1,4 @@
-import type { KubeApi } from '../clients/kubernetes/api.js';
-import { isConflict } from '../clients/kubernetes/errors.js';
+import { ifUnchanged, type KubeApi } from '../clients/kubernetes/api.js';
 import { nodePath, NODES } from '../clients/kubernetes/nodes.js';
 import { podPath } from '../clients/kubernetes/pods.js';
 import { ATTACHMENTS } from '../clients/kubernetes/volumes.js';
@@ -43,13 +42,7 @@ export class Kubelet {
     private readonly signal: AbortSignal,
   ) {
     this.cache = new ClusterCache(api);
-    this.chores = new WorkQueue({
-      purpose: 'play the kubelet',
-      concurrency: 16,
-      handle: ignoringGone,
-      log,
-      signal,
-    });
+    this.chores = new WorkQueue({ log, signal }, 'play the kubelet', 16, (task) => ifUnchanged(task()));
     this.cache.on('touched', (nodeName) => this.sync(nodeName));
     void this.cache.run(log, signal);
   }
@@ -153,12 +146,4 @@ function needsStarting(pod: Pod): boolean {
 
 function delayOf({ labels }: Pod, label: string): number {
   return parseDuration(labels[label] ?? '') ?? DEFAULT_DELAY_MS;
-}
-
-async function ignoringGone(chore: () => Promise<unknown>): Promise<void> {
-  try {
-    await chore();
-  } catch (error) {
-    if (!isConflict(error)) throw error;
-  }
 }

@@ -1,4 +1,4 @@
-import { PDBS } from '../clients/kubernetes/pdbs.js';
+import { PDBS } from '../clients/kubernetes/workloads.js';
 import { parsePod, PODS } from '../clients/kubernetes/pods.js';
 import type { Pod } from '../domain/kubernetes/objects.js';
 import type { Machine } from './fleet.js';

@@ -1,16 +1,17 @@
+import { readNode } from '../clients/kubernetes/nodes.js';
+import { restorePod } from '../clients/kubernetes/pods.js';
 import { every } from '../clients/retry.js';
 import { WorkQueue } from '../clients/work-queue.js';
+import type { Node, Pod } from '../domain/kubernetes/objects.js';
+import { asksForTermination } from '../domain/ownership/owner.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import type { KarpenterCache } from '../inspect/karpenter-cache.js';
 import type { OperatorContext } from './context.js';
-import { watchClaims } from './node-claim/starter.js';
-import { watchClasses } from './node-class/starter.js';
-import { watchPools } from './node-pool/starter.js';
-import { wakeOrphanedRuns } from './orphaned-runs.js';
+import { watchClaims, watchClasses, watchPools } from './karpenter-objects.js';
 import { SweepSchedule } from './sweep/schedule.js';
 import { FinalizerController } from './termination/finalizers.js';
 import { TerminationStarter } from './termination/starter.js';
-import { undoSurges } from './termination/undo-surges.js';
+import { wakeOrphanedRuns } from './workflow-starter.js';
 
 const INSTANCE_POLL_MS = 3 * SECOND_MS;
 const STANDBY_POLL_MS = 250;
@@ -54,20 +55,16 @@ function ownMode(
   terminations: TerminationStarter,
   sweepMs: number,
 ): Record<'resync' | 'checkStandby', () => void> {
-  const { workflows, clusterName, log, signal } = operator;
+  const { workflows, clusterName } = operator;
   const starters = [
     watchClasses(operator, karpenter),
     watchClaims(operator, karpenter),
     watchPools(operator, karpenter),
   ];
   const schedule = new SweepSchedule(workflows, clusterName, sweepMs);
-  const chores = new WorkQueue<'ensure' | 'adoptTemplates'>({
-    purpose: 'set up the sweep',
-    concurrency: 1,
-    handle: (chore) => schedule[chore](),
-    log,
-    signal,
-  });
+  const chores = new WorkQueue<'ensure' | 'adoptTemplates'>(operator, 'set up the sweep', 1, (chore) =>
+    schedule[chore](),
+  );
   let wasInCharge = false;
 
   function resync(): void {
@@ -89,4 +86,21 @@ function ownMode(
   }
 
   return { resync, checkStandby };
+}
+
+/** Gives a surged pod back to its ReplicaSet if its node turns out to stay. */
+export function undoSurges({ api, cache, log, signal }: OperatorContext): void {
+  const stays = (node: Node | undefined): boolean =>
+    node !== undefined && node.deletedAtMs === undefined && !asksForTermination(node);
+
+  async function handle(pod: Pod): Promise<void> {
+    // The watch of Nodes may be behind that of pods, and undoing a surge too soon would cause a second.
+    if (stays(await readNode(api, pod.nodeName ?? '', signal))) await restorePod(api, pod, signal);
+  }
+
+  const queue = new WorkQueue({ log, signal }, 'undo a surge', 4, handle);
+  cache.on('touched', (nodeName) => {
+    for (const pod of cache.pods.group('surged/'))
+      if (pod.nodeName === nodeName && stays(cache.nodes.get(nodeName))) queue.add(pod.uid, pod);
+  });
 }

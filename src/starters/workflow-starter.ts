@@ -1,14 +1,9 @@
-import type { Informer } from '../clients/kubernetes/informer.js';
 import { type LifecycleKind, lifecycleSpec } from '../clients/temporal/workflow-specs.js';
 import { WorkQueue } from '../clients/work-queue.js';
+import { workflowIdOf } from '../domain/lifecycle/temporal-names.js';
+import type { Informer } from '../clients/kubernetes/informer.js';
 import type { Identity } from '../domain/kubernetes/objects.js';
 import type { OperatorContext } from './context.js';
-
-export interface WorkflowStarterSpec<T> {
-  informer: Informer<T>;
-  kind: LifecycleKind;
-  isManaged: (read: T | undefined, seen: Identity) => boolean;
-}
 
 /** Keeps a workflow open for each of one kind of Karpenter's objects, unless Mortise is standing by. */
 export class WorkflowStarter<T extends Identity> {
@@ -19,26 +14,17 @@ export class WorkflowStarter<T extends Identity> {
 
   constructor(
     private readonly operator: OperatorContext,
-    private readonly spec: WorkflowStarterSpec<T>,
+    private readonly kind: LifecycleKind,
+    private readonly informer: Informer<T>,
+    private readonly isManaged: (read: T | undefined, seen: Identity) => boolean,
   ) {
-    const { log, signal } = operator;
-    this.wakes = new WorkQueue({
-      purpose: 'signal a workflow',
-      concurrency: 8,
-      handle: (seen) => this.reach(seen, 'wake'),
-      log,
-      signal,
-    });
-    this.resyncs = new WorkQueue({
-      purpose: 'resync a workflow',
-      concurrency: 2,
-      handle: (seen) => this.reach(seen, 'ensureRunning'),
-      log,
-      signal,
-    });
-    spec.informer.on('change', (before, after) => {
+    this.wakes = new WorkQueue(operator, 'signal a workflow', 8, (seen) => this.reach(seen, 'wake'));
+    this.resyncs = new WorkQueue(operator, 'resync a workflow', 2, (seen) =>
+      this.reach(seen, 'ensureRunning'),
+    );
+    informer.on('change', (before, after) => {
       // Its run has to learn that it is gone, replaced or released.
-      const isLost = before && spec.isManaged(before, before) && !spec.isManaged(after, before);
+      const isLost = before && isManaged(before, before) && !isManaged(after, before);
       if (isLost || (before && before.uid !== after?.uid)) this.wake(before);
     });
   }
@@ -53,8 +39,7 @@ export class WorkflowStarter<T extends Identity> {
 
   /** Brings back runs that were lost. */
   resync(): void {
-    for (const object of this.spec.informer.all())
-      if (this.spec.isManaged(object, object)) this.ensureRunning(object);
+    for (const object of this.informer.all()) if (this.isManaged(object, object)) this.ensureRunning(object);
   }
 
   /** For when Mortise may be in charge again. */
@@ -65,10 +50,35 @@ export class WorkflowStarter<T extends Identity> {
 
   private async reach(seen: Identity, how: 'wake' | 'ensureRunning'): Promise<void> {
     const { workflows, clusterName, cache } = this.operator;
-    const spec = lifecycleSpec(clusterName, this.spec.kind, seen);
-    if (!this.spec.isManaged(this.spec.informer.get(seen.name), seen))
-      await workflows.wakeIfRunning(spec.workflowId);
+    const spec = lifecycleSpec(clusterName, this.kind, seen);
+    if (!this.isManaged(this.informer.get(seen.name), seen)) await workflows.wakeIfRunning(spec.workflowId);
     else if (cache.ownsKarpenterNodes) await workflows[how](spec);
     else if (how === 'wake') this.owed.set(seen.uid, seen);
   }
+}
+
+interface Watched {
+  all(): Identity[];
+  once(event: 'current', listener: () => void): unknown;
+}
+
+/** No watch reports an object that went while no operator ran, so its run would sleep on until its timer. */
+export function wakeOrphanedRuns({ workflows, cache, clusterName, log, signal }: OperatorContext): void {
+  const { nodes, karpenter } = cache;
+  const byKind: Record<string, Watched> = {
+    node: nodes,
+    ...(karpenter && {
+      ec2nodeclass: karpenter.classes,
+      nodeclaim: karpenter.claims,
+      nodepool: karpenter.pools,
+    }),
+  };
+  async function check([kind, objects]: [string, Watched]): Promise<void> {
+    const running = await workflows.runningIds(`${clusterName}/${kind}/`);
+    const expected = new Set(objects.all().map((object) => workflowIdOf(clusterName, kind, object)));
+    for (const id of running) if (!expected.has(id)) await workflows.wakeIfRunning(id);
+  }
+  const checks = new WorkQueue({ log, signal }, 'wake the workflows of objects that are gone', 1, check);
+  for (const [kind, objects] of Object.entries(byKind))
+    objects.once('current', () => checks.add(kind, [kind, objects]));
 }

@@ -4,7 +4,7 @@ import { WorkQueue } from '../clients/work-queue.js';
 import { OVERRIDE_RECEIPT, PING } from '../domain/kubernetes/names.js';
 import type { Node } from '../domain/kubernetes/objects.js';
 import { receiptOf } from '../domain/overrides/overrides.js';
-import { describeOverride } from '../domain/termination/record.js';
+import { describeOverride } from '../domain/termination/step.js';
 
 /**
  * A worker's answer to each steering command: a receipt on the Node, an Event and a line in the log. It is how the
@@ -23,28 +23,14 @@ export function acknowledgeOverrides(
     const problem = await problemOf();
     if (problem) throw new Error(problem);
     const override = node.overrides.at(-1);
-    if (
-      !override ||
-      !(await patchMetadata(
-        api,
-        node,
-        { annotations: { [OVERRIDE_RECEIPT]: receiptOf(node) ?? '' } },
-        signal,
-      ))
-    )
-      return;
+    const annotations = { [OVERRIDE_RECEIPT]: receiptOf(node) ?? '' };
+    if (!override || !(await patchMetadata(api, node, { annotations }, signal))) return;
     events.announce({ kind: 'Node', ...node }, 'Normal', 'Steered', describeOverride(override), {
       node: node.name,
     });
   }
 
-  const queue = new WorkQueue({
-    purpose: 'acknowledge a steering command',
-    concurrency: 4,
-    handle,
-    log,
-    signal,
-  });
+  const queue = new WorkQueue({ log, signal }, 'acknowledge a steering command', 4, handle);
   const consider = (node: Node | undefined): void => {
     const receipt = node && receiptOf(node);
     if (node?.isPinged === true || (receipt && receipt !== node.receipt && !node.released))

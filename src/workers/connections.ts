@@ -6,7 +6,7 @@ import { awsClients } from '../clients/aws/resources.js';
 import { KubeApi } from '../clients/kubernetes/api.js';
 import { loadKubeConfig } from '../clients/kubernetes/config.js';
 import { EventRecorder } from '../clients/kubernetes/events.js';
-import { readClusterUid } from '../clients/kubernetes/identity.js';
+import { readClusterUid } from '../clients/kubernetes/installation.js';
 import type { Log } from '../clients/log.js';
 import { pause, persist } from '../clients/retry.js';
 import { AccessDenied } from '../domain/primitives/errors.js';

@@ -1,10 +1,19 @@
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
+import { setFlagsFromString } from 'node:v8';
 import { activityInfo, ApplicationFailure } from '@temporalio/activity';
-import { NativeConnection, Worker } from '@temporalio/worker';
+import {
+  DefaultLogger,
+  type LogEntry,
+  makeTelemetryFilterString,
+  NativeConnection,
+  Runtime,
+  Worker,
+} from '@temporalio/worker';
 import type { Log } from '../clients/log.js';
 import { persist } from '../clients/retry.js';
-import type { TemporalSettings } from '../clients/temporal/settings.js';
+import type { TemporalSettings } from '../clients/temporal/client.js';
+import { messageOf } from '../domain/primitives/errors.js';
 
 export const WORKFLOW_BUNDLE = fileURLToPath(new URL('../../dist/workflow-bundle.js', import.meta.url));
 
@@ -77,4 +86,32 @@ export class WorkerHost {
       await connection.close().catch(() => undefined); // It refuses while a failed worker still holds it.
     }
   }
+}
+
+/** Once for each process, before any worker: bounds the heap, sends the SDK's logs to ours and serves its metrics. */
+export function installRuntime(log: Log, metricsAddress: string): void {
+  // On a machine with memory to spare, V8 would let the heap reach four times what is live.
+  setFlagsFromString('--heap-growing-percent=30');
+
+  const forward = ({ level, message, meta = {} }: LogEntry): void => {
+    const { workflowId, activityType, attempt, error } = meta as Record<string, unknown>;
+    const fields = {
+      workflowId,
+      activityType,
+      attempt,
+      error: error === undefined ? undefined : messageOf(error),
+    };
+    log[level === 'ERROR' ? 'error' : 'warn'](fields, message);
+  };
+  Runtime.install({
+    logger: new DefaultLogger('WARN', forward),
+    // The command handles signals, so that everything stops in order.
+    shutdownSignals: [],
+    telemetryOptions: {
+      logging: { filter: makeTelemetryFilterString({ core: 'ERROR', other: 'ERROR' }), forward: {} },
+      metrics: {
+        prometheus: { bindAddress: metricsAddress, countersTotalSuffix: true, useSecondsForDurations: true },
+      },
+    },
+  });
 }

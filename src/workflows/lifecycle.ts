@@ -10,9 +10,8 @@ import {
 import type { Blocked } from '../domain/lifecycle/blocker.js';
 import { type Stage, stageOf } from '../domain/lifecycle/stage.js';
 import { STATUS_QUERY, URGENT } from '../domain/lifecycle/temporal-names.js';
-import { type Journal, summaryOf } from './journal.js';
-import { isHistoryLong, STEP_OPTIONS } from './limits.js';
-import { showInSearch } from './search-attributes.js';
+import { type Journal, noted, summaryOf } from './journal.js';
+import { isHistoryLong, showInSearch, STEP_OPTIONS } from './temporal.js';
 import { WakeUpSignal } from './wake-up-signal.js';
 
 /** What sets one kind of object apart. All of it is pure. */
@@ -101,6 +100,11 @@ export class LifecycleRun<Target, State extends Journal, Result> {
     const { activity } = stageOf(lifecycle.stages, state.phase);
     return activities[activity]?.executeWithOptions(options, [input]) as Promise<Result>;
   }
+}
+
+/** Shows the blockers, and stays in the current phase until they may have cleared. */
+export function whileBlocked<S extends Journal>(state: S, blocked: Blocked, nowMs: number): Transition<S> {
+  return { next: 'wait-while-blocked', state: noted(state, state.phase, nowMs, blocked.blockers), blocked };
 }
 
 /** For a result of a later release's activity. It fails the run, which then starts again from its object. */

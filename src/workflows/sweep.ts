@@ -1,9 +1,8 @@
 import { proxyActivities, setCurrentDetails, workflowInfo } from '@temporalio/workflow';
-import type { SweepActivities } from '../activities/sweep/index.js';
-import type { SweepReport } from '../activities/sweep/tally.js';
+import type { SweepActivities, SweepReport } from '../activities/sweep.js';
 import { markdownText } from '../domain/primitives/text.js';
 import { report, section } from './journal.js';
-import { STEP_OPTIONS } from './limits.js';
+import { STEP_OPTIONS } from './temporal.js';
 
 export interface SweepInput {
   /** At start, only templates are adopted. The rest keeps to the Schedule, whose gaps its rules rest on. */

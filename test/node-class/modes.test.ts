@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
+import { NODE_CLASSES } from '../../src/clients/kubernetes/karpenter.js';
 import { objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
 import { OUR_CRDS, OWN, useClassScene } from '../support/class-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';

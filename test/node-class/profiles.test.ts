@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
 import { DeleteInstanceProfileCommand, RemoveRoleFromInstanceProfileCommand } from '@aws-sdk/client-iam';
-import { readClusterUid } from '../../src/clients/kubernetes/identity.js';
+import { readClusterUid } from '../../src/clients/kubernetes/installation.js';
 import { NODE_ROLE } from '../../src/sandbox/account.js';
 import { NO_TIMERS, OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';

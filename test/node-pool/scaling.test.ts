@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
+import { NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';

@@ -1,5 +1,5 @@
 // What happens to Karpenter's objects in own mode.
-import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
+import { NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { readyStatusOf } from './stage.js';
 
 export const OTHER_ROLE = 'OtherNodeRole';

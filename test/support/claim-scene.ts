@@ -10,8 +10,8 @@ import {
 import { allPages } from '../../src/clients/aws/call.js';
 import { tagList } from '../../src/clients/aws/tags.js';
 import { listCustom } from '../../src/clients/kubernetes/custom.js';
-import { readClusterUid } from '../../src/clients/kubernetes/identity.js';
-import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
+import { readClusterUid } from '../../src/clients/kubernetes/installation.js';
+import { NODE_CLAIMS } from '../../src/clients/kubernetes/karpenter.js';
 import {
   sweepScheduleIdOf,
   taskQueueOf,
@@ -139,7 +139,7 @@ export class ClaimScene extends ClassScene {
   async instances(Filters = [{ Name: 'tag-key', Values: ['karpenter.k8s.aws/ec2nodeclass'] }]) {
     const Reservations = await allPages(
       paginateDescribeInstances({ client: this.account.ec2, pageSize: 1000 }, { Filters }),
-      (page) => page.Reservations,
+      'Reservations',
     );
     return Reservations.flatMap(({ Instances }) => Instances).filter(
       ({ State }) => State.Name !== 'terminated',

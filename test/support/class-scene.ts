@@ -12,9 +12,7 @@ import {
 } from '@aws-sdk/client-iam';
 import { tagList } from '../../src/clients/aws/tags.js';
 import { listCustom } from '../../src/clients/kubernetes/custom.js';
-import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
-import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
-import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
+import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { workflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
 import { NODE_ROLE } from '../../src/sandbox/account.js';
 import { classManifest } from '../../src/sandbox/manifests.js';

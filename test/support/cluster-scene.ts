@@ -1,14 +1,12 @@
 import { readFileSync } from 'node:fs';
 import { pino } from 'pino';
 import { parse } from 'yaml';
-import { hasStatus } from '../../src/clients/kubernetes/errors.js';
+import { hasStatus } from '../../src/clients/kubernetes/api.js';
 import { Informer } from '../../src/clients/kubernetes/informer.js';
-import { NODE_CLAIMS } from '../../src/clients/kubernetes/node-claims.js';
-import { NODE_CLASSES } from '../../src/clients/kubernetes/node-classes.js';
-import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
+import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { nodePath, NODES, readNode } from '../../src/clients/kubernetes/nodes.js';
-import { PDBS } from '../../src/clients/kubernetes/pdbs.js';
 import { parsePod, podPath, PODS } from '../../src/clients/kubernetes/pods.js';
+import { PDBS } from '../../src/clients/kubernetes/workloads.js';
 import { FINALIZER } from '../../src/domain/kubernetes/names.js';
 import { budgetManifest, objectPath, podSpec } from '../../src/sandbox/manifests.js';
 import type { Sandbox } from '../../src/sandbox/sandbox.js';

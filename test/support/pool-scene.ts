@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { NODE_POOLS } from '../../src/clients/kubernetes/node-pools.js';
+import { NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { holds } from '../../src/domain/kubernetes/conditions.js';
 import { workflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
 import { driftReasonOf } from '../../src/domain/node-claim/drift.js';

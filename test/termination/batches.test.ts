@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { EC2Client } from '@aws-sdk/client-ec2';
 import { InstanceReader } from '../../src/clients/aws/instance-reader.js';
-import { xmlReply } from '../../src/sandbox/aws/xml-lists.js';
+import { xmlReply } from '../../src/sandbox/aws/call.js';
 import { useScene } from '../support/scene.js';
 
 const action = 'ec2:DescribeInstances';

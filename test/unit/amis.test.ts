@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { lookUpAlias } from '../../src/domain/node-class/aliases.js';
-import { chooseAmis } from '../../src/domain/node-class/amis.js';
+import { chooseAmis, lookUpAlias } from '../../src/domain/node-class/amis.js';
 import { NOW, SEEDED } from '../support/facts.js';
 
 const candidate = (id, fields = {}) => ({

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
 import { explainNode } from '../../src/domain/explain/node.js';
-import { readinessOf } from '../../src/domain/launch/readiness.js';
+import { readinessOf } from '../../src/domain/node-class/node-class.js';
 import { unansweredFinding } from '../../src/domain/launch/record.js';
 import {
   awsFinding,
@@ -11,10 +11,10 @@ import {
   explain,
   kubernetesFinding,
 } from '../../src/domain/lifecycle/blocker.js';
-import { restatedConditions } from '../../src/domain/node-claim/conditions.js';
+import { restatedConditions } from '../../src/domain/node-claim/node-claim.js';
 import { planClaim } from '../../src/domain/node-claim/plan.js';
 import { remainingNodeFinding } from '../../src/domain/node-claim/stages/delete-node.js';
-import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/findings.js';
+import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/stages.js';
 import { standbyFinding, standbyReason } from '../../src/domain/ownership/standby.js';
 import { assess } from '../../src/domain/termination/assess.js';
 import { recreatedFinding, refusalFinding } from '../../src/domain/termination/pod-findings.js';

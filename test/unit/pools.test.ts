@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { checkManifests } from '../../src/domain/manifests/check.js';
 import { allowanceOf } from '../../src/domain/node-pool/budgets.js';
 import { inScaleDownOrder, whyNotReplaced } from '../../src/domain/node-pool/members.js';
-import { registrationHealth, withOutcome } from '../../src/domain/node-pool/outcomes.js';
+import { registrationHealth, withOutcome } from '../../src/domain/node-pool/status.js';
 import { poolManifest } from '../../src/sandbox/manifests.js';
 import { aPod, NOW, SEEDED } from '../support/facts.js';
 import { aMember, HOUR, planFor } from '../support/pool-facts.js';

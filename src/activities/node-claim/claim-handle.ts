@@ -1,17 +1,20 @@
 import { deleteObject, readCustom } from '../../clients/kubernetes/custom.js';
 import type { EventType } from '../../clients/kubernetes/events.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
 import { countDisruption } from '../../clients/metrics.js';
 import type { Stated } from '../../domain/kubernetes/conditions.js';
 import { DELETION_CAUSE, LAUNCH_RECORD } from '../../domain/kubernetes/names.js';
 import type { LaunchRecord } from '../../domain/launch/record.js';
-import { restatedConditions } from '../../domain/node-claim/conditions.js';
-import { launchedProviderId, type NodeClaim } from '../../domain/node-claim/node-claim.js';
+import {
+  launchedProviderId,
+  type NodeClaim,
+  restatedConditions,
+} from '../../domain/node-claim/node-claim.js';
 import type { Cause } from '../../domain/node-claim/stage.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { Conflict, Handle } from '../handle.js';
 import type { OwnServices } from '../services.js';
-import { spareInstance } from '../spare-instance.js';
+import { spareInstance } from '../stray-instances.js';
 
 export class ClaimHandle extends Handle<NodeClaim> {
   constructor(services: OwnServices, claim: NodeClaim, signal: AbortSignal) {

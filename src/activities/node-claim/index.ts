@@ -1,5 +1,5 @@
 import { readCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
 import { DELETION_CAUSE } from '../../domain/kubernetes/names.js';
@@ -7,7 +7,7 @@ import type { Node } from '../../domain/kubernetes/objects.js';
 import { dated, isPolled } from '../../domain/lifecycle/blocker.js';
 import type { StepInput } from '../../domain/lifecycle/stage.js';
 import { isClaimManaged, isReleased, type NodeClaim } from '../../domain/node-claim/node-claim.js';
-import { planClaim } from '../../domain/node-claim/plan.js';
+import { type ClaimStepResult, type ClaimTarget, planClaim } from '../../domain/node-claim/plan.js';
 import {
   type ClaimAction,
   type ClaimEnding,
@@ -17,7 +17,6 @@ import {
 } from '../../domain/node-claim/stage.js';
 import { endInstances } from '../../domain/node-claim/stages/end-instances.js';
 import { CLAIM_STAGES, type ClaimPhase } from '../../domain/node-claim/stages/index.js';
-import type { ClaimStepResult, ClaimTarget } from '../../domain/node-claim/step.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
 import { Conflict, retryOnConflict } from '../handle.js';
 import type { OwnServices } from '../services.js';

@@ -12,15 +12,14 @@ import { holding, holds } from '../../domain/kubernetes/conditions.js';
 import { CLAIM_TAGGED, KARPENTER_FINALIZER, PROGRESS, TAGS } from '../../domain/kubernetes/names.js';
 import { settlesAtMs, unansweredFinding } from '../../domain/launch/record.js';
 import { awsFinding, type Finding } from '../../domain/lifecycle/blocker.js';
-import { sinceMs } from '../../domain/node-claim/conditions.js';
-import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { type NodeClaim, sinceMs } from '../../domain/node-claim/node-claim.js';
 import type { ClaimPlan } from '../../domain/node-claim/stage.js';
 import { formatTimestamp, parseTimestamp } from '../../domain/primitives/time.js';
 import { notInClusterFinding } from '../../domain/termination/preconditions.js';
 import { shuttingDownFinding } from '../../domain/termination/stages/await-terminated.js';
-import { endStray, listNodes, terminate } from '../end-stray.js';
+import { endStray, listNodes, terminate } from '../stray-instances.js';
 import type { ClaimHandle } from './claim-handle.js';
-import { adoptLaunched } from './launched.js';
+import { adoptLaunched } from './launch.js';
 
 /** Names a running claim's instance after its Node, and ends any other that carries the claim's UID. */
 export async function checkInstances(handle: ClaimHandle): Promise<Finding[]> {

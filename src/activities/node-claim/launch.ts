@@ -1,28 +1,34 @@
-// One instance for each claim: a request is recorded before it is sent, and replayed until EC2 has answered it.
+// Each claim gets one instance: a request is recorded before it is sent, and replayed until EC2 has answered it.
 import { AwsError } from '../../clients/aws/call.js';
+import { isRefusal } from '../../clients/kubernetes/api.js';
 import { readCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
-import { TAGS } from '../../domain/kubernetes/names.js';
-import { chooseMachines } from '../../domain/launch/offers.js';
-import { type ClassReadiness, readinessOf } from '../../domain/launch/readiness.js';
-import type { Refusal } from '../../domain/launch/recipe.js';
+import { NODE_CLASSES } from '../../clients/kubernetes/karpenter.js';
+import { providerIdOf } from '../../domain/aws/instance.js';
+import { awaiting } from '../../domain/kubernetes/conditions.js';
+import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, LAUNCH_RECORD, TAGS } from '../../domain/kubernetes/names.js';
+import { formatAmounts } from '../../domain/kubernetes/quantity.js';
+import { resourcesOf } from '../../domain/launch/instance-type.js';
+import { withRequiredLabels } from '../../domain/launch/labels.js';
+import { chooseMachines, machineLabels } from '../../domain/launch/offers.js';
 import {
   clientTokenOf,
   type FleetRequest,
   type LaunchRecord,
+  type Refusal,
   settlesAtMs,
 } from '../../domain/launch/record.js';
 import { isNoCapacity, isTemplateMissing, refusalOf } from '../../domain/launch/refusals.js';
 import { recipeOf } from '../../domain/launch/template.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
-import { awaiting, sinceMs } from '../../domain/node-claim/conditions.js';
+import { isReleased, sinceMs } from '../../domain/node-claim/node-claim.js';
 import { type Cause, type ClaimPlan, giveUp } from '../../domain/node-claim/stage.js';
-import { classHashOf } from '../../domain/node-class/hash.js';
+import { type ClassReadiness, readinessOf } from '../../domain/node-class/node-class.js';
+import { classHashOf } from '../../domain/node-class/spec.js';
+import { hashAnnotations } from '../../domain/primitives/hash.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
 import { Conflict } from '../handle.js';
 import { resolveTemplate } from '../launch-template.js';
 import type { ClaimHandle } from './claim-handle.js';
-import { adoptLaunched, recordLaunched } from './launched.js';
 
 /** A claim and its class may be in one manifest, in either order. */
 const CLASS_ARRIVAL_MS = 5 * SECOND_MS;
@@ -182,4 +188,74 @@ async function send(
   if (!isNoCapacity(failure) || !isDefinite) return { outcome: 'refused', refusal };
   handle.announce('Warning', 'InsufficientCapacityError', refusal.message);
   return { outcome: 'try-other-machines', refusal };
+}
+
+interface Launched {
+  id: string;
+  type: string;
+  subnetId?: string;
+  zone?: string;
+}
+
+/** Whether an unanswered request turns out to have launched an instance, which is then recorded. */
+export async function adoptLaunched(handle: ClaimHandle): Promise<boolean> {
+  const { launch, uid } = handle.claim;
+  if (!launch?.request || launch.unansweredAtMs === undefined) return false;
+  const [instance] = await handle.services.aws.finder.launchedFor(uid);
+  if (instance) await recordLaunched(handle, launch.request, instance);
+  return instance !== undefined;
+}
+
+/** The first instance to be recorded is the claim's for good. */
+export async function recordLaunched(
+  handle: ClaimHandle,
+  { recipe, classHash }: FleetRequest,
+  instance: Launched,
+): Promise<void> {
+  const { api, aws } = handle.services;
+  const nodeClass = await readCustom(api, NODE_CLASSES, recipe.nodeClass.name, handle.signal);
+  const types = handle.claim.deletedAtMs === undefined ? await aws.instanceTypes() : [];
+  const type = types.find(({ name }) => name === instance.type);
+  const subnet = nodeClass?.status.subnets?.find(({ id }) => id === instance.subnetId);
+  const zone = instance.zone ?? subnet?.zone ?? (await aws.finder.withId(instance.id))?.zone;
+  if (zone === undefined) throw new Error(`EC2 does not show instance ${instance.id} yet.`);
+
+  // A class that has gone or broken meanwhile costs the claim its description, never its instance.
+  const { spec } = nodeClass ?? {};
+  const described =
+    type && spec && machineLabels(type, { region: aws.region, spec }, { ...subnet, zone }, recipe);
+  const { capacity = {}, allocatable = {} } = type && spec ? resourcesOf(type, spec) : {};
+  const launched = {
+    providerID: providerIdOf({ id: instance.id, zone }),
+    imageID: recipe.imageId,
+    capacity: formatAmounts(capacity),
+    allocatable: formatAmounts(allocatable),
+  };
+
+  await handle.insist(async () => {
+    const { uid, launch, labels, requirements } = handle.claim;
+    if (launch?.launched) return;
+    const annotations = {
+      ...hashAnnotations(CLASS_HASH, classHash),
+      [CLAIM_PROFILE_ANNOTATION]: recipe.profile,
+      [LAUNCH_RECORD]: JSON.stringify({ claimUid: uid, attempt: launch?.attempt ?? 1, launched }),
+    };
+    // If admission refuses a label, the instance must be recorded all the same, or nothing would ever end it.
+    await handle
+      .patch({
+        metadata: { labels: { ...described, ...withRequiredLabels(labels, requirements) }, annotations },
+      })
+      .catch((error: unknown) => {
+        if (!isRefusal(error)) throw error;
+        handle.announce('Warning', 'LabelsRefused', error.message);
+        return handle.patch({ metadata: { annotations } });
+      });
+    handle.announce(
+      'Normal',
+      'Launched',
+      `Launched ${recipe.capacityType} ${instance.type} instance ${instance.id} in ${zone}.`,
+    );
+  });
+  // Whoever released it in mid-launch had no instance to tag.
+  if (isReleased(handle.claim)) await handle.spareInstance();
 }

@@ -1,21 +1,30 @@
 import { deleteObject, readCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
+import { NODE_CLASSES, NODE_POOLS } from '../../clients/kubernetes/karpenter.js';
 import { addKarpenterFinalizer, patchMetadata, register } from '../../clients/kubernetes/node-writes.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { releaseNode, releasePatch } from '../../clients/kubernetes/overrides.js';
 import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
-import { BLOCKED, KARPENTER_FINALIZER, OVERRIDES } from '../../domain/kubernetes/names.js';
+import { pause } from '../../clients/retry.js';
+import { awaiting } from '../../domain/kubernetes/conditions.js';
+import {
+  BLOCKED,
+  KARPENTER_FINALIZER,
+  LAUNCH_OUTCOMES,
+  OVERRIDES,
+  ROLLOUT,
+} from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { type Blocker, dated } from '../../domain/lifecycle/blocker.js';
-import { awaiting } from '../../domain/node-claim/conditions.js';
-import type { ClaimOperations } from '../../domain/node-claim/stage.js';
-import { sample } from '../../domain/primitives/text.js';
+import type { Cause, ClaimOperations } from '../../domain/node-claim/stage.js';
+import { type Halt, haltAnnotations, revisionOf } from '../../domain/node-pool/node-pool.js';
+import { withOutcome } from '../../domain/node-pool/status.js';
+import { oneLine, sample } from '../../domain/primitives/text.js';
+import { backoffMs } from '../../domain/primitives/time.js';
 import { noteDrift, standardOf } from '../drift.js';
-import { Conflict } from '../handle.js';
+import { Conflict, Handle, unlessConflict } from '../handle.js';
 import type { ClaimHandle } from './claim-handle.js';
 import { checkInstances, terminateInstances } from './instances.js';
 import { launch } from './launch.js';
-import { tellPool } from './tell-pool.js';
 
 /** The I/O behind the actions of a claim's stages. `shown` are the blockers that its workflow shows. */
 export function claimOperations(handle: ClaimHandle, shown: readonly Blocker[]): ClaimOperations {
@@ -88,4 +97,37 @@ async function release(handle: ClaimHandle, nodes: readonly Node[]): Promise<und
     )
       throw new Conflict();
   await handle.patch(releasePatch(handle.claim, KARPENTER_FINALIZER, ''));
+}
+
+/** Records on its pool how a claim has fared. A claim that fails does so before it goes, so its pool never has to guess. */
+export async function tellPool(handle: ClaimHandle, cause?: Cause): Promise<void> {
+  // Claims often fail together, and only one write to the pool can win at a time.
+  for (let tries = 1; !(await unlessConflict(record(handle, cause))); tries++)
+    await pause(backoffMs(tries, 50, Math.random()), handle.signal);
+}
+
+async function record({ services, claim, signal }: ClaimHandle, cause: Cause | undefined): Promise<void> {
+  const pool =
+    claim.pool?.uid === undefined
+      ? undefined
+      : await readCustom(services.api, NODE_POOLS, claim.pool.name, signal);
+  if (!pool || pool.uid !== claim.pool?.uid) return;
+  const revision = revisionOf(
+    pool,
+    await readCustom(services.api, NODE_CLASSES, pool.className ?? '', signal),
+  );
+  const failure = cause && { reason: cause.reason, message: oneLine(cause.message, 600) };
+
+  const outcomes = withOutcome(pool, revision, { claimUid: claim.uid, atMs: Date.now(), failure });
+  // A replacement from before an edit says nothing of what the pool would launch now.
+  const halts =
+    failure &&
+    claim.annotations[ROLLOUT.replaces] &&
+    claim.annotations[ROLLOUT.revision] === revision &&
+    pool.halt?.revision !== revision;
+  const halt: Halt | undefined = halts ? { ...failure, revision, claim: claim.name } : undefined;
+  await new Handle(services, NODE_POOLS, pool, signal).annotate({
+    ...(outcomes && { [LAUNCH_OUTCOMES]: JSON.stringify(outcomes) }),
+    ...(halt && haltAnnotations(halt)),
+  });
 }

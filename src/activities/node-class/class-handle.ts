@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { listCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
-import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
+import { NODE_CLAIMS, NODE_CLASSES } from '../../clients/kubernetes/karpenter.js';
+import { erasing } from '../../clients/kubernetes/overrides.js';
 import type { NodeClassStatus } from '../../domain/api/ec2-node-class.js';
 import { PROFILE_LEDGER } from '../../domain/kubernetes/names.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
@@ -43,7 +43,7 @@ export class ClassHandle extends Handle<NodeClass> {
 
   async setStatus(status: NodeClassStatus): Promise<void> {
     if (isDeepStrictEqual(asStored(status), this.nodeClass.status)) return;
-    const erased = Object.fromEntries(Object.keys(this.nodeClass.status).map((field) => [field, null]));
+    const erased = erasing(Object.keys(this.nodeClass.status));
     await this.patch({ status: { ...erased, ...asStored(status) } });
   }
 }

@@ -1,10 +1,15 @@
 import { AwsError } from '../../clients/aws/call.js';
 import type { Images } from '../../clients/aws/images.js';
-import { readMinorVersion } from '../../clients/kubernetes/identity.js';
+import { readMinorVersion } from '../../clients/kubernetes/installation.js';
 import type { AmiTerm } from '../../domain/api/ec2-node-class.js';
 import { awsFinding } from '../../domain/lifecycle/blocker.js';
-import { type AliasParameter, lookUpAlias } from '../../domain/node-class/aliases.js';
-import { type Ami, type Candidate, chooseAmis } from '../../domain/node-class/amis.js';
+import {
+  type AliasParameter,
+  type Ami,
+  type Candidate,
+  chooseAmis,
+  lookUpAlias,
+} from '../../domain/node-class/amis.js';
 import { hasCurrentAnswer, type Lookup } from '../../domain/node-class/status.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { listed, sample } from '../../domain/primitives/text.js';

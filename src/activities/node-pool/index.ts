@@ -1,12 +1,10 @@
+import { isRefusal } from '../../clients/kubernetes/api.js';
 import { listCustom, readCustom } from '../../clients/kubernetes/custom.js';
-import { isRefusal } from '../../clients/kubernetes/errors.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
-import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
-import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
+import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../clients/kubernetes/karpenter.js';
 import { NODE_POOL_LABEL, POOL_HASH } from '../../domain/kubernetes/names.js';
-import { readinessOf } from '../../domain/launch/readiness.js';
 import { dated, explain, type Finding, kubernetesFinding } from '../../domain/lifecycle/blocker.js';
 import type { StepInput } from '../../domain/lifecycle/stage.js';
+import { readinessOf } from '../../domain/node-class/node-class.js';
 import { isInitialized, isServing, type Member } from '../../domain/node-pool/members.js';
 import {
   belongsTo,
@@ -31,8 +29,7 @@ import { Conflict, retryOnConflict, unlessConflict } from '../handle.js';
 import { ClaimHandle } from '../node-claim/claim-handle.js';
 import type { OwnServices } from '../services.js';
 import { stageActivities } from '../temporal.js';
-import { manage, type Round } from './manage.js';
-import { PoolHandle } from './pool-handle.js';
+import { manage, PoolHandle, type Round } from './manage.js';
 
 const IDLE: Round = { hasActed: false, due: 0, scaling: [], rollout: [] };
 /** The operator signals whatever a watch can see. This is for what only EC2 knows, and for timed protections. */
@@ -99,10 +96,7 @@ async function reconcile(
   if (standard.pool) await handle.annotate(hashAnnotations(POOL_HASH, standard.pool.hash));
 
   if (cache.problem) throw new Error(cache.problem);
-  const members = claimHandles.map(({ claim }): Member => {
-    const [node] = cache.nodesOf(claim);
-    return { claim, facts: node && cache.factsOf(node) };
-  });
+  const members = claimHandles.map(({ claim }) => cache.memberOf(claim));
   const known = { readiness: readinessOf(className, nodeClass), revision: revisionOf(pool, nodeClass) };
   const replicas = spec?.replicas;
   const { initializationMs } = services.timeouts;

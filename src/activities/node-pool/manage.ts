@@ -1,19 +1,94 @@
 // One round of holding a static pool's replicas and replacing its nodes.
+import { randomInt } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import { unlessStatus } from '../../clients/kubernetes/api.js';
+import { NODE_CLAIMS, NODE_POOLS } from '../../clients/kubernetes/karpenter.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
+import { erasing } from '../../clients/kubernetes/overrides.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
-import { PENDING_REMOVALS, ROLLOUT } from '../../domain/kubernetes/names.js';
+import { karpenterMetrics } from '../../clients/metrics.js';
+import { holding } from '../../domain/kubernetes/conditions.js';
+import { PENDING_CLAIMS, PENDING_REMOVALS, ROLLOUT } from '../../domain/kubernetes/names.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
-import type { Member } from '../../domain/node-pool/members.js';
-import { haltAnnotations } from '../../domain/node-pool/node-pool.js';
+import { type Member, type Pair, type PoolFacts, rosterOf } from '../../domain/node-pool/members.js';
+import {
+  haltAnnotations,
+  type NodePool,
+  type NodePoolStatus,
+  type PendingClaim,
+} from '../../domain/node-pool/node-pool.js';
 import { judgePair, planRollout } from '../../domain/node-pool/rollout.js';
-import { type Pair, type PoolFacts, rosterOf } from '../../domain/node-pool/roster.js';
 import { planScaling, type Removal } from '../../domain/node-pool/scaling.js';
+import { claimManifest, claimNameOf } from '../../domain/node-pool/template.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
+import { asStored } from '../../domain/primitives/json.js';
 import { counted } from '../../domain/primitives/text.js';
 import { earliest, SECOND_MS } from '../../domain/primitives/time.js';
-import { unlessConflict } from '../handle.js';
+import { Handle, unlessConflict } from '../handle.js';
 import { ClaimHandle } from '../node-claim/claim-handle.js';
-import type { PoolHandle } from './pool-handle.js';
+import type { OwnServices } from '../services.js';
+
+export class PoolHandle extends Handle<NodePool> {
+  constructor(services: OwnServices, pool: NodePool, signal: AbortSignal) {
+    super(services, NODE_POOLS, pool, signal);
+  }
+
+  get pool(): NodePool {
+    return this.object;
+  }
+
+  /** Throws `Conflict` if the pool has changed since it was read. Call it before acting on its claims. */
+  fence(): Promise<void> {
+    return this.patch({ metadata: {} });
+  }
+
+  /**
+   * Creates one claim for each wish. The names go on the pool first, and a name that is there already is used again,
+   * so an attempt that crashed or still runs beside this one makes the very same claims.
+   */
+  async addClaims(
+    { spec, revision, members }: PoolFacts,
+    wishes: readonly Omit<PendingClaim, 'name'>[],
+  ): Promise<void> {
+    const existing = new Set(members.map(({ claim }) => claim.name));
+    const unused = this.pool.pending.filter(({ name }) => !existing.has(name));
+    const pending = wishes.map(({ replaces }): PendingClaim => {
+      const index = unused.findIndex((earlier) => earlier.replaces === replaces);
+      const suffix = randomInt(36 ** 7, 36 ** 8).toString(36);
+      return (
+        (index < 0 ? undefined : unused.splice(index, 1)[0]) ?? {
+          name: claimNameOf(this.pool.name, suffix),
+          replaces,
+        }
+      );
+    });
+
+    if (pending.length > 0)
+      await this.patch({ metadata: { annotations: { [PENDING_CLAIMS]: JSON.stringify(pending) } } });
+    await allFinished(
+      pending.map((claim) =>
+        this.create(
+          claimManifest(this.pool, spec, claim, revision),
+          claim.replaces ? 'drifted' : 'provisioned',
+        ),
+      ),
+    );
+    await this.annotate({ [PENDING_CLAIMS]: null });
+  }
+
+  async setStatus(status: NodePoolStatus): Promise<void> {
+    if (isDeepStrictEqual(asStored(status), this.pool.status)) return;
+    const erased = erasing(Object.keys(this.pool.status.resources ?? {}));
+    await this.patch({ status: { ...status, resources: { ...erased, ...status.resources } } });
+  }
+
+  private async create(manifest: object, reason: string): Promise<void> {
+    this.assertInCharge();
+    const creation = this.services.api.create(NODE_CLAIMS.path, manifest, { signal: this.signal });
+    if (await unlessStatus(creation, 409))
+      karpenterMetrics.claimsCreated.inc({ reason, nodepool: this.pool.name });
+  }
+}
 
 /** The operator's watch of Nodes may be ahead of ours, so its signal can come too early. */
 const PAIR_POLL_MS = 10 * SECOND_MS;
@@ -108,9 +183,7 @@ async function remove({ services, signal }: PoolHandle, { member, ...cause }: Re
   const handle = new ClaimHandle(services, member.claim, signal);
   const deletion = async (): Promise<void> => {
     if (cause.reason === 'Drifted')
-      await handle.setConditions([
-        { type: 'DisruptionReason', status: 'True', reason: 'Drifted', message: 'Drifted' },
-      ]);
+      await handle.setConditions([holding('DisruptionReason', 'Drifted', 'Drifted')]);
     await handle.delete('Normal', cause);
   };
   await unlessConflict(deletion());

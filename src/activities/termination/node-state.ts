@@ -6,7 +6,7 @@ import { asksForTermination } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Facts, PodAnswer, Target } from '../../domain/termination/facts.js';
 import type { Policy } from '../../domain/termination/policy.js';
-import type { TerminationRecord } from '../../domain/termination/record.js';
+import type { TerminationRecord } from '../../domain/termination/step.js';
 import type { TerminationStage } from '../../domain/termination/stage.js';
 import { searchFor } from '../../domain/termination/stages/await-load-balancers.js';
 import type { Phase } from '../../domain/termination/stages/index.js';

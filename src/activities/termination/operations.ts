@@ -1,5 +1,5 @@
 import { deleteObject } from '../../clients/kubernetes/custom.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
 import { cordon, recordProgress, removeFinalizer } from '../../clients/kubernetes/node-writes.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';

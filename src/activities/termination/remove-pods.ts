@@ -1,13 +1,19 @@
 import { countLateRemovals } from '../../clients/kubernetes/node-writes.js';
-import { deletePod, evictPod, podExists, type Removal } from '../../clients/kubernetes/pods.js';
-import { abandonSurge, surgePod } from '../../clients/kubernetes/surges.js';
+import {
+  abandonSurge,
+  deletePod,
+  evictPod,
+  podExists,
+  type Removal,
+  surgePod,
+} from '../../clients/kubernetes/pods.js';
 import { type Pod, qualifiedName } from '../../domain/kubernetes/objects.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import type { Facts, PodAnswer } from '../../domain/termination/facts.js';
 import { lateWorkloadOf } from '../../domain/termination/pods.js';
-import { merged } from '../../domain/termination/record.js';
 import type { Deletion, Eviction, Surger, Wave } from '../../domain/termination/stage.js';
 import { answerKey } from '../../domain/termination/stages/drain.js';
+import { merged } from '../../domain/termination/step.js';
 import { announceDeletion, announceEviction, announceSurge } from './events.js';
 import { countRemoval } from './metrics.js';
 import type { NodeState } from './node-state.js';

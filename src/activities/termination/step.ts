@@ -1,4 +1,4 @@
-import { isRefusal, KubeError } from '../../clients/kubernetes/errors.js';
+import { isRefusal, KubeError } from '../../clients/kubernetes/api.js';
 import { metrics, secondsSince } from '../../clients/metrics.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { blockerKey, dated, kubernetesFinding, reportAtMs } from '../../domain/lifecycle/blocker.js';
@@ -8,21 +8,20 @@ import { NOT_OWN_MODE, standbyFinding } from '../../domain/ownership/standby.js'
 import { messageOf } from '../../domain/primitives/errors.js';
 import { sample } from '../../domain/primitives/text.js';
 import { earliest, SECOND_MS } from '../../domain/primitives/time.js';
-import { assess, type Assessment } from '../../domain/termination/assess.js';
+import { assess, type Assessment, openRecord } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { hasOpenHook } from '../../domain/termination/group.js';
-import { merged } from '../../domain/termination/record.js';
 import type { TerminationStage } from '../../domain/termination/stage.js';
 import { awaitTerminated } from '../../domain/termination/stages/await-terminated.js';
 import { type Phase, TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
 import {
   type DrainReport,
   endingWithoutNode,
+  merged,
   type StepOutcome,
   type StepResult,
   type TerminationInput,
 } from '../../domain/termination/step.js';
-import { openRecord } from '../../domain/termination/trigger.js';
 import { blockedOn, isRetry } from '../temporal.js';
 import { announce, announceDeadline } from './events.js';
 import { interruptionOf } from './group.js';

@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
 import { UserError } from '../../domain/primitives/errors.js';
-import { duration, flag } from '../flags.js';
-import { withGivenFlags } from '../reading.js';
+import { duration, flag, withGivenFlags } from '../flags.js';
 import type { SteeringFlags } from './session.js';
 
 function reason(text: string): string {
@@ -23,23 +22,24 @@ export function addSteeringCommands(program: Command): void {
     add(syntax, description).option('-y, --yes', 'do not ask first');
 
   add('hold <node>', 'evict and terminate nothing more on a node until it is resumed').action(
-    async (name: string, flags: SteeringFlags) => (await import('./hold.js')).hold(name, flags),
+    async (name: string, flags: SteeringFlags) => (await import('./node-commands.js')).hold(name, flags),
   );
   add('resume <node>', 'lift a hold').action(async (name: string, flags: SteeringFlags) =>
-    (await import('./hold.js')).resume(name, flags),
+    (await import('./node-commands.js')).resume(name, flags),
   );
   asking('force <node>', "set or move a node's deadline, which overrides PDBs and do-not-disrupt")
     .addOption(
       flag('--in <duration>', "from now (default: its pods' longest grace period)", { parse: duration }),
     )
     .action(async (name: string, flags: SteeringFlags & { in?: number }) =>
-      (await import('./force.js')).force(name, flags),
+      (await import('./node-commands.js')).force(name, flags),
     );
   asking('retire <node...>', 'drain nodes first and delete them last, so that it can be cancelled').action(
-    async (names: string[], flags: SteeringFlags) => (await import('./retire.js')).retire(names, flags),
+    async (names: string[], flags: SteeringFlags) =>
+      (await import('./node-commands.js')).retire(names, flags),
   );
   add('cancel <node...>', 'undo a retirement').action(async (names: string[], flags: SteeringFlags) =>
-    (await import('./retire.js')).cancel(names, flags),
+    (await import('./node-commands.js')).cancel(names, flags),
   );
 
   const release: Command = asking(

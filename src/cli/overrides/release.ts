@@ -1,9 +1,8 @@
-// The way out: it needs neither Temporal nor a worker, and terminates nothing.
+// `release` is the way out: it needs neither Temporal nor a worker, and terminates nothing.
+import { within } from '../../clients/deadline.js';
 import { patchCustom, readCustom, type Versioned } from '../../clients/kubernetes/custom.js';
 import type { Resource } from '../../clients/kubernetes/informer.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
-import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
-import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
+import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../clients/kubernetes/karpenter.js';
 import { releaseNode, releasePatch } from '../../clients/kubernetes/overrides.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
 import {
@@ -14,16 +13,14 @@ import {
   TAGS,
 } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { launchedProviderId } from '../../domain/node-claim/node-claim.js';
+import { launchedProviderId, type NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { hasKarpenterFinalizer } from '../../domain/node-claim/registration.js';
 import { neverManaged } from '../../domain/ownership/owner.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { counted } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
-import { within } from '../../inspect/within.js';
-import { print, titled, warn } from '../print.js';
-import { leftRunning, previewOf } from './release-report.js';
+import { print, table, titled, warn } from '../print.js';
 import { explainRefusal, NodeGone, Session, type SteeringFlags } from './session.js';
 
 export async function release(names: string[] | 'all', flags: SteeringFlags): Promise<void> {
@@ -178,4 +175,44 @@ async function tagReleased(ids: readonly string[]): Promise<void> {
       `Could not tag the instances with ${TAGS.released} (${messageOf(error)}). While Mortise runs in own mode, its sweep may end one that has lost both its claim and its Node.`,
     );
   }
+}
+
+export function previewOf(nodes: readonly Node[], others: readonly string[]): string[] {
+  const deleted = nodes.filter(({ deletedAtMs }) => deletedAtMs !== undefined).map(({ name }) => name);
+  return [
+    `This releases ${[counted(nodes.length, 'Node'), ...others.filter((text) => !text.startsWith('0 '))].join(', ')}. Deleting them will no longer drain or terminate anything.`,
+    ...titled(
+      'These have been deleted, so their Node objects go at once, and Kubernetes then removes their pods',
+      deleted,
+    ),
+    '',
+  ];
+}
+
+export function leftRunning(nodes: readonly Node[], claims: readonly NodeClaim[]): string[] {
+  const idOf = (providerId: string | undefined): string => parseProviderId(providerId)?.id ?? '<none>';
+  const stateOf = ({ progress, deletedAtMs }: Node): string => {
+    if (progress.shutdownAtMs !== undefined) return 'terminating: EC2 had been asked already';
+    return deletedAtMs === undefined ? 'running' : 'running, with no Node';
+  };
+  const rows = nodes.map((node) => [`node/${node.name}`, idOf(node.providerId), stateOf(node)]);
+  const unjoined = claims.filter(({ status }) => !rows.some(([, id]) => id === idOf(status.providerID)));
+  rows.push(
+    ...unjoined.map((claim) => [
+      `nodeclaim/${claim.name}`,
+      idOf(launchedProviderId(claim)),
+      launchStateOf(claim),
+    ]),
+  );
+  return rows.length === 0
+    ? ['Mortise manages nothing here.']
+    : [
+        'Released. Nothing was terminated; these are left as they are:',
+        ...table([['NAME', 'INSTANCE', 'STATE'], ...rows]),
+      ];
+}
+
+function launchStateOf(claim: NodeClaim): string {
+  if (launchedProviderId(claim)) return 'running, with no Node';
+  return claim.launch?.unansweredAtMs === undefined ? 'not launched' : 'unknown: a launch was under way';
 }

@@ -1,19 +1,18 @@
 // What the steering commands share: who is asking, asking them, and the fenced write.
 import { createInterface } from 'node:readline';
-import { isRefusal } from '../../clients/kubernetes/errors.js';
-import { readUserName } from '../../clients/kubernetes/identity.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { isRefusal } from '../../clients/kubernetes/api.js';
+import { readUserName } from '../../clients/kubernetes/installation.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
 import type { Written } from '../../clients/kubernetes/node-writes.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { type Annotations, logged } from '../../clients/kubernetes/overrides.js';
-import { restorePodsOn } from '../../clients/kubernetes/surges.js';
+import { restorePodsOn } from '../../clients/kubernetes/pods.js';
 import { pause } from '../../clients/retry.js';
 import { CLAIM_DEADLINE, DEFAULT_NODE_SELECTOR } from '../../domain/kubernetes/names.js';
 import type { Identity, Node } from '../../domain/kubernetes/objects.js';
 import { matches, parseSelector } from '../../domain/kubernetes/selector.js';
-import type { Standing } from '../../domain/overrides/checks.js';
 import type { Override } from '../../domain/overrides/log.js';
-import { receiptOf } from '../../domain/overrides/overrides.js';
+import { receiptOf, type Standing } from '../../domain/overrides/overrides.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { type Given, Snapshot } from '../../inspect/snapshot.js';

@@ -1,9 +1,9 @@
 // Leaves no trace in the cluster. Like `release`, it needs neither Temporal nor a worker, and terminates nothing.
-import { isConflict } from '../../clients/kubernetes/errors.js';
+import { isConflict } from '../../clients/kubernetes/api.js';
 import { removeInstallation } from '../../clients/kubernetes/installation.js';
 import { patchMetadata } from '../../clients/kubernetes/node-writes.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
-import { eraseEvents, eraseMarks, listMarked } from '../../clients/kubernetes/traces.js';
+import { eraseEvents, eraseMarks, listMarked } from '../../clients/kubernetes/overrides.js';
 import { pause } from '../../clients/retry.js';
 import { PING } from '../../domain/kubernetes/names.js';
 import { UserError } from '../../domain/primitives/errors.js';

@@ -2,7 +2,8 @@ import { EC2Client, type EC2ClientConfig } from '@aws-sdk/client-ec2';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { oneLine, quoted } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { counted } from './counted.js';
+import { metrics } from '../metrics.js';
+import { awsFailure } from './call.js';
 
 // It warns about later SDK releases, which our pinned one is not, and would break up our logs and errors.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
@@ -48,4 +49,27 @@ export async function connectEc2(): Promise<Ec2> {
     );
   });
   return { client, region };
+}
+
+/** Counts each request of a client, every page included. */
+export function counted<C extends { middlewareStack: unknown }>(service: string, client: C): C {
+  // Each SDK client has a stack of its own types, and this middleware touches none of them.
+  (client.middlewareStack as EC2Client['middlewareStack']).add(
+    (next, { commandName = '' }) =>
+      async (args) => {
+        const action = `${service}:${commandName.replace(/Command$/, '')}`;
+        try {
+          const reply = await next(args);
+          metrics.awsCalls.inc({ action, result: 'ok' });
+          return reply;
+        } catch (error) {
+          const { kind } = awsFailure(action, error);
+          metrics.awsCalls.inc({ action, result: kind });
+          if (kind === 'throttled') metrics.awsThrottles.inc({ action });
+          throw error;
+        }
+      },
+    { step: 'initialize' },
+  );
+  return client;
 }

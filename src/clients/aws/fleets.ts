@@ -14,8 +14,7 @@ import type { FleetRequest } from '../../domain/launch/record.js';
 import { isNoCapacity } from '../../domain/launch/refusals.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
 import { fullBucket } from '../token-bucket.js';
-import { callerFor } from './call.js';
-import { awsFailure, codedFailure } from './failures.js';
+import { awsFailure, callerFor, codedFailure } from './call.js';
 import { tagList } from './tags.js';
 
 const ACTION = 'ec2:CreateFleet';

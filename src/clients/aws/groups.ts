@@ -10,8 +10,7 @@ import DataLoader from 'dataloader';
 import type { Membership } from '../../domain/aws/instance.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { AwsError, callerFor } from './call.js';
-import { counted } from './counted.js';
-import { configOf, type Ec2 } from './ec2.js';
+import { configOf, counted, type Ec2 } from './ec2.js';
 import { Pacer } from './pacer.js';
 
 const MAX_IDS = 50;

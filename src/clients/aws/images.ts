@@ -6,7 +6,7 @@ import type { Image } from '../../domain/node-class/amis.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { quoted } from '../../domain/primitives/text.js';
 import { parseTimestamp, SECOND_MS } from '../../domain/primitives/time.js';
-import { allPages, callerFor, unless } from './call.js';
+import { callerFor, unless } from './call.js';
 import { tagFilters } from './tags.js';
 
 const imageSchema = z.object({
@@ -69,9 +69,8 @@ export class Images {
       Owners: owners,
       IncludeDeprecated: true,
     };
-    const images = await this.callEc2('DescribeImages', () =>
-      allPages(paginateDescribeImages({ client: this.ec2, pageSize: 1000 }, input), (page) => page.Images),
-    );
+    const pages = paginateDescribeImages({ client: this.ec2, pageSize: 1000 }, input);
+    const images = await this.callEc2.list('DescribeImages', pages, 'Images');
     return images.map(parseImage);
   }
 }

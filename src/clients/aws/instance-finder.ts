@@ -5,7 +5,7 @@ import * as z from 'zod';
 import { INSTANCE_STATES, type InstanceDetails } from '../../domain/aws/instance.js';
 import { TAGS } from '../../domain/kubernetes/names.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
-import { allPages, callerFor } from './call.js';
+import { callerFor } from './call.js';
 import { Pacer } from './pacer.js';
 import { MAX_FILTER_VALUES, tagFilters, tagMap } from './tags.js';
 
@@ -81,12 +81,8 @@ export class InstanceFinder {
   }
 
   private async describe(Filters: Filter[]): Promise<InstanceDetails[]> {
-    const reservations = await this.call('DescribeInstances', () =>
-      allPages(
-        paginateDescribeInstances({ client: this.client, pageSize: 1000 }, { Filters }),
-        (page) => page.Reservations,
-      ),
-    );
+    const pages = paginateDescribeInstances({ client: this.client, pageSize: 1000 }, { Filters });
+    const reservations = await this.call.list('DescribeInstances', pages, 'Reservations');
     const found = reservations.flatMap(({ Instances = [] }) =>
       Instances.map((raw) => detailsSchema.parse(raw)),
     );

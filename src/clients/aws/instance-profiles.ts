@@ -11,7 +11,7 @@ import {
 import * as z from 'zod';
 import { INSTANCE_STATES } from '../../domain/aws/instance.js';
 import type { Profile } from '../../domain/node-class/profiles.js';
-import { allPages, callerFor, unless } from './call.js';
+import { callerFor, unless } from './call.js';
 import { tagList, tagMap } from './tags.js';
 
 export const NO_SUCH_ENTITY = 'NoSuchEntityException';
@@ -51,12 +51,8 @@ export class InstanceProfiles {
 
   /** The whole account's. IAM leaves their tags out. */
   async list(): Promise<Pick<Profile, 'name' | 'path'>[]> {
-    const all = await this.callIam('ListInstanceProfiles', () =>
-      allPages(
-        paginateListInstanceProfiles({ client: this.iam, pageSize: 1000 }, {}),
-        (page) => page.InstanceProfiles,
-      ),
-    );
+    const pages = paginateListInstanceProfiles({ client: this.iam, pageSize: 1000 }, {});
+    const all = await this.callIam.list('ListInstanceProfiles', pages, 'InstanceProfiles');
     return all.map((raw) => profileSchema.parse(raw));
   }
 
@@ -98,12 +94,8 @@ export class InstanceProfiles {
       { Name: 'iam-instance-profile.arn', Values: [arn] },
       { Name: 'instance-state-name', Values: INSTANCE_STATES.filter((state) => state !== 'terminated') },
     ];
-    const reservations = await this.callEc2('DescribeInstances', () =>
-      allPages(
-        paginateDescribeInstances({ client: this.ec2, pageSize: 1000 }, { Filters }),
-        (page) => page.Reservations,
-      ),
-    );
+    const pages = paginateDescribeInstances({ client: this.ec2, pageSize: 1000 }, { Filters });
+    const reservations = await this.callEc2.list('DescribeInstances', pages, 'Reservations');
     return reservations
       .flatMap(({ Instances = [] }) => Instances.map(({ InstanceId = '' }) => InstanceId))
       .sort();

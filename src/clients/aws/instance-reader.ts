@@ -13,9 +13,8 @@ import {
 import { TAGS } from '../../domain/kubernetes/names.js';
 import { quoted } from '../../domain/primitives/text.js';
 import { HOUR_MS } from '../../domain/primitives/time.js';
-import { callerFor } from './call.js';
+import { awsFailure, callerFor } from './call.js';
 import type { Ec2 } from './ec2.js';
-import { awsFailure } from './failures.js';
 import { Pacer } from './pacer.js';
 import { MAX_FILTER_VALUES, tagMap } from './tags.js';
 

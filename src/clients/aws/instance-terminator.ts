@@ -5,7 +5,7 @@ import type { AwsFailure } from '../../domain/aws/instance.js';
 import { HOUR_MS } from '../../domain/primitives/time.js';
 import { fullBucket } from '../token-bucket.js';
 import type { Ec2 } from './ec2.js';
-import { awsFailure } from './failures.js';
+import { awsFailure } from './call.js';
 import { Pacer } from './pacer.js';
 
 const ACTION = 'ec2:TerminateInstances';

@@ -8,7 +8,7 @@ import type { InstanceType } from '../../domain/launch/instance-type.js';
 import { ARCHITECTURES, INSTANCE_LABEL_PREFIX, LABELS } from '../../domain/launch/labels.js';
 import { HOUR_MS } from '../../domain/primitives/time.js';
 import { remembered } from '../remembered.js';
-import { allPages, callerFor } from './call.js';
+import { callerFor } from './call.js';
 
 const number = z.number().optional();
 const device = z.object({
@@ -65,17 +65,18 @@ export function instanceTypeCatalog(client: EC2Client): () => Promise<InstanceTy
   const call = callerFor('ec2', 10);
   return remembered(HOUR_MS, async () => {
     const [described, offerings] = await Promise.all([
-      call('DescribeInstanceTypes', () =>
-        allPages(paginateDescribeInstanceTypes({ client, pageSize: 100 }, {}), (page) => page.InstanceTypes),
+      call.list(
+        'DescribeInstanceTypes',
+        paginateDescribeInstanceTypes({ client, pageSize: 100 }, {}),
+        'InstanceTypes',
       ),
-      call('DescribeInstanceTypeOfferings', () =>
-        allPages(
-          paginateDescribeInstanceTypeOfferings(
-            { client, pageSize: 1000 },
-            { LocationType: 'availability-zone' },
-          ),
-          (page) => page.InstanceTypeOfferings,
+      call.list(
+        'DescribeInstanceTypeOfferings',
+        paginateDescribeInstanceTypeOfferings(
+          { client, pageSize: 1000 },
+          { LocationType: 'availability-zone' },
         ),
+        'InstanceTypeOfferings',
       ),
     ]);
     const zones = new Map<string, string[]>();

@@ -1,6 +1,6 @@
 import { paginateDescribeNetworkInterfaces } from '@aws-sdk/client-ec2';
 import { GetAccountSummaryCommand, IAMClient } from '@aws-sdk/client-iam';
-import { allPages, callerFor } from './call.js';
+import { callerFor } from './call.js';
 import { configOf, type Ec2 } from './ec2.js';
 import { tagFilters, tagMap } from './tags.js';
 
@@ -21,12 +21,8 @@ export class Inventory {
     tags: Record<string, string>,
   ): Promise<{ id: string; tags: Map<string, string> }[]> {
     const Filters = [{ Name: 'status', Values: ['available'] }, ...tagFilters(tags)];
-    const found = await this.callEc2('DescribeNetworkInterfaces', () =>
-      allPages(
-        paginateDescribeNetworkInterfaces({ client: this.ec2.client, pageSize: 1000 }, { Filters }),
-        (page) => page.NetworkInterfaces,
-      ),
-    );
+    const pages = paginateDescribeNetworkInterfaces({ client: this.ec2.client, pageSize: 1000 }, { Filters });
+    const found = await this.callEc2.list('DescribeNetworkInterfaces', pages, 'NetworkInterfaces');
     return found.map(({ NetworkInterfaceId = '', TagSet }) => ({
       id: NetworkInterfaceId,
       tags: tagMap.parse(TagSet),

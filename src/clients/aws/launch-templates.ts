@@ -7,7 +7,7 @@ import {
 } from '@aws-sdk/client-ec2';
 import * as z from 'zod';
 import type { ListedTemplate, Template } from '../../domain/launch/template.js';
-import { allPages, callerFor, unless } from './call.js';
+import { callerFor, unless } from './call.js';
 import { tagFilters, tagList, tagMap } from './tags.js';
 
 const NOT_FOUND = ['InvalidLaunchTemplateId.NotFound', 'InvalidLaunchTemplateName.NotFoundException'];
@@ -38,9 +38,7 @@ export class LaunchTemplates {
       { client: this.client, pageSize: 200 },
       { Filters: tagFilters(wanted) },
     );
-    const found = await this.callToRead('DescribeLaunchTemplates', () =>
-      allPages(pages, (page) => page.LaunchTemplates),
-    );
+    const found = await this.callToRead.list('DescribeLaunchTemplates', pages, 'LaunchTemplates');
     return found
       .map((raw) => templateSchema.parse(raw))
       .filter(({ tags }) => Object.entries(wanted).every(([key, value]) => tags.get(key) === value));

@@ -9,7 +9,7 @@ import * as z from 'zod';
 import type { SecurityGroup, Subnet } from '../../domain/node-class/status.js';
 import { byText } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { allPages, callerFor } from './call.js';
+import { callerFor } from './call.js';
 import { tagFilters } from './tags.js';
 
 export interface NetworkTerm {
@@ -43,9 +43,10 @@ export class Network {
 
   /** Roomiest first. */
   async subnets(terms: readonly NetworkTerm[]): Promise<Subnet[]> {
-    const found = await this.union('DescribeSubnets', queriesOf(terms, 'subnet-id'), (Filters) =>
-      allPages(paginateDescribeSubnets(this.paging, { Filters }), (page) => page.Subnets),
+    const lists = queriesOf(terms, 'subnet-id').map((Filters) =>
+      this.call.list('DescribeSubnets', paginateDescribeSubnets(this.paging, { Filters }), 'Subnets'),
     );
+    const found = (await Promise.all(lists)).flat();
     return uniqueById(
       found
         .map((raw) => subnetSchema.parse(raw))
@@ -67,23 +68,18 @@ export class Network {
   }
 
   async securityGroups(terms: readonly NetworkTerm[]): Promise<SecurityGroup[]> {
-    const found = await this.union('DescribeSecurityGroups', queriesOf(terms, 'group-id'), (Filters) =>
-      allPages(paginateDescribeSecurityGroups(this.paging, { Filters }), (page) => page.SecurityGroups),
+    const lists = queriesOf(terms, 'group-id').map((Filters) =>
+      this.call.list(
+        'DescribeSecurityGroups',
+        paginateDescribeSecurityGroups(this.paging, { Filters }),
+        'SecurityGroups',
+      ),
     );
+    const found = (await Promise.all(lists)).flat();
     const groups = found
       .map((raw) => groupSchema.parse(raw))
       .map(({ GroupId, GroupName }) => ({ id: GroupId, name: GroupName }));
     return uniqueById(groups).sort((a, b) => byText(a.id, b.id));
-  }
-
-  private async union(
-    operation: string,
-    queries: Filter[][],
-    describe: (filters: Filter[]) => Promise<unknown[]>,
-  ): Promise<unknown[]> {
-    return (
-      await Promise.all(queries.map((filters) => this.call(operation, () => describe(filters))))
-    ).flat();
   }
 }
 
@@ -99,6 +95,6 @@ function queriesOf(terms: readonly NetworkTerm[], idFilter: string): Filter[][] 
   ];
 }
 
-function uniqueById<T extends { id: string }>(items: T[]): T[] {
+export function uniqueById<T extends { id: string }>(items: T[]): T[] {
   return [...new Map(items.map((item) => [item.id, item])).values()];
 }

@@ -4,12 +4,11 @@ import {
   ReceiveMessageCommand,
   SQSClient,
 } from '@aws-sdk/client-sqs';
-import { parseQueue } from '../../domain/interruptions/queue.js';
+import { parseQueue } from '../../domain/interruptions/message.js';
 import { AccessDenied, UserError } from '../../domain/primitives/errors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { AwsError, callerFor } from './call.js';
-import { counted } from './counted.js';
-import { configOf, type Ec2 } from './ec2.js';
+import { configOf, counted, type Ec2 } from './ec2.js';
 
 const LONG_POLL_SECONDS = 20;
 /** A message that is not deleted comes back this soon: a spot instance has two minutes. */

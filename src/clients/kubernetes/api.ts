@@ -1,14 +1,14 @@
 import http, { type IncomingMessage } from 'node:http';
 import https, { type RequestOptions } from 'node:https';
 import { text } from 'node:stream/consumers';
-import type { KubeConfig } from '@kubernetes/client-node';
 import pLimit from 'p-limit';
 import * as z from 'zod';
 import { UserError } from '../../domain/primitives/errors.js';
 import { parseJson } from '../../domain/primitives/json.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { withDeadline } from '../deadline.js';
-import { KubeError } from './errors.js';
+import { oneLine } from '../../domain/primitives/text.js';
+import type { KubeConfig } from '@kubernetes/client-node';
 
 const REQUEST_TIMEOUT_MS = 20 * SECOND_MS;
 const MAX_REQUESTS_IN_FLIGHT = 64;
@@ -161,4 +161,54 @@ async function* linesOf(response: IncomingMessage): AsyncGenerator<string> {
     partial = lines.pop() ?? '';
     yield* lines;
   }
+}
+
+const statusSchema = z.object({
+  code: z.number().optional(),
+  message: z.string(),
+  details: z.object({ causes: z.array(z.object({ reason: z.string().optional() })).optional() }).optional(),
+});
+
+/** The API server answered, and not with success. */
+export class KubeError extends Error {
+  override name = 'KubeError';
+  readonly status: number;
+  readonly causes: string[];
+
+  constructor(httpStatus: number, body: unknown) {
+    const { code, message, details } = statusSchema.safeParse(body).data ?? {};
+    super(oneLine(message ?? `the API server answered HTTP ${httpStatus}`));
+    this.status = code ?? httpStatus;
+    this.causes = details?.causes?.flatMap(({ reason }) => reason ?? []) ?? [];
+  }
+}
+
+export function hasStatus(error: unknown, ...statuses: number[]): error is KubeError {
+  return error instanceof KubeError && statuses.includes(error.status);
+}
+
+/** A fenced write found the object gone, changed or replaced by a namesake. */
+export function isConflict(error: unknown): boolean {
+  return hasStatus(error, 404, 409) || (hasStatus(error, 422) && error.message.includes('metadata.uid'));
+}
+
+/** RBAC or admission said no. Webhooks and policies refuse with 400 and 422. */
+export function isRefusal(error: unknown): error is KubeError {
+  return hasStatus(error, 400, 401, 403, 422);
+}
+
+/** Resolves to undefined where the API server answers with one of these statuses. */
+export function unlessStatus<T>(request: Promise<T>, ...statuses: number[]): Promise<T | undefined> {
+  return request.catch((error: unknown) => {
+    if (hasStatus(error, ...statuses)) return undefined;
+    throw error;
+  });
+}
+
+/** Resolves to undefined where a write's precondition fails. */
+export function ifUnchanged<T>(write: Promise<T>): Promise<T | undefined> {
+  return write.catch((error: unknown) => {
+    if (isConflict(error)) return undefined;
+    throw error;
+  });
 }

@@ -1,8 +1,7 @@
 // Reads and writes that are alike for all of Karpenter's kinds.
 import { apiVersionOf, type Kind } from '../../domain/api/kinds.js';
 import type { Identity } from '../../domain/kubernetes/objects.js';
-import type { KubeApi, Query } from './api.js';
-import { hasStatus, isConflict } from './errors.js';
+import { ifUnchanged, type KubeApi, type Query, unlessStatus } from './api.js';
 import type { Resource } from './informer.js';
 
 export interface Versioned extends Identity {
@@ -29,12 +28,7 @@ export async function listCustom<T>(
   signal?: AbortSignal,
   query?: Query,
 ): Promise<T[]> {
-  try {
-    return (await api.list(path, parse, { signal, query })).items;
-  } catch (error) {
-    if (hasStatus(error, 404)) return [];
-    throw error;
-  }
+  return (await unlessStatus(api.list(path, parse, { signal, query }), 404))?.items ?? [];
 }
 
 export async function readCustom<T>(
@@ -43,12 +37,7 @@ export async function readCustom<T>(
   name: string,
   signal?: AbortSignal,
 ): Promise<T | undefined> {
-  try {
-    return parse(await api.get(`${path}/${encodeURIComponent(name)}`, { signal }));
-  } catch (error) {
-    if (hasStatus(error, 404)) return undefined;
-    throw error;
-  }
+  return unlessStatus(api.get(`${path}/${encodeURIComponent(name)}`, { signal }).then(parse), 404);
 }
 
 /** A merge patch: it keeps what it does not name, and `null` erases. */
@@ -70,13 +59,9 @@ export async function patchCustom<T extends Versioned>(
   { metadata, status }: CustomPatch,
   signal?: AbortSignal,
 ): Promise<T | undefined> {
-  try {
-    const body = { metadata: { ...metadata, resourceVersion }, status };
-    return parse(await api.patch(`${path}/${name}${status ? '/status' : ''}`, 'merge', body, { signal }));
-  } catch (error) {
-    if (isConflict(error)) return undefined;
-    throw error;
-  }
+  const body = { metadata: { ...metadata, resourceVersion }, status };
+  const target = `${path}/${name}${status ? '/status' : ''}`;
+  return ifUnchanged(api.patch(target, 'merge', body, { signal }).then(parse));
 }
 
 /** False if it had gone, or a namesake has taken its place. */
@@ -86,11 +71,6 @@ export async function deleteObject(
   { name, uid }: Identity,
   signal?: AbortSignal,
 ): Promise<boolean> {
-  try {
-    await api.delete(`${path}/${encodeURIComponent(name)}`, { preconditions: { uid } }, { signal });
-    return true;
-  } catch (error) {
-    if (isConflict(error)) return false;
-    throw error;
-  }
+  const deletion = api.delete(`${path}/${encodeURIComponent(name)}`, { preconditions: { uid } }, { signal });
+  return (await ifUnchanged(deletion.then(() => true))) ?? false;
 }

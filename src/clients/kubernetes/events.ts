@@ -7,8 +7,7 @@ import { formatTimestamp, MINUTE_MS, SECOND_MS } from '../../domain/primitives/t
 import type { Log } from '../log.js';
 import { pause } from '../retry.js';
 import { fullBucket } from '../token-bucket.js';
-import type { KubeApi } from './api.js';
-import { hasStatus } from './errors.js';
+import { type KubeApi, unlessStatus } from './api.js';
 
 const MAX_BACKLOG = 20_000;
 /** A mass drain has thousands of routine Events on pods, each as dear to the API server as an eviction. */
@@ -100,13 +99,7 @@ export class EventRecorder {
   }
 
   private async send(event: KubeEvent): Promise<void> {
-    try {
-      await this.api.create(
-        `/api/v1/namespaces/${event.involvedObject.namespace ?? 'default'}/events`,
-        event,
-      );
-    } catch (error) {
-      if (!hasStatus(error, 409)) throw error;
-    }
+    const path = `/api/v1/namespaces/${event.involvedObject.namespace ?? 'default'}/events`;
+    await unlessStatus(this.api.create(path, event), 409);
   }
 }

@@ -5,8 +5,7 @@ import { SECOND_MS } from '../../domain/primitives/time.js';
 import { withDeadline } from '../deadline.js';
 import type { Log } from '../log.js';
 import { isWorthLogging, pause, reconnectDelayMs } from '../retry.js';
-import type { KubeApi, Query } from './api.js';
-import { hasStatus, KubeError } from './errors.js';
+import { hasStatus, type KubeApi, KubeError, type Query } from './api.js';
 
 /** The server ends each watch after this long, so one that goes on longer has silently died. */
 const WATCH_SECONDS = 45;

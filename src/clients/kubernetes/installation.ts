@@ -1,9 +1,52 @@
+// Which cluster this is, who we are in it, and the settings that a worker publishes there.
 import * as z from 'zod';
 import { type Installation, installationSchema } from '../../domain/install/installation.js';
+import { AccessDenied, messageOf, UserError } from '../../domain/primitives/errors.js';
 import { parseJson } from '../../domain/primitives/json.js';
-import type { KubeApi } from './api.js';
-import { hasStatus } from './errors.js';
-import { stringMap } from './schemas.js';
+import { hasStatus, type KubeApi, unlessStatus } from './api.js';
+import { metadata, stringMap } from './schemas.js';
+
+/** The UID of kube-system, which tells apart two clusters of one name. As a first call, it also proves access. */
+export async function readClusterUid(api: KubeApi, signal?: AbortSignal): Promise<string> {
+  const namespace = await api.get('/api/v1/namespaces/kube-system', { signal }).catch(explainAccess);
+  return z.object({ metadata }).parse(namespace).metadata.uid;
+}
+
+/** At start, tells what the user must put right from an outage, which passes. */
+export function explainAccess(error: unknown): never {
+  if (hasStatus(error, 401)) {
+    throw new UserError(
+      "The API server rejected the kubeconfig's credentials; check that kubectl works with it.",
+    );
+  }
+  if (hasStatus(error, 403)) throw new AccessDenied(`${error.message}; bind the role in deploy/rbac.yaml.`);
+  if (
+    error instanceof Error &&
+    !(error instanceof UserError) &&
+    /certificate/i.test(messageOf(error.cause))
+  ) {
+    throw new UserError(
+      `Cannot trust the API server (${messageOf(error.cause)}); check the kubeconfig's CA.`,
+    );
+  }
+  throw error;
+}
+
+export async function readMinorVersion(api: KubeApi, signal?: AbortSignal): Promise<number> {
+  // EKS reports "34+".
+  return parseInt(
+    z.object({ minor: z.string().regex(/^\d/) }).parse(await api.get('/version', { signal })).minor,
+  );
+}
+
+/** Who the API server takes us for. Nothing where it will not say. */
+export async function readUserName(api: KubeApi): Promise<string | undefined> {
+  const review = await api
+    .create('/apis/authentication.k8s.io/v1/selfsubjectreviews', {})
+    .catch(() => undefined);
+  return z.object({ status: z.object({ userInfo: z.object({ username: z.string() }) }) }).safeParse(review)
+    .data?.status.userInfo.username;
+}
 
 const PATH = '/api/v1/namespaces/kube-system/configmaps/mortise';
 
@@ -24,17 +67,12 @@ export async function publishInstallation(
 
 /** Nothing if no worker has ever run here, or if the reader may not see it. */
 export async function readInstallation(api: KubeApi, signal: AbortSignal): Promise<Installation | undefined> {
-  try {
-    const { data } = z.object({ data: stringMap }).parse(await api.get(PATH, { signal }));
-    return installationSchema.safeParse(parseJson(data.settings)).data;
-  } catch (error) {
-    if (hasStatus(error, 403, 404)) return undefined;
-    throw error;
-  }
+  const configMap = await unlessStatus(api.get(PATH, { signal }), 403, 404);
+  if (!configMap) return undefined;
+  const { data } = z.object({ data: stringMap }).parse(configMap);
+  return installationSchema.safeParse(parseJson(data.settings)).data;
 }
 
 export async function removeInstallation(api: KubeApi): Promise<void> {
-  await api.delete(PATH).catch((error: unknown) => {
-    if (!hasStatus(error, 404)) throw error;
-  });
+  await unlessStatus(api.delete(PATH), 404);
 }

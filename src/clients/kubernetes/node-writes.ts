@@ -1,5 +1,5 @@
 // Writes to a Node. Each is fenced by UID, and by version where it replaces a list or rests on one read.
-import { apiVersionOf, NODE_CLAIM } from '../../domain/api/kinds.js';
+import { NODE_CLAIM, ownerReferenceTo } from '../../domain/api/kinds.js';
 import type { Notices } from '../../domain/interruptions/notices.js';
 import {
   ADDED_PARTS,
@@ -21,8 +21,7 @@ import type { Registration } from '../../domain/node-claim/registration.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
 import type { BlockedRecord } from '../../domain/termination/blocked-record.js';
 import { missingParts, undoneParts } from '../../domain/termination/stages/cordon.js';
-import type { KubeApi } from './api.js';
-import { isConflict } from './errors.js';
+import { ifUnchanged, type KubeApi } from './api.js';
 import { nodePath, parseNode } from './nodes.js';
 
 /** The Node as written, or nothing if it had gone or changed first. */
@@ -36,14 +35,9 @@ interface NodePatch {
 
 export async function write(api: KubeApi, node: Node, patch: NodePatch, signal?: AbortSignal): Written {
   const path = nodePath(node.name) + (patch.status ? '/status' : '');
-  const fenced = { ...patch, metadata: { ...patch.metadata, uid: node.uid } };
-  try {
-    // Strategic, because a plain merge of the conditions would erase Ready.
-    return parseNode(await api.patch(path, 'strategic', fenced, { signal }));
-  } catch (error) {
-    if (isConflict(error)) return undefined;
-    throw error;
-  }
+  const body = { ...patch, metadata: { ...patch.metadata, uid: node.uid } };
+  // The patch is strategic, because a plain merge of the conditions would erase Ready.
+  return ifUnchanged(api.patch(path, 'strategic', body, { signal }).then(parseNode));
 }
 
 export function addFinalizer(api: KubeApi, node: Node, selector: string, signal?: AbortSignal): Written {
@@ -72,17 +66,10 @@ export function register(
   { labels, annotations, taints }: Registration,
   signal?: AbortSignal,
 ): Written {
-  const owner = {
-    apiVersion: apiVersionOf(NODE_CLAIM),
-    kind: NODE_CLAIM.kind,
-    name: claim.name,
-    uid: claim.uid,
-    blockOwnerDeletion: true,
-  };
   const metadata = {
     resourceVersion: node.resourceVersion,
     finalizers: [KARPENTER_FINALIZER],
-    ownerReferences: [owner],
+    ownerReferences: [ownerReferenceTo(NODE_CLAIM, claim)],
     labels,
     annotations,
   };
@@ -122,12 +109,8 @@ export function countLateRemovals(
   const raised = Object.fromEntries(
     workloads.map((workload) => [workload, (node.lateRemovals[workload] ?? 0) + 1]),
   );
-  return write(
-    api,
-    node,
-    { metadata: { annotations: { [LATE_REMOVALS]: JSON.stringify({ ...node.lateRemovals, ...raised }) } } },
-    signal,
-  );
+  const annotations = { [LATE_REMOVALS]: JSON.stringify({ ...node.lateRemovals, ...raised }) };
+  return patchMetadata(api, node, { annotations }, signal);
 }
 
 export function cordon(

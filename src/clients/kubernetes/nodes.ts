@@ -22,8 +22,7 @@ import { isLeaving } from '../../domain/ownership/owner.js';
 import { parseJson } from '../../domain/primitives/json.js';
 import { parseTimestamp } from '../../domain/primitives/time.js';
 import { parseBlockedRecord } from '../../domain/termination/blocked-record.js';
-import type { KubeApi } from './api.js';
-import { hasStatus } from './errors.js';
+import { hasStatus, type KubeApi } from './api.js';
 import type { Resource } from './informer.js';
 import { conditions, deadlineIn, isReady, metadata, stringMap, taints } from './schemas.js';
 

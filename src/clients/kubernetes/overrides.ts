@@ -1,4 +1,5 @@
 // The writes behind the steering commands. The operator and a claim's workflow make the same ones for a bare annotation.
+import * as z from 'zod';
 import {
   ADDED_PARTS,
   BLOCKED,
@@ -15,12 +16,15 @@ import {
   PROGRESS,
   TERMINATING_CONDITION,
 } from '../../domain/kubernetes/names.js';
-import type { Node } from '../../domain/kubernetes/objects.js';
+import type { Identity, Node } from '../../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { type Override, overrideLog } from '../../domain/overrides/log.js';
 import type { KubeApi } from './api.js';
-import type { CustomPatch } from './custom.js';
+import { type CustomPatch, deleteObject, listCustom } from './custom.js';
+import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from './karpenter.js';
 import { write, type Written } from './node-writes.js';
+import { NODES } from './nodes.js';
+import { metadata } from './schemas.js';
 
 export type Annotations = Record<string, string | null>;
 
@@ -41,9 +45,7 @@ export async function undoTermination(
   signal?: AbortSignal,
 ): Written {
   const added = (mark: string): boolean => node.addedParts.includes(mark);
-  const erased = Object.fromEntries(
-    [...Object.values(PROGRESS), ADDED_PARTS, LATE_REMOVALS, BLOCKED].map((key) => [key, null]),
-  );
+  const erased = erasing([...Object.values(PROGRESS), ADDED_PARTS, LATE_REMOVALS, BLOCKED]);
   const metadata = {
     ...more,
     resourceVersion: node.resourceVersion,
@@ -68,12 +70,14 @@ export function releaseNode(
   withKarpenters: boolean,
   signal?: AbortSignal,
 ): Written {
-  const erased = Object.fromEntries(
-    [CLAIMED_BY, DEPRECATED_AMI, NOTICES, OVERRIDES.retire, OVERRIDES.hold, OVERRIDES.deadline].map((key) => [
-      key,
-      null,
-    ]),
-  );
+  const erased = erasing([
+    CLAIMED_BY,
+    DEPRECATED_AMI,
+    NOTICES,
+    OVERRIDES.retire,
+    OVERRIDES.hold,
+    OVERRIDES.deadline,
+  ]);
   const metadata = {
     annotations: { ...erased, ...annotations },
     '$deleteFromPrimitiveList/finalizers': withKarpenters ? [FINALIZER, KARPENTER_FINALIZER] : [FINALIZER],
@@ -97,4 +101,53 @@ export function releasePatch(
       }),
     },
   };
+}
+
+/** The part of a merge patch that erases these keys. */
+export function erasing(keys: readonly string[]): Record<string, null> {
+  return Object.fromEntries(keys.map((key) => [key, null]));
+}
+
+// Finds and erases whatever carries Mortise's name.
+
+const objectSchema = z.object({ metadata });
+
+export interface Marked extends Identity {
+  path: string;
+  labels: string[];
+  annotations: string[];
+}
+
+function ours(marks: Record<string, string>): string[] {
+  return Object.keys(marks).filter((key) => key.startsWith('mortise.sh/'));
+}
+
+export async function listMarked(api: KubeApi): Promise<Marked[]> {
+  const lists = [NODES, NODE_CLAIMS, NODE_POOLS, NODE_CLASSES].map(({ path }) => {
+    const parse = (raw: unknown): Marked => {
+      const { name, uid, labels, annotations } = objectSchema.parse(raw).metadata;
+      return { path, name, uid, labels: ours(labels), annotations: ours(annotations) };
+    };
+    return listCustom(api, { path, parse });
+  });
+  return (await Promise.all(lists))
+    .flat()
+    .filter(({ labels, annotations }) => labels.length + annotations.length > 0);
+}
+
+export async function eraseMarks(
+  api: KubeApi,
+  { path, name, uid, labels, annotations }: Marked,
+): Promise<void> {
+  await api.patch(`${path}/${name}`, 'merge', {
+    metadata: { uid, labels: erasing(labels), annotations: erasing(annotations) },
+  });
+}
+
+export async function eraseEvents(api: KubeApi): Promise<void> {
+  const query = { fieldSelector: 'source=mortise' };
+  const { items } = await api.list('/api/v1/events', (raw) => objectSchema.parse(raw).metadata, { query });
+  await Promise.all(
+    items.map((event) => deleteObject(api, { path: `/api/v1/namespaces/${event.namespace}/events` }, event)),
+  );
 }

@@ -1,12 +1,12 @@
 import * as z from 'zod';
 import { DO_NOT_DISRUPT, SURGED, TEMPLATE_HASH_LABEL } from '../../domain/kubernetes/names.js';
-import type { Pod } from '../../domain/kubernetes/objects.js';
+import type { Identity, Pod } from '../../domain/kubernetes/objects.js';
 import { parseJson } from '../../domain/primitives/json.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import type { KubeApi } from './api.js';
-import { hasStatus, KubeError } from './errors.js';
+import type { Surger } from '../../domain/termination/stage.js';
+import { ifUnchanged, type KubeApi, KubeError, unlessStatus } from './api.js';
 import type { Resource } from './informer.js';
-import { conditions, epochMs, isReady, listOf, metadata } from './schemas.js';
+import { conditions, epochMs, isReady, listOf, metadata, namespacedIdentity } from './schemas.js';
 
 const CRITICAL_CLASSES = ['system-cluster-critical', 'system-node-critical'];
 
@@ -52,9 +52,7 @@ export function parsePod(raw: unknown): Pod {
   const maker = owner ?? (surge && { kind: 'ReplicaSet', ...surge.replicaSet });
   const controller = maker && workloadOf(maker, surge?.templateHash ?? metadata.labels[TEMPLATE_HASH_LABEL]);
   return {
-    name,
-    uid: metadata.uid,
-    namespace: metadata.namespace,
+    ...namespacedIdentity(metadata),
     nodeName: spec.nodeName,
     labels: metadata.labels,
     phase: status.phase,
@@ -121,12 +119,7 @@ export async function listPodsOn(api: KubeApi, nodeName: string, signal?: AbortS
 }
 
 export async function podExists(api: KubeApi, pod: Pod, signal?: AbortSignal): Promise<boolean> {
-  try {
-    return parsePod(await api.get(podPath(pod), { signal })).uid === pod.uid;
-  } catch (error) {
-    if (hasStatus(error, 404)) return false;
-    throw error;
-  }
+  return (await unlessStatus(api.get(podPath(pod), { signal }).then(parsePod), 404))?.uid === pod.uid;
 }
 
 export type Removal =
@@ -169,4 +162,54 @@ export async function removalOf(request: Promise<unknown>): Promise<Removal> {
       status: error.status,
     };
   }
+}
+
+// Takes a pod out of its ReplicaSet, and puts it back. Each is one write, fenced by the pod's UID.
+
+function ownerOf(kind: string, { name, uid }: Identity, controller?: true): object {
+  return { apiVersion: 'apps/v1', kind, name, uid, controller };
+}
+
+export function surgePod(api: KubeApi, { pod, deployment }: Surger, signal: AbortSignal): Promise<Removal> {
+  const record = {
+    atMs: Date.now(),
+    templateHash: pod.labels[TEMPLATE_HASH_LABEL],
+    replicaSet: pod.replicaSet,
+  };
+  const metadata = {
+    uid: pod.uid,
+    labels: { [TEMPLATE_HASH_LABEL]: null },
+    annotations: { [SURGED]: JSON.stringify(record) },
+    // With an owner it goes when the Deployment does, and a GitOps controller does not prune it as a stray.
+    ownerReferences: [ownerOf('Deployment', deployment)],
+  };
+  return removalOf(api.patch(podPath(pod), 'merge', { metadata }, { signal }));
+}
+
+function restoration({ surge, replicaSet }: Pod): object | undefined {
+  return (
+    surge &&
+    replicaSet && {
+      labels: { [TEMPLATE_HASH_LABEL]: surge.templateHash },
+      ownerReferences: [ownerOf('ReplicaSet', replicaSet, true)],
+    }
+  );
+}
+
+/** The annotation stays, so that it is not surged a second time. */
+export function abandonSurge(api: KubeApi, pod: Pod, signal: AbortSignal): Promise<Removal> {
+  return removalOf(
+    api.patch(podPath(pod), 'merge', { metadata: { uid: pod.uid, ...restoration(pod) } }, { signal }),
+  );
+}
+
+/** The ReplicaSet then has one too many, and removes the one that has been Ready for less long. */
+export async function restorePod(api: KubeApi, pod: Pod, signal?: AbortSignal): Promise<void> {
+  if (!(pod.surge ?? pod.surgeFailed) || pod.deletion) return;
+  const metadata = { uid: pod.uid, ...restoration(pod), annotations: { [SURGED]: null } };
+  await ifUnchanged(api.patch(podPath(pod), 'merge', { metadata }, { signal }));
+}
+
+export async function restorePodsOn(api: KubeApi, nodeName: string): Promise<void> {
+  await Promise.all((await listPodsOn(api, nodeName)).map((pod) => restorePod(api, pod)));
 }

@@ -1,6 +1,6 @@
 // Pieces that the parsers of several resources share.
 import * as z from 'zod';
-import type { Deadline } from '../../domain/kubernetes/objects.js';
+import type { Deadline, Identity } from '../../domain/kubernetes/objects.js';
 import type { Labels, Requirement } from '../../domain/kubernetes/selector.js';
 import { parseTimestamp } from '../../domain/primitives/time.js';
 
@@ -36,6 +36,12 @@ export const metadata = z.object({
     }),
   ),
 });
+
+type Metadata = z.output<typeof metadata>;
+
+export function namespacedIdentity({ name, uid, namespace }: Metadata): Identity & { namespace: string } {
+  return { name, uid, namespace };
+}
 
 export const conditions = listOf(
   z.object({

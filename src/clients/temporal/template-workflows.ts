@@ -1,5 +1,5 @@
 import pLimit from 'p-limit';
-import type { Provision, Recipe } from '../../domain/launch/recipe.js';
+import type { Provision, Recipe } from '../../domain/launch/record.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { TEMPLATE_UPDATES } from '../../domain/lifecycle/temporal-names.js';
 import type { WorkflowClient } from './workflow-client.js';

@@ -1,17 +1,8 @@
 import * as z from 'zod';
 import { API_VERSION, type Kind } from './kinds.js';
 
-export function crdOf({
-  kind,
-  group,
-  plural,
-  shortNames,
-  description,
-  spec,
-  status,
-  columns,
-  scale,
-}: Kind): object {
+export function crdOf(resource: Kind): object {
+  const { kind, group, plural, shortNames, description, spec, status, columns, scale } = resource;
   const openAPIV3Schema = {
     description,
     type: 'object',

@@ -4,10 +4,10 @@ import {
   blockDeviceMappings,
   connectionTracking,
   cpuOptions,
+  kubelet,
   metadataOptions,
   networkInterfaces,
-} from './hardware.js';
-import { kubelet } from './kubelet.js';
+} from './node-settings.js';
 import {
   atLeastOneOf,
   conditionList,

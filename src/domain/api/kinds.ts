@@ -1,5 +1,6 @@
 import type * as z from 'zod';
 import { NODE_POOL_LABEL } from '../kubernetes/names.js';
+import type { Identity } from '../kubernetes/objects.js';
 import { nodeClassSpec, nodeClassStatus } from './ec2-node-class.js';
 import { nodeClaimSpec, nodeClaimStatus } from './node-claim.js';
 import { nodePoolSpec, nodePoolStatus } from './node-pool.js';
@@ -89,4 +90,8 @@ export const KINDS = [EC2_NODE_CLASS, NODE_CLAIM, NODE_POOL];
 
 export function apiVersionOf({ group }: Kind): string {
   return `${group}/${API_VERSION}`;
+}
+
+export function ownerReferenceTo(kind: Kind, { name, uid }: Identity): object {
+  return { apiVersion: apiVersionOf(kind), kind: kind.kind, name, uid, blockOwnerDeletion: true };
 }

@@ -55,3 +55,7 @@ function wording(issue: z.core.$ZodRawIssue): string | undefined {
   const needsQuotes = issue.expected === 'string' && typeof issue.input !== 'object';
   return `must be ${TYPE_NAMES[issue.expected] ?? `a ${issue.expected}`}${needsQuotes ? '; put it in quotes' : ''}`;
 }
+
+export function describeProblems(problems: readonly Problem[]): string {
+  return problems.map(({ path, message }) => `${fieldName(path)}: ${message}.`).join(' ');
+}

@@ -1,6 +1,6 @@
 // All that the service asks of AWS. A test holds it to the calls that the code can make.
 import type { Installation } from '../install/installation.js';
-import { parseQueue } from '../interruptions/queue.js';
+import { parseQueue } from '../interruptions/message.js';
 import { NODE_CLASS_LABEL, TAGS } from '../kubernetes/names.js';
 import { REGION_TAG } from '../node-class/profiles.js';
 import { clusterTag } from './instance.js';

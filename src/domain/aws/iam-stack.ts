@@ -1,6 +1,5 @@
 // The policy as a CloudFormation stack, with the queue and the role where they are asked for.
-import { EVENT_TYPES } from '../interruptions/message.js';
-import { parseQueue } from '../interruptions/queue.js';
+import { EVENT_TYPES, parseQueue } from '../interruptions/message.js';
 import { type Features, policyDocument, statementsOf } from './iam-policy.js';
 
 const PLACE = { partition: '${AWS::Partition}', region: '${AWS::Region}', account: '${AWS::AccountId}' };

@@ -4,7 +4,7 @@ import { conditionOf, holds } from '../kubernetes/conditions.js';
 import { DISRUPTED_TAINT } from '../kubernetes/names.js';
 import type { Node } from '../kubernetes/objects.js';
 import { blockerKey, type Finding, isPolled } from '../lifecycle/blocker.js';
-import { sinceMs as conditionSinceMs } from '../node-claim/conditions.js';
+import { sinceMs as conditionSinceMs } from '../node-claim/node-claim.js';
 import { asksForTermination, isLeaving, mortiseMayEnd, ownerOf } from '../ownership/owner.js';
 import { quoted, shell } from '../primitives/text.js';
 import { parseTimestamp, SECOND_MS } from '../primitives/time.js';
@@ -182,11 +182,8 @@ function underKarpenter(facts: NodeFacts, nowMs: number): Account | undefined {
 }
 
 /** By the marks that each leaves on a Node. */
-function foreignDrainOf({
-  taints,
-  labels,
-  unschedulable,
-}: Node): { owner: string; sinceMs?: number } | undefined {
+function foreignDrainOf(node: Node): { owner: string; sinceMs?: number } | undefined {
+  const { taints, labels, unschedulable } = node;
   for (const { key, value, timeAdded = '' } of taints) {
     if (key === 'ToBeDeletedByClusterAutoscaler')
       return {

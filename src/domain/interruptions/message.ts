@@ -128,3 +128,9 @@ export function parseMessage(body: string, sentAtMs: number): Notice[] | undefin
     throw error;
   }
 }
+
+/** Only a URL names the account. */
+export function parseQueue(nameOrUrl: string): { name: string; account?: string } {
+  const [name = '', account] = nameOrUrl.split('/').reverse();
+  return { name, account };
+}

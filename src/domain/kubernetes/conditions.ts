@@ -8,9 +8,17 @@ const MAX_MESSAGE_LENGTH = 4000;
 /** A condition before it is stamped. */
 export type Stated = Required<Pick<Condition, 'type' | 'status' | 'reason' | 'message'>>;
 
-/** Karpenter's plain True. */
-export function holding(type: string): Stated {
-  return { type, status: 'True', reason: type, message: '' };
+/** Karpenter repeats the type as the reason of a condition that needs no explanation. */
+export function holding(type: string, reason = type, message = ''): Stated {
+  return { type, status: 'True', reason, message };
+}
+
+export function falseCondition(type: string, reason: string, message: string): Stated {
+  return { type, status: 'False', reason, message };
+}
+
+export function awaiting(type: string, reason: string, message: string): Stated {
+  return { type, status: 'Unknown', reason, message };
 }
 
 export function conditionOf(

@@ -3,7 +3,7 @@ import type { Notices } from '../interruptions/notices.js';
 import type { BlockerKind } from '../lifecycle/blocker.js';
 import type { Override } from '../overrides/log.js';
 import type { BlockedRecord } from '../termination/blocked-record.js';
-import type { Labels, Selector } from './selector.js';
+import { type Labels, matches, type Selector } from './selector.js';
 
 export interface Identity {
   name: string;
@@ -179,4 +179,13 @@ export function qualifiedName(object: { namespace: string; name: string }): stri
 /** Whether a worker has recorded a blocker of this kind on the Node. */
 export function isBlockedBy({ blocked }: Node, kind: BlockerKind): boolean {
   return blocked?.blockers.some((blocker) => blocker.kind === kind) ?? false;
+}
+
+/** Whether a PDB or a Service selects the pod. */
+export function selects({ namespace, selector }: Pdb | Service, pod: Pod): boolean {
+  return namespace === pod.namespace && selector !== undefined && matches(selector, pod.labels);
+}
+
+export function isFinished({ phase }: Pod): boolean {
+  return phase === 'Succeeded' || phase === 'Failed';
 }

@@ -2,7 +2,7 @@
 import { type AmiFamily, familyOf, type NodeClassSpec } from '../api/ec2-node-class.js';
 import { amountOf, GIB, MIB } from '../kubernetes/quantity.js';
 import type { Labels } from '../kubernetes/selector.js';
-import { WINDOWS_BUILDS } from '../node-class/aliases.js';
+import { WINDOWS_BUILDS } from '../node-class/amis.js';
 import { LABELS } from './labels.js';
 
 export type CapacityType = 'spot' | 'on-demand';

@@ -1,7 +1,7 @@
 // What EC2's refusals of a launch mean.
 import type { AwsFailure } from '../aws/instance.js';
 import { awsFinding } from '../lifecycle/blocker.js';
-import type { Refusal } from './recipe.js';
+import type { Refusal } from './record.js';
 
 const NO_CAPACITY = [
   'InsufficientInstanceCapacity',

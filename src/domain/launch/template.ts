@@ -20,7 +20,7 @@ import { buildUserData } from '../user-data/build.js';
 import { disksOf } from './instance-type.js';
 import { withRequiredLabels } from './labels.js';
 import type { Choice } from './offers.js';
-import type { Recipe, Refusal } from './recipe.js';
+import type { Recipe, Refusal } from './record.js';
 
 export interface Template {
   /** A hash of all the rest, and of the class's UID. */

@@ -1,14 +1,15 @@
 // What a claim needs next. The worker does it, and the operator wakes the worker while there is something to do.
 import { holding, holds } from '../kubernetes/conditions.js';
 import { CLAIM_DEADLINE, KARPENTER_FINALIZER, NODE_CLASS_LABEL } from '../kubernetes/names.js';
-import type { Node } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import type { Identity, Node } from '../kubernetes/objects.js';
+import type { Blocked, Finding } from '../lifecycle/blocker.js';
 import { neverManaged } from '../ownership/owner.js';
 import { formatTimestamp } from '../primitives/time.js';
 import { claimDeadlineOf } from '../termination/deadline.js';
 import { isReleased, type NodeClaim } from './node-claim.js';
 import { hasKarpenterFinalizer } from './registration.js';
 import {
+  type ClaimEnding,
   type ClaimFacts,
   type ClaimPatch,
   type ClaimPlan,
@@ -22,6 +23,19 @@ import {
 import { endInstances } from './stages/end-instances.js';
 import { CLAIM_STAGES, type ClaimPhase } from './stages/index.js';
 import { notJoined } from './stages/register-node.js';
+
+export interface ClaimTarget {
+  cluster: string;
+  claim: Identity;
+}
+
+export type ClaimStepResult =
+  /** `cause` says why, where Mortise has deleted the claim. */
+  | { status: 'moved'; phase: ClaimPhase; cause?: string; nodeName?: string; instanceId?: string }
+  | Blocked
+  /** Nothing is awaited but an edit, or this time. */
+  | { status: 'resting'; wakeAtMs?: number }
+  | { status: 'ended'; ending: ClaimEnding };
 
 export function planClaim(facts: ClaimFacts, nowMs: number): ClaimPlan & { stage: ClaimStage<ClaimPhase> } {
   const { claim, nodes } = facts;

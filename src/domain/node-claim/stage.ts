@@ -5,8 +5,7 @@ import type { Labels } from '../kubernetes/selector.js';
 import { type BlockerKind, explain, type Finding } from '../lifecycle/blocker.js';
 import type { Action, Stage } from '../lifecycle/stage.js';
 import { formatDuration, formatTimestamp } from '../primitives/time.js';
-import { restatedConditions, sinceMs } from './conditions.js';
-import type { NodeClaim, NodeClaimStatus } from './node-claim.js';
+import { type NodeClaim, type NodeClaimStatus, restatedConditions, sinceMs } from './node-claim.js';
 import type { Registration } from './registration.js';
 
 export interface ClaimStage<Phase extends string = string> extends Stage<Phase> {

@@ -1,6 +1,7 @@
 import { familyOf, type NodeClassSpec, nodeClassSpec } from '../api/ec2-node-class.js';
 import { type FieldPath, parseSpec, type Problem } from '../api/problems.js';
-import { buildUserData } from '../user-data/build.js';
+import { settingsHashOf } from '../primitives/hash.js';
+import { buildUserData, normalized } from '../user-data/build.js';
 
 /** Karpenter acts on these and Mortise does not. */
 const UNSUPPORTED_FIELDS = [
@@ -89,4 +90,23 @@ function unusableUserData(spec: NodeClassSpec): Problem[] {
   const cluster = { name: '', endpoint: '', caBundle: '', serviceCidr: '' };
   const built = buildUserData(spec, { cluster, labels: {}, taints: [], maxPods: 0 });
   return 'reason' in built ? [unsupported(['userData'], built.message, built.reason)] : [];
+}
+
+/** Of the fields that a running node cannot take on. What the selectors find is compared on its own. */
+export function classHashOf(spec: NodeClassSpec): string {
+  const { role, instanceProfile, tags, kubelet, blockDeviceMappings, instanceStorePolicy, metadataOptions } =
+    spec;
+  return settingsHashOf({
+    family: familyOf(spec),
+    userData: normalized(spec.userData),
+    role,
+    instanceProfile,
+    tags: Object.entries(tags ?? {}).map((pair) => pair.join('=')),
+    kubelet,
+    blockDeviceMappings,
+    instanceStorePolicy,
+    metadataOptions,
+    associatePublicIPAddress: spec.associatePublicIPAddress,
+    detailedMonitoring: spec.detailedMonitoring ?? false,
+  });
 }

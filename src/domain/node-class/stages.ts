@@ -1,11 +1,27 @@
-// The stages of an EC2NodeClass's life. Each is only a few lines, since the work is in AWS.
-import { explain, type Finding } from '../lifecycle/blocker.js';
-import type { Stage } from '../lifecycle/stage.js';
+// The stages of an EC2NodeClass's life, the contract with their activities, and what can block them.
+import type { Identity } from '../kubernetes/objects.js';
+import { type Blocked, explain, type Finding } from '../lifecycle/blocker.js';
+import type { Stage, StepInput } from '../lifecycle/stage.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import { allFinished } from '../primitives/all-finished.js';
-import { listed, sample } from '../primitives/text.js';
-import { claimFinding } from './findings.js';
-import type { ClassStepResult } from './step.js';
+import { listed, sample, shell, shellWord } from '../primitives/text.js';
+
+export interface ClassTarget {
+  cluster: string;
+  nodeClass: Identity;
+}
+
+export interface ClassStepInput extends StepInput<ClassTarget> {
+  /** How many refreshes in a row have met a failure. */
+  failures: number;
+}
+
+export type ClassStepResult =
+  /** `notes` are the conditions worth reading. */
+  | { status: 'refreshed'; ready: boolean; notes: string[]; failed: boolean; sleepMs: number }
+  | Blocked
+  | { status: 'done' }
+  | { status: 'ended'; finalizerIsOff: boolean; message: string };
 
 interface ClassStage extends Stage {
   run: (operations: ClassOperations) => Promise<ClassStepResult>;
@@ -79,3 +95,37 @@ export const CLASS_STAGES = [
   deleteResources,
   removeFinalizer, // It is last because the stage before ends only once reads show that nothing is left.
 ] as const;
+
+export function claimFinding({ name }: Identity): Finding {
+  return {
+    kind: 'NodeClaimRemains',
+    subject: `nodeclaim/${name}`,
+    message: `NodeClaim ${name} still uses the class.`,
+    clearsByItself: false,
+    fix: shell`kubectl delete nodeclaim ${name}`,
+  };
+}
+
+export function inUseFinding(profile: string, users: string[]): Finding {
+  return {
+    kind: 'ProfileInUse',
+    subject: `instance-profile/${profile}`,
+    message: `Instance profile ${profile} goes once nothing uses it; it waits for ${listed(sample(users))}.`,
+    clearsByItself: true,
+  };
+}
+
+/** In teardown the claims have gone, so nothing else will end these instances. */
+export function orphansFinding(profile: string, instanceIds: string[]): Finding {
+  const fix = `aws ec2 terminate-instances --instance-ids ${sample(instanceIds).first.map(shellWord).join(' ')}`;
+  return { ...inUseFinding(profile, instanceIds), clearsByItself: false, fix };
+}
+
+export function unconfirmedFinding(subject: string): Finding {
+  return {
+    kind: 'DeletionUnconfirmed',
+    subject,
+    message: `Waiting for AWS to confirm that ${subject} is gone.`,
+    clearsByItself: true,
+  };
+}

@@ -1,9 +1,11 @@
 // A class's status, worked out from what the lookups answered.
 import type { NodeClassStatus } from '../api/ec2-node-class.js';
-import { fieldName } from '../api/problems.js';
+import { describeProblems } from '../api/problems.js';
 import {
+  awaiting,
   blockedCondition,
   conditionOf,
+  falseCondition,
   holding,
   readiness,
   restate,
@@ -91,12 +93,7 @@ export function teardownStatus(
   blockers: readonly Finding[],
   nowMs: number,
 ): NodeClassStatus {
-  const ready: Stated = {
-    type: 'Ready',
-    status: 'False',
-    reason: 'Terminating',
-    message: 'The class is being deleted.',
-  };
+  const ready: Stated = falseCondition('Ready', 'Terminating', 'The class is being deleted.');
   return {
     ...status,
     conditions: restate(
@@ -128,19 +125,14 @@ export function hasCurrentAnswer({ status, generation }: NodeClass, type: string
 function dependency(type: string, lookup: Lookup<unknown> | undefined, nodeClass: NodeClass): Stated {
   switch (lookup?.outcome) {
     case undefined:
-      return { type, status: 'Unknown', reason: 'AwaitingReconciliation', message: 'The spec is not valid.' };
+      return awaiting(type, 'AwaitingReconciliation', 'The spec is not valid.');
     case 'found':
       return holding(type);
     case 'missing':
-      return { type, status: 'False', reason: lookup.reason, message: lookup.message };
+      return falseCondition(type, lookup.reason, lookup.message);
     case 'failed': {
       if (hasCurrentAnswer(nodeClass, type)) {
-        return {
-          type,
-          status: 'True',
-          reason: LOOKUP_FAILED,
-          message: `${lookup.message} Keeping the last good answer.`,
-        };
+        return holding(type, LOOKUP_FAILED, `${lookup.message} Keeping the last good answer.`);
       }
       return {
         type,
@@ -155,10 +147,7 @@ function dependency(type: string, lookup: Lookup<unknown> | undefined, nodeClass
 function validation({ problems }: NodeClass, dependencies: Stated[]): Stated {
   const type = 'ValidationSucceeded';
   const [first] = problems;
-  if (first) {
-    const message = problems.map(({ path, message }) => `${fieldName(path)}: ${message}.`).join(' ');
-    return { type, status: 'False', reason: first.reason, message };
-  }
+  if (first) return falseCondition(type, first.reason, describeProblems(problems));
   const { status, culprits } = worstOf(dependencies);
   if (status === 'True') return holding(type);
   return {

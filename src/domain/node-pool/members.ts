@@ -1,16 +1,19 @@
-// One of a pool's claims with its node: whether it is due for replacement, and what protects it.
+// A pool's claims with their nodes: which count, which are due for replacement, and what protects them.
 import { holds } from '../kubernetes/conditions.js';
-import { DO_NOT_DISRUPT, OVERRIDES } from '../kubernetes/names.js';
-import { type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { DO_NOT_DISRUPT, OVERRIDES, ROLLOUT } from '../kubernetes/names.js';
+import { isFinished, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { amountOf } from '../kubernetes/quantity.js';
 import { driftReasonOf } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Cause } from '../node-claim/stage.js';
+import type { ClassReadiness } from '../node-class/node-class.js';
 import { byText } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
 import type { ClusterFacts } from '../termination/facts.js';
 import { pdbCoverageOf } from '../termination/pdbs.js';
 import { decidePod } from '../termination/pods.js';
 import { canSurge } from '../termination/surge.js';
+import type { NodePool, NodePoolSpec } from './node-pool.js';
 
 export interface Member {
   claim: NodeClaim;
@@ -78,12 +81,7 @@ export function whyNotReplaced(member: Member, nowMs: number): string | undefine
 }
 
 function workloadPods({ facts }: Member): Pod[] {
-  return (
-    facts?.pods.filter(
-      ({ isDaemon, isStatic, phase }) =>
-        !isDaemon && !isStatic && phase !== 'Succeeded' && phase !== 'Failed',
-    ) ?? []
-  );
+  return facts?.pods.filter((pod) => !pod.isDaemon && !pod.isStatic && !isFinished(pod)) ?? [];
 }
 
 /** Unlaunched, still starting, due for replacement, the emptiest, those that are being `replaced`, and protected ones last. */
@@ -111,4 +109,49 @@ export function inScaleDownOrder(
       byText(a.member.claim.name, b.member.claim.name),
   );
   return ranked.map(({ member }) => member);
+}
+
+export interface PoolFacts {
+  pool: NodePool;
+  spec: NodePoolSpec & { replicas: number };
+  readiness: ClassReadiness;
+  revision: string;
+  /** How long a replacement may take to be Ready. */
+  initializationMs: number;
+  members: readonly Member[];
+}
+
+export interface Pair {
+  old: Member;
+  fresh: Member;
+}
+
+/** A pool's claims, by the part that each plays. */
+export interface Roster {
+  /** Those that count toward `replicas`. A replacement joins them once the claim that it replaces is deleted. */
+  counted: Member[];
+  pairs: Pair[];
+  leaving: Member[];
+  limit: number;
+  /** Claims that are leaving use up `limits.nodes` too. */
+  headroom: number;
+}
+
+export function rosterOf({ members, spec }: PoolFacts): Roster {
+  const live = members.filter(({ claim }) => claim.deletedAtMs === undefined);
+  const unpaired = new Map(live.map((member) => [member.claim.uid, member]));
+  const pairs = live.flatMap((fresh) => {
+    const old = unpaired.get(fresh.claim.annotations[ROLLOUT.replaces] ?? '');
+    if (!old || old === fresh || !unpaired.has(fresh.claim.uid)) return [];
+    for (const { claim } of [old, fresh]) unpaired.delete(claim.uid);
+    return { old, fresh };
+  });
+  const limit = Math.floor(amountOf(spec.limits?.nodes ?? Infinity));
+  return {
+    counted: [...unpaired.values(), ...pairs.map(({ old }) => old)],
+    pairs,
+    leaving: members.filter(({ claim }) => claim.deletedAtMs !== undefined),
+    limit,
+    headroom: Math.max(0, limit - members.length),
+  };
 }

@@ -1,15 +1,24 @@
 // Replacing drifted and expired nodes, new before old.
 import { ROLLOUT } from '../kubernetes/names.js';
 import type { Finding } from '../lifecycle/blocker.js';
-import { sinceMs } from '../node-claim/conditions.js';
 import { driftReasonOf } from '../node-claim/drift.js';
+import { sinceMs } from '../node-claim/node-claim.js';
 import type { Cause } from '../node-claim/stage.js';
 import { byText, quoted, shell } from '../primitives/text.js';
 import { earliest, formatTimestamp } from '../primitives/time.js';
 import { allowanceOf } from './budgets.js';
-import { isInitialized, isServing, isStarting, type Member, whyDue, whyNotReplaced } from './members.js';
+import {
+  isInitialized,
+  isServing,
+  isStarting,
+  type Member,
+  type Pair,
+  type PoolFacts,
+  type Roster,
+  whyDue,
+  whyNotReplaced,
+} from './members.js';
 import type { Halt } from './node-pool.js';
-import type { Pair, PoolFacts, Roster } from './roster.js';
 import { classFinding, limitFinding, MAX_AT_ONCE, type Removal } from './scaling.js';
 
 /** What becomes of a replacement that is under way. */

@@ -4,9 +4,8 @@ import { isReleased } from '../node-claim/node-claim.js';
 import type { Cause } from '../node-claim/stage.js';
 import { counted as countOf, shell } from '../primitives/text.js';
 import { backoffMs, SECOND_MS } from '../primitives/time.js';
-import { inScaleDownOrder, isStarting, type Member } from './members.js';
-import { failingStreak, outcomesOf } from './outcomes.js';
-import type { PoolFacts, Roster } from './roster.js';
+import { inScaleDownOrder, isStarting, type Member, type PoolFacts, type Roster } from './members.js';
+import { failingStreak, outcomesOf } from './status.js';
 
 /** Keeps a round and its annotation small, and a claim's launch timeout from running out in a queue. */
 export const MAX_AT_ONCE = 50;

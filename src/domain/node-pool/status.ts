@@ -1,18 +1,65 @@
-import { fieldName } from '../api/problems.js';
+// A pool's status, and what it makes of how its last claims fared.
+import { describeProblems } from '../api/problems.js';
 import {
+  awaiting,
   blockedCondition,
+  falseCondition,
   holding,
   readiness as readinessOf,
   restate,
   type Stated,
 } from '../kubernetes/conditions.js';
 import { amountOf, formatAmounts } from '../kubernetes/quantity.js';
-import type { ClassReadiness } from '../launch/readiness.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
+import type { Cause } from '../node-claim/stage.js';
+import type { ClassReadiness } from '../node-class/node-class.js';
 import { counted } from '../primitives/text.js';
-import type { NodePool, NodePoolStatus } from './node-pool.js';
-import { outcomesOf, registrationHealth } from './outcomes.js';
+import { SECOND_MS } from '../primitives/time.js';
+import type { LaunchOutcomes, NodePool, NodePoolStatus } from './node-pool.js';
+
+const REMEMBERED = 4;
+const UNHEALTHY_FROM = 2;
+/** Like failures this close together are one piece of news. */
+const ECHO_MS = 10 * SECOND_MS;
+
+type Outcome = LaunchOutcomes['outcomes'][number];
+
+export function outcomesOf({ launches }: NodePool, revision: string): Outcome[] {
+  return launches?.revision === revision ? launches.outcomes : [];
+}
+
+/** Nothing where it is no news, so that a thousand good launches cost one write. */
+export function withOutcome(pool: NodePool, revision: string, outcome: Outcome): LaunchOutcomes | undefined {
+  const before = outcomesOf(pool, revision);
+  const isKnown = before.some(
+    ({ claimUid, failure }) => claimUid === outcome.claimUid && !failure === !outcome.failure,
+  );
+  const isRoutine = before.length > 0 && [...before, outcome].every(({ failure }) => !failure);
+  const isEcho =
+    before.length === REMEMBERED &&
+    before.every(
+      ({ failure, atMs }) =>
+        failure && failure.reason === outcome.failure?.reason && outcome.atMs - atMs < ECHO_MS,
+    );
+  return isKnown || isRoutine || isEcho
+    ? undefined
+    : { revision, outcomes: [...before, outcome].slice(-REMEMBERED) };
+}
+
+/** The failures since the last success. */
+export function failingStreak(outcomes: readonly Outcome[]): (Outcome & { failure: Cause })[] {
+  const streak = outcomes.slice(outcomes.findLastIndex(({ failure }) => !failure) + 1);
+  return streak.flatMap(({ failure, ...rest }) => (failure ? { ...rest, failure } : []));
+}
+
+export function registrationHealth(outcomes: readonly Outcome[]): Stated {
+  const type = 'NodeRegistrationHealthy';
+  const failures = outcomes.flatMap(({ failure }) => failure ?? []);
+  const last = failures.at(-1);
+  if (last && failures.length >= UNHEALTHY_FROM) return { type, status: 'False', ...last };
+  return outcomes.length > failures.length ? holding(type) : awaiting(type, 'AwaitingReconciliation', '');
+}
 
 const MANAGED = [
   'ValidationSucceeded',
@@ -52,15 +99,10 @@ export function poolStatus(
   const inputs: Stated[] = [
     problems.length === 0
       ? holding('ValidationSucceeded')
-      : {
-          type: 'ValidationSucceeded',
-          status: 'False',
-          reason: 'NodePoolValidationFailed',
-          message: problems.map(({ path, message }) => `${fieldName(path)}: ${message}.`).join(' '),
-        },
+      : falseCondition('ValidationSucceeded', 'NodePoolValidationFailed', describeProblems(problems)),
     readiness.state === 'ready'
       ? holding('NodeClassReady')
-      : { type: 'NodeClassReady', status: 'False', reason: readiness.reason, message: readiness.message },
+      : falseCondition('NodeClassReady', readiness.reason, readiness.message),
   ];
   const stated = [
     ...inputs,

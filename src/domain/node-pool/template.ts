@@ -1,5 +1,5 @@
 // A pool's template: its hash, and the claims that are made from it.
-import { apiVersionOf, NODE_CLAIM, NODE_POOL } from '../api/kinds.js';
+import { apiVersionOf, NODE_CLAIM, NODE_POOL, ownerReferenceTo } from '../api/kinds.js';
 import {
   KARPENTER_FINALIZER,
   NODE_CLASS_LABEL,
@@ -56,15 +56,7 @@ export function claimManifest(
         ...(replaces && { [ROLLOUT.replaces]: replaces, [ROLLOUT.revision]: revision }),
       },
       finalizers: [KARPENTER_FINALIZER],
-      ownerReferences: [
-        {
-          apiVersion: apiVersionOf(NODE_POOL),
-          kind: NODE_POOL.kind,
-          name: pool.name,
-          uid: pool.uid,
-          blockOwnerDeletion: true,
-        },
-      ],
+      ownerReferences: [ownerReferenceTo(NODE_POOL, pool)],
     },
     spec: claimSpec,
   };

@@ -1,6 +1,11 @@
-// What people have asked of a Node, as it is recorded on the Node.
-import type { Node } from '../kubernetes/objects.js';
+// What people have asked of a Node, and whether an override can do what it says. Each check throws the reason if not.
 import { formatTimestamp } from '../primitives/time.js';
+import { parseProviderId } from '../aws/instance.js';
+import { DO_NOT_DISRUPT } from '../kubernetes/names.js';
+import { isLeaving, neverManaged, type Owner } from '../ownership/owner.js';
+import { UserError } from '../primitives/errors.js';
+import { shell } from '../primitives/text.js';
+import type { Node } from '../kubernetes/objects.js';
 import type { Override } from './log.js';
 
 /** Where a worker's acknowledgement has to stand for the last request to have been seen. */
@@ -26,4 +31,67 @@ export function overridesOf(node: Node, deadlineMs: number | undefined): Overrid
     ...node.overrides,
     ...standing.filter((override): override is Override => override && !isLogged(override)),
   ];
+}
+
+export interface Standing {
+  /** It matches the node selector, so the operator claims it as soon as it runs. */
+  isSelected: boolean;
+  owner: Owner;
+  isClaimDeleted: boolean;
+}
+
+export function assertManaged(node: Node, { isSelected, owner }: Standing): void {
+  const { name } = node;
+  const reason =
+    neverManaged(node) ??
+    (node.released ? 'it was released' : undefined) ??
+    (parseProviderId(node.providerId) ? undefined : 'it has no EC2 providerID');
+  if (reason) throw new UserError(`Mortise does not manage ${name}, because ${reason}.`);
+  if (owner.isFinalizerOn(node) || (!owner.hasNodeClaim && isSelected && node.deletedAtMs === undefined))
+    return;
+  throw new UserError(
+    owner.hasNodeClaim
+      ? `${name} is not registered with an EC2 NodeClaim.`
+      : `Mortise does not manage ${name}. Make it match --node-selector, by default with: ${shell`kubectl label node ${name} mortise.sh/managed=true`}`,
+  );
+}
+
+export function assertHoldable(node: Node, standing: Standing): void {
+  assertManaged(node, standing);
+  const { name, deletedAtMs, progress, notices } = node;
+  if (notices.reclaimAtMs !== undefined)
+    throw new UserError(
+      `No hold can keep ${name}: EC2 reclaims its instance at ${formatTimestamp(notices.reclaimAtMs)}.`,
+    );
+  if ((progress.shutdownAtMs ?? progress.groupAskedAtMs) !== undefined)
+    throw new UserError(`It is too late to hold ${name}: EC2 is terminating its instance.`);
+  if (
+    standing.owner.mortiseTerminates ||
+    (isLeaving(node) && (deletedAtMs ?? progress.committedAtMs) === undefined)
+  )
+    return;
+  throw new UserError(
+    deletedAtMs === undefined
+      ? `${name} is Karpenter's, which knows no hold. To keep Karpenter from choosing it, run: ${shell`kubectl annotate node ${name} ${`${DO_NOT_DISRUPT}=true`}`}`
+      : `Karpenter is terminating ${name}, and Mortise cannot stop it.`,
+  );
+}
+
+export function assertRetirable(node: Node, standing: Standing): void {
+  assertManaged(node, standing);
+  if (node.deletedAtMs !== undefined)
+    throw new UserError(`${node.name} is being deleted already; see ${shell`mortise why ${node.name}`}.`);
+}
+
+export function assertCancellable(node: Node, { owner, isClaimDeleted }: Standing): void {
+  const { name, deletedAtMs, progress } = node;
+  if (isClaimDeleted || (deletedAtMs ?? progress.committedAtMs) !== undefined) {
+    const offer = owner.mortiseTerminates
+      ? ` To keep its pods and its machine for now, run: ${shell`mortise hold ${name}`}`
+      : '';
+    throw new UserError(
+      `Cannot cancel: the deletion of ${name} has begun, and Kubernetes cannot undo a deletion.${offer}`,
+    );
+  }
+  if (!isLeaving(node)) throw new UserError(`${name} is not being retired.`);
 }

@@ -1,6 +1,6 @@
 // The drain's own rules, applied without trying anything. It is how a reader with no worker behind it explains a node.
 import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../kubernetes/names.js';
-import { type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { isFinished, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { byText } from '../primitives/text.js';
 import { assess, type Assessment, clockOf } from './assess.js';
@@ -74,7 +74,7 @@ export function forecast(facts: Facts, nowMs: number): Assessment {
 
 /** `kubectl drain` and the autoscalers: no tiers, no do-not-disrupt, DaemonSets stay, and a stuck pod is awaited. */
 function decideAsKubectl(pod: Pod): Verdict {
-  if (pod.phase === 'Succeeded' || pod.phase === 'Failed') return { action: 'leave', reason: 'finished' };
+  if (isFinished(pod)) return { action: 'leave', reason: 'finished' };
   if (pod.isStatic || pod.isDaemon)
     return { action: 'leave', reason: pod.isStatic ? 'static' : "a DaemonSet's" };
   return pod.deletion ? { action: 'wait', reason: 'exiting' } : { action: 'evict' };

@@ -1,6 +1,5 @@
 // A load balancer reaches a pod of an `externalTrafficPolicy: Local` Service only through the pod's own node.
-import { type Node, type Pod, qualifiedName, type Service } from '../kubernetes/objects.js';
-import { matches } from '../kubernetes/selector.js';
+import { type Node, type Pod, qualifiedName, selects, type Service } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { SECOND_MS } from '../primitives/time.js';
 import type { Facts } from './facts.js';
@@ -21,9 +20,7 @@ export function neededBackends(facts: Facts, clock: DrainClock): Backend[] {
   if (local.length === 0 || facts.node.progress.excludedAtMs !== undefined) return [];
   if (clock.nowMs >= (excludeByMs(facts.node) ?? Infinity)) return [];
   return facts.pods.flatMap((pod) => {
-    const service = local.find(
-      ({ namespace, selector }) => namespace === pod.namespace && selector && matches(selector, pod.labels),
-    );
+    const service = local.find((candidate) => selects(candidate, pod));
     return service && isProtected(pod, facts, clock) ? { pod, service } : [];
   });
 }

@@ -44,11 +44,10 @@ function slotsOf(limit: Limit, managed: number): number {
 }
 
 /** The limit that keeps this node waiting, and the nodes that hold its turns. */
-export function fullQueue({
-  node,
-  fleet,
-  policy,
-}: Facts): { flag: string; slots: number; holders: readonly Node[] } | undefined {
+export function fullQueue(
+  facts: Facts,
+): { flag: string; slots: number; holders: readonly Node[] } | undefined {
+  const { node, fleet, policy } = facts;
   const { managed, draining, retiring } = fleet();
   const isRetiring = node.deletedAtMs === undefined;
   const older = (nodes: readonly Node[]): number =>

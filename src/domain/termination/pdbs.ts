@@ -1,5 +1,4 @@
-import type { Pdb, Pod } from '../kubernetes/objects.js';
-import { matches } from '../kubernetes/selector.js';
+import { type Pdb, type Pod, selects } from '../kubernetes/objects.js';
 import { byText } from '../primitives/text.js';
 import type { ClusterFacts } from './facts.js';
 
@@ -10,9 +9,7 @@ export type PdbCoverage =
 
 /** How a pod's PDBs stand. This explains a refusal and tells when to ask again; the API server decides. */
 export function pdbCoverageOf(pod: Pod, all: readonly Pdb[]): PdbCoverage {
-  const pdbs = all.filter(
-    ({ namespace, selector }) => namespace === pod.namespace && selector && matches(selector, pod.labels),
-  );
+  const pdbs = all.filter((pdb) => selects(pdb, pod));
   const [pdb] = pdbs;
   if (!pdb || pod.phase === 'Pending') return { state: 'none' };
   if (pdbs.length > 1) return { state: 'overlap', pdbs: pdbs.toSorted(strictestFirst) };
@@ -31,12 +28,10 @@ export function pdbCoverageOf(pod: Pod, all: readonly Pdb[]): PdbCoverage {
 }
 
 export function unschedulableUnder(
-  { namespace, selector }: Pdb,
+  pdb: Pdb,
   { unschedulable }: Pick<ClusterFacts, 'unschedulable'>,
 ): Pod | undefined {
-  const pods = unschedulable.filter(
-    (pod) => pod.namespace === namespace && !pod.deletion && selector && matches(selector, pod.labels),
-  );
+  const pods = unschedulable.filter((pod) => !pod.deletion && selects(pdb, pod));
   return pods.sort((a, b) => a.createdAtMs - b.createdAtMs || byText(a.name, b.name))[0];
 }
 

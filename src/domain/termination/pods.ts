@@ -1,5 +1,5 @@
 import { DISRUPTED_TAINT } from '../kubernetes/names.js';
-import type { Node, Pod, Toleration } from '../kubernetes/objects.js';
+import { isFinished, type Node, type Pod, type Toleration } from '../kubernetes/objects.js';
 import { earliest, MINUTE_MS, parseDuration, SECOND_MS } from '../primitives/time.js';
 
 /** How long past its grace a pod may stay Terminating before we conclude that no kubelet will finish it. */
@@ -29,7 +29,7 @@ export interface DrainClock {
 }
 
 export function decidePod(pod: Pod, { nowMs, deadlineMs, node, leavesDaemons }: DrainClock): Verdict {
-  if (pod.phase === 'Succeeded' || pod.phase === 'Failed') return { action: 'leave', reason: 'finished' };
+  if (isFinished(pod)) return { action: 'leave', reason: 'finished' };
   if (pod.tolerations.some(toleratesDisruption)) return { action: 'leave', reason: 'tolerates the taint' };
   if (pod.isStatic) return { action: 'leave', reason: 'static' };
   if (pod.isDaemon && leavesDaemons) return { action: 'leave', reason: "a DaemonSet's" };

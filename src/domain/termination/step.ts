@@ -1,11 +1,13 @@
-// The contract between `terminateNode` and its activities. It is stored in histories, so it stays small.
+// The contract between `terminateNode` and its activities, and the record that they gather. Histories store both,
+// so they stay small.
 import { type Instance, STALE_READ_MS } from '../aws/instance.js';
+import { formatTimestamp } from '../primitives/time.js';
 import type { Blocked } from '../lifecycle/blocker.js';
 import type { StepInput } from '../lifecycle/stage.js';
 import type { Sample } from '../primitives/text.js';
 import type { Target } from './facts.js';
-import type { TerminationRecord } from './record.js';
 import type { Phase } from './stages/index.js';
+import type { Override } from '../overrides/log.js';
 
 export interface TerminationInput extends StepInput<Target> {
   phaseSinceMs: number;
@@ -69,4 +71,45 @@ export function endingWithoutNode(
       ? `Someone released the Node after EC2 was asked to terminate ${id}, which was last seen ${instance.state}.`
       : `Someone released the Node before it was terminated. Instance ${id} was left alone; last seen ${instance.state}.`,
   };
+}
+
+export const MAX_RECORDED_PODS = 250;
+const MAX_OVERRIDES = 40;
+
+export interface TerminationRecord {
+  trigger?: string;
+  /** The pods that had to leave, as of the first look. */
+  found?: string[];
+  evicted?: string[];
+  deleted?: string[];
+  overrides?: Override[];
+}
+
+export function merged(before: TerminationRecord = {}, news: TerminationRecord = {}): TerminationRecord {
+  const union = (list: 'evicted' | 'deleted'): string[] =>
+    [...new Set([...(before[list] ?? []), ...(news[list] ?? [])])].slice(0, MAX_RECORDED_PODS);
+  const overrides = new Map(
+    [...(before.overrides ?? []), ...(news.overrides ?? [])].map((override) => [
+      JSON.stringify(override),
+      override,
+    ]),
+  );
+  return {
+    trigger: before.trigger ?? news.trigger,
+    found: before.found ?? news.found,
+    evicted: union('evicted'),
+    deleted: union('deleted'),
+    overrides: [...overrides.values()].slice(-MAX_OVERRIDES),
+  };
+}
+
+/** Pods that we neither evicted nor deleted as far as we know: they left by themselves, or a crash lost our note. */
+export function unaccounted({ found = [], evicted = [], deleted = [] }: TerminationRecord): string[] {
+  return found.filter((pod) => !evicted.includes(pod) && !deleted.includes(pod));
+}
+
+export function describeOverride({ action, atMs, by, reason, deadline }: Override): string {
+  const what = deadline ? `deadline set to ${deadline}` : action;
+  const when = atMs === undefined ? 'time unknown' : formatTimestamp(atMs);
+  return `${when}: ${what}, by ${by ?? 'unknown'}${reason ? `: ${reason}` : ', no reason given'}`;
 }

@@ -1,8 +1,7 @@
 // Starting a pod's replacement before the pod goes. The pod is taken out of its ReplicaSet, which replaces it while
 // it still serves. So `replicas` is never written, and the one write, being to the old pod, cannot count twice.
 import { SURGE, TEMPLATE_HASH_LABEL } from '../kubernetes/names.js';
-import { type Deployment, type Pod, qualifiedName } from '../kubernetes/objects.js';
-import { matches } from '../kubernetes/selector.js';
+import { type Deployment, type Pod, qualifiedName, selects } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { quoted, shell } from '../primitives/text.js';
 import { formatTimestamp, SECOND_MS } from '../primitives/time.js';
@@ -97,10 +96,7 @@ function whyUnsafe(
   const claim = pod.claimNames.find((name) => exclusiveClaims.includes(name));
   if (claim) return `only one node at a time can mount its volume claim ${claim}`;
   const dependent = [...facts.services, ...facts.pdbs].find(
-    ({ namespace, selector }) =>
-      namespace === pod.namespace &&
-      selector?.some(({ key }) => key === TEMPLATE_HASH_LABEL) &&
-      matches(selector, pod.labels),
+    (object) => selects(object, pod) && object.selector?.some(({ key }) => key === TEMPLATE_HASH_LABEL),
   );
   return (
     dependent && `${qualifiedName(dependent)} selects it by ${TEMPLATE_HASH_LABEL}, which a surge takes off`

@@ -16,14 +16,8 @@ const MOUNT_INSTANCE_STORAGE = {
 };
 
 /** The user's TOML with our settings over it. Only labels are merged by key. */
-export function bottlerocketUserData({
-  cluster,
-  kubelet,
-  labels,
-  taints,
-  usesRaid,
-  custom,
-}: Bootstrap): string {
+export function bottlerocketUserData(bootstrap: Bootstrap): string {
+  const { cluster, kubelet, labels, taints, usesRaid, custom } = bootstrap;
   const document = parseToml(custom);
   const settings = tableIn(document, 'settings');
   const kubernetes = tableIn(settings, 'kubernetes');

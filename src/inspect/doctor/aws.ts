@@ -13,16 +13,16 @@ import {
 import { IAMClient, ListInstanceProfilesCommand, SimulatePrincipalPolicyCommand } from '@aws-sdk/client-iam';
 import { GetCallerIdentityCommand, STSClient } from '@aws-sdk/client-sts';
 import { configOf, connectEc2, type Ec2 } from '../../clients/aws/ec2.js';
-import { awsFailure } from '../../clients/aws/failures.js';
+import { awsFailure } from '../../clients/aws/call.js';
 import { tagList } from '../../clients/aws/tags.js';
 import { awsActions } from '../../domain/aws/iam-policy.js';
 import { clusterTag, parseProviderId } from '../../domain/aws/instance.js';
-import { parseQueue } from '../../domain/interruptions/queue.js';
+import { parseQueue } from '../../domain/interruptions/message.js';
 import { NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../../domain/kubernetes/names.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../snapshot.js';
-import { within } from '../within.js';
+import { within } from '../../clients/deadline.js';
 import { type Check, check } from './check.js';
 
 const PATIENCE_MS = 4 * SECOND_MS;

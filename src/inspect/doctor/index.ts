@@ -1,11 +1,11 @@
-import { readClusterUid } from '../../clients/kubernetes/identity.js';
+import { readClusterUid } from '../../clients/kubernetes/installation.js';
 import { taskQueueOf } from '../../domain/lifecycle/temporal-names.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { counted } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../snapshot.js';
 import { reachTemporal } from '../temporal.js';
-import { within } from '../within.js';
+import { within } from '../../clients/deadline.js';
 import { checkAws } from './aws.js';
 import { type Check, check } from './check.js';
 import {

@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import { hasStatus } from '../../clients/kubernetes/errors.js';
-import { readMinorVersion } from '../../clients/kubernetes/identity.js';
+import { hasStatus } from '../../clients/kubernetes/api.js';
+import { readMinorVersion } from '../../clients/kubernetes/installation.js';
 import { apiVersionOf, KINDS } from '../../domain/api/kinds.js';
 import { fieldName } from '../../domain/api/problems.js';
 import { type Access, describeAccess, kubernetesAccess } from '../../domain/install/rbac.js';

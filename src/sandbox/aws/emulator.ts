@@ -5,18 +5,23 @@ import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import pLimit from 'p-limit';
-import type { Program } from '../../clients/programs/program.js';
+import { expectOk, Program } from '../../clients/programs/program.js';
 import { freePort, LOOPBACK } from '../../workers/ports.js';
+import { awsVariables } from '../environment.js';
 import { type Call, type Handler, type Layer, parseCall, type Reply } from './call.js';
 import { Faults } from './faults.js';
 import { Fleets } from './fleets.js';
 import { LifecycleHooks } from './groups.js';
-import { ImageDetails } from './image-details.js';
 import { InstanceStates } from './instance-states.js';
-import { catalogLayer, pagingLayer, profileFilterLayer, publicParameterLayer } from './lists.js';
-import { startMoto } from './moto.js';
-import { LongPolls } from './queues.js';
-import { DrainingTargets } from './targets.js';
+import {
+  catalogLayer,
+  DrainingTargets,
+  ImageDetails,
+  LongPolls,
+  pagingLayer,
+  profileFilterLayer,
+  publicParameterLayer,
+} from './repairs.js';
 
 /** Calls signed with this key set the scene and check it. They meet no fault and are not logged. */
 export const STAGEHAND_KEY = 'stagehand';
@@ -140,4 +145,32 @@ export class AwsEmulator {
     appendFileSync(join(this.folder, 'aws-calls.log'), `${JSON.stringify(entry)}\n`);
     return reply;
   };
+}
+
+/**
+ * To read one resource's tags, moto scans those of every resource. A filter by tag then takes seconds once a
+ * thousand instances have lived, and the calls behind it time out. This shows the scan only that resource.
+ */
+const SERVER = `
+from types import SimpleNamespace
+from moto.ec2.models.core import TaggedEC2Resource
+from moto.ec2.models.tags import TagBackend
+from moto.server import main
+
+def own_tags(resource):
+    tags = resource.ec2_backend.tags.get(resource.id, {})
+    return TagBackend.describe_tags(SimpleNamespace(tags={resource.id: tags}))
+
+TaggedEC2Resource.get_tags = own_tags
+main()
+`;
+
+export function startMoto(bin: string, folder: string, url: string, signal?: AbortSignal): Promise<Program> {
+  const moto = new Program({
+    command: join(bin, 'python'),
+    args: ['-I', '-c', SERVER, '--host', LOOPBACK, '--port', new URL(url).port],
+    env: { HOME: folder, PATH: bin, ...awsVariables(folder, url), MOTO_EC2_LOAD_DEFAULT_AMIS: 'false' },
+    logFile: join(folder, 'moto.log'),
+  });
+  return moto.ready(() => expectOk(`${url}/moto-api/`), signal);
 }

@@ -1,7 +1,6 @@
 import { once, setMaxListeners } from 'node:events';
 import { fullBucket } from '../../clients/token-bucket.js';
-import { type Call, errorReply, type Layer, type Reply } from './call.js';
-import { xmlReply } from './xml-lists.js';
+import { type Call, errorReply, type Layer, type Reply, xmlReply } from './call.js';
 
 export interface Fault {
   /** `lose-reply` carries the call out first, and `ignore` reports success without doing so. Once the fault is lifted, `hang` drops it and `delay` lets it through. A reply is given in place of moto's. */

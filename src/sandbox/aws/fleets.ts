@@ -1,8 +1,17 @@
 import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import pLimit from 'p-limit';
-import { type Call, errorReply, type Handler, type Layer, type Reply } from './call.js';
-import { editReply, type Item, itemsOf, xmlReply } from './xml-lists.js';
+import {
+  type Call,
+  editReply,
+  errorReply,
+  type Handler,
+  type Item,
+  itemsOf,
+  type Layer,
+  type Reply,
+  xmlReply,
+} from './call.js';
 
 export interface Pool {
   capacityType: string;

@@ -1,7 +1,17 @@
 import { EventEmitter } from 'node:events';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { type Call, errorReply, type Handler, type Layer, type Reply } from './call.js';
-import { editReply, type Item, membersOf, withParams, xmlReply } from './xml-lists.js';
+import {
+  type Call,
+  editReply,
+  errorReply,
+  type Handler,
+  type Item,
+  type Layer,
+  membersOf,
+  type Reply,
+  withParams,
+  xmlReply,
+} from './call.js';
 
 const TERMINATE = 'autoscaling:TerminateInstanceInAutoScalingGroup';
 

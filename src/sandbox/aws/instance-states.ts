@@ -1,7 +1,6 @@
 import { EventEmitter } from 'node:events';
 import type { InstanceState } from '../../domain/aws/instance.js';
-import { errorReply, type Layer } from './call.js';
-import { editReply, type Item, itemsOf } from './xml-lists.js';
+import { editReply, errorReply, type Item, itemsOf, type Layer } from './call.js';
 
 const STATE_CODES: Record<InstanceState, number> = {
   pending: 0,

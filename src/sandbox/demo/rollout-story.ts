@@ -1,7 +1,5 @@
 import { listCustom, readCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
-import { NODE_CLASSES } from '../../clients/kubernetes/node-classes.js';
-import { NODE_POOLS } from '../../clients/kubernetes/node-pools.js';
+import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../clients/kubernetes/karpenter.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { conditionOf, holds } from '../../domain/kubernetes/conditions.js';
 import { DEPRECATED_AMI, ROLLOUT } from '../../domain/kubernetes/names.js';

@@ -1,7 +1,7 @@
 // Turns the interruption queue's messages into marks on Nodes and claims, from which the workflows carry on.
 import type { Message, Queue } from '../../clients/aws/queue.js';
 import { deleteObject, patchCustom, readCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
+import { NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
 import { recordNotices } from '../../clients/kubernetes/node-writes.js';
 import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
 import { countDisruption, metrics } from '../../clients/metrics.js';
@@ -17,8 +17,7 @@ import {
 import { DELETION_CAUSE, OVERRIDES } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { isClaimManaged } from '../../domain/node-claim/node-claim.js';
-import { decideOptIn } from '../../domain/ownership/opt-in.js';
-import { isManaged, neverManaged } from '../../domain/ownership/owner.js';
+import { decideOptIn, isManaged, neverManaged } from '../../domain/ownership/owner.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';

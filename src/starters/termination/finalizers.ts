@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import { spareInstance } from '../../activities/spare-instance.js';
+import { spareInstance } from '../../activities/stray-instances.js';
 import type { EventType } from '../../clients/kubernetes/events.js';
 import { addFinalizer, removeFinalizer } from '../../clients/kubernetes/node-writes.js';
 import { releaseNode, undoTermination } from '../../clients/kubernetes/overrides.js';
@@ -8,8 +8,7 @@ import { FINALIZER } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { formatSelector } from '../../domain/kubernetes/selector.js';
 import { hasKarpenterFinalizer } from '../../domain/node-claim/registration.js';
-import { decideOptIn } from '../../domain/ownership/opt-in.js';
-import { needsUndoing } from '../../domain/ownership/owner.js';
+import { decideOptIn, needsUndoing } from '../../domain/ownership/owner.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
 import type { OperatorContext } from '../context.js';
 
@@ -20,15 +19,8 @@ export class FinalizerController {
   private readonly contested = new LRUCache<string, true>({ max: 20_000, ttl: 5 * MINUTE_MS });
 
   constructor(private readonly operator: OperatorContext) {
-    const { cache, log, signal } = operator;
-    this.queue = new WorkQueue({
-      purpose: "edit a Node's finalizer",
-      concurrency: 8,
-      handle: (node) => this.settle(node),
-      log,
-      signal,
-    });
-    cache.nodes.on('change', (_before, after) => after && this.queue.add(after.uid, after));
+    this.queue = new WorkQueue(operator, "edit a Node's finalizer", 8, (node) => this.settle(node));
+    operator.cache.nodes.on('change', (_before, after) => after && this.queue.add(after.uid, after));
     this.resync();
   }
 

@@ -3,8 +3,7 @@ import { WorkQueue } from '../../clients/work-queue.js';
 import { type Instance, parseProviderId } from '../../domain/aws/instance.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { workflowIdOf } from '../../domain/lifecycle/temporal-names.js';
-import { decideOptIn } from '../../domain/ownership/opt-in.js';
-import { asksForTermination, isLeaving } from '../../domain/ownership/owner.js';
+import { asksForTermination, decideOptIn, isLeaving } from '../../domain/ownership/owner.js';
 import { MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import { assess } from '../../domain/termination/assess.js';
 import type { Target } from '../../domain/termination/facts.js';
@@ -36,16 +35,13 @@ export class TerminationStarter {
   private queueTimer: NodeJS.Timeout | undefined;
 
   constructor(private readonly operator: OperatorContext) {
-    const { cache, workflows, log, signal } = operator;
-    const queue = (
-      purpose: string,
-      concurrency: number,
-      handle: (item: string) => Promise<void>,
-    ): WorkQueue<string> => new WorkQueue({ purpose, concurrency, handle, log, signal });
-    this.looks = queue('signal a workflow', 16, (name) => this.look(name));
-    this.urgentLooks = queue('signal a workflow', 16, (name) => this.look(name));
-    this.resyncs = queue('resync a workflow', 2, (name) => this.revive(name));
-    this.finalSignals = queue('signal a workflow', 4, (workflowId) => workflows.wakeIfRunning(workflowId));
+    const { cache, workflows } = operator;
+    this.looks = new WorkQueue(operator, 'signal a workflow', 16, (name) => this.look(name));
+    this.urgentLooks = new WorkQueue(operator, 'signal a workflow', 16, (name) => this.look(name));
+    this.resyncs = new WorkQueue(operator, 'resync a workflow', 2, (name) => this.revive(name));
+    this.finalSignals = new WorkQueue(operator, 'signal a workflow', 4, (workflowId) =>
+      workflows.wakeIfRunning(workflowId),
+    );
 
     cache.on('touched', (name) => this.consider(cache.nodes.get(name)));
     cache.nodes.on('change', (before, after) => this.nodeChanged(before, after));

@@ -1,10 +1,16 @@
 import { summaryOfPhase } from '../../domain/lifecycle/stage.js';
+import type { ClaimStepResult, ClaimTarget } from '../../domain/node-claim/plan.js';
 import type { ClaimEnding } from '../../domain/node-claim/stage.js';
 import { CLAIM_STAGES, type ClaimPhase } from '../../domain/node-claim/stages/index.js';
-import type { ClaimStepResult, ClaimTarget } from '../../domain/node-claim/step.js';
 import { markdownCode, markdownText, sample } from '../../domain/primitives/text.js';
 import { blockersSection, type Journal, noted, openJournal, report, timelineSection } from '../journal.js';
-import { type Lifecycle, type LifecycleInput, LifecycleRun, unknownResult } from '../lifecycle.js';
+import {
+  type Lifecycle,
+  type LifecycleInput,
+  LifecycleRun,
+  unknownResult,
+  whileBlocked,
+} from '../lifecycle.js';
 
 interface NodeClaimState extends Journal<ClaimPhase> {
   /** Why Mortise deleted the claim, if it did. */
@@ -42,11 +48,7 @@ const nodeClaim: Lifecycle<ClaimTarget, NodeClaimState, ClaimStepResult> = {
         };
       }
       case 'blocked':
-        return {
-          next: 'wait-while-blocked',
-          state: noted(state, state.phase, nowMs, result.blockers),
-          blocked: result,
-        };
+        return whileBlocked(state, result, nowMs);
       case 'resting': {
         const sleepMs = (result.wakeAtMs ?? Infinity) - nowMs;
         return {

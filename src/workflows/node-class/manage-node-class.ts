@@ -1,6 +1,5 @@
 import { stageOf } from '../../domain/lifecycle/stage.js';
-import { CLASS_STAGES } from '../../domain/node-class/stages.js';
-import type { ClassStepResult, ClassTarget } from '../../domain/node-class/step.js';
+import { CLASS_STAGES, type ClassStepResult, type ClassTarget } from '../../domain/node-class/stages.js';
 import { markdownCode, markdownText } from '../../domain/primitives/text.js';
 import {
   blockersSection,
@@ -11,7 +10,13 @@ import {
   section,
   timelineSection,
 } from '../journal.js';
-import { type Lifecycle, type LifecycleInput, LifecycleRun, unknownResult } from '../lifecycle.js';
+import {
+  type Lifecycle,
+  type LifecycleInput,
+  LifecycleRun,
+  unknownResult,
+  whileBlocked,
+} from '../lifecycle.js';
 
 interface NodeClassState extends Journal {
   notes: string[];
@@ -51,11 +56,7 @@ const nodeClass: Lifecycle<ClassTarget, NodeClassState, ClassStepResult> = {
         return { next: 'sleep', state: refreshed, sleepMs, summary: 'Until the next refresh' };
       }
       case 'blocked':
-        return {
-          next: 'wait-while-blocked',
-          state: noted(state, state.phase, nowMs, result.blockers),
-          blocked: result,
-        };
+        return whileBlocked(state, result, nowMs);
       case 'done':
         return following
           ? { next: 'reconcile', state: entering(following.phase) }

@@ -8,7 +8,13 @@ import {
 } from '../../domain/node-pool/step.js';
 import { markdownCode } from '../../domain/primitives/text.js';
 import { blockersSection, type Journal, noted, openJournal, report, timelineSection } from '../journal.js';
-import { type Lifecycle, type LifecycleInput, LifecycleRun, unknownResult } from '../lifecycle.js';
+import {
+  type Lifecycle,
+  type LifecycleInput,
+  LifecycleRun,
+  unknownResult,
+  whileBlocked,
+} from '../lifecycle.js';
 
 interface NodePoolState extends Journal<PoolPhase> {
   counts?: PoolCounts;
@@ -40,11 +46,7 @@ const nodePool: Lifecycle<PoolTarget, NodePoolState, PoolStepResult> = {
         };
       }
       case 'blocked':
-        return {
-          next: 'wait-while-blocked',
-          state: noted(state, state.phase, nowMs, result.blockers),
-          blocked: result,
-        };
+        return whileBlocked(state, result, nowMs);
       case 'overtaken':
         return { next: 'discard-result' };
       case 'ended':

@@ -1,11 +1,45 @@
 import { condition, proxyActivities } from '@temporalio/workflow';
 import type { HookActivities } from '../../activities/termination/index.js';
+import { summaryOfPhase } from '../../domain/lifecycle/stage.js';
 import { URGENT } from '../../domain/lifecycle/temporal-names.js';
+import {
+  listed,
+  markdownCode,
+  markdownText,
+  oneLine,
+  type Sample,
+  sample,
+  shell,
+} from '../../domain/primitives/text.js';
+import { formatTimestamp } from '../../domain/primitives/time.js';
 import type { Target } from '../../domain/termination/facts.js';
-import type { Ending, StepResult } from '../../domain/termination/step.js';
-import { type LifecycleInput, LifecycleRun } from '../lifecycle.js';
-import { isHistoryLong, STEP_OPTIONS } from '../limits.js';
-import { termination, type TerminationState } from './lifecycle.js';
+import { type Phase, TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
+import {
+  describeOverride,
+  type DrainReport,
+  type Ending,
+  type Interruption,
+  merged,
+  type StepResult,
+  type TerminationRecord,
+} from '../../domain/termination/step.js';
+import {
+  blockersSection,
+  type Journal,
+  noted,
+  openJournal,
+  report,
+  section,
+  timelineSection,
+} from '../journal.js';
+import {
+  type Lifecycle,
+  type LifecycleInput,
+  LifecycleRun,
+  unknownResult,
+  whileBlocked,
+} from '../lifecycle.js';
+import { isHistoryLong, STEP_OPTIONS } from '../temporal.js';
 
 export type TerminationResult = Partial<Ending> &
   Pick<TerminationState, 'timeline' | 'omittedEntries' | 'drain' | 'record'>;
@@ -43,4 +77,96 @@ async function keepHookAlive(
     if (isHistoryLong()) run.wakeUp.isPending = true;
     await condition(() => !isOpen(), againInMs, { summary });
   }
+}
+
+export interface TerminationState extends Journal<Phase> {
+  drain?: DrainReport;
+  record?: TerminationRecord;
+  interruption?: Interruption;
+  ending?: Ending;
+}
+
+export const termination: Lifecycle<Target, TerminationState, StepResult> = {
+  stages: TERMINATION_STAGES,
+  // Most nodes wait for no turn. The first activity reports it if this one has to.
+  firstState: (nowMs) => openJournal('Cordoning', nowMs),
+  inputOf: ({ phaseSinceMs, record, interruption }) => ({
+    phaseSinceMs,
+    isFirstLook: record?.trigger === undefined,
+    keepsHook: interruption?.hasOpenHook,
+  }),
+  isUrgent: ({ interruption }) => interruption?.isSpot === true,
+  display: (target, state) => ({
+    details: detailsOf(target, state),
+    phase: state.ending?.outcome ?? state.phase,
+  }),
+
+  advance(before, result, nowMs, isSignalled) {
+    const state = withReports(before, result, nowMs);
+    switch (result.status) {
+      case 'moved':
+        return { next: 'reconcile', state: noted(state, result.phase, nowMs) };
+      case 'blocked':
+        return whileBlocked(state, result, nowMs);
+      case 'ended':
+        // A node can be retired again the moment its retirement is cancelled, and an ended run would drop that.
+        if (result.ending.outcome === 'Cancelled' && isSignalled) return { next: 'discard-result' };
+        return { next: 'end', state: { ...state, blockers: sample([]), ending: result.ending } };
+      default:
+        return unknownResult(result);
+    }
+  },
+};
+
+/** Takes in what an activity reports besides its outcome. */
+function withReports(before: TerminationState, result: StepResult, nowMs: number): TerminationState {
+  // An activity that could not read the Node knows nothing new of it.
+  const interruption = result.interruption ?? (result.status === 'blocked' ? before.interruption : undefined);
+  // Once the instance is going its pods are garbage-collected, but which of them stayed is part of the record.
+  const isSettled = before.phase === 'AwaitingTermination' || result.status === 'ended';
+  const drain = isSettled ? (before.drain ?? result.drain) : (result.drain ?? before.drain);
+
+  let state: TerminationState = {
+    ...before,
+    record: merged(before.record, result.record),
+    interruption,
+    drain,
+  };
+  // These times are by the worker's clock, which need not agree with Temporal's.
+  for (const { phase, atMs } of result.entered ?? [])
+    state = noted(state, phase, Math.min(Math.max(atMs, state.phaseSinceMs), nowMs));
+  return state;
+}
+
+/** What the Temporal UI shows of a termination. */
+function detailsOf({ node, instance }: Target, state: TerminationState): string {
+  const { phase, phaseSinceMs, drain, record = {}, ending } = state;
+  return report(
+    `### ${ending?.outcome ?? phase}: node ${markdownCode(node.name)}, instance ${markdownCode(instance.id)}`,
+    markdownText(
+      ending?.message ??
+        `${summaryOfPhase(TERMINATION_STAGES, phase)}, since ${formatTimestamp(phaseSinceMs)}.`,
+    ),
+    record.trigger && `**Trigger:** ${markdownText(record.trigger)}`,
+    drain?.deadlineMs !== undefined && `**Deadline:** ${formatTimestamp(drain.deadlineMs)}`,
+    ...(ending ? [] : (state.interruption?.notes ?? []).map(markdownText)),
+    blockersSection(state),
+    podList('Queued behind an earlier tier', drain?.queued),
+    podList('Not drained', drain?.notDrained),
+    podList('Evicted', sample(record.evicted ?? [], 20)),
+    podList('Deleted for the deadline', sample(record.deleted ?? [], 20)),
+    section(
+      'Overrides',
+      (record.overrides ?? [])
+        .slice(-10)
+        .map((override) => `- ${markdownText(oneLine(describeOverride(override)))}`),
+    ),
+    timelineSection(state),
+    !ending &&
+      `Cancelling or terminating this run only restarts it. To stop the termination, run ${markdownCode(shell`mortise hold ${node.name}`)}.`,
+  );
+}
+
+function podList(title: string, pods: Sample<string> | undefined): string {
+  return pods?.total ? `**${title}:** ${markdownText(listed(pods))}` : '';
 }

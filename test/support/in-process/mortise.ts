@@ -2,13 +2,11 @@ import { setMaxListeners } from 'node:events';
 import { Command } from 'commander';
 import { pino } from 'pino';
 import { publishSettings, runRoles } from '../../../src/cli/roles.js';
-import { settingsOf } from '../../../src/cli/run.js';
-import { serviceFlags } from '../../../src/cli/service-flags.js';
+import { serviceFlags, settingsOf } from '../../../src/cli/run.js';
 import { registry } from '../../../src/clients/metrics.js';
 import { until } from '../../../src/sandbox/until.js';
 import { connect, reachKubernetes } from '../../../src/workers/connections.js';
-import { HealthServer } from '../../../src/workers/health.js';
-import { MetricsServer } from '../../../src/workers/metrics.js';
+import { HealthServer, MetricsServer } from '../../../src/workers/servers.js';
 
 const ROLES = { run: ['worker', 'operator'], worker: ['worker'], operator: ['operator'] };
 

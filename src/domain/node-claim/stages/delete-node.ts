@@ -1,8 +1,14 @@
-import { conditionOf, holding, holds, type Stated } from '../../kubernetes/conditions.js';
+import {
+  awaiting,
+  conditionOf,
+  falseCondition,
+  holding,
+  holds,
+  type Stated,
+} from '../../kubernetes/conditions.js';
 import { KARPENTER_FINALIZER } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
 import type { Finding } from '../../lifecycle/blocker.js';
-import { awaiting } from '../conditions.js';
 import type { NodeClaim } from '../node-claim.js';
 import { hasKarpenterFinalizer } from '../registration.js';
 import { type ClaimStage, setConditions } from '../stage.js';
@@ -50,12 +56,11 @@ function drainConditions({ status }: NodeClaim, { progress, blocked }: Node): St
     stated.push(
       progress.volumesLeftAtMs === undefined
         ? holding('VolumesDetached')
-        : {
-            type: 'VolumesDetached',
-            status: 'False',
-            reason: 'TerminationGracePeriodElapsed',
-            message: 'Went on with volumes still attached.',
-          },
+        : falseCondition(
+            'VolumesDetached',
+            'TerminationGracePeriodElapsed',
+            'Went on with volumes still attached.',
+          ),
     );
   }
   return stated;

@@ -1,7 +1,6 @@
-import { holding, holds } from '../../kubernetes/conditions.js';
+import { awaiting, holding, holds } from '../../kubernetes/conditions.js';
 import { INITIALIZED_LABEL } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
-import { awaiting } from '../conditions.js';
 import { whyNotInitialized } from '../registration.js';
 import {
   awaitCondition,

@@ -1,7 +1,13 @@
-import { conditionOf, holding, holds, type Stated } from '../../kubernetes/conditions.js';
+import {
+  awaiting,
+  conditionOf,
+  falseCondition,
+  holding,
+  holds,
+  type Stated,
+} from '../../kubernetes/conditions.js';
 import { UNREGISTERED_TAINT } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
-import { awaiting } from '../conditions.js';
 import type { NodeClaim } from '../node-claim.js';
 import {
   hasKarpenterFinalizer,
@@ -58,12 +64,7 @@ function planRegistration({ claim, nodes, timeouts }: ClaimFacts, nowMs: number)
 
   const isAmbiguous = nodes.length > 1 || conditionOf(claim.status, 'Registered')?.status === 'False';
   const stated: Stated = isAmbiguous
-    ? {
-        type: 'Registered',
-        status: 'False',
-        reason: 'MultipleNodesFound',
-        message: "Several Nodes had the claim's providerID.",
-      }
+    ? falseCondition('Registered', 'MultipleNodesFound', "Several Nodes had the claim's providerID.")
     : notJoined(claim.status.providerID);
   return (
     setConditions(claim, [stated], nowMs) ?? awaitCondition(claim, stated, timeouts.registrationMs, nowMs)

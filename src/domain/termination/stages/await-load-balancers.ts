@@ -51,13 +51,10 @@ function findingOf({ targets, target }: Facts, giveUpAtMs: number): Finding {
   }
   let standing = 'may still be in a target group';
   if (targets?.state === 'searching') standing += `; ${targets.read} of ${targets.total} have been read`;
-  if (targets?.state === 'registered')
-    standing = `is still in target group ${listed(
-      sample(
-        targets.groups.map(({ name, health }) => `${name} (${health})`),
-        3,
-      ),
-    )}`;
+  if (targets?.state === 'registered') {
+    const groups = targets.groups.map(({ name, health }) => `${name} (${health})`);
+    standing = `is still in target group ${listed(sample(groups, 3))}`;
+  }
   return {
     kind: 'LoadBalancerTarget',
     subject,

@@ -1,8 +1,7 @@
 import { STALE_READ_MS } from '../../aws/instance.js';
 import type { Finding } from '../../lifecycle/blocker.js';
 import { formatTimestamp } from '../../primitives/time.js';
-import { planPreconditions } from '../preconditions.js';
-import { isInstanceGone, isShuttingDown } from '../progress.js';
+import { isInstanceGone, isShuttingDown, planPreconditions } from '../preconditions.js';
 import { record, type TerminationStage } from '../stage.js';
 
 export const awaitTerminated: TerminationStage<'AwaitingTermination'> = {

@@ -3,8 +3,7 @@ import { counted } from '../../primitives/text.js';
 import type { Facts } from '../facts.js';
 import { fullQueue, letsOthersPass, requestedAtMs } from '../pacing.js';
 import { decidePod, type DrainClock } from '../pods.js';
-import { planPreconditions } from '../preconditions.js';
-import { isInstanceGone, isRetirementFinal } from '../progress.js';
+import { isInstanceGone, isRetirementFinal, planPreconditions } from '../preconditions.js';
 import { type Plan, record, type TerminationStage } from '../stage.js';
 import { planLocalVolumes } from '../volumes.js';
 

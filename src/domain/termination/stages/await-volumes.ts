@@ -3,8 +3,7 @@ import { isBlockedBy, qualifiedName } from '../../kubernetes/objects.js';
 import type { Finding } from '../../lifecycle/blocker.js';
 import { formatTimestamp } from '../../primitives/time.js';
 import { deadlineFix } from '../deadline.js';
-import { skipsToTermination } from '../preconditions.js';
-import { isDrainedForKarpenter } from '../progress.js';
+import { isDrainedForKarpenter, skipsToTermination } from '../preconditions.js';
 import type { TerminationStage } from '../stage.js';
 import { pendingAttachments } from '../volumes.js';
 

@@ -2,7 +2,7 @@ import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../../kubernetes/names
 import type { Node } from '../../kubernetes/objects.js';
 import { SECOND_MS } from '../../primitives/time.js';
 import { neededBackends } from '../local-traffic.js';
-import { isInstanceGone, isRetirementFinal } from '../progress.js';
+import { isInstanceGone, isRetirementFinal } from '../preconditions.js';
 import type { NodeOperations, TerminationStage } from '../stage.js';
 
 /** This gap keeps a fight with another controller from becoming a busy loop. */

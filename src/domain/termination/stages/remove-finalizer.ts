@@ -1,4 +1,4 @@
-import { isInstanceGone } from '../progress.js';
+import { isInstanceGone } from '../preconditions.js';
 import type { NodeOperations, TerminationStage } from '../stage.js';
 
 export const removeFinalizer: TerminationStage<'Releasing'> = {

@@ -4,8 +4,7 @@ import { awsFinding, type Finding } from '../../lifecycle/blocker.js';
 import { listed, sample, shell } from '../../primitives/text.js';
 import type { Facts } from '../facts.js';
 import { groupFinding } from '../group.js';
-import { planPreconditions } from '../preconditions.js';
-import { isInstanceGone, isRetirementFinal, isShuttingDown } from '../progress.js';
+import { isInstanceGone, isRetirementFinal, isShuttingDown, planPreconditions } from '../preconditions.js';
 import { type NodeAction, type NodeOperations, type Plan, record, type TerminationStage } from '../stage.js';
 import { pendingAttachments } from '../volumes.js';
 

@@ -1,12 +1,15 @@
+// Instances that no claim stands for: ending those that leaked, and sparing those that were released.
+import type { AwsClients } from '../clients/aws/resources.js';
 import { deleteObject } from '../clients/kubernetes/custom.js';
 import { addKarpenterFinalizer } from '../clients/kubernetes/node-writes.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
 import { belongsToCluster, type InstanceDetails, parseProviderId } from '../domain/aws/instance.js';
-import { NODE_CLASS_LABEL } from '../domain/kubernetes/names.js';
+import { NODE_CLASS_LABEL, TAGS } from '../domain/kubernetes/names.js';
 import type { Node } from '../domain/kubernetes/objects.js';
 import type { Finding } from '../domain/lifecycle/blocker.js';
 import { remainingNodeFinding } from '../domain/node-claim/stages/delete-node.js';
 import { neverManaged } from '../domain/ownership/owner.js';
+import { messageOf } from '../domain/primitives/errors.js';
 import { notInClusterFinding } from '../domain/termination/preconditions.js';
 import { terminateFinding } from '../domain/termination/stages/terminate-instance.js';
 import { assertInCharge } from './handle.js';
@@ -59,4 +62,24 @@ export async function endStray(
     mayDelete && (await addKarpenterFinalizer(services.api, node, tags.get(NODE_CLASS_LABEL) ?? '', signal));
   const acted = Boolean(written) && (await deleteObject(services.api, NODES, node, signal));
   return { acted, finding: remainingNodeFinding(node) };
+}
+
+/** Tags a released instance, so that the sweep leaves it. A release must work without AWS, so a failure only warns. */
+export async function spareInstance(
+  { aws, instances }: AwsClients,
+  providerId: string | undefined,
+  warn: (reason: string, message: string) => void,
+): Promise<void> {
+  const ref = parseProviderId(providerId);
+  if (!ref) return;
+  const instance = await instances.read(ref);
+  if ('inCluster' in instance && !instance.inCluster) return;
+  try {
+    await aws.fleets.tag(ref.id, { [TAGS.released]: 'true' });
+  } catch (error) {
+    warn(
+      'ReleaseNotTagged',
+      `Without its claim and Node, the sweep may end the instance: ${messageOf(error)}`,
+    );
+  }
 }

@@ -1,6 +1,24 @@
-import { upsertSearchAttributes, workflowInfo } from '@temporalio/workflow';
+// How all workflows use Temporal: timeouts, the length of a history, and search attributes.
+import { type ActivityOptions, upsertSearchAttributes, workflowInfo } from '@temporalio/workflow';
 import { SEARCH_ATTRIBUTES } from '../domain/lifecycle/temporal-names.js';
 import type { Journal } from './journal.js';
+
+/** Far below Temporal's own suggestion, so that a replay is quick and the UI's history stays readable. */
+const MAX_HISTORY_EVENTS = 500;
+
+export const STEP_OPTIONS: ActivityOptions = {
+  startToCloseTimeout: '24h',
+  // How long a killed worker goes unnoticed.
+  heartbeatTimeout: '8s',
+  // No limit on attempts: a failed run would strand a finalizer.
+  retry: { initialInterval: '500ms', maximumInterval: '10s' },
+};
+
+/** Whether to continue as new. That loses no signal, since every run begins with a reconcile. */
+export function isHistoryLong(): boolean {
+  const { historyLength, continueAsNewSuggested } = workflowInfo();
+  return continueAsNewSuggested || historyLength >= MAX_HISTORY_EVENTS;
+}
 
 /** Each upsert is a history event, so only a change is written. */
 export function showInSearch(

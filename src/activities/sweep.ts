@@ -1,10 +1,12 @@
-// AWS is always listed before Kubernetes, so that a resource's owner is never the newer of the two.
-import { findingOf } from '../../clients/aws/call.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/node-claims.js';
-import { lifecycleSpec } from '../../clients/temporal/workflow-specs.js';
-import { parseProviderId } from '../../domain/aws/instance.js';
-import { NODE_CLASS_LABEL, TAGS } from '../../domain/kubernetes/names.js';
-import { isClusterResource } from '../../domain/launch/template.js';
+// The sweep's activities. AWS is always listed before Kubernetes, so that a resource's owner is never the newer.
+import { findingOf } from '../clients/aws/call.js';
+import { NODE_CLAIMS } from '../clients/kubernetes/karpenter.js';
+import type { Log } from '../clients/log.js';
+import { leakCounts, metrics } from '../clients/metrics.js';
+import { lifecycleSpec } from '../clients/temporal/workflow-specs.js';
+import { parseProviderId } from '../domain/aws/instance.js';
+import { NODE_CLASS_LABEL, TAGS } from '../domain/kubernetes/names.js';
+import { isClusterResource } from '../domain/launch/template.js';
 import {
   isClusterProfile,
   isInstanceGone,
@@ -12,15 +14,112 @@ import {
   judgeInstances,
   MAX_TERMINATIONS,
   mayHaveLostInstance,
-} from '../../domain/leaks/sweep.js';
-import { explain } from '../../domain/lifecycle/blocker.js';
-import { allFinished } from '../../domain/primitives/all-finished.js';
-import { listed, sample } from '../../domain/primitives/text.js';
-import { endStray, listNodes } from '../end-stray.js';
-import { assertInCharge, unlessConflict } from '../handle.js';
-import { ClaimHandle } from '../node-claim/claim-handle.js';
-import type { AwsServices, OwnServices } from '../services.js';
-import type { Tally } from './tally.js';
+} from '../domain/leaks/sweep.js';
+import { explain } from '../domain/lifecycle/blocker.js';
+import { NOT_OWN_MODE, standbyFinding } from '../domain/ownership/standby.js';
+import { allFinished } from '../domain/primitives/all-finished.js';
+import { messageOf } from '../domain/primitives/errors.js';
+import { listed, oneLine, type Sample, sample } from '../domain/primitives/text.js';
+import { assertInCharge, unlessConflict } from './handle.js';
+import { ClaimHandle } from './node-claim/claim-handle.js';
+import type { AwsServices, OwnServices } from './services.js';
+import { endStray, listNodes } from './stray-instances.js';
+import { heartbeating } from './temporal.js';
+
+export type SweepActivities = Record<
+  'adoptLaunchTemplates' | 'sweepNodeClaims' | 'sweepInstances' | 'sweepProfiles',
+  (suspects: string[]) => Promise<SweepReport>
+>;
+
+export function awsSweepActivities(services: AwsServices | undefined): Partial<SweepActivities> {
+  return {
+    adoptLaunchTemplates: activityFor(services, 'launch templates', 'launch_template', adoptTemplates),
+    sweepProfiles: activityFor(services, 'instance profiles', 'instance_profile', sweepProfiles),
+  };
+}
+
+export function clusterSweepActivities(services: OwnServices | undefined): Partial<SweepActivities> {
+  return {
+    sweepNodeClaims: activityFor(services, 'NodeClaims', 'nodeclaim', sweepClaims),
+    sweepInstances: activityFor(services, 'instances', 'instance', sweepInstances),
+  };
+}
+
+/** A part that fails reports it and holds up no other. The next sweep is its retry. */
+function activityFor<S extends AwsServices>(
+  services: S | undefined,
+  what: string,
+  kind: string,
+  part: (round: Round<S>) => Promise<void>,
+): (suspects: string[]) => Promise<SweepReport> {
+  return async (suspects) => {
+    if (!services) return skipped(NOT_OWN_MODE);
+    const { standbyReason } = services.karpenter;
+    if (standbyReason) return skipped(standbyFinding(standbyReason).message);
+    return heartbeating(async (signal) => {
+      const tally = new Tally(services.log, kind);
+      try {
+        await part({ services, signal, tally, suspects });
+      } catch (error) {
+        signal.throwIfAborted();
+        tally.report(`Could not sweep ${what}: ${oneLine(messageOf(error))}`);
+      }
+      tally.countLeaks(services.sweepMs);
+      return tally.result;
+    });
+  };
+}
+
+function skipped(reason: string): SweepReport {
+  return { done: sample([]), reported: sample([reason]), suspects: [] };
+}
+
+/** It goes into a history. Those left out are seen again, and come up once the first have gone. */
+const MAX_SUSPECTS = 500;
+
+export interface SweepReport {
+  done: Sample<string>;
+  /** What was found and left, and what could not be looked at. */
+  reported: Sample<string>;
+  /** For the next sweep. */
+  suspects: string[];
+}
+
+/** What one part of a sweep did and saw. All of it is logged; the report has the first few. */
+export class Tally {
+  readonly suspects: string[] = [];
+  private readonly done: string[] = [];
+  private readonly reported: string[] = [];
+
+  constructor(
+    private readonly log: Log,
+    private readonly kind: string,
+  ) {}
+
+  did(message: string): void {
+    this.log.info({ reason: 'Swept' }, message);
+    this.done.push(message);
+    metrics.swept.inc({ kind: this.kind });
+  }
+
+  report(message: string): void {
+    this.log.warn({ reason: 'SweepFinding' }, message);
+    this.reported.push(message);
+  }
+
+  /** A part that failed counts as one, so that a blind sweep does not pass for a clean one. */
+  countLeaks(sweepMs: number): void {
+    leakCounts.set(this.kind, this.reported.length, { ttl: Math.ceil(2 * sweepMs) });
+  }
+
+  get result(): SweepReport {
+    return {
+      done: sample(this.done, 20),
+      reported: sample(this.reported, 20),
+      suspects: this.suspects.slice(0, MAX_SUSPECTS),
+    };
+  }
+}
 
 export interface Round<S = AwsServices> {
   services: S;
@@ -31,10 +130,11 @@ export interface Round<S = AwsServices> {
 }
 
 /** Starting a workflow that is open already changes nothing, its idle timer included. */
-export async function adoptTemplates({
-  services: { aws, account, templateWorkflows },
-  tally,
-}: Round): Promise<void> {
+export async function adoptTemplates(round: Round): Promise<void> {
+  const {
+    services: { aws, account, templateWorkflows },
+    tally,
+  } = round;
   const templates = await aws.templates.tagged({ [TAGS.cluster]: account.cluster });
   for (const { name, tags } of templates)
     if (tags.has(NODE_CLASS_LABEL) && !isClusterResource(tags, account))
@@ -66,12 +166,8 @@ export async function sweepClaims({ services, signal, tally, suspects }: Round<O
   await allFinished(checks);
 }
 
-export async function sweepInstances({
-  services,
-  signal,
-  tally,
-  suspects,
-}: Round<OwnServices>): Promise<void> {
+export async function sweepInstances(round: Round<OwnServices>): Promise<void> {
+  const { services, signal, tally, suspects } = round;
   const { account, api, aws, workflows } = services;
   const instances = await aws.finder.tagged({ [TAGS.cluster]: account.cluster, [NODE_CLASS_LABEL]: '*' });
   if (instances.length === 0) return;

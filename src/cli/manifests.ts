@@ -1,9 +1,13 @@
+// The offline commands for Karpenter's manifests: `check` and `crds`.
 import { type Command, Option } from 'commander';
 import { readManifestText } from '../clients/manifest-file.js';
+import { crdOf } from '../domain/api/crds.js';
+import { KINDS } from '../domain/api/kinds.js';
 import { checkManifests, type Report } from '../domain/manifests/check.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import { counted, oneLine } from '../domain/primitives/text.js';
 import { outputFlag } from './flags.js';
+import { asYaml } from './print.js';
 
 type FileReport = Report & { file: string };
 
@@ -52,4 +56,19 @@ function linesOf({ file, checked, skipped, remarks }: FileReport): string[] {
     counted(errors, 'error'),
   ];
   return [...lines, `${file}: ${tally.filter(Boolean).join(', ')}`].map((line) => oneLine(line, 2000));
+}
+
+export function addCrdsCommand(program: Command): void {
+  program
+    .command('crds')
+    .description('print the EC2NodeClass, NodeClaim and NodePool CRDs')
+    .addOption(outputFlag('yaml'))
+    .action(({ output }: { output: string }) => {
+      const items = KINDS.map(crdOf);
+      console.log(
+        output === 'json'
+          ? JSON.stringify({ apiVersion: 'v1', kind: 'List', items }, undefined, 2)
+          : items.map(asYaml).join('---\n').trimEnd(),
+      );
+    });
 }

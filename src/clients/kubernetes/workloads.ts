@@ -1,0 +1,125 @@
+// Reads the Deployments, PDBs and Services that decide how a pod may leave.
+import * as z from 'zod';
+import { SURGE, TEMPLATE_HASH_LABEL } from '../../domain/kubernetes/names.js';
+import { type Deployment, type Pdb, qualifiedName, type Service } from '../../domain/kubernetes/objects.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
+import type { Resource } from './informer.js';
+import {
+  conditions,
+  equalities,
+  listOf,
+  metadata,
+  namespacedIdentity,
+  requirements,
+  stringMap,
+} from './schemas.js';
+
+const deploymentSchema = z.object({
+  metadata,
+  spec: z.object({
+    replicas: z.number().default(1),
+    minReadySeconds: z.number().default(0),
+    strategy: z
+      .object({
+        type: z.string().optional(),
+        rollingUpdate: z.object({ maxSurge: z.coerce.string().optional() }).optional(),
+      })
+      .default({}),
+    template: z.object({
+      spec: z.object({ containers: listOf(z.object({ image: z.string().default('') })) }),
+    }),
+  }),
+});
+
+function parseDeployment(raw: unknown): Deployment {
+  const { metadata, spec } = deploymentSchema.parse(raw);
+  const { name, labels, annotations } = metadata;
+  const { type, rollingUpdate } = spec.strategy;
+  const withoutSurge = /^0+%?$/.test(rollingUpdate?.maxSurge ?? '') ? 'maxSurge: 0' : undefined;
+  return {
+    ...namespacedIdentity(metadata),
+    replicas: spec.replicas,
+    minReadyMs: spec.minReadySeconds * SECOND_MS,
+    wantsSurge: annotations[SURGE] === 'true',
+    forbidsSurge: type === 'Recreate' ? type : withoutSurge,
+    isKarpenter:
+      [name, labels['app.kubernetes.io/name']].includes('karpenter') ||
+      spec.template.spec.containers.some(({ image }) => /karpenter\/controller([:@]|$)/.test(image)),
+  };
+}
+
+export const DEPLOYMENTS: Resource<Deployment> = {
+  path: '/apis/apps/v1/deployments',
+  parse: parseDeployment,
+  keyOf: qualifiedName,
+  groupOf: ({ isKarpenter }) => (isKarpenter ? 'karpenter' : undefined),
+};
+
+const count = z.number().default(0);
+const budgetSchema = z.object({
+  metadata,
+  spec: z.object({
+    selector: z.object({ matchLabels: stringMap, matchExpressions: requirements }).nullish(),
+    minAvailable: z.union([z.number(), z.string()]).optional(),
+    unhealthyPodEvictionPolicy: z.string().optional(),
+  }),
+  status: z.object({
+    conditions,
+    observedGeneration: count,
+    disruptionsAllowed: count,
+    currentHealthy: count,
+    desiredHealthy: count,
+    expectedPods: count,
+  }),
+});
+
+function parseBudget(raw: unknown): Pdb {
+  const { metadata, spec, status } = budgetSchema.parse(raw);
+  const { observedGeneration, conditions, ...counts } = status;
+  return {
+    ...namespacedIdentity(metadata),
+    resourceVersion: metadata.resourceVersion,
+    selector: spec.selector
+      ? [...equalities(spec.selector.matchLabels), ...spec.selector.matchExpressions]
+      : undefined,
+    alwaysAllowsUnhealthy: spec.unhealthyPodEvictionPolicy === 'AlwaysAllow',
+    hasFixedMinimum: typeof spec.minAvailable === 'number',
+    syncFailed: conditions.some(({ reason }) => reason === 'SyncFailed'),
+    statusIsCurrent: observedGeneration >= metadata.generation,
+    ...counts,
+  };
+}
+
+export const PDBS: Resource<Pdb> = {
+  path: '/apis/policy/v1/poddisruptionbudgets',
+  parse: parseBudget,
+  keyOf: (budget) => budget.uid,
+  groupOf: (budget) => budget.namespace,
+};
+
+const serviceSchema = z.object({
+  metadata,
+  spec: z.object({ selector: stringMap, externalTrafficPolicy: z.string().optional() }),
+});
+
+function parseService(raw: unknown): Service {
+  const { metadata, spec } = serviceSchema.parse(raw);
+  const selector = equalities(spec.selector);
+  return {
+    ...namespacedIdentity(metadata),
+    selector: selector.length > 0 ? selector : undefined,
+    isLocal: spec.externalTrafficPolicy === 'Local',
+  };
+}
+
+export function mattersToDrains({ isLocal, selector = [] }: Service): boolean {
+  return isLocal || selector.some(({ key }) => key === TEMPLATE_HASH_LABEL);
+}
+
+/** Those that matter are grouped by namespace. */
+export const SERVICES: Resource<Service> = {
+  path: '/api/v1/services',
+  parse: parseService,
+  keyOf: (service) => service.uid,
+  groupOf: (service) => (mattersToDrains(service) ? service.namespace : undefined),
+};

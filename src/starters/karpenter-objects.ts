@@ -1,0 +1,182 @@
+// When the workflows of EC2NodeClasses, NodeClaims and NodePools are woken.
+import { isDeepStrictEqual } from 'node:util';
+import { NODE_CLASS_FINALIZER, OVERRIDES, ROLLOUT } from '../domain/kubernetes/names.js';
+import { driftReasonOf } from '../domain/node-claim/drift.js';
+import { isClaimManaged, isReleased, type NodeClaim } from '../domain/node-claim/node-claim.js';
+import { planClaim } from '../domain/node-claim/plan.js';
+import type { ClaimStage } from '../domain/node-claim/stage.js';
+import { isStillManaged, type NodeClass } from '../domain/node-class/node-class.js';
+import { isInitialized, isServing, whyDue, whyNotReplaced } from '../domain/node-pool/members.js';
+import { isPoolManaged, type NodePool } from '../domain/node-pool/node-pool.js';
+import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
+import type { KarpenterCache } from '../inspect/karpenter-cache.js';
+import type { OperatorContext } from './context.js';
+import { WorkflowStarter } from './workflow-starter.js';
+
+/** Wakes a class's workflow for an edit, a deletion or a claim that has gone. */
+export function watchClasses(
+  operator: OperatorContext,
+  { classes, claims }: KarpenterCache,
+): WorkflowStarter<NodeClass> {
+  const starter = new WorkflowStarter(operator, 'EC2NodeClass', classes, isStillManaged);
+  for (const nodeClass of classes.all()) starter.wake(nodeClass);
+  classes.on('change', (before, after) => {
+    if (after && isNews(before, after)) starter.wake(after);
+  });
+  claims.on('change', (before, after) => {
+    const nodeClass = classes.get(before?.className ?? '');
+    if (nodeClass && !after && (nodeClass.deleting || nodeClass.ledger?.retired.length))
+      starter.wake(nodeClass);
+  });
+  return starter;
+}
+
+/** Deletion raises the generation too. The workflow's own writes do not, and so wake nothing. */
+function isNews(before: NodeClass | undefined, after: NodeClass): boolean {
+  return (
+    before?.uid !== after.uid ||
+    before.generation !== after.generation ||
+    isReleased(before) !== isReleased(after) ||
+    !after.finalizers.includes(NODE_CLASS_FINALIZER)
+  );
+}
+
+/** Whether the class's claims and pools may have to be judged again. */
+export function isClassNews(before: NodeClass | undefined, after: NodeClass | undefined): boolean {
+  return !isDeepStrictEqual(
+    [before?.uid, before?.generation, before?.status],
+    [after?.uid, after?.generation, after?.status],
+  );
+}
+
+/** Timeouts are the workflow's own timers. */
+const NO_TIMEOUTS = { launchMs: Infinity, registrationMs: Infinity, initializationMs: Infinity };
+const FIRST_GAP_MS = 2 * SECOND_MS;
+const MAX_GAP_MS = 10 * MINUTE_MS;
+
+/**
+ * Wakes a claim's workflow when its plan has something to do. It signals again, ever more rarely, while that
+ * stays undone, because the worker's watch may be behind ours. So a pool's claim at rest costs nothing, even on a restart.
+ */
+export function watchClaims(
+  operator: OperatorContext,
+  { claims, classes }: KarpenterCache,
+): WorkflowStarter<NodeClaim> {
+  const { cache } = operator;
+  const starter = new WorkflowStarter(operator, 'NodeClaim', claims, isClaimManaged);
+  /** The stage that was last signalled, by the name of the claim. */
+  const signalled = new Map<string, { uid: string; stage: ClaimStage; timer?: NodeJS.Timeout }>();
+
+  /** The stage that has something to do, if one has. */
+  function dueStage(claim: NodeClaim): ClaimStage | undefined {
+    if (!isClaimManaged(claim, claim) || cache.nodes.problem) return undefined;
+    const { stage, action } = planClaim(
+      { claim, nodes: cache.nodesOf(claim), timeouts: NO_TIMEOUTS },
+      Date.now(),
+    );
+    return action && stage;
+  }
+
+  function signal(claim: NodeClaim, stage: ClaimStage, gapMs: number): void {
+    starter.wake(claim);
+    const timer = stage.retriesItself
+      ? undefined
+      : setTimeout(() => signal(claim, stage, Math.min(gapMs * 2, MAX_GAP_MS)), gapMs).unref();
+    signalled.set(claim.name, { uid: claim.uid, stage, timer });
+  }
+
+  function consider(name: string): void {
+    const claim = claims.get(name);
+    const stage = claim && dueStage(claim);
+    const last = signalled.get(name);
+    if (stage && stage === last?.stage && claim.uid === last.uid) return;
+    clearTimeout(last?.timer);
+    signalled.delete(name);
+    if (stage) signal(claim, stage, FIRST_GAP_MS);
+  }
+
+  const considerAll = (): void => claims.all().forEach(({ name }) => consider(name));
+  claims.on('change', (before, after) => {
+    if (after && !before && isClaimManaged(after, after)) starter.ensureRunning(after);
+    consider((after ?? before)?.name ?? '');
+  });
+  cache.nodes.on('change', (before, after) => {
+    for (const { name } of [...cache.claimsOf(before), ...cache.claimsOf(after)]) consider(name);
+  });
+  // For their drift. A pool's claims are judged by their pool.
+  classes.on('change', (before, after) => {
+    if (!after || !isClassNews(before, after)) return;
+    for (const claim of claims.all()) if (!claim.pool && claim.className === after.name) starter.wake(claim);
+  });
+  cache.nodes.on('current', considerAll);
+  considerAll();
+  return starter;
+}
+
+/** A large pool's claims change all the time, and each look at it lists them all. */
+const GATHER_MS = 200;
+const GATHER_MS_PER_CLAIM = 5;
+
+/** Wakes a pool's workflow for an edit of it or its class, and when one of its claims changes its part. */
+export function watchPools(
+  operator: OperatorContext,
+  { pools, classes, claims }: KarpenterCache,
+): WorkflowStarter<NodePool> {
+  const { cache } = operator;
+  const starter = new WorkflowStarter(operator, 'NodePool', pools, isPoolManaged);
+  const gathering = new Set<string>();
+  /** By claim name. */
+  const signatures = new Map<string, string>();
+
+  function wake(name: string | undefined): void {
+    if (name === undefined || gathering.has(name)) return;
+    gathering.add(name);
+    setTimeout(
+      () => {
+        gathering.delete(name);
+        const pool = pools.get(name);
+        if (pool && isPoolManaged(pool, pool)) starter.wake(pool);
+      },
+      GATHER_MS + GATHER_MS_PER_CLAIM * (pools.get(name)?.status.nodes ?? 0),
+    ).unref();
+  }
+
+  function consider(claim: NodeClaim): void {
+    if (!claim.pool) return;
+    const member = cache.memberOf(claim);
+    const signature = JSON.stringify([
+      [claim.uid, claim.pool.name, claim.status.providerID, claim.deletedAtMs, driftReasonOf(claim)],
+      [
+        isInitialized(member),
+        isServing(member),
+        (whyDue(member, Date.now()) ?? claim.annotations[ROLLOUT.replaces]) &&
+          whyNotReplaced(member, Date.now()),
+      ],
+    ]);
+    if (signatures.get(claim.name) !== signature) wake(claim.pool.name);
+    signatures.set(claim.name, signature);
+  }
+
+  for (const { name } of pools.all()) wake(name);
+  pools.on('change', (before, after) => {
+    if (after && !isDeepStrictEqual(before && askedOf(before), askedOf(after))) starter.wake(after);
+  });
+  classes.on('change', (before, after) => {
+    if (!isClassNews(before, after)) return;
+    for (const { name, className } of pools.all()) if (className === (after ?? before)?.name) wake(name);
+  });
+  claims.on('change', (before, after) => {
+    if (before && before.pool?.name !== after?.pool?.name) {
+      signatures.delete(before.name);
+      wake(before.pool?.name);
+    }
+    if (after) consider(after);
+  });
+  cache.on('touched', (nodeName) => cache.claimsOf(cache.nodes.get(nodeName)).forEach(consider));
+  return starter;
+}
+
+/** What others write on a pool. */
+function askedOf({ uid, generation, deleting, launches, annotations }: NodePool): unknown {
+  return [uid, generation, deleting, launches, annotations[ROLLOUT.halted], annotations[OVERRIDES.released]];
+}

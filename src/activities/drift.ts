@@ -1,16 +1,16 @@
 import { AwsError } from '../clients/aws/call.js';
 import { patchMetadata } from '../clients/kubernetes/node-writes.js';
 import { parseProviderId } from '../domain/aws/instance.js';
-import { holding, holds } from '../domain/kubernetes/conditions.js';
+import { holds, trueCondition } from '../domain/kubernetes/conditions.js';
 import { DEPRECATED_AMI } from '../domain/kubernetes/names.js';
 import { selectorOf } from '../domain/launch/labels.js';
 import {
+  type DesiredState,
+  driftAnnotations,
   driftOf,
   driftReasonOf,
-  marksOf,
   needsImageLookup,
   type Observed,
-  type Standard,
 } from '../domain/node-claim/drift.js';
 import { isReleased } from '../domain/node-claim/node-claim.js';
 import type { NodeClass } from '../domain/node-class/node-class.js';
@@ -19,9 +19,9 @@ import type { NodePoolSpec } from '../domain/node-pool/node-pool.js';
 import { poolHashOf } from '../domain/node-pool/template.js';
 import { allFinished } from '../domain/primitives/all-finished.js';
 import { UserError } from '../domain/primitives/errors.js';
-import type { ClaimHandle } from './node-claim/claim-handle.js';
+import type { ClaimWriter } from './node-claim/claim-writer.js';
 
-export function standardOf(nodeClass: NodeClass | undefined, spec?: NodePoolSpec): Standard {
+export function desiredStateOf(nodeClass: NodeClass | undefined, spec?: NodePoolSpec): DesiredState {
   return {
     pool: spec && { hash: poolHashOf(spec), requirements: selectorOf(spec.template.spec.requirements) },
     nodeClass:
@@ -31,36 +31,39 @@ export function standardOf(nodeClass: NodeClass | undefined, spec?: NodePoolSpec
   };
 }
 
-/** Brings a claim's `Drifted` condition and its deprecation mark up to date. With nothing new, it writes nothing. */
-export async function noteDrift(handle: ClaimHandle, standard: Standard): Promise<void> {
-  const { services, signal } = handle;
-  if (!handle.claim.status.providerID || handle.claim.deletedAtMs !== undefined || isReleased(handle.claim))
+/** Updates a claim's `Drifted` condition and its deprecated-AMI annotation. It writes only what has changed. */
+export async function noteDrift(writer: ClaimWriter, desired: DesiredState): Promise<void> {
+  const { services, signal } = writer;
+  if (!writer.claim.status.providerID || writer.claim.deletedAtMs !== undefined || isReleased(writer.claim))
     return;
-  const observed = await observe(handle, standard);
-  await handle.annotate(marksOf(handle.claim, standard, observed));
+  const observed = await observe(writer, desired);
+  await writer.annotate(driftAnnotations(writer.claim, desired, observed));
 
-  const reason = driftOf(handle.claim, standard, observed);
-  if (reason !== driftReasonOf(handle.claim)) {
-    await handle.setConditions(reason ? [holding('Drifted', reason, reason)] : [], reason ? [] : ['Drifted']);
-    if (reason) handle.announce('Normal', 'Drifted', `The claim has drifted: ${reason}.`);
+  const reason = driftOf(writer.claim, desired, observed);
+  if (reason !== driftReasonOf(writer.claim)) {
+    await writer.setConditions(
+      reason ? [trueCondition('Drifted', reason, reason)] : [],
+      reason ? [] : ['Drifted'],
+    );
+    if (reason) writer.event('Normal', 'Drifted', `The claim has drifted: ${reason}.`);
   }
-  const image = handle.claim.annotations[DEPRECATED_AMI];
-  for (const node of services.cache.nodesOf(handle.claim)) {
-    handle.assertInCharge();
+  const image = writer.claim.annotations[DEPRECATED_AMI];
+  for (const node of services.cache.nodesOf(writer.claim)) {
+    writer.assertInCharge();
     if (node.deprecatedAmi !== image)
       await patchMetadata(services.api, node, { annotations: { [DEPRECATED_AMI]: image ?? null } }, signal);
   }
 }
 
-async function observe({ services: { aws }, claim }: ClaimHandle, standard: Standard): Promise<Observed> {
+async function observe({ services: { aws }, claim }: ClaimWriter, desired: DesiredState): Promise<Observed> {
   const { providerID, imageID = '' } = claim.status;
   const id = parseProviderId(providerID)?.id;
-  const listed = standard.nodeClass?.status.amis?.find((ami) => ami.id === imageID);
+  const listed = desired.nodeClass?.status.amis?.find((ami) => ami.id === imageID);
   const [instance, isImageDeprecated] = await allFinished([
     unlessFailed(
-      id && standard.nodeClass && holds(claim.status, 'Registered') ? aws.finder.recently(id) : undefined,
+      id && desired.nodeClass && holds(claim.status, 'Registered') ? aws.finder.recently(id) : undefined,
     ),
-    unlessFailed(imageID && needsImageLookup(claim, standard) ? aws.images.isDeprecated(imageID) : undefined),
+    unlessFailed(imageID && needsImageLookup(claim, desired) ? aws.images.isDeprecated(imageID) : undefined),
   ]);
   return { instance, isImageDeprecated: listed ? (listed.deprecated ?? false) : isImageDeprecated };
 }

@@ -22,7 +22,7 @@ export interface WorkerSettings {
   templateIdleMs: number;
 }
 
-/** In observe mode too it has them all, so that it can end the runs that an earlier own mode left open. */
+/** Observe mode registers every activity too, so that it can end the runs that an earlier own mode left open. */
 export function activitiesOf(
   { clusterName, cluster, policy, timeouts, refreshMs, sweepMs, templateIdleMs }: WorkerSettings,
   services: Services,

@@ -13,7 +13,7 @@ import { refusalOf } from '../domain/launch/refusals.js';
 import { isClusterResource, type Template, templateOf } from '../domain/launch/template.js';
 import { unconfirmedFinding } from '../domain/node-class/stages.js';
 import { NOT_OWN_MODE } from '../domain/ownership/standby.js';
-import { assertInCharge, obstacleOf } from './handle.js';
+import { assertInCharge, obstacleOf } from './object-writer.js';
 import type { AwsServices, OwnServices } from './services.js';
 import { heartbeating } from './temporal.js';
 
@@ -100,7 +100,7 @@ async function create(
   }
 }
 
-/** Only ever by the id that it was given: an attempt that runs late must not hit a fresh template of the same name. */
+/** This deletes only by id, so that an attempt which runs late cannot hit a new template of the same name. */
 async function remove(
   services: AwsServices,
   name: string,

@@ -12,10 +12,10 @@ import { neverManaged } from '../domain/ownership/owner.js';
 import { messageOf } from '../domain/primitives/errors.js';
 import { notInClusterFinding } from '../domain/termination/preconditions.js';
 import { terminateFinding } from '../domain/termination/stages/terminate-instance.js';
-import { assertInCharge } from './handle.js';
+import { assertInCharge } from './object-writer.js';
 import type { OwnServices } from './services.js';
 
-/** From the API server, not the cache: a Node that we missed would go undrained. */
+/** This reads the API server and not the cache, because a Node that we missed would go undrained. */
 export async function listNodes({ api }: OwnServices, signal: AbortSignal): Promise<Node[]> {
   return (await api.list(NODES.path, NODES.parse, { signal })).items;
 }

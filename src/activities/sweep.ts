@@ -20,8 +20,8 @@ import { NOT_OWN_MODE, standbyFinding } from '../domain/ownership/standby.js';
 import { allFinished } from '../domain/primitives/all-finished.js';
 import { messageOf } from '../domain/primitives/errors.js';
 import { listed, oneLine, type Sample, sample } from '../domain/primitives/text.js';
-import { assertInCharge, unlessConflict } from './handle.js';
-import { ClaimHandle } from './node-claim/claim-handle.js';
+import { assertInCharge, unlessConflict } from './object-writer.js';
+import { ClaimWriter } from './node-claim/claim-writer.js';
 import type { AwsServices, OwnServices } from './services.js';
 import { endStray, listNodes } from './stray-instances.js';
 import { heartbeating } from './temporal.js';
@@ -50,22 +50,22 @@ function activityFor<S extends AwsServices>(
   services: S | undefined,
   what: string,
   kind: string,
-  part: (round: Round<S>) => Promise<void>,
+  part: (scope: SweepScope<S>) => Promise<void>,
 ): (suspects: string[]) => Promise<SweepReport> {
   return async (suspects) => {
     if (!services) return skipped(NOT_OWN_MODE);
     const { standbyReason } = services.karpenter;
     if (standbyReason) return skipped(standbyFinding(standbyReason).message);
     return heartbeating(async (signal) => {
-      const tally = new Tally(services.log, kind);
+      const reporter = new SweepReporter(services.log, kind);
       try {
-        await part({ services, signal, tally, suspects });
+        await part({ services, signal, reporter, suspects });
       } catch (error) {
         signal.throwIfAborted();
-        tally.report(`Could not sweep ${what}: ${oneLine(messageOf(error))}`);
+        reporter.report(`Could not sweep ${what}: ${oneLine(messageOf(error))}`);
       }
-      tally.countLeaks(services.sweepMs);
-      return tally.result;
+      reporter.countLeaks(services.sweepMs);
+      return reporter.result;
     });
   };
 }
@@ -74,7 +74,7 @@ function skipped(reason: string): SweepReport {
   return { done: sample([]), reported: sample([reason]), suspects: [] };
 }
 
-/** It goes into a history. Those left out are seen again, and come up once the first have gone. */
+/** The list goes into a history. Suspects that are left out are found again once the first have gone. */
 const MAX_SUSPECTS = 500;
 
 export interface SweepReport {
@@ -86,7 +86,7 @@ export interface SweepReport {
 }
 
 /** What one part of a sweep did and saw. All of it is logged; the report has the first few. */
-export class Tally {
+export class SweepReporter {
   readonly suspects: string[] = [];
   private readonly done: string[] = [];
   private readonly reported: string[] = [];
@@ -107,7 +107,7 @@ export class Tally {
     this.reported.push(message);
   }
 
-  /** A part that failed counts as one, so that a blind sweep does not pass for a clean one. */
+  /** A part that failed counts as one leak, so that a sweep which could read nothing does not look clean. */
   countLeaks(sweepMs: number): void {
     leakCounts.set(this.kind, this.reported.length, { ttl: Math.ceil(2 * sweepMs) });
   }
@@ -121,24 +121,26 @@ export class Tally {
   }
 }
 
-export interface Round<S = AwsServices> {
+export interface SweepScope<S = AwsServices> {
   services: S;
   signal: AbortSignal;
-  tally: Tally;
+  reporter: SweepReporter;
   /** What this part suspected in the sweep before. */
   suspects: string[];
 }
 
 /** Starting a workflow that is open already changes nothing, its idle timer included. */
-export async function adoptTemplates(round: Round): Promise<void> {
+export async function adoptTemplates(scope: SweepScope): Promise<void> {
   const {
     services: { aws, account, templateWorkflows },
-    tally,
-  } = round;
+    reporter,
+  } = scope;
   const templates = await aws.templates.tagged({ [TAGS.cluster]: account.cluster });
   for (const { name, tags } of templates)
     if (tags.has(NODE_CLASS_LABEL) && !isClusterResource(tags, account))
-      tally.report(`Launch template ${name} was left, because it was made for another cluster of this name.`);
+      reporter.report(
+        `Launch template ${name} was left, because it was made for another cluster of this name.`,
+      );
   await allFinished(
     templates
       .filter(({ tags }) => isClusterResource(tags, account))
@@ -146,7 +148,12 @@ export async function adoptTemplates(round: Round): Promise<void> {
   );
 }
 
-export async function sweepClaims({ services, signal, tally, suspects }: Round<OwnServices>): Promise<void> {
+export async function sweepClaims({
+  services,
+  signal,
+  reporter,
+  suspects,
+}: SweepScope<OwnServices>): Promise<void> {
   const { cache, karpenter, instances } = services;
   if (cache.nodes.problem) throw new Error(cache.nodes.problem);
   const checks = karpenter.claims.all().map(async (claim) => {
@@ -154,20 +161,20 @@ export async function sweepClaims({ services, signal, tally, suspects }: Round<O
     if (!ref || !mayHaveLostInstance(claim, cache.nodesOf(claim))) return;
     const instance = await instances.read(ref);
     if (instance.state === 'unreadable')
-      tally.report(`Could not read instance ${ref.id}: ${instance.failure.message}`);
-    if (instance.state === 'not-found') tally.suspects.push(ref.id);
+      reporter.report(`Could not read instance ${ref.id}: ${instance.failure.message}`);
+    if (instance.state === 'not-found') reporter.suspects.push(ref.id);
 
     if (!isInstanceGone(instance, suspects.includes(ref.id))) return;
 
     const cause = { reason: 'InstanceGone', message: `Its instance ${ref.id} is gone.` };
-    if (await unlessConflict(new ClaimHandle(services, claim, signal).delete('Warning', cause)))
-      tally.did(`Deleted NodeClaim ${claim.name}, whose instance ${ref.id} is gone.`);
+    if (await unlessConflict(new ClaimWriter(services, claim, signal).delete('Warning', cause)))
+      reporter.did(`Deleted NodeClaim ${claim.name}, whose instance ${ref.id} is gone.`);
   });
   await allFinished(checks);
 }
 
-export async function sweepInstances(round: Round<OwnServices>): Promise<void> {
-  const { services, signal, tally, suspects } = round;
+export async function sweepInstances(scope: SweepScope<OwnServices>): Promise<void> {
+  const { services, signal, reporter, suspects } = scope;
   const { account, api, aws, workflows } = services;
   const instances = await aws.finder.tagged({ [TAGS.cluster]: account.cluster, [NODE_CLASS_LABEL]: '*' });
   if (instances.length === 0) return;
@@ -184,34 +191,34 @@ export async function sweepInstances(round: Round<OwnServices>): Promise<void> {
       continue;
     }
     const leave = (reason: string): void =>
-      tally.report(`Instance ${id} has no NodeClaim, and was left because ${reason}.`);
-    if (verdict.action !== 'report') tally.suspects.push(id);
+      reporter.report(`Instance ${id} has no NodeClaim, and was left because ${reason}.`);
+    if (verdict.action !== 'report') reporter.suspects.push(id);
     if (verdict.action !== 'end' || ended >= MAX_TERMINATIONS) {
       leave(verdict.action === 'end' ? `a sweep ends at most ${MAX_TERMINATIONS}` : verdict.reason);
       continue;
     }
     const { acted, finding } = await endStray(services, verdict.instance, nodes, signal);
     if (acted) ended++;
-    if (!finding) tally.did(`Terminated instance ${id}, which had no NodeClaim.`);
-    else if (acted) tally.did(`Deleted ${finding.subject}, whose instance ${id} had no NodeClaim.`);
+    if (!finding) reporter.did(`Terminated instance ${id}, which had no NodeClaim.`);
+    else if (acted) reporter.did(`Deleted ${finding.subject}, whose instance ${id} had no NodeClaim.`);
     else if (finding.kind === 'NodeRemains') leave('its Node had just changed');
-    else tally.report(explain(finding));
+    else reporter.report(explain(finding));
   }
 }
 
-export async function sweepProfiles(round: Round): Promise<void> {
-  const { account, aws } = round.services;
+export async function sweepProfiles(scope: SweepScope): Promise<void> {
+  const { account, aws } = scope.services;
   const candidates = (await aws.profiles.list()).filter((profile) => isOrphanedProfile(profile, account, []));
   if (candidates.length === 0) return;
-  const classes = await round.services.listNodeClasses(round.signal);
+  const classes = await scope.services.listNodeClasses(scope.signal);
   for (const { name } of candidates.filter((profile) => isOrphanedProfile(profile, account, classes))) {
-    await deleteOrphan(round, name).catch((error: unknown) =>
-      round.tally.report(explain(findingOf(error, `instance-profile/${name}`))),
+    await deleteOrphan(scope, name).catch((error: unknown) =>
+      scope.reporter.report(explain(findingOf(error, `instance-profile/${name}`))),
     );
   }
 }
 
-async function deleteOrphan({ services, signal, tally }: Round, name: string): Promise<void> {
+async function deleteOrphan({ services, signal, reporter }: SweepScope, name: string): Promise<void> {
   const { profiles } = services.aws;
   const profile = await profiles.get(name);
   if (!profile) return;
@@ -219,11 +226,11 @@ async function deleteOrphan({ services, signal, tally }: Round, name: string): P
   const users = isOurs ? await profiles.instancesUsing(profile) : [];
   if (!isOurs || users.length > 0) {
     const reason = isOurs ? `it is used by ${listed(sample(users))}` : "its tags are not this cluster's";
-    tally.report(`Instance profile ${name} has no class, and was left because ${reason}.`);
+    reporter.report(`Instance profile ${name} has no class, and was left because ${reason}.`);
     return;
   }
 
   assertInCharge(services, signal);
   await profiles.delete(profile);
-  if (!(await profiles.get(name))) tally.did(`Deleted instance profile ${name}, whose class is gone.`);
+  if (!(await profiles.get(name))) reporter.did(`Deleted instance profile ${name}, whose class is gone.`);
 }

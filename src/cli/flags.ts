@@ -166,7 +166,7 @@ export interface ReadingFlags extends Given {
   output: string;
 }
 
-/** For what a running worker has not published. */
+/** These flags supply what no running worker has published. */
 export function withGivenFlags(command: Command): Command {
   return command
     .addOption(

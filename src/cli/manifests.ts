@@ -50,12 +50,12 @@ function linesOf({ file, checked, skipped, remarks }: FileReport): string[] {
       .join(': '),
   );
   const errors = remarks.filter(({ severity }) => severity === 'error').length;
-  const tally = [
+  const totals = [
     `${counted(checked, 'object')} checked`,
     skipped > 0 && `${skipped} of other kinds skipped`,
     counted(errors, 'error'),
   ];
-  return [...lines, `${file}: ${tally.filter(Boolean).join(', ')}`].map((line) => oneLine(line, 2000));
+  return [...lines, `${file}: ${totals.filter(Boolean).join(', ')}`].map((line) => oneLine(line, 2000));
 }
 
 export function addCrdsCommand(program: Command): void {

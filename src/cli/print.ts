@@ -40,7 +40,7 @@ export function indented(lines: readonly string[], spaces = 2): string[] {
   return lines.map((line) => line && ' '.repeat(spaces) + line);
 }
 
-/** Nothing, for an empty list. */
+/** An empty list gets no title either. */
 export function titled(title: string, lines: readonly string[]): string[] {
   return lines.length > 0 ? ['', `${title}:`, ...indented(lines)] : [];
 }

@@ -80,7 +80,7 @@ export async function runRoles(
   await Promise.all(running);
 }
 
-/** Without it the command line only needs more flags, so a refusal stops nothing. */
+/** Without the settings the command line only needs more flags, so a refusal stops nothing. */
 export async function publishSettings(
   { clusterName, karpenterApi, nodeSelector, policy, interruptionQueue }: ServiceSettings,
   temporal: Installation['temporal'],
@@ -100,7 +100,7 @@ export async function publishSettings(
   );
 }
 
-/** Standing by is not unreadiness: plain Nodes are still served, and a rollout must not stall on it. */
+/** Standing by does not fail readiness: plain Nodes are still served, and a rollout must not stall on it. */
 function reportStandby(
   karpenter: KarpenterCache,
   health: HealthServer,

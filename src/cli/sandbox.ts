@@ -4,7 +4,7 @@ import { Argument, type Command } from 'commander';
 import type { Sandbox } from '../sandbox/sandbox.js';
 import { interruption } from './interrupt.js';
 
-// Loaded late, like all that needs the SDKs.
+// These are imported late, like everything that needs the SDKs.
 const STORIES = {
   termination: {
     load: async () => (await import('../sandbox/demo/termination-story.js')).tellTerminationStory,

@@ -22,7 +22,7 @@ export async function withDeadline<T>(
   }
 }
 
-/** For a command that must answer in time whatever a server does. The work is abandoned, and ends with the process. */
+/** Limits how long a command waits for a server. The work is abandoned, and ends with the process. */
 export async function within<T>(timeoutMs: number, work: Promise<T>): Promise<T> {
   const timer = new AbortController();
   const late = pause(timeoutMs, timer.signal).then(() =>

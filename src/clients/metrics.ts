@@ -19,7 +19,7 @@ const histogram = <L extends string>(
   ...labelNames: L[]
 ): Histogram<L> => new Histogram({ name, help, buckets, labelNames, registers });
 
-/** By kind. A count lapses, since the next sweep may run on another worker and find none. */
+/** Leak counts by kind. A count expires, since the next sweep may run on another worker and find none. */
 export const leakCounts = new LRUCache<string, number>({ max: 10 });
 
 export const metrics = {

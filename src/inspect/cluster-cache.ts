@@ -77,7 +77,7 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
     for (const informer of this.informers) informer.on('current', () => this.touchLeaving());
   }
 
-  /** Claiming Nodes that we could not drain would only strand them. */
+  /** Access is checked first, because a finalizer on a Node that we cannot drain would only strand it. */
   async checkAccess(signal: AbortSignal): Promise<void> {
     for (const { resource } of this.informers)
       await this.api.get(resource.path, { query: { limit: '1' }, signal }).catch(explainAccess);
@@ -95,7 +95,7 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
     return [this.pdbs, this.attachments, this.volumes, this.services, this.deployments];
   }
 
-  /** While there is one, nothing may be decided from this cache. */
+  /** While there is a problem, nothing may be decided from this cache. */
   get problem(): string | undefined {
     const behind = this.informers.find(({ problem }) => problem !== undefined);
     return behind && `cannot watch ${behind.resource.path}: ${behind.problem ?? ''}`;

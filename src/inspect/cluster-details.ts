@@ -42,7 +42,7 @@ export function clusterDetailsReader(
   };
 }
 
-/** Without one, each image works out its own default. */
+/** Without a kube-dns Service, each image works out its own default. */
 async function readDnsIp(api: KubeApi): Promise<string | undefined> {
   const request = api.get('/api/v1/namespaces/kube-system/services/kube-dns');
   const clusterIP = await unlessStatus(

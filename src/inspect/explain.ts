@@ -13,7 +13,7 @@ import { SECOND_MS } from '../domain/primitives/time.js';
 import type { Snapshot } from './snapshot.js';
 import { within } from '../clients/deadline.js';
 
-const EC2_PATIENCE_MS = 1.5 * SECOND_MS;
+const EC2_TIMEOUT_MS = 1.5 * SECOND_MS;
 const MAX_AWAITED = 5;
 
 export interface Why extends Explanation {
@@ -148,7 +148,7 @@ async function machineOf(snapshot: Snapshot, node: Node): Promise<Partial<NodeFa
   if (!instance.id) return {};
   try {
     const { inspectMachine } = await import('./machine.js');
-    return await within(EC2_PATIENCE_MS, inspectMachine(instance, snapshot.clusterName));
+    return await within(EC2_TIMEOUT_MS, inspectMachine(instance, snapshot.clusterName));
   } catch (error) {
     snapshot.missing.push(
       `AWS, so the instance's state and termination protection are as last recorded, or unknown: ${oneLine(messageOf(error))}`,

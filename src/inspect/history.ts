@@ -10,7 +10,7 @@ import { unaccounted } from '../domain/termination/step.js';
 import { within } from '../clients/deadline.js';
 
 const MAX_RUNS = 1000;
-const QUERY_PATIENCE_MS = 3 * SECOND_MS;
+const QUERY_TIMEOUT_MS = 3 * SECOND_MS;
 const OURS = "WorkflowType IN ('terminateNode', 'manageNodeClaim') AND ExecutionStatus != 'ContinuedAsNew'";
 
 const names = z.array(z.string()).default([]);
@@ -146,7 +146,7 @@ async function storyOf(client: Client, run: WorkflowExecutionInfo): Promise<Stor
   const { workflowId, runId, type, status, startTime, closeTime } = run;
   const handle = client.workflow.getHandle(workflowId, runId);
   const reading =
-    status.name === 'COMPLETED' ? handle.result() : within(QUERY_PATIENCE_MS, handle.query('status'));
+    status.name === 'COMPLETED' ? handle.result() : within(QUERY_TIMEOUT_MS, handle.query('status'));
   const state = stateSchema.safeParse(await reading.catch(() => undefined)).data;
   const { record, drain } = state ?? {};
   const isOpen = status.name === 'RUNNING';

@@ -30,7 +30,7 @@ export class KarpenterCache {
   readonly pools: Informer<NodePool>;
   /** Set by a command that reads these objects where no Mortise is in charge of them. */
   isObserved = false;
-  /** All of them, since a Karpenter that was not installed by its chart need not have the chart's label. */
+  /** All Deployments are watched, since a Karpenter that was not installed by its chart may lack the chart's label. */
   readonly deployments: Informer<Deployment>;
   private readonly leases;
 

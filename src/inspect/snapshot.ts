@@ -95,12 +95,12 @@ export class Snapshot {
     return this.given.temporalUiUrl ?? this.installation?.temporal.uiUrl;
   }
 
-  /** Of Karpenter's objects. */
+  /** Who is in charge of Karpenter's objects. */
   get owner(): string {
     return this.cache.ownsKarpenterNodes ? OWNERS.mortise : OWNERS.karpenter;
   }
 
-  /** With those that wait to be scheduled. Left out, `nodeNames` means all. */
+  /** Loads these nodes' pods, or every node's by default, and the pods that wait to be scheduled. */
   async loadPods(nodeNames?: readonly string[]): Promise<void> {
     if (nodeNames?.length === 0) return;
     const queries =

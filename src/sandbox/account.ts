@@ -12,7 +12,7 @@ import { CreateClusterCommand, EKSClient } from '@aws-sdk/client-eks';
 import { CreateRoleCommand, IAMClient } from '@aws-sdk/client-iam';
 import { PutParameterCommand, SSMClient } from '@aws-sdk/client-ssm';
 import { tagList } from '../clients/aws/tags.js';
-import { STAGEHAND_KEY } from './aws/emulator.js';
+import { SETUP_KEY } from './aws/emulator.js';
 import { CLUSTER_NAME, REGION } from './environment.js';
 
 export const NODE_ROLE = `KarpenterNodeRole-${CLUSTER_NAME}`;
@@ -34,7 +34,7 @@ const PUBLISHED_IMAGES = [
   ),
 ];
 
-/** The emulated AWS account, as whoever sets the scene uses it. */
+/** Sets up the emulated AWS account for the demo and the tests. */
 export class Account {
   readonly ec2: EC2Client;
   readonly iam: IAMClient;
@@ -47,7 +47,7 @@ export class Account {
     const config = {
       endpoint,
       region: REGION,
-      credentials: { accessKeyId: STAGEHAND_KEY, secretAccessKey: 'sandbox' },
+      credentials: { accessKeyId: SETUP_KEY, secretAccessKey: 'sandbox' },
     };
     this.config = config;
     this.ec2 = new EC2Client(config);

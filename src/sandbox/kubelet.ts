@@ -32,7 +32,7 @@ export class Kubelet {
   /** How an instance that a fleet has launched comes up. */
   bootOutcome: (boot: Boot) => 'ready' | 'not-ready' | 'absent' = () => 'ready';
   private readonly cache: ClusterCache;
-  private readonly chores: WorkQueue<() => Promise<unknown>>;
+  private readonly tasks: WorkQueue<() => Promise<unknown>>;
   /** When each terminating pod exits, as last worked out. */
   private readonly exits = new Map<string, { atMs: number; timer: NodeJS.Timeout }>();
 
@@ -42,7 +42,7 @@ export class Kubelet {
     private readonly signal: AbortSignal,
   ) {
     this.cache = new ClusterCache(api);
-    this.chores = new WorkQueue({ log, signal }, 'play the kubelet', 16, (task) => ifUnchanged(task()));
+    this.tasks = new WorkQueue({ log, signal }, 'play the kubelet', 16, (task) => ifUnchanged(task()));
     this.cache.on('touched', (nodeName) => this.sync(nodeName));
     void this.cache.run(log, signal);
   }
@@ -62,13 +62,13 @@ export class Kubelet {
     if (outcome === 'absent') return;
     const manifest = nodeManifest(id, undefined, {}, {}, outcome === 'ready');
     const spec = { providerID: providerIdOf({ id, zone }), taints: [UNREGISTERED_TAINT] };
-    this.chores.add(`boot ${id}`, () => this.api.create(NODES.path, { ...manifest, spec }));
+    this.tasks.add(`boot ${id}`, () => this.api.create(NODES.path, { ...manifest, spec }));
   }
 
   instancesWentDown(ids: readonly string[]): void {
     for (const { name, providerId } of this.cache.nodes.all()) {
       if (ids.includes(parseProviderId(providerId)?.id ?? ''))
-        this.chores.add(`die ${name}`, () => this.die(name));
+        this.tasks.add(`die ${name}`, () => this.die(name));
     }
   }
 
@@ -79,12 +79,12 @@ export class Kubelet {
       // No grace is left once `finish` has run.
       if (pod.deletion?.graceMs === 0 && this.exits.has(pod.uid)) continue;
       if (pod.deletion) this.scheduleExit(pod, pod.deletion.dueAtMs);
-      else if (needsStarting(pod)) this.chores.add(pod.uid, () => this.start(pod));
+      else if (needsStarting(pod)) this.tasks.add(pod.uid, () => this.start(pod));
     }
   }
 
   private async start({ uid, nodeName = '' }: Pod): Promise<void> {
-    // Looked up again, since the chore may have waited behind its own last run.
+    // The pod is looked up again, since this task may have waited behind its own last run.
     const node = this.cache.nodes.get(nodeName);
     const pod = node && this.cache.factsOf(node).pods.find((candidate) => candidate.uid === uid);
     if (!pod || !needsStarting(pod)) return;
@@ -111,7 +111,7 @@ export class Kubelet {
     if (atMs === planned?.atMs) return;
     clearTimeout(planned?.timer);
     const timer = setTimeout(
-      () => this.chores.add(pod.uid, () => this.finish(pod)),
+      () => this.tasks.add(pod.uid, () => this.finish(pod)),
       Math.max(0, atMs - Date.now()),
     );
     this.exits.set(pod.uid, { atMs, timer: timer.unref() });
@@ -125,7 +125,7 @@ export class Kubelet {
     for (const { name, claim } of this.cache.factsOf(node).attachments) {
       if (claim?.namespace !== pod.namespace || !pod.claimNames.includes(claim.name)) continue;
       void pause(delayOf(pod, POD_BEHAVIOUR.detachAfter), this.signal).then(() => {
-        this.chores.add(`detach ${name}`, () => this.api.delete(`${ATTACHMENTS.path}/${name}`));
+        this.tasks.add(`detach ${name}`, () => this.api.delete(`${ATTACHMENTS.path}/${name}`));
       });
     }
   }

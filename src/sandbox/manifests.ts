@@ -76,7 +76,7 @@ export function workloadManifest(
   };
 }
 
-export function budgetManifest(name: string, namespace: string, app: string, spec: object): Manifest {
+export function pdbManifest(name: string, namespace: string, app: string, spec: object): Manifest {
   return {
     apiVersion: 'policy/v1',
     kind: 'PodDisruptionBudget',

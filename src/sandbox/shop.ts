@@ -2,7 +2,7 @@ import { PDBS } from '../clients/kubernetes/workloads.js';
 import { parsePod, PODS } from '../clients/kubernetes/pods.js';
 import type { Pod } from '../domain/kubernetes/objects.js';
 import type { Machine } from './fleet.js';
-import { budgetManifest, workloadManifest } from './manifests.js';
+import { pdbManifest, workloadManifest } from './manifests.js';
 import type { Sandbox } from './sandbox.js';
 import { until } from './until.js';
 
@@ -32,12 +32,12 @@ export async function openShop(sandbox: Sandbox, signal: AbortSignal): Promise<M
     workloadManifest('Deployment', 'web', { namespace, replicas: 3, pod: spread('web') }),
     workloadManifest('Deployment', 'checkout', { namespace, replicas: 3, pod: spread('checkout') }),
     workloadManifest('DaemonSet', 'log-agent', { namespace }),
-    budgetManifest('checkout', namespace, 'checkout', { minAvailable: 3 }),
+    pdbManifest('checkout', namespace, 'checkout', { minAvailable: 3 }),
   );
   const isOpen = async (): Promise<boolean> => {
-    const [budget] = (await sandbox.api.list(PDBS.path, PDBS.parse)).items;
+    const [pdb] = (await sandbox.api.list(PDBS.path, PDBS.parse)).items;
     return (
-      budget?.currentHealthy === 3 &&
+      pdb?.currentHealthy === 3 &&
       (await shopPods(sandbox)).filter(({ ready }) => ready).length === SHOP_POD_COUNT
     );
   };

@@ -21,7 +21,7 @@ export function watchClasses(
   const starter = new WorkflowStarter(operator, 'EC2NodeClass', classes, isStillManaged);
   for (const nodeClass of classes.all()) starter.wake(nodeClass);
   classes.on('change', (before, after) => {
-    if (after && isNews(before, after)) starter.wake(after);
+    if (after && needsReconcile(before, after)) starter.wake(after);
   });
   claims.on('change', (before, after) => {
     const nodeClass = classes.get(before?.className ?? '');
@@ -32,7 +32,7 @@ export function watchClasses(
 }
 
 /** Deletion raises the generation too. The workflow's own writes do not, and so wake nothing. */
-function isNews(before: NodeClass | undefined, after: NodeClass): boolean {
+function needsReconcile(before: NodeClass | undefined, after: NodeClass): boolean {
   return (
     before?.uid !== after.uid ||
     before.generation !== after.generation ||
@@ -42,14 +42,14 @@ function isNews(before: NodeClass | undefined, after: NodeClass): boolean {
 }
 
 /** Whether the class's claims and pools may have to be judged again. */
-export function isClassNews(before: NodeClass | undefined, after: NodeClass | undefined): boolean {
+export function hasClassChanged(before: NodeClass | undefined, after: NodeClass | undefined): boolean {
   return !isDeepStrictEqual(
     [before?.uid, before?.generation, before?.status],
     [after?.uid, after?.generation, after?.status],
   );
 }
 
-/** Timeouts are the workflow's own timers. */
+/** The operator ignores timeouts, because the workflow has timers for them. */
 const NO_TIMEOUTS = { launchMs: Infinity, registrationMs: Infinity, initializationMs: Infinity };
 const FIRST_GAP_MS = 2 * SECOND_MS;
 const MAX_GAP_MS = 10 * MINUTE_MS;
@@ -103,9 +103,9 @@ export function watchClaims(
   cache.nodes.on('change', (before, after) => {
     for (const { name } of [...cache.claimsOf(before), ...cache.claimsOf(after)]) consider(name);
   });
-  // For their drift. A pool's claims are judged by their pool.
+  // A class's change may make its claims drift. Those of a pool are checked by the pool.
   classes.on('change', (before, after) => {
-    if (!after || !isClassNews(before, after)) return;
+    if (!after || !hasClassChanged(before, after)) return;
     for (const claim of claims.all()) if (!claim.pool && claim.className === after.name) starter.wake(claim);
   });
   cache.nodes.on('current', considerAll);
@@ -113,11 +113,11 @@ export function watchClaims(
   return starter;
 }
 
-/** A large pool's claims change all the time, and each look at it lists them all. */
+/** Wake-ups are batched, since a large pool's claims change all the time and each reconcile lists them all. */
 const GATHER_MS = 200;
 const GATHER_MS_PER_CLAIM = 5;
 
-/** Wakes a pool's workflow for an edit of it or its class, and when one of its claims changes its part. */
+/** Wakes a pool's workflow when the pool or its class is edited, or the state of one of its claims changes. */
 export function watchPools(
   operator: OperatorContext,
   { pools, classes, claims }: KarpenterCache,
@@ -159,10 +159,10 @@ export function watchPools(
 
   for (const { name } of pools.all()) wake(name);
   pools.on('change', (before, after) => {
-    if (after && !isDeepStrictEqual(before && askedOf(before), askedOf(after))) starter.wake(after);
+    if (after && !isDeepStrictEqual(before && inputsOf(before), inputsOf(after))) starter.wake(after);
   });
   classes.on('change', (before, after) => {
-    if (!isClassNews(before, after)) return;
+    if (!hasClassChanged(before, after)) return;
     for (const { name, className } of pools.all()) if (className === (after ?? before)?.name) wake(name);
   });
   claims.on('change', (before, after) => {
@@ -176,7 +176,7 @@ export function watchPools(
   return starter;
 }
 
-/** What others write on a pool. */
-function askedOf({ uid, generation, deleting, launches, annotations }: NodePool): unknown {
+/** The parts of a pool that others write, and so the changes that call for a reconcile. */
+function inputsOf({ uid, generation, deleting, launches, annotations }: NodePool): unknown {
   return [uid, generation, deleting, launches, annotations[ROLLOUT.halted], annotations[OVERRIDES.released]];
 }

@@ -62,13 +62,13 @@ function ownMode(
     watchPools(operator, karpenter),
   ];
   const schedule = new SweepSchedule(workflows, clusterName, sweepMs);
-  const chores = new WorkQueue<'ensure' | 'adoptTemplates'>(operator, 'set up the sweep', 1, (chore) =>
-    schedule[chore](),
+  const tasks = new WorkQueue<'ensure' | 'adoptTemplates'>(operator, 'set up the sweep', 1, (task) =>
+    schedule[task](),
   );
   let wasInCharge = false;
 
   function resync(): void {
-    chores.add('ensure', 'ensure');
+    tasks.add('ensure', 'ensure');
     for (const starter of starters) starter.resync();
   }
 
@@ -80,7 +80,7 @@ function ownMode(
     }
     if (isInCharge && !wasInCharge) {
       resync();
-      chores.add('adoptTemplates', 'adoptTemplates');
+      tasks.add('adoptTemplates', 'adoptTemplates');
     }
     wasInCharge = isInCharge;
   }

@@ -9,8 +9,8 @@ import type { OperatorContext } from './context.js';
 export class WorkflowStarter<T extends Identity> {
   private readonly wakes: WorkQueue<Identity>;
   private readonly resyncs: WorkQueue<Identity>;
-  /** Wake-ups that fell while standing by. */
-  private readonly owed = new Map<string, Identity>();
+  /** Wake-ups that came due while Mortise stood by. */
+  private readonly deferred = new Map<string, Identity>();
 
   constructor(
     private readonly operator: OperatorContext,
@@ -42,10 +42,10 @@ export class WorkflowStarter<T extends Identity> {
     for (const object of this.informer.all()) if (this.isManaged(object, object)) this.ensureRunning(object);
   }
 
-  /** For when Mortise may be in charge again. */
+  /** Sends the deferred wake-ups, once Mortise may be in charge again. */
   catchUp(): void {
-    for (const seen of this.owed.values()) this.wake(seen);
-    this.owed.clear();
+    for (const seen of this.deferred.values()) this.wake(seen);
+    this.deferred.clear();
   }
 
   private async reach(seen: Identity, how: 'wake' | 'ensureRunning'): Promise<void> {
@@ -53,7 +53,7 @@ export class WorkflowStarter<T extends Identity> {
     const spec = lifecycleSpec(clusterName, this.kind, seen);
     if (!this.isManaged(this.informer.get(seen.name), seen)) await workflows.wakeIfRunning(spec.workflowId);
     else if (cache.ownsKarpenterNodes) await workflows[how](spec);
-    else if (how === 'wake') this.owed.set(seen.uid, seen);
+    else if (how === 'wake') this.deferred.set(seen.uid, seen);
   }
 }
 

@@ -7,8 +7,8 @@ import { receiptOf } from '../domain/overrides/overrides.js';
 import { describeOverride } from '../domain/termination/step.js';
 
 /**
- * A worker's answer to each steering command: a receipt on the Node, an Event and a line in the log. It is how the
- * command knows that a worker is alive, with no Temporal address and no heartbeat written while nothing happens.
+ * A worker answers each override with a receipt on the Node, an Event and a log line. That tells the command that a
+ * worker is alive, without a Temporal address and without heartbeats while nothing happens.
  */
 export function acknowledgeOverrides(
   { api, cache, events, log }: Services,
@@ -25,7 +25,7 @@ export function acknowledgeOverrides(
     const override = node.overrides.at(-1);
     const annotations = { [OVERRIDE_RECEIPT]: receiptOf(node) ?? '' };
     if (!override || !(await patchMetadata(api, node, { annotations }, signal))) return;
-    events.announce({ kind: 'Node', ...node }, 'Normal', 'Steered', describeOverride(override), {
+    events.recordAndLog({ kind: 'Node', ...node }, 'Normal', 'Steered', describeOverride(override), {
       node: node.name,
     });
   }

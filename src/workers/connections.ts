@@ -51,7 +51,7 @@ export function reachKubernetes({ api, cache, log }: Services, signal: AbortSign
   return reach('Kubernetes', check, log, signal);
 }
 
-/** A denial has to last: an API server that is starting denies everyone, and a change in IAM takes time to spread. */
+/** A denial is retried once: an API server that is starting denies everyone, and an IAM change takes time to spread. */
 export function reach<T>(
   service: string,
   check: () => Promise<T>,

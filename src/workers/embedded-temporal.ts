@@ -53,7 +53,7 @@ export async function startEmbeddedTemporal(
   await extendRetention({ namespace, connection: { address } });
   log.info({ address, ui: uiUrl, database: databaseIn(folder) }, 'Started the embedded Temporal');
 
-  // Its own signal, since it must outlast the worker's shutdown.
+  // The server has its own signal, since it must outlast the worker's shutdown.
   const stopping = new AbortController();
   const supervision = supervise(first, spec, log, stopping.signal).catch(() => undefined);
   return {

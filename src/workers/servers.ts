@@ -35,7 +35,7 @@ type Check = () => string | undefined | Promise<string | undefined>;
  */
 export class HealthServer extends HttpServer {
   checks: Check[] = [() => 'waiting for Kubernetes and Temporal'];
-  /** Worth saying, but no reason to be unready. */
+  /** Something to report that does not make the process unready. */
   remark: () => string | undefined = () => undefined;
   protected readonly server = createServer((request, response) => {
     void this.answer(request.url?.split('?')[0]).then(([status, body]) => {

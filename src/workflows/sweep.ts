@@ -5,7 +5,7 @@ import { report, section } from './journal.js';
 import { STEP_OPTIONS } from './temporal.js';
 
 export interface SweepInput {
-  /** At start, only templates are adopted. The rest keeps to the Schedule, whose gaps its rules rest on. */
+  /** At start only templates are adopted. The other parts rely on the Schedule's gap between two sweeps. */
   onlyTemplates?: boolean;
 }
 
@@ -13,7 +13,7 @@ export type SweepResult = Partial<Record<'templates' | 'claims' | 'instances' | 
 
 const activities = proxyActivities<SweepActivities>(STEP_OPTIONS);
 
-/** Finds what leaked all the same. The Schedule hands each sweep the result of the one before. */
+/** Finds what has leaked despite the lifecycles. The Schedule hands each sweep the result of the one before. */
 export async function sweep({ onlyTemplates }: SweepInput = {}): Promise<SweepResult> {
   const { lastResult, lastFailure } = workflowInfo();
   const before = (lastFailure ? undefined : lastResult) as SweepResult | undefined;

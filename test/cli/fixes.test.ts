@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { budgetManifest, workloadManifest } from '../../src/sandbox/manifests.js';
+import { pdbManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
@@ -18,7 +18,7 @@ describe('why, beside a running Mortise', () => {
         replicas: 3,
         pod: { terminationGracePeriodSeconds: 700 },
       }),
-      budgetManifest('web', namespace, 'web', { maxUnavailable: 1 }),
+      pdbManifest('web', namespace, 'web', { maxUnavailable: 1 }),
     );
     await until(
       'its PDB allows one',
@@ -62,7 +62,7 @@ describe('why, beside a running Mortise', () => {
   it('has a fix for a PDB that cannot count its pods, and for an instance without the tag', async () => {
     const node = await scene.node({ tags: { other: 'tag' } });
     await scene.pod(node, 'bare');
-    await scene.sandbox.create(budgetManifest('bare', scene.namespace, 'bare', { maxUnavailable: 1 }));
+    await scene.sandbox.create(pdbManifest('bare', scene.namespace, 'bare', { maxUnavailable: 1 }));
     await scene.delete(node);
     await scene.paste(await scene.explained(node.name, 'InstanceNotInCluster'));
     await scene.paste(await scene.explained(node.name, 'BudgetUncountable'));

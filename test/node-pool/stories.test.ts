@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { parsePod, PODS } from '../../src/clients/kubernetes/pods.js';
-import { budgetManifest, workloadManifest } from '../../src/sandbox/manifests.js';
+import { pdbManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, namesOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
@@ -26,7 +26,7 @@ describe(`a pool of ${SIZE}`, () => {
       for (const app of ['web', 'checkout'])
         await scene.sandbox.create(
           workloadManifest('Deployment', app, { namespace, replicas: SIZE }),
-          budgetManifest(app, namespace, app, { maxUnavailable: 1 }),
+          pdbManifest(app, namespace, app, { maxUnavailable: 1 }),
         );
       const allPodsAreReady = async () =>
         (await scene.api.list(PODS.path, parsePod)).items.filter(({ ready, deletion }) => ready && !deletion)

@@ -8,7 +8,7 @@ import { nodePath, NODES, readNode } from '../../src/clients/kubernetes/nodes.js
 import { parsePod, podPath, PODS } from '../../src/clients/kubernetes/pods.js';
 import { PDBS } from '../../src/clients/kubernetes/workloads.js';
 import { FINALIZER } from '../../src/domain/kubernetes/names.js';
-import { budgetManifest, objectPath, podSpec } from '../../src/sandbox/manifests.js';
+import { objectPath, pdbManifest, podSpec } from '../../src/sandbox/manifests.js';
 import type { Sandbox } from '../../src/sandbox/sandbox.js';
 import { until } from '../../src/sandbox/until.js';
 import { ApiProxy } from './api-proxy.js';
@@ -200,7 +200,7 @@ export class ClusterScene {
 
   /** Resolves once the disruption controller has counted its pods. */
   async budget(name, app, spec) {
-    await this.sandbox.create(budgetManifest(name, this.namespace, app, spec));
+    await this.sandbox.create(pdbManifest(name, this.namespace, app, spec));
     await this.waitUntil(
       `PDB ${name} has a status`,
       async () => PDBS.parse(await this.api.get(this.budgetPath(name))).statusIsCurrent,

@@ -1,7 +1,7 @@
 // Builders for the pure rules of a pool.
 import { nodePoolSpec } from '../../src/domain/api/node-pool.js';
 import { judgePair, planRollout } from '../../src/domain/node-pool/rollout.js';
-import { rosterOf } from '../../src/domain/node-pool/members.js';
+import { groupMembers } from '../../src/domain/node-pool/members.js';
 import { planScaling } from '../../src/domain/node-pool/scaling.js';
 import { poolManifest } from '../../src/sandbox/manifests.js';
 import { aLiveNode, NOW } from './facts.js';
@@ -40,7 +40,7 @@ export function planFor(members, spec, pool = {}, readiness = { state: 'ready' }
     revision: 'r',
     members,
   };
-  const roster = rosterOf(facts);
+  const roster = groupMembers(facts);
   return {
     ...planRollout(facts, roster, NOW),
     scaling: planScaling(facts, roster, NOW),

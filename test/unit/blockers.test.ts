@@ -11,7 +11,7 @@ import {
   explain,
   kubernetesFinding,
 } from '../../src/domain/lifecycle/blocker.js';
-import { restatedConditions } from '../../src/domain/node-claim/node-claim.js';
+import { updatedConditions } from '../../src/domain/node-claim/node-claim.js';
 import { planClaim } from '../../src/domain/node-claim/plan.js';
 import { remainingNodeFinding } from '../../src/domain/node-claim/stages/delete-node.js';
 import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/stages.js';
@@ -61,13 +61,13 @@ function inStart(stages, nodes) {
     launch: {},
     status: { providerID: 'aws:///us-west-2a/i-1' },
   };
-  const restate = (stated) => (starting.status.conditions = restatedConditions(starting, stated, NOW));
+  const mergeConditions = (stated) => (starting.status.conditions = updatedConditions(starting, stated, NOW));
   const plan = () =>
     planClaim(
       { claim: starting, nodes, timeouts: { registrationMs: seconds(900), initializationMs: seconds(900) } },
       NOW,
     );
-  restate(stages.map((type) => ({ type, status: 'True', reason: type, message: '' })));
+  mergeConditions(stages.map((type) => ({ type, status: 'True', reason: type, message: '' })));
   void plan().action.perform({ patch: ({ status }) => Object.assign(starting.status, status) });
   return plan().findings[0];
 }

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { selectorOf, withRequiredLabels } from '../../src/domain/launch/labels.js';
 import { isNoCapacity } from '../../src/domain/launch/refusals.js';
-import { restatedConditions } from '../../src/domain/node-claim/node-claim.js';
+import { updatedConditions } from '../../src/domain/node-claim/node-claim.js';
 import { planClaim } from '../../src/domain/node-claim/plan.js';
 import { aLiveNode, NOW } from '../support/facts.js';
 
@@ -25,7 +25,7 @@ function next(stages, fields, node) {
   const stated = ['Launched', 'Registered', 'Initialized']
     .slice(0, stages)
     .map((type) => ({ type, status: 'True', reason: type, message: '' }));
-  claim.status.conditions = restatedConditions(claim, stated, NOW);
+  claim.status.conditions = updatedConditions(claim, stated, NOW);
   const { stage, action, findings } = planClaim(
     { claim, nodes: node ? [aLiveNode(node)] : [], timeouts: {} },
     NOW,

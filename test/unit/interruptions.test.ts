@@ -90,9 +90,9 @@ describe('a message on the interruption queue', () => {
 
 describe('the response to a notice', () => {
   const policy = { spotDrain: 'before-reclaim', lifecycleHook: 'drain' };
-  const plain = { standing: 'ours', node: aLiveNode() };
-  const claimed = { standing: 'ours', node: aLiveNode({ claimRef: {} }), claim: {} };
-  const unknown = { standing: 'unknown' };
+  const plain = { ownership: 'ours', node: aLiveNode() };
+  const claimed = { ownership: 'ours', node: aLiveNode({ claimRef: {} }), claim: {} };
+  const unknown = { ownership: 'unknown' };
   const read = (state, inCluster = true) => ({ state, inCluster });
   const cases = {
     'shutting down, by EC2 too': [
@@ -136,12 +136,12 @@ describe('the response to a notice', () => {
     'no Node any more': [spotWarning(machine), unknown, read('terminated'), 0, 'ignore'],
     'too new for EC2': [spotWarning(machine), unknown, read('not-found'), 10, 'postpone'],
     "another cluster's": [spotWarning(machine), unknown, read('running', false), 0, 'ignore'],
-    'while standing by': [spotWarning(machine), { standing: 'pending' }, undefined, 9000, 'postpone'],
+    'while standing by': [spotWarning(machine), { ownership: 'pending' }, undefined, 9000, 'postpone'],
   };
-  for (const [name, [body, addressee, instance, age, expected]] of Object.entries(cases)) {
+  for (const [name, [body, subject, instance, age, expected]] of Object.entries(cases)) {
     it(`is to ${expected}: ${name}`, () =>
       assert.equal(
-        respond(parsed(body)[0], { addressee, instance, policy, ageMs: seconds(age) }).action,
+        respond(parsed(body)[0], { subject, instance, policy, ageMs: seconds(age) }).action,
         expected,
       ));
   }
@@ -154,14 +154,14 @@ describe('the response to a notice', () => {
       (warnings, set) => {
         let state = { notices: {}, deadlineMs: set };
         for (const atMs of warnings) {
-          const addressee = {
-            standing: 'ours',
+          const subject = {
+            ownership: 'ours',
             node: aLiveNode({ notices: state.notices }),
             deadlineMs: state.deadlineMs,
           };
           const { notices, deadlineMs } = respond(
             { ...machine, kind: 'spot', atMs },
-            { addressee, policy, ageMs: 0 },
+            { subject, policy, ageMs: 0 },
           );
           state = { notices, deadlineMs: deadlineMs ?? state.deadlineMs };
         }

@@ -18,10 +18,10 @@ import {
 import { endInstances } from '../../domain/node-claim/stages/end-instances.js';
 import { CLAIM_STAGES, type ClaimPhase } from '../../domain/node-claim/stages/index.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
-import { Conflict, retryOnConflict } from '../handle.js';
+import { Conflict, retryOnConflict } from '../object-writer.js';
 import type { OwnServices } from '../services.js';
 import { blockedOn, stageActivities } from '../temporal.js';
-import { ClaimHandle } from './claim-handle.js';
+import { ClaimWriter } from './claim-writer.js';
 import { claimOperations } from './operations.js';
 
 const VANISHED: ClaimEnding = {
@@ -55,32 +55,32 @@ function runStep(
     if (!isClaimManaged(claim, target))
       return { status: 'ended', ending: achieved ?? (isDeleted ? VANISHED : RELEASED) };
     achieved = undefined;
-    const handle = new ClaimHandle(services, claim, signal);
-    const operations = claimOperations(handle, shown);
+    const writer = new ClaimWriter(services, claim, signal);
+    const operations = claimOperations(writer, shown);
 
     for (;;) {
-      handle.assertInCharge();
+      writer.assertInCharge();
       const plan = planClaim(
-        { claim: handle.claim, nodes: await readNodes(handle), timeouts: services.timeouts },
+        { claim: writer.claim, nodes: await readNodes(writer), timeouts: services.timeouts },
         Date.now(),
       );
-      if (plan.stage !== stage) return movedTo(plan.stage.phase, handle.claim);
+      if (plan.stage !== stage) return movedTo(plan.stage.phase, writer.claim);
 
       let next: ClaimPlan | undefined = plan;
       while (next?.action) {
         const action: ClaimAction = next.action;
-        handle.assertInCharge();
+        writer.assertInCharge();
         next = await action.perform(operations);
         if (!next) achieved = action.ending;
         // The reply to a delete is not the claim, nor is the reply to the write that took its last finalizer.
-        if (action.cause ?? achieved ?? !isClaimManaged(handle.claim, target)) throw new Conflict();
+        if (action.cause ?? achieved ?? !isClaimManaged(writer.claim, target)) throw new Conflict();
       }
       if (!next) continue;
 
       const { findings: planned = [], wakeAtMs } = next;
       const findings = (await stage.beforeSleep?.(operations, planned)) ?? planned;
       if (findings.length === 0) return { status: 'resting', wakeAtMs };
-      const blockers = dated(findings, [...handle.claim.blockers, ...shown], Date.now());
+      const blockers = dated(findings, [...writer.claim.blockers, ...shown], Date.now());
       // No watch shows what EC2 does, and the operator polls it for Nodes only.
       return blockedOn(blockers, shown, wakeAtMs, stage === endInstances || blockers.some(isPolled));
     }
@@ -98,8 +98,8 @@ function movedTo(phase: ClaimPhase, { annotations, status }: NodeClaim): ClaimSt
   };
 }
 
-/** The cache finds them, and the API server has the last word: a Node's absence deletes its claim. */
-async function readNodes({ services: { api, cache }, claim, signal }: ClaimHandle): Promise<Node[]> {
+/** The cache finds the Nodes and the API server confirms them, because a Node's absence deletes its claim. */
+async function readNodes({ services: { api, cache }, claim, signal }: ClaimWriter): Promise<Node[]> {
   const id = parseProviderId(claim.status.providerID)?.id;
   if (id === undefined) return [];
   const names = new Set(

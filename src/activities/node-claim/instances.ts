@@ -1,4 +1,4 @@
-// A claim's side of EC2 once it is launched: the instance's name, any twins, and the end of them all.
+// What a launched claim does in EC2: naming its instance, ending duplicates, and terminating them all.
 import { findingOf } from '../../clients/aws/call.js';
 import { karpenterMetrics, placeOf, secondsSince } from '../../clients/metrics.js';
 import {
@@ -8,7 +8,7 @@ import {
   NOT_FOUND_PERSISTS_MS,
   parseProviderId,
 } from '../../domain/aws/instance.js';
-import { holding, holds } from '../../domain/kubernetes/conditions.js';
+import { holds, trueCondition } from '../../domain/kubernetes/conditions.js';
 import { CLAIM_TAGGED, KARPENTER_FINALIZER, PROGRESS, TAGS } from '../../domain/kubernetes/names.js';
 import { settlesAtMs, unansweredFinding } from '../../domain/launch/record.js';
 import { awsFinding, type Finding } from '../../domain/lifecycle/blocker.js';
@@ -18,82 +18,84 @@ import { formatTimestamp, parseTimestamp } from '../../domain/primitives/time.js
 import { notInClusterFinding } from '../../domain/termination/preconditions.js';
 import { shuttingDownFinding } from '../../domain/termination/stages/await-terminated.js';
 import { endStray, listNodes, terminate } from '../stray-instances.js';
-import type { ClaimHandle } from './claim-handle.js';
+import type { ClaimWriter } from './claim-writer.js';
 import { adoptLaunched } from './launch.js';
 
 /** Names a running claim's instance after its Node, and ends any other that carries the claim's UID. */
-export async function checkInstances(handle: ClaimHandle): Promise<Finding[]> {
+export async function checkInstances(writer: ClaimWriter): Promise<Finding[]> {
   try {
-    const { findings } = await endTwins(handle);
-    await nameInstance(handle);
+    const { findings } = await endDuplicates(writer);
+    await nameInstance(writer);
     return findings.filter(({ kind }) => kind !== 'NodeRemains');
   } catch (error) {
-    return [findingOf(error, `nodeclaim/${handle.claim.name}`)];
+    return [findingOf(error, `nodeclaim/${writer.claim.name}`)];
   }
 }
 
-async function nameInstance(handle: ClaimHandle): Promise<void> {
-  const { name, annotations, status } = handle.claim;
-  const { aws } = handle.services;
+async function nameInstance(writer: ClaimWriter): Promise<void> {
+  const { name, annotations, status } = writer.claim;
+  const { aws } = writer.services;
   const instance = parseProviderId(status.providerID);
   if (!instance || !status.nodeName || annotations[CLAIM_TAGGED] === 'true') return;
   const tags = (await aws.finder.recently(instance.id))?.tags;
-  if (tags?.get(TAGS.cluster) !== handle.services.account.cluster) return;
+  if (tags?.get(TAGS.cluster) !== writer.services.account.cluster) return;
 
   const missing = Object.entries({ Name: status.nodeName, [TAGS.claim]: name }).filter(
     ([key]) => !tags.has(key),
   );
-  handle.assertInCharge();
+  writer.assertInCharge();
   if (missing.length > 0) await aws.fleets.tag(instance.id, Object.fromEntries(missing));
-  await handle.annotate({ [CLAIM_TAGGED]: 'true' });
+  await writer.annotate({ [CLAIM_TAGGED]: 'true' });
 }
 
-async function endTwins(handle: ClaimHandle): Promise<{ twins: InstanceDetails[]; findings: Finding[] }> {
-  const { services, claim, signal } = handle;
+async function endDuplicates(
+  writer: ClaimWriter,
+): Promise<{ duplicates: InstanceDetails[]; findings: Finding[] }> {
+  const { services, claim, signal } = writer;
   const ownId = parseProviderId(claim.status.providerID)?.id;
   const tagged = claim.launch ? await services.aws.finder.launchedFor(claim.uid) : [];
-  const twins = tagged.filter(
+  const duplicates = tagged.filter(
     ({ id, state, tags }) => id !== ownId && state !== 'terminated' && !tags.has(TAGS.released),
   );
-  const living = twins.filter((twin) => !isDying(twin));
+  const living = duplicates.filter((duplicate) => !isDying(duplicate));
   const nodes = living.length > 0 ? await listNodes(services, signal) : [];
   const findings: Finding[] = [];
-  for (const twin of living) {
-    handle.announce(
+  for (const duplicate of living) {
+    writer.event(
       'Warning',
       'ExtraInstance',
-      `Ending instance ${twin.id}, which was launched for this claim but is not its instance.`,
+      `Ending instance ${duplicate.id}, which was launched for this claim but is not its instance.`,
     );
-    const { finding } = await endStray(services, twin, nodes, signal);
+    const { finding } = await endStray(services, duplicate, nodes, signal);
     if (finding) findings.push(finding);
   }
-  return { twins, findings };
+  return { duplicates, findings };
 }
 
-/** Resolves to nothing once it has changed the claim. The finalizer goes when reads show that no instance is left. */
-export async function terminateInstances(handle: ClaimHandle): Promise<ClaimPlan | undefined> {
-  const subject = `nodeclaim/${handle.claim.name}`;
+/** Resolves to undefined once it has changed the claim. The finalizer goes when reads show that no instance is left. */
+export async function terminateInstances(writer: ClaimWriter): Promise<ClaimPlan | undefined> {
+  const subject = `nodeclaim/${writer.claim.name}`;
   try {
-    if (await adoptLaunched(handle)) return undefined;
-    const wakeAtMs = settlesAtMs(handle.claim.launch);
+    if (await adoptLaunched(writer)) return undefined;
+    const wakeAtMs = settlesAtMs(writer.claim.launch);
     if (Date.now() < wakeAtMs) return { findings: [unansweredFinding(subject, wakeAtMs)], wakeAtMs };
 
-    const instance = parseProviderId(handle.claim.status.providerID);
-    const own = instance && (await endOwn(handle, instance));
-    const { twins, findings } = await endTwins(handle);
-    const awaited = twins.map(({ id }) =>
-      shuttingDownFinding(id, sinceMs(handle.claim, 'InstanceTerminating')),
+    const instance = parseProviderId(writer.claim.status.providerID);
+    const own = instance && (await endOwn(writer, instance));
+    const { duplicates, findings } = await endDuplicates(writer);
+    const awaited = duplicates.map(({ id }) =>
+      shuttingDownFinding(id, sinceMs(writer.claim, 'InstanceTerminating')),
     );
-    if (own ?? twins.length > 0)
+    if (own ?? duplicates.length > 0)
       return { findings: [...(own ? [own] : []), ...(findings.length > 0 ? findings : awaited)] };
   } catch (error) {
     return { findings: [findingOf(error, subject)] };
   }
-  await handle.patch({
-    metadata: { finalizers: handle.claim.finalizers.filter((name) => name !== KARPENTER_FINALIZER) },
+  await writer.patch({
+    metadata: { finalizers: writer.claim.finalizers.filter((name) => name !== KARPENTER_FINALIZER) },
   });
-  handle.announce('Normal', 'Finalized', 'No instance is left; removed the finalizer.');
-  countTerminated(handle.claim);
+  writer.event('Normal', 'Finalized', 'No instance is left; removed the finalizer.');
+  countTerminated(writer.claim);
   return undefined;
 }
 
@@ -109,9 +111,9 @@ function countTerminated(claim: NodeClaim): void {
     );
 }
 
-/** Nothing once it is gone. */
-async function endOwn(handle: ClaimHandle, ref: InstanceRef): Promise<Finding | undefined> {
-  const { services, signal } = handle;
+/** Returns undefined once it is gone. */
+async function endOwn(writer: ClaimWriter, ref: InstanceRef): Promise<Finding | undefined> {
+  const { services, signal } = writer;
   const subject = `instance/${ref.id}`;
   const instance = await services.instances.read(ref);
   if (instance.state === 'terminated') return undefined;
@@ -119,21 +121,21 @@ async function endOwn(handle: ClaimHandle, ref: InstanceRef): Promise<Finding | 
 
   if (instance.state === 'not-found') {
     const missingSinceMs =
-      parseTimestamp(handle.claim.annotations[PROGRESS.missingSinceMs] ?? '') ?? Date.now();
+      parseTimestamp(writer.claim.annotations[PROGRESS.missingSinceMs] ?? '') ?? Date.now();
     if (Date.now() >= missingSinceMs + NOT_FOUND_PERSISTS_MS) return undefined;
-    await handle.annotate({ [PROGRESS.missingSinceMs]: formatTimestamp(missingSinceMs) });
+    await writer.annotate({ [PROGRESS.missingSinceMs]: formatTimestamp(missingSinceMs) });
     const message = `EC2 does not know instance ${ref.id}. The claim is released once that answer has lasted five minutes.`;
     return { kind: 'InstanceNotFound', subject, message, clearsByItself: true };
   }
-  await handle.annotate({ [PROGRESS.missingSinceMs]: null });
+  await writer.annotate({ [PROGRESS.missingSinceMs]: null });
 
   if (instance.state !== 'shutting-down') {
     const refusal = instance.inCluster
       ? await terminate(services, ref.id, signal)
       : notInClusterFinding(ref.id, services.account.cluster);
     if (refusal) return refusal;
-    handle.announce('Normal', 'InstanceTerminating', `EC2 accepted the termination of instance ${ref.id}.`);
+    writer.event('Normal', 'InstanceTerminating', `EC2 accepted the termination of instance ${ref.id}.`);
   }
-  await handle.setConditions([holding('InstanceTerminating')]);
-  return shuttingDownFinding(ref.id, sinceMs(handle.claim, 'InstanceTerminating'));
+  await writer.setConditions([trueCondition('InstanceTerminating')]);
+  return shuttingDownFinding(ref.id, sinceMs(writer.claim, 'InstanceTerminating'));
 }

@@ -4,7 +4,7 @@ import { isRefusal } from '../../clients/kubernetes/api.js';
 import { readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/karpenter.js';
 import { providerIdOf } from '../../domain/aws/instance.js';
-import { awaiting } from '../../domain/kubernetes/conditions.js';
+import { unknownCondition } from '../../domain/kubernetes/conditions.js';
 import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, LAUNCH_RECORD, TAGS } from '../../domain/kubernetes/names.js';
 import { formatAmounts } from '../../domain/kubernetes/quantity.js';
 import { resourcesOf } from '../../domain/launch/instance-type.js';
@@ -26,13 +26,13 @@ import { type ClassReadiness, readinessOf } from '../../domain/node-class/node-c
 import { classHashOf } from '../../domain/node-class/spec.js';
 import { hashAnnotations } from '../../domain/primitives/hash.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
-import { Conflict } from '../handle.js';
+import { Conflict } from '../object-writer.js';
 import { resolveTemplate } from '../launch-template.js';
-import type { ClaimHandle } from './claim-handle.js';
+import type { ClaimWriter } from './claim-writer.js';
 
 /** A claim and its class may be in one manifest, in either order. */
 const CLASS_ARRIVAL_MS = 5 * SECOND_MS;
-/** Each lets EC2 see a little more of what was just made. After that, retries back off. */
+/** Quick retries give EC2 time to see what was just created. After these, retries back off. */
 const MAX_QUICK_RETRIES = 3;
 
 type ReadyClass = ClassReadiness & { state: 'ready' };
@@ -45,53 +45,53 @@ type Attempt =
   | { outcome: 'refused'; refusal: Refusal }
   | { outcome: 'hopeless'; cause: Cause };
 
-/** Resolves to nothing once the instance is on record. Otherwise to a wait, or to giving up. */
-export async function launch(handle: ClaimHandle): Promise<ClaimPlan | undefined> {
+/** Resolves to undefined once the instance is on record. Otherwise to a wait, or to giving up. */
+export async function launch(writer: ClaimWriter): Promise<ClaimPlan | undefined> {
   let missingId: string | undefined;
   for (let retries = 0; ;) {
-    const attempt = await attemptLaunch(handle, missingId).catch((error: unknown): Attempt => {
+    const attempt = await attemptLaunch(writer, missingId).catch((error: unknown): Attempt => {
       if (!(error instanceof AwsError)) throw error;
-      return { outcome: 'refused', refusal: refusalOf(error.failure, `nodeclaim/${handle.claim.name}`) };
+      return { outcome: 'refused', refusal: refusalOf(error.failure, `nodeclaim/${writer.claim.name}`) };
     });
     if (attempt.outcome === 'launched') return undefined;
     if (attempt.outcome === 'hopeless') return giveUp(attempt.cause);
     if (attempt.outcome === 'try-again') missingId = attempt.missingId;
-    const isOverdue = Date.now() >= giveUpAtMs(handle);
+    const isOverdue = Date.now() >= giveUpAtMs(writer);
     if (
       attempt.outcome === 'refused' ||
       (attempt.outcome === 'try-other-machines' && isOverdue) ||
       (attempt.outcome === 'try-again' && ++retries > MAX_QUICK_RETRIES)
     )
-      return waitOrGiveUp(handle, attempt.refusal);
+      return waitOrGiveUp(writer, attempt.refusal);
   }
 }
 
-function giveUpAtMs({ claim, services }: ClaimHandle): number {
+function giveUpAtMs({ claim, services }: ClaimWriter): number {
   return sinceMs(claim, 'Launched') + services.timeouts.launchMs;
 }
 
-/** The timeout is checked only after a try, so a claim that outwaited an outage of ours still gets one. */
+/** The timeout is checked only after an attempt, so a claim that waited through an outage of ours still gets one. */
 async function waitOrGiveUp(
-  handle: ClaimHandle,
+  writer: ClaimWriter,
   { reason, message, clearsByItself }: Refusal,
 ): Promise<ClaimPlan> {
-  const { launchMs } = handle.services.timeouts;
-  const wakeAtMs = giveUpAtMs(handle);
+  const { launchMs } = writer.services.timeouts;
+  const wakeAtMs = giveUpAtMs(writer);
   if (Date.now() >= wakeAtMs)
     return giveUp({ reason, message: `${message} Gave up after ${formatDuration(launchMs)}.` });
 
-  await handle.setConditions([awaiting('Launched', reason, message)]);
+  await writer.setConditions([unknownCondition('Launched', reason, message)]);
   const kind = reason.startsWith('NodeClass') ? 'NodeClassNotReady' : 'LaunchFailed';
-  if (kind === 'LaunchFailed') handle.announce('Warning', reason, message);
-  const finding: Finding = { kind, subject: `nodeclaim/${handle.claim.name}`, message, clearsByItself };
+  if (kind === 'LaunchFailed') writer.event('Warning', reason, message);
+  const finding: Finding = { kind, subject: `nodeclaim/${writer.claim.name}`, message, clearsByItself };
   return { findings: [finding], wakeAtMs };
 }
 
-async function attemptLaunch(handle: ClaimHandle, missingId: string | undefined): Promise<Attempt> {
-  const { services, signal } = handle;
-  if (await adoptLaunched(handle)) return { outcome: 'launched' };
+async function attemptLaunch(writer: ClaimWriter, missingId: string | undefined): Promise<Attempt> {
+  const { services, signal } = writer;
+  if (await adoptLaunched(writer)) return { outcome: 'launched' };
 
-  const { className = '', createdAtMs, launch: record, uid } = handle.claim;
+  const { className = '', createdAtMs, launch: record, uid } = writer.claim;
   const ready = readinessOf(className, await readCustom(services.api, NODE_CLASSES, className, signal));
   if (ready.state !== 'ready') {
     const { state, reason, message } = ready;
@@ -101,9 +101,9 @@ async function attemptLaunch(handle: ClaimHandle, missingId: string | undefined)
       : { outcome: 'hopeless', cause: { reason, message } };
   }
 
-  // A request that was never carried out binds us to nothing.
+  // Only a request that went unanswered has to be replayed.
   const pending = record?.unansweredAtMs === undefined ? undefined : record.request;
-  const request = pending ?? (await prepareRequest(handle, ready));
+  const request = pending ?? (await prepareRequest(writer, ready));
   if ('outcome' in request) return request;
 
   const template = await services.templateWorkflows.use(request.templateName, request.recipe, missingId);
@@ -120,15 +120,15 @@ async function attemptLaunch(handle: ClaimHandle, missingId: string | undefined)
     // All of the above may have taken a while.
     const now = await readCustom(services.api, NODE_CLASSES, className, signal);
     if (now?.uid !== ready.nodeClass.uid || now.deleting) throw new Conflict();
-    return send(handle, { ...next, request }, template.outcome === 'ready' ? template.id : undefined);
+    return send(writer, { ...next, request }, template.outcome === 'ready' ? template.id : undefined);
   });
 }
 
 async function prepareRequest(
-  handle: ClaimHandle,
+  writer: ClaimWriter,
   { nodeClass, spec }: ReadyClass,
 ): Promise<FleetRequest | Attempt> {
-  const { claim, services } = handle;
+  const { claim, services } = writer;
   const { aws } = services;
   const { amis = [], subnets: known = [] } = nodeClass.status;
   const [types, subnets] = await Promise.all([aws.instanceTypes(), aws.network.byRoom(known)]);
@@ -156,21 +156,21 @@ async function prepareRequest(
 }
 
 async function send(
-  handle: ClaimHandle,
+  writer: ClaimWriter,
   record: LaunchRecord & { request: FleetRequest },
   templateId: string | undefined,
 ): Promise<Attempt> {
-  // Fenced by the claim's version: a claim that has been deleted, or that another attempt has taken up, sends nothing.
+  // This write is the precondition: if the claim was deleted, or another attempt has taken it up, nothing is sent.
   const sentAtMs = Date.now();
-  await handle.setLaunch({ ...record, unansweredAtMs: sentAtMs });
-  const answer = await handle.services.aws.fleets.launch(record.request, clientTokenOf(record));
+  await writer.setLaunch({ ...record, unansweredAtMs: sentAtMs });
+  const answer = await writer.services.aws.fleets.launch(record.request, clientTokenOf(record));
   if (answer.outcome === 'launched') {
-    await recordLaunched(handle, record.request, answer);
+    await recordLaunched(writer, record.request, answer);
     return { outcome: 'launched' };
   }
 
   const { failure } = answer;
-  const refusal = refusalOf(failure, `nodeclaim/${handle.claim.name}`);
+  const refusal = refusalOf(failure, `nodeclaim/${writer.claim.name}`);
   if (answer.outcome === 'failed' && failure.kind === 'unavailable') return { outcome: 'refused', refusal };
 
   // A call that was turned away tells nothing of an earlier one that went unanswered.
@@ -178,15 +178,15 @@ async function send(
     answer.outcome === 'refused' ||
     (failure.kind !== 'throttled' && Date.now() >= settlesAtMs(record)) ||
     record.unansweredAtMs === undefined;
-  await handle.insist(async () => {
-    if (handle.claim.launch?.unansweredAtMs === sentAtMs)
-      await handle.setLaunch(isDefinite ? { claimUid: record.claimUid, attempt: record.attempt } : record);
+  await writer.retryOnFreshRead(async () => {
+    if (writer.claim.launch?.unansweredAtMs === sentAtMs)
+      await writer.setLaunch(isDefinite ? { claimUid: record.claimUid, attempt: record.attempt } : record);
   });
-  if (handle.claim.deletedAtMs !== undefined || handle.claim.launch?.launched) throw new Conflict();
+  if (writer.claim.deletedAtMs !== undefined || writer.claim.launch?.launched) throw new Conflict();
 
   if (isTemplateMissing(failure)) return { outcome: 'try-again', refusal, missingId: templateId };
   if (!isNoCapacity(failure) || !isDefinite) return { outcome: 'refused', refusal };
-  handle.announce('Warning', 'InsufficientCapacityError', refusal.message);
+  writer.event('Warning', 'InsufficientCapacityError', refusal.message);
   return { outcome: 'try-other-machines', refusal };
 }
 
@@ -198,23 +198,23 @@ interface Launched {
 }
 
 /** Whether an unanswered request turns out to have launched an instance, which is then recorded. */
-export async function adoptLaunched(handle: ClaimHandle): Promise<boolean> {
-  const { launch, uid } = handle.claim;
+export async function adoptLaunched(writer: ClaimWriter): Promise<boolean> {
+  const { launch, uid } = writer.claim;
   if (!launch?.request || launch.unansweredAtMs === undefined) return false;
-  const [instance] = await handle.services.aws.finder.launchedFor(uid);
-  if (instance) await recordLaunched(handle, launch.request, instance);
+  const [instance] = await writer.services.aws.finder.launchedFor(uid);
+  if (instance) await recordLaunched(writer, launch.request, instance);
   return instance !== undefined;
 }
 
 /** The first instance to be recorded is the claim's for good. */
 export async function recordLaunched(
-  handle: ClaimHandle,
+  writer: ClaimWriter,
   { recipe, classHash }: FleetRequest,
   instance: Launched,
 ): Promise<void> {
-  const { api, aws } = handle.services;
-  const nodeClass = await readCustom(api, NODE_CLASSES, recipe.nodeClass.name, handle.signal);
-  const types = handle.claim.deletedAtMs === undefined ? await aws.instanceTypes() : [];
+  const { api, aws } = writer.services;
+  const nodeClass = await readCustom(api, NODE_CLASSES, recipe.nodeClass.name, writer.signal);
+  const types = writer.claim.deletedAtMs === undefined ? await aws.instanceTypes() : [];
   const type = types.find(({ name }) => name === instance.type);
   const subnet = nodeClass?.status.subnets?.find(({ id }) => id === instance.subnetId);
   const zone = instance.zone ?? subnet?.zone ?? (await aws.finder.withId(instance.id))?.zone;
@@ -232,8 +232,8 @@ export async function recordLaunched(
     allocatable: formatAmounts(allocatable),
   };
 
-  await handle.insist(async () => {
-    const { uid, launch, labels, requirements } = handle.claim;
+  await writer.retryOnFreshRead(async () => {
+    const { uid, launch, labels, requirements } = writer.claim;
     if (launch?.launched) return;
     const annotations = {
       ...hashAnnotations(CLASS_HASH, classHash),
@@ -241,21 +241,21 @@ export async function recordLaunched(
       [LAUNCH_RECORD]: JSON.stringify({ claimUid: uid, attempt: launch?.attempt ?? 1, launched }),
     };
     // If admission refuses a label, the instance must be recorded all the same, or nothing would ever end it.
-    await handle
+    await writer
       .patch({
         metadata: { labels: { ...described, ...withRequiredLabels(labels, requirements) }, annotations },
       })
       .catch((error: unknown) => {
         if (!isRefusal(error)) throw error;
-        handle.announce('Warning', 'LabelsRefused', error.message);
-        return handle.patch({ metadata: { annotations } });
+        writer.event('Warning', 'LabelsRefused', error.message);
+        return writer.patch({ metadata: { annotations } });
       });
-    handle.announce(
+    writer.event(
       'Normal',
       'Launched',
       `Launched ${recipe.capacityType} ${instance.type} instance ${instance.id} in ${zone}.`,
     );
   });
   // Whoever released it in mid-launch had no instance to tag.
-  if (isReleased(handle.claim)) await handle.spareInstance();
+  if (isReleased(writer.claim)) await writer.spareInstance();
 }

@@ -5,7 +5,7 @@ import { NODES } from '../../clients/kubernetes/nodes.js';
 import { releaseNode, releasePatch } from '../../clients/kubernetes/overrides.js';
 import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
 import { pause } from '../../clients/retry.js';
-import { awaiting } from '../../domain/kubernetes/conditions.js';
+import { unknownCondition } from '../../domain/kubernetes/conditions.js';
 import {
   BLOCKED,
   KARPENTER_FINALIZER,
@@ -20,36 +20,36 @@ import { type Halt, haltAnnotations, revisionOf } from '../../domain/node-pool/n
 import { withOutcome } from '../../domain/node-pool/status.js';
 import { oneLine, sample } from '../../domain/primitives/text.js';
 import { backoffMs } from '../../domain/primitives/time.js';
-import { noteDrift, standardOf } from '../drift.js';
-import { Conflict, Handle, unlessConflict } from '../handle.js';
-import type { ClaimHandle } from './claim-handle.js';
+import { desiredStateOf, noteDrift } from '../drift.js';
+import { Conflict, ObjectWriter, unlessConflict } from '../object-writer.js';
+import type { ClaimWriter } from './claim-writer.js';
 import { checkInstances, terminateInstances } from './instances.js';
 import { launch } from './launch.js';
 
 /** The I/O behind the actions of a claim's stages. `shown` are the blockers that its workflow shows. */
-export function claimOperations(handle: ClaimHandle, shown: readonly Blocker[]): ClaimOperations {
-  const { services, signal } = handle;
+export function claimOperations(writer: ClaimWriter, shown: readonly Blocker[]): ClaimOperations {
+  const { services, signal } = writer;
   const { api } = services;
   return {
-    event: (type, reason, message) => handle.announce(type, reason, message),
-    launch: () => launch(handle),
-    endInstances: () => terminateInstances(handle),
-    tellPool: (cause) => tellPool(handle, cause),
-    release: (nodes) => release(handle, nodes),
+    event: (type, reason, message) => writer.event(type, reason, message),
+    launch: () => launch(writer),
+    endInstances: () => terminateInstances(writer),
+    reportToPool: (cause) => reportToPool(writer, cause),
+    release: (nodes) => release(writer, nodes),
 
     async patch(patch) {
-      await handle.patch(patch);
+      await writer.patch(patch);
     },
 
     async registerNode(node, registration) {
-      const written = await register(api, node, handle.claim, registration, signal);
-      const { nodepool, zone } = placeOf(handle.claim);
+      const written = await register(api, node, writer.claim, registration, signal);
+      const { nodepool, zone } = placeOf(writer.claim);
       if (written) karpenterMetrics.nodesCreated.inc({ nodepool, zone });
       return written !== undefined;
     },
 
     async addNodeFinalizer(node) {
-      await addKarpenterFinalizer(api, node, handle.claim.className ?? '', signal);
+      await addKarpenterFinalizer(api, node, writer.claim.className ?? '', signal);
     },
 
     async labelNode(node, labels) {
@@ -61,52 +61,53 @@ export function claimOperations(handle: ClaimHandle, shown: readonly Blocker[]):
     },
 
     async checkInstance() {
-      const { pool, className = '' } = handle.claim;
+      const { pool, className = '' } = writer.claim;
       // A pool judges the drift of its own claims.
-      if (!pool) await noteDrift(handle, standardOf(await readCustom(api, NODE_CLASSES, className, signal)));
-      return checkInstances(handle);
+      if (!pool)
+        await noteDrift(writer, desiredStateOf(await readCustom(api, NODE_CLASSES, className, signal)));
+      return checkInstances(writer);
     },
 
     async recordBlockers(findings) {
-      const blockers = dated(findings, [...handle.claim.blockers, ...shown], Date.now());
-      await handle.annotate({ [BLOCKED]: JSON.stringify(sample(blockers).first) });
+      const blockers = dated(findings, [...writer.claim.blockers, ...shown], Date.now());
+      await writer.annotate({ [BLOCKED]: JSON.stringify(sample(blockers).first) });
       return blockers;
     },
 
     async giveUp(cause) {
-      if (!handle.claim.status.providerID)
-        await handle.setConditions([awaiting('Launched', cause.reason, cause.message)]);
-      await tellPool(handle, cause);
-      await handle.delete('Warning', cause);
+      if (!writer.claim.status.providerID)
+        await writer.setConditions([unknownCondition('Launched', cause.reason, cause.message)]);
+      await reportToPool(writer, cause);
+      await writer.delete('Warning', cause);
     },
 
     async delete(cause) {
-      await handle.delete('Normal', cause);
+      await writer.delete('Normal', cause);
     },
   };
 }
 
-/** What `mortise release` does, for whoever wrote the annotation by hand. The claim is marked first, since its Node may vanish. */
-async function release(handle: ClaimHandle, nodes: readonly Node[]): Promise<undefined> {
-  const { api } = handle.services;
-  await handle.annotate({ [OVERRIDES.released]: handle.claim.annotations[OVERRIDES.released] ?? '' });
-  await handle.spareInstance();
+/** Does what `mortise release` does, for an annotation set by hand. The claim goes first, since its Node may vanish. */
+async function release(writer: ClaimWriter, nodes: readonly Node[]): Promise<undefined> {
+  const { api } = writer.services;
+  await writer.annotate({ [OVERRIDES.released]: writer.claim.annotations[OVERRIDES.released] ?? '' });
+  await writer.spareInstance();
   for (const node of nodes)
     if (
-      !(await releaseNode(api, node, node.released ? {} : { [OVERRIDES.released]: '' }, true, handle.signal))
+      !(await releaseNode(api, node, node.released ? {} : { [OVERRIDES.released]: '' }, true, writer.signal))
     )
       throw new Conflict();
-  await handle.patch(releasePatch(handle.claim, KARPENTER_FINALIZER, ''));
+  await writer.patch(releasePatch(writer.claim, KARPENTER_FINALIZER, ''));
 }
 
-/** Records on its pool how a claim has fared. A claim that fails does so before it goes, so its pool never has to guess. */
-export async function tellPool(handle: ClaimHandle, cause?: Cause): Promise<void> {
+/** Records a claim's outcome on its pool. A failed claim does so before it goes, so the pool never has to guess. */
+export async function reportToPool(writer: ClaimWriter, cause?: Cause): Promise<void> {
   // Claims often fail together, and only one write to the pool can win at a time.
-  for (let tries = 1; !(await unlessConflict(record(handle, cause))); tries++)
-    await pause(backoffMs(tries, 50, Math.random()), handle.signal);
+  for (let tries = 1; !(await unlessConflict(record(writer, cause))); tries++)
+    await pause(backoffMs(tries, 50, Math.random()), writer.signal);
 }
 
-async function record({ services, claim, signal }: ClaimHandle, cause: Cause | undefined): Promise<void> {
+async function record({ services, claim, signal }: ClaimWriter, cause: Cause | undefined): Promise<void> {
   const pool =
     claim.pool?.uid === undefined
       ? undefined
@@ -126,7 +127,7 @@ async function record({ services, claim, signal }: ClaimHandle, cause: Cause | u
     claim.annotations[ROLLOUT.revision] === revision &&
     pool.halt?.revision !== revision;
   const halt: Halt | undefined = halts ? { ...failure, revision, claim: claim.name } : undefined;
-  await new Handle(services, NODE_POOLS, pool, signal).annotate({
+  await new ObjectWriter(services, NODE_POOLS, pool, signal).annotate({
     ...(outcomes && { [LAUNCH_OUTCOMES]: JSON.stringify(outcomes) }),
     ...(halt && haltAnnotations(halt)),
   });

@@ -33,10 +33,10 @@ import { allFinished } from '../../domain/primitives/all-finished.js';
 import { hashAnnotations } from '../../domain/primitives/hash.js';
 import { sample } from '../../domain/primitives/text.js';
 import { backoffMs, SECOND_MS } from '../../domain/primitives/time.js';
-import { retryOnConflict } from '../handle.js';
+import { retryOnConflict } from '../object-writer.js';
 import type { OwnServices } from '../services.js';
 import { blockedOn, stageActivities } from '../temporal.js';
-import { ClassHandle } from './class-handle.js';
+import { ClassWriter } from './class-writer.js';
 import { type AmiLookup, lookUpAmis, lookUpList } from './lookups.js';
 import { deleteAllProfiles, ensureProfile, pruneProfiles } from './profiles.js';
 
@@ -53,47 +53,47 @@ export function nodeClassActivities(services: OwnServices | undefined): object {
           const message = 'The class went, or lost its finalizer, without a teardown by this run.';
           return { status: 'ended', finalizerIsOff: true, message };
         }
-        const handle = new ClassHandle(services, nodeClass, signal);
-        handle.assertInCharge();
-        return stage.run(classOperations(handle, input));
+        const writer = new ClassWriter(services, nodeClass, signal);
+        writer.assertInCharge();
+        return stage.run(classOperations(writer, input));
       });
     },
   );
 }
 
-function classOperations(handle: ClassHandle, input: ClassStepInput): ClassOperations {
+function classOperations(writer: ClassWriter, input: ClassStepInput): ClassOperations {
   return {
-    event: (type, reason, message) => handle.announce(type, reason, message),
-    refresh: () => refresh(handle, input),
-    listClaims: () => handle.claims(),
-    deleteTemplates: () => deleteTemplates(handle),
-    deleteProfiles: () => deleteAllProfiles(handle),
+    event: (type, reason, message) => writer.event(type, reason, message),
+    refresh: () => refresh(writer, input),
+    listClaims: () => writer.claims(),
+    deleteTemplates: () => deleteTemplates(writer),
+    deleteProfiles: () => deleteAllProfiles(writer),
     removeFinalizer: () =>
-      handle.setFinalizers(handle.nodeClass.finalizers.filter((name) => name !== NODE_CLASS_FINALIZER)),
+      writer.setFinalizers(writer.nodeClass.finalizers.filter((name) => name !== NODE_CLASS_FINALIZER)),
 
     async reportBlocked(findings) {
-      await handle.setStatus(teardownStatus(handle.nodeClass, findings, Date.now()));
-      const blockers = dated(findings, [...handle.nodeClass.blockers, ...input.shown], Date.now());
-      await handle.annotate({ [BLOCKED]: JSON.stringify(sample(blockers).first) });
+      await writer.setStatus(teardownStatus(writer.nodeClass, findings, Date.now()));
+      const blockers = dated(findings, [...writer.nodeClass.blockers, ...input.shown], Date.now());
+      await writer.annotate({ [BLOCKED]: JSON.stringify(sample(blockers).first) });
       return blockedOn(blockers, input.shown);
     },
   };
 }
 
-/** Each template's own workflow deletes it. The last word is a list's. */
-async function deleteTemplates(handle: ClassHandle): Promise<Finding[]> {
-  const { aws, templateWorkflows, account } = handle.services;
+/** Each template's own workflow deletes it, and a final list confirms that none is left. */
+async function deleteTemplates(writer: ClassWriter): Promise<Finding[]> {
+  const { aws, templateWorkflows, account } = writer.services;
   const list = async (): Promise<ListedTemplate[]> =>
     (
       await aws.templates.tagged({
         [TAGS.cluster]: account.cluster,
-        [NODE_CLASS_LABEL]: handle.nodeClass.name,
+        [NODE_CLASS_LABEL]: writer.nodeClass.name,
       })
     ).filter(({ tags }) => isClusterResource(tags, account));
   try {
     const templates = await list();
     if (templates.length === 0) return [];
-    handle.assertInCharge();
+    writer.assertInCharge();
     const answers = await allFinished(templates.map(({ name }) => templateWorkflows.retire(name)));
     const findings = answers.filter((finding) => finding !== undefined);
     return findings.length > 0
@@ -105,22 +105,22 @@ async function deleteTemplates(handle: ClassHandle): Promise<Finding[]> {
 }
 
 /** Brings a live class's profile and status up to date, and says when to do so again. */
-export async function refresh(handle: ClassHandle, { failures }: ClassStepInput): Promise<ClassStepResult> {
-  const { deleting, finalizers, spec, status: before } = handle.nodeClass;
+export async function refresh(writer: ClassWriter, { failures }: ClassStepInput): Promise<ClassStepResult> {
+  const { deleting, finalizers, spec, status: before } = writer.nodeClass;
   if (deleting) return { status: 'done' };
-  // Before anything is created, so that a deletion has to come through teardown.
+  // The finalizer goes on before anything is created, so that no deletion can skip the teardown.
   if (!finalizers.includes(NODE_CLASS_FINALIZER))
-    await handle.setFinalizers([...finalizers, NODE_CLASS_FINALIZER]);
+    await writer.setFinalizers([...finalizers, NODE_CLASS_FINALIZER]);
 
   // Its version tells a Karpenter that comes back to stamp the claims with hashes of its own.
-  if (spec) await handle.annotate(hashAnnotations(CLASS_HASH, classHashOf(spec)));
+  if (spec) await writer.annotate(hashAnnotations(CLASS_HASH, classHashOf(spec)));
 
-  const lookups = spec && (await lookUp(handle, spec));
-  const cleanup = await pruneProfiles(handle);
-  const status = refreshedStatus(handle.nodeClass, lookups, cleanup, Date.now());
+  const lookups = spec && (await lookUp(writer, spec));
+  const cleanup = await pruneProfiles(writer);
+  const status = refreshedStatus(writer.nodeClass, lookups, cleanup, Date.now());
   const { conditions = [] } = status;
-  announceWarnings(handle, conditions);
-  await handle.setStatus(status);
+  recordWarnings(writer, conditions);
+  await writer.setStatus(status);
 
   const failed =
     cleanup.some(({ kind }) => kind !== 'ProfileInUse') ||
@@ -129,7 +129,7 @@ export async function refresh(handle: ClassHandle, { failures }: ClassStepInput)
   const canPruneNow =
     before.instanceProfile !== undefined && status.instanceProfile !== before.instanceProfile;
   const sleepMs = Math.min(
-    canPruneNow ? 0 : handle.services.refreshMs,
+    canPruneNow ? 0 : writer.services.refreshMs,
     failed ? backoffMs(failures + 1, SECOND_MS, Math.random()) : Infinity,
     (lookups?.amis.changesAtMs ?? Infinity) - Date.now(),
   );
@@ -140,11 +140,11 @@ export async function refresh(handle: ClassHandle, { failures }: ClassStepInput)
   return { status: 'refreshed', ready, notes, failed, sleepMs };
 }
 
-async function lookUp(handle: ClassHandle, spec: NodeClassSpec): Promise<Lookups & { amis: AmiLookup }> {
-  const { network } = handle.services.aws;
+async function lookUp(writer: ClassWriter, spec: NodeClassSpec): Promise<Lookups & { amis: AmiLookup }> {
+  const { network } = writer.services.aws;
   const [instanceProfile, amis, subnets, securityGroups] = await allFinished([
-    ensureProfile(handle),
-    lookUpAmis(handle, spec.amiSelectorTerms),
+    ensureProfile(writer),
+    lookUpAmis(writer, spec.amiSelectorTerms),
     lookUpList('subnetSelectorTerms', 'SubnetsNotFound', () => network.subnets(spec.subnetSelectorTerms)),
     lookUpList('securityGroupSelectorTerms', 'SecurityGroupsNotFound', () =>
       network.securityGroups(spec.securityGroupSelectorTerms),
@@ -153,12 +153,11 @@ async function lookUp(handle: ClassHandle, spec: NodeClassSpec): Promise<Lookups
   return { instanceProfile, amis, subnets, securityGroups };
 }
 
-/** Only as a warning begins, so that it is said once however long it lasts. */
-function announceWarnings(handle: ClassHandle, conditions: readonly Condition[]): void {
-  const before = handle.nodeClass.status.conditions ?? [];
+/** An Event is recorded only when a warning begins, however long it lasts. */
+function recordWarnings(writer: ClassWriter, conditions: readonly Condition[]): void {
+  const before = writer.nodeClass.status.conditions ?? [];
   for (const { type, reason = type, message = '' } of conditions) {
     const isNew = !before.some((condition) => condition.type === type && condition.message === message);
-    if (isNew && [AMIS_DEPRECATED, LOOKUP_FAILED].includes(reason))
-      handle.announce('Warning', reason, message);
+    if (isNew && [AMIS_DEPRECATED, LOOKUP_FAILED].includes(reason)) writer.event('Warning', reason, message);
   }
 }

@@ -13,7 +13,7 @@ import {
 import { hasCurrentAnswer, type Lookup } from '../../domain/node-class/status.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { listed, sample } from '../../domain/primitives/text.js';
-import type { ClassHandle } from './class-handle.js';
+import type { ClassWriter } from './class-writer.js';
 
 /** Turns a failed AWS call, or an answer that makes no sense, into a failed lookup. */
 export async function attempt<L>(
@@ -42,7 +42,7 @@ export function lookUpList<T>(field: string, reason: string, find: () => Promise
 export type AmiLookup = Lookup<Ami[]> & { changesAtMs?: number };
 
 export function lookUpAmis(
-  { services, signal, nodeClass }: ClassHandle,
+  { services, signal, nodeClass }: ClassWriter,
   terms: readonly AmiTerm[],
 ): Promise<AmiLookup> {
   return attempt('spec.amiSelectorTerms', async (): Promise<AmiLookup> => {

@@ -26,19 +26,19 @@ import {
 import { inUseFinding, orphansFinding, unconfirmedFinding } from '../../domain/node-class/stages.js';
 import type { Lookup } from '../../domain/node-class/status.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
-import { Conflict } from '../handle.js';
-import type { ClassHandle } from './class-handle.js';
+import { Conflict } from '../object-writer.js';
+import type { ClassWriter } from './class-writer.js';
 import { attempt } from './lookups.js';
 
 /** The profile that the class's nodes should get. For a role it is made, adopted or repaired. */
-export async function ensureProfile(handle: ClassHandle): Promise<Lookup<string>> {
-  const { role, suppliedProfile = '' } = handle.nodeClass;
-  if (role !== undefined) return attempt('spec.role', () => ensureForRole(handle, roleName(role)));
+export async function ensureProfile(writer: ClassWriter): Promise<Lookup<string>> {
+  const { role, suppliedProfile = '' } = writer.nodeClass;
+  if (role !== undefined) return attempt('spec.role', () => ensureForRole(writer, roleName(role)));
 
-  const inherited = inheritedProfile(handle.nodeClass, handle.account);
-  if (inherited ?? handle.nodeClass.ledger?.current) {
-    const ledger = withCurrent(handle.nodeClass, undefined);
-    await handle.setLedger({
+  const inherited = inheritedProfile(writer.nodeClass, writer.account);
+  if (inherited ?? writer.nodeClass.ledger?.current) {
+    const ledger = withCurrent(writer.nodeClass, undefined);
+    await writer.setLedger({
       ...ledger,
       retired: inherited ? [inherited, ...ledger.retired] : ledger.retired,
     });
@@ -46,53 +46,53 @@ export async function ensureProfile(handle: ClassHandle): Promise<Lookup<string>
   return { outcome: 'found', value: suppliedProfile };
 }
 
-async function ensureForRole(handle: ClassHandle, role: string): Promise<Lookup<string>> {
-  const { services, account } = handle;
-  await adoptFromStatus(handle, role);
-  const { ledger } = handle.nodeClass;
+async function ensureForRole(writer: ClassWriter, role: string): Promise<Lookup<string>> {
+  const { services, account } = writer;
+  await adoptFromStatus(writer, role);
+  const { ledger } = writer.nodeClass;
 
   if (ledger?.current && isSameRole(ledger.current.role, role)) {
     const { name } = ledger.current;
     const profile = await services.aws.profiles.get(name);
     if (!profile) {
-      if (!isCreationRecent(handle.nodeClass, Date.now()))
-        await handle.setLedger({ ...ledger, namedAtMs: Date.now() });
-      return build(handle, name, role, true);
+      if (!isCreationRecent(writer.nodeClass, Date.now()))
+        await writer.setLedger({ ...ledger, namedAtMs: Date.now() });
+      return build(writer, name, role, true);
     }
-    if (isOwnProfile(profile, account, handle.nodeClass) && canServe(profile, role)) {
-      return profile.roles.length > 0 ? { outcome: 'found', value: name } : build(handle, name, role, false);
+    if (isOwnProfile(profile, account, writer.nodeClass) && canServe(profile, role)) {
+      return profile.roles.length > 0 ? { outcome: 'found', value: name } : build(writer, name, role, false);
     }
   }
 
   // A live profile's role is never swapped, and a name never comes back, so a late delete can hit nothing in use.
   const name = profileName(account, randomBytes(8).readBigUInt64BE());
-  await handle.setLedger({ ...withCurrent(handle.nodeClass, { name, role }), namedAtMs: Date.now() });
-  return build(handle, name, role, true);
+  await writer.setLedger({ ...withCurrent(writer.nodeClass, { name, role }), namedAtMs: Date.now() });
+  return build(writer, name, role, true);
 }
 
-/** Where status and ledger disagree, status is the later word: no manifest can overwrite it. */
-async function adoptFromStatus(handle: ClassHandle, role: string): Promise<void> {
-  const name = unrecordedProfile(handle.nodeClass);
-  const profile = name === undefined ? undefined : await handle.services.aws.profiles.get(name);
-  if (!profile || !isOwnProfile(profile, handle.account, handle.nodeClass)) return;
-  await handle.setLedger(
-    withCurrent(handle.nodeClass, { name: profile.name, role: profile.roles[0] ?? role }),
+/** Where the status and the ledger disagree the status is newer, since applying a manifest cannot overwrite it. */
+async function adoptFromStatus(writer: ClassWriter, role: string): Promise<void> {
+  const name = unrecordedProfile(writer.nodeClass);
+  const profile = name === undefined ? undefined : await writer.services.aws.profiles.get(name);
+  if (!profile || !isOwnProfile(profile, writer.account, writer.nodeClass)) return;
+  await writer.setLedger(
+    withCurrent(writer.nodeClass, { name: profile.name, role: profile.roles[0] ?? role }),
   );
 }
 
 async function build(
-  handle: ClassHandle,
+  writer: ClassWriter,
   name: string,
   role: string,
   isNew: boolean,
 ): Promise<Lookup<string>> {
-  const { services, account, nodeClass } = handle;
+  const { services, account, nodeClass } = writer;
   const { profiles } = services.aws;
-  handle.assertInCharge();
+  writer.assertInCharge();
   try {
     if (isNew) await profiles.create(name, profilePath(account, nodeClass), profileTags(account, nodeClass));
     await profiles.addRole(name, role);
-    handle.announce('Normal', 'InstanceProfileCreated', `Instance profile ${name} holds role ${role}.`);
+    writer.event('Normal', 'InstanceProfileCreated', `Instance profile ${name} holds role ${role}.`);
     return { outcome: 'found', value: name };
   } catch (error) {
     // This is how IAM says that the profile has a role already: our read was stale, and the next will tell.
@@ -116,23 +116,23 @@ async function build(
       ? { outcome: 'failed', message, passing: true }
       : { outcome: 'missing', reason: 'InstanceProfileCreationFailed', message };
   } finally {
-    if (isNew) await undoIfTooLate(handle, name);
+    if (isNew) await undoIfTooLate(writer, name);
   }
 }
 
 /** A timed-out attempt goes on beside its successor, whose clean-up may have passed before our create landed. */
-async function undoIfTooLate(handle: ClassHandle, name: string): Promise<void> {
-  const now = await readCustom(handle.services.api, NODE_CLASSES, handle.nodeClass.name);
-  const isWanted = now?.uid === handle.nodeClass.uid && !now.deleting && recordedProfiles(now).includes(name);
+async function undoIfTooLate(writer: ClassWriter, name: string): Promise<void> {
+  const now = await readCustom(writer.services.api, NODE_CLASSES, writer.nodeClass.name);
+  const isWanted = now?.uid === writer.nodeClass.uid && !now.deleting && recordedProfiles(now).includes(name);
   if (isWanted) return;
   // Even a cancelled attempt has to finish this.
-  await deleteProfile(handle.uncancellable(), name);
+  await deleteProfile(writer.uncancellable(), name);
   throw new Conflict();
 }
 
-/** Nothing once a read shows that it is gone, or that it is not ours to delete. Otherwise what is in the way. */
-export async function deleteProfile(handle: ClassHandle, name: string): Promise<Finding | undefined> {
-  const { services, account, nodeClass, signal } = handle;
+/** Returns undefined once a read shows that it is gone, or that it is not ours to delete. Otherwise what is in the way. */
+export async function deleteProfile(writer: ClassWriter, name: string): Promise<Finding | undefined> {
+  const { services, account, nodeClass, signal } = writer;
   const { profiles } = services.aws;
   const subject = `instance-profile/${name}`;
   try {
@@ -140,16 +140,16 @@ export async function deleteProfile(handle: ClassHandle, name: string): Promise<
     if (!profile)
       return mayStillAppear(nodeClass, name, Date.now()) ? unconfirmedFinding(subject) : undefined;
     if (!isOwnProfile(profile, account, nodeClass)) return undefined;
-    // Naming it in any class's spec.instanceProfile has made it the user's.
+    // A profile that any class names in spec.instanceProfile has become the user's.
     const classes = await listCustom(services.api, NODE_CLASSES, signal);
     if (classes.some(({ suppliedProfile }) => suppliedProfile === name)) return undefined;
 
     const instances = await profiles.instancesUsing(profile);
     if (instances.length > 0) return (nodeClass.deleting ? orphansFinding : inUseFinding)(name, instances);
-    handle.assertInCharge();
+    writer.assertInCharge();
     await profiles.delete(profile);
     if (await profiles.get(name)) return unconfirmedFinding(subject);
-    handle.announce('Normal', 'InstanceProfileDeleted', `Deleted instance profile ${name}.`);
+    writer.event('Normal', 'InstanceProfileDeleted', `Deleted instance profile ${name}.`);
     return undefined;
   } catch (error) {
     return findingOf(error, subject);
@@ -157,13 +157,13 @@ export async function deleteProfile(handle: ClassHandle, name: string): Promise<
 }
 
 /** Deletes the profiles that a live class has replaced. */
-export async function pruneProfiles(handle: ClassHandle): Promise<Finding[]> {
-  const { ledger, status } = handle.nodeClass;
+export async function pruneProfiles(writer: ClassWriter): Promise<Finding[]> {
+  const { ledger, status } = writer.nodeClass;
   // A launch may be reading the status at this moment, so a profile must have left it first.
   const names = ledger?.retired.filter((name) => name !== status.instanceProfile) ?? [];
   if (!ledger || names.length === 0) return [];
 
-  const claims = await handle.claims();
+  const claims = await writer.claims();
   const findings = await allFinished(
     names.map(async (name) => {
       // EC2 may not show a new instance yet, and a claim in mid-launch may have read the old status.
@@ -175,18 +175,18 @@ export async function pruneProfiles(handle: ClassHandle): Promise<Finding[]> {
             name,
             users.map((claim) => `nodeclaim/${claim.name}`),
           )
-        : deleteProfile(handle, name);
+        : deleteProfile(writer, name);
     }),
   );
   const gone = names.filter((_name, index) => !findings[index]);
   if (gone.length > 0)
-    await handle.setLedger({ ...ledger, retired: ledger.retired.filter((name) => !gone.includes(name)) });
+    await writer.setLedger({ ...ledger, retired: ledger.retired.filter((name) => !gone.includes(name)) });
   return findings.filter((finding) => finding !== undefined);
 }
 
 /** Deletes every profile of a deleted class: those on record, and those that only a listing finds. */
-export async function deleteAllProfiles(handle: ClassHandle): Promise<Finding[]> {
-  const { services, account, nodeClass } = handle;
+export async function deleteAllProfiles(writer: ClassWriter): Promise<Finding[]> {
+  const { services, account, nodeClass } = writer;
   if (!everHadRole(nodeClass, account)) return [];
 
   const names = new Set(recordedProfiles(nodeClass));
@@ -197,10 +197,10 @@ export async function deleteAllProfiles(handle: ClassHandle): Promise<Finding[]>
   } catch (error) {
     findings.push(findingOf(error, 'instance-profiles'));
   }
-  const deletions = await allFinished([...names].map((name) => deleteProfile(handle, name)));
-  // Or the next pass would wait for a profile that this one has deleted.
+  const deletions = await allFinished([...names].map((name) => deleteProfile(writer, name)));
+  // Otherwise the next reconcile would wait for a profile that this one has deleted.
   if (nodeClass.ledger && isCreationRecent(nodeClass, Date.now()) && !deletions.some(Boolean)) {
-    await handle.setLedger({ ...nodeClass.ledger, namedAtMs: undefined });
+    await writer.setLedger({ ...nodeClass.ledger, namedAtMs: undefined });
   }
   findings.push(...deletions);
   return findings.filter((finding) => finding !== undefined);

@@ -24,14 +24,14 @@ import { allFinished } from '../../domain/primitives/all-finished.js';
 import { hashAnnotations } from '../../domain/primitives/hash.js';
 import { sample } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { noteDrift, standardOf } from '../drift.js';
-import { Conflict, retryOnConflict, unlessConflict } from '../handle.js';
-import { ClaimHandle } from '../node-claim/claim-handle.js';
+import { desiredStateOf, noteDrift } from '../drift.js';
+import { ClaimWriter } from '../node-claim/claim-writer.js';
+import { Conflict, retryOnConflict, unlessConflict } from '../object-writer.js';
 import type { OwnServices } from '../services.js';
 import { stageActivities } from '../temporal.js';
-import { manage, PoolHandle, type Round } from './manage.js';
+import { manage, type PoolOutcome, PoolWriter } from './manage.js';
 
-const IDLE: Round = { hasActed: false, due: 0, scaling: [], rollout: [] };
+const IDLE: PoolOutcome = { hasActed: false, due: 0, scaling: [], rollout: [] };
 /** The operator signals whatever a watch can see. This is for what only EC2 knows, and for timed protections. */
 const QUIET_REFRESHES = 5;
 const RETRY_MS = 10 * SECOND_MS;
@@ -49,7 +49,7 @@ export function nodePoolActivities(services: OwnServices | undefined): object {
   );
 }
 
-/** Left to the workflow, which can then take in its signals and continue as new, however busy the pool. */
+/** `overtaken` reports a conflict. The workflow retries, so it can take signals and continue as new in a busy pool. */
 function reportConflict(error: unknown): PoolStepResult {
   if (error instanceof Conflict) return { status: 'overtaken' };
   throw error;
@@ -64,8 +64,8 @@ async function reconcile(
   const { api, cache } = services;
   const pool = await readCustom(api, NODE_POOLS, target.pool.name, signal);
   if (!isPoolManaged(pool, target.pool)) return { status: 'ended' };
-  const handle = new PoolHandle(services, pool, signal);
-  handle.assertInCharge();
+  const writer = new PoolWriter(services, pool, signal);
+  writer.assertInCharge();
   const { spec, className = '' } = pool;
   const listed =
     pool.name.length > MAX_POOL_NAME_LENGTH
@@ -73,10 +73,10 @@ async function reconcile(
       : await listCustom(api, NODE_CLAIMS, signal, { labelSelector: `${NODE_POOL_LABEL}=${pool.name}` });
   const nodeClass = await readCustom(api, NODE_CLASSES, className, signal);
 
-  const standard = standardOf(nodeClass, spec);
-  const claimHandles = listed
+  const desired = desiredStateOf(nodeClass, spec);
+  const claimWriters = listed
     .filter((claim) => belongsTo(claim, pool))
-    .map((claim) => new ClaimHandle(services, claim, signal));
+    .map((claim) => new ClaimWriter(services, claim, signal));
   // A write that RBAC or a webhook refuses belongs in the pool's status, and must not hold up the rest.
   const refusals: Finding[] = [];
   const orRefusal =
@@ -87,22 +87,20 @@ async function reconcile(
       return fallback;
     };
   const noted = await allFinished(
-    claimHandles.map((claimHandle) =>
-      unlessConflict(noteDrift(claimHandle, standard)).catch(orRefusal(true)),
-    ),
+    claimWriters.map((claimWriter) => unlessConflict(noteDrift(claimWriter, desired)).catch(orRefusal(true))),
   );
   // Acting on some verdicts and not the others would take the wrong nodes first.
   if (!noted.every(Boolean)) throw new Conflict();
-  if (standard.pool) await handle.annotate(hashAnnotations(POOL_HASH, standard.pool.hash));
+  if (desired.pool) await writer.annotate(hashAnnotations(POOL_HASH, desired.pool.hash));
 
   if (cache.problem) throw new Error(cache.problem);
-  const members = claimHandles.map(({ claim }) => cache.memberOf(claim));
+  const members = claimWriters.map(({ claim }) => cache.memberOf(claim));
   const known = { readiness: readinessOf(className, nodeClass), revision: revisionOf(pool, nodeClass) };
   const replicas = spec?.replicas;
   const { initializationMs } = services.timeouts;
   const managed =
     spec && replicas !== undefined
-      ? await manage(handle, {
+      ? await manage(writer, {
           ...known,
           pool,
           spec: { ...spec, replicas },
@@ -110,16 +108,20 @@ async function reconcile(
           initializationMs,
         }).catch(orRefusal(IDLE))
       : IDLE;
-  const round = { ...managed, scaling: [...refusals, ...managed.scaling] };
-  if (!round.hasActed)
-    await handle.setStatus(
-      poolStatus(handle.pool, { ...known, ...round, claims: members.map(({ claim }) => claim) }, Date.now()),
+  const outcome = { ...managed, scaling: [...refusals, ...managed.scaling] };
+  if (!outcome.hasActed)
+    await writer.setStatus(
+      poolStatus(
+        writer.pool,
+        { ...known, ...outcome, claims: members.map(({ claim }) => claim) },
+        Date.now(),
+      ),
     );
 
-  const findings = [...round.scaling, ...round.rollout];
+  const findings = [...outcome.scaling, ...outcome.rollout];
   for (const finding of sample(findings).first)
-    if (!finding.clearsByItself) handle.announce('Warning', 'DisruptionBlocked', explain(finding));
-  const counts = countsOf(members, replicas, round.due);
+    if (!finding.clearsByItself) writer.event('Warning', 'DisruptionBlocked', explain(finding));
+  const counts = countsOf(members, replicas, outcome.due);
   const quietMs =
     refusals.length > 0 ? RETRY_MS : services.refreshMs * (findings.length > 0 ? 1 : QUIET_REFRESHES);
   return {
@@ -127,7 +129,7 @@ async function reconcile(
     phase: phaseOf(counts),
     counts,
     blockers: sample(dated(findings, shown, Date.now())),
-    sleepMs: round.hasActed ? 0 : Math.min(quietMs, (round.wakeAtMs ?? Infinity) - Date.now()),
+    sleepMs: outcome.hasActed ? 0 : Math.min(quietMs, (outcome.wakeAtMs ?? Infinity) - Date.now()),
   };
 }
 

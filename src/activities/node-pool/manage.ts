@@ -1,4 +1,4 @@
-// One round of holding a static pool's replicas and replacing its nodes.
+// One reconcile of a static pool: keeping its replicas and replacing its nodes.
 import { randomInt } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { unlessStatus } from '../../clients/kubernetes/api.js';
@@ -7,10 +7,10 @@ import { readNode } from '../../clients/kubernetes/nodes.js';
 import { erasing } from '../../clients/kubernetes/overrides.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
 import { karpenterMetrics } from '../../clients/metrics.js';
-import { holding } from '../../domain/kubernetes/conditions.js';
+import { trueCondition } from '../../domain/kubernetes/conditions.js';
 import { PENDING_CLAIMS, PENDING_REMOVALS, ROLLOUT } from '../../domain/kubernetes/names.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
-import { type Member, type Pair, type PoolFacts, rosterOf } from '../../domain/node-pool/members.js';
+import { groupMembers, type Member, type Pair, type PoolFacts } from '../../domain/node-pool/members.js';
 import {
   haltAnnotations,
   type NodePool,
@@ -24,11 +24,11 @@ import { allFinished } from '../../domain/primitives/all-finished.js';
 import { asStored } from '../../domain/primitives/json.js';
 import { counted } from '../../domain/primitives/text.js';
 import { earliest, SECOND_MS } from '../../domain/primitives/time.js';
-import { Handle, unlessConflict } from '../handle.js';
-import { ClaimHandle } from '../node-claim/claim-handle.js';
+import { ClaimWriter } from '../node-claim/claim-writer.js';
+import { ObjectWriter, unlessConflict } from '../object-writer.js';
 import type { OwnServices } from '../services.js';
 
-export class PoolHandle extends Handle<NodePool> {
+export class PoolWriter extends ObjectWriter<NodePool> {
   constructor(services: OwnServices, pool: NodePool, signal: AbortSignal) {
     super(services, NODE_POOLS, pool, signal);
   }
@@ -38,21 +38,21 @@ export class PoolHandle extends Handle<NodePool> {
   }
 
   /** Throws `Conflict` if the pool has changed since it was read. Call it before acting on its claims. */
-  fence(): Promise<void> {
+  assertUnchanged(): Promise<void> {
     return this.patch({ metadata: {} });
   }
 
   /**
-   * Creates one claim for each wish. The names go on the pool first, and a name that is there already is used again,
-   * so an attempt that crashed or still runs beside this one makes the very same claims.
+   * Creates the `wanted` claims. Their names are written on the pool first, and names that are there already are
+   * reused, so an attempt that crashed or is still running creates the very same claims.
    */
   async addClaims(
     { spec, revision, members }: PoolFacts,
-    wishes: readonly Omit<PendingClaim, 'name'>[],
+    wanted: readonly Omit<PendingClaim, 'name'>[],
   ): Promise<void> {
     const existing = new Set(members.map(({ claim }) => claim.name));
     const unused = this.pool.pending.filter(({ name }) => !existing.has(name));
-    const pending = wishes.map(({ replaces }): PendingClaim => {
+    const pending = wanted.map(({ replaces }): PendingClaim => {
       const index = unused.findIndex((earlier) => earlier.replaces === replaces);
       const suffix = randomInt(36 ** 7, 36 ** 8).toString(36);
       return (
@@ -93,7 +93,7 @@ export class PoolHandle extends Handle<NodePool> {
 /** The operator's watch of Nodes may be ahead of ours, so its signal can come too early. */
 const PAIR_POLL_MS = 10 * SECOND_MS;
 
-export interface Round {
+export interface PoolOutcome {
   /** Claims were made or deleted, so the rest of this is out of date. */
   hasActed: boolean;
   due: number;
@@ -102,12 +102,12 @@ export interface Round {
   wakeAtMs?: number;
 }
 
-export async function manage(handle: PoolHandle, facts: PoolFacts): Promise<Round> {
+export async function manage(writer: PoolWriter, facts: PoolFacts): Promise<PoolOutcome> {
   const nowMs = Date.now();
-  const roster = rosterOf(facts);
-  const scaling = planScaling(facts, roster, nowMs);
-  const rollout = planRollout(facts, roster, nowMs);
-  const round = {
+  const groups = groupMembers(facts);
+  const scaling = planScaling(facts, groups, nowMs);
+  const rollout = planRollout(facts, groups, nowMs);
+  const outcome = {
     hasActed: true,
     due: rollout.due,
     scaling: scaling.finding ? [scaling.finding] : [],
@@ -115,62 +115,62 @@ export async function manage(handle: PoolHandle, facts: PoolFacts): Promise<Roun
     wakeAtMs: earliest(
       scaling.wakeAtMs,
       rollout.wakeAtMs,
-      roster.pairs.length > 0 ? nowMs + PAIR_POLL_MS : undefined,
+      groups.pairs.length > 0 ? nowMs + PAIR_POLL_MS : undefined,
     ),
   };
 
-  // One kind of change in a round, since each alters what the next should be.
+  // A reconcile makes only one kind of change, since each alters what the next should be.
   if (scaling.removals.length > 0) {
-    // So that an attempt which runs beside this one, with another cache of the pods, takes the same claims.
-    await handle.patch({
+    // The choice is recorded so that a concurrent attempt, with another cache of the pods, takes the same claims.
+    await writer.patch({
       metadata: {
         annotations: { [PENDING_REMOVALS]: scaling.removals.map(({ member }) => member.claim.uid).join() },
       },
     });
-    await allFinished(scaling.removals.map((removal) => remove(handle, removal)));
-    return round;
+    await allFinished(scaling.removals.map((removal) => remove(writer, removal)));
+    return outcome;
   }
-  await handle.annotate({ [PENDING_REMOVALS]: null });
-  const ripe = roster.pairs.filter((pair) => judgePair(pair, facts, nowMs).action !== 'wait');
+  await writer.annotate({ [PENDING_REMOVALS]: null });
+  const decided = groups.pairs.filter((pair) => judgePair(pair, facts, nowMs).action !== 'wait');
   let settled = 0;
-  for (const pair of ripe) settled += Number(await settle(handle, pair, facts));
-  if (settled > 0) return round;
+  for (const pair of decided) settled += Number(await settle(writer, pair, facts));
+  if (settled > 0) return outcome;
 
-  const wishes = [
+  const wanted = [
     ...Array.from({ length: scaling.additions }, () => ({})),
     ...rollout.starts.map(({ claim }) => ({ replaces: claim.uid })),
   ];
-  await handle.addClaims(facts, wishes);
+  await writer.addClaims(facts, wanted);
   for (const { claim } of rollout.starts)
-    handle.announce('Normal', 'DisruptionLaunching', `Launching a replacement for ${claim.name}.`);
+    writer.event('Normal', 'DisruptionLaunching', `Launching a replacement for ${claim.name}.`);
   if (scaling.additions > 0)
-    handle.services.log.info(
+    writer.services.log.info(
       { nodepool: facts.pool.name },
       `Adding ${counted(scaling.additions, 'NodeClaim')}`,
     );
 
-  // So that the next rollout starts with a canary of its own.
+  // These are erased so that the next rollout starts with a canary of its own.
   const isOver = rollout.due === 0 && facts.readiness.state === 'ready';
-  if (isOver) await handle.annotate({ [ROLLOUT.proven]: null, [ROLLOUT.halted]: null });
-  return { ...round, hasActed: wishes.length > 0 };
+  if (isOver) await writer.annotate({ [ROLLOUT.proven]: null, [ROLLOUT.halted]: null });
+  return { ...outcome, hasActed: wanted.length > 0 };
 }
 
-/** Judged again on the API server's own word about both nodes, since deleting one cannot be undone. */
-async function settle(handle: PoolHandle, pair: Pair, facts: PoolFacts): Promise<boolean> {
+/** Judges the pair again on fresh reads of both nodes, since deleting one cannot be undone. */
+async function settle(writer: PoolWriter, pair: Pair, facts: PoolFacts): Promise<boolean> {
   const { revision } = facts;
-  const [old, fresh] = await allFinished([reread(handle, pair.old), reread(handle, pair.fresh)]);
+  const [old, fresh] = await allFinished([reread(writer, pair.old), reread(writer, pair.fresh)]);
   const verdict = judgePair({ old, fresh }, facts, Date.now());
   if (verdict.action === 'wait') return false;
-  await handle.fence();
+  await writer.assertUnchanged();
 
-  if (verdict.action === 'discard' && verdict.halt) await handle.annotate(haltAnnotations(verdict.halt));
+  if (verdict.action === 'discard' && verdict.halt) await writer.annotate(haltAnnotations(verdict.halt));
   if (verdict.action === 'finish' && fresh.claim.annotations[ROLLOUT.revision] === revision)
-    await handle.annotate({ [ROLLOUT.proven]: revision });
-  await remove(handle, verdict);
+    await writer.annotate({ [ROLLOUT.proven]: revision });
+  await remove(writer, verdict);
   return true;
 }
 
-async function reread({ services: { api, cache }, signal }: PoolHandle, { claim }: Member): Promise<Member> {
+async function reread({ services: { api, cache }, signal }: PoolWriter, { claim }: Member): Promise<Member> {
   const { nodeName } = claim.status;
   const node = nodeName === undefined ? undefined : await readNode(api, nodeName, signal);
   return {
@@ -179,12 +179,12 @@ async function reread({ services: { api, cache }, signal }: PoolHandle, { claim 
   };
 }
 
-async function remove({ services, signal }: PoolHandle, { member, ...cause }: Removal): Promise<void> {
-  const handle = new ClaimHandle(services, member.claim, signal);
+async function remove({ services, signal }: PoolWriter, { member, ...cause }: Removal): Promise<void> {
+  const writer = new ClaimWriter(services, member.claim, signal);
   const deletion = async (): Promise<void> => {
     if (cause.reason === 'Drifted')
-      await handle.setConditions([holding('DisruptionReason', 'Drifted', 'Drifted')]);
-    await handle.delete('Normal', cause);
+      await writer.setConditions([trueCondition('DisruptionReason', 'Drifted', 'Drifted')]);
+    await writer.delete('Normal', cause);
   };
   await unlessConflict(deletion());
 }

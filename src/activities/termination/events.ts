@@ -16,39 +16,39 @@ const ROUTINE_WAITS: BlockerKind[] = [
   'GroupTerminating',
 ];
 
-export function announce(
+export function nodeEvent(
   { services, target }: StepScope,
   type: EventType,
   reason: string,
   message: string,
 ): void {
-  services.events.announce({ kind: 'Node', ...target.node }, type, reason, message, {
+  services.events.recordAndLog({ kind: 'Node', ...target.node }, type, reason, message, {
     node: target.node.name,
     instance: target.instance.id,
   });
 }
 
-export function announceBlockers({ scope, stage }: NodeState, blockers: readonly Blocker[]): void {
+export function blockerEvents({ scope, stage }: NodeState, blockers: readonly Blocker[]): void {
   for (const blocker of blockers) {
-    if (ROUTINE_WAITS.includes(blocker.kind)) announce(scope, 'Normal', blocker.kind, explain(blocker));
-    else announce(scope, 'Warning', stage.blockedReason ?? 'TerminationBlocked', explain(blocker));
+    if (ROUTINE_WAITS.includes(blocker.kind)) nodeEvent(scope, 'Normal', blocker.kind, explain(blocker));
+    else nodeEvent(scope, 'Warning', stage.blockedReason ?? 'TerminationBlocked', explain(blocker));
   }
 }
 
-export function announceDeadline(scope: StepScope, deadlineMs: number): void {
+export function deadlineEvent(scope: StepScope, deadlineMs: number): void {
   const message = `Pods still here are deleted in time for ${formatTimestamp(deadlineMs)}, whatever protects them.`;
-  announce(scope, 'Warning', 'TerminationGracePeriodExpiring', message);
+  nodeEvent(scope, 'Warning', 'TerminationGracePeriodExpiring', message);
 }
 
-export function announceSurge({ services: { events }, target }: StepScope, pod: Pod): void {
+export function surgeEvent({ services: { events }, target }: StepScope, pod: Pod): void {
   const message = `Taken out of its ReplicaSet, so that a replacement is Ready before it leaves node ${target.node.name}.`;
-  events.announce({ kind: 'Pod', ...pod }, 'Normal', 'Surged', message, {
+  events.recordAndLog({ kind: 'Pod', ...pod }, 'Normal', 'Surged', message, {
     node: target.node.name,
     pod: qualifiedName(pod),
   });
 }
 
-export function announceEviction(
+export function evictionEvents(
   { services: { events, log }, target }: StepScope,
   pod: Pod,
   shortfall?: string,
@@ -78,7 +78,7 @@ export function announceEviction(
   log.debug({ node: target.node.name, pod: qualifiedName(pod) }, 'Evicted a pod');
 }
 
-export function announceDeletion(
+export function deletionEvent(
   { services: { events, log }, target }: StepScope,
   pod: Pod,
   graceSeconds: number,

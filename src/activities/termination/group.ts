@@ -11,7 +11,7 @@ import { MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { decideGroupStep, hasOpenHook, openNotices } from '../../domain/termination/group.js';
 import type { HookBeat, Interruption } from '../../domain/termination/step.js';
-import { announce } from './events.js';
+import { nodeEvent } from './events.js';
 import type { NodeState, StepScope } from './node-state.js';
 
 /** The least that Auto Scaling allows, which is safe to assume. */
@@ -21,7 +21,7 @@ const BEATS_PER_TIMEOUT = 4;
 const MAX_BEAT_GAP_MS = 5 * MINUTE_MS;
 const FAILED_BEAT_GAP_MS = 5 * SECOND_MS;
 
-/** Takes a drained member one step further. False if the instance is not the group's to terminate after all. */
+/** Takes a drained member one step further. Returns false if the instance is not the group's to terminate after all. */
 export async function terminateInGroup(
   state: NodeState,
   facts: Facts,
@@ -31,7 +31,7 @@ export async function terminateInGroup(
   const { scope } = state;
   const { api, groups, instances } = scope.services;
   const { id } = scope.target.instance;
-  // Not abortable: this is what keeps the next worker from asking again.
+  // This write takes no abort signal, because it is what keeps the next worker from asking again.
   const note = async (progress: Progress): Promise<void> =>
     state.wrote(await recordProgress(api, facts.node, progress));
   try {
@@ -47,12 +47,12 @@ export async function terminateInGroup(
         if (!isStillWanted()) break;
         const wasWaiting = await groups.complete({ name: next.hook, group: next.group }, id);
         if (wasWaiting)
-          announce(scope, 'Normal', 'HookCompleted', `Completed hook ${next.hook} of group ${next.group}.`);
+          nodeEvent(scope, 'Normal', 'HookCompleted', `Completed hook ${next.hook} of group ${next.group}.`);
         await note({ hookAnsweredAtMs: Date.now(), ...(wasWaiting && { groupAskedAtMs: Date.now() }) });
         break;
       }
       case 'ask-group':
-        // A group terminates a protected instance without a word.
+        // A group ignores termination protection, so it is checked here.
         if (await instances.isProtected(id)) {
           const failure = {
             action: 'ec2:DescribeInstanceAttribute',
@@ -61,7 +61,7 @@ export async function terminateInGroup(
           };
           state.noteAnswers({ terminateFailure: { kind: 'protected', ...failure } });
         } else if (await groups.terminate(id, isStillWanted)) {
-          announce(
+          nodeEvent(
             scope,
             'Normal',
             'InstanceTerminating',
@@ -93,12 +93,12 @@ export async function heartbeatHook(scope: StepScope): Promise<HookBeat> {
     readNode(api, target.node.name, bounded),
   ).catch((error: unknown) => cache.nodes.get(target.node.name) ?? Promise.reject(error as Error));
   const known = node?.notices.hook;
-  // This may be a stale cache, so only a step's word ends the heartbeats.
+  // This may be a stale cache, so only the result of a stage's activity ends the heartbeats.
   if (node?.uid !== target.node.uid || !known || !asksForTermination(node) || !hasOpenHook(node))
     return { againInMs: FAILED_BEAT_GAP_MS };
 
   const hook = await beat(scope, known);
-  if (hook.problem) announce(scope, 'Warning', 'HookHeartbeatFailed', hook.problem);
+  if (hook.problem) nodeEvent(scope, 'Warning', 'HookHeartbeatFailed', hook.problem);
   const notices = { ...node.notices, hook };
   if (hook.timeoutMs !== known.timeoutMs || hook.problem !== known.problem)
     await recordNotices(api, node, notices, {}, signal).catch(() => 'the next heartbeat tries again');
@@ -109,7 +109,7 @@ export async function heartbeatHook(scope: StepScope): Promise<HookBeat> {
   };
 }
 
-/** The group can answer so before it is ready, too, so the heartbeats go on. */
+/** The group can also give this answer before it is ready, so the heartbeats go on. */
 const INACTIVE = 'Auto Scaling is not waiting on the hook: it may have timed out, or someone completed it.';
 
 async function beat({ services: { groups }, target }: StepScope, hook: Hook): Promise<Hook> {

@@ -73,7 +73,7 @@ export class NodeState {
     this.scope.signal.removeEventListener('abort', this.notify);
   }
 
-  /** Nothing, once the Node is gone, replaced or no longer asks for termination. */
+  /** Returns undefined once the Node is gone, replaced or no longer asks for termination. */
   facts(): Facts | undefined {
     const { services, target, policy } = this.scope;
     const cached = services.cache.nodes.get(target.node.name);
@@ -90,16 +90,16 @@ export class NodeState {
       policy,
       instance,
       earlierBlockers,
-      targets: search && services.targetGroups.standingOf(target.instance.id, search),
+      targets: search && services.targetGroups.targetsOf(target.instance.id, search),
     };
   }
 
-  /** False for a deleted Node of Karpenter's in observe mode, or while standing by. */
+  /** Returns false for a deleted Node of Karpenter's in observe mode, or while standing by. */
   get isInCharge(): boolean {
     return !this.node || this.scope.services.cache.isOursToEnd(this.node);
   }
 
-  /** Takes the reply to a write. No reply means that the write was overtaken. */
+  /** Takes the reply to a write. No reply means that the write met a conflict. */
   async wrote(reply: Node | undefined): Promise<void> {
     if (reply) this.adopt(reply);
     else await this.rereadNode();
@@ -123,7 +123,7 @@ export class NodeState {
   }
 
   /** Starts a read unless one is under way, without waiting for it. */
-  hurryInstance(): void {
+  refreshInstance(): void {
     if (this.instanceDueAtMs !== Infinity) void this.rereadInstance();
   }
 
@@ -139,7 +139,7 @@ export class NodeState {
   /** Resolves when the facts may have changed, at `untilMs`, or within a tick. */
   async nextChange(untilMs = Infinity): Promise<void> {
     const { services, target, signal } = this.scope;
-    if (Date.now() >= this.instanceDueAtMs) this.hurryInstance();
+    if (Date.now() >= this.instanceDueAtMs) this.refreshInstance();
     if (!this.changed) {
       const wakeAtMs = Math.min(untilMs, this.instanceDueAtMs, Date.now() + TICK_MS);
       let timer: NodeJS.Timeout | undefined;

@@ -10,7 +10,7 @@ import { assess } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import type { NodeOperations } from '../../domain/termination/stage.js';
 import { pendingAttachments } from '../../domain/termination/volumes.js';
-import { announce } from './events.js';
+import { nodeEvent } from './events.js';
 import { terminateInGroup } from './group.js';
 import { countDrained, countTerminated } from './metrics.js';
 import type { NodeState } from './node-state.js';
@@ -24,7 +24,7 @@ export function nodeOperations(state: NodeState, planned: Facts): NodeOperations
   const { node, owner } = planned;
 
   return {
-    event: (type, reason, message) => announce(scope, type, reason, message),
+    event: (type, reason, message) => nodeEvent(scope, type, reason, message),
     reread: () => state.rereadNode(),
     listPods: () => listPodsOn(api, node.name, signal),
     awaitCache: () => pause(SECOND_MS, signal),
@@ -96,7 +96,7 @@ async function terminateInEc2(state: NodeState, facts: Facts, isStillWanted: () 
   }
 
   state.instance = services.instances.remember(id, { state: 'shutting-down', inCluster: true });
-  announce(state.scope, 'Normal', 'InstanceTerminating', `EC2 accepted the termination of instance ${id}.`);
+  nodeEvent(state.scope, 'Normal', 'InstanceTerminating', `EC2 accepted the termination of instance ${id}.`);
   const nowMs = Date.now();
   const hasVolumes = pendingAttachments(facts, { nowMs, node: facts.node }).length > 0;
   const progress = { shutdownAtMs: nowMs, ...(hasVolumes && { volumesLeftAtMs: nowMs }) };

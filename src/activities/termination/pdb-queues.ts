@@ -4,12 +4,12 @@ import { pause } from '../../clients/retry.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Eviction } from '../../domain/termination/stage.js';
 
-/** The pdbState tells when a PDB opens. This only keeps the refusal's wording recent. */
+/** A change of `pdbState` shows when a PDB opens. This limit only keeps the refusal's wording recent. */
 const REFUSAL_LASTS_MS = 10 * SECOND_MS;
 /** After this a pod goes out of turn, so that a slow eviction holds up no other node and no deadline. */
 const MAX_WAIT_MS = 5 * SECOND_MS;
 
-/** Resolves to nothing if the eviction is no longer due. */
+/** Resolves to undefined if the eviction is no longer due. */
 type Evict = () => Promise<Removal | undefined>;
 
 /**

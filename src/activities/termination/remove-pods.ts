@@ -14,7 +14,7 @@ import { lateWorkloadOf } from '../../domain/termination/pods.js';
 import type { Deletion, Eviction, Surger, Wave } from '../../domain/termination/stage.js';
 import { answerKey } from '../../domain/termination/stages/drain.js';
 import { merged } from '../../domain/termination/step.js';
-import { announceDeletion, announceEviction, announceSurge } from './events.js';
+import { deletionEvent, evictionEvents, surgeEvent } from './events.js';
 import { countRemoval } from './metrics.js';
 import type { NodeState } from './node-state.js';
 
@@ -40,7 +40,7 @@ export async function removePods(
     countRemoval(facts, 'evicted', removal);
     if (removal.outcome === 'accepted') {
       removed.push(pod);
-      announceEviction(scope, pod, shortfall);
+      evictionEvents(scope, pod, shortfall);
     }
     return removal;
   }
@@ -58,14 +58,14 @@ export async function removePods(
     countRemoval(facts, 'deleted', removal);
     if (removal.outcome === 'accepted') {
       removed.push(pod);
-      announceDeletion(scope, pod, graceSeconds);
+      deletionEvent(scope, pod, graceSeconds);
     }
     answers.set(answerKey(pod, 'delete'), answerOf(removal, ''));
   }
 
   async function surge(surger: Surger): Promise<void> {
     const answer = await surgePod(services.api, surger, signal);
-    if (answer.outcome === 'accepted') announceSurge(scope, surger.pod);
+    if (answer.outcome === 'accepted') surgeEvent(scope, surger.pod);
     answers.set(answerKey(surger.pod, 'surge'), answerOf(answer, ''));
   }
 

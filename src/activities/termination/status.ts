@@ -8,7 +8,7 @@ import { SECOND_MS } from '../../domain/primitives/time.js';
 import { assess, type Assessment } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
-import { announceBlockers } from './events.js';
+import { blockerEvents } from './events.js';
 import type { NodeState } from './node-state.js';
 
 const MIN_UPDATE_GAP_MS = 2 * SECOND_MS;
@@ -42,13 +42,13 @@ export class StatusWriter {
   async obstructed(blockers: Blocker[]): Promise<void> {
     const facts = this.state.facts();
     const [lead] = blockers;
-    announceBlockers(this.state, blockers);
+    blockerEvents(this.state, blockers);
     if (!facts || !lead) return;
     const assessment = { ...assess(facts, Date.now()), phase: this.state.stage.phase, blockers };
     await this.blocked(facts, assessment, lead).catch(() => undefined);
   }
 
-  /** False if the Node went meanwhile. The workflow must not sleep without this record: nothing would wake it. */
+  /** Returns false if the Node went meanwhile. The workflow must not sleep without this record: nothing would wake it. */
   async blocked({ node, policy, instance }: Facts, assessment: Assessment, lead: Blocker): Promise<boolean> {
     const { scope } = this.state;
     const blocked = {
@@ -57,7 +57,7 @@ export class StatusWriter {
       instance,
       blockers: sample(assessment.blockers).first,
     };
-    announceBlockers(this.state, blocked.blockers);
+    blockerEvents(this.state, blocked.blockers);
     if (isDeepStrictEqual(node.blocked, asStored(blocked))) return true;
 
     const status = { reason: lead.kind, message: describeStatus(assessment), blocked };

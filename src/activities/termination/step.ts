@@ -23,7 +23,7 @@ import {
   type TerminationInput,
 } from '../../domain/termination/step.js';
 import { blockedOn, isRetry } from '../temporal.js';
-import { announce, announceDeadline } from './events.js';
+import { deadlineEvent, nodeEvent } from './events.js';
 import { interruptionOf } from './group.js';
 import { NodeState, type StepScope } from './node-state.js';
 import { nodeOperations } from './operations.js';
@@ -111,7 +111,7 @@ export class Step {
       }
 
       this.show(describeStatus(assessment));
-      if (deadlineMs !== undefined) announceDeadline(scope, deadlineMs);
+      if (deadlineMs !== undefined) deadlineEvent(scope, deadlineMs);
       if (action) {
         await action.perform(nodeOperations(state, facts));
       } else {
@@ -149,7 +149,7 @@ export class Step {
         shown.length > 0 && !blockers.some((blocker) => shown.map(blockerKey).includes(blockerKey(blocker)));
       if (hasCleared && elapsedMs >= CLEARED_REPORT_DELAY_MS) return { status: 'moved', phase: this.phase };
     } else if (!state.instanceIsFresh) {
-      state.hurryInstance(); // The instance's death may be why we were woken.
+      state.refreshInstance(); // The instance's death may be why we were woken.
     } else if (!assessment.unsettled && (await status.blocked(facts, assessment, lead))) {
       // A retry would lose the names of the pods that were removed, so those are always reported.
       const hasRemoved = [state.record.evicted, state.record.deleted].some((pods) => pods?.length);
@@ -209,7 +209,7 @@ export class Step {
         { phase, sinceMs: this.phaseSinceMs },
         Date.now(),
       );
-      if (ending?.outcome === 'Released') announce(scope, 'Warning', 'Released', ending.message);
+      if (ending?.outcome === 'Released') nodeEvent(scope, 'Warning', 'Released', ending.message);
       if (ending) return { status: 'ended', ending };
       if (state.stage !== awaitTerminated) return { status: 'moved', phase: awaitTerminated.phase };
       await state.nextChange();

@@ -1,5 +1,5 @@
 // The overrides of one node: `hold` and `resume`, `force`, `retire` and `cancel`.
-import { steer, undoTermination } from '../../clients/kubernetes/overrides.js';
+import { annotateIfUnchanged, undoTermination } from '../../clients/kubernetes/overrides.js';
 import { explainNode } from '../../domain/explain/node.js';
 import { OVERRIDES, PROGRESS } from '../../domain/kubernetes/names.js';
 import { type Node, qualifiedName } from '../../domain/kubernetes/objects.js';
@@ -20,14 +20,17 @@ import { pdbCoverageOf } from '../../domain/termination/pdbs.js';
 import { protectionOf } from '../../domain/termination/pods.js';
 import { isDrainedForKarpenter } from '../../domain/termination/preconditions.js';
 import { indented, print, table, titled, warn } from '../print.js';
-import { Session, type SteeringFlags } from './session.js';
+import { type OverrideFlags, Session } from './session.js';
 
-export async function hold(name: string, flags: SteeringFlags): Promise<void> {
+export async function hold(name: string, flags: OverrideFlags): Promise<void> {
   const session = await Session.open(flags);
   const { snapshot } = session;
   const written = await session.change(snapshot.node(name), (node) => {
-    assertHoldable(node, session.standing(node));
-    return steer(snapshot.api, node, { [OVERRIDES.hold]: session.reason, ...session.entry(node, 'hold') });
+    assertHoldable(node, session.contextOf(node));
+    return annotateIfUnchanged(snapshot.api, node, {
+      [OVERRIDES.hold]: session.reason,
+      ...session.entry(node, 'hold'),
+    });
   });
   print([
     `Holding ${written.name}: Mortise evicts and terminates nothing more on it, deadline or not, until you run: ${shell`mortise resume ${written.name}`}`,
@@ -36,7 +39,7 @@ export async function hold(name: string, flags: SteeringFlags): Promise<void> {
   await session.expectWorker(written);
 }
 
-export async function resume(name: string, flags: SteeringFlags): Promise<void> {
+export async function resume(name: string, flags: OverrideFlags): Promise<void> {
   const session = await Session.open(flags);
   const { snapshot } = session;
   const seen = snapshot.node(name);
@@ -45,7 +48,7 @@ export async function resume(name: string, flags: SteeringFlags): Promise<void> 
     return;
   }
   const written = await session.change(seen, (node) =>
-    steer(snapshot.api, node, { [OVERRIDES.hold]: null, ...session.entry(node, 'resume') }),
+    annotateIfUnchanged(snapshot.api, node, { [OVERRIDES.hold]: null, ...session.entry(node, 'resume') }),
   );
   print([`Resumed ${written.name}.`]);
   const deadlineMs = deadlineOf(snapshot.factsOf(written)) ?? Infinity;
@@ -54,11 +57,11 @@ export async function resume(name: string, flags: SteeringFlags): Promise<void> 
   await session.expectWorker(written);
 }
 
-export async function force(name: string, flags: SteeringFlags & { in?: number }): Promise<void> {
+export async function force(name: string, flags: OverrideFlags & { in?: number }): Promise<void> {
   const session = await Session.open(flags);
   const { snapshot } = session;
   const seen = snapshot.node(name);
-  assertManaged(seen, session.standing(seen));
+  assertManaged(seen, session.contextOf(seen));
   await snapshot.loadPods([seen.name]);
   const facts = snapshot.factsOf(seen);
   const { claim, owner } = facts;
@@ -75,7 +78,7 @@ export async function force(name: string, flags: SteeringFlags & { in?: number }
     // While it retires one of Karpenter's, a worker in observe mode sees only the Node.
     const needsOwn =
       !claim || node.deadline !== undefined || (isLeaving(node) && isDrainedForKarpenter({ node, owner }));
-    return steer(snapshot.api, node, {
+    return annotateIfUnchanged(snapshot.api, node, {
       ...(needsOwn && { [OVERRIDES.deadline]: deadline }),
       ...session.entry(node, 'force', deadline),
     });
@@ -143,11 +146,11 @@ function previewOf(facts: Facts, deadlineMs: number): string[] {
   ];
 }
 
-export async function retire(names: string[], flags: SteeringFlags): Promise<void> {
+export async function retire(names: string[], flags: OverrideFlags): Promise<void> {
   const session = await Session.open(flags);
   const { snapshot } = session;
   const nodes = session.nodes(names);
-  for (const node of nodes) assertRetirable(node, session.standing(node));
+  for (const node of nodes) assertRetirable(node, session.contextOf(node));
   await snapshot.loadPods(nodes.map(({ name }) => name));
   const rows = nodes.map((node) => {
     const { instanceId = '', pods = [], blockers } = explainNode(snapshot.factsOf(node), Date.now());
@@ -175,9 +178,9 @@ export async function retire(names: string[], flags: SteeringFlags): Promise<voi
   let last: Node | undefined;
   for (const seen of nodes) {
     last = await session.change(seen, (node) => {
-      assertRetirable(node, session.standing(node));
+      assertRetirable(node, session.contextOf(node));
       const requestedAt = new Date(node.progress.retireRequestedAtMs ?? Date.now()).toISOString();
-      return steer(snapshot.api, node, {
+      return annotateIfUnchanged(snapshot.api, node, {
         [OVERRIDES.retire]: session.reason,
         [PROGRESS.retireRequestedAtMs]: requestedAt,
         ...session.entry(node, 'retire'),
@@ -191,10 +194,10 @@ export async function retire(names: string[], flags: SteeringFlags): Promise<voi
 }
 
 /** Needs no worker: the one write both withdraws the request and takes the cordon off. */
-export async function cancel(names: string[], flags: SteeringFlags): Promise<void> {
+export async function cancel(names: string[], flags: OverrideFlags): Promise<void> {
   const session = await Session.open(flags);
   const { snapshot } = session;
-  const assertOk = (node: Node): void => assertCancellable(node, session.standing(node));
+  const assertOk = (node: Node): void => assertCancellable(node, session.contextOf(node));
   const nodes = session.nodes(names);
   nodes.forEach(assertOk);
 

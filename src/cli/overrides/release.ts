@@ -21,9 +21,9 @@ import { counted } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { print, table, titled, warn } from '../print.js';
-import { explainRefusal, NodeGone, Session, type SteeringFlags } from './session.js';
+import { explainRefusal, NodeGone, type OverrideFlags, Session } from './session.js';
 
-export async function release(names: string[] | 'all', flags: SteeringFlags): Promise<void> {
+export async function release(names: string[] | 'all', flags: OverrideFlags): Promise<void> {
   await releaseIn(await Session.open(flags), names);
 }
 
@@ -56,7 +56,7 @@ export async function releaseIn(session: Session, names: string[] | 'all'): Prom
     ]),
   );
 
-  // Marked from the top down, so that nothing puts back what the next step takes off.
+  // Objects are annotated from the top down, so that nothing puts back what the next step takes off.
   await Promise.all(pools.map((pool) => releaseObject(snapshot, NODE_POOLS, pool, '', reason)));
   const launched = [
     ...claims.map(launchedProviderId),
@@ -88,7 +88,7 @@ export async function releaseIn(session: Session, names: string[] | 'all'): Prom
     ({ progress, deletedAtMs }) => progress.cordonedAtMs && deletedAtMs === undefined,
   );
   await Promise.all(drained.map((node) => session.undoSurges(node)));
-  // Only now, because a deleted claim that went would take along a Node that it still owned.
+  // The finalizers go last, because a deleted claim that went would take along a Node that it still owned.
   await Promise.all(
     claims.map((claim) => releaseObject(snapshot, NODE_CLAIMS, claim, KARPENTER_FINALIZER, reason)),
   );
@@ -108,13 +108,13 @@ export async function releaseIn(session: Session, names: string[] | 'all'): Prom
 }
 
 function isHandedOver(node: Node, session: Session): boolean {
-  const { owner, isClaimDeleted } = session.standing(node);
+  const { owner, isClaimDeleted } = session.contextOf(node);
   return (
     !owner.mortiseTerminates && isTouched(node, session) && (isClaimDeleted || node.deletedAtMs !== undefined)
   );
 }
 
-/** Whoever releases all may remove the CRDs next. With a Karpenter running, its objects are its own affair. */
+/** Whoever releases everything may remove the CRDs next. If a Karpenter is running, its objects are left to it. */
 function assertNoneOverlooked({ cache, karpenter, mode }: Snapshot): void {
   const isAnyGuarded = cache.nodes.all().some(hasKarpenterFinalizer);
   if (cache.ownsKarpenterNodes || karpenter.sign || !isAnyGuarded) return;
@@ -124,9 +124,9 @@ function assertNoneOverlooked({ cache, karpenter, mode }: Snapshot): void {
   );
 }
 
-/** Also one that the operator has yet to claim. */
+/** This includes a Node that the operator has yet to manage. */
 function isTouched(node: Node, session: Session): boolean {
-  const { owner, isSelected } = session.standing(node);
+  const { owner, isSelected } = session.contextOf(node);
   if (node.finalizers.includes(FINALIZER) || node.retire !== undefined || node.addedParts.length > 0)
     return true;
   if (neverManaged(node)) return false;

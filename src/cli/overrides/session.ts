@@ -1,4 +1,4 @@
-// What the steering commands share: who is asking, asking them, and the fenced write.
+// What the override commands share: who is asking, the confirmation prompt, and the write with a precondition.
 import { createInterface } from 'node:readline';
 import { isRefusal } from '../../clients/kubernetes/api.js';
 import { readUserName } from '../../clients/kubernetes/installation.js';
@@ -12,15 +12,15 @@ import { CLAIM_DEADLINE, DEFAULT_NODE_SELECTOR } from '../../domain/kubernetes/n
 import type { Identity, Node } from '../../domain/kubernetes/objects.js';
 import { matches, parseSelector } from '../../domain/kubernetes/selector.js';
 import type { Override } from '../../domain/overrides/log.js';
-import { receiptOf, type Standing } from '../../domain/overrides/overrides.js';
+import { type NodeContext, receiptOf } from '../../domain/overrides/overrides.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { type Given, Snapshot } from '../../inspect/snapshot.js';
 import { print, warn } from '../print.js';
 
-const RECEIPT_PATIENCE_MS = 3 * SECOND_MS;
+const RECEIPT_TIMEOUT_MS = 3 * SECOND_MS;
 
-export interface SteeringFlags extends Given {
+export interface OverrideFlags extends Given {
   reason?: string;
   yes?: boolean;
 }
@@ -30,11 +30,11 @@ export class NodeGone extends UserError {}
 export class Session {
   private constructor(
     readonly snapshot: Snapshot,
-    private readonly flags: SteeringFlags,
+    private readonly flags: OverrideFlags,
     private readonly by: string | undefined,
   ) {}
 
-  static async open(flags: SteeringFlags): Promise<Session> {
+  static async open(flags: OverrideFlags): Promise<Session> {
     const snapshot = await Snapshot.take(flags);
     return new Session(snapshot, flags, await readUserName(snapshot.api));
   }
@@ -43,12 +43,12 @@ export class Session {
     return this.flags.reason ?? '';
   }
 
-  /** All of them or an error, so that a typo in one changes none. */
+  /** Finds all the Nodes or throws, so that a typo in one name changes none. */
   nodes(names: readonly string[]): Node[] {
     return [...new Set(names.map((name) => this.snapshot.node(name)))];
   }
 
-  standing(node: Node): Standing {
+  contextOf(node: Node): NodeContext {
     const selector = parseSelector(this.snapshot.installation?.nodeSelector ?? DEFAULT_NODE_SELECTOR);
     const { owner, claim } = this.snapshot.factsOf(node);
     return {
@@ -120,7 +120,7 @@ export class Session {
   /** A live worker answers on the Node within moments. */
   async expectWorker(written: Node | undefined): Promise<void> {
     if (!written) return;
-    const giveUpAtMs = Date.now() + RECEIPT_PATIENCE_MS;
+    const giveUpAtMs = Date.now() + RECEIPT_TIMEOUT_MS;
     while (Date.now() < giveUpAtMs) {
       const node = await readNode(this.snapshot.api, written.name);
       if (node?.uid !== written.uid || node.receipt === receiptOf(node)) return;

@@ -3,7 +3,7 @@ import { isConflict } from '../../clients/kubernetes/api.js';
 import { removeInstallation } from '../../clients/kubernetes/installation.js';
 import { patchMetadata } from '../../clients/kubernetes/node-writes.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
-import { eraseEvents, eraseMarks, listMarked } from '../../clients/kubernetes/overrides.js';
+import { eraseEvents, eraseOwnMetadata, listOwnMetadata } from '../../clients/kubernetes/overrides.js';
 import { pause } from '../../clients/retry.js';
 import { PING } from '../../domain/kubernetes/names.js';
 import { UserError } from '../../domain/primitives/errors.js';
@@ -11,30 +11,30 @@ import { counted, listed, sample } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { print } from '../print.js';
 import { releaseIn } from './release.js';
-import { explainRefusal, Session, type SteeringFlags } from './session.js';
+import { explainRefusal, type OverrideFlags, Session } from './session.js';
 
-/** A running worker has answered, and an operator claimed a Node again, well within this. */
+/** Within this time a running worker answers, and a running operator puts its finalizer back on a Node. */
 const ANSWER_MS = 2 * SECOND_MS;
 
-export async function uninstall(flags: SteeringFlags): Promise<void> {
+export async function uninstall(flags: OverrideFlags): Promise<void> {
   const session = await Session.open(flags);
   const { api } = session.snapshot;
   await assertStopped(session);
   print(["After the release below, this erases Mortise's labels, annotations, Events and settings."]);
   await releaseIn(session, 'all');
 
-  const marked = await listMarked(api).catch(explainRefusal);
-  await Promise.all(marked.map((object) => eraseMarks(api, object).catch(unlessConflict)));
+  const objects = await listOwnMetadata(api).catch(explainRefusal);
+  await Promise.all(objects.map((object) => eraseOwnMetadata(api, object).catch(unlessConflict)));
   await pause(ANSWER_MS);
-  const again = (await listMarked(api)).map(({ name }) => name);
+  const again = (await listOwnMetadata(api)).map(({ name }) => name);
   if (again.length > 0)
     throw new UserError(
       `Mortise is still running: it has marked ${listed(sample(again, 3))} again. Stop it, and run this again.`,
     );
   await eraseEvents(api).catch(explainRefusal);
-  // Last, since a second try needs them.
+  // The settings go last, since a second try needs them.
   await removeInstallation(api).catch(explainRefusal);
-  print(['', `Erased the marks on ${counted(marked.length, 'object')}, the Events and the settings.`]);
+  print(['', `Erased the marks on ${counted(objects.length, 'object')}, the Events and the settings.`]);
 }
 
 /** A running Mortise would take the fleet back, without the holds and the records that were erased. */

@@ -17,7 +17,7 @@ export function hasCode(error: unknown, ...codes: string[]): error is AwsError {
   return error instanceof AwsError && codes.includes(error.failure.code);
 }
 
-/** A refused or failed call as a blocker. Any other error is thrown on. */
+/** Turns a refused or failed call into a blocker. Any other error is rethrown. */
 export function findingOf(error: unknown, subject: string): Finding {
   if (error instanceof AwsError) return awsFinding(error.failure, subject);
   throw error;
@@ -48,7 +48,7 @@ export function callerFor(service: string, perSecond: number, burst = perSecond 
   return Object.assign(call, { list });
 }
 
-/** Every page or an error, never a part. */
+/** Returns every page or throws, so that a partial list is never taken for the whole. */
 export async function allPages<Page, Key extends keyof Page>(
   pages: AsyncIterable<Page>,
   key: Key,
@@ -58,7 +58,7 @@ export async function allPages<Page, Key extends keyof Page>(
   return items as NonNullable<Page[Key]>;
 }
 
-/** Resolves to nothing where AWS answers with one of these codes. */
+/** Resolves to undefined where AWS answers with one of these codes. */
 export async function unless<T>(call: Promise<T>, ...codes: string[]): Promise<T | undefined> {
   try {
     return await call;

@@ -9,7 +9,7 @@ import { awsFailure } from './call.js';
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
 
 const AWS_CLIENT_CONFIG = {
-  // Retries are ours: they look again first, and they show as blockers.
+  // Mortise retries by itself, so that it can check the facts first and show the failure as a blocker.
   maxAttempts: 1,
   requestHandler: {
     connectionTimeout: 3 * SECOND_MS,

@@ -28,7 +28,7 @@ export type FleetAnswer =
 
 /** One fleet for each instance: a batch could carry neither a claim's token nor its tag. */
 export class Fleets {
-  /** EC2's default allowance. */
+  /** This is EC2's default rate limit: https://docs.aws.amazon.com/ec2/latest/devguide/ec2-api-throttling.html */
   private readonly allowance = fullBucket(50, 5);
   /** When EC2 is slow, more requests would only time out, and each that does has to be replayed. */
   private readonly inFlight = pLimit(16);

@@ -24,7 +24,7 @@ interface HookRef {
 export class Groups {
   private readonly client: AutoScalingClient;
   private readonly call = callerFor('autoscaling', 5);
-  /** Apart, so that a mass termination cannot make a hook time out. */
+  /** Hooks have their own rate limit, so that a mass termination cannot make one time out. */
   private readonly callForHook = callerFor('autoscaling', 10);
   private readonly memberships = new DataLoader((ids: readonly string[]) => this.describe(ids), {
     cache: false,
@@ -40,7 +40,7 @@ export class Groups {
     return this.memberships.load(instanceId);
   }
 
-  /** The group launches a replacement. False if `isStillWanted` said no when the call's turn came. */
+  /** The group launches a replacement. Returns false if `isStillWanted` said no when the call's turn came. */
   terminate(InstanceId: string, isStillWanted: () => boolean): Promise<boolean> {
     const command = new TerminateInstanceInAutoScalingGroupCommand({
       InstanceId,
@@ -65,13 +65,13 @@ export class Groups {
     return seconds ? seconds * SECOND_MS : undefined;
   }
 
-  /** False if the hook no longer waits for this instance. */
+  /** Returns false if the hook no longer waits for this instance. */
   heartbeat(hook: HookRef, instanceId: string): Promise<boolean> {
     const command = new RecordLifecycleActionHeartbeatCommand(actionOf(hook, instanceId));
     return wasActive(this.callForHook('RecordLifecycleActionHeartbeat', () => this.client.send(command)));
   }
 
-  /** False if the hook was not waiting for this instance. */
+  /** Returns false if the hook was not waiting for this instance. */
   complete(hook: HookRef, instanceId: string): Promise<boolean> {
     const command = new CompleteLifecycleActionCommand({
       ...actionOf(hook, instanceId),

@@ -40,7 +40,7 @@ export class Images {
     private readonly ssm: SSMClient,
   ) {}
 
-  /** Nothing if there is no such parameter. */
+  /** Returns undefined if there is no such parameter. */
   async parameter(name: string): Promise<string | undefined> {
     const call = this.callSsm('GetParameter', () => this.ssm.send(new GetParameterCommand({ Name: name })));
     return (await unless(call, 'ParameterNotFound'))?.Parameter?.Value;
@@ -50,7 +50,7 @@ export class Images {
     return ids.length > 0 ? this.describe([{ Name: 'image-id', Values: ids }]) : [];
   }
 
-  /** Nothing if EC2 does not show the image. */
+  /** Returns undefined if EC2 does not show the image. */
   isDeprecated(id: string): Promise<boolean | undefined> {
     return this.deprecations.fetch(id);
   }

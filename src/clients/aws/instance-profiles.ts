@@ -49,7 +49,7 @@ export class InstanceProfiles {
     return reply && profileSchema.parse(reply.InstanceProfile);
   }
 
-  /** The whole account's. IAM leaves their tags out. */
+  /** Lists the whole account's profiles. IAM leaves their tags out. */
   async list(): Promise<Pick<Profile, 'name' | 'path'>[]> {
     const pages = paginateListInstanceProfiles({ client: this.iam, pageSize: 1000 }, {});
     const all = await this.callIam.list('ListInstanceProfiles', pages, 'InstanceProfiles');

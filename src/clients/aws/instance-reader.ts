@@ -121,7 +121,7 @@ export class InstanceReader {
     };
   }
 
-  /** Not finding an instance in the wrong region must never pass for its being gone. */
+  /** An instance that is not found because it is in another region must never be taken for gone. */
   private absent({ zone }: InstanceRef): Instance {
     const { region } = this.ec2;
     if (zone === '' || zone.startsWith(region)) return { state: 'not-found' };

@@ -21,12 +21,13 @@ export type Termination = { outcome: 'accepted' | 'withdrawn' } | { outcome: 'fa
 
 /** TerminateInstances, batched across every workflow of the process. One bad id fails only its own request. */
 export class InstanceTerminator {
-  /** EC2's default allowance of instances; the pacers stay under its five calls a second. */
+  /** This is EC2's default resource rate limit. The pacers stay under its limit of five calls a second. */
+  // https://docs.aws.amazon.com/ec2/latest/devguide/ec2-api-throttling.html
   private readonly instanceAllowance = fullBucket(1000, 20);
-  /** One for both batchers: with a backoff of their own, hopeless retries would take every call that EC2 allows. */
+  /** Both batchers share this. With a backoff of their own, hopeless retries would take every call that EC2 allows. */
   private readonly pacer = new Pacer(10, 0.5);
   private readonly splitPacer = new Pacer(20, 2);
-  /** Ids that have failed travel apart, so that their retries do not spoil other nodes' batches. */
+  /** Ids that have failed are batched separately, so that their retries do not fail other nodes' batches. */
   private readonly suspects = new LRUCache<string, true>({ max: 20_000, ttl: HOUR_MS });
   private readonly ordinary = this.batcher();
   private readonly suspected = this.batcher();

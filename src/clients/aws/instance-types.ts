@@ -100,7 +100,8 @@ function instanceTypeOf(type: Described, zones: string[]): InstanceType {
     capacityTypes: type.SupportedUsageClasses,
     vcpus: type.VCpuInfo.DefaultVCpus,
     memoryMib: type.MemoryInfo.SizeInMiB,
-    // Each interface keeps one address, and two pods use the host's.
+    // Each interface keeps one address, and two pods use the host's, as in Karpenter's `ENILimitedPods`.
+    // https://github.com/aws/karpenter-provider-aws/blob/main/pkg/providers/instancetype/types.go
     addressablePods: interfaces * (Ipv4AddressesPerInterface - 1) + 2,
     localDiskBytes: localGb && localGb * 1e9,
     devices: devicesOf(type),

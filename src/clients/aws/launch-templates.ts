@@ -52,7 +52,7 @@ export class LaunchTemplates {
     return found && templateSchema.parse(found);
   }
 
-  /** Its id, or nothing if the name is taken. */
+  /** Returns the template's id, or undefined if the name is taken. */
   async create({ name, tags, data }: Template): Promise<string | undefined> {
     const command = new CreateLaunchTemplateCommand({
       LaunchTemplateName: name,

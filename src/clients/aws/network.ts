@@ -41,7 +41,7 @@ export class Network {
     this.paging = { client, pageSize: 1000 };
   }
 
-  /** Roomiest first. */
+  /** Those with the most free addresses come first. */
   async subnets(terms: readonly NetworkTerm[]): Promise<Subnet[]> {
     const lists = queriesOf(terms, 'subnet-id').map((Filters) =>
       this.call.list('DescribeSubnets', paginateDescribeSubnets(this.paging, { Filters }), 'Subnets'),
@@ -61,7 +61,7 @@ export class Network {
     );
   }
 
-  /** The same subnets, roomiest first as of the last few seconds. If EC2 cannot say, they stay as they are. */
+  /** Orders the subnets by their free addresses as of the last few seconds. If EC2 cannot say, the order is kept. */
   async byRoom(subnets: readonly Subnet[]): Promise<readonly Subnet[]> {
     const ranked = await this.rankings.fetch(subnets.map(({ id }) => id).join()).catch(() => undefined);
     return ranked?.length ? ranked : subnets;

@@ -31,7 +31,7 @@ export class Pacer {
     await this.bucket.removeTokens(1);
     await pause(GATHER_MS);
     while (Date.now() < this.resumeAtMs) await pause(this.resumeAtMs - Date.now());
-    this.backOff(); // Or all who waited out one backoff would call together.
+    this.backOff(); // Otherwise all who waited out one backoff would call together.
   }
 
   /** In the shape of DataLoader's `batchScheduleFn`. */

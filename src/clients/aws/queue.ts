@@ -31,7 +31,7 @@ export class Queue {
     ec2: Ec2,
     readonly nameOrUrl: string,
   ) {
-    // Or the SDK would call whatever host the URL names.
+    // Otherwise the SDK would call whatever host the URL names.
     this.client = counted('sqs', new SQSClient({ ...configOf(ec2), useQueueUrlAsEndpoint: false }));
   }
 

@@ -43,7 +43,7 @@ export class TargetGroups {
   }
 
   /** Answers from what is known, and keeps the search going for as long as it is asked. */
-  standingOf(instanceId: string, interest: Search): Targets {
+  targetsOf(instanceId: string, interest: Search): Targets {
     this.interests.set(instanceId, { ...interest, expiresAtMs: Date.now() + INTEREST_MS });
     if (!this.isSearching) void this.search();
 
@@ -86,7 +86,7 @@ export class TargetGroups {
     return this.interests.size > 0;
   }
 
-  /** The stalest group first, so that neither the search nor any one poll starves. */
+  /** The stalest group is read first, so that neither the search nor any one poll starves. */
   private async readNext(): Promise<void> {
     const interests = [...this.interests];
     const waiting = interests.flatMap(([id, { isWaiting }]) => (isWaiting ? id : []));

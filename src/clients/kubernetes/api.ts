@@ -75,7 +75,7 @@ export class KubeApi {
     return this.call({ method: 'DELETE', path, body, ...options });
   }
 
-  /** Every page or an error, never a part. Each page is parsed as it comes, so that only one is held raw. */
+  /** Returns every page or throws. Each page is parsed as it comes, so that only one is held raw. */
   async list<T>(
     path: string,
     parse: (raw: unknown) => T,
@@ -187,7 +187,7 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is KubeE
   return error instanceof KubeError && statuses.includes(error.status);
 }
 
-/** A fenced write found the object gone, changed or replaced by a namesake. */
+/** Whether a write's precondition failed: the object is gone, has changed, or was replaced by one of the same name. */
 export function isConflict(error: unknown): boolean {
   return hasStatus(error, 404, 409) || (hasStatus(error, 422) && error.message.includes('metadata.uid'));
 }

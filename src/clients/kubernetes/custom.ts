@@ -51,7 +51,7 @@ export interface CustomPatch {
   status?: object;
 }
 
-/** The object as written, or nothing if it had changed. The version is the fence: `/status` ignores a wrong UID. */
+/** Returns undefined on a conflict. The precondition is the resourceVersion, since `/status` ignores a wrong UID. */
 export async function patchCustom<T extends Versioned>(
   api: KubeApi,
   { path, parse }: Resource<T>,
@@ -64,7 +64,7 @@ export async function patchCustom<T extends Versioned>(
   return ifUnchanged(api.patch(target, 'merge', body, { signal }).then(parse));
 }
 
-/** False if it had gone, or a namesake has taken its place. */
+/** Returns false if the object had gone, or another with the same name has taken its place. */
 export async function deleteObject(
   api: KubeApi,
   { path }: { path: string },

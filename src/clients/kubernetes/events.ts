@@ -62,12 +62,18 @@ export class EventRecorder {
   ) {}
 
   /** An Event that belongs in the log too. */
-  announce(subject: EventSubject, type: EventType, reason: string, message: string, logFields: object): void {
+  recordAndLog(
+    subject: EventSubject,
+    type: EventType,
+    reason: string,
+    message: string,
+    logFields: object,
+  ): void {
     if (this.record(subject, type, reason, message))
       this.log[type === 'Normal' ? 'info' : 'warn']({ ...logFields, reason }, message);
   }
 
-  /** False if this process has just said the same. */
+  /** Returns false if this process has just said the same. */
   record(subject: EventSubject, type: EventType, reason: string, message: string): boolean {
     const hash = hashOf(subject, reason, message);
     if (this.recent.has(hash)) return false;

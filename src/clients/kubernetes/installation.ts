@@ -39,7 +39,7 @@ export async function readMinorVersion(api: KubeApi, signal?: AbortSignal): Prom
   );
 }
 
-/** Who the API server takes us for. Nothing where it will not say. */
+/** Who the API server takes us for. Returns undefined where it will not say. */
 export async function readUserName(api: KubeApi): Promise<string | undefined> {
   const review = await api
     .create('/apis/authentication.k8s.io/v1/selfsubjectreviews', {})
@@ -50,7 +50,7 @@ export async function readUserName(api: KubeApi): Promise<string | undefined> {
 
 const PATH = '/api/v1/namespaces/kube-system/configmaps/mortise';
 
-/** An apply, because RBAC can limit that to one name, as it cannot a create. */
+/** This uses server-side apply, because RBAC can limit a patch to one name but cannot limit a create. */
 export async function publishInstallation(
   api: KubeApi,
   installation: Installation,
@@ -65,7 +65,7 @@ export async function publishInstallation(
   await api.patch(PATH, 'apply', configMap, { query: { fieldManager: 'mortise', force: 'true' }, signal });
 }
 
-/** Nothing if no worker has ever run here, or if the reader may not see it. */
+/** Returns undefined if no worker has ever run here, or if the reader may not see it. */
 export async function readInstallation(api: KubeApi, signal: AbortSignal): Promise<Installation | undefined> {
   const configMap = await unlessStatus(api.get(PATH, { signal }), 403, 404);
   if (!configMap) return undefined;

@@ -94,7 +94,7 @@ function parseNodeClaim(raw: unknown): NodeClaim {
   };
 }
 
-/** Grouped by instance id. */
+/** The informer indexes these by instance id. */
 export const NODE_CLAIMS = customResource(
   NODE_CLAIM,
   parseNodeClaim,

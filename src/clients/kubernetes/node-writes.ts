@@ -1,15 +1,15 @@
-// Writes to a Node. Each is fenced by UID, and by version where it replaces a list or rests on one read.
+// Each write to a Node has its UID as a precondition, and its version too if it replaces a list or rests on a read.
 import { NODE_CLAIM, ownerReferenceTo } from '../../domain/api/kinds.js';
 import type { Notices } from '../../domain/interruptions/notices.js';
 import {
   ADDED_PARTS,
   BLOCKED,
-  CLAIMED_BY,
   DISRUPTED_TAINT,
   FINALIZER,
   KARPENTER_FINALIZER,
   LATE_REMOVALS,
   LOAD_BALANCER_EXCLUSION,
+  MANAGED_BY,
   NODE_CLASS_LABEL,
   NOTICES,
   OVERRIDES,
@@ -24,7 +24,7 @@ import { missingParts, undoneParts } from '../../domain/termination/stages/cordo
 import { ifUnchanged, type KubeApi } from './api.js';
 import { nodePath, parseNode } from './nodes.js';
 
-/** The Node as written, or nothing if it had gone or changed first. */
+/** The Node as written, or undefined if it had gone or changed first. */
 export type Written = Promise<Node | undefined>;
 
 interface NodePatch {
@@ -44,7 +44,7 @@ export function addFinalizer(api: KubeApi, node: Node, selector: string, signal?
   const metadata = {
     resourceVersion: node.resourceVersion,
     finalizers: [FINALIZER],
-    annotations: { [CLAIMED_BY]: selector },
+    annotations: { [MANAGED_BY]: selector },
   };
   return write(api, node, { metadata }, signal);
 }
@@ -53,7 +53,7 @@ export function removeFinalizer(api: KubeApi, node: Node, finalizer: string, sig
   const metadata = {
     resourceVersion: node.resourceVersion,
     '$deleteFromPrimitiveList/finalizers': [finalizer],
-    annotations: { [CLAIMED_BY]: null },
+    annotations: { [MANAGED_BY]: null },
   };
   return write(api, node, { metadata }, signal);
 }
@@ -122,7 +122,7 @@ export function cordon(
   const missing = missingParts(node, excludes);
   const isOnlyCompleted = node.progress.cordonedAtMs !== undefined && undoneParts(node).length === 0;
   const progress = {
-    // Pods may have landed while a mark was missing, so the drain starts over.
+    // Pods may have landed while part of the cordon was missing, so the drain starts over.
     ...(!isOnlyCompleted && { cordonedAtMs: Date.now(), drainedAtMs: undefined }),
     ...(excludes && { excludedAtMs: Date.now(), deregisteredAtMs: undefined }),
   };
@@ -139,7 +139,7 @@ export function cordon(
   return write(api, node, { metadata, spec: { unschedulable: true, ...(excludes && { taints }) } }, signal);
 }
 
-/** Fenced by version, since the operator and a worker both add to them. */
+/** The version is a precondition, since the operator and a worker both add notices. */
 export function recordNotices(
   api: KubeApi,
   node: Node,
@@ -154,7 +154,7 @@ export function recordNotices(
 /** Until a Node is deleted its termination can be cancelled, and a note must not land after that. */
 export function recordProgress(api: KubeApi, node: Node, progress: Progress, signal?: AbortSignal): Written {
   const resourceVersion = node.deletedAtMs === undefined ? node.resourceVersion : undefined;
-  // Other nodes pass one for as long as it has a record of being blocked.
+  // Other nodes pass this one in the queue for as long as it has a record of being blocked.
   const unblocked = progress.requeuedAtMs === undefined ? undefined : { [BLOCKED]: null };
   const annotations = { ...progressAnnotations(progress), ...unblocked };
   return write(api, node, { metadata: { resourceVersion, annotations } }, signal);

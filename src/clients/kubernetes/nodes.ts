@@ -4,10 +4,10 @@ import { noticesSchema } from '../../domain/interruptions/notices.js';
 import {
   ADDED_PARTS,
   BLOCKED,
-  CLAIMED_BY,
   DEPRECATED_AMI,
   DO_NOT_DISRUPT,
   LATE_REMOVALS,
+  MANAGED_BY,
   NOTICES,
   OVERRIDE_LOG,
   OVERRIDE_RECEIPT,
@@ -74,13 +74,13 @@ export function parseNode(raw: unknown): Node {
     notices: notices.parse(parseJson(annotations[NOTICES])),
     addedParts: annotations[ADDED_PARTS]?.split(',').filter(Boolean) ?? [],
     lateRemovals: counts.parse(parseJson(annotations[LATE_REMOVALS])),
-    managedBySelector: annotations[CLAIMED_BY],
+    managedBySelector: annotations[MANAGED_BY],
     blocked: parseBlockedRecord(annotations[BLOCKED]),
     condition: condition && { reason: condition.reason, message: condition.message },
   };
 }
 
-/** Grouped by instance id, and as `leaving`. */
+/** The informer indexes these by instance id, and as `leaving`. */
 export const NODES: Resource<Node> = {
   path: '/api/v1/nodes',
   parse: parseNode,
@@ -96,7 +96,7 @@ export async function readNode(api: KubeApi, name: string, signal?: AbortSignal)
   try {
     return parseNode(await api.get(nodePath(name), { signal }));
   } catch (error) {
-    // A 404 from a proxy or a half-started server is not the API's word that the Node is gone.
+    // A 404 from a proxy or a half-started server does not prove that the Node is gone.
     if (hasStatus(error, 404) && error.message.includes(name)) return undefined;
     throw error;
   }

@@ -1,15 +1,15 @@
-// The writes behind the steering commands. The operator and a claim's workflow make the same ones for a bare annotation.
+// The writes of the override commands. The operator and a claim's workflow make them too, for a bare annotation.
 import * as z from 'zod';
 import {
   ADDED_PARTS,
   BLOCKED,
-  CLAIMED_BY,
   DEPRECATED_AMI,
   DISRUPTED_TAINT,
   FINALIZER,
   KARPENTER_FINALIZER,
   LATE_REMOVALS,
   LOAD_BALANCER_EXCLUSION,
+  MANAGED_BY,
   NOTICES,
   OVERRIDE_LOG,
   OVERRIDES,
@@ -32,19 +32,24 @@ export function logged({ overrides }: Node, override: Override): Annotations {
   return { [OVERRIDE_LOG]: JSON.stringify(overrideLog.parse([...overrides, override])) };
 }
 
-/** Fenced by version, so the request was judged on the Node that it lands on. */
-export function steer(api: KubeApi, node: Node, annotations: Annotations, signal?: AbortSignal): Written {
+/** The version is a precondition, so the override lands on the very Node that it was checked against. */
+export function annotateIfUnchanged(
+  api: KubeApi,
+  node: Node,
+  annotations: Annotations,
+  signal?: AbortSignal,
+): Written {
   return write(api, node, { metadata: { resourceVersion: node.resourceVersion, annotations } }, signal);
 }
 
-/** Takes off what a termination put on a Node, and no mark that was there before it. `more` goes into the same write. */
+/** Removes the taint, label and annotations that a termination added, and no others. `more` joins the same write. */
 export async function undoTermination(
   api: KubeApi,
   node: Node,
   more: { annotations?: Annotations } = {},
   signal?: AbortSignal,
 ): Written {
-  const added = (mark: string): boolean => node.addedParts.includes(mark);
+  const added = (part: string): boolean => node.addedParts.includes(part);
   const erased = erasing([...Object.values(PROGRESS), ADDED_PARTS, LATE_REMOVALS, BLOCKED]);
   const metadata = {
     ...more,
@@ -62,7 +67,7 @@ export async function undoTermination(
   return (await write(api, written, { metadata: {}, status }, signal)) ?? written;
 }
 
-/** `withKarpenters` also cuts the Node loose from its claim, so that neither the claim nor its CRD can take it along. */
+/** `withKarpenters` also removes Karpenter's finalizer and owner reference, so no claim or CRD takes the Node along. */
 export function releaseNode(
   api: KubeApi,
   node: Node,
@@ -71,7 +76,7 @@ export function releaseNode(
   signal?: AbortSignal,
 ): Written {
   const erased = erasing([
-    CLAIMED_BY,
+    MANAGED_BY,
     DEPRECATED_AMI,
     NOTICES,
     OVERRIDES.retire,
@@ -112,19 +117,19 @@ export function erasing(keys: readonly string[]): Record<string, null> {
 
 const objectSchema = z.object({ metadata });
 
-export interface Marked extends Identity {
+export interface OwnMetadata extends Identity {
   path: string;
   labels: string[];
   annotations: string[];
 }
 
-function ours(marks: Record<string, string>): string[] {
-  return Object.keys(marks).filter((key) => key.startsWith('mortise.sh/'));
+function ours(entries: Record<string, string>): string[] {
+  return Object.keys(entries).filter((key) => key.startsWith('mortise.sh/'));
 }
 
-export async function listMarked(api: KubeApi): Promise<Marked[]> {
+export async function listOwnMetadata(api: KubeApi): Promise<OwnMetadata[]> {
   const lists = [NODES, NODE_CLAIMS, NODE_POOLS, NODE_CLASSES].map(({ path }) => {
-    const parse = (raw: unknown): Marked => {
+    const parse = (raw: unknown): OwnMetadata => {
       const { name, uid, labels, annotations } = objectSchema.parse(raw).metadata;
       return { path, name, uid, labels: ours(labels), annotations: ours(annotations) };
     };
@@ -135,9 +140,9 @@ export async function listMarked(api: KubeApi): Promise<Marked[]> {
     .filter(({ labels, annotations }) => labels.length + annotations.length > 0);
 }
 
-export async function eraseMarks(
+export async function eraseOwnMetadata(
   api: KubeApi,
-  { path, name, uid, labels, annotations }: Marked,
+  { path, name, uid, labels, annotations }: OwnMetadata,
 ): Promise<void> {
   await api.patch(`${path}/${name}`, 'merge', {
     metadata: { uid, labels: erasing(labels), annotations: erasing(annotations) },

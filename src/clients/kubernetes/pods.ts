@@ -47,8 +47,8 @@ export function parsePod(raw: unknown): Pod {
   const isOwnedBy = (apiVersion: string, kind: string): boolean =>
     ownerReferences.some((owner) => owner.apiVersion === apiVersion && owner.kind === kind);
   const owner = ownerReferences.find(({ controller }) => controller);
-  const mark = parseSurged(metadata.annotations[SURGED]);
-  const surge = owner ? undefined : mark;
+  const surged = parseSurged(metadata.annotations[SURGED]);
+  const surge = owner ? undefined : surged;
   const maker = owner ?? (surge && { kind: 'ReplicaSet', ...surge.replicaSet });
   const controller = maker && workloadOf(maker, surge?.templateHash ?? metadata.labels[TEMPLATE_HASH_LABEL]);
   return {
@@ -60,7 +60,7 @@ export function parsePod(raw: unknown): Pod {
     controller,
     replicaSet: maker && controller?.kind === 'Deployment' ? { name: maker.name, uid: maker.uid } : undefined,
     surge: surge && { atMs: surge.atMs, templateHash: surge.templateHash },
-    surgeFailed: mark && !surge,
+    surgeFailed: surged && !surge,
     readySinceMs: status.conditions.find(({ type }) => type === 'Ready')?.lastTransitionTime ?? undefined,
     isDaemon: isOwnedBy('apps/v1', 'DaemonSet'),
     isStatic: isOwnedBy('v1', 'Node'),
@@ -97,7 +97,7 @@ export function deploymentGroupOf({ namespace, controller }: Pod): string | unde
   return controller?.kind === 'Deployment' ? `deployment/${namespace}/${controller.name}` : undefined;
 }
 
-/** Grouped by node or as `unschedulable/<namespace>`, by Deployment, and as `surged/`. */
+/** The informer indexes these by node or as `unschedulable/<namespace>`, by Deployment, and as `surged/`. */
 export const PODS: Resource<Pod> = {
   path: '/api/v1/pods',
   parse: parsePod,
@@ -154,7 +154,8 @@ export async function removalOf(request: Promise<unknown>): Promise<Removal> {
     if (!(error instanceof KubeError)) throw error;
     // A conflict means that the UID no longer matches: our pod left and another took its name.
     if (error.status === 404 || error.status === 409) return { outcome: 'gone' };
-    // Throttling is a 429 too, but only a budget gives this cause.
+    // Throttling is a 429 too, but only a PDB gives this cause.
+    // https://kubernetes.io/docs/concepts/scheduling-eviction/api-eviction/
     return {
       outcome: 'refused',
       byPdb: error.causes.includes('DisruptionBudget'),
@@ -164,7 +165,7 @@ export async function removalOf(request: Promise<unknown>): Promise<Removal> {
   }
 }
 
-// Takes a pod out of its ReplicaSet, and puts it back. Each is one write, fenced by the pod's UID.
+// A surge takes a pod out of its ReplicaSet and may put it back. Each is one write, with the UID as precondition.
 
 function ownerOf(kind: string, { name, uid }: Identity, controller?: true): object {
   return { apiVersion: 'apps/v1', kind, name, uid, controller };

@@ -62,7 +62,7 @@ function parseVolume(raw: unknown): Volume {
   };
 }
 
-/** Grouped by claim, and as `local`. */
+/** The informer indexes these by claim, and as `local`. */
 export const VOLUMES: Resource<Volume> = {
   path: '/api/v1/persistentvolumes',
   parse: parseVolume,

@@ -56,7 +56,7 @@ export const DEPLOYMENTS: Resource<Deployment> = {
 };
 
 const count = z.number().default(0);
-const budgetSchema = z.object({
+const pdbSchema = z.object({
   metadata,
   spec: z.object({
     selector: z.object({ matchLabels: stringMap, matchExpressions: requirements }).nullish(),
@@ -73,8 +73,8 @@ const budgetSchema = z.object({
   }),
 });
 
-function parseBudget(raw: unknown): Pdb {
-  const { metadata, spec, status } = budgetSchema.parse(raw);
+function parsePdb(raw: unknown): Pdb {
+  const { metadata, spec, status } = pdbSchema.parse(raw);
   const { observedGeneration, conditions, ...counts } = status;
   return {
     ...namespacedIdentity(metadata),
@@ -92,9 +92,9 @@ function parseBudget(raw: unknown): Pdb {
 
 export const PDBS: Resource<Pdb> = {
   path: '/apis/policy/v1/poddisruptionbudgets',
-  parse: parseBudget,
-  keyOf: (budget) => budget.uid,
-  groupOf: (budget) => budget.namespace,
+  parse: parsePdb,
+  keyOf: (pdb) => pdb.uid,
+  groupOf: (pdb) => pdb.namespace,
 };
 
 const serviceSchema = z.object({

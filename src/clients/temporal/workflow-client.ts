@@ -27,7 +27,7 @@ export class WorkflowClient {
     this.registry = new SearchAttributeRegistry(client, log);
   }
 
-  /** Costs an open run nothing. */
+  /** This adds nothing to the history of a run that is open already. */
   async ensureRunning(spec: WorkflowSpec): Promise<void> {
     await this.open(spec, (options) => this.client.workflow.start(spec.type, options));
   }
@@ -51,7 +51,7 @@ export class WorkflowClient {
     return this.open(spec, call, ANSWER_TIMEOUT_MS);
   }
 
-  /** For an object that has gone, which a new run could do nothing for. */
+  /** This starts no run, since a new one could do nothing for an object that has gone. */
   async wakeIfRunning(workflowId: string): Promise<void> {
     try {
       await boundedCall(this.client, () => this.client.workflow.getHandle(workflowId).signal(WAKE_UP_SIGNAL));
@@ -116,7 +116,7 @@ export class SearchAttributeRegistry {
     return this.check;
   }
 
-  /** They go with a lost database, and an administrator may add them at any time. */
+  /** The attributes are lost with Temporal's database, and an administrator may add them at any time. */
   forget(): void {
     this.check = undefined;
   }
@@ -134,7 +134,7 @@ export class SearchAttributeRegistry {
     return this.probe();
   }
 
-  /** A query, because Temporal Cloud refuses even to list attributes. */
+  /** This probes with a query, because Temporal Cloud refuses even to list attributes. */
   private async probe(): Promise<boolean> {
     try {
       await boundedCall(this.client, () =>

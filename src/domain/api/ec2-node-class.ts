@@ -44,7 +44,7 @@ const selectorTags = withRules(mapOf(nonEmpty), {
 const terms = <S extends z.ZodType>(term: S): z.ZodArray<S> =>
   z.array(term).min(1, 'needs at least one term').max(30);
 
-/** Karpenter's CRD refuses a mixed term only if all are. Ours takes what it takes, and the class says what is wrong. */
+/** Karpenter's CRD refuses mixed terms only if all are mixed. Ours is as lenient, and the class's status reports them. */
 function inSomeTerm({ message, cel, holds }: Rule<Record<string, unknown>>): Rule<Record<string, unknown>[]> {
   return {
     message: `each term ${message}`,
@@ -164,7 +164,7 @@ export const nodeClassStatus = z.object({
       }),
     )
     .optional(),
-  // Never ours to write. It is here so that Karpenter can run on our CRDs again.
+  // Mortise never writes this. It is here so that Karpenter can run on our CRDs again.
   capacityReservations: z
     .array(
       z.object({

@@ -3,7 +3,7 @@ import * as z from 'zod';
 
 const VALIDATIONS = 'x-kubernetes-validations';
 
-/** One rule in two languages: `cel` for the API server and `holds` for us. A test checks that they agree. */
+/** A rule is written twice: `cel` for the API server and `holds` for us. A test checks that they agree. */
 export interface Rule<T> {
   message: string;
   cel: string;

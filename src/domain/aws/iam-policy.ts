@@ -1,4 +1,4 @@
-// All that the service asks of AWS. A test holds it to the calls that the code can make.
+// The IAM permissions of the service. A test compares them with the calls that the code can make.
 import type { Installation } from '../install/installation.js';
 import { parseQueue } from '../interruptions/message.js';
 import { NODE_CLASS_LABEL, TAGS } from '../kubernetes/names.js';
@@ -173,7 +173,7 @@ function keepingProfiles(
   return [
     allow('ReadProfiles', of('iam', 'GetInstanceProfile ListInstanceProfiles'), ['*']),
     allow('CreateProfiles', ['iam:CreateInstanceProfile'], profiles, { StringEquals: owned('Request') }),
-    // Creating with tags needs this. The resource's tags keep it from making another's profile ours.
+    // Creating with tags needs this. The condition on the resource stops it from tagging someone else's profile as ours.
     allow('TagOwnProfiles', ['iam:TagInstanceProfile'], profiles, {
       StringEquals: { ...owned('Request'), ...owned('Resource') },
     }),

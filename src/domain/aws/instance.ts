@@ -55,7 +55,8 @@ export interface InstanceDetails extends InstanceRef {
   tags: ReadonlyMap<string, string>;
 }
 
-/** AWS advises waiting this long before believing that an id does not exist. */
+/** EC2 is eventually consistent, and AWS advises waiting this long before believing that an id does not exist. */
+// https://docs.aws.amazon.com/ec2/latest/devguide/eventual-consistency.html
 export const NOT_FOUND_PERSISTS_MS = 5 * MINUTE_MS;
 
 /** After AWS accepts a request to terminate, "running" is taken for a stale read for this long. */
@@ -93,7 +94,7 @@ export interface Membership {
   lifecycle: string;
 }
 
-/** Where an instance stands in the account's target groups. */
+/** Which of the account's target groups still have the instance. */
 export type Targets =
   | { state: 'left' }
   | { state: 'registered'; groups: { name: string; health: string }[] }

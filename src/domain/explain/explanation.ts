@@ -6,7 +6,7 @@ export interface Explanation {
   kind: 'Node' | 'NodeClaim' | 'NodePool' | 'EC2NodeClass';
   name: string;
   uid: string;
-  /** Who is doing it, or would. */
+  /** The controller that is acting on the object, or that would. */
   owner: string;
   phase: string;
   /** Nothing is under way, so the blockers are those that a drain would meet. */
@@ -18,7 +18,7 @@ export interface Explanation {
   reclaimAtMs?: number;
   /** When Auto Scaling stops waiting on our hook. */
   hookCeilingMs?: number;
-  /** The culprits, those that need a person first. */
+  /** Those that need a person come first. */
   blockers: Finding[];
   /** Pods that only wait for an earlier tier. */
   queued: string[];

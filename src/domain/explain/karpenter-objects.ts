@@ -13,7 +13,7 @@ import { CLAIM_STAGES } from '../node-claim/stages/index.js';
 import { runUntilExpiry } from '../node-claim/stages/run-until-expiry.js';
 import { type NodeClass, readinessOf } from '../node-class/node-class.js';
 import { claimFinding } from '../node-class/stages.js';
-import { type Member, type PoolFacts, rosterOf } from '../node-pool/members.js';
+import { groupMembers, type Member, type PoolFacts } from '../node-pool/members.js';
 import { type NodePool, revisionOf } from '../node-pool/node-pool.js';
 import { planRollout } from '../node-pool/rollout.js';
 import { planScaling } from '../node-pool/scaling.js';
@@ -62,7 +62,8 @@ function findingFrom(
   };
 }
 
-const PASSING = /^(RequestLimitExceeded|InternalError|InstanceProfileNameInvalid|NodeClassReadinessUnknown)$/;
+const TRANSIENT_REASON =
+  /^(RequestLimitExceeded|InternalError|InstanceProfileNameInvalid|NodeClassReadinessUnknown)$/;
 
 export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: string): Explanation {
   const { status, deletedAtMs, annotations } = claim;
@@ -97,7 +98,7 @@ export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: st
             condition,
             kind,
             `nodeclaim/${claim.name}`,
-            awaits.condition !== 'Launched' || PASSING.test(reason),
+            awaits.condition !== 'Launched' || TRANSIENT_REASON.test(reason),
           ),
         ]
       : [];
@@ -109,7 +110,7 @@ export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: st
   });
 }
 
-/** By the planners that run a static pool. For one of Karpenter's they are a close reading, not its own word. */
+/** This uses the planners of a static pool. For a pool that Karpenter runs, the result is only an estimate. */
 export function explainPool(
   pool: NodePool,
   nodeClass: NodeClass | undefined,
@@ -130,11 +131,11 @@ export function explainPool(
     revision: revisionOf(pool, nodeClass),
     initializationMs: Infinity,
   };
-  const { counted: present } = rosterOf({ ...known, spec: { ...spec, replicas: 0 } });
+  const { counted: present } = groupMembers({ ...known, spec: { ...spec, replicas: 0 } });
   const facts: PoolFacts = { ...known, spec: { ...spec, replicas: spec.replicas ?? present.length } };
-  const roster = rosterOf(facts);
-  const { finding } = planScaling(facts, roster, nowMs);
-  const { due, findings } = planRollout(facts, roster, nowMs);
+  const groups = groupMembers(facts);
+  const { finding } = planScaling(facts, groups, nowMs);
+  const { due, findings } = planRollout(facts, groups, nowMs);
   const isIdle = ready?.reason === 'SchedulerRequired';
 
   const scaling = conditionOf(status, 'ScalingBlocked');
@@ -145,8 +146,8 @@ export function explainPool(
   const dated = (found: readonly Finding[], type: string): Finding[] =>
     found.map((each) => ({ sinceMs: sinceOf(conditionOf(status, type)), ...each }));
   const isScaling =
-    roster.counted.length !== facts.spec.replicas ||
-    roster.counted.some(({ claim }) => !holds(claim.status, 'Initialized'));
+    groups.counted.length !== facts.spec.replicas ||
+    groups.counted.some(({ claim }) => !holds(claim.status, 'Initialized'));
   const phase = isIdle ? 'NotManaged' : due > 0 ? 'Replacing' : isScaling ? 'Scaling' : 'Steady';
   return explanation('NodePool', pool, owner, {
     phase,
@@ -160,13 +161,13 @@ export function explainPool(
         ],
     notes: [
       ...notes,
-      `${counted(roster.counted.length, 'node')}, ${due} to replace, ${counted(roster.pairs.length, 'replacement')} starting, ${roster.leaving.length} leaving.`,
+      `${counted(groups.counted.length, 'node')}, ${due} to replace, ${counted(groups.pairs.length, 'replacement')} starting, ${groups.leaving.length} leaving.`,
     ],
-    waitsFor: roster.leaving.flatMap(({ facts: leaving }) => leaving?.node.name ?? []),
+    waitsFor: groups.leaving.flatMap(({ facts: leaving }) => leaving?.node.name ?? []),
   });
 }
 
-/** These come from an annotation. Each fix that we record there is one call of `aws ec2`. */
+/** Anyone may have edited the annotation, so a fix is shown only if it is one call of `aws ec2`, as ours are. */
 function withPlainFix(blocker: Finding): Finding {
   const isPlain = /^aws ec2 [\w =,./-]+$/.test(blocker.fix ?? '');
   return isPlain ? blocker : { ...blocker, fix: undefined };

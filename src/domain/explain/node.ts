@@ -19,7 +19,7 @@ import { planLocalVolumes } from '../termination/volumes.js';
 import { type Explanation, needingPeopleFirst, OWNERS } from './explanation.js';
 
 /** A worker that is alive has made its first write long before this. */
-const START_PATIENCE_MS = 15 * SECOND_MS;
+const START_TIMEOUT_MS = 15 * SECOND_MS;
 const KARPENTERS_POLICY = { minDrainMs: 5 * SECOND_MS, volumeDetachTimeoutMs: Infinity };
 
 export interface NodeFacts extends Facts {
@@ -27,16 +27,16 @@ export interface NodeFacts extends Facts {
   isProtected?: boolean;
 }
 
-type Account = Pick<Explanation, 'owner' | 'phase' | 'blockers'> & Partial<Explanation>;
+type Summary = Pick<Explanation, 'owner' | 'phase' | 'blockers'> & Partial<Explanation>;
 
 export function explainNode(facts: NodeFacts, nowMs: number): Explanation {
   const { node, target } = facts;
-  const account =
+  const summary =
     underMortise(facts, nowMs) ??
     underKarpenter(facts, nowMs) ??
     underAnother(facts, nowMs) ??
     dryRun(facts, nowMs);
-  const blockers = new Map(account.blockers.toReversed().map((finding) => [blockerKey(finding), finding]));
+  const blockers = new Map(summary.blockers.toReversed().map((finding) => [blockerKey(finding), finding]));
   return {
     kind: 'Node',
     name: node.name,
@@ -46,7 +46,7 @@ export function explainNode(facts: NodeFacts, nowMs: number): Explanation {
     queued: [],
     notes: [],
     waitsFor: [],
-    ...account,
+    ...summary,
     blockers: needingPeopleFirst([...blockers.values()].reverse()),
   };
 }
@@ -70,7 +70,7 @@ function protection({ isProtected, target }: NodeFacts): Finding[] {
   return isProtected ? [protectedInstanceFinding(target.instance.id)] : [];
 }
 
-function underMortise(facts: NodeFacts, nowMs: number): Account | undefined {
+function underMortise(facts: NodeFacts, nowMs: number): Summary | undefined {
   const { node, owner } = facts;
   if (!asksForTermination(node) || !mortiseMayEnd(node, owner)) return undefined;
   const sinceMs = requestedAtMs(node);
@@ -80,7 +80,7 @@ function underMortise(facts: NodeFacts, nowMs: number): Account | undefined {
     { ...facts, earlierBlockers: recorded },
     nowMs,
   );
-  // What only trying can tell, the worker has left on the Node.
+  // Some blockers show only when a request is tried, so those come from the worker's record on the Node.
   const found: Finding[] = [
     ...recorded.filter(isPolled).map((blocker) => withOwnFix(blocker, facts)),
     ...blockers,
@@ -88,7 +88,7 @@ function underMortise(facts: NodeFacts, nowMs: number): Account | undefined {
   ];
 
   const isUnstarted = node.progress.cordonedAtMs === undefined && !node.blocked;
-  if (isUnstarted && nowMs >= (sinceMs ?? nowMs) + START_PATIENCE_MS)
+  if (isUnstarted && nowMs >= (sinceMs ?? nowMs) + START_TIMEOUT_MS)
     found.unshift(notStartedFinding(node, sinceMs));
   const queue =
     phase === 'Queued' && blockers.some(({ kind }) => kind === 'WaitingForTurn')
@@ -126,7 +126,7 @@ function notStartedFinding({ name }: Node, sinceMs: number | undefined): Finding
   return { kind: 'NotStarted', subject: `node/${name}`, message, sinceMs, clearsByItself: false };
 }
 
-function underKarpenter(facts: NodeFacts, nowMs: number): Account | undefined {
+function underKarpenter(facts: NodeFacts, nowMs: number): Summary | undefined {
   const { node, claim } = facts;
   const sinceMs = node.deletedAtMs ?? claim?.deletedAtMs;
   if (facts.owner.mortiseTerminates || (sinceMs === undefined && !isTaintedByKarpenter(node)))
@@ -167,7 +167,7 @@ function underKarpenter(facts: NodeFacts, nowMs: number): Account | undefined {
     phase,
     sinceMs,
     deadlineMs,
-    // Nothing records when each began.
+    // Karpenter does not record when a blocker began, so each is dated from the deletion.
     blockers: [
       ...blockers.map((blocker) => (blocker.sinceMs === nowMs ? { ...blocker, sinceMs } : blocker)),
       ...(isDrained ? protection(facts) : []),
@@ -181,7 +181,7 @@ function underKarpenter(facts: NodeFacts, nowMs: number): Account | undefined {
   };
 }
 
-/** By the marks that each leaves on a Node. */
+/** Recognizes another tool's drain by the taints and labels that it puts on the Node. */
 function foreignDrainOf(node: Node): { owner: string; sinceMs?: number } | undefined {
   const { taints, labels, unschedulable } = node;
   for (const { key, value, timeAdded = '' } of taints) {
@@ -197,7 +197,7 @@ function foreignDrainOf(node: Node): { owner: string; sinceMs?: number } | undef
   return unschedulable && 'eks.amazonaws.com/nodegroup' in labels ? { owner: 'EKS' } : undefined;
 }
 
-function underAnother(facts: NodeFacts, nowMs: number): Account | undefined {
+function underAnother(facts: NodeFacts, nowMs: number): Summary | undefined {
   const { node } = facts;
   const drain = foreignDrainOf(node);
   if (!drain) {
@@ -215,7 +215,7 @@ function underAnother(facts: NodeFacts, nowMs: number): Account | undefined {
     return { owner: 'unknown', phase: 'Deleting', sinceMs: node.deletedAtMs, blockers: [finding] };
   }
   const pods = forecastPods(facts, nowMs, 'kubectl');
-  // A deadline means nothing to them, so a fix that sets one would do nothing.
+  // Other tools ignore our deadline, so a fix that sets one is left out.
   const blockers = pods.flatMap(({ finding }) =>
     finding
       ? {
@@ -240,7 +240,7 @@ function underAnother(facts: NodeFacts, nowMs: number): Account | undefined {
   };
 }
 
-function dryRun(facts: NodeFacts, nowMs: number): Account {
+function dryRun(facts: NodeFacts, nowMs: number): Summary {
   const { node, owner } = facts;
   const isManaged = owner.hasNodeClaim ? !node.released : owner.isFinalizerOn(node);
   // As if it had just been deleted, so that a grace period counts.

@@ -1,4 +1,4 @@
-// All that the service asks of Kubernetes. Tests hold deploy/rbac.yaml and the chart to it.
+// The RBAC permissions of the service. Tests compare deploy/rbac.yaml and the chart with them.
 import type { Installation } from './installation.js';
 
 type Mode = Installation['karpenterApi'];

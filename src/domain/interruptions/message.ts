@@ -112,7 +112,7 @@ const READERS: Partial<Record<string, Reader>> = {
   [`aws.health ${EVENT_TYPES.health}`]: readHealth,
 };
 
-/** An EventBridge event or a hook's own notification, bare or in an SNS envelope. Nothing if it is malformed. */
+/** An EventBridge event or a hook's own notification, bare or in an SNS envelope. Returns undefined if it is malformed. */
 export function parseMessage(body: string, sentAtMs: number): Notice[] | undefined {
   const outer = parseJson(body);
   const envelope = snsSchema.safeParse(outer).data;

@@ -1,4 +1,4 @@
-// What AWS has announced about an instance, as it is recorded on its Node.
+// The interruption notices for an instance, as they are recorded on its Node.
 import * as z from 'zod';
 import { oneLine } from '../primitives/text.js';
 import { formatDuration, formatTimestamp, HOUR_MS, MINUTE_MS } from '../primitives/time.js';
@@ -32,12 +32,13 @@ export const noticesSchema = z.object({
 export type Hook = z.output<typeof hookSchema>;
 export type Notices = z.output<typeof noticesSchema>;
 
-/** When Auto Scaling stops waiting, heartbeats or not. */
+/** When Auto Scaling stops waiting despite heartbeats, which it calls the hook's `GlobalTimeout`. */
+// https://docs.aws.amazon.com/goto/WebAPI/autoscaling-2011-01-01/LifecycleHook
 export function ceilingOf({ sinceMs, timeoutMs = Infinity }: Hook): number {
   return sinceMs + Math.min(MAX_HOOK_TIMEOUTS * timeoutMs, MAX_HOOK_WAIT_MS);
 }
 
-/** The ends that AWS has set, which no steering moves. */
+/** Describes the deadlines that AWS has set, which no override can move. */
 export function describeNotices({ reclaimAtMs, hook }: Notices): string[] {
   return [
     reclaimAtMs !== undefined &&

@@ -1,4 +1,4 @@
-// What a notice calls for. Every answer is safe to give twice, and in any order.
+// Decides the response to a notice. Every response is safe to carry out twice, and in any order.
 import { type Instance, isDying, isStopped, NOT_FOUND_PERSISTS_MS } from '../aws/instance.js';
 import type { Node } from '../kubernetes/objects.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
@@ -9,9 +9,9 @@ import type { Notice } from './message.js';
 import { type Notices, SPOT_WARNING_MS } from './notices.js';
 
 /** How long a notice waits for its Node: twice the default time that a Node has to join. */
-const NODE_PATIENCE_MS = 30 * MINUTE_MS;
-/** How long a notice that EC2 contradicts is put down to a stale read. */
-const CONTRADICTION_PATIENCE_MS = 2 * MINUTE_MS;
+const NODE_TIMEOUT_MS = 30 * MINUTE_MS;
+/** For this long, EC2 contradicting a notice is assumed to be a stale read. */
+const CONTRADICTION_TIMEOUT_MS = 2 * MINUTE_MS;
 
 export const SPOT_DRAINS = ['respect-budgets', 'before-reclaim'] as const;
 
@@ -20,39 +20,39 @@ export interface InterruptionPolicy {
   lifecycleHook?: string;
 }
 
-/** Whom a notice is about. `pending` is a Node or claim that may yet be ours: unclaimed so far, or while standing by. */
-export type Addressee =
-  | { standing: 'unknown' | 'pending' | 'foreign' }
-  | { standing: 'ours'; node?: Node; claim?: NodeClaim; deadlineMs?: number };
+/** The Node or claim that a notice is about. It is `pending` if not managed yet, or while Mortise stands by. */
+export type NoticeSubject =
+  | { ownership: 'unknown' | 'pending' | 'foreign' }
+  | { ownership: 'ours'; node?: Node; claim?: NodeClaim; deadlineMs?: number };
 
-export interface Announcement {
+export interface NoticeEvent {
   reason: string;
   message: string;
 }
 
 export type Response =
-  /** `ask-ec2` is decided again with EC2's answer, and `postpone` when the message comes back. */
+  /** `ask-ec2` and `postpone` are decided again, on EC2's answer or on redelivery. `announce` only records an Event. */
   | { action: 'ignore' | 'postpone' | 'ask-ec2' }
-  | ({ action: 'announce' } & Announcement)
-  | ({ action: 'retire'; notices: Notices } & Announcement)
-  | ({ action: 'terminate'; notices: Notices; deadlineMs?: number } & Announcement);
+  | ({ action: 'announce' } & NoticeEvent)
+  | ({ action: 'retire'; notices: Notices } & NoticeEvent)
+  | ({ action: 'terminate'; notices: Notices; deadlineMs?: number } & NoticeEvent);
 
 export interface NoticeFacts {
-  addressee: Addressee;
+  subject: NoticeSubject;
   policy: InterruptionPolicy;
   /** Since the message reached the queue. */
   ageMs: number;
   instance?: Instance;
 }
 
-type Ours = Addressee & { standing: 'ours' };
+type Ours = NoticeSubject & { ownership: 'ours' };
 
 export function respond(notice: Notice, facts: NoticeFacts): Response {
-  const { addressee, policy } = facts;
+  const { subject, policy } = facts;
   if (notice.kind === 'hook' && notice.name !== policy.lifecycleHook) return { action: 'ignore' };
-  if (addressee.standing !== 'ours') return awaitOwner(facts);
+  if (subject.ownership !== 'ours') return awaitOwner(facts);
 
-  const { node } = addressee;
+  const { node } = subject;
   const known = node?.notices ?? {};
   const instance = `Instance ${notice.instanceId}`;
   switch (notice.kind) {
@@ -63,7 +63,7 @@ export function respond(notice: Notice, facts: NoticeFacts): Response {
     case 'maintenance':
       return { action: 'announce', reason: 'MaintenanceScheduled', message: scheduled(notice) };
     case 'retirement': {
-      if (!node) return postponed(facts, NODE_PATIENCE_MS);
+      if (!node) return postponed(facts, NODE_TIMEOUT_MS);
       if (known.healthEvent === notice.event || node.deletedAtMs !== undefined) return { action: 'ignore' };
       const notices = { ...known, healthEvent: notice.event };
       return { action: 'retire', reason: 'InstanceUnhealthy', message: scheduled(notice), notices };
@@ -74,15 +74,15 @@ export function respond(notice: Notice, facts: NoticeFacts): Response {
       return terminate({ ...known, hook }, 'GroupTerminating', message);
     }
     case 'spot':
-      return respondToSpot(notice, addressee, facts);
+      return respondToSpot(notice, subject, facts);
     case 'shutdown':
-      if (isEnding(addressee)) return { action: 'ignore' };
+      if (isEnding(subject)) return { action: 'ignore' };
       return (
         unlessConfirmed(facts, (read) => isDying(read) || read.state === 'not-found') ??
         terminate(known, 'InstanceTerminating', `${instance} is shutting down.`)
       );
     case 'stopped': {
-      if (isEnding(addressee)) return { action: 'ignore' };
+      if (isEnding(subject)) return { action: 'ignore' };
       const message = `${instance} was stopped.`;
       // Someone may start a plain node again. A claim's machine is disposable by contract.
       if (node && !ownerOf(node).isDisposable)
@@ -97,8 +97,8 @@ function respondToSpot(
   { node, deadlineMs }: Ours,
   facts: NoticeFacts,
 ): Response {
-  // So old a warning has been carried out, and a machine that runs has come back from it.
-  const isOver = notice.mayReturn && facts.ageMs > SPOT_WARNING_MS + CONTRADICTION_PATIENCE_MS;
+  // A warning this old has been carried out already, so an instance that is running has been started again.
+  const isOver = notice.mayReturn && facts.ageMs > SPOT_WARNING_MS + CONTRADICTION_TIMEOUT_MS;
   const doubt = isOver ? unlessConfirmed(facts, ({ state }) => state !== 'running') : undefined;
   if (doubt) return doubt;
 
@@ -124,11 +124,11 @@ function scheduled({ instanceId, code, startTime }: Notice & { code: string; sta
   return `AWS has scheduled ${quoted(code)} for instance ${instanceId}${when}.`;
 }
 
-function postponed({ ageMs }: NoticeFacts, patienceMs: number): Response {
-  return { action: ageMs < patienceMs ? 'postpone' : 'ignore' };
+function postponed({ ageMs }: NoticeFacts, timeoutMs: number): Response {
+  return { action: ageMs < timeoutMs ? 'postpone' : 'ignore' };
 }
 
-/** A state change can arrive after the next one, so EC2 has the last word. */
+/** State changes can arrive out of order, so each is checked against EC2. */
 function unlessConfirmed(
   facts: NoticeFacts,
   confirms: (instance: Instance) => boolean,
@@ -136,17 +136,17 @@ function unlessConfirmed(
   const { instance } = facts;
   if (!instance) return { action: 'ask-ec2' };
   if (instance.state === 'unreadable') return { action: 'postpone' };
-  return confirms(instance) ? undefined : postponed(facts, CONTRADICTION_PATIENCE_MS);
+  return confirms(instance) ? undefined : postponed(facts, CONTRADICTION_TIMEOUT_MS);
 }
 
-/** The queue hears of the whole account. Only the cluster's tag tells a Node that has yet to register from a stranger. */
+/** The queue gets the whole account's notices. Only the cluster's tag shows that a Node may yet register. */
 function awaitOwner(facts: NoticeFacts): Response {
-  const { addressee, instance } = facts;
-  if (addressee.standing === 'foreign') return { action: 'ignore' };
-  if (addressee.standing === 'pending') return { action: 'postpone' };
+  const { subject, instance } = facts;
+  if (subject.ownership === 'foreign') return { action: 'ignore' };
+  if (subject.ownership === 'pending') return { action: 'postpone' };
   if (!instance) return { action: 'ask-ec2' };
   if (instance.state === 'unreadable') return { action: 'postpone' };
   if (instance.state === 'not-found') return postponed(facts, NOT_FOUND_PERSISTS_MS);
   const mayRegister = instance.inCluster && instance.state !== 'terminated';
-  return postponed(facts, mayRegister ? NODE_PATIENCE_MS : 0);
+  return postponed(facts, mayRegister ? NODE_TIMEOUT_MS : 0);
 }

@@ -5,19 +5,19 @@ import { formatTimestamp } from '../primitives/time.js';
 
 const MAX_MESSAGE_LENGTH = 4000;
 
-/** A condition before it is stamped. */
-export type Stated = Required<Pick<Condition, 'type' | 'status' | 'reason' | 'message'>>;
+/** A condition without its transition time and observed generation, which `mergeConditions` adds. */
+export type ConditionUpdate = Required<Pick<Condition, 'type' | 'status' | 'reason' | 'message'>>;
 
 /** Karpenter repeats the type as the reason of a condition that needs no explanation. */
-export function holding(type: string, reason = type, message = ''): Stated {
+export function trueCondition(type: string, reason = type, message = ''): ConditionUpdate {
   return { type, status: 'True', reason, message };
 }
 
-export function falseCondition(type: string, reason: string, message: string): Stated {
+export function falseCondition(type: string, reason: string, message: string): ConditionUpdate {
   return { type, status: 'False', reason, message };
 }
 
-export function awaiting(type: string, reason: string, message: string): Stated {
+export function unknownCondition(type: string, reason: string, message: string): ConditionUpdate {
   return { type, status: 'Unknown', reason, message };
 }
 
@@ -33,9 +33,9 @@ export function holds(status: { conditions?: readonly Condition[] }, type: strin
 }
 
 /** Karpenter's `Ready`, with the messages of the inputs that keep it from holding. */
-export function readiness(inputs: readonly Stated[]): Stated {
+export function readiness(inputs: readonly ConditionUpdate[]): ConditionUpdate {
   const { status, culprits } = worstOf(inputs);
-  if (status === 'True') return holding('Ready');
+  if (status === 'True') return trueCondition('Ready');
   const message = culprits
     .filter(({ reason, message }) => message && reason !== 'DependenciesNotReady')
     .map((culprit) => `${culprit.type}=${status}: ${culprit.message}`)
@@ -49,7 +49,7 @@ export function readiness(inputs: readonly Stated[]): Stated {
 }
 
 /** A condition that is present only while something is in the way. Its reason is the first blocker's kind. */
-export function blockedCondition(type: string, findings: readonly Finding[]): Stated[] {
+export function blockedCondition(type: string, findings: readonly Finding[]): ConditionUpdate[] {
   const [first] = findings;
   const { first: shown, total } = sample(findings);
   const message =
@@ -57,8 +57,11 @@ export function blockedCondition(type: string, findings: readonly Finding[]): St
   return first ? [{ type, status: 'True', reason: first.kind, message }] : [];
 }
 
-/** False if any input is, otherwise Unknown if any is. */
-export function worstOf(inputs: readonly Stated[]): { status: Stated['status']; culprits: Stated[] } {
+/** Returns false if any input is, otherwise Unknown if any is. */
+export function worstOf(inputs: readonly ConditionUpdate[]): {
+  status: ConditionUpdate['status'];
+  culprits: ConditionUpdate[];
+} {
   for (const status of ['False', 'Unknown'] as const) {
     const culprits = inputs.filter((input) => input.status === status);
     if (culprits.length > 0) return { status, culprits };
@@ -67,13 +70,13 @@ export function worstOf(inputs: readonly Stated[]): { status: Stated['status']; 
 }
 
 /** Replaces the conditions of the `managed` types, and keeps other writers'. */
-export function restate(
+export function mergeConditions(
   { conditions = [], generation }: { conditions?: readonly Condition[]; generation: number },
   managed: readonly string[],
-  stated: readonly Stated[],
+  updates: readonly ConditionUpdate[],
   nowMs: number,
 ): Condition[] {
-  const stamped = stated.map((next): Condition => {
+  const stamped = updates.map((next): Condition => {
     const before = conditions.find(({ type }) => type === next.type);
     const lastTransitionTime =
       before?.status === next.status ? before.lastTransitionTime : formatTimestamp(nowMs);

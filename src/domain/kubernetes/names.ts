@@ -11,10 +11,10 @@ export const OVERRIDES = {
   retire: 'mortise.sh/retire',
   released: 'mortise.sh/released',
 } as const;
-/** The annotations in which the steering commands record themselves, and a worker answers. */
+/** The override commands record themselves in the first annotation, and a worker acknowledges in the second. */
 export const OVERRIDE_LOG = 'mortise.sh/steering';
 export const OVERRIDE_RECEIPT = 'mortise.sh/steering-seen';
-/** An annotation that any live worker erases. */
+/** `uninstall` writes this annotation to find out whether a worker is running, since any worker erases it. */
 export const PING = 'mortise.sh/ping';
 
 /** Annotations that Mortise writes on a Node, so that a new run can carry on from them. */
@@ -34,7 +34,8 @@ export const PROGRESS = {
 } as const;
 export const ADDED_PARTS = 'mortise.sh/added';
 export const LATE_REMOVALS = 'mortise.sh/late-removals';
-export const CLAIMED_BY = 'mortise.sh/claimed-by';
+// The node selector under which Mortise began to manage a Node. The name dates from when that was called claiming.
+export const MANAGED_BY = 'mortise.sh/claimed-by';
 export const BLOCKED = 'mortise.sh/blocked';
 export const NOTICES = 'mortise.sh/notices';
 
@@ -77,7 +78,7 @@ export const LAUNCH_OUTCOMES = 'mortise.sh/launch-outcomes';
 
 /** The annotation on a NodePool that fixes the names of the claims that it is creating. */
 export const PENDING_CLAIMS = 'mortise.sh/pending-claims';
-/** The same for the UIDs of those that it is deleting. */
+/** The annotation on a NodePool that fixes the UIDs of the claims that it is deleting. */
 export const PENDING_REMOVALS = 'mortise.sh/pending-removals';
 /** The annotation on a NodeClaim and its Node that names their image while it is deprecated. */
 export const DEPRECATED_AMI = 'mortise.sh/deprecated-ami';

@@ -48,7 +48,7 @@ export interface Progress {
   hookAnsweredAtMs?: number;
   /** When EC2 accepted the terminate call, or was first seen shutting the instance down. */
   shutdownAtMs?: number;
-  /** Set if that was with volumes still attached. */
+  /** Set if volumes were still attached at that time. */
   volumesLeftAtMs?: number;
   missingSinceMs?: number;
 }
@@ -81,7 +81,7 @@ export interface Node extends Identity {
   deprecatedAmi?: string;
   progress: Progress;
   notices: Notices;
-  /** Which of the cordon's marks were not there before it. */
+  /** The parts of the cordon (unschedulable, taint, label) that Mortise added, and so may remove. */
   addedParts: readonly string[];
   /** For each workload, how many times we removed pods that it created after the cordon. */
   lateRemovals: Readonly<Record<string, number>>;
@@ -125,7 +125,7 @@ export interface Pod extends Identity {
 export interface Pdb extends Identity {
   namespace: string;
   resourceVersion: string;
-  /** Absent, it selects no pod. */
+  /** Without a selector it selects no pod. */
   selector?: Selector;
   alwaysAllowsUnhealthy: boolean;
   /** Only a whole-number minAvailable works for pods whose owner has no replica count. */
@@ -150,7 +150,7 @@ export interface Deployment extends Identity {
 
 export interface Service extends Identity {
   namespace: string;
-  /** Absent, it selects no pod. */
+  /** Without a selector it selects no pod. */
   selector?: Selector;
   /** Its `externalTrafficPolicy`. */
   isLocal: boolean;

@@ -21,7 +21,8 @@ const FACTORS: Record<string, number> = {
   Ei: 2 ** 60,
 };
 
-/** A Kubernetes quantity that a schema has accepted, in cores, bytes or units. */
+/** Converts a quantity that a schema has accepted to cores, bytes or units. */
+// https://kubernetes.io/docs/reference/kubernetes-api/common-definitions/quantity/
 export function amountOf(quantity: string | number): number {
   const [, digits, suffix = ''] = /^(.*?)([KMGTPE]i|[numkMGTPE])?$/.exec(String(quantity)) ?? [];
   return Number(digits) * (FACTORS[suffix] ?? 1);

@@ -10,6 +10,7 @@ export interface Requirement {
 }
 
 /** Every requirement must hold, so an empty selector matches everything. */
+// https://kubernetes.io/docs/reference/kubernetes-api/common-definitions/label-selector/
 export type Selector = readonly Requirement[];
 
 export function matches(selector: Selector, labels: Labels): boolean {
@@ -43,7 +44,7 @@ const PRESENCE = new RegExp(`^(!?)\\s*(${KEY})$`);
 const EQUALITY = new RegExp(`^(${KEY})\\s*(==?|!=)\\s*(${NAME})?$`);
 const MEMBERSHIP = new RegExp(`^(${KEY})\\s+(in|notin)\\s*\\(\\s*(${NAME}(?:\\s*,\\s*${NAME})*)\\s*\\)$`);
 
-/** Reads the syntax of `kubectl -l`. */
+/** Reads the syntax of `kubectl -l`: https://kubernetes.io/docs/concepts/overview/working-with-objects/labels/ */
 export function parseSelector(text: string): Selector {
   // An unset shell variable must not opt in the whole cluster.
   if (text.trim() === '') {

@@ -1,4 +1,5 @@
-// What an instance type offers once a class's disks and kubelet settings are applied. The sums are Karpenter's.
+// What an instance type offers under a class's disks and kubelet settings. Max pods and reserves follow Karpenter.
+// https://github.com/aws/karpenter-provider-aws/blob/main/pkg/providers/instancetype/types.go
 import { type AmiFamily, familyOf, type NodeClassSpec } from '../api/ec2-node-class.js';
 import { amountOf, GIB, MIB } from '../kubernetes/quantity.js';
 import type { Labels } from '../kubernetes/selector.js';

@@ -56,7 +56,7 @@ export function describesMachine(key: string): boolean {
   );
 }
 
-/** `labels`, with a value for each label that the requirements call for and no machine has. Always the same one. */
+/** Adds a value for each required label that no machine determines. The same input always gives the same value. */
 export function withRequiredLabels(labels: Labels, requirements: Selector): Labels {
   const keys = new Set(requirements.map(({ key }) => key).filter((key) => !describesMachine(key)));
   const added = [...keys].flatMap((key): [string, string][] => {

@@ -26,9 +26,9 @@ export interface Market {
   types: readonly InstanceType[];
   spec: NodeClassSpec;
   amis: readonly Ami[];
-  /** Roomiest first. */
+  /** Those with the most free addresses come first. */
   subnets: readonly Subnet[];
-  /** Whether EC2 has lately had none of this `offerKey`. */
+  /** Whether EC2 has recently had no capacity for this `offerKey`. */
   isSoldOut: (key: string) => boolean;
 }
 
@@ -47,7 +47,7 @@ interface Offer extends Pick<Choice, 'capacityType' | 'imageId' | 'maxPods'> {
   labels: Labels;
 }
 
-type Wishes = Pick<NodeClaim, 'labels' | 'requirements' | 'requests'>;
+type ClaimNeeds = Pick<NodeClaim, 'labels' | 'requirements' | 'requests'>;
 
 export function offerKey(capacityType: string, typeName: string, subnetId: string): string {
   return `${capacityType} ${typeName} ${subnetId}`;
@@ -70,8 +70,8 @@ export function machineLabels(
   };
 }
 
-/** The smallest machine that will do, with all that can share its template. Or why there is none. */
-export function chooseMachines(claim: Wishes, market: Market): Choice | { lack: string } {
+/** Chooses the smallest machine that fits, with all others that can share its template, or says why none fits. */
+export function chooseMachines(claim: ClaimNeeds, market: Market): Choice | { lack: string } {
   const requirements = requirementsOf(claim);
   const tenancy = matches(
     requirements.filter(({ key }) => key === LABELS.tenancy),
@@ -115,8 +115,8 @@ export function chooseMachines(claim: Wishes, market: Market): Choice | { lack: 
   return { capacityType, imageId, maxPods, tenancy, typesBySubnet: typesBySubnet(group) };
 }
 
-/** A label that describes the machine has to be true of it. */
-function requirementsOf({ labels, requirements }: Wishes): ClaimRequirement[] {
+/** A claim's label that describes the machine counts as a requirement. */
+function requirementsOf({ labels, requirements }: ClaimNeeds): ClaimRequirement[] {
   const implied = Object.entries(labels).filter(([key]) => describesMachine(key));
   return [
     ...requirements,
@@ -147,7 +147,7 @@ function allOffers(market: Market, tenancy: Choice['tenancy']): Offer[] {
   });
 }
 
-function fits(type: InstanceType, { requests }: Wishes, { spec }: Market): boolean {
+function fits(type: InstanceType, { requests }: ClaimNeeds, { spec }: Market): boolean {
   const { allocatable } = resourcesOf(type, spec);
   return (
     ['cpu', 'memory'].every((name) => allocatable[name]) &&

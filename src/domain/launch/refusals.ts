@@ -3,6 +3,7 @@ import type { AwsFailure } from '../aws/instance.js';
 import { awsFinding } from '../lifecycle/blocker.js';
 import type { Refusal } from './record.js';
 
+// These extend Karpenter's list: https://github.com/aws/karpenter-provider-aws/blob/main/pkg/errors/errors.go
 const NO_CAPACITY = [
   'InsufficientInstanceCapacity',
   'InsufficientFreeAddressesInSubnet',
@@ -30,7 +31,8 @@ export function isTemplateMissing({ code }: AwsFailure): boolean {
 
 const PROFILE_UNSEEN = /Invalid IAM Instance Profile/i;
 
-/** Karpenter's reasons, by a pattern of the code and the message. */
+/** These give Karpenter's reasons, by a pattern of the code and the message. */
+// https://github.com/aws/karpenter-provider-aws/blob/main/pkg/errors/errors.go
 const REASONS: [RegExp, string][] = [
   [PROFILE_UNSEEN, 'InstanceProfileNameInvalid'],
   [/^InvalidLaunchTemplate\w+\.NotFound/, 'LaunchTemplateNotFound'],

@@ -37,7 +37,7 @@ export interface ListedTemplate {
   tags: ReadonlyMap<string, string>;
 }
 
-/** A kubelet may not give itself these. Registration adds them. */
+/** A kubelet may not put these labels on its own Node, so registration adds them. */
 const RESERVED_LABEL = /^([^/]+\.)?(kubernetes|k8s)\.io\//;
 
 export function recipeOf(claim: NodeClaim, { name, uid, status }: NodeClass, choice: Choice): Recipe {

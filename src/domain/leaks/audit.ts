@@ -107,7 +107,7 @@ export function leakedTemplates(
   });
 }
 
-/** For a profile that no class has a use for, by its listing. Karpenter's oldest have no path, and name their class in a tag. */
+/** Judges a profile that no class uses. Karpenter's oldest profiles have no path, and name their class in a tag. */
 export function leakedProfile(
   profile: Profile,
   users: readonly string[],

@@ -29,7 +29,7 @@ export interface Inventory {
 
 export type InstanceVerdict = { instance: InstanceDetails } & (
   | { action: 'end' }
-  /** `suspect` is remembered for the next sweep, and `report` never comes to more. */
+  /** A `suspect` is checked again by the next sweep. An instance that gets `report` is never ended. */
   | { action: 'suspect' | 'report'; reason: string }
   /** It was launched for this claim, which has another. */
   | { action: 'tell-owner'; claim: NodeClaim }
@@ -77,7 +77,7 @@ function whyNotOurs(
   return undefined;
 }
 
-/** An unregistered claim has its timeouts, and a Ready Node proves that EC2 is wrong. */
+/** An unregistered claim is left to its timeouts, and a Ready Node proves that its instance is running. */
 export function mayHaveLostInstance(
   { className, deletedAtMs, status, annotations }: NodeClaim,
   nodes: readonly Node[],
@@ -91,12 +91,12 @@ export function mayHaveLostInstance(
   );
 }
 
-/** One not-found may be a stale read, so it counts when the sweep before had it too. */
+/** A single not-found may be a stale read, so it counts only if the previous sweep saw it too. */
 export function isInstanceGone(instance: Instance, wasMissing: boolean): boolean {
   return isDying(instance) || (instance.state === 'not-found' && wasMissing);
 }
 
-/** Under this cluster's path, for a class that is gone, and named by no other. A listing has no tags. */
+/** Whether it is under this cluster's path, its class is gone and no other names it. A listing has no tags to check. */
 export function isOrphanedProfile(
   { name, path }: Pick<Profile, 'name' | 'path'>,
   account: Account,

@@ -3,9 +3,9 @@ import type { Sample } from '../primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../primitives/time.js';
 
 interface Traits {
-  /** How long an activity sits a wait out before it reports it. Reporting costs history events. */
+  /** How long an activity waits on the blocker before it reports it. Reporting costs history events. */
   reportAfterMs: number;
-  /** No watch shows it clearing: only trying again does. */
+  /** No watch shows when it clears, so the request has to be tried again. */
   polled?: true;
   /** The longest gap between two tries, where the usual backoff would make it late. */
   pollMs?: number;

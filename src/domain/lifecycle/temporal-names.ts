@@ -1,6 +1,6 @@
 import type { Identity } from '../kubernetes/objects.js';
 
-/** Something may have changed. The signal has no data and no authority, so duplicates and reordering are harmless. */
+/** Asks for a reconcile. The signal carries no data, so duplicates and reordering are harmless. */
 export const WAKE_UP_SIGNAL = 'lookAgain';
 
 /** Every workflow but the sweep answers this with its state. */

@@ -162,7 +162,7 @@ function unparsableSchedules({ disruption }: NodePoolSpec): Fault[] {
   );
 }
 
-/** Valid, and yet Mortise will not do what the pool is probably meant for. */
+/** Warns of specs that are valid, but under which Mortise will not do what the pool is probably meant for. */
 function stalls({ replicas, limits }: NodePoolSpec): Fault[] {
   if (replicas === undefined)
     return [

@@ -84,7 +84,7 @@ function readDocument(
   document: Document.Parsed,
   lineAt: (offset?: number) => number,
 ): (Located | SyntaxProblem)[] {
-  // The errors after the first are mostly its echoes.
+  // Later errors mostly follow from the first.
   const [error] = document.errors;
   if (error) return [{ line: lineAt(error.pos[0]), message: `not valid YAML or JSON: ${error.message}` }];
   try {
@@ -127,13 +127,13 @@ function structureProblem(document: Document.Parsed): { offset?: number; message
   return problem;
 }
 
-/** The API server drops null fields. The budget bounds what aliases can make of a small file. */
-function withoutNulls(value: unknown, budget: { left: number }): unknown {
-  if (--budget.left < 0) throw new RangeError('too many values');
-  if (Array.isArray(value)) return value.map((item) => withoutNulls(item, budget));
+/** The API server drops null fields. `allowance` limits how far aliases can expand a small file. */
+function withoutNulls(value: unknown, allowance: { left: number }): unknown {
+  if (--allowance.left < 0) throw new RangeError('too many values');
+  if (Array.isArray(value)) return value.map((item) => withoutNulls(item, allowance));
   if (typeof value !== 'object' || value === null) return value;
   const fields = Object.entries(value).filter(([, field]) => field !== null);
-  return Object.fromEntries(fields.map(([key, field]) => [key, withoutNulls(field, budget)]));
+  return Object.fromEntries(fields.map(([key, field]) => [key, withoutNulls(field, allowance)]));
 }
 
 function offsetOf(document: Document.Parsed, path: FieldPath): number | undefined {

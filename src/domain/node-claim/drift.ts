@@ -1,4 +1,4 @@
-// Whether a claim still matches its pool and its class. What cannot be told drifts nothing.
+// Whether a claim still matches its pool and its class. A check that lacks its facts never reports drift.
 import type { InstanceDetails } from '../aws/instance.js';
 import { conditionOf } from '../kubernetes/conditions.js';
 import { CLASS_HASH, DEPRECATED_AMI, POOL_HASH } from '../kubernetes/names.js';
@@ -9,8 +9,8 @@ import { hasCurrentAnswer } from '../node-class/status.js';
 import { hashAnnotations, stampedHash } from '../primitives/hash.js';
 import type { NodeClaim } from './node-claim.js';
 
-/** What claims should be like. Worked out once for all of a pool's. */
-export interface Standard {
+/** What a pool and its class ask of their claims. It is worked out once for the whole pool. */
+export interface DesiredState {
   pool?: { hash: string; requirements: Selector };
   /** Absent while it is missing, malformed or being deleted. */
   nodeClass?: NodeClass & { hash: string };
@@ -23,10 +23,12 @@ export interface Observed {
   isImageDeprecated?: boolean;
 }
 
-/** Karpenter's reasons, in its order. Each gives nothing where it cannot tell. */
+/** These are Karpenter's reasons, in its order. A check returns undefined if it cannot tell. */
+// https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/nodeclaim/disruption/drift.go
+// https://github.com/aws/karpenter-provider-aws/blob/main/pkg/cloudprovider/drift.go
 const CHECKS: Record<
   string,
-  (claim: NodeClaim, standard: Standard, observed: Observed) => boolean | undefined
+  (claim: NodeClaim, desired: DesiredState, observed: Observed) => boolean | undefined
 > = {
   NodePoolDrifted: (claim, { pool }) => differs(stampedHash(claim.annotations, POOL_HASH), pool?.hash),
   RequirementsDrifted: ({ labels }, { pool }) => pool && !matches(pool.requirements, labels),
@@ -37,7 +39,7 @@ const CHECKS: Record<
     if (!amis?.length || !imageID) return undefined;
     const wanted = amiFor(amis, labels);
     if (wanted?.id === imageID) return false;
-    // Only a live image is worth leaving a deprecated one for.
+    // A claim on a deprecated image drifts only if a live image is available.
     if (wanted && !wanted.deprecated) return true;
     return isImageDeprecated === undefined ? undefined : !isImageDeprecated;
   },
@@ -67,17 +69,17 @@ export function driftReasonOf({ status }: NodeClaim): string | undefined {
   return drifted?.status === 'True' ? drifted.reason : undefined;
 }
 
-/** A check that cannot tell leaves its earlier verdict standing, and so does a reason that only Karpenter checks. */
-export function driftOf(claim: NodeClaim, standard: Standard, observed: Observed): string | undefined {
+/** The earlier verdict is kept if its check cannot tell now, or if only Karpenter checks for that reason. */
+export function driftOf(claim: NodeClaim, desired: DesiredState, observed: Observed): string | undefined {
   const before = driftReasonOf(claim);
   if (before !== undefined && !(before in CHECKS)) return before;
   return Object.entries(CHECKS).find(
-    ([reason, check]) => check(claim, standard, observed) ?? reason === before,
+    ([reason, check]) => check(claim, desired, observed) ?? reason === before,
   )?.[0];
 }
 
 /** Whether the verdict rests on the claim's own image, which its class's status does not describe. */
-export function needsImageLookup({ labels, status }: NodeClaim, { nodeClass }: Standard): boolean {
+export function needsImageLookup({ labels, status }: NodeClaim, { nodeClass }: DesiredState): boolean {
   const amis = nodeClass?.status.amis ?? [];
   return (
     amis.length > 0 &&
@@ -87,12 +89,12 @@ export function needsImageLookup({ labels, status }: NodeClaim, { nodeClass }: S
 }
 
 /**
- * The annotations that a claim should have. One with another's hashes is taken to match as it is, so that a
- * takeover replaces nothing, unless it had been found to have drifted already.
+ * A claim with Karpenter's hashes is given ours as if it matched, so that a takeover replaces nothing. The exception
+ * is a claim that had drifted already.
  */
-export function marksOf(
+export function driftAnnotations(
   claim: NodeClaim,
-  { pool, nodeClass }: Standard,
+  { pool, nodeClass }: DesiredState,
   { isImageDeprecated }: Observed,
 ): Record<string, string | null> {
   const restamped = (key: string, hash: string | undefined, reason: string): Record<string, string> =>

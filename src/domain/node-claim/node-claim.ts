@@ -1,7 +1,13 @@
 import type * as z from 'zod';
 import type { nodeClaimStatus } from '../api/node-claim.js';
 import type { Condition } from '../api/rules.js';
-import { awaiting, conditionOf, readiness, restate, type Stated } from '../kubernetes/conditions.js';
+import {
+  conditionOf,
+  type ConditionUpdate,
+  mergeConditions,
+  readiness,
+  unknownCondition,
+} from '../kubernetes/conditions.js';
 import { KARPENTER_FINALIZER, OVERRIDES } from '../kubernetes/names.js';
 import type { Deadline, Identity, Taint } from '../kubernetes/objects.js';
 import type { Quantities } from '../kubernetes/quantity.js';
@@ -39,7 +45,7 @@ export interface NodeClaim extends Identity {
   status: NodeClaimStatus;
 }
 
-/** Whether what was read by name is still this claim, is for EC2, and has not been deleted or released past its finalizer. */
+/** Whether the object that was read is still this claim, is for EC2, and is live or still has its finalizer. */
 export function isClaimManaged(read: NodeClaim | undefined, { uid }: Identity): read is NodeClaim {
   return (
     read?.uid === uid &&
@@ -48,45 +54,45 @@ export function isClaimManaged(read: NodeClaim | undefined, { uid }: Identity): 
   );
 }
 
-/** A launch is on record a moment before it is in the status, and for good if the claim is released between. */
+/** The launch record is written before the status, and is all there is if the claim is released in between. */
 export function launchedProviderId({ status, launch }: NodeClaim): string | undefined {
   return status.providerID ?? launch?.launched?.providerID;
 }
 
-/** Of a NodeClaim, a NodePool or an EC2NodeClass. */
+/** This applies to a NodeClaim, a NodePool or an EC2NodeClass. */
 export function isReleased({ annotations }: { annotations: Labels }): boolean {
   return OVERRIDES.released in annotations;
 }
 
 const READY_NEEDS = ['Launched', 'Registered', 'Initialized'];
 
-function statedOf({ type, status, reason = type, message = '' }: Condition): Stated {
+function asUpdate({ type, status, reason = type, message = '' }: Condition): ConditionUpdate {
   return { type, status, reason, message };
 }
 
 /**
- * The claim's conditions with these stated and those `dropped`, or nothing if that changes none. All are stamped
- * again, because deletion raises the generation and Karpenter reads an old stamp as Unknown.
+ * Applies `updates` and removes `dropped`, or returns undefined if that changes nothing. Every condition gets the
+ * current generation, because deletion raises it and Karpenter reads an older one as Unknown.
  */
-export function restatedConditions(
+export function updatedConditions(
   { status, generation }: NodeClaim,
-  stated: readonly Stated[],
+  updates: readonly ConditionUpdate[],
   nowMs: number,
   dropped: readonly string[] = [],
 ): Condition[] | undefined {
   const { conditions = [] } = status;
   const all = new Map([
-    ...READY_NEEDS.map((type) => [type, awaiting(type, 'AwaitingReconciliation', '')] as const),
-    ...[...conditions.map(statedOf), ...stated].map((condition) => [condition.type, condition] as const),
+    ...READY_NEEDS.map((type) => [type, unknownCondition(type, 'AwaitingReconciliation', '')] as const),
+    ...[...conditions.map(asUpdate), ...updates].map((condition) => [condition.type, condition] as const),
   ]);
   all.set('Ready', readiness(READY_NEEDS.flatMap((type) => all.get(type) ?? [])));
   const kept = [...all.values()].filter(({ type }) => !dropped.includes(type));
-  const next = restate({ conditions, generation }, [...all.keys()], kept, nowMs);
+  const next = mergeConditions({ conditions, generation }, [...all.keys()], kept, nowMs);
 
   const comparable = (list: readonly Condition[]): string =>
     JSON.stringify(
       list
-        .map((condition) => ({ ...statedOf(condition), at: condition.observedGeneration }))
+        .map((condition) => ({ ...asUpdate(condition), at: condition.observedGeneration }))
         .sort((a, b) => byText(a.type, b.type)),
     );
   return comparable(next) === comparable(conditions) ? undefined : next;

@@ -1,5 +1,5 @@
 // What a claim needs next. The worker does it, and the operator wakes the worker while there is something to do.
-import { holding, holds } from '../kubernetes/conditions.js';
+import { holds, trueCondition } from '../kubernetes/conditions.js';
 import { CLAIM_DEADLINE, KARPENTER_FINALIZER, NODE_CLASS_LABEL } from '../kubernetes/names.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import type { Blocked, Finding } from '../lifecycle/blocker.js';
@@ -33,7 +33,7 @@ export type ClaimStepResult =
   /** `cause` says why, where Mortise has deleted the claim. */
   | { status: 'moved'; phase: ClaimPhase; cause?: string; nodeName?: string; instanceId?: string }
   | Blocked
-  /** Nothing is awaited but an edit, or this time. */
+  /** `resting` means that there is nothing to do until an edit, or until `wakeAtMs`. */
   | { status: 'resting'; wakeAtMs?: number }
   | { status: 'ended'; ending: ClaimEnding };
 
@@ -56,7 +56,7 @@ function edit(metadata: ClaimPatch['metadata']): ClaimPlan {
 
 function planUpkeep(claim: NodeClaim, nowMs: number): ClaimPlan | undefined {
   const { finalizers, labels, className = '', deletedAtMs, launch, status } = claim;
-  // Before anything is launched, so that a deletion has to come through here.
+  // The finalizer goes on before anything is launched, so that no deletion can skip the clean-up.
   if (
     deletedAtMs === undefined &&
     !(finalizers.includes(KARPENTER_FINALIZER) && NODE_CLASS_LABEL in labels)
@@ -71,19 +71,19 @@ function planUpkeep(claim: NodeClaim, nowMs: number): ClaimPlan | undefined {
     return edit({ annotations: { [CLAIM_DEADLINE]: formatTimestamp(deadlineMs) } });
 
   if (launch?.launched && !status.providerID) {
-    // Dated afresh, so that a slow launch does not use up the time that the Node has to join.
+    // The condition gets a new time, so that a slow launch does not use up the time that the Node has to join.
     const conditions = status.conditions?.filter(({ type }) => type !== 'Registered');
     return setConditions(
       { ...claim, status: { conditions } },
-      [holding('Launched'), notJoined(launch.launched.providerID)],
+      [trueCondition('Launched'), notJoined(launch.launched.providerID)],
       nowMs,
       launch.launched,
     );
   }
-  return setConditions(claim, status.providerID ? [holding('Launched')] : [], nowMs);
+  return setConditions(claim, status.providerID ? [trueCondition('Launched')] : [], nowMs);
 }
 
-/** A claim does not outlive its Node, nor does its Node go without the finalizer. */
+/** Deletes a claim whose Node has gone, and puts the finalizer back on a Node that has lost it. */
 function planLoss({ claim, nodes }: ClaimFacts): ClaimPlan | undefined {
   if (!holds(claim.status, 'Registered')) return undefined;
   const live = nodes.filter(({ deletedAtMs }) => deletedAtMs === undefined);

@@ -12,8 +12,8 @@ import { amountOf } from '../kubernetes/quantity.js';
 import type { Labels } from '../kubernetes/selector.js';
 import type { NodeClaim } from './node-claim.js';
 
-/** Kubernetes and node agents lift these by themselves. */
-const PASSING_TAINT =
+/** Kubernetes and node agents remove these taints by themselves. */
+const EPHEMERAL_TAINT =
   /^(node\.kubernetes\.io\/(not-ready|unreachable)$|node\.cloudprovider\.kubernetes\.io\/uninitialized$|karpenter\.sh\/unregistered$|readiness\.k8s\.io\/)/;
 
 export interface Registration {
@@ -39,13 +39,14 @@ export function hasKarpenterFinalizer({ finalizers, labels }: Node): boolean {
   return finalizers.includes(KARPENTER_FINALIZER) && NODE_CLASS_LABEL in labels;
 }
 
+// https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/nodeclaim/lifecycle/registration.go
 export function registrationOf(claim: NodeClaim, node: Node): Registration {
   const wanted = node.labels[DO_NOT_SYNC_TAINTS] === 'true' ? [] : [...claim.taints, ...claim.startupTaints];
   const taints = [...node.taints, ...wanted].filter(
     (taint, index, all) =>
       taint.key !== UNREGISTERED_TAINT.key && all.findIndex((other) => isSameTaint(other, taint)) === index,
   );
-  // Our records and kubectl's are about the claim itself.
+  // Our annotations and kubectl's describe the claim itself, so they are not copied.
   const annotations = Object.entries(claim.annotations).filter(
     ([key]) => key === OVERRIDES.hold || !/^(mortise\.sh|kubectl\.kubernetes\.io)\//.test(key),
   );
@@ -56,7 +57,8 @@ export function registrationOf(claim: NodeClaim, node: Node): Registration {
   };
 }
 
-/** Karpenter's reason for a registered Node not being initialized yet. */
+/** Gives Karpenter's reason why a registered Node is not initialized yet. */
+// https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/nodeclaim/lifecycle/initialization.go
 export function whyNotInitialized(
   claim: NodeClaim,
   node: Node,
@@ -65,7 +67,7 @@ export function whyNotInitialized(
   if (!node.ready) return { reason: 'NodeNotReady', message: `${subject} is not Ready.` };
 
   const startup = node.taints.find((taint) => claim.startupTaints.some((other) => isSameTaint(other, taint)));
-  const taint = startup ?? node.taints.find(({ key }) => PASSING_TAINT.test(key));
+  const taint = startup ?? node.taints.find(({ key }) => EPHEMERAL_TAINT.test(key));
   if (taint) {
     const reason = startup ? 'StartupTaintsExist' : 'KnownEphemeralTaintsExist';
     return { reason, message: `${subject} still has the taint ${taint.key}:${taint.effect}.` };

@@ -1,11 +1,11 @@
 // What a stage of a NodeClaim's life is, what it can ask its activity to do, and the plans that stages share.
-import type { Stated } from '../kubernetes/conditions.js';
+import type { ConditionUpdate } from '../kubernetes/conditions.js';
 import type { Node } from '../kubernetes/objects.js';
 import type { Labels } from '../kubernetes/selector.js';
 import { type BlockerKind, explain, type Finding } from '../lifecycle/blocker.js';
 import type { Action, Stage } from '../lifecycle/stage.js';
 import { formatDuration, formatTimestamp } from '../primitives/time.js';
-import { type NodeClaim, type NodeClaimStatus, restatedConditions, sinceMs } from './node-claim.js';
+import { type NodeClaim, type NodeClaimStatus, sinceMs, updatedConditions } from './node-claim.js';
 import type { Registration } from './registration.js';
 
 export interface ClaimStage<Phase extends string = string> extends Stage<Phase> {
@@ -79,8 +79,8 @@ export interface ClaimOperations {
   labelNode: (node: Node, labels: Labels) => Promise<undefined>;
   deleteNode: (node: Node) => Promise<undefined>;
   /** Records on the claim's pool that it came up, or why it did not. */
-  tellPool: (cause?: Cause) => Promise<void>;
-  /** Judges its drift, names its instance and ends any second one. */
+  reportToPool: (cause?: Cause) => Promise<void>;
+  /** Checks the claim for drift, tags its instance with a name, and ends any duplicate instance. */
   checkInstance: () => Promise<Finding[]>;
   endInstances: () => Promise<ClaimPlan | undefined>;
   /** Writes them on the claim, for `why`. */
@@ -102,11 +102,11 @@ export function deleteClaim(cause: Cause): ClaimPlan {
 /** Returns undefined if the claim has these conditions already. */
 export function setConditions(
   claim: NodeClaim,
-  stated: Stated[],
+  updates: ConditionUpdate[],
   nowMs: number,
   more: NodeClaimStatus = {},
 ): ClaimPlan | undefined {
-  const conditions = restatedConditions(claim, stated, nowMs);
+  const conditions = updatedConditions(claim, updates, nowMs);
   const perform = (operations: ClaimOperations): Promise<undefined> =>
     operations.patch({ status: { ...more, conditions } });
   return conditions && { action: { type: 'set-status', perform } };
@@ -121,7 +121,7 @@ export function warnOfLasting(operations: ClaimOperations, findings: Finding[]):
 /** Registration is timed from the launch, and initialization from the registration: both by one condition. */
 export function awaitCondition(
   claim: NodeClaim,
-  { type, message }: Stated,
+  { type, message }: ConditionUpdate,
   timeoutMs: number,
   nowMs: number,
 ): ClaimPlan {

@@ -40,7 +40,7 @@ export interface NodeClass extends Identity {
   blockers: readonly Blocker[];
 }
 
-/** Whether what was read by name is still this class, and has not been released, or deleted past its finalizer. */
+/** Whether the object that was read is still this class, is not released, and is live or still has its finalizer. */
 export function isStillManaged(read: NodeClass | undefined, { uid }: Identity): read is NodeClass {
   return (
     read?.uid === uid &&
@@ -51,7 +51,7 @@ export function isStillManaged(read: NodeClass | undefined, { uid }: Identity): 
 
 export type ClassReadiness =
   | { state: 'ready'; nodeClass: NodeClass; spec: NodeClassSpec }
-  /** `unknown` passes by itself: the class is new, was just edited, or AWS is slow. */
+  /** `unknown` clears by itself: the class is new, was just edited, or AWS is slow. */
   | { state: 'unknown' | 'unusable'; reason: string; message: string };
 
 /** Whether a launch may start from this class. */

@@ -85,14 +85,14 @@ function unsupportedKubelet(spec: NodeClassSpec): Problem[] {
   ];
 }
 
-/** With the least that a launch adds. A claim's labels can still take it over the limit, and then the claim says so. */
+/** This assumes the least that a launch adds. If a claim's labels take it over the limit, the claim reports that. */
 function unusableUserData(spec: NodeClassSpec): Problem[] {
   const cluster = { name: '', endpoint: '', caBundle: '', serviceCidr: '' };
   const built = buildUserData(spec, { cluster, labels: {}, taints: [], maxPods: 0 });
   return 'reason' in built ? [unsupported(['userData'], built.message, built.reason)] : [];
 }
 
-/** Of the fields that a running node cannot take on. What the selectors find is compared on its own. */
+/** Hashes the fields that a running node cannot take on. What the selectors find is compared separately. */
 export function classHashOf(spec: NodeClassSpec): string {
   const { role, instanceProfile, tags, kubelet, blockDeviceMappings, instanceStorePolicy, metadataOptions } =
     spec;

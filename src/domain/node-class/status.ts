@@ -2,14 +2,14 @@
 import type { NodeClassStatus } from '../api/ec2-node-class.js';
 import { describeProblems } from '../api/problems.js';
 import {
-  awaiting,
   blockedCondition,
   conditionOf,
+  type ConditionUpdate,
   falseCondition,
-  holding,
+  mergeConditions,
   readiness,
-  restate,
-  type Stated,
+  trueCondition,
+  unknownCondition,
   worstOf,
 } from '../kubernetes/conditions.js';
 import type { Finding } from '../lifecycle/blocker.js';
@@ -20,9 +20,9 @@ import { PROFILE_SOURCE, profileSource } from './profiles.js';
 
 export type Lookup<T> =
   | { outcome: 'found'; value: T }
-  /** A definite answer, and it is no. */
+  /** AWS answered that there is none. */
   | { outcome: 'missing'; reason: string; message: string }
-  /** No answer, so the last good one stands. */
+  /** There was no answer, so the last good one is kept. `passing` means that the failure is transient. */
   | { outcome: 'failed'; message: string; passing: boolean };
 
 export type Subnet = NonNullable<NodeClassStatus['subnets']>[number];
@@ -46,7 +46,7 @@ const FIELDS = Object.keys(CONDITION_TYPES) as (keyof Lookups)[];
 export const AMIS_DEPRECATED = 'AMIsDeprecated';
 export const LOOKUP_FAILED = 'LookupFailed';
 const CLEANUP_BLOCKED = 'CleanupBlocked';
-// Karpenter's last two are listed so that they go on a takeover, instead of standing unkept.
+// The last two are Karpenter's. They are listed so that a takeover removes them and they do not go stale.
 const MANAGED = [
   ...Object.values(CONDITION_TYPES),
   'ValidationSucceeded',
@@ -70,21 +70,21 @@ export function refreshedStatus(
   const dependencies = FIELDS.map((field) => dependency(CONDITION_TYPES[field], lookups?.[field], nodeClass));
   const inputs = [...dependencies, validation(nodeClass, dependencies)];
   const source = profileSource(nodeClass, lookups?.instanceProfile.outcome === 'found');
-  const stated = [
+  const updates = [
     ...inputs,
     readiness(inputs),
-    ...(source ? [{ ...holding(PROFILE_SOURCE), reason: source }] : []),
+    ...(source ? [{ ...trueCondition(PROFILE_SOURCE), reason: source }] : []),
     ...deprecationWarning(amis),
     ...blockedCondition(CLEANUP_BLOCKED, cleanup),
   ];
   return {
     amis,
-    subnets: inStandingOrder(listFrom(lookups?.subnets, status.subnets), status.subnets),
+    subnets: inPreviousOrder(listFrom(lookups?.subnets, status.subnets), status.subnets),
     securityGroups: listFrom(lookups?.securityGroups, status.securityGroups),
     // The old profile stays until the new one works.
     instanceProfile:
       lookups?.instanceProfile.outcome === 'found' ? lookups.instanceProfile.value : status.instanceProfile,
-    conditions: restate({ ...status, generation }, MANAGED, stated, nowMs),
+    conditions: mergeConditions({ ...status, generation }, MANAGED, updates, nowMs),
   };
 }
 
@@ -93,10 +93,10 @@ export function teardownStatus(
   blockers: readonly Finding[],
   nowMs: number,
 ): NodeClassStatus {
-  const ready: Stated = falseCondition('Ready', 'Terminating', 'The class is being deleted.');
+  const ready: ConditionUpdate = falseCondition('Ready', 'Terminating', 'The class is being deleted.');
   return {
     ...status,
-    conditions: restate(
+    conditions: mergeConditions(
       { ...status, generation },
       ['Ready', CLEANUP_BLOCKED],
       [ready, ...blockedCondition(CLEANUP_BLOCKED, blockers)],
@@ -110,8 +110,8 @@ function listFrom<T>(lookup: Lookup<T[]> | undefined, last: T[] | undefined): T[
   return lookup?.outcome === 'missing' ? undefined : last;
 }
 
-/** Subnets come roomiest first, which changes with every pod. That alone is not worth a write. */
-function inStandingOrder(found: Subnet[] | undefined, last: Subnet[] = []): Subnet[] | undefined {
+/** Subnets are ordered by free addresses, which change with every pod. A new order alone is not worth a write. */
+function inPreviousOrder(found: Subnet[] | undefined, last: Subnet[] = []): Subnet[] | undefined {
   const reordered = last.flatMap(({ id }) => found?.find((subnet) => subnet.id === id) ?? []);
   return reordered.length === found?.length ? reordered : found;
 }
@@ -122,17 +122,21 @@ export function hasCurrentAnswer({ status, generation }: NodeClass, type: string
   return condition?.status === 'True' && condition.observedGeneration === generation;
 }
 
-function dependency(type: string, lookup: Lookup<unknown> | undefined, nodeClass: NodeClass): Stated {
+function dependency(
+  type: string,
+  lookup: Lookup<unknown> | undefined,
+  nodeClass: NodeClass,
+): ConditionUpdate {
   switch (lookup?.outcome) {
     case undefined:
-      return awaiting(type, 'AwaitingReconciliation', 'The spec is not valid.');
+      return unknownCondition(type, 'AwaitingReconciliation', 'The spec is not valid.');
     case 'found':
-      return holding(type);
+      return trueCondition(type);
     case 'missing':
       return falseCondition(type, lookup.reason, lookup.message);
     case 'failed': {
       if (hasCurrentAnswer(nodeClass, type)) {
-        return holding(type, LOOKUP_FAILED, `${lookup.message} Keeping the last good answer.`);
+        return trueCondition(type, LOOKUP_FAILED, `${lookup.message} Keeping the last good answer.`);
       }
       return {
         type,
@@ -144,12 +148,12 @@ function dependency(type: string, lookup: Lookup<unknown> | undefined, nodeClass
   }
 }
 
-function validation({ problems }: NodeClass, dependencies: Stated[]): Stated {
+function validation({ problems }: NodeClass, dependencies: ConditionUpdate[]): ConditionUpdate {
   const type = 'ValidationSucceeded';
   const [first] = problems;
   if (first) return falseCondition(type, first.reason, describeProblems(problems));
   const { status, culprits } = worstOf(dependencies);
-  if (status === 'True') return holding(type);
+  if (status === 'True') return trueCondition(type);
   return {
     type,
     status,
@@ -158,12 +162,12 @@ function validation({ problems }: NodeClass, dependencies: Stated[]): Stated {
   };
 }
 
-function deprecationWarning(amis: Ami[] = []): Stated[] {
+function deprecationWarning(amis: Ami[] = []): ConditionUpdate[] {
   const names = [
     ...new Set(
       amis.filter(({ deprecated }) => deprecated).map(({ id, name }) => (name ? `${id} (${name})` : id)),
     ),
   ];
   const message = `Using deprecated ${listed(sample(names))}, because no live image matches. Launches still work; select a newer image.`;
-  return names.length > 0 ? [{ ...holding(AMIS_DEPRECATED), message }] : [];
+  return names.length > 0 ? [{ ...trueCondition(AMIS_DEPRECATED), message }] : [];
 }

@@ -11,7 +11,7 @@ export type Allowance =
 
 const MACROS: Partial<Record<string, string>> = { '@annually': '@yearly', '@midnight': '@daily' };
 
-/** The first firing after this moment, in UTC. Nothing if it is no five-field cron expression, or never fires. */
+/** The first firing after this moment, in UTC. Returns undefined if it is no five-field cron expression, or never fires. */
 export function nextFiringMs(schedule: string, afterMs: number): number | undefined {
   const text = schedule.trim();
   // The library would read a sixth field as seconds, and give H a random value on each call.
@@ -25,7 +25,8 @@ export function nextFiringMs(schedule: string, afterMs: number): number | undefi
   }
 }
 
-/** Percentages are of `baseNodes`, rounded up. Expiry goes by the budgets for `Drifted`. */
+/** Percentages are of `baseNodes`, rounded up. Expiry follows the budgets for `Drifted`. */
+// https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/apis/v1/nodepool.go
 export function allowanceOf(budgets: readonly Budget[], baseNodes: number, nowMs: number): Allowance {
   const allowance = { nodes: Infinity, isTimed: false, changesAtMs: undefined as number | undefined };
   for (const { nodes, reasons = [], schedule, duration = '' } of budgets) {

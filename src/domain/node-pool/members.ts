@@ -46,7 +46,7 @@ export function whyDue({ claim }: Member, nowMs: number): Cause | undefined {
     : undefined;
 }
 
-/** Why its node is better kept. A budget that is only spent for the moment is left to the drain. */
+/** Says why the node should not be disrupted. A PDB that is only exhausted for now is left to the drain. */
 export function protectionOf(
   { facts }: Member,
   nowMs: number,
@@ -74,7 +74,8 @@ export function protectionOf(
   return undefined;
 }
 
-/** With a `terminationGracePeriod`, the user has bounded what pods may ask for. */
+/** With a `terminationGracePeriod`, pods cannot stop a replacement, since the user has limited how long they block. */
+// https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/apis/v1/nodepool.go
 export function whyNotReplaced(member: Member, nowMs: number): string | undefined {
   const protection = protectionOf(member, nowMs);
   return protection?.byPod && member.claim.terminationGraceMs !== undefined ? undefined : protection?.message;
@@ -84,7 +85,7 @@ function workloadPods({ facts }: Member): Pod[] {
   return facts?.pods.filter((pod) => !pod.isDaemon && !pod.isStatic && !isFinished(pod)) ?? [];
 }
 
-/** Unlaunched, still starting, due for replacement, the emptiest, those that are being `replaced`, and protected ones last. */
+/** The order is: unlaunched, still starting, due for replacement, emptiest, being `replaced`, and protected last. */
 export function inScaleDownOrder(
   members: readonly Member[],
   nowMs: number,
@@ -126,8 +127,8 @@ export interface Pair {
   fresh: Member;
 }
 
-/** A pool's claims, by the part that each plays. */
-export interface Roster {
+/** A pool's claims, grouped by their role in scaling and replacement. */
+export interface MemberGroups {
   /** Those that count toward `replicas`. A replacement joins them once the claim that it replaces is deleted. */
   counted: Member[];
   pairs: Pair[];
@@ -137,7 +138,7 @@ export interface Roster {
   headroom: number;
 }
 
-export function rosterOf({ members, spec }: PoolFacts): Roster {
+export function groupMembers({ members, spec }: PoolFacts): MemberGroups {
   const live = members.filter(({ claim }) => claim.deletedAtMs === undefined);
   const unpaired = new Map(live.map((member) => [member.claim.uid, member]));
   const pairs = live.flatMap((fresh) => {

@@ -12,9 +12,9 @@ import {
   isServing,
   isStarting,
   type Member,
+  type MemberGroups,
   type Pair,
   type PoolFacts,
-  type Roster,
   whyDue,
   whyNotReplaced,
 } from './members.js';
@@ -23,7 +23,7 @@ import { classFinding, limitFinding, MAX_AT_ONCE, type Removal } from './scaling
 
 /** What becomes of a replacement that is under way. */
 export type PairVerdict =
-  /** With a finding where it is more than a node booting. */
+  /** There is a finding if the wait is for more than a node that is booting. */
   | { action: 'wait'; finding?: Finding }
   | ({ action: 'finish' } & Removal)
   /** The old node stays. With `halt`, the next replacement would fare no better. */
@@ -84,19 +84,19 @@ export interface Rollout {
   wakeAtMs?: number;
 }
 
-export function planRollout(facts: PoolFacts, roster: Roster, nowMs: number): Rollout {
-  const due = roster.counted.filter((member) => !isStarting(member) && whyDue(member, nowMs));
-  const expiresAtMs = roster.counted
+export function planRollout(facts: PoolFacts, groups: MemberGroups, nowMs: number): Rollout {
+  const due = groups.counted.filter((member) => !isStarting(member) && whyDue(member, nowMs));
+  const expiresAtMs = groups.counted
     .map(({ claim }) => claim.expiresAtMs ?? 0)
     .reduce((next, atMs) => (atMs > nowMs ? Math.min(next, atMs) : next), Infinity);
-  const paired = new Set(roster.pairs.map(({ old }) => old));
+  const paired = new Set(groups.pairs.map(({ old }) => old));
   const waiting = due.filter((member) => !paired.has(member));
   const {
     starts = [],
     findings = [],
     wakeAtMs,
-  } = waiting.length > 0 ? planStarts(facts, roster, waiting, nowMs) : {};
-  const stalled = roster.pairs
+  } = waiting.length > 0 ? planStarts(facts, groups, waiting, nowMs) : {};
+  const stalled = groups.pairs
     .map((pair) => judgePair(pair, facts, nowMs))
     .flatMap((verdict) => (verdict.action === 'wait' && verdict.finding) || []);
   return {
@@ -109,12 +109,12 @@ export function planRollout(facts: PoolFacts, roster: Roster, nowMs: number): Ro
 
 function planStarts(
   facts: PoolFacts,
-  roster: Roster,
+  groups: MemberGroups,
   waiting: Member[],
   nowMs: number,
 ): Partial<Omit<Rollout, 'due'>> {
   const { pool, spec, revision } = facts;
-  const { counted, pairs, leaving, limit, headroom } = roster;
+  const { counted, pairs, leaving, limit, headroom } = groups;
   const initialized = counted.filter(isInitialized);
   const allowance = allowanceOf(spec.disruption.budgets, initialized.length, nowMs);
   const subject = `nodepool/${pool.name}`;
@@ -126,7 +126,7 @@ function planStarts(
   const wakeAtMs = allowance.changesAtMs;
   const obstacles = [
     pool.halt?.revision === revision ? haltFinding(pool.name, pool.halt) : undefined,
-    limit <= spec.replicas ? limitFinding(facts, { ...roster, leaving: [] }, spec.replicas + 1) : undefined,
+    limit <= spec.replicas ? limitFinding(facts, { ...groups, leaving: [] }, spec.replicas + 1) : undefined,
     allowance.nodes === 0 ? closedFinding(subject, allowance.isTimed ? wakeAtMs : undefined) : undefined,
     classFinding(facts),
   ].filter((finding) => finding !== undefined);

@@ -1,13 +1,13 @@
-// Holding `replicas`.
+// Adds and removes claims to keep a pool at its `replicas`.
 import type { Finding } from '../lifecycle/blocker.js';
 import { isReleased } from '../node-claim/node-claim.js';
 import type { Cause } from '../node-claim/stage.js';
 import { counted as countOf, shell } from '../primitives/text.js';
 import { backoffMs, SECOND_MS } from '../primitives/time.js';
-import { inScaleDownOrder, isStarting, type Member, type PoolFacts, type Roster } from './members.js';
+import { inScaleDownOrder, isStarting, type Member, type MemberGroups, type PoolFacts } from './members.js';
 import { failingStreak, outcomesOf } from './status.js';
 
-/** Keeps a round and its annotation small, and a claim's launch timeout from running out in a queue. */
+/** This keeps a reconcile and its annotation small, and stops launch timeouts from running out in a queue. */
 export const MAX_AT_ONCE = 50;
 
 export interface Removal extends Cause {
@@ -21,16 +21,16 @@ export interface Scaling {
   wakeAtMs?: number;
 }
 
-export function planScaling(facts: PoolFacts, roster: Roster, nowMs: number): Scaling {
-  const lacking = facts.spec.replicas - roster.counted.length;
-  if (lacking > 0) return { removals: [], ...planAdditions(facts, roster, lacking, nowMs) };
+export function planScaling(facts: PoolFacts, groups: MemberGroups, nowMs: number): Scaling {
+  const lacking = facts.spec.replicas - groups.counted.length;
+  if (lacking > 0) return { removals: [], ...planAdditions(facts, groups, lacking, nowMs) };
   if (lacking === 0) return { additions: 0, removals: [] };
 
   // A node that is being replaced takes its replacement with it.
-  const freshOf = new Map(roster.pairs.map(({ old, fresh }) => [old, fresh]));
+  const freshOf = new Map(groups.pairs.map(({ old, fresh }) => [old, fresh]));
   const isChosen = ({ claim }: Member): number => Number(facts.pool.pendingRemovals.includes(claim.uid));
   const order = inScaleDownOrder(
-    roster.counted.filter(({ claim }) => !isReleased(claim)),
+    groups.counted.filter(({ claim }) => !isReleased(claim)),
     nowMs,
     freshOf,
   ).sort((a, b) => isChosen(b) - isChosen(a));
@@ -43,29 +43,29 @@ export function planScaling(facts: PoolFacts, roster: Roster, nowMs: number): Sc
 
 function planAdditions(
   facts: PoolFacts,
-  roster: Roster,
+  groups: MemberGroups,
   lacking: number,
   nowMs: number,
 ): Omit<Scaling, 'removals'> {
   const { pool, spec, readiness, revision } = facts;
   if (readiness.state !== 'ready') return { additions: 0, finding: classFinding(facts) };
 
-  const unlaunched = roster.counted.filter(({ claim }) => !claim.status.providerID).length;
-  const allowed = Math.min(lacking, roster.headroom, Math.max(0, MAX_AT_ONCE - unlaunched));
+  const unlaunched = groups.counted.filter(({ claim }) => !claim.status.providerID).length;
+  const allowed = Math.min(lacking, groups.headroom, Math.max(0, MAX_AT_ONCE - unlaunched));
   const streak = failingStreak(outcomesOf(pool, revision));
   const last = streak.at(-1);
   if (!last)
     return {
       additions: allowed,
       finding:
-        roster.headroom < lacking
-          ? limitFinding(facts, roster, spec.replicas + roster.leaving.length + roster.pairs.length)
+        groups.headroom < lacking
+          ? limitFinding(facts, groups, spec.replicas + groups.leaving.length + groups.pairs.length)
           : undefined,
     };
 
-  // While claims keep failing, one at a time finds out when that is over.
+  // While claims keep failing, only one is created at a time, to find out when launches work again.
   const wakeAtMs = last.atMs + backoffMs(streak.length, 4 * SECOND_MS, 0);
-  const probes = roster.counted.some(isStarting) ? 0 : 1;
+  const probes = groups.counted.some(isStarting) ? 0 : 1;
   const message = `The last ${streak.length > 1 ? `${streak.length} claims` : 'claim'} failed, so new ones are made slowly. ${last.failure.message}`;
   return {
     additions: nowMs < wakeAtMs ? 0 : Math.min(allowed, streak.length > 1 ? probes : allowed),
@@ -87,7 +87,7 @@ export function classFinding({ pool, readiness }: PoolFacts): Finding | undefine
 
 export function limitFinding(
   { pool, spec }: PoolFacts,
-  { limit, leaving: [leaving] }: Roster,
+  { limit, leaving: [leaving] }: MemberGroups,
   needed: number,
 ): Finding {
   const beyond = leaving

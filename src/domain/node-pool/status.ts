@@ -1,13 +1,13 @@
 // A pool's status, and what it makes of how its last claims fared.
 import { describeProblems } from '../api/problems.js';
 import {
-  awaiting,
   blockedCondition,
+  type ConditionUpdate,
   falseCondition,
-  holding,
+  mergeConditions,
   readiness as readinessOf,
-  restate,
-  type Stated,
+  trueCondition,
+  unknownCondition,
 } from '../kubernetes/conditions.js';
 import { amountOf, formatAmounts } from '../kubernetes/quantity.js';
 import type { Finding } from '../lifecycle/blocker.js';
@@ -20,8 +20,8 @@ import type { LaunchOutcomes, NodePool, NodePoolStatus } from './node-pool.js';
 
 const REMEMBERED = 4;
 const UNHEALTHY_FROM = 2;
-/** Like failures this close together are one piece of news. */
-const ECHO_MS = 10 * SECOND_MS;
+/** Failures with the same reason that come this close together are recorded once. */
+const REPEAT_WINDOW_MS = 10 * SECOND_MS;
 
 type Outcome = LaunchOutcomes['outcomes'][number];
 
@@ -29,20 +29,20 @@ export function outcomesOf({ launches }: NodePool, revision: string): Outcome[] 
   return launches?.revision === revision ? launches.outcomes : [];
 }
 
-/** Nothing where it is no news, so that a thousand good launches cost one write. */
+/** Returns undefined if the outcome adds nothing, so that a thousand good launches cost one write. */
 export function withOutcome(pool: NodePool, revision: string, outcome: Outcome): LaunchOutcomes | undefined {
   const before = outcomesOf(pool, revision);
   const isKnown = before.some(
     ({ claimUid, failure }) => claimUid === outcome.claimUid && !failure === !outcome.failure,
   );
   const isRoutine = before.length > 0 && [...before, outcome].every(({ failure }) => !failure);
-  const isEcho =
+  const isRepeat =
     before.length === REMEMBERED &&
     before.every(
       ({ failure, atMs }) =>
-        failure && failure.reason === outcome.failure?.reason && outcome.atMs - atMs < ECHO_MS,
+        failure && failure.reason === outcome.failure?.reason && outcome.atMs - atMs < REPEAT_WINDOW_MS,
     );
-  return isKnown || isRoutine || isEcho
+  return isKnown || isRoutine || isRepeat
     ? undefined
     : { revision, outcomes: [...before, outcome].slice(-REMEMBERED) };
 }
@@ -53,12 +53,14 @@ export function failingStreak(outcomes: readonly Outcome[]): (Outcome & { failur
   return streak.flatMap(({ failure, ...rest }) => (failure ? { ...rest, failure } : []));
 }
 
-export function registrationHealth(outcomes: readonly Outcome[]): Stated {
+export function registrationHealth(outcomes: readonly Outcome[]): ConditionUpdate {
   const type = 'NodeRegistrationHealthy';
   const failures = outcomes.flatMap(({ failure }) => failure ?? []);
   const last = failures.at(-1);
   if (last && failures.length >= UNHEALTHY_FROM) return { type, status: 'False', ...last };
-  return outcomes.length > failures.length ? holding(type) : awaiting(type, 'AwaitingReconciliation', '');
+  return outcomes.length > failures.length
+    ? trueCondition(type)
+    : unknownCondition(type, 'AwaitingReconciliation', '');
 }
 
 const MANAGED = [
@@ -71,7 +73,7 @@ const MANAGED = [
   'ScalingBlocked',
 ];
 
-const NEEDS_SCHEDULER: Stated = {
+const NEEDS_SCHEDULER: ConditionUpdate = {
   type: 'Ready',
   status: 'False',
   reason: 'SchedulerRequired',
@@ -79,8 +81,8 @@ const NEEDS_SCHEDULER: Stated = {
     "A pool without spec.replicas needs Karpenter's scheduler, which Mortise does not have. Its nodes are terminated when deleted, but none is launched, expired or replaced.",
 };
 
-/** What a look at a pool came to. */
-export interface Standing {
+/** What one reconcile of a pool found. */
+export interface PoolObservation {
   claims: readonly NodeClaim[];
   readiness: ClassReadiness;
   revision: string;
@@ -92,23 +94,23 @@ export interface Standing {
 
 export function poolStatus(
   pool: NodePool,
-  { claims, readiness, revision, due, scaling, rollout }: Standing,
+  { claims, readiness, revision, due, scaling, rollout }: PoolObservation,
   nowMs: number,
 ): NodePoolStatus {
   const { spec, problems, status, generation } = pool;
-  const inputs: Stated[] = [
+  const inputs: ConditionUpdate[] = [
     problems.length === 0
-      ? holding('ValidationSucceeded')
+      ? trueCondition('ValidationSucceeded')
       : falseCondition('ValidationSucceeded', 'NodePoolValidationFailed', describeProblems(problems)),
     readiness.state === 'ready'
-      ? holding('NodeClassReady')
+      ? trueCondition('NodeClassReady')
       : falseCondition('NodeClassReady', readiness.reason, readiness.message),
   ];
-  const stated = [
+  const updates = [
     ...inputs,
     spec && spec.replicas === undefined ? NEEDS_SCHEDULER : readinessOf(inputs),
     registrationHealth(outcomesOf(pool, revision)),
-    ...(due > 0 ? [{ ...holding('RollingOut'), message: `${counted(due, 'node')} to replace.` }] : []),
+    ...(due > 0 ? [{ ...trueCondition('RollingOut'), message: `${counted(due, 'node')} to replace.` }] : []),
     ...blockedCondition('ScalingBlocked', scaling),
     ...blockedCondition('RolloutBlocked', rollout),
   ];
@@ -128,6 +130,6 @@ export function poolStatus(
     resources: formatAmounts(totals),
     nodeClassObservedGeneration:
       readiness.state === 'ready' ? readiness.nodeClass.generation : status.nodeClassObservedGeneration,
-    conditions: restate({ ...status, generation }, MANAGED, stated, nowMs),
+    conditions: mergeConditions({ ...status, generation }, MANAGED, updates, nowMs),
   };
 }

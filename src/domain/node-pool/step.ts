@@ -35,5 +35,6 @@ export interface PoolCounts {
 export type PoolStepResult =
   | { status: 'reconciled'; phase: PoolPhase; counts: PoolCounts; blockers: Sample<Blocker>; sleepMs: number }
   | Blocked
+  // A write met a conflict, so the pool has to be reconciled again.
   | { status: 'overtaken' }
   | { status: 'ended' };

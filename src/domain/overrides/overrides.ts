@@ -8,15 +8,15 @@ import { shell } from '../primitives/text.js';
 import type { Node } from '../kubernetes/objects.js';
 import type { Override } from './log.js';
 
-/** Where a worker's acknowledgement has to stand for the last request to have been seen. */
+/** The value that a worker writes to acknowledge the latest override. */
 export function receiptOf({ overrides }: Node): string | undefined {
   return overrides.at(-1)?.atMs?.toString();
 }
 
-/** The log, and whatever stands on the Node without an entry in it. `deadlineMs` is the one in force. */
+/** Lists the logged overrides, and annotations that were set by hand. `deadlineMs` is the deadline in force. */
 export function overridesOf(node: Node, deadlineMs: number | undefined): Override[] {
   const deadline = deadlineMs === undefined ? undefined : formatTimestamp(deadlineMs);
-  const standing: (Override | false)[] = [
+  const annotated: (Override | false)[] = [
     node.retire !== undefined && { action: 'retire', reason: node.retire.slice(0, 500) },
     node.hold !== undefined && { action: 'hold', reason: node.hold.slice(0, 500) },
     deadline !== undefined && { action: 'force', deadline },
@@ -29,18 +29,18 @@ export function overridesOf(node: Node, deadlineMs: number | undefined): Overrid
     );
   return [
     ...node.overrides,
-    ...standing.filter((override): override is Override => override && !isLogged(override)),
+    ...annotated.filter((override): override is Override => override && !isLogged(override)),
   ];
 }
 
-export interface Standing {
-  /** It matches the node selector, so the operator claims it as soon as it runs. */
+export interface NodeContext {
+  /** It matches the node selector, so the operator will manage it as soon as it runs. */
   isSelected: boolean;
   owner: Owner;
   isClaimDeleted: boolean;
 }
 
-export function assertManaged(node: Node, { isSelected, owner }: Standing): void {
+export function assertManaged(node: Node, { isSelected, owner }: NodeContext): void {
   const { name } = node;
   const reason =
     neverManaged(node) ??
@@ -56,8 +56,8 @@ export function assertManaged(node: Node, { isSelected, owner }: Standing): void
   );
 }
 
-export function assertHoldable(node: Node, standing: Standing): void {
-  assertManaged(node, standing);
+export function assertHoldable(node: Node, context: NodeContext): void {
+  assertManaged(node, context);
   const { name, deletedAtMs, progress, notices } = node;
   if (notices.reclaimAtMs !== undefined)
     throw new UserError(
@@ -66,7 +66,7 @@ export function assertHoldable(node: Node, standing: Standing): void {
   if ((progress.shutdownAtMs ?? progress.groupAskedAtMs) !== undefined)
     throw new UserError(`It is too late to hold ${name}: EC2 is terminating its instance.`);
   if (
-    standing.owner.mortiseTerminates ||
+    context.owner.mortiseTerminates ||
     (isLeaving(node) && (deletedAtMs ?? progress.committedAtMs) === undefined)
   )
     return;
@@ -77,13 +77,13 @@ export function assertHoldable(node: Node, standing: Standing): void {
   );
 }
 
-export function assertRetirable(node: Node, standing: Standing): void {
-  assertManaged(node, standing);
+export function assertRetirable(node: Node, context: NodeContext): void {
+  assertManaged(node, context);
   if (node.deletedAtMs !== undefined)
     throw new UserError(`${node.name} is being deleted already; see ${shell`mortise why ${node.name}`}.`);
 }
 
-export function assertCancellable(node: Node, { owner, isClaimDeleted }: Standing): void {
+export function assertCancellable(node: Node, { owner, isClaimDeleted }: NodeContext): void {
   const { name, deletedAtMs, progress } = node;
   if (isClaimDeleted || (deletedAtMs ?? progress.committedAtMs) !== undefined) {
     const offer = owner.mortiseTerminates

@@ -58,7 +58,7 @@ const NODE_CLAIM: Owner = {
   hasKarpenterMetrics: true,
 };
 
-/** The same Node at any other time. */
+/** The Node of a NodeClaim, in observe mode or while a Karpenter runs. */
 const KARPENTER: Owner = {
   ...NODE_CLAIM,
   kind: 'karpenter',

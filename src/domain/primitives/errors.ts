@@ -11,5 +11,5 @@ export function messageOf(error: unknown): string {
   return error.message.includes(cause) ? error.message : `${error.message}: ${cause}`;
 }
 
-/** The user's to fix if it lasts. Permissions take a moment to load and to spread. */
+/** A denial is the user's to fix only if it lasts, since permissions take a moment to load and to spread. */
 export class AccessDenied extends UserError {}

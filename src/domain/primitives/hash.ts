@@ -11,7 +11,7 @@ export function hashOf(value: unknown): string {
   return createHash('sha256').update(json).digest().readBigUInt64BE().toString();
 }
 
-/** For settings, where lists are sets and an empty value is no value: tidying a manifest must replace no node. */
+/** Ignores the order of lists and empty values, so that tidying a manifest replaces no node. */
 export function settingsHashOf(settings: object): string {
   return hashOf(tidied(settings) ?? {});
 }
@@ -33,7 +33,7 @@ export function hashAnnotations(key: string, hash: string): Record<string, strin
   return { [key]: hash, [`${key}-version`]: HASH_VERSION };
 }
 
-/** Nothing if it is absent or not of our version. */
+/** Returns undefined if it is absent or not of our version. */
 export function stampedHash(annotations: Readonly<Record<string, string>>, key: string): string | undefined {
   return annotations[`${key}-version`] === HASH_VERSION ? annotations[key] : undefined;
 }

@@ -1,4 +1,4 @@
-/** Nothing, for what is not JSON. The caller's schema says whether that will do. */
+/** Returns undefined for text that is not JSON. The caller's schema decides whether that is acceptable. */
 export function parseJson(text: string | undefined): unknown {
   if (!text) return undefined; // Most annotations are absent, and a throw for each is slow.
   try {

@@ -2,7 +2,7 @@ import { distance } from 'fastest-levenshtein';
 import { UserError } from './errors.js';
 import { quoted } from './text.js';
 
-/** For a name that nothing has. It offers one that contains it, or else the nearest, unless that is nothing like it. */
+/** The error for an unknown name. It suggests a name that contains it, or else the nearest if that is close. */
 export function unknownName(what: string, name: string, known: readonly string[], otherwise = ''): UserError {
   const wanted = name.toLowerCase().slice(0, 300);
   const gap = (other: string): number =>

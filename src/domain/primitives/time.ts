@@ -15,7 +15,7 @@ const UNIT_MS: Record<string, number> = {
 const DURATION_TERM = /(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|μs|ms|s|m|h)/gy;
 const MAX_GO_DURATION_MS = 2 ** 63 / 1e6;
 
-/** Milliseconds, for exactly the strings that Go's `time.ParseDuration` accepts. */
+/** Returns milliseconds, for exactly the strings that Go accepts: https://pkg.go.dev/time#ParseDuration */
 export function parseDuration(text: string): number | undefined {
   const unsigned = text.replace(/^[+-]/, '');
   if (unsigned === '0') return 0;

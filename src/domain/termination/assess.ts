@@ -90,7 +90,7 @@ function notDrained({ pods }: Facts, clock: DrainClock): string[] {
 
 const UNKNOWN_SENDER = 'By whom is unknown: a watch does not show who sent a DELETE.';
 
-/** What started a termination, as far as its first look can tell. */
+/** Says what started a termination, as far as its first reconcile can tell. */
 function triggerOf({ node, claim, instance }: Facts): string {
   if (node.notices.cause) return `A notice came on the interruption queue. ${oneLine(node.notices.cause)}`;
   if (node.retire !== undefined)

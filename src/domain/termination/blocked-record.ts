@@ -6,7 +6,7 @@ import { type Policy, policySchema } from './policy.js';
 
 /**
  * What a blocked workflow last saw, kept on its Node. The operator repeats the assessment with this policy and
- * instance, and signals the workflow when its own digest differs. So neither a restart nor a race loses a wake-up.
+ * instance, and signals the workflow if its digest differs, so neither a restart nor a race loses a wake-up.
  */
 export interface BlockedRecord {
   digest: string;
@@ -51,7 +51,7 @@ const blockedRecord: z.ZodType<BlockedRecord> = z.object({
   blockers: blockerList,
 });
 
-/** A damaged record counts as none: the workflow's next look writes it again. */
+/** A damaged record counts as none, and the next reconcile writes it again. */
 export function parseBlockedRecord(json: string | undefined): BlockedRecord | undefined {
   return blockedRecord.safeParse(parseJson(json)).data;
 }

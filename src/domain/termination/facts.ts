@@ -37,7 +37,7 @@ export interface Fleet {
 /** How the API server answered our last request to remove a pod. */
 export type PodAnswer =
   | { outcome: 'accepted' }
-  /** `pdbState` is the state of the pod's PDBs at the time; the answer holds while that does. */
+  /** The refusal is assumed to stand until `pdbState`, the state of the pod's PDBs, changes. */
   | { outcome: 'refused'; pdbState: string; byPdb: boolean; message: string };
 
 /** A Deployment that has opted in to surging, or has a surged pod. */
@@ -71,7 +71,7 @@ export interface Facts extends ClusterFacts {
   target: Target;
   policy: Policy;
   instance: Instance;
-  /** What only trying can tell. A reader that tries nothing leaves these out. */
+  /** These are the results of requests, so a reader that makes none leaves them out. */
   podAnswers?: ReadonlyMap<string, PodAnswer>;
   terminateFailure?: AwsFailure;
   /** The group that is terminating the instance. */

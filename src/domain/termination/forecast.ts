@@ -55,7 +55,7 @@ export function asCordoned(node: Node, cordonedAtMs: number): Node {
   };
 }
 
-/** The assessment that a worker would come to once it had made its notes and been refused what PDBs refuse. */
+/** Predicts a worker's assessment after it has recorded its progress and the PDBs have refused their evictions. */
 export function forecast(facts: Facts, nowMs: number): Assessment {
   const podAnswers = new Map(
     facts.pods.flatMap((pod) => {
@@ -72,7 +72,7 @@ export function forecast(facts: Facts, nowMs: number): Assessment {
   );
 }
 
-/** `kubectl drain` and the autoscalers: no tiers, no do-not-disrupt, DaemonSets stay, and a stuck pod is awaited. */
+/** `kubectl drain` and the autoscalers have no tiers, ignore do-not-disrupt, leave DaemonSets and await stuck pods. */
 function decideAsKubectl(pod: Pod): Verdict {
   if (isFinished(pod)) return { action: 'leave', reason: 'finished' };
   if (pod.isStatic || pod.isDaemon)

@@ -7,7 +7,7 @@ import { oneLine } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import type { Facts } from './facts.js';
 
-/** "No active action" may be early as well as late, so a group that still waits is told again. */
+/** "No active action" can mean too early as well as too late, so a group that still waits is told again. */
 const HOOK_ANSWER_LIFETIME_MS = 30 * SECOND_MS;
 
 export type GroupStep =
@@ -20,7 +20,7 @@ export function hasOpenHook({ notices, progress }: Node): boolean {
   return notices.hook !== undefined && (progress.hookAnsweredAtMs ?? progress.shutdownAtMs) === undefined;
 }
 
-/** Without a hook that has been answered. */
+/** The Node's notices, leaving out a hook that has been completed. */
 export function openNotices(node: Node): Notices {
   return { ...node.notices, hook: hasOpenHook(node) ? node.notices.hook : undefined };
 }

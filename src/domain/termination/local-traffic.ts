@@ -30,7 +30,7 @@ export function excludeByMs({ notices: { reclaimAtMs } }: Node): number | undefi
   return reclaimAtMs === undefined ? undefined : reclaimAtMs - DEREGISTRATION_MS;
 }
 
-/** An open PDB counts until the eviction is accepted: another node's drain may spend it first. */
+/** A PDB that allows the eviction still counts until it is accepted, as another node's drain may use it up first. */
 function isProtected(pod: Pod, facts: Facts, clock: DrainClock): boolean {
   const verdict = decidePod(pod, clock);
   if (verdict.action === 'wait') return verdict.reason === 'do-not-disrupt';

@@ -7,7 +7,8 @@ export type PdbCoverage =
   | { state: 'open' | 'exhausted' | 'unsatisfiable' | 'unhealthy' | 'uncountable'; pdb: Pdb }
   | { state: 'overlap'; pdbs: Pdb[] };
 
-/** How a pod's PDBs stand. This explains a refusal and tells when to ask again; the API server decides. */
+/** Mirrors the API server's checks, to explain a refusal and to tell when to ask again. The API server decides. */
+// https://github.com/kubernetes/kubernetes/blob/master/pkg/registry/core/pod/storage/eviction.go
 export function pdbCoverageOf(pod: Pod, all: readonly Pdb[]): PdbCoverage {
   const pdbs = all.filter((pdb) => selects(pdb, pod));
   const [pdb] = pdbs;
@@ -15,6 +16,7 @@ export function pdbCoverageOf(pod: Pod, all: readonly Pdb[]): PdbCoverage {
   if (pdbs.length > 1) return { state: 'overlap', pdbs: pdbs.toSorted(strictestFirst) };
 
   const { currentHealthy, desiredHealthy, expectedPods } = pdb;
+  // https://kubernetes.io/docs/tasks/run-application/configure-pdb/#unhealthy-pod-eviction-policy
   if (!pod.ready) {
     const spare = pdb.alwaysAllowsUnhealthy || (desiredHealthy > 0 && currentHealthy >= desiredHealthy);
     if (spare) return { state: 'open', pdb };

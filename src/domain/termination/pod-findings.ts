@@ -21,7 +21,7 @@ export function about(
   return { kind, subject: `pod/${qualifiedName(pod)}`, owner, message, clearsByItself, fix };
 }
 
-function patchBudget({ namespace, name }: Pdb, spec: object): string {
+function patchPdb({ namespace, name }: Pdb, spec: object): string {
   return shell`kubectl -n ${namespace} patch pdb ${name} --type merge -p ${JSON.stringify({ spec })}`;
 }
 
@@ -60,7 +60,7 @@ export function refusalFinding(
       const allowOne = pdb.hasFixedMinimum
         ? { minAvailable: pdb.expectedPods - 1 }
         : { minAvailable: null, maxUnavailable: 1 };
-      const fix = patchBudget(pdb, allowOne);
+      const fix = patchPdb(pdb, allowOne);
       return about(
         pod,
         'BudgetUnsatisfiable',
@@ -76,11 +76,11 @@ export function refusalFinding(
         'BudgetUncountable',
         predicate,
         false,
-        patchBudget(pdb, { maxUnavailable: null, minAvailable: Math.max(0, pdb.currentHealthy - 1) }),
+        patchPdb(pdb, { maxUnavailable: null, minAvailable: Math.max(0, pdb.currentHealthy - 1) }),
       );
     }
     case 'unhealthy': {
-      const fix = patchBudget(pdb, { unhealthyPodEvictionPolicy: 'AlwaysAllow' });
+      const fix = patchPdb(pdb, { unhealthyPodEvictionPolicy: 'AlwaysAllow' });
       return about(
         pod,
         'BudgetGuardsUnhealthyPod',
@@ -92,7 +92,7 @@ export function refusalFinding(
   }
 }
 
-/** The PDB is spent on a pod that cannot start, so that pod is the culprit and this one only queues behind it. */
+/** The PDB is used up by a pod that cannot start, so that pod is reported in place of the one that waits. */
 function unschedulableFinding(pod: Pod, pdb: Pdb, facts: Facts): Finding | undefined {
   const pending = unschedulableUnder(pdb, facts);
   const predicate = `cannot be scheduled (${quoted(pending?.unschedulable ?? '', 300)}), so PDB ${qualifiedName(pdb)} has no disruption to spare for ${pod.name}. Make room for it, or accept the downtime with a deadline`;

@@ -2,9 +2,9 @@ import { DISRUPTED_TAINT } from '../kubernetes/names.js';
 import { isFinished, type Node, type Pod, type Toleration } from '../kubernetes/objects.js';
 import { earliest, MINUTE_MS, parseDuration, SECOND_MS } from '../primitives/time.js';
 
-/** How long past its grace a pod may stay Terminating before we conclude that no kubelet will finish it. */
+/** As in Karpenter's `IsStuckTerminating`, a pod that is this long past its grace period no longer holds up a drain. */
 const STUCK_MARGIN_MS = MINUTE_MS;
-/** The scheduler may place a pod or two before it sees the cordon. A workload that keeps it up goes round it. */
+/** The scheduler may place a pod or two before it sees the cordon. A workload that keeps coming back is bypassing it. */
 const MAX_LATE_REMOVALS = 3;
 
 export type StayReason =
@@ -28,9 +28,12 @@ export interface DrainClock {
   leavesDaemons?: boolean;
 }
 
+// Which pods stay, and when one is stuck, follows Karpenter's `IsDrainable`.
+// https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/utils/pod/scheduling.go
 export function decidePod(pod: Pod, { nowMs, deadlineMs, node, leavesDaemons }: DrainClock): Verdict {
   if (isFinished(pod)) return { action: 'leave', reason: 'finished' };
   if (pod.tolerations.some(toleratesDisruption)) return { action: 'leave', reason: 'tolerates the taint' };
+  // The API server cannot remove a static pod: https://kubernetes.io/docs/concepts/workloads/pods/static-pods/
   if (pod.isStatic) return { action: 'leave', reason: 'static' };
   if (pod.isDaemon && leavesDaemons) return { action: 'leave', reason: "a DaemonSet's" };
   if (nowMs >= stuckAtMs(pod)) return { action: 'leave', reason: 'stuck terminating' };
@@ -40,11 +43,12 @@ export function decidePod(pod: Pod, { nowMs, deadlineMs, node, leavesDaemons }: 
   const removals = node.lateRemovals[lateWorkloadOf(pod, node) ?? ''] ?? 0;
   if (removals >= MAX_LATE_REMOVALS) {
     if (nowMs < (dueAtMs ?? Infinity)) return { action: 'wait', reason: 'recreated', changesAtMs: dueAtMs };
-    // The deadline ends one more gracefully. Its successor has to go down with the machine.
+    // At the deadline one more pod is deleted gracefully. Its successor goes down with the machine.
     if (removals > MAX_LATE_REMOVALS) return { action: 'leave', reason: 'pinned to the node' };
   }
 
-  // Checked before any protection: waiting longer would eat into the pod's own grace.
+  // This comes before any protection, because waiting longer would eat into the pod's own grace period.
+  // https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/node/termination/terminator/terminator.go
   if (deadlineMs !== undefined && nowMs >= deadlineMs - pod.graceMs) {
     return { action: 'delete', graceSeconds: gracefulSeconds(Math.ceil((deadlineMs - nowMs) / SECOND_MS)) };
   }
@@ -76,11 +80,12 @@ function decideTerminating(deletion: NonNullable<Pod['deletion']>, deadlineMs = 
   return { action: 'wait', reason: 'exiting' };
 }
 
-/** With no grace the object would vanish while its containers run, and a StatefulSet would start a twin. */
+/** With no grace the object would vanish while its containers run, and a StatefulSet would start a duplicate. */
 function gracefulSeconds(seconds: number): number {
   return Math.max(1, seconds);
 }
 
+// https://kubernetes.io/docs/reference/kubernetes-api/definitions/toleration-v1/
 function toleratesDisruption({ key, operator, value, effect }: Toleration): boolean {
   if (effect && effect !== DISRUPTED_TAINT.effect) return false;
   if (key && key !== DISRUPTED_TAINT.key) return false;
@@ -89,6 +94,7 @@ function toleratesDisruption({ key, operator, value, effect }: Toleration): bool
 
 export type Protection = { kind: 'none' | 'invalid' | 'indefinite' } | { kind: 'timed'; untilMs: number };
 
+// https://karpenter.sh/docs/concepts/disruption/#pod-level-controls
 export function protectionOf({ doNotDisrupt, startedAtMs }: Pod): Protection {
   if (doNotDisrupt === undefined) return { kind: 'none' };
   if (doNotDisrupt === 'true') return { kind: 'indefinite' };
@@ -99,7 +105,8 @@ export function protectionOf({ doNotDisrupt, startedAtMs }: Pod): Protection {
     : { kind: 'timed', untilMs: startedAtMs + durationMs };
 }
 
-/** Lower tiers leave first, so that agents outlive the applications that they serve. */
+/** Lower tiers leave first, as in Karpenter, so that agents outlive the applications that they serve. */
+// https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/node/termination/terminator/terminator.go
 export function tierOf({ isCritical, isDaemon }: Pod): number {
   return (isCritical ? 2 : 0) + (isDaemon ? 1 : 0);
 }

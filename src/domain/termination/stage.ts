@@ -8,7 +8,7 @@ import type { DrainClock } from './pods.js';
 export interface TerminationStage<Phase extends string = string> extends Stage<Phase> {
   /** What the stage still needs. It returns undefined when it is done, or does not apply to this node. */
   plan: (facts: Facts, clock: DrainClock) => Plan | undefined;
-  /** It normally takes a request or two, so the activity of the stage before may carry on into it. */
+  /** The stage normally takes a request or two, so the previous stage's activity may carry on into it. */
   isBrief?: boolean;
   /** It rests on EC2's current answer. Other stages make do with an earlier one, and ride out an outage of AWS. */
   needsEc2?: boolean;

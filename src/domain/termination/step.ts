@@ -11,7 +11,7 @@ import type { Override } from '../overrides/log.js';
 
 export interface TerminationInput extends StepInput<Target> {
   phaseSinceMs: number;
-  /** No step has reported the trigger yet. */
+  /** This is the first reconcile: no activity has reported the trigger yet. */
   isFirstLook?: boolean;
   /** The workflow knows of a lifecycle hook, and is keeping it alive. */
   keepsHook?: boolean;
@@ -25,6 +25,7 @@ export interface DrainReport {
 }
 
 export interface Ending {
+  // `HandedOver` means that the node was drained and left for Karpenter to terminate.
   outcome: 'Terminated' | 'Released' | 'Cancelled' | 'HandedOver';
   message: string;
 }
@@ -37,7 +38,7 @@ export type StepResult = StepOutcome & {
   drain?: DrainReport;
   /** What the step has to add to the termination's record. */
   record?: TerminationRecord;
-  /** Absent if AWS has announced nothing. */
+  /** Absent if AWS has sent no notice. */
   interruption?: Interruption;
 };
 
@@ -78,25 +79,25 @@ const MAX_OVERRIDES = 40;
 
 export interface TerminationRecord {
   trigger?: string;
-  /** The pods that had to leave, as of the first look. */
+  /** The pods that had to leave, as of the first reconcile. */
   found?: string[];
   evicted?: string[];
   deleted?: string[];
   overrides?: Override[];
 }
 
-export function merged(before: TerminationRecord = {}, news: TerminationRecord = {}): TerminationRecord {
+export function merged(before: TerminationRecord = {}, added: TerminationRecord = {}): TerminationRecord {
   const union = (list: 'evicted' | 'deleted'): string[] =>
-    [...new Set([...(before[list] ?? []), ...(news[list] ?? [])])].slice(0, MAX_RECORDED_PODS);
+    [...new Set([...(before[list] ?? []), ...(added[list] ?? [])])].slice(0, MAX_RECORDED_PODS);
   const overrides = new Map(
-    [...(before.overrides ?? []), ...(news.overrides ?? [])].map((override) => [
+    [...(before.overrides ?? []), ...(added.overrides ?? [])].map((override) => [
       JSON.stringify(override),
       override,
     ]),
   );
   return {
-    trigger: before.trigger ?? news.trigger,
-    found: before.found ?? news.found,
+    trigger: before.trigger ?? added.trigger,
+    found: before.found ?? added.found,
     evicted: union('evicted'),
     deleted: union('deleted'),
     overrides: [...overrides.values()].slice(-MAX_OVERRIDES),

@@ -10,7 +10,7 @@ import { about } from './pod-findings.js';
 
 export type Surge =
   | { step: 'start'; deployment: Deployment }
-  /** Back into its ReplicaSet, to be evicted from there. */
+  /** The pod is put back into its ReplicaSet, and evicted from there. */
   | { step: 'abandon' }
   | { step: 'wait'; finding: Finding; untilMs: number }
   /** `shortfall` says why a pod that asked for a replacement goes without one. */
@@ -26,7 +26,7 @@ export function decideSurge(pod: Pod, facts: Facts, nowMs: number, refusal?: str
   const isWanted = surging.deployment.wantsSurge && pod.ready && node.ready;
 
   if (pod.surge) {
-    // Past the second of these the pod would lose its grace to EC2.
+    // After the second of these times, EC2 would reclaim the instance before the pod's grace period ends.
     const timeoutAtMs = Math.min(
       pod.surge.atMs + policy.surgeTimeoutMs,
       (node.notices.reclaimAtMs ?? Infinity) - pod.graceMs,
@@ -56,7 +56,7 @@ export function decideSurge(pod: Pod, facts: Facts, nowMs: number, refusal?: str
   return { step: 'wait', untilMs, finding: refusedFinding(pod, surging.deployment, obstacle, untilMs) };
 }
 
-/** Such a pod gets past a PDB that needs every replica. */
+/** A pod that can surge gets past a PDB that needs every replica. */
 export function canSurge(pod: Pod, facts: SurgeFacts): boolean {
   const surging = surgingOf(pod, facts);
   return surging?.deployment.wantsSurge === true && whyUnsafe(pod, surging, facts) === undefined;
@@ -66,7 +66,7 @@ function surgingOf(pod: Pod, { surging }: SurgeFacts): Surging | undefined {
   return surging.find(({ pods }) => pods.some(({ uid }) => uid === pod.uid));
 }
 
-/** From when the Deployment has all its replicas without the surged pods. Never, while too few are Ready. */
+/** The time from which the Deployment has all its replicas without the surged pods, or Infinity if too few are Ready. */
 function replacedAtMsOf(
   { deployment: { replicas, minReadyMs }, pods }: Surging,
   { node }: SurgeFacts,

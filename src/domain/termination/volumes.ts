@@ -18,7 +18,7 @@ export function isLocalTo({ localTo = [], claim }: Volume, node: Node, pods: rea
   );
 }
 
-/** Data that dies with the instance stops even the evictions: its pods could start nowhere else. */
+/** A local volume blocks even the evictions, because its pods could start nowhere else. */
 export function planLocalVolumes(
   { node, owner, localVolumes }: Facts,
   { deadlineMs }: DrainClock,
@@ -42,7 +42,8 @@ export function planLocalVolumes(
   return findings.length > 0 ? { findings } : undefined;
 }
 
-/** Attachments that should go by themselves. Those of pods that stay on the node never will. */
+/** Lists the attachments to wait for. Like Karpenter, it leaves out those of pods that stay, which never detach. */
+// https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/node/termination/controller.go
 export function pendingAttachments(
   { pods, attachments }: ClusterFacts,
   clock: DrainClock,

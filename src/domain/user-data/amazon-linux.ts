@@ -1,4 +1,4 @@
-// Ours is the last part: on AL2023 its values win nodeadm's merge, and on AL2 the user's scripts run first.
+// Our MIME part comes last: on AL2023 its values win nodeadm's merge, and on AL2 the user's scripts run first.
 import { isMap, parseAllDocuments, stringify } from 'yaml';
 import { shellWord } from '../primitives/text.js';
 import { type Bootstrap, kubeletFlags, MalformedUserData, pairs } from './bootstrap.js';
@@ -42,7 +42,7 @@ function isNodeConfig(text: string): boolean {
   return /^apiVersion:.*node\.eks\.aws/m.test(text) || (isMap(first?.contents) && first.errors.length === 0);
 }
 
-/** One that nodeadm cannot read keeps the node from joining, with no word of why in the cluster. */
+/** A NodeConfig that nodeadm cannot read keeps the node from joining, and nothing in the cluster would say why. */
 function checkNodeConfig(part: Part): void {
   if (!headerOf(part, 'Content-Type').startsWith(NODE_CONFIG)) return;
   if (/base64|quoted-printable/i.test(headerOf(part, 'Content-Transfer-Encoding'))) return;

@@ -20,7 +20,7 @@ const BUILDERS: Record<AmiFamily, (bootstrap: Bootstrap) => string> = {
 export type UserData =
   { text: string } | { reason: 'InvalidUserData' | 'UserDataSizeLimitExceeded'; message: string };
 
-/** Without what an editor on Windows adds, which would break a script's first line. */
+/** Removes the byte order mark and CRLFs of a Windows editor, which would break a script's first line. */
 export function normalized(userData = ''): string {
   return userData.replace(/^\uFEFF/, '').replaceAll('\r\n', '\n');
 }

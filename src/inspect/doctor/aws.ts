@@ -25,7 +25,7 @@ import type { Snapshot } from '../snapshot.js';
 import { within } from '../../clients/deadline.js';
 import { type Check, check } from './check.js';
 
-const PATIENCE_MS = 4 * SECOND_MS;
+const TIMEOUT_MS = 4 * SECOND_MS;
 
 type Verdict = 'allowed' | 'denied' | undefined;
 
@@ -49,8 +49,8 @@ export async function checkAws(snapshot: Snapshot): Promise<Check[]> {
   let ec2: Ec2;
   let caller: { Account?: string; Arn?: string };
   try {
-    ec2 = await within(PATIENCE_MS, connectEc2());
-    caller = await within(PATIENCE_MS, new STSClient(configOf(ec2)).send(new GetCallerIdentityCommand()));
+    ec2 = await within(TIMEOUT_MS, connectEc2());
+    caller = await within(TIMEOUT_MS, new STSClient(configOf(ec2)).send(new GetCallerIdentityCommand()));
   } catch (error) {
     return [check('AWS', 'failed', messageOf(error)), check('IAM', 'unknown', 'Not checked without AWS')];
   }
@@ -67,7 +67,7 @@ export async function checkAws(snapshot: Snapshot): Promise<Check[]> {
   ];
 }
 
-/** A dry run is EC2's own word, tag conditions included. IAM's simulator is asked about what cannot be tried. */
+/** A dry run gives EC2's real answer, tag conditions included. IAM's simulator covers what cannot be tried. */
 async function checkIam(snapshot: Snapshot, ec2: Ec2, callerArn: string): Promise<Check> {
   const iam = new IAMClient(configOf(ec2));
   const { mode, installation, clusterName = 'cluster' } = snapshot;
@@ -155,7 +155,7 @@ function probesOf(
 async function verdictOf(action: string, probe: (() => Promise<unknown>) | undefined): Promise<Verdict> {
   if (!probe) return undefined;
   try {
-    await within(PATIENCE_MS, probe());
+    await within(TIMEOUT_MS, probe());
     return 'allowed';
   } catch (error) {
     const { kind, code } = awsFailure(action, error);
@@ -190,7 +190,7 @@ async function simulate(
       ResourceArns: resource ? [resource] : undefined,
     });
     const [{ EvalDecision, MissingContextValues = [] } = {}] =
-      (await within(PATIENCE_MS, iam.send(command)).catch(() => undefined))?.EvaluationResults ?? [];
+      (await within(TIMEOUT_MS, iam.send(command)).catch(() => undefined))?.EvaluationResults ?? [];
     if (EvalDecision === 'allowed') return [action, 'allowed'];
     // PassRole is granted on the node role, whose path we do not know.
     const isSettled =

@@ -64,7 +64,7 @@ export function checkOwners({ cache, karpenter, installation, mode }: Snapshot):
 
 const reviewSchema = z.object({ status: z.object({ allowed: z.boolean() }) });
 
-/** Of the caller, or of `serviceAccount`, written as namespace/name. */
+/** Checks the permissions of the caller, or of `serviceAccount`, written as namespace/name. */
 export async function checkRbac({ api, mode }: Snapshot, serviceAccount: string | undefined): Promise<Check> {
   const [namespace = '', account = ''] = serviceAccount?.split('/') ?? [];
   const subject = serviceAccount && {

@@ -23,8 +23,8 @@ import {
   publicParameterLayer,
 } from './repairs.js';
 
-/** Calls signed with this key set the scene and check it. They meet no fault and are not logged. */
-export const STAGEHAND_KEY = 'stagehand';
+/** Calls signed with this key set up and check a scenario. They meet no fault and are not logged. */
+export const SETUP_KEY = 'stagehand';
 
 export interface LoggedCall {
   atMs: number;
@@ -86,7 +86,7 @@ export class AwsEmulator {
   private async serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const call = parseCall(request, await text(request));
     const troubles =
-      call.accessKey === STAGEHAND_KEY
+      call.accessKey === SETUP_KEY
         ? []
         : [this.logLayer, this.faults.layer, this.witness, this.instances.staleLayer];
     const repairs = [

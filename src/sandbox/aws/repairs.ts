@@ -148,7 +148,7 @@ export class LongPolls {
       const sent = once(this.sends, 'sent', round).catch(() => undefined);
       const reply = await next(short);
       const isEmpty = reply !== 'lost' && reply.status === 200 && !reply.body.includes('ReceiptHandle');
-      // A message that comes back after its visibility timeout announces nothing.
+      // Nothing signals that a message has come back after its visibility timeout, so this polls as well.
       if (isEmpty && Date.now() < giveUpAtMs) await Promise.race([sent, pause(SECOND_MS)]);
       round.abort();
       if (!isEmpty || Date.now() >= giveUpAtMs || call.isAbandoned()) return reply;

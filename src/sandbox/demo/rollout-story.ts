@@ -8,7 +8,7 @@ import { driftReasonOf } from '../../domain/node-claim/drift.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { CLUSTER_NAME } from '../environment.js';
-import { budgetManifest, classManifest, poolManifest, workloadManifest } from '../manifests.js';
+import { classManifest, pdbManifest, poolManifest, workloadManifest } from '../manifests.js';
 import { ReadyNodeCount } from '../ready-node-count.js';
 import type { Sandbox } from '../sandbox.js';
 import { shopPods } from '../shop.js';
@@ -50,7 +50,7 @@ export async function tellRolloutStory(sandbox: Sandbox, tell: Narrator, signal:
   await tell.sees(`${REPLICAS} nodes are Ready on shop-node-v1 (${old})`, () => allOn(old));
   await sandbox.create(
     workloadManifest('Deployment', 'web', { namespace: 'shop', replicas: REPLICAS }),
-    budgetManifest('web', 'shop', 'web', { maxUnavailable: 1 }),
+    pdbManifest('web', 'shop', 'web', { maxUnavailable: 1 }),
   );
   await tell.sees(`web has ${REPLICAS} Ready pods`, isShopOpen);
   const ready = await ReadyNodeCount.follow(api, signal);

@@ -1,4 +1,4 @@
-// Turns the interruption queue's messages into marks on Nodes and claims, from which the workflows carry on.
+// Turns the interruption queue's messages into annotations and deletions, from which the workflows carry on.
 import type { Message, Queue } from '../../clients/aws/queue.js';
 import { deleteObject, patchCustom, readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
@@ -9,8 +9,8 @@ import { isWorthLogging, pause, reconnectDelayMs } from '../../clients/retry.js'
 import { apiVersionOf, NODE_CLAIM } from '../../domain/api/kinds.js';
 import { type Notice, parseMessage } from '../../domain/interruptions/message.js';
 import {
-  type Addressee,
   type InterruptionPolicy,
+  type NoticeSubject,
   respond,
   type Response,
 } from '../../domain/interruptions/response.js';
@@ -25,17 +25,17 @@ import { deadlineOf } from '../../domain/termination/deadline.js';
 import type { Policy } from '../../domain/termination/policy.js';
 import type { OperatorContext } from '../context.js';
 
-/** Past this many messages in hand, no more are fetched. */
-const MAX_IN_HAND = 500;
+/** While this many messages are being handled, no more are fetched. */
+const MAX_IN_PROGRESS = 500;
 const MAX_ATTEMPTS = 5;
 const BUSY_POLL_MS = 200;
 
-type Ours = Addressee & { standing: 'ours' };
+type Ours = NoticeSubject & { ownership: 'ours' };
 
 export class InterruptionReader {
   /** Why the queue cannot be read, if it cannot. */
   problem: string | undefined;
-  private readonly inHand = new Set<string>();
+  private readonly inProgress = new Set<string>();
 
   constructor(
     private readonly operator: OperatorContext,
@@ -48,7 +48,7 @@ export class InterruptionReader {
     const { cache, log, signal } = this.operator;
     const isStopped = (): boolean => signal.aborted;
     for (let failures = 0; !isStopped();) {
-      if (cache.nodes.problem || this.inHand.size >= MAX_IN_HAND) {
+      if (cache.nodes.problem || this.inProgress.size >= MAX_IN_PROGRESS) {
         await pause(BUSY_POLL_MS, signal);
         continue;
       }
@@ -66,12 +66,12 @@ export class InterruptionReader {
     }
   }
 
-  /** Whatever is not deleted comes back, so every failure is simply left. */
+  /** SQS delivers a message again unless it is deleted, so a failure needs no retry here. */
   private async handle(message: Message): Promise<void> {
     const { id, body, sentAtMs } = message;
     const { log, signal } = this.operator;
-    if (this.inHand.has(id)) return;
-    this.inHand.add(id);
+    if (this.inProgress.has(id)) return;
+    this.inProgress.add(id);
     try {
       const notices = parseMessage(body, sentAtMs);
       const outcomes = await Promise.allSettled(
@@ -88,25 +88,25 @@ export class InterruptionReader {
       if (!signal.aborted)
         log.warn({ id, error: messageOf(error) }, 'Cannot handle a message; it stays on the queue');
     } finally {
-      this.inHand.delete(id);
+      this.inProgress.delete(id);
     }
   }
 
-  /** True once the notice needs nothing more. */
+  /** Returns true once the notice needs nothing more. */
   private async settle(notice: Notice, sentAtMs: number): Promise<boolean> {
     const { instanceId: id, kind } = notice;
     let instance;
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-      const addressee = await this.addresseeOf(id);
+      const subject = await this.subjectOf(id);
       const response = respond(notice, {
-        addressee,
+        subject,
         instance,
         policy: this.policy,
         ageMs: Date.now() - sentAtMs,
       });
       if (response.action === 'postpone') return false;
       if (response.action === 'ask-ec2') instance = await this.operator.instances.read({ id, zone: '' });
-      else if (addressee.standing !== 'ours' || (await this.carryOut(response, addressee))) {
+      else if (subject.ownership !== 'ours' || (await this.carryOut(response, subject))) {
         metrics.notices.inc({ kind, action: response.action });
         return true;
       }
@@ -114,9 +114,9 @@ export class InterruptionReader {
     return false;
   }
 
-  private async addresseeOf(instanceId: string): Promise<Addressee> {
+  private async subjectOf(instanceId: string): Promise<NoticeSubject> {
     const { api, cache, nodeSelector, signal } = this.operator;
-    if (cache.nodes.problem ?? cache.karpenter?.claims.problem) return { standing: 'pending' };
+    if (cache.nodes.problem ?? cache.karpenter?.claims.problem) return { ownership: 'pending' };
     const [seen] = cache.nodes.group(instanceId);
     const [seenClaim] = cache.karpenter?.claims.group(instanceId) ?? [];
     // Read afresh, since a label that was just taken off must spare the machine.
@@ -124,10 +124,10 @@ export class InterruptionReader {
     const node = read?.providerId === seen?.providerId ? read : undefined;
     const readClaim = seenClaim && (await readCustom(api, NODE_CLAIMS, seenClaim.name, signal));
     const claim = readClaim?.uid === seenClaim?.uid ? readClaim : undefined;
-    if (!node && !claim) return { standing: 'unknown' };
+    if (!node && !claim) return { ownership: 'unknown' };
 
     const ours = (own: Node | undefined): Ours => ({
-      standing: 'ours',
+      ownership: 'ours',
       node: own,
       claim,
       // As it will be once the Node is deleted, so that a grace period counts.
@@ -142,22 +142,22 @@ export class InterruptionReader {
     });
     if (node && !claim && !cache.ownerOf(node).hasNodeClaim) {
       const { action } = decideOptIn(node, nodeSelector);
-      if (action === 'manage') return { standing: 'pending' };
-      return isManaged(node) && action !== 'unmanage' ? ours(node) : { standing: 'foreign' };
+      if (action === 'manage') return { ownership: 'pending' };
+      return isManaged(node) && action !== 'unmanage' ? ours(node) : { ownership: 'foreign' };
     }
     if (
       !cache.karpenter ||
       (node && (node.released || neverManaged(node))) ||
       (claim && !isClaimManaged(claim, claim))
     )
-      return { standing: 'foreign' };
-    if (!cache.ownsKarpenterNodes) return { standing: 'pending' };
+      return { ownership: 'foreign' };
+    if (!cache.ownsKarpenterNodes) return { ownership: 'pending' };
     if (node && isManaged(node)) return ours(node);
     // A Node that has yet to be registered goes with its claim.
-    return claim ? ours(undefined) : { standing: 'pending' };
+    return claim ? ours(undefined) : { ownership: 'pending' };
   }
 
-  /** False if a write was overtaken. The Node is marked before it is deleted, so that its first look sees why. */
+  /** Returns false on a conflict. The Node is annotated before it is deleted, so that its first reconcile sees why. */
   private async carryOut(response: Response, { node, claim }: Ours): Promise<boolean> {
     if (!('reason' in response)) return true;
     const { api, events, signal } = this.operator;
@@ -172,11 +172,11 @@ export class InterruptionReader {
     }
 
     const deadlineMs = response.action === 'terminate' ? response.deadlineMs : undefined;
-    const steering = {
+    const annotations = {
       [OVERRIDES.retire]: response.action === 'retire' ? (node?.retire ?? message) : undefined,
       [OVERRIDES.deadline]: deadlineMs === undefined ? undefined : formatTimestamp(deadlineMs),
     };
-    if (node && !(await recordNotices(api, node, response.notices, steering, signal))) return false;
+    if (node && !(await recordNotices(api, node, response.notices, annotations, signal))) return false;
     if (response.action === 'terminate') {
       if (claim && claim.deletedAtMs === undefined) {
         const cause = { metadata: { annotations: { [DELETION_CAUSE]: message } } };
@@ -185,7 +185,7 @@ export class InterruptionReader {
       }
       if (node) await deleteObject(api, NODES, node, signal);
     }
-    events.announce(subject, 'Warning', reason, message, { [subject.kind.toLowerCase()]: subject.name });
+    events.recordAndLog(subject, 'Warning', reason, message, { [subject.kind.toLowerCase()]: subject.name });
     return true;
   }
 }

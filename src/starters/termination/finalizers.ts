@@ -28,7 +28,7 @@ export class FinalizerController {
     for (const node of this.operator.cache.nodes.all()) this.queue.add(node.uid, node);
   }
 
-  /** A write that was overtaken needs no retry: whatever overtook it is on its way through the watch. */
+  /** A conflict needs no retry, because the change that caused it is on its way through the watch. */
   private async settle(node: Node): Promise<void> {
     const { api, cache, log, nodeSelector, signal } = this.operator;
     // A retirement that was cancelled by taking its annotation off.
@@ -44,7 +44,7 @@ export class FinalizerController {
       cache.claimsOf(node).length === 0
     ) {
       await spareInstance(this.operator, node.providerId, (reason, message) =>
-        this.announce(node, 'Warning', reason, message),
+        this.event(node, 'Warning', reason, message),
       );
       await releaseNode(api, node, {}, true, signal);
       return;
@@ -62,11 +62,11 @@ export class FinalizerController {
           this.contested.set(node.uid, true);
         return;
       case 'decline':
-        this.announce(node, 'Warning', 'NotClaimed', `Mortise will not manage this node: ${optIn.reason}.`);
+        this.event(node, 'Warning', 'NotClaimed', `Mortise will not manage this node: ${optIn.reason}.`);
         return;
       case 'contest':
         if (this.contested.has(node.uid)) {
-          this.announce(
+          this.event(
             node,
             'Warning',
             'SelectorsDisagree',
@@ -86,7 +86,7 @@ export class FinalizerController {
   private async unmanage(node: Node, reason: string): Promise<boolean> {
     const written = await removeFinalizer(this.operator.api, node, FINALIZER, this.operator.signal);
     if (written)
-      this.announce(
+      this.event(
         node,
         'Normal',
         'Unclaimed',
@@ -95,7 +95,7 @@ export class FinalizerController {
     return written !== undefined;
   }
 
-  private announce(node: Node, type: EventType, reason: string, message: string): void {
-    this.operator.events.announce({ kind: 'Node', ...node }, type, reason, message, { node: node.name });
+  private event(node: Node, type: EventType, reason: string, message: string): void {
+    this.operator.events.recordAndLog({ kind: 'Node', ...node }, type, reason, message, { node: node.name });
   }
 }

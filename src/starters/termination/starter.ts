@@ -9,8 +9,8 @@ import { assess } from '../../domain/termination/assess.js';
 import type { Target } from '../../domain/termination/facts.js';
 import type { OperatorContext } from '../context.js';
 
-/** In a mass deletion every Node change may move the queue, so they are looked at in bunches. */
-const QUEUE_LOOK_DELAY_MS = 100;
+/** In a mass deletion every Node change may move the queue, so queued Nodes are checked in batches. */
+const QUEUE_CHECK_DELAY_MS = 100;
 /** While no worker runs, signals pile up in a history. */
 const MAX_SIGNAL_GAP_MS = 10 * MINUTE_MS;
 
@@ -25,20 +25,20 @@ interface Tracked {
 /** Opens a `terminateNode` for each deleted or retired Node, and wakes it when what blocks it changes. */
 export class TerminationStarter {
   private readonly tracked = new Map<string, Tracked>();
-  private readonly looks: WorkQueue<string>;
+  private readonly reconciles: WorkQueue<string>;
   /** Spot instances do not queue behind a mass deletion. */
-  private readonly urgentLooks: WorkQueue<string>;
+  private readonly urgentReconciles: WorkQueue<string>;
   private readonly resyncs: WorkQueue<string>;
   private readonly finalSignals: WorkQueue<string>;
   /** Karpenter's Nodes that were deleted while Mortise stood by. */
-  private readonly owed = new Set<string>();
+  private readonly deferred = new Set<string>();
   private queueTimer: NodeJS.Timeout | undefined;
 
   constructor(private readonly operator: OperatorContext) {
     const { cache, workflows } = operator;
-    this.looks = new WorkQueue(operator, 'signal a workflow', 16, (name) => this.look(name));
-    this.urgentLooks = new WorkQueue(operator, 'signal a workflow', 16, (name) => this.look(name));
-    this.resyncs = new WorkQueue(operator, 'resync a workflow', 2, (name) => this.revive(name));
+    this.reconciles = new WorkQueue(operator, 'signal a workflow', 16, (name) => this.reconcile(name));
+    this.urgentReconciles = new WorkQueue(operator, 'signal a workflow', 16, (name) => this.reconcile(name));
+    this.resyncs = new WorkQueue(operator, 'resync a workflow', 2, (name) => this.restartIfLost(name));
     this.finalSignals = new WorkQueue(operator, 'signal a workflow', 4, (workflowId) =>
       workflows.wakeIfRunning(workflowId),
     );
@@ -52,14 +52,14 @@ export class TerminationStarter {
   resync(): void {
     for (const [uid, entry] of this.tracked) {
       this.resyncs.add(uid, entry.target.node.name);
-      this.looks.add(uid, entry.target.node.name);
+      this.reconciles.add(uid, entry.target.node.name);
     }
   }
 
-  /** For when Mortise may be in charge of Karpenter's Nodes again. */
+  /** Handles the deferred Nodes, once Mortise may be in charge of Karpenter's Nodes again. */
   catchUp(): void {
-    for (const name of this.owed) this.consider(this.operator.cache.nodes.get(name));
-    this.owed.clear();
+    for (const name of this.deferred) this.consider(this.operator.cache.nodes.get(name));
+    this.deferred.clear();
   }
 
   /** No watch shows an instance dying, so EC2 is asked about all sleeping workflows' instances together. */
@@ -78,7 +78,10 @@ export class TerminationStarter {
 
   private consider(node: Node | undefined): void {
     if (!node || !isLeaving(node)) return;
-    (node.notices.reclaimAtMs === undefined ? this.looks : this.urgentLooks).add(node.uid, node.name);
+    (node.notices.reclaimAtMs === undefined ? this.reconciles : this.urgentReconciles).add(
+      node.uid,
+      node.name,
+    );
   }
 
   private nodeChanged(before: Node | undefined, after: Node | undefined): void {
@@ -92,7 +95,7 @@ export class TerminationStarter {
       this.queueTimer = undefined;
       for (const node of this.operator.cache.nodes.group('leaving'))
         if (node.blocked && !node.progress.cordonedAtMs) this.consider(node);
-    }, QUEUE_LOOK_DELAY_MS).unref();
+    }, QUEUE_CHECK_DELAY_MS).unref();
   }
 
   /** The named Node, if it is one to terminate. A cache that is behind calls back when it has caught up. */
@@ -102,19 +105,19 @@ export class TerminationStarter {
     const instance = parseProviderId(node?.providerId);
     if (cache.nodes.problem || !node || !instance) return undefined;
     if (cache.ownerOf(node).hasNodeClaim) {
-      if (cache.karpenter && asksForTermination(node) && !cache.isOursToEnd(node)) this.owed.add(name);
+      if (cache.karpenter && asksForTermination(node) && !cache.isOursToEnd(node)) this.deferred.add(name);
       if (!cache.isOursToEnd(node)) return undefined;
     } else if (decideOptIn(node, nodeSelector).action !== 'terminate') return undefined;
     return { node, target: { cluster: clusterName, node: { name, uid: node.uid }, instance } };
   }
 
-  private async look(name: string): Promise<void> {
+  private async reconcile(name: string): Promise<void> {
     const { node, target } = this.due(name) ?? {};
     if (!node || !target) return;
 
     const entry = this.tracked.get(node.uid);
     if (!entry) {
-      // With a signal, so that a node which was blocked before we started meets the worker's new flags.
+      // The start includes a signal, so that a node which was blocked before we started meets the worker's new flags.
       await this.operator.workflows.wake(specOf(target, node));
       if (this.due(name)?.node.uid === node.uid) this.tracked.set(node.uid, { target });
       return;
@@ -142,7 +145,7 @@ export class TerminationStarter {
     return ours === digest ? undefined : `${digest} ${ours}`;
   }
 
-  private async revive(name: string): Promise<void> {
+  private async restartIfLost(name: string): Promise<void> {
     const due = this.due(name);
     if (due) await this.operator.workflows.ensureRunning(specOf(due.target, due.node));
   }

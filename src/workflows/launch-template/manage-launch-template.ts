@@ -70,7 +70,7 @@ export class TemplateRun {
     );
   }
 
-  /** Once the answers that were given have gone out: ending the run sooner would lose them. */
+  /** This first waits for the answers that were given to go out, since ending the run sooner would lose them. */
   async isAskedAgain(): Promise<boolean> {
     await condition(() => this.hasCallers || allHandlersFinished());
     return this.hasCallers;

@@ -1,10 +1,10 @@
 import {
-  awaiting,
   conditionOf,
+  type ConditionUpdate,
   falseCondition,
-  holding,
   holds,
-  type Stated,
+  trueCondition,
+  unknownCondition,
 } from '../../kubernetes/conditions.js';
 import { KARPENTER_FINALIZER } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
@@ -40,22 +40,22 @@ export function remainingNodeFinding({ name }: Node): Finding {
   return { kind: 'NodeRemains', subject: `node/${name}`, message, clearsByItself: true };
 }
 
-/** Karpenter's account of a termination, read off the Node. */
-function drainConditions({ status }: NodeClaim, { progress, blocked }: Node): Stated[] {
+/** Derives Karpenter's termination conditions from the progress that is recorded on the Node. */
+function drainConditions({ status }: NodeClaim, { progress, blocked }: Node): ConditionUpdate[] {
   const blocker = blocked?.blockers[0];
   const isShuttingDown = progress.shutdownAtMs !== undefined;
-  const stated = [
+  const updates = [
     progress.drainedAtMs === undefined
-      ? awaiting('Drained', 'Draining', blocker?.message ?? 'Draining')
-      : holding('Drained'),
+      ? unknownCondition('Drained', 'Draining', blocker?.message ?? 'Draining')
+      : trueCondition('Drained'),
   ];
   if (blocker?.kind === 'VolumeAttached')
-    stated.push(awaiting('VolumesDetached', 'AwaitingVolumeDetachment', blocker.message));
-  if (isShuttingDown) stated.push(holding('InstanceTerminating'));
+    updates.push(unknownCondition('VolumesDetached', 'AwaitingVolumeDetachment', blocker.message));
+  if (isShuttingDown) updates.push(trueCondition('InstanceTerminating'));
   if (isShuttingDown && progress.drainedAtMs !== undefined && !conditionOf(status, 'InstanceTerminating')) {
-    stated.push(
+    updates.push(
       progress.volumesLeftAtMs === undefined
-        ? holding('VolumesDetached')
+        ? trueCondition('VolumesDetached')
         : falseCondition(
             'VolumesDetached',
             'TerminationGracePeriodElapsed',
@@ -63,5 +63,5 @@ function drainConditions({ status }: NodeClaim, { progress, blocked }: Node): St
           ),
     );
   }
-  return stated;
+  return updates;
 }

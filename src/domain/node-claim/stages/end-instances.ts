@@ -7,6 +7,7 @@ const ending: ClaimEnding = {
 
 export const endInstances: ClaimStage<'Terminating'> = {
   phase: 'Terminating',
+  // Here "release" only means removing the finalizer. The name is in histories, so it stays.
   activity: 'releaseNodeClaim',
   summary: "Making sure that the claim's instances are gone",
   retriesItself: true,

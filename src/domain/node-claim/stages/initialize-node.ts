@@ -1,4 +1,4 @@
-import { awaiting, holding, holds } from '../../kubernetes/conditions.js';
+import { holds, trueCondition, unknownCondition } from '../../kubernetes/conditions.js';
 import { INITIALIZED_LABEL } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
 import { whyNotInitialized } from '../registration.js';
@@ -23,7 +23,7 @@ export const initializeNode: ClaimStage<'Initializing'> = {
 
 function labelInitialized(node: Node): ClaimAction {
   async function perform(operations: ClaimOperations): Promise<undefined> {
-    await operations.tellPool();
+    await operations.reportToPool();
     await operations.labelNode(node, { [INITIALIZED_LABEL]: 'true' });
   }
   return { type: 'mark-initialized', perform };
@@ -34,10 +34,10 @@ function planInitialization({ claim, nodes: [node], timeouts }: ClaimFacts, nowM
   const obstacle = whyNotInitialized(claim, node);
   if (!obstacle) {
     if (node.labels[INITIALIZED_LABEL] !== 'true') return { action: labelInitialized(node) };
-    return setConditions(claim, [holding('Initialized')], nowMs) ?? {};
+    return setConditions(claim, [trueCondition('Initialized')], nowMs) ?? {};
   }
-  const stated = awaiting('Initialized', obstacle.reason, obstacle.message);
-  // Karpenter has no such timeout, so a node of its making may have been at work like this for months.
+  const condition = unknownCondition('Initialized', obstacle.reason, obstacle.message);
+  // Karpenter has no such timeout, so a node that it launched may have run uninitialized for months.
   const timeoutMs = claim.launch ? timeouts.initializationMs : Infinity;
-  return setConditions(claim, [stated], nowMs) ?? awaitCondition(claim, stated, timeoutMs, nowMs);
+  return setConditions(claim, [condition], nowMs) ?? awaitCondition(claim, condition, timeoutMs, nowMs);
 }

@@ -1,10 +1,10 @@
 import {
-  awaiting,
   conditionOf,
+  type ConditionUpdate,
   falseCondition,
-  holding,
   holds,
-  type Stated,
+  trueCondition,
+  unknownCondition,
 } from '../../kubernetes/conditions.js';
 import { UNREGISTERED_TAINT } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
@@ -46,8 +46,8 @@ function registration(claim: NodeClaim, node: Node): ClaimAction {
   return { type: 'register-node', perform };
 }
 
-export function notJoined(providerId = ''): Stated {
-  return awaiting(
+export function notJoined(providerId = ''): ConditionUpdate {
+  return unknownCondition(
     'Registered',
     'NodeNotFound',
     `No Node with the providerID ${providerId} has joined the cluster.`,
@@ -59,14 +59,15 @@ function planRegistration({ claim, nodes, timeouts }: ClaimFacts, nowMs: number)
   if (node && nodes.length === 1 && conditionOf(claim.status, 'Registered')?.status !== 'False') {
     if (node.deletedAtMs !== undefined) return giveUp(NODE_DELETED);
     if (!isRegistered(node) || !hasKarpenterFinalizer(node)) return { action: registration(claim, node) };
-    return setConditions(claim, [holding('Registered')], nowMs, { nodeName: node.name }) ?? {};
+    return setConditions(claim, [trueCondition('Registered')], nowMs, { nodeName: node.name }) ?? {};
   }
 
   const isAmbiguous = nodes.length > 1 || conditionOf(claim.status, 'Registered')?.status === 'False';
-  const stated: Stated = isAmbiguous
+  const condition: ConditionUpdate = isAmbiguous
     ? falseCondition('Registered', 'MultipleNodesFound', "Several Nodes had the claim's providerID.")
     : notJoined(claim.status.providerID);
   return (
-    setConditions(claim, [stated], nowMs) ?? awaitCondition(claim, stated, timeouts.registrationMs, nowMs)
+    setConditions(claim, [condition], nowMs) ??
+    awaitCondition(claim, condition, timeouts.registrationMs, nowMs)
   );
 }

@@ -49,16 +49,16 @@ function findingOf({ targets, target }: Facts, giveUpAtMs: number): Finding {
     const finding = awsFinding(targets.failure, subject);
     return { ...finding, message: `${finding.message} ${ending}`, clearsByItself: true };
   }
-  let standing = 'may still be in a target group';
-  if (targets?.state === 'searching') standing += `; ${targets.read} of ${targets.total} have been read`;
+  let state = 'may still be in a target group';
+  if (targets?.state === 'searching') state += `; ${targets.read} of ${targets.total} have been read`;
   if (targets?.state === 'registered') {
     const groups = targets.groups.map(({ name, health }) => `${name} (${health})`);
-    standing = `is still in target group ${listed(sample(groups, 3))}`;
+    state = `is still in target group ${listed(sample(groups, 3))}`;
   }
   return {
     kind: 'LoadBalancerTarget',
     subject,
-    message: `Instance ${id} ${standing}. ${ending}`,
+    message: `Instance ${id} ${state}. ${ending}`,
     clearsByItself: true,
   };
 }

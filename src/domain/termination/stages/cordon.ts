@@ -51,6 +51,7 @@ export const cordon: TerminationStage<'Cordoning'> = {
 };
 
 /** Either the taint or the label takes a node out of its load balancers, so both wait for `excludes`. */
+// https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/node/termination/terminator/terminator.go
 export function missingParts({ unschedulable, taints, labels }: Node, excludes: boolean): CordonPart[] {
   const present: Record<CordonPart, boolean> = {
     unschedulable,

@@ -128,7 +128,7 @@ function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan {
     const coverage = verdict.action === 'evict' ? pdbCoverageOf(pod, facts.pdbs) : { state: 'none' as const };
     const pdbState = pdbStateKey(coverage);
     if (surge.step !== 'evict' && refusal === undefined) {
-      // With the pdbState, since the operator cannot know of a refusal that has sent the worker on to the PDB.
+      // The PDB's state is included because the operator cannot know that a refused surge has fallen back to eviction.
       watching.push(`${pod.uid} ${surge.step} ${pdbState}`);
       if (attempt) awaitingWatch = true;
       else if (surge.step === 'start') wave.surges.push({ pod, deployment: surge.deployment });
@@ -166,7 +166,7 @@ function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan {
     };
   }
   if (obstacles.length > 0) obstacles.push(...backends.map(backendFinding));
-  // Beside a real obstacle, pods that are on their way out are neither news nor worth a signal.
+  // While something else blocks the drain, pods that are exiting are not reported and cause no signal.
   return {
     action:
       Object.values(wave).flat().length > 0

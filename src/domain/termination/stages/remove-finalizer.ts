@@ -2,6 +2,7 @@ import { isInstanceGone } from '../preconditions.js';
 import type { NodeOperations, TerminationStage } from '../stage.js';
 
 export const removeFinalizer: TerminationStage<'Releasing'> = {
+  // Despite the phase's name, this only removes the finalizer. It is not `mortise release`.
   phase: 'Releasing',
   activity: 'removeFinalizer',
   summary: 'Removing the finalizer',

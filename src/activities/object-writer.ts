@@ -1,4 +1,4 @@
-// What the steps on Karpenter's objects share: fenced writes, standing by, and starting again when overtaken.
+// What the activities on Karpenter's objects share: writes with preconditions, retries on conflict, and standing by.
 import {
   type CustomPatch,
   type CustomResource,
@@ -32,14 +32,14 @@ export function assertInCharge({ karpenter }: AwsServices, signal: AbortSignal):
   if (karpenter.standbyReason) throw new StandingBy(karpenter.standbyReason);
 }
 
-/** Standing by, or a refusal by Kubernetes, as a blocker. Any other error is thrown on. */
+/** Turns standing by, or a refusal by Kubernetes, into a blocker. Any other error is rethrown. */
 export function obstacleOf(error: unknown, subject: string): Finding {
   if (error instanceof StandingBy) return standbyFinding(error.message);
   if (isRefusal(error)) return kubernetesFinding(error.message, subject);
   throw error;
 }
 
-/** Runs `pass` until it is not overtaken. */
+/** Runs `pass` again until it meets no conflict. */
 export async function retryOnConflict<T>(
   subject: string,
   shown: readonly Blocker[],
@@ -55,7 +55,7 @@ export async function retryOnConflict<T>(
   }
 }
 
-/** False if the object had changed. For a write that the next look will make up for. */
+/** Returns false on a conflict. It is for a write that the next reconcile will make up for. */
 export async function unlessConflict(write: Promise<void>): Promise<boolean> {
   try {
     await write;
@@ -66,8 +66,8 @@ export async function unlessConflict(write: Promise<void>): Promise<boolean> {
   }
 }
 
-/** One step's hold on an object. Every write is fenced by the version that the step has decided from. */
-export class Handle<T extends Versioned & { annotations: Labels }> {
+/** Writes to one object. Each write has as its precondition the resourceVersion that the activity decided from. */
+export class ObjectWriter<T extends Versioned & { annotations: Labels }> {
   constructor(
     readonly services: OwnServices,
     private readonly resource: CustomResource<T>,
@@ -92,11 +92,11 @@ export class Handle<T extends Versioned & { annotations: Labels }> {
       await this.patch({ metadata: { annotations } });
   }
 
-  announce(type: EventType, reason: string, message: string): void {
+  event(type: EventType, reason: string, message: string): void {
     this.assertInCharge();
     const { kind } = this.resource;
     const { name, uid } = this.object;
     const subject = { apiVersion: apiVersionOf(kind), kind: kind.kind, name, uid };
-    this.services.events.announce(subject, type, reason, message, { [kind.kind.toLowerCase()]: name });
+    this.services.events.recordAndLog(subject, type, reason, message, { [kind.kind.toLowerCase()]: name });
   }
 }

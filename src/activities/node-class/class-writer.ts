@@ -8,10 +8,10 @@ import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import type { NodeClass, ProfileLedger } from '../../domain/node-class/node-class.js';
 import type { Account } from '../../domain/node-class/profiles.js';
 import { asStored } from '../../domain/primitives/json.js';
-import { Handle } from '../handle.js';
+import { ObjectWriter } from '../object-writer.js';
 import type { OwnServices } from '../services.js';
 
-export class ClassHandle extends Handle<NodeClass> {
+export class ClassWriter extends ObjectWriter<NodeClass> {
   constructor(services: OwnServices, nodeClass: NodeClass, signal: AbortSignal) {
     super(services, NODE_CLASSES, nodeClass, signal);
   }
@@ -24,8 +24,8 @@ export class ClassHandle extends Handle<NodeClass> {
     return this.services.account;
   }
 
-  uncancellable(): ClassHandle {
-    return new ClassHandle(this.services, this.nodeClass, new AbortController().signal);
+  uncancellable(): ClassWriter {
+    return new ClassWriter(this.services, this.nodeClass, new AbortController().signal);
   }
 
   async claims(): Promise<NodeClaim[]> {

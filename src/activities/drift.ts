@@ -1,5 +1,5 @@
 import { AwsError } from '../clients/aws/call.js';
-import { patchMetadata } from '../clients/kubernetes/node-writes.js';
+import { patchMetadata } from '../clients/kubernetes/nodes.js';
 import { parseProviderId } from '../domain/aws/instance.js';
 import { holds, trueCondition } from '../domain/kubernetes/conditions.js';
 import { DEPRECATED_AMI } from '../domain/kubernetes/names.js';
@@ -15,11 +15,10 @@ import {
 import { isReleased } from '../domain/node-claim/node-claim.js';
 import type { NodeClass } from '../domain/node-class/node-class.js';
 import { classHashOf } from '../domain/node-class/spec.js';
-import type { NodePoolSpec } from '../domain/node-pool/node-pool.js';
-import { poolHashOf } from '../domain/node-pool/template.js';
+import { type NodePoolSpec, poolHashOf } from '../domain/node-pool/node-pool.js';
 import { allFinished } from '../domain/primitives/all-finished.js';
 import { UserError } from '../domain/primitives/errors.js';
-import type { ClaimWriter } from './node-claim/claim-writer.js';
+import type { ClaimWriter } from './writers.js';
 
 export function desiredStateOf(nodeClass: NodeClass | undefined, spec?: NodePoolSpec): DesiredState {
   return {

@@ -1,23 +1,21 @@
 import { AwsError, findingOf } from '../clients/aws/call.js';
-import { readCustom } from '../clients/kubernetes/custom.js';
-import { NODE_CLASSES } from '../clients/kubernetes/karpenter.js';
+import { NODE_CLASSES, readCustom } from '../clients/kubernetes/karpenter.js';
 import { familyOf, type NodeClassSpec } from '../domain/api/ec2-node-class.js';
-import type {
-  Provision,
-  Recipe,
-  Refusal,
-  TemplateDeletion,
-  TemplateTarget,
+import {
+  type Provision,
+  type Recipe,
+  type Refusal,
+  refusalOf,
+  type TemplateDeletion,
+  type TemplateTarget,
 } from '../domain/launch/record.js';
-import { refusalOf } from '../domain/launch/refusals.js';
 import { isClusterResource, type Template, templateOf } from '../domain/launch/template.js';
 import { unconfirmedFinding } from '../domain/node-class/stages.js';
 import { NOT_OWN_MODE } from '../domain/ownership/standby.js';
-import { assertInCharge, obstacleOf } from './object-writer.js';
-import type { AwsServices, OwnServices } from './services.js';
+import { assertInCharge, type AwsServices, obstacleOf, type OwnServices } from './services.js';
 import { heartbeating } from './temporal.js';
 
-/** Each makes one try, so that its workflow can answer those who wait. */
+/** Each activity makes one attempt, so that its workflow can answer the launches that are waiting. */
 export interface LaunchTemplateActivities {
   createLaunchTemplate: (target: TemplateTarget, recipe: Recipe) => Promise<Provision>;
   deleteLaunchTemplate: (target: TemplateTarget, id?: string) => Promise<TemplateDeletion>;

@@ -1,19 +1,18 @@
 // What activities are given. A process has one of each client, which is how workflows share watches and batches.
 import type { AwsClients } from '../clients/aws/resources.js';
-import type { KubeApi } from '../clients/kubernetes/api.js';
+import { isRefusal, type KubeApi } from '../clients/kubernetes/api.js';
 import type { EventRecorder } from '../clients/kubernetes/events.js';
 import type { Log } from '../clients/log.js';
-import type { TemplateWorkflows } from '../clients/temporal/template-workflows.js';
-import type { WorkflowClient } from '../clients/temporal/workflow-client.js';
+import type { TemplateWorkflows, WorkflowClient } from '../clients/temporal/workflow-client.js';
+import { type Finding, kubernetesFinding } from '../domain/lifecycle/blocker.js';
 import type { Timeouts } from '../domain/node-claim/stage.js';
-import type { NodeClass } from '../domain/node-class/node-class.js';
-import type { Account } from '../domain/node-class/profiles.js';
+import type { Account, NodeClass } from '../domain/node-class/node-class.js';
+import { standbyFinding } from '../domain/ownership/standby.js';
 import type { ClusterDetails } from '../domain/user-data/bootstrap.js';
-import type { ClusterCache } from '../inspect/cluster-cache.js';
-import type { KarpenterCache } from '../inspect/karpenter-cache.js';
+import type { ClusterCache, KarpenterCache } from '../inspect/cluster-cache.js';
 import type { PdbQueues } from './termination/pdb-queues.js';
 
-export interface KubernetesClients {
+interface KubernetesClients {
   api: KubeApi;
   cache: ClusterCache;
   events: EventRecorder;
@@ -43,4 +42,20 @@ export interface OwnServices extends Services, AwsServices {
   clusterDetails: (needsCidr: boolean) => Promise<ClusterDetails>;
   refreshMs: number;
   timeouts: Timeouts;
+}
+
+/** A Karpenter has appeared. The message says how we know. */
+export class StandingBy extends Error {}
+
+/** Call before every change, in Kubernetes or in AWS. */
+export function assertInCharge({ karpenter }: AwsServices, signal: AbortSignal): void {
+  signal.throwIfAborted();
+  if (karpenter.standbyReason) throw new StandingBy(karpenter.standbyReason);
+}
+
+/** Turns standing by, or a refusal by Kubernetes, into a blocker. Any other error is rethrown. */
+export function obstacleOf(error: unknown, subject: string): Finding {
+  if (error instanceof StandingBy) return standbyFinding(error.message);
+  if (isRefusal(error)) return kubernetesFinding(error.message, subject);
+  throw error;
 }

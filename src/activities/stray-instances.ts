@@ -1,8 +1,7 @@
 // Instances that no claim stands for: ending those that leaked, and sparing those that were released.
 import type { AwsClients } from '../clients/aws/resources.js';
-import { deleteObject } from '../clients/kubernetes/custom.js';
-import { addKarpenterFinalizer } from '../clients/kubernetes/node-writes.js';
-import { NODES } from '../clients/kubernetes/nodes.js';
+import { deleteObject } from '../clients/kubernetes/karpenter.js';
+import { addKarpenterFinalizer, NODES } from '../clients/kubernetes/nodes.js';
 import { belongsToCluster, type InstanceDetails, parseProviderId } from '../domain/aws/instance.js';
 import { NODE_CLASS_LABEL, TAGS } from '../domain/kubernetes/names.js';
 import type { Node } from '../domain/kubernetes/objects.js';
@@ -12,8 +11,7 @@ import { neverManaged } from '../domain/ownership/owner.js';
 import { messageOf } from '../domain/primitives/errors.js';
 import { notInClusterFinding } from '../domain/termination/preconditions.js';
 import { terminateFinding } from '../domain/termination/stages/terminate-instance.js';
-import { assertInCharge } from './object-writer.js';
-import type { OwnServices } from './services.js';
+import { assertInCharge, type OwnServices } from './services.js';
 
 /** This reads the API server and not the cache, because a Node that we missed would go undrained. */
 export async function listNodes({ api }: OwnServices, signal: AbortSignal): Promise<Node[]> {
@@ -34,8 +32,8 @@ export async function terminate(
   return undefined;
 }
 
-/** Without a finding, the instance is terminated. */
-export interface StrayEnd {
+/** Without a finding, the instance has been terminated. */
+interface StrayEnd {
   /** Whether this call terminated it, or deleted its Node. */
   acted: boolean;
   finding?: Finding;

@@ -3,7 +3,7 @@ import { findingOf } from '../clients/aws/call.js';
 import { NODE_CLAIMS } from '../clients/kubernetes/karpenter.js';
 import type { Log } from '../clients/log.js';
 import { leakCounts, metrics } from '../clients/metrics.js';
-import { lifecycleSpec } from '../clients/temporal/workflow-specs.js';
+import { lifecycleSpec } from '../clients/temporal/workflow-client.js';
 import { parseProviderId } from '../domain/aws/instance.js';
 import { NODE_CLASS_LABEL, TAGS } from '../domain/kubernetes/names.js';
 import { isClusterResource } from '../domain/launch/template.js';
@@ -14,17 +14,16 @@ import {
   judgeInstances,
   MAX_TERMINATIONS,
   mayHaveLostInstance,
-} from '../domain/leaks/sweep.js';
+} from '../domain/leaks/leaks.js';
 import { explain } from '../domain/lifecycle/blocker.js';
 import { NOT_OWN_MODE, standbyFinding } from '../domain/ownership/standby.js';
 import { allFinished } from '../domain/primitives/all-finished.js';
 import { messageOf } from '../domain/primitives/errors.js';
 import { listed, oneLine, type Sample, sample } from '../domain/primitives/text.js';
-import { assertInCharge, unlessConflict } from './object-writer.js';
-import { ClaimWriter } from './node-claim/claim-writer.js';
-import type { AwsServices, OwnServices } from './services.js';
+import { assertInCharge, type AwsServices, type OwnServices } from './services.js';
 import { endStray, listNodes } from './stray-instances.js';
 import { heartbeating } from './temporal.js';
+import { ClaimWriter, unlessConflict } from './writers.js';
 
 export type SweepActivities = Record<
   'adoptLaunchTemplates' | 'sweepNodeClaims' | 'sweepInstances' | 'sweepProfiles',
@@ -86,7 +85,7 @@ export interface SweepReport {
 }
 
 /** What one part of a sweep did and saw. All of it is logged; the report has the first few. */
-export class SweepReporter {
+class SweepReporter {
   readonly suspects: string[] = [];
   private readonly done: string[] = [];
   private readonly reported: string[] = [];
@@ -121,7 +120,7 @@ export class SweepReporter {
   }
 }
 
-export interface SweepScope<S = AwsServices> {
+interface SweepScope<S = AwsServices> {
   services: S;
   signal: AbortSignal;
   reporter: SweepReporter;
@@ -148,12 +147,7 @@ export async function adoptTemplates(scope: SweepScope): Promise<void> {
   );
 }
 
-export async function sweepClaims({
-  services,
-  signal,
-  reporter,
-  suspects,
-}: SweepScope<OwnServices>): Promise<void> {
+async function sweepClaims({ services, signal, reporter, suspects }: SweepScope<OwnServices>): Promise<void> {
   const { cache, karpenter, instances } = services;
   if (cache.nodes.problem) throw new Error(cache.nodes.problem);
   const checks = karpenter.claims.all().map(async (claim) => {

@@ -6,7 +6,7 @@ import { HOUR_MS, parseDuration, SECOND_MS } from '../domain/primitives/time.js'
 import type { Limit } from '../domain/termination/policy.js';
 import type { Given } from '../inspect/snapshot.js';
 
-export interface FlagSpec {
+interface FlagSpec {
   parse: (text: string) => unknown;
   /** As a user would type it. */
   fallback?: string;

@@ -1,4 +1,4 @@
-import type { Command } from 'commander';
+import type { Command, Option } from 'commander';
 import { type Features, type Place, policyDocument, statementsOf } from '../domain/aws/iam-policy.js';
 import { type Principal, stackOf } from '../domain/aws/iam-stack.js';
 import { UserError } from '../domain/primitives/errors.js';
@@ -36,13 +36,27 @@ function oidcProvider(text: string): string {
 }
 
 function placeOf(inRegion = '*'): Place {
-  const partition = inRegion.startsWith('cn-')
-    ? 'aws-cn'
-    : inRegion.startsWith('us-gov-')
-      ? 'aws-us-gov'
-      : 'aws';
-  return { partition, region: inRegion, account: '*' };
+  const partition = /^(cn|us-gov)-/.exec(inRegion)?.[1];
+  return { partition: partition ? `aws-${partition}` : 'aws', region: inRegion, account: '*' };
 }
+
+const policyFlags = (): Option[] => [
+  flag('-o, --output <format>', 'json or cloudformation', {
+    parse: oneOf(['json', 'cloudformation']),
+    fallback: 'json',
+  }),
+  flag('--node-roles <names>', "the roles of own mode's nodes (default: KarpenterNodeRole-<cluster>)", {
+    parse: nodeRoles,
+  }),
+  flag('--region <region>', 'limits the JSON to it; a stack has its own (default: any)', {
+    parse: region,
+    alias: 'AWS_REGION',
+  }),
+  flag('--service-account <namespace/name>', 'adds a role for it to the stack, by Pod Identity', {
+    parse: serviceAccount,
+  }),
+  flag('--oidc-provider <issuer>', 'has that role assumed by IRSA instead', { parse: oidcProvider }),
+];
 
 export function addIamPolicyCommand(program: Command): void {
   const command: Command = program
@@ -51,39 +65,14 @@ export function addIamPolicyCommand(program: Command): void {
   // It takes them all, so that the command line of `run` can be pasted.
   for (const option of [...serviceFlags(), ...embeddedFlags()])
     command.addOption(option.helpGroup('Options:').hideHelp(!DECIDING_FLAGS.includes(option.name())));
-  command
-    .addOption(
-      flag('-o, --output <format>', 'json or cloudformation', {
-        parse: oneOf(['json', 'cloudformation']),
-        fallback: 'json',
-      }),
-    )
-    .addOption(
-      flag('--node-roles <names>', "the roles of own mode's nodes (default: KarpenterNodeRole-<cluster>)", {
-        parse: nodeRoles,
-      }),
-    )
-    .addOption(
-      flag('--region <region>', 'limits the JSON to it; a stack has its own (default: any)', {
-        parse: region,
-        alias: 'AWS_REGION',
-      }),
-    )
-    .addOption(
-      flag('--service-account <namespace/name>', 'adds a role for it to the stack, by Pod Identity', {
-        parse: serviceAccount,
-      }),
-    )
-    .addOption(
-      flag('--oidc-provider <issuer>', 'has that role assumed by IRSA instead', { parse: oidcProvider }),
-    )
-    .action((flags: Flags) => {
-      const features = { ...flags, clusterName: requireClusterName(command, flags) };
-      if (flags.oidcProvider && !flags.serviceAccount)
-        command.error('--oidc-provider needs --service-account.');
-      if (flags.serviceAccount && flags.output === 'json')
-        command.error('--service-account needs -o cloudformation.');
-      if (flags.output === 'json') printJson(policyDocument(statementsOf(features, placeOf(flags.region))));
-      else console.log(asYaml(stackOf(features, flags)).trimEnd());
-    });
+  for (const option of policyFlags()) command.addOption(option);
+  command.action((flags: Flags) => {
+    const features = { ...flags, clusterName: requireClusterName(command, flags) };
+    if (flags.oidcProvider && !flags.serviceAccount)
+      command.error('--oidc-provider needs --service-account.');
+    if (flags.serviceAccount && flags.output === 'json')
+      command.error('--service-account needs -o cloudformation.');
+    if (flags.output === 'json') printJson(policyDocument(statementsOf(features, placeOf(flags.region))));
+    else console.log(asYaml(stackOf(features, flags)).trimEnd());
+  });
 }

@@ -3,16 +3,14 @@ import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import { oneLine } from '../domain/primitives/text.js';
-import { addAuditCommand } from './audit.js';
-import { addDoctorCommand } from './doctor.js';
+import { addAuditCommand, addDoctorCommand } from './diagnose.js';
+import { addStatusCommand, addWhyCommand } from './explain.js';
 import { addHistoryCommand } from './history.js';
 import { addIamPolicyCommand } from './iam-policy.js';
 import { addCheckCommand, addCrdsCommand } from './manifests.js';
 import { addOverrideCommands } from './overrides/commands.js';
 import { addRunCommands } from './run.js';
 import { addDemoCommand, addSandboxCommand } from './sandbox.js';
-import { addStatusCommand } from './status.js';
-import { addWhyCommand } from './why.js';
 
 const EXIT = { failure: 1, misuse: 2 };
 

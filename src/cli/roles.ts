@@ -7,16 +7,16 @@ import { every, persist } from '../clients/retry.js';
 import type { WorkflowClient } from '../clients/temporal/workflow-client.js';
 import type { Installation } from '../domain/install/installation.js';
 import type { InterruptionPolicy } from '../domain/interruptions/response.js';
-import { formatSelector, type Selector } from '../domain/kubernetes/selector.js';
+import { formatSelector, type Selector } from '../domain/kubernetes/objects.js';
 import { standbyFinding } from '../domain/ownership/standby.js';
 import { messageOf } from '../domain/primitives/errors.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
-import type { KarpenterCache } from '../inspect/karpenter-cache.js';
+import type { KarpenterCache } from '../inspect/cluster-cache.js';
 import { InterruptionReader } from '../starters/interruptions/reader.js';
 import { type Intervals, runOperator } from '../starters/operator.js';
 import { acknowledgeOverrides } from '../workers/acknowledge.js';
 import type { Connections } from '../workers/connections.js';
-import type { EmbeddedOptions } from '../workers/embedded-temporal.js';
+import type { EmbeddedOptions } from '../workers/dev-server.js';
 import type { Addresses, HealthServer, Servers } from '../workers/servers.js';
 import type { WorkerHost } from '../workers/worker.js';
 
@@ -82,19 +82,14 @@ export async function runRoles(
 
 /** Without the settings the command line only needs more flags, so a refusal stops nothing. */
 export async function publishSettings(
-  { clusterName, karpenterApi, nodeSelector, policy, interruptionQueue }: ServiceSettings,
+  settings: ServiceSettings,
   temporal: Installation['temporal'],
   { api, log }: Services,
   signal: AbortSignal,
 ): Promise<void> {
-  const installation = {
-    clusterName,
-    karpenterApi,
-    nodeSelector: formatSelector(nodeSelector),
-    policy,
-    interruptionQueue,
-    temporal,
-  };
+  const { clusterName, karpenterApi, policy, interruptionQueue } = settings;
+  const nodeSelector = formatSelector(settings.nodeSelector);
+  const installation = { clusterName, karpenterApi, nodeSelector, policy, interruptionQueue, temporal };
   await publishInstallation(api, installation, signal).catch((error: unknown) =>
     log.warn({ error: messageOf(error) }, 'Cannot publish the settings for the command line'),
   );

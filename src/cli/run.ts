@@ -5,7 +5,7 @@ import type { Command, Option } from 'commander';
 import { LOG_LEVELS, type LogLevel } from '../clients/log.js';
 import { SPOT_DRAINS } from '../domain/interruptions/response.js';
 import { DEFAULT_NODE_SELECTOR } from '../domain/kubernetes/names.js';
-import { parseSelector, type Selector } from '../domain/kubernetes/selector.js';
+import { parseSelector, type Selector } from '../domain/kubernetes/objects.js';
 import type { Limit } from '../domain/termination/policy.js';
 import {
   caBundle,

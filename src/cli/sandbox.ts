@@ -73,9 +73,7 @@ ${script}
 }
 
 /** Runs `use` on a fresh sandbox, and stops it whatever happens. Resolves to false if Ctrl-C cut `use` short. */
-export async function withSandbox(
-  use: (sandbox: Sandbox, signal: AbortSignal) => Promise<void>,
-): Promise<boolean> {
+async function withSandbox(use: (sandbox: Sandbox, signal: AbortSignal) => Promise<void>): Promise<boolean> {
   const signal = interruption();
   // With the reader of our output gone (`| head`), stop in the same orderly way.
   process.stdout.on('error', () => process.kill(process.pid, 'SIGTERM'));
@@ -94,6 +92,6 @@ export async function withSandbox(
   }
 }
 
-export async function untilInterrupted(signal: AbortSignal): Promise<void> {
+async function untilInterrupted(signal: AbortSignal): Promise<void> {
   if (!signal.aborted) await once(signal, 'abort');
 }

@@ -1,4 +1,5 @@
 // Wires one process together: checks its surroundings, then runs the worker, the operator or both.
+import { isIPv6 } from 'node:net';
 import { createLog, type Log } from '../clients/log.js';
 import { persist } from '../clients/retry.js';
 import {
@@ -12,9 +13,10 @@ import { WorkflowClient } from '../clients/temporal/workflow-client.js';
 import { taskQueueOf } from '../domain/lifecycle/temporal-names.js';
 import { UserError } from '../domain/primitives/errors.js';
 import { connect, reach, reachKubernetes } from '../workers/connections.js';
-import { type EmbeddedTemporal, startEmbeddedTemporal } from '../workers/embedded-temporal.js';
-import { listen } from '../workers/servers.js';
-import { WorkerHost } from '../workers/worker.js';
+import { type EmbeddedTemporal, startEmbeddedTemporal } from '../workers/dev-server.js';
+import { checkPort, freePort, LOOPBACK } from '../workers/ports.js';
+import { type Addresses, HealthServer, MetricsServer, type Servers } from '../workers/servers.js';
+import { installRuntime, WorkerHost } from '../workers/worker.js';
 import { publishSettings, runRoles, type ServiceSettings, type TemporalAccess } from './roles.js';
 
 /** Resolves after the signal has stopped it. A wrong setting rejects it before anything is changed. */
@@ -26,13 +28,8 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
       'A worker and an operator that run apart must share a Temporal; set TEMPORAL_ADDRESS, or use "mortise run".',
     );
   }
-  const services = await connect(
-    {
-      ...settings,
-      interruptionQueue: settings.roles.includes('operator') ? settings.interruptionQueue : undefined,
-    },
-    log,
-  );
+  const interruptionQueue = settings.roles.includes('operator') ? settings.interruptionQueue : undefined;
+  const services = await connect({ ...settings, interruptionQueue }, log);
   const servers = await listen(settings, log);
 
   let embedded: EmbeddedTemporal | undefined;
@@ -49,12 +46,8 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
       : (embedded = await startEmbeddedTemporal({ ...settings.embedded, namespace }, log, signal)).settings;
     if (settings.roles.includes('worker')) {
       const uiUrl = settings.temporalUiUrl ?? embedded?.uiUrl;
-      await publishSettings(
-        settings,
-        { namespace, uiUrl, embeddedAddress: embedded?.settings.connection.address },
-        services,
-        signal,
-      );
+      const embeddedAddress = embedded?.settings.connection.address;
+      await publishSettings(settings, { namespace, uiUrl, embeddedAddress }, services, signal);
     }
     const access = await reachTemporal(temporal, taskQueueOf(settings.clusterName, clusterUid), log, signal);
     await runRoles(settings, { ...services, clusterUid }, access, servers, signal);
@@ -85,4 +78,21 @@ async function reachTemporal(
     problem: () => temporalProblem(client),
     workerFor: (activities) => new WorkerHost({ temporal, taskQueue, log, activities }),
   };
+}
+
+async function listen({ bindAddress, healthPort, metricsPort }: Addresses, log: Log): Promise<Servers> {
+  const host = isIPv6(bindAddress) ? `[${bindAddress}]` : bindAddress;
+  const health = new HealthServer();
+  const boundHealthPort = await checkPort(bindAddress, healthPort, '--health-port');
+  await health.listen(bindAddress, boundHealthPort);
+  const boundMetricsPort = await checkPort(bindAddress, metricsPort, '--metrics-port');
+  const sdkAddress = `${LOOPBACK}:${await freePort()}`;
+  const metrics = new MetricsServer(sdkAddress);
+  await metrics.listen(bindAddress, boundMetricsPort);
+  installRuntime(log, sdkAddress);
+  log.info(
+    { health: `http://${host}:${boundHealthPort}`, metrics: `http://${host}:${boundMetricsPort}/metrics` },
+    'Listening',
+  );
+  return { health, metrics };
 }

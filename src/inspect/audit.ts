@@ -1,26 +1,26 @@
 // The account's inventory, for `mortise audit`. AWS is listed before Kubernetes, as in the sweep.
-import { connectEc2 } from '../clients/aws/ec2.js';
+import { connectEc2 } from '../clients/aws/call.js';
 import { Inventory } from '../clients/aws/inventory.js';
-import { uniqueById } from '../clients/aws/network.js';
+import { uniqueById } from '../clients/aws/selectors.js';
 import { type AwsResources, awsResources } from '../clients/aws/resources.js';
-import { within } from '../clients/deadline.js';
-import { listCustom } from '../clients/kubernetes/custom.js';
 import { readClusterUid } from '../clients/kubernetes/installation.js';
-import { NODE_CLAIMS, NODE_CLASSES } from '../clients/kubernetes/karpenter.js';
+import { listCustom, NODE_CLAIMS, NODE_CLASSES } from '../clients/kubernetes/karpenter.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
+import { within } from '../clients/retry.js';
 import { clusterTag } from '../domain/aws/instance.js';
 import { TAGS } from '../domain/kubernetes/names.js';
 import {
+  isOrphanedProfile,
+  isProfileNamed,
   type Leak,
   leakedInstances,
   leakedInterface,
   leakedProfile,
   leakedTemplates,
   VPC_CNI_CLUSTER_TAG,
-} from '../domain/leaks/audit.js';
-import { isOrphanedProfile, isProfileNamed } from '../domain/leaks/sweep.js';
+} from '../domain/leaks/leaks.js';
 import { templateWorkflowIdOf } from '../domain/lifecycle/temporal-names.js';
-import { type Account, looksGenerated } from '../domain/node-class/profiles.js';
+import { type Account, looksGenerated } from '../domain/node-class/node-class.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import { oneLine } from '../domain/primitives/text.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
@@ -60,13 +60,8 @@ export async function audit(snapshot: Snapshot): Promise<Audit> {
       : new UserError(`Cannot get AWS credentials (${messageOf(error)}).`);
   });
   const account = { cluster, region: ec2.region, clusterUid: await readClusterUid(api) };
-  const scope: Scope = {
-    snapshot,
-    inventory: new Inventory(ec2),
-    aws: awsResources(ec2),
-    account,
-    quotas: [],
-  };
+  const aws = awsResources(ec2);
+  const scope: Scope = { snapshot, inventory: new Inventory(ec2), aws, account, quotas: [] };
 
   // A large account takes as long as it takes, but one that does not answer at all must not.
   const answers = (probe: Promise<unknown>): Promise<unknown> =>
@@ -75,8 +70,8 @@ export async function audit(snapshot: Snapshot): Promise<Audit> {
       probe.catch(() => undefined),
     );
   const reached = {
-    ec2: answers(scope.aws.templates.named('mortise-audit')),
-    iam: answers(scope.aws.profiles.get('mortise-audit')),
+    ec2: answers(aws.templates.named('mortise-audit')),
+    iam: answers(aws.profiles.get('mortise-audit')),
   };
   const parts = [
     ['instances', reached.ec2, instances],

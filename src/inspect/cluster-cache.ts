@@ -1,11 +1,20 @@
 import { EventEmitter } from 'node:events';
+import * as z from 'zod';
 import type { KubeApi } from '../clients/kubernetes/api.js';
-import { type AnyInformer, Informer } from '../clients/kubernetes/informer.js';
+import { type AnyInformer, Informer, type Resource } from '../clients/kubernetes/informer.js';
 import { explainAccess } from '../clients/kubernetes/installation.js';
+import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../clients/kubernetes/karpenter.js';
 import { NODES } from '../clients/kubernetes/nodes.js';
 import { deploymentGroupOf, PODS } from '../clients/kubernetes/pods.js';
-import { ATTACHMENTS, VOLUMES } from '../clients/kubernetes/volumes.js';
-import { DEPLOYMENTS, mattersToDrains, PDBS, SERVICES } from '../clients/kubernetes/workloads.js';
+import { epochMs, metadata } from '../clients/kubernetes/schemas.js';
+import {
+  ATTACHMENTS,
+  DEPLOYMENTS,
+  mattersToDrains,
+  PDBS,
+  SERVICES,
+  VOLUMES,
+} from '../clients/kubernetes/workloads.js';
 import type { Log } from '../clients/log.js';
 import { type Instance, parseProviderId } from '../domain/aws/instance.js';
 import {
@@ -19,12 +28,14 @@ import {
   type Volume,
 } from '../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../domain/node-claim/node-claim.js';
+import type { NodeClass } from '../domain/node-class/node-class.js';
 import type { Member } from '../domain/node-pool/members.js';
+import type { NodePool } from '../domain/node-pool/node-pool.js';
 import { asksForTermination, mortiseMayEnd, type Owner, ownerOf } from '../domain/ownership/owner.js';
+import { KARPENTER_LEASE, standbyReason } from '../domain/ownership/standby.js';
 import type { ClusterFacts, Fleet, Surging } from '../domain/termination/facts.js';
 import { fleetOf } from '../domain/termination/pacing.js';
 import { isLocalTo } from '../domain/termination/volumes.js';
-import type { KarpenterCache } from './karpenter-cache.js';
 
 /** The one reader of a node's Kubernetes facts. A process needs seven watches, however many nodes it drains. */
 export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> {
@@ -161,7 +172,7 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
 
   /** Calls back whenever this node's facts may have changed, until the returned function is called. */
   follow(nodeName: string, listener: () => void): () => void {
-    // Prefixed, because an emitter treats some names, "error" among them, as its own.
+    // The name has a prefix because an emitter treats some names, "error" among them, as its own.
     this.byNode.on(`node/${nodeName}`, listener);
     return () => this.byNode.off(`node/${nodeName}`, listener);
   }
@@ -177,7 +188,7 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
     return [...new Set(names)].flatMap((name) => {
       const deployment = this.deployments.get(name);
       if (!deployment) return [];
-      // One that has opted out may still have a pod to take back.
+      // A Deployment that has opted out may still have a pod to take back.
       const hasSurged = pods.some((pod) => pod.surge && deploymentGroupOf(pod) === `deployment/${name}`);
       if (!deployment.wantsSurge && !hasSurged) return [];
       const { namespace } = deployment;
@@ -213,5 +224,71 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
 
   private touchLeaving(): void {
     for (const { name } of this.nodes.group('leaving')) this.touch(name);
+  }
+}
+
+const leaseSchema = z.object({ metadata, spec: z.object({ renewTime: epochMs.optional() }).optional() });
+
+const LEASES: Resource<{ name: string; renewedAtMs?: number }> = {
+  path: '/apis/coordination.k8s.io/v1/leases',
+  query: { fieldSelector: `metadata.name=${KARPENTER_LEASE}` },
+  parse(raw) {
+    const { metadata, spec } = leaseSchema.parse(raw);
+    return { name: qualifiedName(metadata), renewedAtMs: spec?.renewTime };
+  },
+  keyOf: ({ name }) => name,
+};
+
+/** Own mode's watches: Karpenter's objects, and signs of a Karpenter that is running or meant to be. */
+export class KarpenterCache {
+  readonly classes: Informer<NodeClass>;
+  readonly claims: Informer<NodeClaim>;
+  readonly pools: Informer<NodePool>;
+  /** Set by a command that reads these objects where no Mortise is in charge of them. */
+  isObserved = false;
+  /** All Deployments are watched, since a Karpenter that was not installed by its chart may lack the chart's label. */
+  readonly deployments: Informer<Deployment>;
+  private readonly leases;
+
+  constructor(api: KubeApi) {
+    this.classes = new Informer(api, NODE_CLASSES);
+    this.claims = new Informer(api, NODE_CLAIMS);
+    this.pools = new Informer(api, NODE_POOLS);
+    this.deployments = new Informer(api, DEPLOYMENTS);
+    this.leases = new Informer(api, LEASES);
+  }
+
+  async run(log: Log, signal: AbortSignal): Promise<void> {
+    await Promise.all([...this.objects, ...this.signs].map((informer) => informer.run(log, signal)));
+  }
+
+  get objects(): AnyInformer[] {
+    return [this.classes, this.claims, this.pools];
+  }
+
+  /** The Deployments are a sign too, but the ClusterCache reads those. */
+  get signs(): AnyInformer[] {
+    return [this.leases];
+  }
+
+  /** The sign of a Karpenter, if one is seen. */
+  get sign(): string | undefined {
+    return standbyReason(this.seen, Date.now());
+  }
+
+  get standbyReason(): string | undefined {
+    const unreadable = this.deployments.problem ?? this.leases.problem;
+    // A drain takes its deadline from the claim.
+    return (
+      standbyReason({ ...this.seen, unreadable }, Date.now()) ??
+      (this.claims.problem && `it cannot watch NodeClaims (${this.claims.problem})`)
+    );
+  }
+
+  private get seen(): Parameters<typeof standbyReason>[0] {
+    const deployments = this.deployments
+      .group('karpenter')
+      .map((deployment) => ({ name: qualifiedName(deployment), replicas: deployment.replicas }));
+    return { deployments, leases: this.leases.all() };
   }
 }

@@ -1,9 +1,11 @@
 // Gathers what `status` and `why` need from a snapshot.
+import { within } from '../clients/retry.js';
 import { type Explanation, OWNERS } from '../domain/explain/explanation.js';
 import { explainClaim, explainClass, explainPool } from '../domain/explain/karpenter-objects.js';
 import { explainNode, isUnderWay, type NodeFacts } from '../domain/explain/node.js';
 import type { Node } from '../domain/kubernetes/objects.js';
 import { workflowIdOf, workflowUrl } from '../domain/lifecycle/temporal-names.js';
+import type { NodeClaim } from '../domain/node-claim/node-claim.js';
 import { type Member, whyDue } from '../domain/node-pool/members.js';
 import { belongsTo, type NodePool } from '../domain/node-pool/node-pool.js';
 import { messageOf } from '../domain/primitives/errors.js';
@@ -11,7 +13,6 @@ import { unknownName } from '../domain/primitives/nearest.js';
 import { byText, oneLine, shell } from '../domain/primitives/text.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import type { Snapshot } from './snapshot.js';
-import { within } from '../clients/deadline.js';
 
 const EC2_TIMEOUT_MS = 1.5 * SECOND_MS;
 const MAX_AWAITED = 5;
@@ -45,6 +46,7 @@ function dueNodesOf(snapshot: Snapshot, pool: NodePool): string[] {
 function explainObjects(snapshot: Snapshot, isWanted: (name: string) => boolean): Explanation[] {
   const { cache, karpenter, owner } = snapshot;
   const claims = karpenter.claims.all().filter(({ className }) => className !== undefined);
+  const claimsUsing = (name: string): NodeClaim[] => claims.filter(({ className }) => className === name);
   const pools = karpenter.pools
     .all()
     .filter(({ name, className }) => isWanted(name) && className !== undefined);
@@ -52,25 +54,14 @@ function explainObjects(snapshot: Snapshot, isWanted: (name: string) => boolean)
     ...claims
       .filter(({ name }) => isWanted(name))
       .map((claim) => explainClaim(claim, cache.nodesOf(claim), owner)),
-    ...pools.map((pool) =>
-      explainPool(
-        pool,
-        karpenter.classes.get(pool.className ?? ''),
-        membersOf(snapshot, pool),
-        owner,
-        Date.now(),
-      ),
-    ),
+    ...pools.map((pool) => {
+      const nodeClass = karpenter.classes.get(pool.className ?? '');
+      return explainPool(pool, nodeClass, membersOf(snapshot, pool), owner, Date.now());
+    }),
     ...karpenter.classes
       .all()
       .filter(({ name }) => isWanted(name))
-      .map((nodeClass) =>
-        explainClass(
-          nodeClass,
-          claims.filter(({ className }) => className === nodeClass.name),
-          owner,
-        ),
-      ),
+      .map((nodeClass) => explainClass(nodeClass, claimsUsing(nodeClass.name), owner)),
   ];
 }
 
@@ -92,7 +83,7 @@ export async function explainAll(snapshot: Snapshot): Promise<Explanation[]> {
   );
 }
 
-/** Several where objects of different kinds share the name, as a pool and its class often do. */
+/** There are several results where objects of different kinds share the name, as a pool and its class often do. */
 export async function explainNamed(snapshot: Snapshot, text: string): Promise<Why[]> {
   const { cache, karpenter } = snapshot;
   const [prefix, kind] = KIND_PREFIXES.find(([pattern]) => pattern.test(text)) ?? [];
@@ -167,10 +158,6 @@ function linked(
     return { ...explanation, awaited };
   const workflowId = workflowIdOf(clusterName, kind.toLowerCase(), explanation);
   const namespace = installation?.temporal.namespace ?? process.env.TEMPORAL_NAMESPACE ?? 'default';
-  return {
-    ...explanation,
-    workflowId,
-    workflowUrl: uiUrl && workflowUrl(uiUrl, namespace, workflowId),
-    awaited,
-  };
+  const url = uiUrl && workflowUrl(uiUrl, namespace, workflowId);
+  return { ...explanation, workflowId, workflowUrl: url, awaited };
 }

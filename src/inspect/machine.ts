@@ -1,5 +1,5 @@
 // What EC2 adds to the explanation of a node. It is a module of its own because the SDK is slow to load.
-import { connectEc2 } from '../clients/aws/ec2.js';
+import { connectEc2 } from '../clients/aws/call.js';
 import { InstanceReader } from '../clients/aws/instance-reader.js';
 import type { Instance, InstanceRef } from '../domain/aws/instance.js';
 

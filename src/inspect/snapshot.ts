@@ -1,9 +1,9 @@
 import { setMaxListeners } from 'node:events';
-import { withDeadline } from '../clients/deadline.js';
 import { KubeApi, KubeError, type Query } from '../clients/kubernetes/api.js';
 import { loadKubeConfig } from '../clients/kubernetes/config.js';
 import type { AnyInformer } from '../clients/kubernetes/informer.js';
 import { readInstallation } from '../clients/kubernetes/installation.js';
+import { withDeadline } from '../clients/retry.js';
 import { parseProviderId } from '../domain/aws/instance.js';
 import { OWNERS } from '../domain/explain/explanation.js';
 import type { Installation } from '../domain/install/installation.js';
@@ -13,8 +13,7 @@ import { unknownName } from '../domain/primitives/nearest.js';
 import { oneLine } from '../domain/primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
 import type { Facts } from '../domain/termination/facts.js';
-import { ClusterCache } from './cluster-cache.js';
-import { KarpenterCache } from './karpenter-cache.js';
+import { ClusterCache, KarpenterCache } from './cluster-cache.js';
 
 const REACH_MS = 5 * SECOND_MS;
 /** Past this many nodes, one list of all pods is cheaper than a list for each. */
@@ -73,7 +72,7 @@ export class Snapshot {
     return snapshot;
   }
 
-  /** Everything but the pods. */
+  /** Loads everything but the pods. */
   async load({ needsNodes }: { needsNodes: boolean }): Promise<void> {
     const { cache, karpenter } = this;
     await this.tryLoading([cache.nodes, ...cache.surroundings, ...karpenter.objects]);
@@ -119,7 +118,7 @@ export class Snapshot {
       ]);
   }
 
-  /** By its name, its instance's id or its claim's name. */
+  /** Finds a Node by its name, its instance's id or its claim's name. */
   node(name: string): Node {
     const { cache, karpenter } = this;
     const bare = name.replace(/^(nodes?|nodeclaims?)\//, '');
@@ -152,7 +151,7 @@ export class Snapshot {
 
   private async tryLoading(informers: readonly Pick<AnyInformer, 'load'>[]): Promise<void> {
     const loads = await Promise.allSettled(informers.map((informer) => informer.load(this.signal)));
-    // In the order asked, not the order answered, so that the output is the same each time.
+    // Failures are noted in the order asked, not the order answered, so that the output is the same each time.
     for (const load of loads) if (load.status === 'rejected') this.lacks(load.reason);
   }
 

@@ -1,5 +1,5 @@
 import type { Client } from '@temporalio/client';
-import { within } from '../clients/deadline.js';
+import { within } from '../clients/retry.js';
 import { checkNamespace, createTemporalClient, loadTemporalSettings } from '../clients/temporal/client.js';
 import type { Installation } from '../domain/install/installation.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';

@@ -11,7 +11,7 @@ import {
 import { CreateClusterCommand, EKSClient } from '@aws-sdk/client-eks';
 import { CreateRoleCommand, IAMClient } from '@aws-sdk/client-iam';
 import { PutParameterCommand, SSMClient } from '@aws-sdk/client-ssm';
-import { tagList } from '../clients/aws/tags.js';
+import { tagList } from '../clients/aws/call.js';
 import { SETUP_KEY } from './aws/emulator.js';
 import { CLUSTER_NAME, REGION } from './environment.js';
 
@@ -89,26 +89,15 @@ export class Account {
   private async addCluster(): Promise<void> {
     const kubernetesNetworkConfig = { serviceIpv4Cidr: '10.100.0.0/16' };
     const roleArn = 'arn:aws:iam::123456789012:role/eks';
-    await this.eks.send(
-      new CreateClusterCommand({
-        name: CLUSTER_NAME,
-        roleArn,
-        resourcesVpcConfig: {},
-        kubernetesNetworkConfig,
-      }),
-    );
+    const cluster = { name: CLUSTER_NAME, roleArn, resourcesVpcConfig: {}, kubernetesNetworkConfig };
+    await this.eks.send(new CreateClusterCommand(cluster));
   }
 
   private async addNetwork(): Promise<void> {
     const VpcId = (await this.ec2.send(new CreateVpcCommand({ CidrBlock: '10.0.0.0/16' }))).Vpc?.VpcId;
     for (const [index, zone] of ['a', 'b', 'c'].entries()) {
-      const { Subnet } = await this.ec2.send(
-        new CreateSubnetCommand({
-          VpcId,
-          CidrBlock: `10.0.${index * 32}.0/19`,
-          AvailabilityZone: REGION + zone,
-        }),
-      );
+      const subnet = { VpcId, CidrBlock: `10.0.${index * 32}.0/19`, AvailabilityZone: REGION + zone };
+      const { Subnet } = await this.ec2.send(new CreateSubnetCommand(subnet));
       await this.tag(Subnet?.SubnetId ?? '', DISCOVERY_TAGS);
     }
     const { GroupId = '' } = await this.ec2.send(

@@ -4,13 +4,11 @@ import {
   paginateDescribeInstances,
   RunInstancesCommand,
 } from '@aws-sdk/client-ec2';
-import { allPages } from '../clients/aws/call.js';
-import { tagList } from '../clients/aws/tags.js';
+import { allPages, tagList } from '../clients/aws/call.js';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { NODES, parseNode } from '../clients/kubernetes/nodes.js';
 import { clusterTag } from '../domain/aws/instance.js';
-import type { Identity } from '../domain/kubernetes/objects.js';
-import type { Labels } from '../domain/kubernetes/selector.js';
+import type { Identity, Labels } from '../domain/kubernetes/objects.js';
 import { CLUSTER_NAME, REGION } from './environment.js';
 import { nodeManifest } from './manifests.js';
 
@@ -20,7 +18,7 @@ export interface Machine extends Identity {
   instanceId: string;
 }
 
-export interface MachineOptions {
+interface MachineOptions {
   labels?: Labels;
   annotations?: Labels;
   tags?: Labels;

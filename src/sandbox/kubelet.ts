@@ -1,7 +1,7 @@
 import { ifUnchanged, type KubeApi } from '../clients/kubernetes/api.js';
 import { nodePath, NODES } from '../clients/kubernetes/nodes.js';
 import { podPath } from '../clients/kubernetes/pods.js';
-import { ATTACHMENTS } from '../clients/kubernetes/volumes.js';
+import { ATTACHMENTS } from '../clients/kubernetes/workloads.js';
 import type { Log } from '../clients/log.js';
 import { pause } from '../clients/retry.js';
 import { WorkQueue } from '../clients/work-queue.js';
@@ -91,11 +91,7 @@ export class Kubelet {
     const waitMs = readyAtMs(pod) - Date.now();
     if (waitMs > 0 && Number.isFinite(waitMs)) setTimeout(() => this.sync(nodeName), waitMs + 1).unref();
     const now = formatTimestamp(Date.now());
-    const ready = {
-      type: 'Ready',
-      status: waitMs > 0 ? 'False' : 'True',
-      lastTransitionTime: now,
-    };
+    const ready = { type: 'Ready', status: waitMs > 0 ? 'False' : 'True', lastTransitionTime: now };
     const status = {
       phase: 'Running',
       ...(pod.phase === 'Pending' && { podIP: `10.${Buffer.from(uid.slice(0, 6), 'hex').join('.')}` }),

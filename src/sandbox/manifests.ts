@@ -1,5 +1,5 @@
 // The objects that the demo and the tests are made of.
-import type { Labels } from '../domain/kubernetes/selector.js';
+import type { Labels } from '../domain/kubernetes/objects.js';
 import { DISCOVERY_TAGS, NODE_ROLE } from './account.js';
 
 export interface Manifest {
@@ -54,7 +54,7 @@ export function podSpec(fields: object = {}): object {
   return { containers: [{ name: 'main', image: 'pause' }], ...fields };
 }
 
-export interface WorkloadOptions {
+interface WorkloadOptions {
   namespace: string;
   replicas?: number;
   labels?: Labels;

@@ -1,5 +1,5 @@
 import type { Services } from '../activities/services.js';
-import { patchMetadata } from '../clients/kubernetes/node-writes.js';
+import { patchMetadata } from '../clients/kubernetes/nodes.js';
 import { WorkQueue } from '../clients/work-queue.js';
 import { OVERRIDE_RECEIPT, PING } from '../domain/kubernetes/names.js';
 import type { Node } from '../domain/kubernetes/objects.js';

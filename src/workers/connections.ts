@@ -1,6 +1,6 @@
 import type { Services } from '../activities/services.js';
 import { PdbQueues } from '../activities/termination/pdb-queues.js';
-import { connectEc2 } from '../clients/aws/ec2.js';
+import { connectEc2 } from '../clients/aws/call.js';
 import { Queue } from '../clients/aws/queue.js';
 import { awsClients } from '../clients/aws/resources.js';
 import { KubeApi } from '../clients/kubernetes/api.js';
@@ -11,8 +11,7 @@ import type { Log } from '../clients/log.js';
 import { pause, persist } from '../clients/retry.js';
 import { AccessDenied } from '../domain/primitives/errors.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
-import { ClusterCache } from '../inspect/cluster-cache.js';
-import { KarpenterCache } from '../inspect/karpenter-cache.js';
+import { ClusterCache, KarpenterCache } from '../inspect/cluster-cache.js';
 
 const REFUSAL_LASTS_MS = 5 * SECOND_MS;
 

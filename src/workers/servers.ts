@@ -1,8 +1,6 @@
 // The process's HTTP servers, for health and for metrics.
 import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
-import { isIPv6 } from 'node:net';
-import type { Log } from '../clients/log.js';
 import { metrics, registry, secondsSince } from '../clients/metrics.js';
 import { DEPRECATED_AMI } from '../domain/kubernetes/names.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
@@ -10,8 +8,6 @@ import { recordedPhase } from '../domain/termination/forecast.js';
 import { requestedAtMs } from '../domain/termination/pacing.js';
 import { TERMINATION_STAGES } from '../domain/termination/stages/index.js';
 import type { ClusterCache } from '../inspect/cluster-cache.js';
-import { checkPort, freePort, LOOPBACK } from './ports.js';
-import { installRuntime } from './worker.js';
 
 abstract class HttpServer {
   protected abstract readonly server: Server;
@@ -102,24 +98,4 @@ export interface Addresses {
 export interface Servers {
   health: HealthServer;
   metrics: MetricsServer;
-}
-
-export async function listen(
-  { bindAddress, healthPort, metricsPort }: Addresses,
-  log: Log,
-): Promise<Servers> {
-  const host = isIPv6(bindAddress) ? `[${bindAddress}]` : bindAddress;
-  const health = new HealthServer();
-  const boundHealthPort = await checkPort(bindAddress, healthPort, '--health-port');
-  await health.listen(bindAddress, boundHealthPort);
-  const boundMetricsPort = await checkPort(bindAddress, metricsPort, '--metrics-port');
-  const sdkAddress = `${LOOPBACK}:${await freePort()}`;
-  const metrics = new MetricsServer(sdkAddress);
-  await metrics.listen(bindAddress, boundMetricsPort);
-  installRuntime(log, sdkAddress);
-  log.info(
-    { health: `http://${host}:${boundHealthPort}`, metrics: `http://${host}:${boundMetricsPort}/metrics` },
-    'Listening',
-  );
-  return { health, metrics };
 }

@@ -35,7 +35,7 @@ function unknownActivity(): never {
   );
 }
 
-export interface WorkerSpec {
+interface WorkerSpec {
   temporal: TemporalSettings;
   taskQueue: string;
   activities: object;
@@ -88,7 +88,7 @@ export class WorkerHost {
   }
 }
 
-/** Once for each process, before any worker: bounds the heap, sends the SDK's logs to ours and serves its metrics. */
+/** Call this once, before any worker. It bounds the heap, sends the SDK's logs to ours and serves its metrics. */
 export function installRuntime(log: Log, metricsAddress: string): void {
   // On a machine with memory to spare, V8 would let the heap reach four times what is live.
   setFlagsFromString('--heap-growing-percent=30');

@@ -24,13 +24,8 @@ export interface Journal<Phase extends string = string> {
 }
 
 export function openJournal<Phase extends string>(phase: Phase, nowMs: number): Journal<Phase> {
-  return {
-    phase,
-    phaseSinceMs: nowMs,
-    blockers: sample([]),
-    timeline: [{ atMs: nowMs, phase }],
-    omittedEntries: 0,
-  };
+  const timeline = [{ atMs: nowMs, phase }];
+  return { phase, phaseSinceMs: nowMs, blockers: sample([]), timeline, omittedEntries: 0 };
 }
 
 export function noted<J extends Journal>(

@@ -4,12 +4,12 @@ import { markdownText } from '../domain/primitives/text.js';
 import { report, section } from './journal.js';
 import { STEP_OPTIONS } from './temporal.js';
 
-export interface SweepInput {
+interface SweepInput {
   /** At start only templates are adopted. The other parts rely on the Schedule's gap between two sweeps. */
   onlyTemplates?: boolean;
 }
 
-export type SweepResult = Partial<Record<'templates' | 'claims' | 'instances' | 'profiles', SweepReport>>;
+type SweepResult = Partial<Record<'templates' | 'claims' | 'instances' | 'profiles', SweepReport>>;
 
 const activities = proxyActivities<SweepActivities>(STEP_OPTIONS);
 

@@ -7,11 +7,9 @@ import {
   RunInstancesCommand,
   TerminateInstancesCommand,
 } from '@aws-sdk/client-ec2';
-import { allPages } from '../../src/clients/aws/call.js';
-import { tagList } from '../../src/clients/aws/tags.js';
-import { listCustom } from '../../src/clients/kubernetes/custom.js';
+import { allPages, tagList } from '../../src/clients/aws/call.js';
 import { readClusterUid } from '../../src/clients/kubernetes/installation.js';
-import { NODE_CLAIMS } from '../../src/clients/kubernetes/karpenter.js';
+import { listCustom, NODE_CLAIMS } from '../../src/clients/kubernetes/karpenter.js';
 import {
   sweepScheduleIdOf,
   taskQueueOf,

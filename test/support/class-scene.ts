@@ -10,9 +10,8 @@ import {
   GetInstanceProfileCommand,
   ListInstanceProfilesCommand,
 } from '@aws-sdk/client-iam';
-import { tagList } from '../../src/clients/aws/tags.js';
-import { listCustom } from '../../src/clients/kubernetes/custom.js';
-import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
+import { tagList } from '../../src/clients/aws/call.js';
+import { listCustom, NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { workflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
 import { NODE_ROLE } from '../../src/sandbox/account.js';
 import { classManifest } from '../../src/sandbox/manifests.js';

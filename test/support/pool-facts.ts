@@ -1,8 +1,7 @@
 // Builders for the pure rules of a pool.
 import { nodePoolSpec } from '../../src/domain/api/node-pool.js';
-import { judgePair, planRollout } from '../../src/domain/node-pool/rollout.js';
 import { groupMembers } from '../../src/domain/node-pool/members.js';
-import { planScaling } from '../../src/domain/node-pool/scaling.js';
+import { judgePair, planRollout, planScaling } from '../../src/domain/node-pool/plan.js';
 import { poolManifest } from '../../src/sandbox/manifests.js';
 import { aLiveNode, NOW } from './facts.js';
 

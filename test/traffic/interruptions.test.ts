@@ -5,7 +5,7 @@ import {
   StopInstancesCommand,
   TerminateInstancesCommand,
 } from '@aws-sdk/client-ec2';
-import { tagList } from '../../src/clients/aws/tags.js';
+import { tagList } from '../../src/clients/aws/call.js';
 import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import {

@@ -17,7 +17,7 @@ import { remainingNodeFinding } from '../../src/domain/node-claim/stages/delete-
 import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/stages.js';
 import { standbyFinding, standbyReason } from '../../src/domain/ownership/standby.js';
 import { assess } from '../../src/domain/termination/assess.js';
-import { recreatedFinding, refusalFinding } from '../../src/domain/termination/pod-findings.js';
+import { recreatedFinding, refusalFinding } from '../../src/domain/termination/pods.js';
 import {
   aCordonedNode,
   aDeletedNode,

@@ -18,7 +18,7 @@ import { formatTimestamp, parseTimestamp } from '../../domain/primitives/time.js
 import { notInClusterFinding } from '../../domain/termination/preconditions.js';
 import { shuttingDownFinding } from '../../domain/termination/stages/await-terminated.js';
 import { endStray, listNodes, terminate } from '../stray-instances.js';
-import type { ClaimWriter } from './claim-writer.js';
+import type { ClaimWriter } from '../writers.js';
 import { adoptLaunched } from './launch.js';
 
 /** Names a running claim's instance after its Node, and ends any other that carries the claim's UID. */

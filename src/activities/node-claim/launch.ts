@@ -1,7 +1,6 @@
 // Each claim gets one instance: a request is recorded before it is sent, and replayed until EC2 has answered it.
 import { AwsError } from '../../clients/aws/call.js';
 import { isRefusal } from '../../clients/kubernetes/api.js';
-import { readCustom } from '../../clients/kubernetes/custom.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/karpenter.js';
 import { providerIdOf } from '../../domain/aws/instance.js';
 import { unknownCondition } from '../../domain/kubernetes/conditions.js';
@@ -13,11 +12,13 @@ import { chooseMachines, machineLabels } from '../../domain/launch/offers.js';
 import {
   clientTokenOf,
   type FleetRequest,
+  isNoCapacity,
+  isTemplateMissing,
   type LaunchRecord,
   type Refusal,
+  refusalOf,
   settlesAtMs,
 } from '../../domain/launch/record.js';
-import { isNoCapacity, isTemplateMissing, refusalOf } from '../../domain/launch/refusals.js';
 import { recipeOf } from '../../domain/launch/template.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { isReleased, sinceMs } from '../../domain/node-claim/node-claim.js';
@@ -26,9 +27,8 @@ import { type ClassReadiness, readinessOf } from '../../domain/node-class/node-c
 import { classHashOf } from '../../domain/node-class/spec.js';
 import { hashAnnotations } from '../../domain/primitives/hash.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
-import { Conflict } from '../object-writer.js';
 import { resolveTemplate } from '../launch-template.js';
-import type { ClaimWriter } from './claim-writer.js';
+import { type ClaimWriter, Conflict } from '../writers.js';
 
 /** A claim and its class may be in one manifest, in either order. */
 const CLASS_ARRIVAL_MS = 5 * SECOND_MS;
@@ -88,11 +88,11 @@ async function waitOrGiveUp(
 }
 
 async function attemptLaunch(writer: ClaimWriter, missingId: string | undefined): Promise<Attempt> {
-  const { services, signal } = writer;
+  const { services } = writer;
   if (await adoptLaunched(writer)) return { outcome: 'launched' };
 
   const { className = '', createdAtMs, launch: record, uid } = writer.claim;
-  const ready = readinessOf(className, await readCustom(services.api, NODE_CLASSES, className, signal));
+  const ready = readinessOf(className, await writer.read(NODE_CLASSES, className));
   if (ready.state !== 'ready') {
     const { state, reason, message } = ready;
     const mayArrive = reason === 'NodeClassNotFound' && Date.now() < createdAtMs + CLASS_ARRIVAL_MS;
@@ -118,7 +118,7 @@ async function attemptLaunch(writer: ClaimWriter, missingId: string | undefined)
   const next = record && pending ? record : { claimUid: uid, attempt: (record?.attempt ?? 0) + 1 };
   return services.aws.fleets.inTurn(async () => {
     // All of the above may have taken a while.
-    const now = await readCustom(services.api, NODE_CLASSES, className, signal);
+    const now = await writer.read(NODE_CLASSES, className);
     if (now?.uid !== ready.nodeClass.uid || now.deleting) throw new Conflict();
     return send(writer, { ...next, request }, template.outcome === 'ready' ? template.id : undefined);
   });
@@ -132,14 +132,8 @@ async function prepareRequest(
   const { aws } = services;
   const { amis = [], subnets: known = [] } = nodeClass.status;
   const [types, subnets] = await Promise.all([aws.instanceTypes(), aws.network.byRoom(known)]);
-  const choice = chooseMachines(claim, {
-    region: aws.region,
-    types,
-    spec,
-    amis,
-    subnets,
-    isSoldOut: aws.fleets.isSoldOut,
-  });
+  const market = { region: aws.region, types, spec, amis, subnets, isSoldOut: aws.fleets.isSoldOut };
+  const choice = chooseMachines(claim, market);
   if ('lack' in choice)
     return { outcome: 'hopeless', cause: { reason: 'InsufficientCapacityError', message: choice.lack } };
 
@@ -207,13 +201,13 @@ export async function adoptLaunched(writer: ClaimWriter): Promise<boolean> {
 }
 
 /** The first instance to be recorded is the claim's for good. */
-export async function recordLaunched(
+async function recordLaunched(
   writer: ClaimWriter,
   { recipe, classHash }: FleetRequest,
   instance: Launched,
 ): Promise<void> {
-  const { api, aws } = writer.services;
-  const nodeClass = await readCustom(api, NODE_CLASSES, recipe.nodeClass.name, writer.signal);
+  const { aws } = writer.services;
+  const nodeClass = await writer.read(NODE_CLASSES, recipe.nodeClass.name);
   const types = writer.claim.deletedAtMs === undefined ? await aws.instanceTypes() : [];
   const type = types.find(({ name }) => name === instance.type);
   const subnet = nodeClass?.status.subnets?.find(({ id }) => id === instance.subnetId);
@@ -256,6 +250,6 @@ export async function recordLaunched(
       `Launched ${recipe.capacityType} ${instance.type} instance ${instance.id} in ${zone}.`,
     );
   });
-  // Whoever released it in mid-launch had no instance to tag.
+  // A claim that was released in mid-launch had no instance to tag at the time.
   if (isReleased(writer.claim)) await writer.spareInstance();
 }

@@ -1,6 +1,5 @@
 import { findingOf } from '../../clients/aws/call.js';
-import { readCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLASSES } from '../../clients/kubernetes/karpenter.js';
+import { NODE_CLASSES, readCustom } from '../../clients/kubernetes/karpenter.js';
 import type { NodeClassSpec } from '../../domain/api/ec2-node-class.js';
 import type { Condition } from '../../domain/api/rules.js';
 import {
@@ -33,10 +32,9 @@ import { allFinished } from '../../domain/primitives/all-finished.js';
 import { hashAnnotations } from '../../domain/primitives/hash.js';
 import { sample } from '../../domain/primitives/text.js';
 import { backoffMs, SECOND_MS } from '../../domain/primitives/time.js';
-import { retryOnConflict } from '../object-writer.js';
 import type { OwnServices } from '../services.js';
 import { blockedOn, stageActivities } from '../temporal.js';
-import { ClassWriter } from './class-writer.js';
+import { ClassWriter, retryOnConflict } from '../writers.js';
 import { type AmiLookup, lookUpAmis, lookUpList } from './lookups.js';
 import { deleteAllProfiles, ensureProfile, pruneProfiles } from './profiles.js';
 
@@ -112,7 +110,7 @@ export async function refresh(writer: ClassWriter, { failures }: ClassStepInput)
   if (!finalizers.includes(NODE_CLASS_FINALIZER))
     await writer.setFinalizers([...finalizers, NODE_CLASS_FINALIZER]);
 
-  // Its version tells a Karpenter that comes back to stamp the claims with hashes of its own.
+  // The hash's version tells a Karpenter that comes back to give the claims hashes of its own.
   if (spec) await writer.annotate(hashAnnotations(CLASS_HASH, classHashOf(spec)));
 
   const lookups = spec && (await lookUp(writer, spec));

@@ -1,5 +1,5 @@
 import { AwsError } from '../../clients/aws/call.js';
-import type { Images } from '../../clients/aws/images.js';
+import type { Images } from '../../clients/aws/selectors.js';
 import { readMinorVersion } from '../../clients/kubernetes/installation.js';
 import type { AmiTerm } from '../../domain/api/ec2-node-class.js';
 import { awsFinding } from '../../domain/lifecycle/blocker.js';
@@ -13,7 +13,7 @@ import {
 import { hasCurrentAnswer, type Lookup } from '../../domain/node-class/status.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { listed, sample } from '../../domain/primitives/text.js';
-import type { ClassWriter } from './class-writer.js';
+import type { ClassWriter } from '../writers.js';
 
 /** Turns a failed AWS call, or an answer that makes no sense, into a failed lookup. */
 export async function attempt<L>(

@@ -2,8 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { findingOf, hasCode } from '../../clients/aws/call.js';
 import { NO_SUCH_ENTITY } from '../../clients/aws/instance-profiles.js';
-import { listCustom, readCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLASSES } from '../../clients/kubernetes/karpenter.js';
+import { listCustom, NODE_CLASSES, readCustom } from '../../clients/kubernetes/karpenter.js';
 import { CLAIM_PROFILE_ANNOTATION } from '../../domain/kubernetes/names.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
 import {
@@ -22,12 +21,11 @@ import {
   roleName,
   unrecordedProfile,
   withCurrent,
-} from '../../domain/node-class/profiles.js';
+} from '../../domain/node-class/node-class.js';
 import { inUseFinding, orphansFinding, unconfirmedFinding } from '../../domain/node-class/stages.js';
 import type { Lookup } from '../../domain/node-class/status.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
-import { Conflict } from '../object-writer.js';
-import type { ClassWriter } from './class-writer.js';
+import { type ClassWriter, Conflict } from '../writers.js';
 import { attempt } from './lookups.js';
 
 /** The profile that the class's nodes should get. For a role it is made, adopted or repaired. */
@@ -131,7 +129,7 @@ async function undoIfTooLate(writer: ClassWriter, name: string): Promise<void> {
 }
 
 /** Returns undefined once a read shows that it is gone, or that it is not ours to delete. Otherwise what is in the way. */
-export async function deleteProfile(writer: ClassWriter, name: string): Promise<Finding | undefined> {
+async function deleteProfile(writer: ClassWriter, name: string): Promise<Finding | undefined> {
   const { services, account, nodeClass, signal } = writer;
   const { profiles } = services.aws;
   const subject = `instance-profile/${name}`;
@@ -170,12 +168,8 @@ export async function pruneProfiles(writer: ClassWriter): Promise<Finding[]> {
       const users = claims.filter(
         (claim) => !claim.status.providerID || claim.annotations[CLAIM_PROFILE_ANNOTATION] === name,
       );
-      return users.length > 0
-        ? inUseFinding(
-            name,
-            users.map((claim) => `nodeclaim/${claim.name}`),
-          )
-        : deleteProfile(writer, name);
+      const subjects = users.map((claim) => `nodeclaim/${claim.name}`);
+      return users.length > 0 ? inUseFinding(name, subjects) : deleteProfile(writer, name);
     }),
   );
   const gone = names.filter((_name, index) => !findings[index]);

@@ -1,6 +1,11 @@
 import { isRefusal } from '../../clients/kubernetes/api.js';
-import { listCustom, readCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../clients/kubernetes/karpenter.js';
+import {
+  listCustom,
+  NODE_CLAIMS,
+  NODE_CLASSES,
+  NODE_POOLS,
+  readCustom,
+} from '../../clients/kubernetes/karpenter.js';
 import { NODE_POOL_LABEL, POOL_HASH } from '../../domain/kubernetes/names.js';
 import { dated, explain, type Finding, kubernetesFinding } from '../../domain/lifecycle/blocker.js';
 import type { StepInput } from '../../domain/lifecycle/stage.js';
@@ -25,10 +30,9 @@ import { hashAnnotations } from '../../domain/primitives/hash.js';
 import { sample } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { desiredStateOf, noteDrift } from '../drift.js';
-import { ClaimWriter } from '../node-claim/claim-writer.js';
-import { Conflict, retryOnConflict, unlessConflict } from '../object-writer.js';
 import type { OwnServices } from '../services.js';
 import { stageActivities } from '../temporal.js';
+import { ClaimWriter, Conflict, retryOnConflict, unlessConflict } from '../writers.js';
 import { manage, type PoolOutcome, PoolWriter } from './manage.js';
 
 const IDLE: PoolOutcome = { hasActed: false, due: 0, scaling: [], rollout: [] };
@@ -98,25 +102,11 @@ async function reconcile(
   const known = { readiness: readinessOf(className, nodeClass), revision: revisionOf(pool, nodeClass) };
   const replicas = spec?.replicas;
   const { initializationMs } = services.timeouts;
-  const managed =
-    spec && replicas !== undefined
-      ? await manage(writer, {
-          ...known,
-          pool,
-          spec: { ...spec, replicas },
-          members,
-          initializationMs,
-        }).catch(orRefusal(IDLE))
-      : IDLE;
+  const facts = spec && replicas !== undefined && { ...known, pool, spec: { ...spec, replicas }, members };
+  const managed = facts ? await manage(writer, { ...facts, initializationMs }).catch(orRefusal(IDLE)) : IDLE;
   const outcome = { ...managed, scaling: [...refusals, ...managed.scaling] };
-  if (!outcome.hasActed)
-    await writer.setStatus(
-      poolStatus(
-        writer.pool,
-        { ...known, ...outcome, claims: members.map(({ claim }) => claim) },
-        Date.now(),
-      ),
-    );
+  const observed = { ...known, ...outcome, claims: members.map(({ claim }) => claim) };
+  if (!outcome.hasActed) await writer.setStatus(poolStatus(writer.pool, observed, Date.now()));
 
   const findings = [...outcome.scaling, ...outcome.rollout];
   for (const finding of sample(findings).first)
@@ -136,13 +126,8 @@ async function reconcile(
 function countsOf(members: readonly Member[], replicas: number | undefined, toReplace: number): PoolCounts {
   const live = members.filter(({ claim }) => claim.deletedAtMs === undefined);
   const starting = live.filter((member) => !isInitialized(member)).length;
-  return {
-    replicas,
-    ready: live.filter(isServing).length,
-    starting,
-    leaving: members.length - live.length,
-    toReplace,
-  };
+  const leaving = members.length - live.length;
+  return { replicas, ready: live.filter(isServing).length, starting, leaving, toReplace };
 }
 
 function phaseOf({ replicas, ready, starting, leaving, toReplace }: PoolCounts): PoolPhase {

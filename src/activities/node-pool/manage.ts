@@ -12,21 +12,20 @@ import { PENDING_CLAIMS, PENDING_REMOVALS, ROLLOUT } from '../../domain/kubernet
 import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { groupMembers, type Member, type Pair, type PoolFacts } from '../../domain/node-pool/members.js';
 import {
+  claimManifest,
+  claimNameOf,
   haltAnnotations,
   type NodePool,
   type NodePoolStatus,
   type PendingClaim,
 } from '../../domain/node-pool/node-pool.js';
-import { judgePair, planRollout } from '../../domain/node-pool/rollout.js';
-import { planScaling, type Removal } from '../../domain/node-pool/scaling.js';
-import { claimManifest, claimNameOf } from '../../domain/node-pool/template.js';
+import { judgePair, planRollout, planScaling, type Removal } from '../../domain/node-pool/plan.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { asStored } from '../../domain/primitives/json.js';
 import { counted } from '../../domain/primitives/text.js';
 import { earliest, SECOND_MS } from '../../domain/primitives/time.js';
-import { ClaimWriter } from '../node-claim/claim-writer.js';
-import { ObjectWriter, unlessConflict } from '../object-writer.js';
 import type { OwnServices } from '../services.js';
+import { ClaimWriter, ObjectWriter, unlessConflict } from '../writers.js';
 
 export class PoolWriter extends ObjectWriter<NodePool> {
   constructor(services: OwnServices, pool: NodePool, signal: AbortSignal) {
@@ -66,12 +65,7 @@ export class PoolWriter extends ObjectWriter<NodePool> {
     if (pending.length > 0)
       await this.patch({ metadata: { annotations: { [PENDING_CLAIMS]: JSON.stringify(pending) } } });
     await allFinished(
-      pending.map((claim) =>
-        this.create(
-          claimManifest(this.pool, spec, claim, revision),
-          claim.replaces ? 'drifted' : 'provisioned',
-        ),
-      ),
+      pending.map((claim) => this.create(claimManifest(this.pool, spec, claim, revision), claim)),
     );
     await this.annotate({ [PENDING_CLAIMS]: null });
   }
@@ -82,7 +76,8 @@ export class PoolWriter extends ObjectWriter<NodePool> {
     await this.patch({ status: { ...status, resources: { ...erased, ...status.resources } } });
   }
 
-  private async create(manifest: object, reason: string): Promise<void> {
+  private async create(manifest: object, { replaces }: PendingClaim): Promise<void> {
+    const reason = replaces ? 'drifted' : 'provisioned';
     this.assertInCharge();
     const creation = this.services.api.create(NODE_CLAIMS.path, manifest, { signal: this.signal });
     if (await unlessStatus(creation, 409))
@@ -107,26 +102,20 @@ export async function manage(writer: PoolWriter, facts: PoolFacts): Promise<Pool
   const groups = groupMembers(facts);
   const scaling = planScaling(facts, groups, nowMs);
   const rollout = planRollout(facts, groups, nowMs);
+  const pollAtMs = groups.pairs.length > 0 ? nowMs + PAIR_POLL_MS : undefined;
   const outcome = {
     hasActed: true,
     due: rollout.due,
     scaling: scaling.finding ? [scaling.finding] : [],
     rollout: rollout.findings,
-    wakeAtMs: earliest(
-      scaling.wakeAtMs,
-      rollout.wakeAtMs,
-      groups.pairs.length > 0 ? nowMs + PAIR_POLL_MS : undefined,
-    ),
+    wakeAtMs: earliest(scaling.wakeAtMs, rollout.wakeAtMs, pollAtMs),
   };
 
   // A reconcile makes only one kind of change, since each alters what the next should be.
   if (scaling.removals.length > 0) {
     // The choice is recorded so that a concurrent attempt, with another cache of the pods, takes the same claims.
-    await writer.patch({
-      metadata: {
-        annotations: { [PENDING_REMOVALS]: scaling.removals.map(({ member }) => member.claim.uid).join() },
-      },
-    });
+    const uids = scaling.removals.map(({ member }) => member.claim.uid).join();
+    await writer.patch({ metadata: { annotations: { [PENDING_REMOVALS]: uids } } });
     await allFinished(scaling.removals.map((removal) => remove(writer, removal)));
     return outcome;
   }

@@ -1,8 +1,7 @@
 // A termination's dealings with an Auto Scaling group.
 import { AwsError } from '../../clients/aws/call.js';
-import { withDeadline } from '../../clients/deadline.js';
-import { recordNotices, recordProgress } from '../../clients/kubernetes/node-writes.js';
-import { readNode } from '../../clients/kubernetes/nodes.js';
+import { readNode, recordNotices, recordProgress } from '../../clients/kubernetes/nodes.js';
+import { withDeadline } from '../../clients/retry.js';
 import { describeNotices, type Hook } from '../../domain/interruptions/notices.js';
 import type { Node, Progress } from '../../domain/kubernetes/objects.js';
 import { asksForTermination } from '../../domain/ownership/owner.js';

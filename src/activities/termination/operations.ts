@@ -1,7 +1,5 @@
-import { deleteObject } from '../../clients/kubernetes/custom.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
-import { cordon, recordProgress, removeFinalizer } from '../../clients/kubernetes/node-writes.js';
-import { NODES } from '../../clients/kubernetes/nodes.js';
+import { deleteObject, NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
+import { cordon, NODES, recordProgress, removeFinalizer } from '../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
 import { pause } from '../../clients/retry.js';
 import type { OwnerOperations } from '../../domain/ownership/owner.js';

@@ -1,4 +1,4 @@
-import { countLateRemovals } from '../../clients/kubernetes/node-writes.js';
+import { countLateRemovals } from '../../clients/kubernetes/nodes.js';
 import {
   abandonSurge,
   deletePod,

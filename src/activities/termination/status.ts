@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { reportStatus } from '../../clients/kubernetes/node-writes.js';
+import { reportStatus } from '../../clients/kubernetes/nodes.js';
 import { type Blocker, explain } from '../../domain/lifecycle/blocker.js';
 import { summaryOfPhase } from '../../domain/lifecycle/stage.js';
 import { asStored } from '../../domain/primitives/json.js';

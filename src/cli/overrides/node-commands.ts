@@ -109,14 +109,9 @@ function previewOf(facts: Facts, deadlineMs: number): string[] {
     ];
     const atMs = Math.max(Date.now(), deadlineMs - pod.graceMs);
     const isCut = pod.graceMs - (deadlineMs - atMs) > SECOND_MS;
-    const loses = [
-      ...protections,
-      ...(isCut
-        ? [
-            `all but ${Math.max(1, Math.round((deadlineMs - atMs) / SECOND_MS))}s of its ${pod.graceMs / SECOND_MS}s grace`,
-          ]
-        : []),
-    ];
+    const leftSeconds = Math.max(1, Math.round((deadlineMs - atMs) / SECOND_MS));
+    const grace = `all but ${leftSeconds}s of its ${pod.graceMs / SECOND_MS}s grace`;
+    const loses = isCut ? [...protections, grace] : protections;
     return loses.length > 0 ? [[qualifiedName(pod), loses.join(', '), formatTimestamp(atMs)]] : [];
   });
   const lostData = facts.owner.isDisposable
@@ -124,24 +119,17 @@ function previewOf(facts: Facts, deadlineMs: number): string[] {
     : localVolumes.flatMap((volume) =>
         volume.claim ? `${volume.name}, bound to ${qualifiedName(volume.claim)}` : [],
       );
+  const onHold = `It is on hold, which outranks a deadline until you run: ${shell`mortise resume ${node.name}`}`;
+  const notLeaving =
+    'It is not being terminated. The deadline stays on it, and applies whenever it is deleted or retired.';
   return [
     `This sets the deadline of ${node.name} to about ${formatTimestamp(deadlineMs)}.`,
     ...(rows.length > 0
       ? titled('Pods that lose their protection', table([['POD', 'LOSES', 'DELETED FROM'], ...rows]))
       : ['No pod on it is protected.']),
     ...titled('Local volumes whose data is given up at once', lostData),
-    ...(node.hold === undefined
-      ? []
-      : [
-          '',
-          `It is on hold, which outranks a deadline until you run: ${shell`mortise resume ${node.name}`}`,
-        ]),
-    ...(isLeaving(node) || claim?.deletedAtMs !== undefined
-      ? []
-      : [
-          '',
-          'It is not being terminated. The deadline stays on it, and applies whenever it is deleted or retired.',
-        ]),
+    ...(node.hold === undefined ? [] : ['', onHold]),
+    ...(isLeaving(node) || claim?.deletedAtMs !== undefined ? [] : ['', notLeaving]),
     '',
   ];
 }

@@ -1,23 +1,42 @@
 // `release` is the way out: it needs neither Temporal nor a worker, and terminates nothing.
-import { within } from '../../clients/deadline.js';
-import { patchCustom, readCustom, type Versioned } from '../../clients/kubernetes/custom.js';
+import { isConflict } from '../../clients/kubernetes/api.js';
 import type { Resource } from '../../clients/kubernetes/informer.js';
-import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../clients/kubernetes/karpenter.js';
-import { releaseNode, releasePatch } from '../../clients/kubernetes/overrides.js';
+import { removeInstallation } from '../../clients/kubernetes/installation.js';
+import {
+  NODE_CLAIMS,
+  NODE_CLASSES,
+  NODE_POOLS,
+  patchCustom,
+  readCustom,
+  type Versioned,
+} from '../../clients/kubernetes/karpenter.js';
+import { patchMetadata, readNode, type Written } from '../../clients/kubernetes/nodes.js';
+import {
+  eraseEvents,
+  eraseOwnMetadata,
+  listOwnMetadata,
+  releaseNode,
+  releasePatch,
+} from '../../clients/kubernetes/overrides.js';
+import { pause, within } from '../../clients/retry.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
 import {
   FINALIZER,
   KARPENTER_FINALIZER,
   NODE_CLASS_FINALIZER,
   OVERRIDES,
+  PING,
   TAGS,
 } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { launchedProviderId, type NodeClaim } from '../../domain/node-claim/node-claim.js';
-import { hasKarpenterFinalizer } from '../../domain/node-claim/registration.js';
+import {
+  hasKarpenterFinalizer,
+  launchedProviderId,
+  type NodeClaim,
+} from '../../domain/node-claim/node-claim.js';
 import { neverManaged } from '../../domain/ownership/owner.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
-import { counted } from '../../domain/primitives/text.js';
+import { counted, listed, sample } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { print, table, titled, warn } from '../print.js';
@@ -27,7 +46,7 @@ export async function release(names: string[] | 'all', flags: OverrideFlags): Pr
   await releaseIn(await Session.open(flags), names);
 }
 
-export async function releaseIn(session: Session, names: string[] | 'all'): Promise<void> {
+async function releaseIn(session: Session, names: string[] | 'all'): Promise<void> {
   const { snapshot, reason } = session;
   const { cache, karpenter } = snapshot;
   const isOwn = cache.ownsKarpenterNodes;
@@ -57,7 +76,7 @@ export async function releaseIn(session: Session, names: string[] | 'all'): Prom
   );
 
   // Objects are annotated from the top down, so that nothing puts back what the next step takes off.
-  await Promise.all(pools.map((pool) => releaseObject(snapshot, NODE_POOLS, pool, '', reason)));
+  await Promise.all(pools.map((pool) => releaseObject(session, NODE_POOLS, pool)));
   const launched = [
     ...claims.map(launchedProviderId),
     ...(isOwn
@@ -65,38 +84,24 @@ export async function releaseIn(session: Session, names: string[] | 'all'): Prom
       : []),
   ];
   await tagReleased([...new Set(launched.flatMap((providerId) => parseProviderId(providerId)?.id ?? []))]);
-  await Promise.all(claims.map((claim) => releaseObject(snapshot, NODE_CLAIMS, claim, '', reason)));
+  await Promise.all(claims.map((claim) => releaseObject(session, NODE_CLAIMS, claim)));
   for (const node of nodes)
     await session.liftClaimDeadline(
       node,
       isOwn ? undefined : node.overrides.findLast(({ action }) => action === 'force')?.deadline,
     );
-  const releases = nodes.map((seen) =>
-    session
-      .change(seen, (node) =>
-        releaseNode(
-          snapshot.api,
-          node,
-          { [OVERRIDES.released]: reason, ...session.entry(node, 'release') },
-          isOwn,
-        ),
-      )
-      .catch(unlessGone),
-  );
-  await Promise.all(releases);
+  const releaseOne = (node: Node): Written => {
+    const annotations = { [OVERRIDES.released]: reason, ...session.entry(node, 'release') };
+    return releaseNode(snapshot.api, node, annotations, isOwn);
+  };
+  await Promise.all(nodes.map((seen) => session.change(seen, releaseOne).catch(unlessGone)));
   const drained = nodes.filter(
     ({ progress, deletedAtMs }) => progress.cordonedAtMs && deletedAtMs === undefined,
   );
   await Promise.all(drained.map((node) => session.undoSurges(node)));
   // The finalizers go last, because a deleted claim that went would take along a Node that it still owned.
-  await Promise.all(
-    claims.map((claim) => releaseObject(snapshot, NODE_CLAIMS, claim, KARPENTER_FINALIZER, reason)),
-  );
-  await Promise.all(
-    classes.map((nodeClass) =>
-      releaseObject(snapshot, NODE_CLASSES, nodeClass, NODE_CLASS_FINALIZER, reason),
-    ),
-  );
+  await Promise.all(claims.map((claim) => releaseObject(session, NODE_CLAIMS, claim, KARPENTER_FINALIZER)));
+  await Promise.all(classes.map((one) => releaseObject(session, NODE_CLASSES, one, NODE_CLASS_FINALIZER)));
   print([
     ...(nodes.length > 0 || handedOver.length === 0 ? leftRunning(nodes, claims) : []),
     ...titled(
@@ -140,11 +145,10 @@ function unlessGone(error: unknown): void {
 }
 
 async function releaseObject<T extends Versioned & Parameters<typeof releasePatch>[0]>(
-  { api }: Snapshot,
+  { snapshot: { api }, reason }: Session,
   resource: Resource<T>,
   seen: T,
-  finalizer: string,
-  reason: string,
+  finalizer = '',
 ): Promise<void> {
   for (
     let object: T | undefined = seen;
@@ -162,7 +166,7 @@ async function tagReleased(ids: readonly string[]): Promise<void> {
   if (ids.length === 0) return;
   try {
     const [{ connectEc2 }, { Fleets }] = await Promise.all([
-      import('../../clients/aws/ec2.js'),
+      import('../../clients/aws/call.js'),
       import('../../clients/aws/fleets.js'),
     ]);
     const fleets = new Fleets((await within(3 * SECOND_MS, connectEc2())).client);
@@ -189,7 +193,7 @@ export function previewOf(nodes: readonly Node[], others: readonly string[]): st
   ];
 }
 
-export function leftRunning(nodes: readonly Node[], claims: readonly NodeClaim[]): string[] {
+function leftRunning(nodes: readonly Node[], claims: readonly NodeClaim[]): string[] {
   const idOf = (providerId: string | undefined): string => parseProviderId(providerId)?.id ?? '<none>';
   const stateOf = ({ progress, deletedAtMs }: Node): string => {
     if (progress.shutdownAtMs !== undefined) return 'terminating: EC2 had been asked already';
@@ -197,13 +201,8 @@ export function leftRunning(nodes: readonly Node[], claims: readonly NodeClaim[]
   };
   const rows = nodes.map((node) => [`node/${node.name}`, idOf(node.providerId), stateOf(node)]);
   const unjoined = claims.filter(({ status }) => !rows.some(([, id]) => id === idOf(status.providerID)));
-  rows.push(
-    ...unjoined.map((claim) => [
-      `nodeclaim/${claim.name}`,
-      idOf(launchedProviderId(claim)),
-      launchStateOf(claim),
-    ]),
-  );
+  for (const claim of unjoined)
+    rows.push([`nodeclaim/${claim.name}`, idOf(launchedProviderId(claim)), launchStateOf(claim)]);
   return rows.length === 0
     ? ['Mortise manages nothing here.']
     : [
@@ -215,4 +214,46 @@ export function leftRunning(nodes: readonly Node[], claims: readonly NodeClaim[]
 function launchStateOf(claim: NodeClaim): string {
   if (launchedProviderId(claim)) return 'running, with no Node';
   return claim.launch?.unansweredAtMs === undefined ? 'not launched' : 'unknown: a launch was under way';
+}
+
+// Leaves no trace in the cluster. Like `release`, it needs neither Temporal nor a worker, and terminates nothing.
+
+/** Within this time a running worker answers, and a running operator puts its finalizer back on a Node. */
+const ANSWER_MS = 2 * SECOND_MS;
+
+export async function uninstall(flags: OverrideFlags): Promise<void> {
+  const session = await Session.open(flags);
+  const { api } = session.snapshot;
+  await assertStopped(session);
+  print(["After the release below, this erases Mortise's labels, annotations, Events and settings."]);
+  await releaseIn(session, 'all');
+
+  const objects = await listOwnMetadata(api).catch(explainRefusal);
+  await Promise.all(objects.map((object) => eraseOwnMetadata(api, object).catch(unlessConflict)));
+  await pause(ANSWER_MS);
+  const again = (await listOwnMetadata(api)).map(({ name }) => name);
+  if (again.length > 0)
+    throw new UserError(
+      `Mortise is still running: it has marked ${listed(sample(again, 3))} again. Stop it, and run this again.`,
+    );
+  await eraseEvents(api).catch(explainRefusal);
+  // The settings go last, since a second try needs them.
+  await removeInstallation(api).catch(explainRefusal);
+  print(['', `Erased the marks on ${counted(objects.length, 'object')}, the Events and the settings.`]);
+}
+
+/** A running Mortise would take the fleet back, without the holds and the records that were erased. */
+async function assertStopped({ snapshot: { api, cache } }: Session): Promise<void> {
+  const node = cache.nodes.all().find((one) => cache.drainsOnDeletion(one));
+  if (!node || !(await patchMetadata(api, node, { annotations: { [PING]: 'true' } }).catch(explainRefusal)))
+    return;
+  await pause(ANSWER_MS);
+  const now = await readNode(api, node.name);
+  if (now?.uid !== node.uid || !now.isPinged)
+    throw new UserError('Mortise is still running, so nothing was changed. Stop it, and run this again.');
+  await patchMetadata(api, now, { annotations: { [PING]: null } });
+}
+
+function unlessConflict(error: unknown): void {
+  if (!isConflict(error)) explainRefusal(error);
 }

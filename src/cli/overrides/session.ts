@@ -3,14 +3,12 @@ import { createInterface } from 'node:readline';
 import { isRefusal } from '../../clients/kubernetes/api.js';
 import { readUserName } from '../../clients/kubernetes/installation.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
-import type { Written } from '../../clients/kubernetes/node-writes.js';
-import { readNode } from '../../clients/kubernetes/nodes.js';
+import { readNode, type Written } from '../../clients/kubernetes/nodes.js';
 import { type Annotations, logged } from '../../clients/kubernetes/overrides.js';
 import { restorePodsOn } from '../../clients/kubernetes/pods.js';
 import { pause } from '../../clients/retry.js';
 import { CLAIM_DEADLINE, DEFAULT_NODE_SELECTOR } from '../../domain/kubernetes/names.js';
-import type { Identity, Node } from '../../domain/kubernetes/objects.js';
-import { matches, parseSelector } from '../../domain/kubernetes/selector.js';
+import { type Identity, matches, type Node, parseSelector } from '../../domain/kubernetes/objects.js';
 import type { Override } from '../../domain/overrides/log.js';
 import { type NodeContext, receiptOf } from '../../domain/overrides/overrides.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
@@ -95,13 +93,8 @@ export class Session {
   }
 
   entry(node: Node, action: Override['action'], deadline?: string): Annotations {
-    return logged(node, {
-      action,
-      atMs: Date.now(),
-      by: this.by?.slice(0, 300),
-      reason: this.flags.reason,
-      deadline,
-    });
+    const { reason } = this.flags;
+    return logged(node, { action, atMs: Date.now(), by: this.by?.slice(0, 300), reason, deadline });
   }
 
   /** `write` judges the Node and writes to it, and is run again on a fresh read if the Node has changed meanwhile. */

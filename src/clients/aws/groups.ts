@@ -9,8 +9,7 @@ import {
 import DataLoader from 'dataloader';
 import type { Membership } from '../../domain/aws/instance.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { AwsError, callerFor } from './call.js';
-import { configOf, counted, type Ec2 } from './ec2.js';
+import { AwsError, callerFor, configOf, counted, type Ec2 } from './call.js';
 import { Pacer } from './pacer.js';
 
 const MAX_IDS = 50;

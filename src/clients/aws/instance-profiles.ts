@@ -10,9 +10,8 @@ import {
 } from '@aws-sdk/client-iam';
 import * as z from 'zod';
 import { INSTANCE_STATES } from '../../domain/aws/instance.js';
-import type { Profile } from '../../domain/node-class/profiles.js';
-import { callerFor, unless } from './call.js';
-import { tagList, tagMap } from './tags.js';
+import type { Profile } from '../../domain/node-class/node-class.js';
+import { callerFor, tagList, tagMap, unless } from './call.js';
 
 export const NO_SUCH_ENTITY = 'NoSuchEntityException';
 

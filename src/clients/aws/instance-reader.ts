@@ -1,4 +1,10 @@
-import { DescribeInstanceAttributeCommand, paginateDescribeInstances } from '@aws-sdk/client-ec2';
+// DescribeInstances, for the state of an instance and for its details.
+import {
+  DescribeInstanceAttributeCommand,
+  type EC2Client,
+  type Filter,
+  paginateDescribeInstances,
+} from '@aws-sdk/client-ec2';
 import DataLoader from 'dataloader';
 import { LRUCache } from 'lru-cache';
 import * as z from 'zod';
@@ -7,16 +13,15 @@ import {
   belongsToCluster,
   type Instance,
   INSTANCE_STATES,
+  type InstanceDetails,
   type InstanceRef,
   isDying,
 } from '../../domain/aws/instance.js';
 import { TAGS } from '../../domain/kubernetes/names.js';
 import { quoted } from '../../domain/primitives/text.js';
-import { HOUR_MS } from '../../domain/primitives/time.js';
-import { awsFailure, callerFor } from './call.js';
-import type { Ec2 } from './ec2.js';
+import { HOUR_MS, MINUTE_MS } from '../../domain/primitives/time.js';
+import { awsFailure, callerFor, type Ec2, MAX_FILTER_VALUES, tagFilters, tagMap } from './call.js';
 import { Pacer } from './pacer.js';
-import { MAX_FILTER_VALUES, tagMap } from './tags.js';
 
 const ACTION = 'ec2:DescribeInstances';
 
@@ -42,7 +47,7 @@ export class InstanceReader {
     private readonly clusterName: string,
   ) {}
 
-  /** Never rejects: a failed call is the state `unreadable`. */
+  /** This never rejects: a failed call gives the state `unreadable`. */
   read(ref: InstanceRef): Promise<Instance> {
     return this.loader.load(ref);
   }
@@ -73,13 +78,9 @@ export class InstanceReader {
     const unread = new Set(refs.map(({ id }) => id));
     const found = new Map<string, Instance>();
     const failure = await this.pacer.call(() => this.readRest(unread, found), unread.size === 1);
-    return refs.map((ref) =>
-      this.remember(
-        ref.id,
-        found.get(ref.id) ??
-          (failure && unread.has(ref.id) ? { state: 'unreadable', failure } : this.absent(ref)),
-      ),
-    );
+    const notFound = (ref: InstanceRef): Instance =>
+      failure && unread.has(ref.id) ? { state: 'unreadable', failure } : this.absent(ref);
+    return refs.map((ref) => this.remember(ref.id, found.get(ref.id) ?? notFound(ref)));
   }
 
   private async readRest(unread: Set<string>, found: Map<string, Instance>): Promise<AwsFailure | undefined> {
@@ -134,4 +135,86 @@ export class InstanceReader {
 
 function unreadable(code: string, message: string): Instance {
   return { state: 'unreadable', failure: { kind: 'rejected', action: ACTION, code, message } };
+}
+
+const detailsSchema = z
+  .object({
+    InstanceId: z.string(),
+    State: z.object({ Name: z.enum(INSTANCE_STATES) }),
+    InstanceType: z.string(),
+    ImageId: z.string().default(''),
+    Placement: z.object({ AvailabilityZone: z.string() }),
+    SubnetId: z.string().optional(),
+    SecurityGroups: z.array(z.object({ GroupId: z.string() })).default([]),
+    LaunchTime: z.date(),
+    Tags: tagMap,
+  })
+  .transform((raw): InstanceDetails => ({
+    id: raw.InstanceId,
+    state: raw.State.Name,
+    type: raw.InstanceType,
+    imageId: raw.ImageId,
+    zone: raw.Placement.AvailabilityZone,
+    subnetId: raw.SubnetId,
+    groupIds: raw.SecurityGroups.map(({ GroupId }) => GroupId),
+    launchedAtMs: raw.LaunchTime.getTime(),
+    tags: raw.Tags,
+  }));
+
+/** Instances in full, oldest first, terminated ones included. Lookups are batched across the process. */
+export class InstanceFinder {
+  private readonly call = callerFor('ec2', 10);
+  private readonly byClaimUid = this.batcher(`tag:${TAGS.claimUid}`, ({ tags }) => tags.get(TAGS.claimUid));
+  private readonly byId = this.batcher('instance-id', ({ id }) => id);
+
+  private readonly recent = new LRUCache<string, InstanceDetails>({ max: 20_000, ttl: 5 * MINUTE_MS });
+
+  constructor(private readonly client: EC2Client) {}
+
+  launchedFor(claimUid: string): Promise<InstanceDetails[]> {
+    return this.byClaimUid.load(claimUid);
+  }
+
+  async withId(id: string): Promise<InstanceDetails | undefined> {
+    return (await this.byId.load(id))[0];
+  }
+
+  /** The answer may be a few minutes old, which is enough for the instance's subnet, groups and tags. */
+  async recently(id: string): Promise<InstanceDetails | undefined> {
+    return this.recent.get(id) ?? this.withId(id);
+  }
+
+  tagged(tags: Record<string, string>): Promise<InstanceDetails[]> {
+    return this.describe(tagFilters(tags));
+  }
+
+  private batcher(
+    Name: string,
+    keyOf: (instance: InstanceDetails) => string | undefined,
+  ): DataLoader<string, InstanceDetails[]> {
+    const pacer = new Pacer(10, 2);
+    // A batch waits for the one before it, so that a slow EC2 gets larger calls and not more of them.
+    let previous = Promise.resolve();
+    const load = async (keys: readonly string[]): Promise<InstanceDetails[][]> => {
+      const describing = this.describe([{ Name, Values: [...new Set(keys)] }]);
+      previous = Promise.allSettled([previous, describing]).then(() => undefined);
+      const found = await describing;
+      return keys.map((key) => found.filter((instance) => keyOf(instance) === key));
+    };
+    return new DataLoader(load, {
+      cache: false,
+      maxBatchSize: MAX_FILTER_VALUES,
+      batchScheduleFn: (dispatch) => void previous.then(() => pacer.schedule(dispatch)),
+    });
+  }
+
+  private async describe(Filters: Filter[]): Promise<InstanceDetails[]> {
+    const pages = paginateDescribeInstances({ client: this.client, pageSize: 1000 }, { Filters });
+    const reservations = await this.call.list('DescribeInstances', pages, 'Reservations');
+    const found = reservations.flatMap(({ Instances = [] }) =>
+      Instances.map((raw) => detailsSchema.parse(raw)),
+    );
+    for (const instance of found) this.recent.set(instance.id, instance);
+    return found.sort((a, b) => a.launchedAtMs - b.launchedAtMs);
+  }
 }

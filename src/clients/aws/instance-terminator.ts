@@ -4,16 +4,15 @@ import { LRUCache } from 'lru-cache';
 import type { AwsFailure } from '../../domain/aws/instance.js';
 import { HOUR_MS } from '../../domain/primitives/time.js';
 import { fullBucket } from '../token-bucket.js';
-import type { Ec2 } from './ec2.js';
-import { awsFailure } from './call.js';
+import { awsFailure, type Ec2 } from './call.js';
 import { Pacer } from './pacer.js';
 
 const ACTION = 'ec2:TerminateInstances';
 const MAX_BATCH = 500;
 
-export interface TerminateRequest {
+interface TerminateRequest {
   id: string;
-  /** Asked just before each call, since a request can wait in a batch while its node changes. */
+  /** This is asked just before each call, since a request can wait in a batch while its node changes. */
   isStillWanted: () => boolean;
 }
 

@@ -64,20 +64,12 @@ const GPU_RESOURCES: Partial<Record<string, string>> = {
 export function instanceTypeCatalog(client: EC2Client): () => Promise<InstanceType[]> {
   const call = callerFor('ec2', 10);
   return remembered(HOUR_MS, async () => {
+    const typePages = paginateDescribeInstanceTypes({ client, pageSize: 100 }, {});
+    const byZone = { LocationType: 'availability-zone' } as const;
+    const offeringPages = paginateDescribeInstanceTypeOfferings({ client, pageSize: 1000 }, byZone);
     const [described, offerings] = await Promise.all([
-      call.list(
-        'DescribeInstanceTypes',
-        paginateDescribeInstanceTypes({ client, pageSize: 100 }, {}),
-        'InstanceTypes',
-      ),
-      call.list(
-        'DescribeInstanceTypeOfferings',
-        paginateDescribeInstanceTypeOfferings(
-          { client, pageSize: 1000 },
-          { LocationType: 'availability-zone' },
-        ),
-        'InstanceTypeOfferings',
-      ),
+      call.list('DescribeInstanceTypes', typePages, 'InstanceTypes'),
+      call.list('DescribeInstanceTypeOfferings', offeringPages, 'InstanceTypeOfferings'),
     ]);
     const zones = new Map<string, string[]>();
     for (const { InstanceType = '', Location = '' } of offerings)

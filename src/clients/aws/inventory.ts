@@ -1,8 +1,6 @@
 import { paginateDescribeNetworkInterfaces } from '@aws-sdk/client-ec2';
 import { GetAccountSummaryCommand, IAMClient } from '@aws-sdk/client-iam';
-import { callerFor } from './call.js';
-import { configOf, type Ec2 } from './ec2.js';
-import { tagFilters, tagMap } from './tags.js';
+import { callerFor, configOf, type Ec2, tagFilters, tagMap } from './call.js';
 
 /** What only `mortise audit` reads. The service never loads this, and its IAM policy grants none of it. */
 export class Inventory {

@@ -7,8 +7,7 @@ import {
 import { parseQueue } from '../../domain/interruptions/message.js';
 import { AccessDenied, UserError } from '../../domain/primitives/errors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { AwsError, callerFor } from './call.js';
-import { configOf, counted, type Ec2 } from './ec2.js';
+import { AwsError, callerFor, configOf, counted, type Ec2 } from './call.js';
 
 const LONG_POLL_SECONDS = 20;
 /** A message that is not deleted comes back this soon: a spot instance has two minutes. */

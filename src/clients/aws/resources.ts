@@ -2,17 +2,14 @@ import { EKSClient } from '@aws-sdk/client-eks';
 import { IAMClient } from '@aws-sdk/client-iam';
 import { SSMClient } from '@aws-sdk/client-ssm';
 import type { InstanceType } from '../../domain/launch/instance-type.js';
-import { configOf, counted, type Ec2 } from './ec2.js';
-import { Fleets } from './fleets.js';
+import { configOf, counted, type Ec2 } from './call.js';
+import { Fleets, LaunchTemplates } from './fleets.js';
 import { Groups } from './groups.js';
-import { Images } from './images.js';
-import { InstanceFinder } from './instance-finder.js';
 import { InstanceProfiles } from './instance-profiles.js';
-import { InstanceReader } from './instance-reader.js';
+import { InstanceFinder, InstanceReader } from './instance-reader.js';
 import { InstanceTerminator } from './instance-terminator.js';
 import { instanceTypeCatalog } from './instance-types.js';
-import { LaunchTemplates } from './launch-templates.js';
-import { Network } from './network.js';
+import { Images, Network } from './selectors.js';
 import { TargetGroups } from './target-groups.js';
 
 /** What own mode uses of AWS. */

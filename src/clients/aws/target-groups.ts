@@ -7,8 +7,7 @@ import type { AwsFailure, Targets } from '../../domain/aws/instance.js';
 import { backoffMs, SECOND_MS } from '../../domain/primitives/time.js';
 import type { Search } from '../../domain/termination/stages/await-load-balancers.js';
 import { pause } from '../retry.js';
-import { AwsError, awsFailure, callerFor, unless } from './call.js';
-import { configOf, counted, type Ec2 } from './ec2.js';
+import { AwsError, awsFailure, callerFor, configOf, counted, type Ec2, unless } from './call.js';
 
 /** The account's allowance is about ten, and the load balancer controller needs its share to deregister us. */
 const CALLS_PER_SECOND = 4;

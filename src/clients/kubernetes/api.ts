@@ -6,7 +6,7 @@ import * as z from 'zod';
 import { UserError } from '../../domain/primitives/errors.js';
 import { parseJson } from '../../domain/primitives/json.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { withDeadline } from '../deadline.js';
+import { withDeadline } from '../retry.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import type { KubeConfig } from '@kubernetes/client-node';
 
@@ -23,7 +23,7 @@ const PATCH_TYPES = {
 
 export type Query = Record<string, string>;
 
-export interface CallOptions {
+interface CallOptions {
   query?: Query;
   signal?: AbortSignal;
 }
@@ -132,7 +132,7 @@ export class KubeApi {
     return response;
   }
 
-  /** Shared between calls: when a token expires, each would otherwise run its own `aws eks get-token`. */
+  /** Credentials are shared between calls, or each would run its own `aws eks get-token` when a token expires. */
   private currentCredentials(): Promise<RequestOptions> {
     if (!this.credentials || Date.now() >= this.credentials.expiresAtMs) {
       const options: RequestOptions = {};

@@ -4,7 +4,7 @@ import { delimiter, join } from 'node:path';
 import { KubeConfig } from '@kubernetes/client-node';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 
-/** As kubectl finds it. The library's own default would fall back to localhost:8080. */
+/** Finds the kubeconfig as kubectl does. The library's own default would fall back to localhost:8080. */
 export function loadKubeConfig(env: NodeJS.ProcessEnv = process.env): KubeConfig {
   const candidates = env.KUBECONFIG ? env.KUBECONFIG.split(delimiter) : [join(homedir(), '.kube', 'config')];
   const files = candidates.filter((file) => existsSync(file));

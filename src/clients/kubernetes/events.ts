@@ -17,7 +17,7 @@ const MAX_MESSAGE_LENGTH = 1024;
 
 export type EventType = 'Normal' | 'Warning';
 
-export interface EventSubject {
+interface EventSubject {
   apiVersion?: string;
   kind: string;
   namespace?: string;
@@ -32,7 +32,7 @@ function hashOf({ uid }: EventSubject, reason: string, message: string): string 
 
 type KubeEvent = { involvedObject: EventSubject } & Record<string, unknown>;
 
-/** Dated now, however long it then waits to be sent. */
+/** The Event is dated now, however long it then waits to be sent. */
 function eventOf(subject: EventSubject, type: EventType, reason: string, message: string): KubeEvent {
   const { apiVersion = 'v1', kind, namespace, name, uid } = subject;
   const now = formatTimestamp(Date.now());
@@ -61,7 +61,7 @@ export class EventRecorder {
     private readonly log: Log,
   ) {}
 
-  /** An Event that belongs in the log too. */
+  /** Records an Event, and writes it to the log too. */
   recordAndLog(
     subject: EventSubject,
     type: EventType,
@@ -93,7 +93,7 @@ export class EventRecorder {
     return true;
   }
 
-  /** For the rare Event that is the whole effect of something, and must not be lost. */
+  /** Sends an Event and waits for it. This is for the rare one that is the whole effect of a notice. */
   deliver(subject: EventSubject, type: EventType, reason: string, message: string): Promise<void> {
     return this.send(eventOf(subject, type, reason, message));
   }

@@ -2,9 +2,8 @@ import { EventEmitter } from 'node:events';
 import * as z from 'zod';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { withDeadline } from '../deadline.js';
 import type { Log } from '../log.js';
-import { isWorthLogging, pause, reconnectDelayMs } from '../retry.js';
+import { isWorthLogging, pause, reconnectDelayMs, withDeadline } from '../retry.js';
 import { hasStatus, type KubeApi, KubeError, type Query } from './api.js';
 
 /** The server ends each watch after this long, so one that goes on longer has silently died. */

@@ -12,7 +12,7 @@ export async function readClusterUid(api: KubeApi, signal?: AbortSignal): Promis
   return z.object({ metadata }).parse(namespace).metadata.uid;
 }
 
-/** At start, tells what the user must put right from an outage, which passes. */
+/** At start-up, this separates errors that the user must fix from an outage, which passes. */
 export function explainAccess(error: unknown): never {
   if (hasStatus(error, 401)) {
     throw new UserError(

@@ -1,21 +1,11 @@
-// Reads NodeClaims, EC2NodeClasses and NodePools.
+// Reads and writes NodeClaims, EC2NodeClasses and NodePools.
 import * as z from 'zod';
 import { nodeClassStatus } from '../../domain/api/ec2-node-class.js';
-import { EC2_NODE_CLASS, NODE_CLAIM, NODE_POOL } from '../../domain/api/kinds.js';
-import { nodeClaimStatus } from '../../domain/api/node-claim.js';
-import { nodePoolStatus } from '../../domain/api/node-pool.js';
+import { apiVersionOf, EC2_NODE_CLASS, type Kind, NODE_CLAIM, NODE_POOL } from '../../domain/api/kinds.js';
+import { nodeClaimStatus, nodePoolStatus } from '../../domain/api/node-pool.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
-import {
-  BLOCKED,
-  CLAIM_DEADLINE,
-  LAUNCH_OUTCOMES,
-  LAUNCH_RECORD,
-  NODE_POOL_LABEL,
-  PENDING_CLAIMS,
-  PENDING_REMOVALS,
-  PROFILE_LEDGER,
-  ROLLOUT,
-} from '../../domain/kubernetes/names.js';
+import * as names from '../../domain/kubernetes/names.js';
+import type { Identity } from '../../domain/kubernetes/objects.js';
 import { selectorOf } from '../../domain/launch/labels.js';
 import { launchRecord } from '../../domain/launch/record.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
@@ -31,10 +21,82 @@ import {
 import { parseJson } from '../../domain/primitives/json.js';
 import { parseDuration } from '../../domain/primitives/time.js';
 import { parseBlockers } from '../../domain/termination/blocked-record.js';
-import { customResource } from './custom.js';
+import { ifUnchanged, type KubeApi, type Query, unlessStatus } from './api.js';
+import type { Resource } from './informer.js';
 import { deadlineIn, listOf, metadata, taints } from './schemas.js';
 
-// Looser than the CRD's: a claim has to be terminated whichever Karpenter made it.
+export interface Versioned extends Identity {
+  resourceVersion: string;
+}
+
+export interface CustomResource<T> extends Resource<T> {
+  kind: Kind;
+}
+
+function customResource<T extends Identity>(
+  kind: Kind,
+  parse: (raw: unknown) => T,
+  groupOf?: Resource<T>['groupOf'],
+): CustomResource<T> {
+  const path = `/apis/${apiVersionOf(kind)}/${kind.plural}`;
+  return { kind, path, isCustom: true, parse, keyOf: ({ name }) => name, groupOf };
+}
+
+/** Without the CRD there are none. */
+export async function listCustom<T>(
+  api: KubeApi,
+  { path, parse }: Pick<Resource<T>, 'path' | 'parse'>,
+  signal?: AbortSignal,
+  query?: Query,
+): Promise<T[]> {
+  return (await unlessStatus(api.list(path, parse, { signal, query }), 404))?.items ?? [];
+}
+
+export async function readCustom<T>(
+  api: KubeApi,
+  { path, parse }: Resource<T>,
+  name: string,
+  signal?: AbortSignal,
+): Promise<T | undefined> {
+  return unlessStatus(api.get(`${path}/${encodeURIComponent(name)}`, { signal }).then(parse), 404);
+}
+
+/** A merge patch: it keeps what it does not name, and `null` erases. */
+export interface CustomPatch {
+  metadata?: {
+    finalizers?: readonly string[];
+    ownerReferences?: null;
+    labels?: Record<string, string>;
+    annotations?: Record<string, string | null>;
+  };
+  status?: object;
+}
+
+/** Returns undefined on a conflict. The precondition is the resourceVersion, since `/status` ignores a wrong UID. */
+export async function patchCustom<T extends Versioned>(
+  api: KubeApi,
+  { path, parse }: Resource<T>,
+  { name, resourceVersion }: T,
+  { metadata, status }: CustomPatch,
+  signal?: AbortSignal,
+): Promise<T | undefined> {
+  const body = { metadata: { ...metadata, resourceVersion }, status };
+  const target = `${path}/${name}${status ? '/status' : ''}`;
+  return ifUnchanged(api.patch(target, 'merge', body, { signal }).then(parse));
+}
+
+/** Returns false if the object had gone, or another with the same name has taken its place. */
+export async function deleteObject(
+  api: KubeApi,
+  { path }: { path: string },
+  { name, uid }: Identity,
+  signal?: AbortSignal,
+): Promise<boolean> {
+  const deletion = api.delete(`${path}/${encodeURIComponent(name)}`, { preconditions: { uid } }, { signal });
+  return (await ifUnchanged(deletion.then(() => true))) ?? false;
+}
+
+// This is looser than the CRD, because a claim has to be terminated whichever Karpenter version made it.
 const nodeClaimSchema = z.object({
   metadata,
   spec: z.object({
@@ -70,9 +132,9 @@ function parseNodeClaim(raw: unknown): NodeClaim {
   const { uid, finalizers, labels, annotations } = metadata;
   const { group, kind, name: className } = spec.nodeClassRef;
   const owner = metadata.ownerReferences.find((reference) => reference.kind === NODE_POOL.kind);
-  const poolName = labels[NODE_POOL_LABEL];
+  const poolName = labels[names.NODE_POOL_LABEL];
   const lifetimeMs = parseDuration(spec.expireAfter);
-  const launch = launchRecord.safeParse(parseJson(annotations[LAUNCH_RECORD])).data;
+  const launch = launchRecord.safeParse(parseJson(annotations[names.LAUNCH_RECORD])).data;
   return {
     ...commonFields(metadata),
     finalizers,
@@ -87,9 +149,9 @@ function parseNodeClaim(raw: unknown): NodeClaim {
     startupTaints: spec.startupTaints,
     terminationGraceMs: parseDuration(spec.terminationGracePeriod),
     expiresAtMs: lifetimeMs === undefined ? undefined : metadata.creationTimestamp + lifetimeMs,
-    deadline: deadlineIn(annotations, CLAIM_DEADLINE),
+    deadline: deadlineIn(annotations, names.CLAIM_DEADLINE),
     launch: launch?.claimUid === uid ? launch : undefined,
-    blockers: parseBlockers(annotations[BLOCKED]),
+    blockers: parseBlockers(annotations[names.BLOCKED]),
     status,
   };
 }
@@ -110,7 +172,7 @@ const nodeClassSchema = z.object({
 function parseNodeClass(raw: unknown): NodeClass {
   const { metadata, spec, status } = nodeClassSchema.parse(raw);
   const { uid, finalizers, annotations } = metadata;
-  const ledger = profileLedger.safeParse(parseJson(annotations[PROFILE_LEDGER])).data;
+  const ledger = profileLedger.safeParse(parseJson(annotations[names.PROFILE_LEDGER])).data;
   return {
     ...commonFields(metadata),
     finalizers,
@@ -120,7 +182,7 @@ function parseNodeClass(raw: unknown): NodeClass {
     role: spec.role,
     suppliedProfile: spec.instanceProfile,
     status,
-    blockers: parseBlockers(annotations[BLOCKED]),
+    blockers: parseBlockers(annotations[names.BLOCKED]),
     ledger: ledger?.classUid === uid ? ledger : undefined,
   };
 }
@@ -149,10 +211,10 @@ function parseNodePool(raw: unknown): NodePool {
     className: classRefSchema.safeParse(spec).data?.template.spec.nodeClassRef.name,
     ...readNodePoolSpec(name, spec),
     status,
-    pending: pendingClaims.catch([]).parse(parseJson(annotations[PENDING_CLAIMS])),
-    pendingRemovals: annotations[PENDING_REMOVALS]?.split(',') ?? [],
-    halt: halt.safeParse(parseJson(annotations[ROLLOUT.halted])).data,
-    launches: launchOutcomes.safeParse(parseJson(annotations[LAUNCH_OUTCOMES])).data,
+    pending: pendingClaims.catch([]).parse(parseJson(annotations[names.PENDING_CLAIMS])),
+    pendingRemovals: annotations[names.PENDING_REMOVALS]?.split(',') ?? [],
+    halt: halt.safeParse(parseJson(annotations[names.ROLLOUT.halted])).data,
+    launches: launchOutcomes.safeParse(parseJson(annotations[names.LAUNCH_OUTCOMES])).data,
   };
 }
 

@@ -1,28 +1,17 @@
 import * as z from 'zod';
+import { NODE_CLAIM, ownerReferenceTo } from '../../domain/api/kinds.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
-import { noticesSchema } from '../../domain/interruptions/notices.js';
-import {
-  ADDED_PARTS,
-  BLOCKED,
-  DEPRECATED_AMI,
-  DO_NOT_DISRUPT,
-  LATE_REMOVALS,
-  MANAGED_BY,
-  NOTICES,
-  OVERRIDE_LOG,
-  OVERRIDE_RECEIPT,
-  OVERRIDES,
-  PING,
-  PROGRESS,
-  TERMINATING_CONDITION,
-} from '../../domain/kubernetes/names.js';
-import type { Node, Progress } from '../../domain/kubernetes/objects.js';
+import { type Notices, noticesSchema } from '../../domain/interruptions/notices.js';
+import * as names from '../../domain/kubernetes/names.js';
+import type { Identity, Node, Progress } from '../../domain/kubernetes/objects.js';
+import type { Registration } from '../../domain/node-claim/node-claim.js';
 import { overrideLog } from '../../domain/overrides/log.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { parseJson } from '../../domain/primitives/json.js';
-import { parseTimestamp } from '../../domain/primitives/time.js';
-import { parseBlockedRecord } from '../../domain/termination/blocked-record.js';
-import { hasStatus, type KubeApi } from './api.js';
+import { formatTimestamp, parseTimestamp } from '../../domain/primitives/time.js';
+import { type BlockedRecord, parseBlockedRecord } from '../../domain/termination/blocked-record.js';
+import { missingParts, undoneParts } from '../../domain/termination/stages/cordon.js';
+import { hasStatus, ifUnchanged, type KubeApi } from './api.js';
 import type { Resource } from './informer.js';
 import { conditions, deadlineIn, isReady, metadata, stringMap, taints } from './schemas.js';
 
@@ -43,9 +32,9 @@ export function parseNode(raw: unknown): Node {
   const { metadata, spec, status } = nodeSchema.parse(raw);
   const { annotations } = metadata;
   const owner = metadata.ownerReferences.find(({ kind }) => kind === 'NodeClaim');
-  const condition = status.conditions.find(({ type }) => type === TERMINATING_CONDITION);
+  const condition = status.conditions.find(({ type }) => type === names.TERMINATING_CONDITION);
   const progress: Progress = Object.fromEntries(
-    Object.entries(PROGRESS).map(([moment, key]) => [moment, parseTimestamp(annotations[key] ?? '')]),
+    Object.entries(names.PROGRESS).map(([moment, key]) => [moment, parseTimestamp(annotations[key] ?? '')]),
   );
   return {
     name: metadata.name,
@@ -61,21 +50,21 @@ export function parseNode(raw: unknown): Node {
     createdAtMs: metadata.creationTimestamp,
     offeredResources: Object.keys(status.allocatable).filter((name) => status.allocatable[name] !== '0'),
     deletedAtMs: metadata.deletionTimestamp,
-    deadline: deadlineIn(annotations, OVERRIDES.deadline),
-    hold: annotations[OVERRIDES.hold],
-    retire: annotations[OVERRIDES.retire],
-    overrides: overrideLog.catch([]).parse(parseJson(annotations[OVERRIDE_LOG])),
-    receipt: annotations[OVERRIDE_RECEIPT],
-    isPinged: PING in annotations,
-    released: OVERRIDES.released in annotations,
-    doNotDisrupt: annotations[DO_NOT_DISRUPT] === 'true',
-    deprecatedAmi: annotations[DEPRECATED_AMI],
+    deadline: deadlineIn(annotations, names.OVERRIDES.deadline),
+    hold: annotations[names.OVERRIDES.hold],
+    retire: annotations[names.OVERRIDES.retire],
+    overrides: overrideLog.catch([]).parse(parseJson(annotations[names.OVERRIDE_LOG])),
+    receipt: annotations[names.OVERRIDE_RECEIPT],
+    isPinged: names.PING in annotations,
+    released: names.OVERRIDES.released in annotations,
+    doNotDisrupt: annotations[names.DO_NOT_DISRUPT] === 'true',
+    deprecatedAmi: annotations[names.DEPRECATED_AMI],
     progress,
-    notices: notices.parse(parseJson(annotations[NOTICES])),
-    addedParts: annotations[ADDED_PARTS]?.split(',').filter(Boolean) ?? [],
-    lateRemovals: counts.parse(parseJson(annotations[LATE_REMOVALS])),
-    managedBySelector: annotations[MANAGED_BY],
-    blocked: parseBlockedRecord(annotations[BLOCKED]),
+    notices: notices.parse(parseJson(annotations[names.NOTICES])),
+    addedParts: annotations[names.ADDED_PARTS]?.split(',').filter(Boolean) ?? [],
+    lateRemovals: counts.parse(parseJson(annotations[names.LATE_REMOVALS])),
+    managedBySelector: annotations[names.MANAGED_BY],
+    blocked: parseBlockedRecord(annotations[names.BLOCKED]),
     condition: condition && { reason: condition.reason, message: condition.message },
   };
 }
@@ -100,4 +89,183 @@ export async function readNode(api: KubeApi, name: string, signal?: AbortSignal)
     if (hasStatus(error, 404) && error.message.includes(name)) return undefined;
     throw error;
   }
+}
+
+// Each write to a Node has its UID as a precondition, and its version too if it replaces a list or rests on a read.
+
+/** The Node as written, or undefined if it had gone or changed first. */
+export type Written = Promise<Node | undefined>;
+
+interface NodePatch {
+  metadata: object;
+  spec?: object;
+  status?: object;
+}
+
+export async function write(api: KubeApi, node: Node, patch: NodePatch, signal?: AbortSignal): Written {
+  const path = nodePath(node.name) + (patch.status ? '/status' : '');
+  const body = { ...patch, metadata: { ...patch.metadata, uid: node.uid } };
+  // The patch is strategic, because a plain merge of the conditions would erase Ready.
+  return ifUnchanged(api.patch(path, 'strategic', body, { signal }).then(parseNode));
+}
+
+export function addFinalizer(api: KubeApi, node: Node, selector: string, signal?: AbortSignal): Written {
+  const metadata = {
+    resourceVersion: node.resourceVersion,
+    finalizers: [names.FINALIZER],
+    annotations: { [names.MANAGED_BY]: selector },
+  };
+  return write(api, node, { metadata }, signal);
+}
+
+export function removeFinalizer(api: KubeApi, node: Node, finalizer: string, signal?: AbortSignal): Written {
+  const metadata = {
+    resourceVersion: node.resourceVersion,
+    '$deleteFromPrimitiveList/finalizers': [finalizer],
+    annotations: { [names.MANAGED_BY]: null },
+  };
+  return write(api, node, { metadata }, signal);
+}
+
+/** Makes a Node its claim's, in one write, so that no pod lands before the finalizer and the taints are there. */
+export function register(
+  api: KubeApi,
+  node: Node,
+  claim: Identity,
+  { labels, annotations, taints }: Registration,
+  signal?: AbortSignal,
+): Written {
+  const metadata = {
+    resourceVersion: node.resourceVersion,
+    finalizers: [names.KARPENTER_FINALIZER],
+    ownerReferences: [ownerReferenceTo(NODE_CLAIM, claim)],
+    labels,
+    annotations,
+  };
+  return write(api, node, { metadata, spec: { taints } }, signal);
+}
+
+/** The least that makes deleting a Node drain it. */
+export function addKarpenterFinalizer(
+  api: KubeApi,
+  node: Node,
+  className: string,
+  signal?: AbortSignal,
+): Written {
+  const metadata = {
+    resourceVersion: node.resourceVersion,
+    finalizers: [names.KARPENTER_FINALIZER],
+    labels: { [names.NODE_CLASS_LABEL]: className },
+  };
+  return write(api, node, { metadata }, signal);
+}
+
+export function patchMetadata(
+  api: KubeApi,
+  node: Node,
+  metadata: Partial<Record<'labels' | 'annotations', Record<string, string | null>>>,
+  signal?: AbortSignal,
+): Written {
+  return write(api, node, { metadata }, signal);
+}
+
+export function countLateRemovals(
+  api: KubeApi,
+  node: Node,
+  workloads: readonly string[],
+  signal?: AbortSignal,
+): Written {
+  const raised = Object.fromEntries(
+    workloads.map((workload) => [workload, (node.lateRemovals[workload] ?? 0) + 1]),
+  );
+  const annotations = { [names.LATE_REMOVALS]: JSON.stringify({ ...node.lateRemovals, ...raised }) };
+  return patchMetadata(api, node, { annotations }, signal);
+}
+
+export function cordon(
+  api: KubeApi,
+  node: Node,
+  { excludes, deadlineMs }: { excludes: boolean; deadlineMs?: number },
+  signal?: AbortSignal,
+): Written {
+  const missing = missingParts(node, excludes);
+  const isOnlyCompleted = node.progress.cordonedAtMs !== undefined && undoneParts(node).length === 0;
+  const progress = {
+    // Pods may have landed while part of the cordon was missing, so the drain starts over.
+    ...(!isOnlyCompleted && { cordonedAtMs: Date.now(), drainedAtMs: undefined }),
+    ...(excludes && { excludedAtMs: Date.now(), deregisteredAtMs: undefined }),
+  };
+  const metadata = {
+    resourceVersion: node.resourceVersion,
+    labels: missing.includes('label')
+      ? { [names.LOAD_BALANCER_EXCLUSION.key]: names.LOAD_BALANCER_EXCLUSION.value }
+      : {},
+    annotations: {
+      ...progressAnnotations(progress),
+      [names.ADDED_PARTS]: [...new Set([...node.addedParts, ...missing])].join(),
+      [names.OVERRIDES.deadline]: deadlineMs === undefined ? undefined : formatTimestamp(deadlineMs),
+    },
+  };
+  const taints = [
+    ...node.taints.filter(({ key }) => key !== names.DISRUPTED_TAINT.key),
+    names.DISRUPTED_TAINT,
+  ];
+  return write(api, node, { metadata, spec: { unschedulable: true, ...(excludes && { taints }) } }, signal);
+}
+
+/** The version is a precondition, since the operator and a worker both add notices. */
+export function recordNotices(
+  api: KubeApi,
+  node: Node,
+  notices: Notices,
+  more: Record<string, string | undefined> = {},
+  signal?: AbortSignal,
+): Written {
+  const annotations = { [names.NOTICES]: JSON.stringify(notices), ...more };
+  return write(api, node, { metadata: { resourceVersion: node.resourceVersion, annotations } }, signal);
+}
+
+/** Until a Node is deleted its termination can be cancelled, and a note must not land after that. */
+export function recordProgress(api: KubeApi, node: Node, progress: Progress, signal?: AbortSignal): Written {
+  const resourceVersion = node.deletedAtMs === undefined ? node.resourceVersion : undefined;
+  // Other nodes pass this one in the queue for as long as it has a record of being blocked.
+  const unblocked = progress.requeuedAtMs === undefined ? undefined : { [names.BLOCKED]: null };
+  const annotations = { ...progressAnnotations(progress), ...unblocked };
+  return write(api, node, { metadata: { resourceVersion, annotations } }, signal);
+}
+
+function progressAnnotations(progress: Progress): Record<string, string | null> {
+  const moments = Object.entries(progress) as [keyof Progress, number | undefined][];
+  return Object.fromEntries(
+    moments.map(([moment, atMs]) => [
+      names.PROGRESS[moment],
+      atMs === undefined ? null : new Date(atMs).toISOString(),
+    ]),
+  );
+}
+
+interface NodeStatus {
+  reason: string;
+  message: string;
+  blocked?: BlockedRecord;
+}
+
+/** The condition and the record go in one write, so that they never disagree. */
+export function reportStatus(
+  api: KubeApi,
+  node: Node,
+  { reason, message, blocked }: NodeStatus,
+  signal?: AbortSignal,
+): Written {
+  const now = formatTimestamp(Date.now());
+  const condition = {
+    type: names.TERMINATING_CONDITION,
+    status: 'True',
+    reason,
+    message,
+    lastHeartbeatTime: now,
+    lastTransitionTime: node.condition?.reason === reason ? undefined : now,
+  };
+  const metadata = { annotations: { [names.BLOCKED]: blocked ? JSON.stringify(blocked) : null } };
+  return write(api, node, { metadata, status: { conditions: [condition] } }, signal);
 }

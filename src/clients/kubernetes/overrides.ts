@@ -1,35 +1,25 @@
 // The writes of the override commands. The operator and a claim's workflow make them too, for a bare annotation.
 import * as z from 'zod';
-import {
-  ADDED_PARTS,
-  BLOCKED,
-  DEPRECATED_AMI,
-  DISRUPTED_TAINT,
-  FINALIZER,
-  KARPENTER_FINALIZER,
-  LATE_REMOVALS,
-  LOAD_BALANCER_EXCLUSION,
-  MANAGED_BY,
-  NOTICES,
-  OVERRIDE_LOG,
-  OVERRIDES,
-  PROGRESS,
-  TERMINATING_CONDITION,
-} from '../../domain/kubernetes/names.js';
+import * as names from '../../domain/kubernetes/names.js';
 import type { Identity, Node } from '../../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { type Override, overrideLog } from '../../domain/overrides/log.js';
 import type { KubeApi } from './api.js';
-import { type CustomPatch, deleteObject, listCustom } from './custom.js';
-import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from './karpenter.js';
-import { write, type Written } from './node-writes.js';
-import { NODES } from './nodes.js';
+import {
+  type CustomPatch,
+  deleteObject,
+  listCustom,
+  NODE_CLAIMS,
+  NODE_CLASSES,
+  NODE_POOLS,
+} from './karpenter.js';
+import { NODES, write, type Written } from './nodes.js';
 import { metadata } from './schemas.js';
 
 export type Annotations = Record<string, string | null>;
 
 export function logged({ overrides }: Node, override: Override): Annotations {
-  return { [OVERRIDE_LOG]: JSON.stringify(overrideLog.parse([...overrides, override])) };
+  return { [names.OVERRIDE_LOG]: JSON.stringify(overrideLog.parse([...overrides, override])) };
 }
 
 /** The version is a precondition, so the override lands on the very Node that it was checked against. */
@@ -50,20 +40,25 @@ export async function undoTermination(
   signal?: AbortSignal,
 ): Written {
   const added = (part: string): boolean => node.addedParts.includes(part);
-  const erased = erasing([...Object.values(PROGRESS), ADDED_PARTS, LATE_REMOVALS, BLOCKED]);
+  const erased = erasing([
+    ...Object.values(names.PROGRESS),
+    names.ADDED_PARTS,
+    names.LATE_REMOVALS,
+    names.BLOCKED,
+  ]);
   const metadata = {
     ...more,
     resourceVersion: node.resourceVersion,
-    labels: added('label') ? { [LOAD_BALANCER_EXCLUSION.key]: null } : {},
+    labels: added('label') ? { [names.LOAD_BALANCER_EXCLUSION.key]: null } : {},
     annotations: { ...erased, ...more.annotations },
   };
   const spec = {
     ...(added('unschedulable') && { unschedulable: null }),
-    ...(added('taint') && { taints: node.taints.filter(({ key }) => key !== DISRUPTED_TAINT.key) }),
+    ...(added('taint') && { taints: node.taints.filter(({ key }) => key !== names.DISRUPTED_TAINT.key) }),
   };
   const written = await write(api, node, { metadata, spec }, signal);
   if (!written?.condition) return written;
-  const status = { conditions: [{ type: TERMINATING_CONDITION, $patch: 'delete' }] };
+  const status = { conditions: [{ type: names.TERMINATING_CONDITION, $patch: 'delete' }] };
   return (await write(api, written, { metadata: {}, status }, signal)) ?? written;
 }
 
@@ -75,24 +70,20 @@ export function releaseNode(
   withKarpenters: boolean,
   signal?: AbortSignal,
 ): Written {
-  const erased = erasing([
-    MANAGED_BY,
-    DEPRECATED_AMI,
-    NOTICES,
-    OVERRIDES.retire,
-    OVERRIDES.hold,
-    OVERRIDES.deadline,
-  ]);
+  const { retire, hold, deadline } = names.OVERRIDES;
+  const erased = erasing([names.MANAGED_BY, names.DEPRECATED_AMI, names.NOTICES, retire, hold, deadline]);
   const metadata = {
     annotations: { ...erased, ...annotations },
-    '$deleteFromPrimitiveList/finalizers': withKarpenters ? [FINALIZER, KARPENTER_FINALIZER] : [FINALIZER],
+    '$deleteFromPrimitiveList/finalizers': withKarpenters
+      ? [names.FINALIZER, names.KARPENTER_FINALIZER]
+      : [names.FINALIZER],
     ...(withKarpenters &&
       node.claimRef && { ownerReferences: [{ uid: node.claimRef.uid, $patch: 'delete' }] }),
   };
   return undoTermination(api, node, metadata, signal);
 }
 
-/** For a NodeClaim, a NodePool or an EC2NodeClass. */
+/** The patch that releases a NodeClaim, a NodePool or an EC2NodeClass. */
 export function releasePatch(
   { finalizers = [], annotations }: Partial<Pick<NodeClaim, 'finalizers'>> & Pick<NodeClaim, 'annotations'>,
   finalizer: string,
@@ -100,7 +91,7 @@ export function releasePatch(
 ): CustomPatch {
   return {
     metadata: {
-      annotations: { [OVERRIDES.released]: annotations[OVERRIDES.released] ?? reason },
+      annotations: { [names.OVERRIDES.released]: annotations[names.OVERRIDES.released] ?? reason },
       ...(finalizers.includes(finalizer) && {
         finalizers: finalizers.filter((other) => other !== finalizer),
       }),
@@ -117,7 +108,7 @@ export function erasing(keys: readonly string[]): Record<string, null> {
 
 const objectSchema = z.object({ metadata });
 
-export interface OwnMetadata extends Identity {
+interface OwnMetadata extends Identity {
   path: string;
   labels: string[];
   annotations: string[];

@@ -146,7 +146,7 @@ export function deletePod(
   );
 }
 
-export async function removalOf(request: Promise<unknown>): Promise<Removal> {
+async function removalOf(request: Promise<unknown>): Promise<Removal> {
   try {
     await request;
     return { outcome: 'accepted' };
@@ -188,13 +188,9 @@ export function surgePod(api: KubeApi, { pod, deployment }: Surger, signal: Abor
 }
 
 function restoration({ surge, replicaSet }: Pod): object | undefined {
-  return (
-    surge &&
-    replicaSet && {
-      labels: { [TEMPLATE_HASH_LABEL]: surge.templateHash },
-      ownerReferences: [ownerOf('ReplicaSet', replicaSet, true)],
-    }
-  );
+  if (!surge || !replicaSet) return undefined;
+  const ownerReferences = [ownerOf('ReplicaSet', replicaSet, true)];
+  return { labels: { [TEMPLATE_HASH_LABEL]: surge.templateHash }, ownerReferences };
 }
 
 /** The annotation stays, so that it is not surged a second time. */

@@ -1,7 +1,6 @@
 // Pieces that the parsers of several resources share.
 import * as z from 'zod';
-import type { Deadline, Identity } from '../../domain/kubernetes/objects.js';
-import type { Labels, Requirement } from '../../domain/kubernetes/selector.js';
+import type { Deadline, Identity, Labels, Requirement } from '../../domain/kubernetes/objects.js';
 import { parseTimestamp } from '../../domain/primitives/time.js';
 
 export const epochMs = z.string().transform((text) => Date.parse(text));

@@ -8,7 +8,7 @@ import { lock } from 'proper-lockfile';
 import which from 'which';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { formatDuration, MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
-import { withDeadline } from '../deadline.js';
+import { withDeadline } from '../retry.js';
 import { Program } from './program.js';
 
 export interface Toolset {
@@ -16,7 +16,7 @@ export interface Toolset {
   packages: string[];
 }
 
-export interface Download {
+interface Download {
   url: string;
   sha256: string;
 }
@@ -44,7 +44,7 @@ export async function install({ name, packages }: Toolset, options: InstallOptio
   }
   const cache = join(env.XDG_CACHE_HOME?.length ? env.XDG_CACHE_HOME : join(homedir(), '.cache'), 'mortise');
   const prefix = join(cache, `${name}-${sha256(packages.join()).slice(0, 8)}`);
-  // Written last, so that an interrupted install is never taken for a whole one.
+  // The receipt is written last, so that an interrupted install is never taken for a whole one.
   const receipt = join(prefix, '.installed');
   if (existsSync(receipt)) return join(prefix, 'bin');
 
@@ -104,21 +104,9 @@ async function createEnvironment(
   const { env = process.env, report, signal } = options;
   report(`Installing ${packages.join(', ')} with ${basename(installer)} into ${prefix} (once)`);
   const logFile = `${prefix}.log`;
-  const program = new Program({
-    command: installer,
-    args: [
-      'create',
-      '--yes',
-      '--prefix',
-      prefix,
-      '--override-channels',
-      '--channel',
-      'conda-forge',
-      ...packages,
-    ],
-    env,
-    logFile,
-  });
+  const channel = ['--override-channels', '--channel', 'conda-forge'];
+  const args = ['create', '--yes', '--prefix', prefix, ...channel, ...packages];
+  const program = new Program({ command: installer, args, env, logFile });
   const startedAtMs = Date.now();
   const elapsed = (): string => formatDuration(Date.now() - startedAtMs);
   const ticker = setInterval(

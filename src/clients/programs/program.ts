@@ -10,7 +10,7 @@ const START_TIMEOUT_MS = 90 * SECOND_MS;
 // Descriptor 3 is a pipe from us. However we die, SIGKILL included, it closes and the program's group goes too.
 const TETHER = '(read _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-';
 
-export interface ProgramSpec {
+interface ProgramSpec {
   command: string;
   args: string[];
   env: NodeJS.ProcessEnv;
@@ -26,7 +26,7 @@ export class Program {
 
   constructor(readonly spec: ProgramSpec) {
     const log = openSync(spec.logFile, 'a');
-    // Its own process group, so that Ctrl-C reaches only us and we choose the order of stopping.
+    // The child has its own process group, so that Ctrl-C reaches only us and we choose the order of stopping.
     this.child = spawn('/bin/sh', ['-c', TETHER, 'sh', spec.command, ...spec.args], {
       env: spec.env,
       detached: true,

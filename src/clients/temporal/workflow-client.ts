@@ -1,17 +1,97 @@
+// How each of Mortise's workflows is started and reached.
 import {
   type Client,
   WithStartWorkflowOperation,
   WorkflowNotFoundError,
   type WorkflowStartOptions,
 } from '@temporalio/client';
-import type { Workflow } from '@temporalio/common';
-import { SEARCH_ATTRIBUTES, WAKE_UP_SIGNAL } from '../../domain/lifecycle/temporal-names.js';
+import type { Priority, SearchAttributePair, Workflow } from '@temporalio/common';
+import pLimit from 'p-limit';
+import type { Identity } from '../../domain/kubernetes/objects.js';
+import type { Provision, Recipe } from '../../domain/launch/record.js';
+import type { Finding } from '../../domain/lifecycle/blocker.js';
+import {
+  SEARCH_ATTRIBUTES,
+  TEMPLATE_UPDATES,
+  templateWorkflowIdOf,
+  URGENT,
+  WAKE_UP_SIGNAL,
+  workflowIdOf,
+} from '../../domain/lifecycle/temporal-names.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { markdownText } from '../../domain/primitives/text.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
+import type { Target } from '../../domain/termination/facts.js';
 import type { Log } from '../log.js';
 import { boundedCall, GRPC, hasGrpcCode } from './client.js';
-import type { WorkflowSpec } from './workflow-specs.js';
+
+export interface WorkflowSpec {
+  type: string;
+  workflowId: string;
+  input: object;
+  /** Plain text, for the Temporal UI. */
+  summary: string;
+  priority?: Priority;
+  searchAttributes: SearchAttributePair[];
+}
+
+/** The workflow of each of Karpenter's kinds, and the field of its target that names the object. */
+const LIFECYCLES = {
+  EC2NodeClass: { type: 'manageNodeClass', field: 'nodeClass' },
+  NodeClaim: { type: 'manageNodeClaim', field: 'claim' },
+  NodePool: { type: 'manageNodePool', field: 'pool' },
+};
+export type LifecycleKind = keyof typeof LIFECYCLES;
+
+function inCluster(cluster: string): SearchAttributePair[] {
+  return [{ key: SEARCH_ATTRIBUTES.cluster, value: cluster }];
+}
+
+export function terminationSpec(target: Target, isUrgent: boolean): WorkflowSpec {
+  const { cluster, node, instance } = target;
+  return {
+    type: 'terminateNode',
+    workflowId: workflowIdOf(cluster, 'node', node),
+    input: { target },
+    summary: `Terminate node ${node.name} (${instance.id})`,
+    priority: isUrgent ? URGENT : undefined,
+    searchAttributes: [
+      ...inCluster(cluster),
+      { key: SEARCH_ATTRIBUTES.node, value: node.name },
+      { key: SEARCH_ATTRIBUTES.instance, value: instance.id },
+    ],
+  };
+}
+
+export function lifecycleSpec(cluster: string, kind: LifecycleKind, { name, uid }: Identity): WorkflowSpec {
+  const { type, field } = LIFECYCLES[kind];
+  return {
+    type,
+    workflowId: workflowIdOf(cluster, kind.toLowerCase(), { name, uid }),
+    input: { target: { cluster, [field]: { name, uid } } },
+    summary: `Manage ${kind} ${name}`,
+    searchAttributes: inCluster(cluster),
+  };
+}
+
+function templateSpec(cluster: string, name: string, idleMs: number): WorkflowSpec {
+  return {
+    type: 'manageLaunchTemplate',
+    workflowId: templateWorkflowIdOf(cluster, name),
+    input: { target: { cluster, name }, idleMs },
+    summary: `Manage launch template ${name}`,
+    searchAttributes: inCluster(cluster),
+  };
+}
+
+export function sweepSpec(
+  cluster: string,
+  workflowId: string,
+  input: { onlyTemplates?: boolean },
+): WorkflowSpec {
+  const summary = 'Look for what has leaked';
+  return { type: 'sweep', workflowId, input, summary, searchAttributes: inCluster(cluster) };
+}
 
 const ANSWER_TIMEOUT_MS = MINUTE_MS;
 
@@ -60,7 +140,7 @@ export class WorkflowClient {
     }
   }
 
-  /** From Temporal's search index, which may lag. */
+  /** The ids come from Temporal's search index, which may lag. */
   runningIds(prefix: string): Promise<string[]> {
     const query = `ExecutionStatus = 'Running' AND TaskQueue = '${this.taskQueue}' AND WorkflowId STARTS_WITH '${prefix}'`;
     return boundedCall(this.client, async () => {
@@ -98,7 +178,7 @@ const WIRE_TYPES = { KEYWORD: 2, KEYWORD_LIST: 7 } as const;
 const KEYS = Object.values(SEARCH_ATTRIBUTES);
 
 /** Registers our search attributes where the server lets us, and knows whether they can be used. */
-export class SearchAttributeRegistry {
+class SearchAttributeRegistry {
   private check: Promise<boolean> | undefined;
   private warned = false;
 
@@ -156,5 +236,40 @@ export class SearchAttributeRegistry {
       const searchAttributes = Object.fromEntries(missing.map(({ name, type }) => [name, WIRE_TYPES[type]]));
       if (missing.length > 0) await operatorService.addSearchAttributes({ namespace, searchAttributes });
     });
+  }
+}
+
+/** How an activity reaches the workflow of a launch template. Each call starts that workflow if need be. */
+export class TemplateWorkflows {
+  /** A run takes ten updates at a time, so launches that ask together share one. */
+  private readonly asking = new Map<string, Promise<Provision>>();
+  private readonly inBulk = pLimit(8);
+
+  constructor(
+    private readonly workflows: WorkflowClient,
+    private readonly cluster: string,
+    private readonly idleMs: number,
+  ) {}
+
+  /** Resets the template's idle timer. */
+  use(name: string, recipe: Recipe, missingId?: string): Promise<Provision> {
+    const { cluster, idleMs } = this;
+    const key = `${name} ${missingId ?? ''}`;
+    const spec = templateSpec(cluster, name, idleMs);
+    const ask = (): Promise<Provision> =>
+      this.workflows.update(spec, TEMPLATE_UPDATES.use, { recipe, idleMs, missingId });
+    const answer = this.asking.get(key) ?? ask().finally(() => this.asking.delete(key));
+    this.asking.set(key, answer);
+    return answer;
+  }
+
+  /** Resolves once the template is gone, or to what keeps it. */
+  retire(name: string): Promise<Finding | undefined> {
+    const spec = templateSpec(this.cluster, name, this.idleMs);
+    return this.inBulk(() => this.workflows.update<Finding | undefined>(spec, TEMPLATE_UPDATES.retire));
+  }
+
+  adopt(name: string): Promise<void> {
+    return this.inBulk(() => this.workflows.ensureRunning(templateSpec(this.cluster, name, this.idleMs)));
   }
 }

@@ -2,8 +2,7 @@ import type * as z from 'zod';
 import { NODE_POOL_LABEL } from '../kubernetes/names.js';
 import type { Identity } from '../kubernetes/objects.js';
 import { nodeClassSpec, nodeClassStatus } from './ec2-node-class.js';
-import { nodeClaimSpec, nodeClaimStatus } from './node-claim.js';
-import { nodePoolSpec, nodePoolStatus } from './node-pool.js';
+import { nodeClaimSpec, nodeClaimStatus, nodePoolSpec, nodePoolStatus } from './node-pool.js';
 
 export const API_VERSION = 'v1';
 

@@ -2,7 +2,7 @@
 import type { Installation } from '../install/installation.js';
 import { parseQueue } from '../interruptions/message.js';
 import { NODE_CLASS_LABEL, TAGS } from '../kubernetes/names.js';
-import { REGION_TAG } from '../node-class/profiles.js';
+import { REGION_TAG } from '../node-class/node-class.js';
 import { clusterTag } from './instance.js';
 
 export interface Features {

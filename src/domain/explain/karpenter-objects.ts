@@ -15,8 +15,7 @@ import { type NodeClass, readinessOf } from '../node-class/node-class.js';
 import { claimFinding } from '../node-class/stages.js';
 import { groupMembers, type Member, type PoolFacts } from '../node-pool/members.js';
 import { type NodePool, revisionOf } from '../node-pool/node-pool.js';
-import { planRollout } from '../node-pool/rollout.js';
-import { planScaling } from '../node-pool/scaling.js';
+import { planRollout, planScaling } from '../node-pool/plan.js';
 import { counted } from '../primitives/text.js';
 import { parseTimestamp } from '../primitives/time.js';
 import { type Explanation, needingPeopleFirst } from './explanation.js';
@@ -52,14 +51,9 @@ function findingFrom(
   subject: string,
   clearsByItself: boolean,
 ): Finding {
-  const { type, reason = 'no reason', message = '' } = condition;
-  return {
-    kind,
-    subject,
-    message: message || `${type} is ${condition.status}: ${reason}.`,
-    sinceMs: sinceOf(condition),
-    clearsByItself,
-  };
+  const { type, status, reason = 'no reason' } = condition;
+  const message = condition.message?.length ? condition.message : `${type} is ${status}: ${reason}.`;
+  return { kind, subject, message, sinceMs: sinceOf(condition), clearsByItself };
 }
 
 const TRANSIENT_REASON =
@@ -91,23 +85,12 @@ export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: st
   const condition = conditionOf(status, awaits.condition);
   const { reason = 'AwaitingReconciliation' } = condition ?? {};
   const kind = reason.startsWith('NodeClass') ? 'NodeClassNotReady' : awaits.kind;
+  const clearsByItself = awaits.condition !== 'Launched' || TRANSIENT_REASON.test(reason);
   const blockers =
     condition && reason !== 'AwaitingReconciliation'
-      ? [
-          findingFrom(
-            condition,
-            kind,
-            `nodeclaim/${claim.name}`,
-            awaits.condition !== 'Launched' || TRANSIENT_REASON.test(reason),
-          ),
-        ]
+      ? [findingFrom(condition, kind, `nodeclaim/${claim.name}`, clearsByItself)]
       : [];
-  return explanation('NodeClaim', claim, owner, {
-    ...common,
-    phase,
-    sinceMs: claim.createdAtMs,
-    blockers,
-  });
+  return explanation('NodeClaim', claim, owner, { ...common, phase, sinceMs: claim.createdAtMs, blockers });
 }
 
 /** This uses the planners of a static pool. For a pool that Karpenter runs, the result is only an estimate. */
@@ -124,13 +107,8 @@ export function explainPool(
   if (!spec) return explanation('NodePool', pool, owner, { phase: 'NotManaged', notes });
 
   const readiness = readinessOf(pool.className ?? '', nodeClass);
-  const known = {
-    pool,
-    members,
-    readiness,
-    revision: revisionOf(pool, nodeClass),
-    initializationMs: Infinity,
-  };
+  const revision = revisionOf(pool, nodeClass);
+  const known = { pool, members, readiness, revision, initializationMs: Infinity };
   const { counted: present } = groupMembers({ ...known, spec: { ...spec, replicas: 0 } });
   const facts: PoolFacts = { ...known, spec: { ...spec, replicas: spec.replicas ?? present.length } };
   const groups = groupMembers(facts);

@@ -204,46 +204,31 @@ function underAnother(facts: NodeFacts, nowMs: number): Summary | undefined {
     if (node.deletedAtMs === undefined) return undefined;
     const message = `The Node is kept by the finalizer ${quoted(node.finalizers.join(', '), 200)}, which is not Mortise's. Its controller has to remove it; the fix does so by force, and ends no instance.`;
     const fix = shell`kubectl patch node ${node.name} --type merge -p ${JSON.stringify({ metadata: { finalizers: null } })}`;
-    const finding: Finding = {
-      kind: 'NodeFinalizer',
-      subject: `node/${node.name}`,
-      message,
-      sinceMs: node.deletedAtMs,
-      clearsByItself: false,
-      fix,
-    };
-    return { owner: 'unknown', phase: 'Deleting', sinceMs: node.deletedAtMs, blockers: [finding] };
+    const subject = `node/${node.name}`;
+    const sinceMs = node.deletedAtMs;
+    const finding: Finding = { kind: 'NodeFinalizer', subject, message, sinceMs, clearsByItself: false, fix };
+    return { owner: 'unknown', phase: 'Deleting', sinceMs, blockers: [finding] };
   }
   const pods = forecastPods(facts, nowMs, 'kubectl');
   // Other tools ignore our deadline, so a fix that sets one is left out.
-  const blockers = pods.flatMap(({ finding }) =>
-    finding
-      ? {
-          sinceMs: drain.sinceMs,
-          ...finding,
-          fix: finding.kind === 'ReplacementUnschedulable' ? undefined : finding.fix,
-        }
-      : [],
-  );
+  const blockers = pods.flatMap(({ finding }) => {
+    const fix = finding?.kind === 'ReplacementUnschedulable' ? undefined : finding?.fix;
+    return finding ? { sinceMs: drain.sinceMs, ...finding, fix } : [];
+  });
   const notes =
     drain.owner === 'EKS'
       ? [
           'It is cordoned and in a managed node group. EKS does that for an update or a scale-in, but so may a person.',
         ]
       : [];
-  return {
-    ...drain,
-    phase: pods.some(({ fate }) => fate !== 'stay') ? 'Draining' : 'Drained',
-    blockers,
-    pods,
-    notes,
-  };
+  const phase = pods.some(({ fate }) => fate !== 'stay') ? 'Draining' : 'Drained';
+  return { ...drain, phase, blockers, pods, notes };
 }
 
 function dryRun(facts: NodeFacts, nowMs: number): Summary {
   const { node, owner } = facts;
   const isManaged = owner.hasNodeClaim ? !node.released : owner.isFinalizerOn(node);
-  // As if it had just been deleted, so that a grace period counts.
+  // The Node is treated as if it had just been deleted, so that a grace period counts.
   const policy = owner.mortiseTerminates ? facts.policy : KARPENTERS_POLICY;
   const deleted = { ...facts, policy, node: { ...node, deletedAtMs: nowMs } };
   const pods = forecastPods(deleted, nowMs);

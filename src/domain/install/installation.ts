@@ -20,3 +20,57 @@ export const installationSchema = z.object({
 });
 
 export type Installation = z.output<typeof installationSchema>;
+
+// The RBAC permissions of the service. Tests compare deploy/rbac.yaml and the chart with them.
+
+type Mode = Installation['karpenterApi'];
+
+export interface Access {
+  verb: string;
+  group: string;
+  /** With its subresource, as a role spells it. */
+  resource: string;
+  /** Always in kube-system. */
+  name?: string;
+}
+
+type Rule = [group: string, resources: string, verbs: string, name?: string];
+
+const KARPENTER = 'karpenter.sh';
+const RULES: Record<Mode, Rule[]> = {
+  observe: [
+    ['', 'namespaces', 'get', 'kube-system'],
+    ['', 'nodes', 'get list watch patch delete'],
+    ['', 'nodes/status', 'patch'],
+    ['', 'pods', 'get list watch patch delete'],
+    ['', 'pods/eviction events', 'create'],
+    ['', 'persistentvolumes services', 'list watch'],
+    ['apps', 'deployments', 'list watch'],
+    ['', 'configmaps', 'create patch', 'mortise'],
+    ['policy', 'poddisruptionbudgets', 'list watch'],
+    ['storage.k8s.io', 'volumeattachments', 'list watch'],
+    [KARPENTER, 'nodeclaims', 'delete'],
+  ],
+  own: [
+    ['karpenter.k8s.aws', 'ec2nodeclasses', 'get list watch patch'],
+    ['karpenter.k8s.aws', 'ec2nodeclasses/status', 'patch'],
+    [KARPENTER, 'nodeclaims', 'get list watch create patch'],
+    [KARPENTER, 'nodepools', 'get list watch patch'],
+    [KARPENTER, 'nodeclaims/status nodepools/status', 'patch'],
+    [KARPENTER, 'nodeclaims/finalizers nodepools/finalizers', 'update'],
+    ['', 'services', 'get', 'kube-dns'],
+    ['coordination.k8s.io', 'leases', 'list watch'],
+  ],
+};
+
+export function kubernetesAccess(mode: Mode): Access[] {
+  return [...RULES.observe, ...(mode === 'own' ? RULES.own : [])].flatMap(([group, resources, verbs, name]) =>
+    resources
+      .split(' ')
+      .flatMap((resource) => verbs.split(' ').map((verb) => ({ verb, group, resource, name }))),
+  );
+}
+
+export function describeAccess({ verb, group, resource, name }: Access): string {
+  return `${verb} ${resource}${group && ` in ${group}`}${name ? ` named ${name}` : ''}`;
+}

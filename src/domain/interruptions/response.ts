@@ -25,7 +25,7 @@ export type NoticeSubject =
   | { ownership: 'unknown' | 'pending' | 'foreign' }
   | { ownership: 'ours'; node?: Node; claim?: NodeClaim; deadlineMs?: number };
 
-export interface NoticeEvent {
+interface NoticeEvent {
   reason: string;
   message: string;
 }
@@ -37,7 +37,7 @@ export type Response =
   | ({ action: 'retire'; notices: Notices } & NoticeEvent)
   | ({ action: 'terminate'; notices: Notices; deadlineMs?: number } & NoticeEvent);
 
-export interface NoticeFacts {
+interface NoticeFacts {
   subject: NoticeSubject;
   policy: InterruptionPolicy;
   /** Since the message reached the queue. */

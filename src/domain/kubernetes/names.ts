@@ -34,7 +34,7 @@ export const PROGRESS = {
 } as const;
 export const ADDED_PARTS = 'mortise.sh/added';
 export const LATE_REMOVALS = 'mortise.sh/late-removals';
-// The node selector under which Mortise began to manage a Node. The name dates from when that was called claiming.
+// The node selector under which Mortise began to manage a Node. "Claimed" means managed, and is not about NodeClaims.
 export const MANAGED_BY = 'mortise.sh/claimed-by';
 export const BLOCKED = 'mortise.sh/blocked';
 export const NOTICES = 'mortise.sh/notices';

@@ -28,7 +28,7 @@ export function amountOf(quantity: string | number): number {
   return Number(digits) * (FACTORS[suffix] ?? 1);
 }
 
-export function formatAmount(resource: string, amount: number): string {
+function formatAmount(resource: string, amount: number): string {
   if (resource === 'cpu') return Number.isInteger(amount) ? String(amount) : `${Math.round(amount * 1000)}m`;
   if (resource !== 'memory' && resource !== 'ephemeral-storage') return String(amount);
   return amount % GIB === 0 ? `${amount / GIB}Gi` : `${Math.floor(amount / MIB)}Mi`;

@@ -2,12 +2,12 @@
 // https://github.com/aws/karpenter-provider-aws/blob/main/pkg/providers/instancetype/types.go
 import { type AmiFamily, familyOf, type NodeClassSpec } from '../api/ec2-node-class.js';
 import { amountOf, GIB, MIB } from '../kubernetes/quantity.js';
-import type { Labels } from '../kubernetes/selector.js';
+import type { Labels } from '../kubernetes/objects.js';
 import { WINDOWS_BUILDS } from '../node-class/amis.js';
 import { LABELS } from './labels.js';
 
 export type CapacityType = 'spot' | 'on-demand';
-export type Amounts = Record<string, number>;
+type Amounts = Record<string, number>;
 
 export interface InstanceType {
   name: string;
@@ -21,7 +21,7 @@ export interface InstanceType {
   localDiskBytes?: number;
   /** Extended resources, such as `nvidia.com/gpu`. */
   devices: Amounts;
-  /** Old, bare-metal or accelerated: taken only when nothing ordinary will do. */
+  /** Old, bare-metal and accelerated types are chosen only when no ordinary one fits. */
   isExotic: boolean;
 }
 

@@ -1,6 +1,6 @@
 // The labels that describe a machine, and requirements on them.
 import { CAPACITY_TYPE_LABEL } from '../kubernetes/names.js';
-import { type Labels, matches, type Requirement, type Selector } from '../kubernetes/selector.js';
+import { type Labels, matches, type Requirement, type Selector } from '../kubernetes/objects.js';
 
 export const INSTANCE_LABEL_PREFIX = 'karpenter.k8s.aws/instance-';
 
@@ -48,7 +48,7 @@ export function selectorOf(
   }));
 }
 
-/** Whether the machine decides this label's value. Any other label can simply be given. */
+/** Whether the machine determines this label's value. Any other label can be set to whatever is required. */
 export function describesMachine(key: string): boolean {
   return (
     /^karpenter\.k8s\.aws\/(instance|capacity-reservation|placement-group)-/.test(key) ||

@@ -1,7 +1,7 @@
 // Which machines a claim can have, and which of them to ask EC2 for next.
 import type { NodeClassSpec } from '../api/ec2-node-class.js';
 import { amountOf } from '../kubernetes/quantity.js';
-import { type Labels, matches } from '../kubernetes/selector.js';
+import { type Labels, matches } from '../kubernetes/objects.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import { type Ami, amiFor } from '../node-class/amis.js';
 import type { Subnet } from '../node-class/status.js';
@@ -21,7 +21,7 @@ const SPOT_DISCOUNT = 1 / 3;
 /** The VPC resource controller grants these, by tables that EC2 does not publish. */
 const GRANTED_LATER = ['vpc.amazonaws.com/pod-eni', 'vpc.amazonaws.com/PrivateIPv4Address'];
 
-export interface Market {
+interface Market {
   region: string;
   types: readonly InstanceType[];
   spec: NodeClassSpec;
@@ -73,12 +73,8 @@ export function machineLabels(
 /** Chooses the smallest machine that fits, with all others that can share its template, or says why none fits. */
 export function chooseMachines(claim: ClaimNeeds, market: Market): Choice | { lack: string } {
   const requirements = requirementsOf(claim);
-  const tenancy = matches(
-    requirements.filter(({ key }) => key === LABELS.tenancy),
-    { [LABELS.tenancy]: 'default' },
-  )
-    ? 'default'
-    : 'dedicated';
+  const ofTenancy = requirements.filter(({ key }) => key === LABELS.tenancy);
+  const tenancy = matches(ofTenancy, { [LABELS.tenancy]: 'default' }) ? 'default' : 'dedicated';
   const given = withRequiredLabels(claim.labels, claim.requirements);
 
   let offers = allOffers(market, tenancy);

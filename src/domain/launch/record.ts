@@ -1,10 +1,11 @@
 // What is stored of a launch: the template's recipe, in histories, and the fleet request, on the claim. Neither
 // holds user data.
 import * as z from 'zod';
+import type { AwsFailure } from '../aws/instance.js';
+import { awsFinding, type Finding } from '../lifecycle/blocker.js';
 import { formatTimestamp, MINUTE_MS } from '../primitives/time.js';
-import type { Finding } from '../lifecycle/blocker.js';
 
-export const recipeSchema = z.object({
+const recipeSchema = z.object({
   nodeClass: z.object({ name: z.string(), uid: z.string() }),
   imageId: z.string(),
   profile: z.string(),
@@ -70,7 +71,7 @@ export const launchRecord = z.object({
   /** A manifest that was copied from another claim brings that claim's record along. */
   claimUid: z.string(),
   attempt: z.number(),
-  /** Present until EC2 has definitely granted or refused it. */
+  /** The request is kept until EC2 has definitely granted or refused it. */
   request: requestSchema.optional(),
   /** When the request was last sent with no answer that we know of. */
   unansweredAtMs: z.number().optional(),
@@ -86,7 +87,7 @@ export function clientTokenOf({ claimUid, attempt }: LaunchRecord): string {
   return `${claimUid}-${attempt}`;
 }
 
-/** Until then, an instance that no read shows may still be coming. */
+/** Until this time, an instance that no read shows may still be starting. */
 export function settlesAtMs({
   unansweredAtMs = -Infinity,
 }: Pick<LaunchRecord, 'unansweredAtMs'> = {}): number {
@@ -96,4 +97,70 @@ export function settlesAtMs({
 export function unansweredFinding(subject: string, untilMs: number): Finding {
   const message = `EC2 never answered a launch, so its instance may still appear; watching until ${formatTimestamp(untilMs)}.`;
   return { kind: 'LaunchUnconfirmed', subject, message, clearsByItself: true };
+}
+
+// What EC2's refusals of a launch mean.
+
+// These extend Karpenter's list: https://github.com/aws/karpenter-provider-aws/blob/main/pkg/errors/errors.go
+const NO_CAPACITY = [
+  'InsufficientInstanceCapacity',
+  'InsufficientFreeAddressesInSubnet',
+  'MaxFleetCountExceeded',
+  'MaxSpotInstanceCountExceeded',
+  'SpotMaxPriceTooLow',
+  'UnfulfillableCapacity',
+  'Unsupported',
+  'VcpuLimitExceeded',
+  // The account cannot have spot at all, but may have on-demand.
+  'AuthFailure.ServiceLinkedRoleCreationNotPermitted',
+];
+
+export function isNoCapacity({ code, message }: AwsFailure): boolean {
+  // EC2 lists offerings that it does not sell as spot.
+  const isNotSold =
+    code === 'InvalidFleetConfiguration' &&
+    /not supported in your requested Availability Zone/i.test(message);
+  return isNotSold || NO_CAPACITY.includes(code);
+}
+
+export function isTemplateMissing({ code }: AwsFailure): boolean {
+  return /^InvalidLaunchTemplate(Name\.NotFoundException|Id\.NotFound)$/.test(code);
+}
+
+const PROFILE_UNSEEN = /Invalid IAM Instance Profile/i;
+
+/** These give Karpenter's reasons, by a pattern of the code and the message. */
+// https://github.com/aws/karpenter-provider-aws/blob/main/pkg/errors/errors.go
+const REASONS: [RegExp, string][] = [
+  [PROFILE_UNSEEN, 'InstanceProfileNameInvalid'],
+  [/^InvalidLaunchTemplate\w+\.NotFound/, 'LaunchTemplateNotFound'],
+  [/^InvalidUserData/, 'UserDataSizeLimitExceeded'],
+  [/^InvalidAMIID\.NotFound/, 'AMINotFound'],
+  [/^InvalidAMIID/, 'InvalidAMIID'],
+  [/not authorized for images/i, 'AMIAuthorizationFailure'],
+  [/different networks/i, 'SecurityGroupSubnetVPCMismatch'],
+  [/^(UnauthorizedOperation|AccessDenied)/, 'Unauthorized'],
+  [/^RequestLimitExceeded/, 'RequestLimitExceeded'],
+  [/^InternalError/, 'InternalError'],
+  [/^PendingVerification/, 'AccountPendingVerification'],
+  [/free tier/i, 'FreeTierIneligible'],
+];
+
+export function refusalOf(failure: AwsFailure, subject: string, otherwise = 'LaunchFailed'): Refusal {
+  const { message, clearsByItself } = awsFinding(failure, subject);
+  const text = `${failure.code} ${failure.message}`;
+  if (
+    failure.action === 'ec2:CreateLaunchTemplate' &&
+    failure.kind === 'rejected' &&
+    /LimitExceeded|Quota/.test(failure.code)
+  ) {
+    return {
+      reason: 'LaunchTemplateQuotaExceeded',
+      message: `${message} The region's quota of launch templates is used up; Mortise's own go once they are idle.`,
+      clearsByItself: false,
+    };
+  }
+  const reason = REASONS.find(([pattern]) => pattern.test(text))?.[1] ?? otherwise;
+  // EC2 sees a new profile some seconds after IAM has made it.
+  return { reason, message, clearsByItself: clearsByItself || PROFILE_UNSEEN.test(text) };
 }

@@ -11,8 +11,7 @@ import {
 } from '../kubernetes/names.js';
 import { amountOf, GIB } from '../kubernetes/quantity.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
-import type { NodeClass } from '../node-class/node-class.js';
-import type { Account } from '../node-class/profiles.js';
+import type { Account, NodeClass } from '../node-class/node-class.js';
 import { hashOf } from '../primitives/hash.js';
 import { byText } from '../primitives/text.js';
 import type { ClusterDetails } from '../user-data/bootstrap.js';
@@ -149,7 +148,7 @@ function blockDevicesOf(spec: NodeClassSpec): RequestLaunchTemplateData['BlockDe
   return mappings.length > 0 ? mappings : undefined;
 }
 
-/** Made for a class of this cluster, by Mortise or Karpenter. EKS Auto Mode uses the cluster's tag too, but not the class's. */
+/** Whether it was made for a class of this cluster. EKS Auto Mode uses the cluster's tag too, but not the class's. */
 export function isClusterResource(
   tags: ReadonlyMap<string, string>,
   { cluster, clusterUid }: Account,

@@ -135,20 +135,17 @@ export function awsFinding({ kind, action, code, message }: AwsFailure, subject:
   const answer = `${action} on ${subject}`;
   const detail = `(${code}: ${message})`;
   if (kind === 'throttled' || kind === 'unavailable') {
-    return {
-      kind: 'AwsUnavailable',
-      subject,
-      message: `AWS did not complete ${answer} ${detail}.`,
-      clearsByItself: true,
-    };
+    const message = `AWS did not complete ${answer} ${detail}.`;
+    return { kind: 'AwsUnavailable', subject, message, clearsByItself: true };
+  }
+  if (kind === 'denied') {
+    const message = `AWS denied ${answer} ${detail}. Allow ${action} for Mortise's IAM role.`;
+    return { kind: 'AwsDenied', subject, message, clearsByItself: false };
   }
   return {
-    kind: kind === 'denied' ? 'AwsDenied' : 'AwsRejected',
+    kind: 'AwsRejected',
     subject,
-    message:
-      kind === 'denied'
-        ? `AWS denied ${answer} ${detail}. Allow ${action} for Mortise's IAM role.`
-        : `AWS rejected ${answer} ${detail}.`,
+    message: `AWS rejected ${answer} ${detail}.`,
     clearsByItself: false,
   };
 }

@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import { apiVersionOf, EC2_NODE_CLASS, type Kind, KINDS, NODE_POOL } from '../api/kinds.js';
-import { fieldName, type FieldPath, parseSpec, type Problem } from '../api/problems.js';
+import { fieldName, type FieldPath, parseSpec, type Problem } from '../api/rules.js';
 import { amountOf } from '../kubernetes/quantity.js';
 import { readNodeClassSpec } from '../node-class/spec.js';
 import { nextFiringMs } from '../node-pool/budgets.js';
@@ -8,7 +8,7 @@ import { type NodePoolSpec, readNodePoolSpec } from '../node-pool/node-pool.js';
 import { oneLine, quoted } from '../primitives/text.js';
 import { type Located, readDocuments } from './documents.js';
 
-export interface Remark {
+interface Remark {
   severity: 'error' | 'warning';
   line?: number;
   object?: string;
@@ -68,10 +68,8 @@ export function checkManifests(text: string): Report {
     else for (const object of unwrapped(document)) checkObject(object, report);
   }
   if (report.checked === 0 && report.remarks.length === 0) {
-    report.remarks.push({
-      severity: report.skipped > 0 ? 'warning' : 'error',
-      message: 'holds no EC2NodeClass, NodeClaim or NodePool',
-    });
+    const severity = report.skipped > 0 ? 'warning' : 'error';
+    report.remarks.push({ severity, message: 'holds no EC2NodeClass, NodeClaim or NodePool' });
   }
   report.remarks.sort((a, b) => (a.line ?? 0) - (b.line ?? 0));
   // Errors are kept before warnings, since the exit code rests on them.
@@ -101,11 +99,8 @@ function unwrapped(located: Located): Located[] {
 function checkObject({ value, lineOf }: Located, report: Report): void {
   const object = envelope.safeParse(value).data;
   if (!object) {
-    report.remarks.push({
-      severity: 'error',
-      line: lineOf([]),
-      message: 'is not a Kubernetes object; it needs apiVersion and kind',
-    });
+    const message = 'is not a Kubernetes object; it needs apiVersion and kind';
+    report.remarks.push({ severity: 'error', line: lineOf([]), message });
     return;
   }
   const kind = KINDS.find((known) => known.kind === object.kind);
@@ -150,14 +145,10 @@ function readSpec(kind: Kind, name: string, spec: unknown): { problems: Problem[
 }
 
 function unparsableSchedules({ disruption }: NodePoolSpec): Fault[] {
+  const message = 'must be a five-field cron expression that fires';
   return disruption.budgets.flatMap(({ schedule }, index): Fault[] =>
     schedule !== undefined && nextFiringMs(schedule, Date.now()) === undefined
-      ? [
-          [
-            ['spec', 'disruption', 'budgets', index, 'schedule'],
-            'must be a five-field cron expression that fires',
-          ],
-        ]
+      ? [[['spec', 'disruption', 'budgets', index, 'schedule'], message]]
       : [],
   );
 }

@@ -11,7 +11,7 @@ import {
   type Tags,
   visit,
 } from 'yaml';
-import type { FieldPath } from '../api/problems.js';
+import type { FieldPath } from '../api/rules.js';
 import { messageOf } from '../primitives/errors.js';
 
 const MAX_ALIASES = 1000;
@@ -19,11 +19,11 @@ const MAX_VALUES = 500_000;
 
 export interface Located {
   value: unknown;
-  /** Of the field, or of the nearest one above it that is there. */
+  /** The line of the field, or of its nearest parent that is present. */
   lineOf: (path: FieldPath) => number;
 }
 
-export interface SyntaxProblem {
+interface SyntaxProblem {
   line: number;
   message: string;
 }

@@ -2,7 +2,7 @@
 import type { InstanceDetails } from '../aws/instance.js';
 import { conditionOf } from '../kubernetes/conditions.js';
 import { CLASS_HASH, DEPRECATED_AMI, POOL_HASH } from '../kubernetes/names.js';
-import { matches, type Selector } from '../kubernetes/selector.js';
+import { matches, type Selector } from '../kubernetes/objects.js';
 import { amiFor } from '../node-class/amis.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import { hasCurrentAnswer } from '../node-class/status.js';
@@ -19,7 +19,7 @@ export interface DesiredState {
 export interface Observed {
   /** Absent if EC2 could not say. */
   instance?: Pick<InstanceDetails, 'subnetId' | 'groupIds'>;
-  /** Of the claim's own image. */
+  /** Whether the claim's own image is deprecated. */
   isImageDeprecated?: boolean;
 }
 

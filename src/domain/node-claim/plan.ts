@@ -6,8 +6,7 @@ import type { Blocked, Finding } from '../lifecycle/blocker.js';
 import { neverManaged } from '../ownership/owner.js';
 import { formatTimestamp } from '../primitives/time.js';
 import { claimDeadlineOf } from '../termination/deadline.js';
-import { isReleased, type NodeClaim } from './node-claim.js';
-import { hasKarpenterFinalizer } from './registration.js';
+import { hasKarpenterFinalizer, isReleased, type NodeClaim } from './node-claim.js';
 import {
   type ClaimEnding,
   type ClaimFacts,

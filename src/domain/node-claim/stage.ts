@@ -1,12 +1,16 @@
 // What a stage of a NodeClaim's life is, what it can ask its activity to do, and the plans that stages share.
 import type { ConditionUpdate } from '../kubernetes/conditions.js';
-import type { Node } from '../kubernetes/objects.js';
-import type { Labels } from '../kubernetes/selector.js';
+import type { Labels, Node } from '../kubernetes/objects.js';
 import { type BlockerKind, explain, type Finding } from '../lifecycle/blocker.js';
 import type { Action, Stage } from '../lifecycle/stage.js';
 import { formatDuration, formatTimestamp } from '../primitives/time.js';
-import { type NodeClaim, type NodeClaimStatus, sinceMs, updatedConditions } from './node-claim.js';
-import type { Registration } from './registration.js';
+import {
+  type NodeClaim,
+  type NodeClaimStatus,
+  type Registration,
+  sinceMs,
+  updatedConditions,
+} from './node-claim.js';
 
 export interface ClaimStage<Phase extends string = string> extends Stage<Phase> {
   isUnfinished: (facts: ClaimFacts) => boolean;
@@ -27,7 +31,7 @@ export interface Timeouts {
 
 export interface ClaimFacts {
   claim: NodeClaim;
-  /** Those with its providerID. */
+  /** The Nodes that have the claim's providerID. */
   nodes: readonly Node[];
   timeouts: Timeouts;
 }
@@ -149,5 +153,9 @@ export function awaitCondition(
 export function untilExpiry({ pool, expiresAtMs }: NodeClaim, plan: ClaimPlan, nowMs: number): ClaimPlan {
   if (pool || expiresAtMs === undefined) return plan;
   if (nowMs < expiresAtMs) return { ...plan, wakeAtMs: Math.min(expiresAtMs, plan.wakeAtMs ?? Infinity) };
-  return deleteClaim({ reason: 'Expired', message: `It expired at ${formatTimestamp(expiresAtMs)}.` });
+  return deleteClaim(expiredAt(expiresAtMs));
+}
+
+export function expiredAt(atMs: number): Cause {
+  return { reason: 'Expired', message: `It expired at ${formatTimestamp(atMs)}.` };
 }

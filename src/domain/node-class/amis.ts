@@ -1,18 +1,18 @@
 // Where AWS publishes the image behind each alias, and which images a class gets.
-import { type Labels, matches } from '../kubernetes/selector.js';
+import { type Labels, matches } from '../kubernetes/objects.js';
 import { ARCHITECTURES, LABELS, selectorOf } from '../launch/labels.js';
 import { byText } from '../primitives/text.js';
 import { earliest } from '../primitives/time.js';
 import type { NodeClassStatus } from '../api/ec2-node-class.js';
 
-export type Variant = 'standard' | 'nvidia' | 'neuron' | { windowsBuild: string };
+type Variant = 'standard' | 'nvidia' | 'neuron' | { windowsBuild: string };
 
 export interface AliasParameter {
   name: string;
   variants: Variant[];
 }
 
-export type AliasLookup = { parameters: AliasParameter[] } | { unsupported: string };
+type AliasLookup = { parameters: AliasParameter[] } | { unsupported: string };
 
 const EKS_AMIS = '/aws/service/eks/optimized-ami';
 export const WINDOWS_BUILDS: Record<string, string> = {
@@ -94,7 +94,7 @@ export interface Image {
   deprecatedAtMs?: number;
 }
 
-/** Only an alias tells which hardware an image is for. */
+/** The variant is known only for an alias, since nothing else tells which hardware an image is for. */
 export interface Candidate {
   image: Image;
   variant?: Variant;
@@ -135,20 +135,17 @@ export function chooseAmis(
         newestFirst(a, b) || byText(a.id, b.id) || byText(keyA, keyB),
     )
     .map(([, winner]) => winner);
-  return {
-    amis: chosen.map(({ image, requirements }) => ({
-      id: image.id,
-      name: image.name,
-      deprecated: isDeprecated(image),
-      requirements,
-    })),
-    changesAtMs: earliest(
-      ...chosen.map(({ image }) => (isDeprecated(image) ? undefined : image.deprecatedAtMs)),
-    ),
-  };
+  const deprecations = chosen.flatMap(({ image }) => (isDeprecated(image) ? [] : image.deprecatedAtMs));
+  const amis = chosen.map(({ image, requirements }) => ({
+    id: image.id,
+    name: image.name,
+    deprecated: isDeprecated(image),
+    requirements,
+  }));
+  return { amis, changesAtMs: earliest(...deprecations) };
 }
 
-/** In whole seconds, as Karpenter compares them, so that a takeover picks the same images. */
+/** This compares whole seconds, as Karpenter does, so that a takeover picks the same images. */
 function newestFirst(a: Image, b: Image): number {
   const second = ({ createdAtMs = 0 }: Image): number => Math.floor(createdAtMs / 1000);
   return second(b) - second(a);

@@ -1,5 +1,5 @@
 import { familyOf, type NodeClassSpec, nodeClassSpec } from '../api/ec2-node-class.js';
-import { type FieldPath, parseSpec, type Problem } from '../api/problems.js';
+import { type FieldPath, parseSpec, type Problem } from '../api/rules.js';
 import { settingsHashOf } from '../primitives/hash.js';
 import { buildUserData, normalized } from '../user-data/build.js';
 
@@ -18,14 +18,10 @@ const UNSUPPORTED_FIELDS = [
 export function readNodeClassSpec(raw: unknown): { spec?: NodeClassSpec; problems: Problem[] } {
   const { spec, problems } = parseSpec(nodeClassSpec, raw);
   const unclear = spec ? unclearTerms(spec) : [];
+  const unusable = spec ? [...unsupportedKubelet(spec), ...unusableUserData(spec)] : [];
   return {
     spec: unclear.length === 0 ? spec : undefined,
-    problems: [
-      ...problems,
-      ...unclear,
-      ...unsupportedFields(raw),
-      ...(spec ? [...unsupportedKubelet(spec), ...unusableUserData(spec)] : []),
-    ],
+    problems: [...problems, ...unclear, ...unsupportedFields(raw), ...unusable],
   };
 }
 

@@ -107,12 +107,8 @@ export function claimFinding({ name }: Identity): Finding {
 }
 
 export function inUseFinding(profile: string, users: string[]): Finding {
-  return {
-    kind: 'ProfileInUse',
-    subject: `instance-profile/${profile}`,
-    message: `Instance profile ${profile} goes once nothing uses it; it waits for ${listed(sample(users))}.`,
-    clearsByItself: true,
-  };
+  const message = `Instance profile ${profile} goes once nothing uses it; it waits for ${listed(sample(users))}.`;
+  return { kind: 'ProfileInUse', subject: `instance-profile/${profile}`, message, clearsByItself: true };
 }
 
 /** In teardown the claims have gone, so nothing else will end these instances. */
@@ -122,10 +118,6 @@ export function orphansFinding(profile: string, instanceIds: string[]): Finding 
 }
 
 export function unconfirmedFinding(subject: string): Finding {
-  return {
-    kind: 'DeletionUnconfirmed',
-    subject,
-    message: `Waiting for AWS to confirm that ${subject} is gone.`,
-    clearsByItself: true,
-  };
+  const message = `Waiting for AWS to confirm that ${subject} is gone.`;
+  return { kind: 'DeletionUnconfirmed', subject, message, clearsByItself: true };
 }

@@ -1,6 +1,6 @@
 // A class's status, worked out from what the lookups answered.
 import type { NodeClassStatus } from '../api/ec2-node-class.js';
-import { describeProblems } from '../api/problems.js';
+import { describeProblems } from '../api/rules.js';
 import {
   blockedCondition,
   conditionOf,
@@ -15,8 +15,7 @@ import {
 import type { Finding } from '../lifecycle/blocker.js';
 import { listed, sample } from '../primitives/text.js';
 import type { Ami } from './amis.js';
-import type { NodeClass } from './node-class.js';
-import { PROFILE_SOURCE, profileSource } from './profiles.js';
+import { type NodeClass, PROFILE_SOURCE, profileSource } from './node-class.js';
 
 export type Lookup<T> =
   | { outcome: 'found'; value: T }
@@ -94,15 +93,9 @@ export function teardownStatus(
   nowMs: number,
 ): NodeClassStatus {
   const ready: ConditionUpdate = falseCondition('Ready', 'Terminating', 'The class is being deleted.');
-  return {
-    ...status,
-    conditions: mergeConditions(
-      { ...status, generation },
-      ['Ready', CLEANUP_BLOCKED],
-      [ready, ...blockedCondition(CLEANUP_BLOCKED, blockers)],
-      nowMs,
-    ),
-  };
+  const updates = [ready, ...blockedCondition(CLEANUP_BLOCKED, blockers)];
+  const conditions = mergeConditions({ ...status, generation }, ['Ready', CLEANUP_BLOCKED], updates, nowMs);
+  return { ...status, conditions };
 }
 
 function listFrom<T>(lookup: Lookup<T[]> | undefined, last: T[] | undefined): T[] | undefined {
@@ -154,12 +147,8 @@ function validation({ problems }: NodeClass, dependencies: ConditionUpdate[]): C
   if (first) return falseCondition(type, first.reason, describeProblems(problems));
   const { status, culprits } = worstOf(dependencies);
   if (status === 'True') return trueCondition(type);
-  return {
-    type,
-    status,
-    reason: 'DependenciesNotReady',
-    message: `Waiting for ${culprits.map((culprit) => culprit.type).join(', ')}.`,
-  };
+  const message = `Waiting for ${culprits.map((culprit) => culprit.type).join(', ')}.`;
+  return { type, status, reason: 'DependenciesNotReady', message };
 }
 
 function deprecationWarning(amis: Ami[] = []): ConditionUpdate[] {

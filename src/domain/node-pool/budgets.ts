@@ -5,7 +5,7 @@ import type { NodePoolSpec } from './node-pool.js';
 
 type Budget = NodePoolSpec['disruption']['budgets'][number];
 
-export type Allowance =
+type Allowance =
   /** `isTimed` if a budget with a schedule is what sets it. */
   { nodes: number; isTimed: boolean; changesAtMs?: number } | { unparsable: string };
 

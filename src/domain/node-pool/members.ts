@@ -5,10 +5,9 @@ import { isFinished, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import { amountOf } from '../kubernetes/quantity.js';
 import { driftReasonOf } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
-import type { Cause } from '../node-claim/stage.js';
+import { type Cause, expiredAt } from '../node-claim/stage.js';
 import type { ClassReadiness } from '../node-class/node-class.js';
 import { byText } from '../primitives/text.js';
-import { formatTimestamp } from '../primitives/time.js';
 import type { ClusterFacts } from '../termination/facts.js';
 import { pdbCoverageOf } from '../termination/pdbs.js';
 import { decidePod } from '../termination/pods.js';
@@ -41,9 +40,7 @@ export function whyDue({ claim }: Member, nowMs: number): Cause | undefined {
   const drift = driftReasonOf(claim);
   if (drift) return { reason: 'Drifted', message: `It has drifted (${drift}).` };
   const { expiresAtMs = Infinity } = claim;
-  return nowMs >= expiresAtMs
-    ? { reason: 'Expired', message: `It expired at ${formatTimestamp(expiresAtMs)}.` }
-    : undefined;
+  return nowMs >= expiresAtMs ? expiredAt(expiresAtMs) : undefined;
 }
 
 /** Says why the node should not be disrupted. A PDB that is only exhausted for now is left to the drain. */

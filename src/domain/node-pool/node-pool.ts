@@ -1,12 +1,20 @@
 import * as z from 'zod';
+import { apiVersionOf, NODE_CLAIM, NODE_POOL, ownerReferenceTo } from '../api/kinds.js';
 import { nodePoolSpec, type nodePoolStatus } from '../api/node-pool.js';
-import { parseSpec, type Problem } from '../api/problems.js';
-import { ROLLOUT } from '../kubernetes/names.js';
-import type { Identity } from '../kubernetes/objects.js';
-import type { Labels } from '../kubernetes/selector.js';
+import { parseSpec, type Problem } from '../api/rules.js';
+import {
+  KARPENTER_FINALIZER,
+  NODE_CLASS_LABEL,
+  NODE_POOL_LABEL,
+  POOL_HASH,
+  ROLLOUT,
+} from '../kubernetes/names.js';
+import type { Identity, Labels } from '../kubernetes/objects.js';
+import { selectorOf, withRequiredLabels } from '../launch/labels.js';
 import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
 import type { NodeClass } from '../node-class/node-class.js';
-import { hashOf } from '../primitives/hash.js';
+import { hashAnnotations, hashOf, settingsHashOf } from '../primitives/hash.js';
+import { parseDuration } from '../primitives/time.js';
 
 export type NodePoolSpec = z.output<typeof nodePoolSpec>;
 export type NodePoolStatus = z.output<typeof nodePoolStatus>;
@@ -73,4 +81,55 @@ export function revisionOf({ uid, generation }: NodePool, nodeClass: NodeClass |
 /** A rollout that is told to try again starts with a canary too. */
 export function haltAnnotations(cause: Halt): Record<string, string | null> {
   return { [ROLLOUT.halted]: JSON.stringify(cause), [ROLLOUT.proven]: null };
+}
+
+// A pool's template: its hash, and the claims that are made from it.
+
+/** Requirements are left out: widening them changes nothing, and narrowing them is checked on its own. */
+export function poolHashOf({ template: { metadata, spec } }: NodePoolSpec): string {
+  const { nodeClassRef, taints, startupTaints, terminationGracePeriod = '', expireAfter } = spec;
+  return settingsHashOf({
+    labels: Object.entries(metadata?.labels ?? {}).map((pair) => pair.join('=')),
+    annotations: Object.entries(metadata?.annotations ?? {}).map((pair) => pair.join('=')),
+    nodeClassRef,
+    taints,
+    startupTaints,
+    terminationGraceMs: parseDuration(terminationGracePeriod),
+    lifetimeMs: parseDuration(expireAfter),
+  });
+}
+
+/** At most 63 characters, as a generated name has. */
+export function claimNameOf(poolName: string, suffix: string): string {
+  return `${poolName.slice(0, 62 - suffix.length).replace(/[.-]+$/, '')}-${suffix}`;
+}
+
+export function claimManifest(
+  pool: Identity,
+  spec: NodePoolSpec,
+  { name, replaces }: PendingClaim,
+  revision: string,
+): object {
+  const { metadata, spec: claimSpec } = spec.template;
+  const labels = {
+    ...metadata?.labels,
+    [NODE_POOL_LABEL]: pool.name,
+    [NODE_CLASS_LABEL]: claimSpec.nodeClassRef.name,
+  };
+  return {
+    apiVersion: apiVersionOf(NODE_CLAIM),
+    kind: NODE_CLAIM.kind,
+    metadata: {
+      name,
+      labels: withRequiredLabels(labels, selectorOf(claimSpec.requirements)),
+      annotations: {
+        ...metadata?.annotations,
+        ...hashAnnotations(POOL_HASH, poolHashOf(spec)),
+        ...(replaces && { [ROLLOUT.replaces]: replaces, [ROLLOUT.revision]: revision }),
+      },
+      finalizers: [KARPENTER_FINALIZER],
+      ownerReferences: [ownerReferenceTo(NODE_POOL, pool)],
+    },
+    spec: claimSpec,
+  };
 }

@@ -1,5 +1,5 @@
 // A pool's status, and what it makes of how its last claims fared.
-import { describeProblems } from '../api/problems.js';
+import { describeProblems } from '../api/rules.js';
 import {
   blockedCondition,
   type ConditionUpdate,
@@ -82,7 +82,7 @@ const NEEDS_SCHEDULER: ConditionUpdate = {
 };
 
 /** What one reconcile of a pool found. */
-export interface PoolObservation {
+interface PoolObservation {
   claims: readonly NodeClaim[];
   readiness: ClassReadiness;
   revision: string;
@@ -116,17 +116,12 @@ export function poolStatus(
   ];
 
   const launched = claims.filter((claim) => claim.status.providerID && claim.deletedAtMs === undefined);
-  const totals: Record<string, number> = {
-    cpu: 0,
-    memory: 0,
-    pods: 0,
-    'ephemeral-storage': 0,
-    nodes: launched.length,
-  };
+  const nodes = launched.length;
+  const totals: Record<string, number> = { cpu: 0, memory: 0, pods: 0, 'ephemeral-storage': 0, nodes };
   for (const [name, quantity] of launched.flatMap((claim) => Object.entries(claim.status.capacity ?? {})))
     totals[name] = (totals[name] ?? 0) + amountOf(quantity);
   return {
-    nodes: launched.length,
+    nodes,
     resources: formatAmounts(totals),
     nodeClassObservedGeneration:
       readiness.state === 'ready' ? readiness.nodeClass.generation : status.nodeClassObservedGeneration,

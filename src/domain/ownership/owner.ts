@@ -1,9 +1,8 @@
 // Whose node this is. `ownerOf` answers that once, and other code asks the answer for what it needs.
 import { type Instance, parseProviderId } from '../aws/instance.js';
 import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL } from '../kubernetes/names.js';
-import type { Node } from '../kubernetes/objects.js';
-import { formatSelector, matches, parseSelector, type Selector } from '../kubernetes/selector.js';
-import { hasKarpenterFinalizer } from '../node-claim/registration.js';
+import { formatSelector, matches, type Node, parseSelector, type Selector } from '../kubernetes/objects.js';
+import { hasKarpenterFinalizer } from '../node-claim/node-claim.js';
 import { quoted } from '../primitives/text.js';
 
 export interface Owner {
@@ -82,7 +81,7 @@ function inGroup(owner: Owner, group: string): Owner {
   };
 }
 
-/** With the Node alone, the answer is right about the finalizer and the NodeClaim, but not about who terminates. */
+/** Given only the Node, the answer is right about the finalizer and the NodeClaim, but not about who terminates. */
 export function ownerOf(
   node: Node,
   { ownsKarpenterNodes = false, instance }: { ownsKarpenterNodes?: boolean; instance?: Instance } = {},
@@ -135,7 +134,7 @@ export function needsUndoing(node: Node): boolean {
 
 // Which plain Nodes get Mortise's finalizer, by the node selector.
 
-export type OptIn =
+type OptIn =
   | { action: 'none' | 'manage' | 'update-selector' | 'terminate' }
   /** `contest` is for a Node that still matches the selector under which it got the finalizer, but not ours. */
   | { action: 'unmanage' | 'contest' | 'decline'; reason: string };

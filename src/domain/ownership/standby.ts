@@ -5,7 +5,7 @@ export const KARPENTER_LEASE = 'karpenter-leader-election';
 export const NOT_OWN_MODE = 'The worker does not run with --karpenter-api=own.';
 
 /** Signs of a Karpenter. Each has a `namespace/name`. */
-export interface KarpenterSigns {
+interface KarpenterSigns {
   deployments: readonly { name: string; replicas: number }[];
   leases: readonly { name: string; renewedAtMs?: number }[];
   unreadable?: string;
@@ -24,10 +24,6 @@ export function standbyReason(
 }
 
 export function standbyFinding(reason: string): Finding {
-  return {
-    kind: 'StandingBy',
-    subject: 'karpenter',
-    message: `Standing by, because ${reason}.`,
-    clearsByItself: true,
-  };
+  const message = `Standing by, because ${reason}.`;
+  return { kind: 'StandingBy', subject: 'karpenter', message, clearsByItself: true };
 }

@@ -8,7 +8,7 @@ export function parseJson(text: string | undefined): unknown {
   }
 }
 
-/** As it would be read back: without its undefined fields. */
+/** Returns the value as it would be read back from JSON, without its undefined fields. */
 export function asStored<T extends object>(value: T): T {
   return JSON.parse(JSON.stringify(value)) as T;
 }

@@ -48,7 +48,7 @@ export function listed({ first, total }: Sample<string>): string {
   return first.join(', ') + (total > first.length ? ` and ${total - first.length} more` : '');
 }
 
-/** By code point, so that every process sorts alike whatever its locale. */
+/** Compares by code point, so that every process sorts alike whatever its locale. */
 export function byText(left: string, right: string): number {
   return Number(left > right) - Number(left < right);
 }

@@ -29,7 +29,7 @@ export function parseDuration(text: string): number | undefined {
   return text.startsWith('-') ? -totalMs : totalMs;
 }
 
-/** In Go's spelling, to the second. */
+/** Formats a duration as Go does, to the second. */
 export function formatDuration(durationMs: number): string {
   const seconds = Math.round(durationMs / SECOND_MS);
   const terms = [`${Math.floor(seconds / 3600)}h`, `${Math.floor(seconds / 60) % 60}m`, `${seconds % 60}s`];
@@ -38,7 +38,7 @@ export function formatDuration(durationMs: number): string {
 
 const RFC_3339 = /^(\d{4}-\d\d-\d\d)[T ](?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)$/i;
 
-/** Epoch milliseconds. `Date.parse` alone would read "10" as a date and roll 30 February over. */
+/** Returns epoch milliseconds. `Date.parse` alone would read "10" as a date and roll 30 February over. */
 export function parseTimestamp(text: string): number | undefined {
   const day = RFC_3339.exec(text)?.[1];
   const timeMs = Date.parse(text);

@@ -43,7 +43,7 @@ export type PodAnswer =
 /** A Deployment that has opted in to surging, or has a surged pod. */
 export interface Surging {
   deployment: Deployment;
-  /** On every node. */
+  /** The Deployment's pods on every node. */
   pods: readonly Pod[];
   /** The volume claims of its pods here that a second node could not mount. */
   exclusiveClaims: readonly string[];
@@ -58,12 +58,12 @@ export interface ClusterFacts {
   unschedulable: readonly Pod[];
   owner: Owner;
   pdbs: readonly Pdb[];
-  /** Of the same namespaces, as far as they can matter to a drain. */
+  /** The Services of the same namespaces that can matter to a drain. */
   services: readonly Service[];
   surging: readonly Surging[];
   attachments: readonly (Attachment & { claim?: Volume['claim'] })[];
   localVolumes: readonly Volume[];
-  /** Worked out on demand: it takes a pass over every Node, and only pacing needs it. */
+  /** This is computed on demand, because it takes a pass over every Node and only pacing needs it. */
   fleet: () => Fleet;
 }
 

@@ -6,8 +6,16 @@ import { byText } from '../primitives/text.js';
 import { assess, type Assessment, clockOf } from './assess.js';
 import type { Facts, PodAnswer } from './facts.js';
 import { pdbCoverageOf, pdbStateKey } from './pdbs.js';
-import { protectedFinding, recreatedFinding, refusalFinding, stuckFinding } from './pod-findings.js';
-import { decidePod, type DrainClock, tierOf, type Verdict } from './pods.js';
+import {
+  decidePod,
+  type DrainClock,
+  protectedFinding,
+  recreatedFinding,
+  refusalFinding,
+  stuckFinding,
+  tierOf,
+  type Verdict,
+} from './pods.js';
 import { awaitTerminated } from './stages/await-terminated.js';
 import { answerKey } from './stages/drain.js';
 import { type Phase, TERMINATION_STAGES } from './stages/index.js';
@@ -16,7 +24,7 @@ import { decideSurge } from './surge.js';
 export interface PodForecast {
   pod: string;
   owner?: string;
-  /** From 1. Absent for a pod that stays. */
+  /** Tiers count from 1. A pod that stays has none. */
   tier?: number;
   fate: 'evict' | 'delete' | 'exiting' | 'blocked' | 'stay';
   /** Why it stays, or what comes before its eviction. */
@@ -100,12 +108,8 @@ export function forecastPods(
       return { ...named, tier: tierOf(pod) + 1, fate: 'evict', reason: 'once its replacement is Ready' };
     const finding = surge?.step === 'wait' ? surge.finding : obstacleOf(pod, verdict, facts, clock);
     const fate = verdict.action === 'wait' ? 'exiting' : verdict.action;
-    return {
-      ...named,
-      tier: rules === 'kubectl' ? 1 : tierOf(pod) + 1,
-      fate: finding ? 'blocked' : fate,
-      finding,
-    };
+    const tier = rules === 'kubectl' ? 1 : tierOf(pod) + 1;
+    return { ...named, tier, fate: finding ? 'blocked' : fate, finding };
   });
   return forecasts.sort((a, b) => (a.tier ?? 9) - (b.tier ?? 9) || byText(a.pod, b.pod));
 }

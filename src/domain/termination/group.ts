@@ -10,7 +10,7 @@ import type { Facts } from './facts.js';
 /** "No active action" can mean too early as well as too late, so a group that still waits is told again. */
 const HOOK_ANSWER_LIFETIME_MS = 30 * SECOND_MS;
 
-export type GroupStep =
+type GroupStep =
   | { step: 'terminate-directly' | 'ask-group' }
   | { step: 'complete-hook'; group: string; hook: string }
   | { step: 'wait' };
@@ -25,7 +25,7 @@ export function openNotices(node: Node): Notices {
   return { ...node.notices, hook: hasOpenHook(node) ? node.notices.hook : undefined };
 }
 
-/** For a drained node. `membership` is absent if no group knows the instance. */
+/** Decides the next step for a drained node. `membership` is absent if no group knows the instance. */
 export function decideGroupStep(
   { node, policy }: Facts,
   membership: Membership | undefined,
@@ -49,10 +49,6 @@ export function groupFinding(id: string, { group, lifecycle }: Membership): Find
     lifecycle === 'Terminating:Wait'
       ? ' A lifecycle hook has yet to be completed or to time out; Mortise completes only the one named by --lifecycle-hook.'
       : '';
-  return {
-    kind: 'GroupTerminating',
-    subject: `instance/${id}`,
-    message: `Waiting for Auto Scaling group ${oneLine(group)} to terminate instance ${id}, which is ${oneLine(lifecycle)}.${reason}`,
-    clearsByItself: true,
-  };
+  const message = `Waiting for Auto Scaling group ${oneLine(group)} to terminate instance ${id}, which is ${oneLine(lifecycle)}.${reason}`;
+  return { kind: 'GroupTerminating', subject: `instance/${id}`, message, clearsByItself: true };
 }

@@ -9,7 +9,7 @@ import { decideSurge } from './surge.js';
 
 const DEREGISTRATION_MS = 30 * SECOND_MS;
 
-export interface Backend {
+interface Backend {
   pod: Pod;
   service: Service;
 }

@@ -9,7 +9,7 @@ import type { Facts } from './facts.js';
 import { type Plan, record } from './stage.js';
 
 /** When a missing instance counts as gone. A Ready Node proves that it is not, and Karpenter judges its own. */
-export function presumedGoneAtMs({ instance, node, owner }: Facts): number | undefined {
+function presumedGoneAtMs({ instance, node, owner }: Facts): number | undefined {
   const { missingSinceMs } = node.progress;
   if (!owner.mortiseTerminates || instance.state !== 'not-found' || node.ready) return undefined;
   return missingSinceMs === undefined ? undefined : missingSinceMs + NOT_FOUND_PERSISTS_MS;

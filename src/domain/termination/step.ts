@@ -66,12 +66,10 @@ export function endingWithoutNode(
   if (instance.state === 'shutting-down') return undefined;
   const sent = run.phase === 'AwaitingTermination';
   if (sent && nowMs < run.sinceMs + STALE_READ_MS) return undefined;
-  return {
-    outcome: 'Released',
-    message: sent
-      ? `Someone released the Node after EC2 was asked to terminate ${id}, which was last seen ${instance.state}.`
-      : `Someone released the Node before it was terminated. Instance ${id} was left alone; last seen ${instance.state}.`,
-  };
+  const message = sent
+    ? `Someone released the Node after EC2 was asked to terminate ${id}, which was last seen ${instance.state}.`
+    : `Someone released the Node before it was terminated. Instance ${id} was left alone; last seen ${instance.state}.`;
+  return { outcome: 'Released', message };
 }
 
 export const MAX_RECORDED_PODS = 250;

@@ -6,7 +6,7 @@ import type { Finding } from '../lifecycle/blocker.js';
 import { quoted, shell } from '../primitives/text.js';
 import { formatTimestamp, SECOND_MS } from '../primitives/time.js';
 import type { ClusterFacts, Facts, Surging } from './facts.js';
-import { about } from './pod-findings.js';
+import { about } from './pods.js';
 
 export type Surge =
   | { step: 'start'; deployment: Deployment }
@@ -18,7 +18,7 @@ export type Surge =
 
 type SurgeFacts = Pick<ClusterFacts, 'node' | 'surging' | 'pdbs' | 'services'>;
 
-/** For a pod that is otherwise due for eviction. `refusal` is how the API server answered our attempt to start. */
+/** Decides for a pod that is due for eviction. `refusal` is the API server's answer to our attempt to surge it. */
 export function decideSurge(pod: Pod, facts: Facts, nowMs: number, refusal?: string): Surge {
   const { node, policy } = facts;
   const surging = surgingOf(pod, facts);
@@ -72,7 +72,7 @@ function replacedAtMsOf(
   { node }: SurgeFacts,
 ): number {
   const serving = pods.filter(({ ready, deletion, surge }) => ready && !deletion && !surge);
-  // One that is here and protected goes on serving. One that landed here as a replacement is about to leave.
+  // A protected pod on this node goes on serving, but a replacement that landed here is about to leave.
   const staying = serving.filter((pod) => pod.nodeName !== node.name || pod.doNotDisrupt !== undefined);
   const availableAtMs = staying.map(({ readySinceMs = 0 }) =>
     minReadyMs > 0 ? readySinceMs + minReadyMs : 0,

@@ -1,5 +1,4 @@
-import { type Node, type Pod, qualifiedName, type Volume } from '../kubernetes/objects.js';
-import { matches } from '../kubernetes/selector.js';
+import { matches, type Node, type Pod, qualifiedName, type Volume } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { setDeadlineCommand } from './deadline.js';
 import type { ClusterFacts, Facts } from './facts.js';
@@ -25,20 +24,17 @@ export function planLocalVolumes(
 ): Plan | undefined {
   // A NodeClaim's machine is disposable by contract, and a reclaimed one is lost whatever we do.
   if ((deadlineMs ?? node.notices.reclaimAtMs) !== undefined || owner.isDisposable) return undefined;
-  const findings = localVolumes.flatMap(({ name, claim }): Finding[] =>
-    claim
-      ? [
-          {
-            kind: 'LocalVolume',
-            subject: `pv/${name}`,
-            owner: `PersistentVolumeClaim/${qualifiedName(claim)}`,
-            message: `Local volume ${name} is bound to ${qualifiedName(claim)}, and its data would die with the instance. Move the data first: any deadline accepts the loss, and the termination then goes on at once.`,
-            clearsByItself: false,
-            fix: setDeadlineCommand(node),
-          },
-        ]
-      : [],
-  );
+  const findings = localVolumes.flatMap(({ name, claim }): Finding | [] => {
+    if (!claim) return [];
+    return {
+      kind: 'LocalVolume',
+      subject: `pv/${name}`,
+      owner: `PersistentVolumeClaim/${qualifiedName(claim)}`,
+      message: `Local volume ${name} is bound to ${qualifiedName(claim)}, and its data would die with the instance. Move the data first: any deadline accepts the loss, and the termination then goes on at once.`,
+      clearsByItself: false,
+      fix: setDeadlineCommand(node),
+    };
+  });
   return findings.length > 0 ? { findings } : undefined;
 }
 

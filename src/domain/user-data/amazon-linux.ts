@@ -70,22 +70,22 @@ export function al2UserData(bootstrap: Bootstrap): string {
 
 // Just enough MIME to carry a user's parts over untouched. Mail libraries decode and re-encode them.
 
-export interface Part {
+interface Part {
   headers: string;
   body: string;
 }
 
-export function partOf(contentType: string, body: string): Part {
+function partOf(contentType: string, body: string): Part {
   return { headers: `Content-Type: ${contentType}`, body };
 }
 
 /** cloud-init goes by the content type, not by the first line. */
-export function cloudInitPart(body: string): Part {
+function cloudInitPart(body: string): Part {
   const type = body.startsWith('#cloud-config') ? 'text/cloud-config' : 'text/x-shellscript';
   return partOf(`${type}; charset="${/^\p{ASCII}*$/u.test(body) ? 'us-ascii' : 'utf-8'}"`, body);
 }
 
-export function headerOf({ headers }: Part, name: string): string {
+function headerOf({ headers }: Part, name: string): string {
   return (
     RegExp(`^${name}:(.*)`, 'im')
       .exec(headers.replace(/\n[ \t]+/g, ' '))?.[1]

@@ -1,7 +1,6 @@
 // What every family's user data is made from.
 import type { NodeClassSpec } from '../api/ec2-node-class.js';
-import type { Taint } from '../kubernetes/objects.js';
-import type { Labels } from '../kubernetes/selector.js';
+import type { Labels, Taint } from '../kubernetes/objects.js';
 import { byText } from '../primitives/text.js';
 
 export interface ClusterDetails {
@@ -34,7 +33,7 @@ export function pairs(map: Labels, separator = '='): string {
     .join();
 }
 
-/** For the families whose bootstrap script takes the kubelet's settings as one string of flags. */
+/** Some families' bootstrap scripts take the kubelet's settings as this one string of flags. */
 export function kubeletFlags({ kubelet, labels, taints }: Bootstrap): string {
   const flags = {
     'node-labels': pairs(labels),

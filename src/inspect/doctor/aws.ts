@@ -12,9 +12,8 @@ import {
 } from '@aws-sdk/client-ec2';
 import { IAMClient, ListInstanceProfilesCommand, SimulatePrincipalPolicyCommand } from '@aws-sdk/client-iam';
 import { GetCallerIdentityCommand, STSClient } from '@aws-sdk/client-sts';
-import { configOf, connectEc2, type Ec2 } from '../../clients/aws/ec2.js';
-import { awsFailure } from '../../clients/aws/call.js';
-import { tagList } from '../../clients/aws/tags.js';
+import { awsFailure, configOf, connectEc2, type Ec2, tagList } from '../../clients/aws/call.js';
+import { within } from '../../clients/retry.js';
 import { awsActions } from '../../domain/aws/iam-policy.js';
 import { clusterTag, parseProviderId } from '../../domain/aws/instance.js';
 import { parseQueue } from '../../domain/interruptions/message.js';
@@ -22,7 +21,6 @@ import { NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../../domain/kubernetes
 import { messageOf } from '../../domain/primitives/errors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../snapshot.js';
-import { within } from '../../clients/deadline.js';
 import { type Check, check } from './check.js';
 
 const TIMEOUT_MS = 4 * SECOND_MS;
@@ -164,7 +162,7 @@ async function verdictOf(action: string, probe: (() => Promise<unknown>) | undef
   }
 }
 
-/** On resources like those that Mortise would name. A denial counts only if no condition was left open. */
+/** Simulates on resources like those that Mortise would name. A denial counts only if no condition was left open. */
 async function simulate(
   iam: IAMClient,
   callerArn: string,

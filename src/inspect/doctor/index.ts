@@ -1,21 +1,20 @@
-import { readClusterUid } from '../../clients/kubernetes/installation.js';
+import * as z from 'zod';
+import { hasStatus } from '../../clients/kubernetes/api.js';
+import { readClusterUid, readMinorVersion } from '../../clients/kubernetes/installation.js';
+import { within } from '../../clients/retry.js';
+import { apiVersionOf, KINDS } from '../../domain/api/kinds.js';
+import { fieldName } from '../../domain/api/rules.js';
+import { type Access, describeAccess, kubernetesAccess } from '../../domain/install/installation.js';
+import { FINALIZER } from '../../domain/kubernetes/names.js';
+import { type Pod, qualifiedName } from '../../domain/kubernetes/objects.js';
 import { taskQueueOf } from '../../domain/lifecycle/temporal-names.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { counted } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../snapshot.js';
 import { reachTemporal } from '../temporal.js';
-import { within } from '../../clients/deadline.js';
 import { checkAws } from './aws.js';
 import { type Check, check } from './check.js';
-import {
-  checkCluster,
-  checkCrds,
-  checkOwners,
-  checkPlacement,
-  checkRbac,
-  checkTakeover,
-} from './kubernetes.js';
 
 /** A worker polls again at least once a minute. Temporal lists it for five. */
 const POLL_GAP_MS = 75 * SECOND_MS;
@@ -66,4 +65,130 @@ async function checkTemporal({ api, installation, clusterName }: Snapshot): Prom
     workers > 0 ? 'ok' : 'warning',
     `${where}; ${counted(workers, 'worker')} polled ${taskQueue.name} in the last minute`,
   );
+}
+
+async function checkCluster({ api, cache, clusterName, installation }: Snapshot): Promise<Check> {
+  const facts = `${api.server}, Kubernetes 1.${await readMinorVersion(api)}, ${counted(cache.nodes.all().length, 'Node')}`;
+  if (!clusterName)
+    return check('Cluster', 'warning', `${facts}. Its name is not known; pass --cluster-name.`);
+  if (installation && installation.clusterName !== clusterName)
+    return check(
+      'Cluster',
+      'warning',
+      `${facts}. You call it ${clusterName}, and Mortise runs on it as ${installation.clusterName}.`,
+    );
+  return check('Cluster', 'ok', `${clusterName} at ${facts}`);
+}
+
+async function checkCrds({ api, mode }: Snapshot): Promise<Check> {
+  const served = await Promise.all(
+    KINDS.map((kind) =>
+      api.get(`/apis/${apiVersionOf(kind)}/${kind.plural}`, { query: { limit: '1' } }).then(
+        () => true,
+        (error: unknown) => !hasStatus(error, 404),
+      ),
+    ),
+  );
+  const absent = KINDS.filter((_kind, index) => !served[index]).map(
+    ({ plural, group }) => `${plural}.${group}`,
+  );
+  if (absent.length === 0) return check('CRDs', 'ok', "Karpenter's v1 API is served");
+  return mode === 'own'
+    ? check('CRDs', 'failed', 'Own mode needs these; run: mortise crds | kubectl create -f -', absent)
+    : check('CRDs', 'ok', "Karpenter's are not all installed, and plain Nodes need none");
+}
+
+function checkOwners({ cache, karpenter, installation, mode }: Snapshot): Check {
+  const nodes = cache.nodes.all();
+  const plain = nodes.filter(({ finalizers }) => finalizers.includes(FINALIZER)).length;
+  const theirs = nodes.filter((node) => cache.ownerOf(node).hasNodeClaim).length;
+  const { sign } = karpenter;
+  const owner = cache.ownsKarpenterNodes
+    ? 'Mortise, in own mode'
+    : sign
+      ? `Karpenter (${sign})`
+      : 'nobody: no Karpenter is running, and Mortise is not in own mode';
+  const items = [
+    `${counted(plain, 'plain Node')}: Mortise${installation ? `, by ${installation.nodeSelector}` : ''}`,
+    ...(theirs > 0 ? [`${counted(theirs, 'Node')} of NodeClaims: ${owner}`] : []),
+    `${counted(nodes.length - plain - theirs, 'other Node')}: nobody`,
+  ];
+  if (mode === 'own' && sign)
+    return check('Termination', 'warning', 'Mortise is in own mode, and stands by for Karpenter', items);
+  const isOwnerless = theirs > 0 && !sign && !cache.ownsKarpenterNodes;
+  return check('Termination', isOwnerless ? 'warning' : 'ok', 'Who ends a deleted Node', items);
+}
+
+const reviewSchema = z.object({ status: z.object({ allowed: z.boolean() }) });
+
+/** Checks the permissions of the caller, or of `serviceAccount`, written as namespace/name. */
+async function checkRbac({ api, mode }: Snapshot, serviceAccount: string | undefined): Promise<Check> {
+  const [namespace = '', account = ''] = serviceAccount?.split('/') ?? [];
+  const subject = serviceAccount && {
+    user: `system:serviceaccount:${namespace}:${account}`,
+    groups: ['system:serviceaccounts', `system:serviceaccounts:${namespace}`, 'system:authenticated'],
+  };
+  async function isAllowed({ verb, group, resource: path, name }: Access): Promise<boolean> {
+    const [resource, subresource] = path.split('/');
+    const resourceAttributes = { verb, group, resource, subresource, name, namespace: name && 'kube-system' };
+    const review = await api.create(
+      `/apis/authorization.k8s.io/v1/${subject ? '' : 'self'}subjectaccessreviews`,
+      { spec: { ...subject, resourceAttributes } },
+    );
+    return reviewSchema.parse(review).status.allowed;
+  }
+
+  const needed = kubernetesAccess(mode);
+  const allowed = await Promise.all(needed.map(isAllowed));
+  const lacking = needed.filter((_access, index) => !allowed[index]).map(describeAccess);
+  const who = serviceAccount ?? "This kubeconfig's user";
+  return lacking.length === 0
+    ? check('RBAC', 'ok', `${who} has all ${needed.length} permissions of ${mode} mode`)
+    : check('RBAC', 'failed', `${who} lacks these, which deploy/rbac.yaml grants`, lacking);
+}
+
+function checkTakeover({ karpenter, cache }: Snapshot): Check[] {
+  const [pools, classes] = [karpenter.pools.all(), karpenter.classes.all()];
+  if (pools.length + classes.length === 0 || cache.ownsKarpenterNodes) return [];
+  const items = [
+    ...pools.flatMap(({ name, spec }) =>
+      spec && spec.replicas === undefined
+        ? `NodePool ${name} has no replicas: no launches for pending pods, no consolidation, no expiry and no replacement`
+        : [],
+    ),
+    ...[
+      ...pools.map((pool) => ['NodePool', pool] as const),
+      ...classes.map((nodeClass) => ['EC2NodeClass', nodeClass] as const),
+    ].flatMap(([kind, { name, problems }]) =>
+      problems.map(
+        ({ path, message }) => `${kind} ${name} would not be Ready: ${fieldName(path)} ${message}`,
+      ),
+    ),
+    'Everywhere: node repair, DRA, and the choice of instance types by price',
+  ];
+  return [check('Takeover', 'warning', 'With --karpenter-api=own, these would stop working', items)];
+}
+
+function checkPlacement({ cache }: Snapshot): Check {
+  const isOurs = ({ labels, controller, name }: Pod): boolean =>
+    [labels['app.kubernetes.io/name'], labels.app, controller?.name ?? name].some((text) =>
+      /(^|-)(mortise|temporal)(-|$)/.test(text ?? ''),
+    );
+  const exposed = cache.nodes
+    .all()
+    .filter((node) => cache.drainsOnDeletion(node))
+    .flatMap((node) =>
+      cache.pods
+        .group(node.name)
+        .filter(isOurs)
+        .map((pod) => `${qualifiedName(pod)} on ${node.name}`),
+    );
+  return exposed.length === 0
+    ? check('Placement', 'ok', 'No pod named like Mortise or Temporal is on a node that Mortise may drain')
+    : check(
+        'Placement',
+        'warning',
+        'A drain that evicts the only worker, or Temporal, waits until it is back. Move these, or run more than one',
+        exposed,
+      );
 }

@@ -26,7 +26,7 @@ import {
 /** Calls signed with this key set up and check a scenario. They meet no fault and are not logged. */
 export const SETUP_KEY = 'stagehand';
 
-export interface LoggedCall {
+interface LoggedCall {
   atMs: number;
   action: string;
   instanceIds: string[];
@@ -165,7 +165,7 @@ TaggedEC2Resource.get_tags = own_tags
 main()
 `;
 
-export function startMoto(bin: string, folder: string, url: string, signal?: AbortSignal): Promise<Program> {
+function startMoto(bin: string, folder: string, url: string, signal?: AbortSignal): Promise<Program> {
   const moto = new Program({
     command: join(bin, 'python'),
     args: ['-I', '-c', SERVER, '--host', LOOPBACK, '--port', new URL(url).port],

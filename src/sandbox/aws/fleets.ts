@@ -13,7 +13,7 @@ import {
   xmlReply,
 } from './call.js';
 
-export interface Pool {
+interface Pool {
   capacityType: string;
   instanceType: string;
   subnetId: string;
@@ -70,15 +70,9 @@ export class Fleets extends EventEmitter<{ boot: [Boot] }> {
 
     const pools = poolsOf(call);
     const pool = pools.find((candidate) => !this.refusal(candidate));
-    if (!pool)
-      return fleetReply({
-        errorSet: {
-          item: pools.map((refused) => ({
-            errorCode: this.refusal(refused),
-            errorMessage: 'No instance was launched.',
-          })),
-        },
-      });
+    const errorMessage = 'No instance was launched.';
+    const errorOf = (refused: Pool): Item => ({ errorCode: this.refusal(refused), errorMessage });
+    if (!pool) return fleetReply({ errorSet: { item: pools.map(errorOf) } });
 
     let instance: Item | undefined;
     const ran = editReply(

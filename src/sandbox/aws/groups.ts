@@ -18,7 +18,7 @@ const TERMINATE = 'autoscaling:TerminateInstanceInAutoScalingGroup';
 /** A group first drains its own load balancers. */
 const BEFORE_HOOKS_MS = SECOND_MS;
 
-export interface LifecycleAction {
+interface LifecycleAction {
   group: string;
   hook: string;
   instanceId: string;
@@ -90,13 +90,10 @@ export class LifecycleHooks extends EventEmitter<{ action: [LifecycleAction] }> 
     const [instanceId = ''] = call.instanceIds;
     const hook = call.params.get('LifecycleHookName') ?? '';
     const timer = this.waits.get(instanceId)?.timers.get(hook);
-    if (!timer)
-      return errorReply(
-        call,
-        400,
-        'ValidationError',
-        `No active Lifecycle Action found with instance ID ${instanceId}`,
-      );
+    if (!timer) {
+      const message = `No active Lifecycle Action found with instance ID ${instanceId}`;
+      return errorReply(call, 400, 'ValidationError', message);
+    }
     if (call.action.endsWith('Heartbeat')) timer.refresh();
     else await this.end(instanceId, hook);
     return done(call);

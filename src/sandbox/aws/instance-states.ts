@@ -66,12 +66,8 @@ export class InstanceStates extends EventEmitter<{ down: [instanceIds: string[]]
     if (call.action !== 'ec2:DescribeInstances') return next(call);
     const hidden = call.instanceIds.filter((id) => this.stale.get(id) === 'not-found');
     if (hidden.length > 0 && call.params.has('InstanceId.1')) {
-      return errorReply(
-        call,
-        400,
-        'InvalidInstanceID.NotFound',
-        `The instance IDs '${hidden.join(', ')}' do not exist`,
-      );
+      const message = `The instance IDs '${hidden.join(', ')}' do not exist`;
+      return errorReply(call, 400, 'InvalidInstanceID.NotFound', message);
     }
     const reply = await next(call);
     if (reply === 'lost') return reply;

@@ -1,5 +1,10 @@
-import { listCustom, readCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../clients/kubernetes/karpenter.js';
+import {
+  listCustom,
+  NODE_CLAIMS,
+  NODE_CLASSES,
+  NODE_POOLS,
+  readCustom,
+} from '../../clients/kubernetes/karpenter.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { conditionOf, holds } from '../../domain/kubernetes/conditions.js';
 import { DEPRECATED_AMI, ROLLOUT } from '../../domain/kubernetes/names.js';

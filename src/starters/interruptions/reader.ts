@@ -1,9 +1,7 @@
 // Turns the interruption queue's messages into annotations and deletions, from which the workflows carry on.
 import type { Message, Queue } from '../../clients/aws/queue.js';
-import { deleteObject, patchCustom, readCustom } from '../../clients/kubernetes/custom.js';
-import { NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
-import { recordNotices } from '../../clients/kubernetes/node-writes.js';
-import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
+import { deleteObject, NODE_CLAIMS, patchCustom, readCustom } from '../../clients/kubernetes/karpenter.js';
+import { NODES, readNode, recordNotices } from '../../clients/kubernetes/nodes.js';
 import { countDisruption, metrics } from '../../clients/metrics.js';
 import { isWorthLogging, pause, reconnectDelayMs } from '../../clients/retry.js';
 import { apiVersionOf, NODE_CLAIM } from '../../domain/api/kinds.js';
@@ -98,12 +96,8 @@ export class InterruptionReader {
     let instance;
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
       const subject = await this.subjectOf(id);
-      const response = respond(notice, {
-        subject,
-        instance,
-        policy: this.policy,
-        ageMs: Date.now() - sentAtMs,
-      });
+      const ageMs = Date.now() - sentAtMs;
+      const response = respond(notice, { subject, instance, policy: this.policy, ageMs });
       if (response.action === 'postpone') return false;
       if (response.action === 'ask-ec2') instance = await this.operator.instances.read({ id, zone: '' });
       else if (subject.ownership !== 'ours' || (await this.carryOut(response, subject))) {
@@ -119,7 +113,7 @@ export class InterruptionReader {
     if (cache.nodes.problem ?? cache.karpenter?.claims.problem) return { ownership: 'pending' };
     const [seen] = cache.nodes.group(instanceId);
     const [seenClaim] = cache.karpenter?.claims.group(instanceId) ?? [];
-    // Read afresh, since a label that was just taken off must spare the machine.
+    // The Node is read from the API server, since a label that was just taken off must spare the machine.
     const read = seen && (await readNode(api, seen.name, signal));
     const node = read?.providerId === seen?.providerId ? read : undefined;
     const readClaim = seenClaim && (await readCustom(api, NODE_CLAIMS, seenClaim.name, signal));
@@ -130,7 +124,7 @@ export class InterruptionReader {
       ownership: 'ours',
       node: own,
       claim,
-      // As it will be once the Node is deleted, so that a grace period counts.
+      // The deadline is the one that it will have once the Node is deleted, so that a grace period counts.
       deadlineMs:
         own &&
         deadlineOf({

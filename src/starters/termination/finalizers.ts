@@ -1,13 +1,12 @@
 import { LRUCache } from 'lru-cache';
 import { spareInstance } from '../../activities/stray-instances.js';
 import type { EventType } from '../../clients/kubernetes/events.js';
-import { addFinalizer, removeFinalizer } from '../../clients/kubernetes/node-writes.js';
+import { addFinalizer, removeFinalizer } from '../../clients/kubernetes/nodes.js';
 import { releaseNode, undoTermination } from '../../clients/kubernetes/overrides.js';
 import { WorkQueue } from '../../clients/work-queue.js';
 import { FINALIZER } from '../../domain/kubernetes/names.js';
-import type { Node } from '../../domain/kubernetes/objects.js';
-import { formatSelector } from '../../domain/kubernetes/selector.js';
-import { hasKarpenterFinalizer } from '../../domain/node-claim/registration.js';
+import { formatSelector, type Node } from '../../domain/kubernetes/objects.js';
+import { hasKarpenterFinalizer } from '../../domain/node-claim/node-claim.js';
 import { decideOptIn, needsUndoing } from '../../domain/ownership/owner.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
 import type { OperatorContext } from '../context.js';
@@ -66,12 +65,8 @@ export class FinalizerController {
         return;
       case 'contest':
         if (this.contested.has(node.uid)) {
-          this.event(
-            node,
-            'Warning',
-            'SelectorsDisagree',
-            'Two operators disagree on --node-selector. The node stays claimed.',
-          );
+          const message = 'Two operators disagree on --node-selector. The node stays claimed.';
+          this.event(node, 'Warning', 'SelectorsDisagree', message);
         } else if (await this.unmanage(node, optIn.reason)) {
           this.contested.set(node.uid, true);
         }
@@ -85,13 +80,10 @@ export class FinalizerController {
 
   private async unmanage(node: Node, reason: string): Promise<boolean> {
     const written = await removeFinalizer(this.operator.api, node, FINALIZER, this.operator.signal);
-    if (written)
-      this.event(
-        node,
-        'Normal',
-        'Unclaimed',
-        `Took the finalizer off and left the instance alone, because ${reason}.`,
-      );
+    if (written) {
+      const message = `Took the finalizer off and left the instance alone, because ${reason}.`;
+      this.event(node, 'Normal', 'Unclaimed', message);
+    }
     return written !== undefined;
   }
 

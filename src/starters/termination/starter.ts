@@ -1,4 +1,4 @@
-import { terminationSpec, type WorkflowSpec } from '../../clients/temporal/workflow-specs.js';
+import { terminationSpec, type WorkflowSpec } from '../../clients/temporal/workflow-client.js';
 import { WorkQueue } from '../../clients/work-queue.js';
 import { type Instance, parseProviderId } from '../../domain/aws/instance.js';
 import type { Node } from '../../domain/kubernetes/objects.js';

@@ -32,13 +32,13 @@ export async function manageLaunchTemplate(input: ManageLaunchTemplateInput): Pr
 
 type TemplatePhase = 'Idle' | 'Creating' | 'Deleting' | 'Deleted';
 
-export interface TemplateState extends Journal<TemplatePhase> {
+interface TemplateState extends Journal<TemplatePhase> {
   /** Absent until it is made or found. */
   id?: string;
   deleteAtMs: number;
 }
 
-export interface ManageLaunchTemplateInput {
+interface ManageLaunchTemplateInput {
   target: TemplateTarget;
   /** How long it lasts if nothing uses it. */
   idleMs: number;
@@ -52,7 +52,7 @@ const retireUpdate = defineUpdate<Finding | undefined>(TEMPLATE_UPDATES.retire);
 const activities = proxyActivities<LaunchTemplateActivities>(STEP_OPTIONS);
 
 /** Handlers only queue, and the main loop answers. So a create and a delete are never under way together. */
-export class TemplateRun {
+class TemplateRun {
   private state: TemplateState;
   private readonly uses: (TemplateUse & { answer: (provision: Provision) => void })[] = [];
   private readonly retirements: ((finding: Finding | undefined) => void)[] = [];
@@ -94,7 +94,7 @@ export class TemplateRun {
     this.enter('Deleting');
     for (let failures = 0; ;) {
       const { id } = this.state;
-      // From here on it may be gone, whatever we are told.
+      // From here on the template may be gone, whatever the activity answers.
       this.state.id = undefined;
       const deletion = await activities.deleteLaunchTemplate(this.input.target, id);
       if (deletion.outcome === 'found') {

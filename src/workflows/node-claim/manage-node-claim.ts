@@ -27,10 +27,8 @@ type NodeClaimResult = Partial<ClaimEnding> &
 export async function manageNodeClaim(
   input: LifecycleInput<ClaimTarget, NodeClaimState>,
 ): Promise<NodeClaimResult> {
-  const { ending, cause, nodeName, instanceId, timeline } = await new LifecycleRun(
-    nodeClaim,
-    input,
-  ).untilEnded();
+  const run = new LifecycleRun(nodeClaim, input);
+  const { ending, cause, nodeName, instanceId, timeline } = await run.untilEnded();
   return { ...ending, cause, nodeName, instanceId, timeline };
 }
 
@@ -50,13 +48,9 @@ const nodeClaim: Lifecycle<ClaimTarget, NodeClaimState, ClaimStepResult> = {
       case 'blocked':
         return whileBlocked(state, result, nowMs);
       case 'resting': {
+        const summary = 'Until it expires';
         const sleepMs = (result.wakeAtMs ?? Infinity) - nowMs;
-        return {
-          next: 'sleep',
-          state: noted(state, state.phase, nowMs),
-          sleepMs,
-          summary: 'Until it expires',
-        };
+        return { next: 'sleep', state: noted(state, state.phase, nowMs), sleepMs, summary };
       }
       case 'ended':
         return { next: 'end', state: { ...state, blockers: sample([]), ending: result.ending } };

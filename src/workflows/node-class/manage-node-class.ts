@@ -64,10 +64,8 @@ const nodeClass: Lifecycle<ClassTarget, NodeClassState, ClassStepResult> = {
       case 'ended': {
         // A retry of the last stage finds that its first attempt has removed the finalizer.
         const isDeleted = !following && result.finalizerIsOff;
-        return {
-          next: 'end',
-          state: isDeleted ? entering('Deleted') : entering('Released', [result.message]),
-        };
+        const last = isDeleted ? entering('Deleted') : entering('Released', [result.message]);
+        return { next: 'end', state: last };
       }
       default:
         return unknownResult(result);

@@ -38,12 +38,8 @@ const nodePool: Lifecycle<PoolTarget, NodePoolState, PoolStepResult> = {
       case 'reconciled': {
         const { phase, counts, blockers, sleepMs } = result;
         const summary = 'Until a node expires, a budget changes or the next reconcile';
-        return {
-          next: 'sleep',
-          state: noted({ ...state, counts }, phase, nowMs, blockers),
-          sleepMs,
-          summary,
-        };
+        const reconciled = noted({ ...state, counts }, phase, nowMs, blockers);
+        return { next: 'sleep', state: reconciled, sleepMs, summary };
       }
       case 'blocked':
         return whileBlocked(state, result, nowMs);

@@ -9,8 +9,7 @@ import {
 import { KARPENTER_FINALIZER } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
 import type { Finding } from '../../lifecycle/blocker.js';
-import type { NodeClaim } from '../node-claim.js';
-import { hasKarpenterFinalizer } from '../registration.js';
+import { hasKarpenterFinalizer, type NodeClaim } from '../node-claim.js';
 import { type ClaimStage, setConditions } from '../stage.js';
 
 /** Deleting the Node starts its `terminateNode`, which drains it and terminates the instance. */
@@ -53,15 +52,9 @@ function drainConditions({ status }: NodeClaim, { progress, blocked }: Node): Co
     updates.push(unknownCondition('VolumesDetached', 'AwaitingVolumeDetachment', blocker.message));
   if (isShuttingDown) updates.push(trueCondition('InstanceTerminating'));
   if (isShuttingDown && progress.drainedAtMs !== undefined && !conditionOf(status, 'InstanceTerminating')) {
-    updates.push(
-      progress.volumesLeftAtMs === undefined
-        ? trueCondition('VolumesDetached')
-        : falseCondition(
-            'VolumesDetached',
-            'TerminationGracePeriodElapsed',
-            'Went on with volumes still attached.',
-          ),
-    );
+    const message = 'Went on with volumes still attached.';
+    const left = falseCondition('VolumesDetached', 'TerminationGracePeriodElapsed', message);
+    updates.push(progress.volumesLeftAtMs === undefined ? trueCondition('VolumesDetached') : left);
   }
   return updates;
 }

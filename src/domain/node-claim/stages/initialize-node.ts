@@ -1,7 +1,7 @@
 import { holds, trueCondition, unknownCondition } from '../../kubernetes/conditions.js';
 import { INITIALIZED_LABEL } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
-import { whyNotInitialized } from '../registration.js';
+import { whyNotInitialized } from '../node-claim.js';
 import {
   awaitCondition,
   type ClaimAction,

@@ -8,13 +8,13 @@ import {
 } from '../../kubernetes/conditions.js';
 import { UNREGISTERED_TAINT } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
-import type { NodeClaim } from '../node-claim.js';
 import {
   hasKarpenterFinalizer,
   hasUnregisteredTaint,
   isRegistered,
+  type NodeClaim,
   registrationOf,
-} from '../registration.js';
+} from '../node-claim.js';
 import {
   awaitCondition,
   type ClaimAction,

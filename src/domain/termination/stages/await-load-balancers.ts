@@ -55,10 +55,6 @@ function findingOf({ targets, target }: Facts, giveUpAtMs: number): Finding {
     const groups = targets.groups.map(({ name, health }) => `${name} (${health})`);
     state = `is still in target group ${listed(sample(groups, 3))}`;
   }
-  return {
-    kind: 'LoadBalancerTarget',
-    subject,
-    message: `Instance ${id} ${state}. ${ending}`,
-    clearsByItself: true,
-  };
+  const message = `Instance ${id} ${state}. ${ending}`;
+  return { kind: 'LoadBalancerTarget', subject, message, clearsByItself: true };
 }

@@ -26,11 +26,6 @@ export const awaitTerminated: TerminationStage<'AwaitingTermination'> = {
 };
 
 export function shuttingDownFinding(id: string, sinceMs: number): Finding {
-  return {
-    kind: 'InstanceShuttingDown',
-    subject: `instance/${id}`,
-    message: `Instance ${id} is shutting down; waiting on EC2 since ${formatTimestamp(sinceMs)}.`,
-    sinceMs,
-    clearsByItself: true,
-  };
+  const message = `Instance ${id} is shutting down; waiting on EC2 since ${formatTimestamp(sinceMs)}.`;
+  return { kind: 'InstanceShuttingDown', subject: `instance/${id}`, message, sinceMs, clearsByItself: true };
 }

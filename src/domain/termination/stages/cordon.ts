@@ -9,7 +9,7 @@ import type { NodeOperations, TerminationStage } from '../stage.js';
 const RECORDON_GAP_MS = 5 * SECOND_MS;
 
 /** The three edits of a cordon, as the annotation `mortise.sh/added` names them. */
-export type CordonPart = 'unschedulable' | 'taint' | 'label';
+type CordonPart = 'unschedulable' | 'taint' | 'label';
 
 export const cordon: TerminationStage<'Cordoning'> = {
   phase: 'Cordoning',
@@ -38,10 +38,8 @@ export const cordon: TerminationStage<'Cordoning'> = {
     }
 
     // The flag's deadline is copied to the Node, so that it outlives a restart without the flag.
-    const options = {
-      excludes,
-      deadlineMs: node.deadline || owner.hasNodeClaim ? undefined : clock.deadlineMs,
-    };
+    const deadlineMs = node.deadline || owner.hasNodeClaim ? undefined : clock.deadlineMs;
+    const options = { excludes, deadlineMs };
     const message = `Cordoned; instance ${target.instance.id} is terminated once the node is drained.`;
     const perform = async (operations: NodeOperations): Promise<void> => {
       if (await operations.cordon(options)) operations.event('Normal', 'Cordoned', message);

@@ -5,13 +5,17 @@ import type { Facts } from '../facts.js';
 import { backendFinding, excludeByMs, neededBackends } from '../local-traffic.js';
 import { pdbCoverageOf, pdbStateKey, unschedulableUnder } from '../pdbs.js';
 import {
+  decidePod,
+  type DrainClock,
   exitingFinding,
   protectedFinding,
   recreatedFinding,
   refusalFinding,
+  stuckAtMs,
   stuckFinding,
-} from '../pod-findings.js';
-import { decidePod, type DrainClock, stuckAtMs, tierOf, type Verdict } from '../pods.js';
+  tierOf,
+  type Verdict,
+} from '../pods.js';
 import { planPreconditions, skipsToTermination } from '../preconditions.js';
 import {
   type NodeAction,
@@ -159,11 +163,7 @@ function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan {
   if (watching.length === 0) {
     const stuck = exiting.flatMap((pod) => stuckFinding(pod, nowMs) ?? []);
     const findings = stuck.length > 0 ? stuck : [exitingFinding(exiting, facts.node)];
-    return {
-      findings,
-      queued,
-      wakeAtMs: earliest(wakeAtMs, Math.max(...exiting.map(stuckAtMs))),
-    };
+    return { findings, queued, wakeAtMs: earliest(wakeAtMs, Math.max(...exiting.map(stuckAtMs))) };
   }
   if (obstacles.length > 0) obstacles.push(...backends.map(backendFinding));
   // While something else blocks the drain, pods that are exiting are not reported and cause no signal.

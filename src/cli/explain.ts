@@ -1,11 +1,87 @@
+// The commands `status` and `why`.
 import type { Command } from 'commander';
+import { pause } from '../clients/retry.js';
+import type { Explanation } from '../domain/explain/explanation.js';
 import type { Finding } from '../domain/lifecycle/blocker.js';
+import { messageOf, UserError } from '../domain/primitives/errors.js';
 import { counted, listed, sample } from '../domain/primitives/text.js';
-import { formatTimestamp } from '../domain/primitives/time.js';
+import { formatTimestamp, SECOND_MS } from '../domain/primitives/time.js';
 import type { PodForecast } from '../domain/termination/forecast.js';
 import type { Why } from '../inspect/explain.js';
-import { indented, missingLines, moment, print, printJson, table, titled } from './print.js';
 import { readingCommand, type ReadingFlags } from './flags.js';
+import { interruption } from './interrupt.js';
+import { age, indented, missingLines, moment, print, printJson, table, titled, warn } from './print.js';
+
+const WATCH_GAP_MS = 2 * SECOND_MS;
+const HEADER = ['NAME', 'OWNER', 'PHASE', 'AGE', 'BLOCKER'];
+
+interface Status {
+  items: Explanation[];
+  missing: string[];
+}
+
+export function addStatusCommand(program: Command): void {
+  readingCommand(program, 'status', 'list everything that is terminating, launching or rolling')
+    .option('-w, --watch', 'print it again whenever it changes')
+    .action(async (flags: ReadingFlags & { watch?: boolean }) => {
+      const show = (status: Status): void =>
+        flags.output === 'json' ? printJson(status) : print(statusLines(status));
+      if (flags.watch) await watch(flags, show);
+      else show(await read(flags));
+    });
+}
+
+async function read(flags: ReadingFlags): Promise<Status> {
+  const { Snapshot } = await import('../inspect/snapshot.js');
+  const { explainAll } = await import('../inspect/explain.js');
+  const snapshot = await Snapshot.take(flags);
+  try {
+    const items = (await explainAll(snapshot)).map((item) => ({ ...item, pods: undefined }));
+    return { items, missing: snapshot.missing };
+  } finally {
+    snapshot.api.close();
+  }
+}
+
+async function watch(flags: ReadingFlags, show: (status: Status) => void): Promise<void> {
+  const signal = interruption();
+  process.stdout.on('error', () => process.exit());
+  let shown: string | undefined;
+  while (!signal.aborted) {
+    const startedAtMs = Date.now();
+    const status = await read(flags).catch((error: unknown) => {
+      if (shown === undefined || !(error instanceof UserError)) throw error;
+      return messageOf(error);
+    });
+    const gist =
+      typeof status === 'string'
+        ? status
+        : JSON.stringify(status.items.map((item) => rowOf({ ...item, sinceMs: undefined })));
+    if (gist !== shown && typeof status === 'string') warn(status);
+    if (gist !== shown && typeof status !== 'string') {
+      if (shown !== undefined && flags.output !== 'json') print(['']);
+      show(status);
+    }
+    shown = gist;
+    // A large cluster is listed more rarely.
+    await pause(Math.max(WATCH_GAP_MS, 3 * (Date.now() - startedAtMs)), signal);
+  }
+}
+
+function rowOf({ kind, name, owner, phase, sinceMs, blockers: [first, ...others] }: Explanation): string[] {
+  const blocker = first
+    ? `${first.kind} ${first.subject}${others.length > 0 ? ` (+${others.length})` : ''}`
+    : '<none>';
+  return [`${kind.toLowerCase()}/${name}`, owner, phase, age(sinceMs), blocker];
+}
+
+function statusLines({ items, missing }: Status): string[] {
+  const lines =
+    items.length > 0
+      ? table([HEADER, ...items.map(rowOf)])
+      : ['Nothing is terminating, launching or rolling.'];
+  return [...lines, ...missingLines(missing)];
+}
 
 const MAX_BLOCKERS = 10;
 
@@ -18,11 +94,8 @@ const FATES: Record<PodForecast['fate'], string> = {
 };
 
 export function addWhyCommand(program: Command): void {
-  readingCommand(
-    program,
-    'why <name>',
-    'explain a Node, NodeClaim, NodePool or EC2NodeClass; on a healthy node, a dry run',
-  ).action(async (name: string, flags: ReadingFlags) => {
+  const description = 'explain a Node, NodeClaim, NodePool or EC2NodeClass; on a healthy node, a dry run';
+  readingCommand(program, 'why <name>', description).action(async (name: string, flags: ReadingFlags) => {
     const { Snapshot } = await import('../inspect/snapshot.js');
     const { explainNamed } = await import('../inspect/explain.js');
     const snapshot = await Snapshot.take(flags);
@@ -31,13 +104,13 @@ export function addWhyCommand(program: Command): void {
     if (flags.output === 'json') printJson({ items, missing });
     else
       print([
-        ...items.flatMap((item, index) => [...(index > 0 ? [''] : []), ...linesOf(item)]),
+        ...items.flatMap((item, index) => [...(index > 0 ? [''] : []), ...whyLines(item)]),
         ...missingLines(missing),
       ]);
   });
 }
 
-function linesOf(why: Why): string[] {
+function whyLines(why: Why): string[] {
   const { kind, name, instanceId, phase, owner, isDryRun, sinceMs, deadlineMs } = why;
   const { blockers, queued, pods = [], notes, awaited, waitsFor } = why;
   const shown = blockers.slice(0, MAX_BLOCKERS).flatMap((blocker) => blockerLines(blocker, isDryRun));
@@ -79,7 +152,7 @@ function linesOf(why: Why): string[] {
     ...titled('Staying on the node', !isDrainForecast && stays.length > 0 ? [listed(sample(stays))] : []),
     ...titled(
       isDryRun ? 'Its Node' : `Waiting for ${counted(waitsFor.length, 'Node')}`,
-      awaited.flatMap((other) => [...linesOf(other), '']).slice(0, -1),
+      awaited.flatMap((other) => [...whyLines(other), '']).slice(0, -1),
     ),
   ];
 }

@@ -1,13 +1,14 @@
-// Replacing drifted and expired nodes, new before old.
+// What a static pool needs next: scaling to its `replicas`, and replacing drifted and expired nodes, new before old.
 import { ROLLOUT } from '../kubernetes/names.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { driftReasonOf } from '../node-claim/drift.js';
-import { sinceMs } from '../node-claim/node-claim.js';
+import { isReleased, sinceMs } from '../node-claim/node-claim.js';
 import type { Cause } from '../node-claim/stage.js';
-import { byText, quoted, shell } from '../primitives/text.js';
-import { earliest, formatTimestamp } from '../primitives/time.js';
+import { byText, counted as countOf, quoted, shell } from '../primitives/text.js';
+import { backoffMs, earliest, formatTimestamp, SECOND_MS } from '../primitives/time.js';
 import { allowanceOf } from './budgets.js';
 import {
+  inScaleDownOrder,
   isInitialized,
   isServing,
   isStarting,
@@ -19,10 +20,106 @@ import {
   whyNotReplaced,
 } from './members.js';
 import type { Halt } from './node-pool.js';
-import { classFinding, limitFinding, MAX_AT_ONCE, type Removal } from './scaling.js';
+import { failingStreak, outcomesOf } from './status.js';
+
+/** This keeps a reconcile and its annotation small, and stops launch timeouts from running out in a queue. */
+export const MAX_AT_ONCE = 50;
+
+export interface Removal extends Cause {
+  member: Member;
+}
+
+export interface Scaling {
+  additions: number;
+  removals: Removal[];
+  finding?: Finding;
+  wakeAtMs?: number;
+}
+
+export function planScaling(facts: PoolFacts, groups: MemberGroups, nowMs: number): Scaling {
+  const lacking = facts.spec.replicas - groups.counted.length;
+  if (lacking > 0) return { removals: [], ...planAdditions(facts, groups, lacking, nowMs) };
+  if (lacking === 0) return { additions: 0, removals: [] };
+
+  // A node that is being replaced takes its replacement with it.
+  const freshOf = new Map(groups.pairs.map(({ old, fresh }) => [old, fresh]));
+  const isChosen = ({ claim }: Member): number => Number(facts.pool.pendingRemovals.includes(claim.uid));
+  const order = inScaleDownOrder(
+    groups.counted.filter(({ claim }) => !isReleased(claim)),
+    nowMs,
+    freshOf,
+  ).sort((a, b) => isChosen(b) - isChosen(a));
+  const message = `The pool has more than its ${countOf(facts.spec.replicas, 'replica')}.`;
+  const surplus = order
+    .slice(0, Math.min(-lacking, MAX_AT_ONCE))
+    .flatMap((member) => [member, freshOf.get(member) ?? []].flat());
+  return { additions: 0, removals: surplus.map((member) => ({ member, reason: 'ScaledDown', message })) };
+}
+
+function planAdditions(
+  facts: PoolFacts,
+  groups: MemberGroups,
+  lacking: number,
+  nowMs: number,
+): Omit<Scaling, 'removals'> {
+  const { pool, spec, readiness, revision } = facts;
+  if (readiness.state !== 'ready') return { additions: 0, finding: classFinding(facts) };
+
+  const unlaunched = groups.counted.filter(({ claim }) => !claim.status.providerID).length;
+  const allowed = Math.min(lacking, groups.headroom, Math.max(0, MAX_AT_ONCE - unlaunched));
+  const streak = failingStreak(outcomesOf(pool, revision));
+  const last = streak.at(-1);
+  if (!last)
+    return {
+      additions: allowed,
+      finding:
+        groups.headroom < lacking
+          ? limitFinding(facts, groups, spec.replicas + groups.leaving.length + groups.pairs.length)
+          : undefined,
+    };
+
+  // While claims keep failing, only one is created at a time, to find out when launches work again.
+  const wakeAtMs = last.atMs + backoffMs(streak.length, 4 * SECOND_MS, 0);
+  const probes = groups.counted.some(isStarting) ? 0 : 1;
+  const message = `The last ${streak.length > 1 ? `${streak.length} claims` : 'claim'} failed, so new ones are made slowly. ${last.failure.message}`;
+  return {
+    additions: nowMs < wakeAtMs ? 0 : Math.min(allowed, streak.length > 1 ? probes : allowed),
+    finding: { kind: 'LaunchFailed', subject: `nodepool/${pool.name}`, message, clearsByItself: true },
+    wakeAtMs: nowMs < wakeAtMs ? wakeAtMs : undefined,
+  };
+}
+
+export function classFinding({ pool, readiness }: PoolFacts): Finding | undefined {
+  if (readiness.state === 'ready') return undefined;
+  const { state, message } = readiness;
+  return {
+    kind: 'NodeClassNotReady',
+    subject: `ec2nodeclass/${pool.className ?? ''}`,
+    message,
+    clearsByItself: state === 'unknown',
+  };
+}
+
+export function limitFinding(
+  { pool, spec }: PoolFacts,
+  { limit, leaving: [leaving] }: MemberGroups,
+  needed: number,
+): Finding {
+  const beyond = leaving
+    ? `, and NodeClaim ${leaving.claim.name} counts until it has gone`
+    : ', and a replacement is launched before its node goes';
+  const purpose = needed > spec.replicas ? beyond : '';
+  return {
+    kind: 'NodeLimitReached',
+    subject: `nodepool/${pool.name}`,
+    message: `limits.nodes is ${limit} and replicas is ${spec.replicas}${purpose}.`,
+    clearsByItself: leaving !== undefined && limit >= spec.replicas,
+    fix: shell`kubectl patch nodepool ${pool.name} --type merge -p ${JSON.stringify({ spec: { limits: { nodes: String(needed) } } })}`,
+  };
+}
 
 /** What becomes of a replacement that is under way. */
-export type PairVerdict =
+type PairVerdict =
   /** There is a finding if the wait is for more than a node that is booting. */
   | { action: 'wait'; finding?: Finding }
   | ({ action: 'finish' } & Removal)
@@ -35,13 +132,10 @@ export function judgePair(pair: Pair, facts: PoolFacts, nowMs: number): PairVerd
   const due = whyDue(old, nowMs);
   if (!flaw && due && !isServing(fresh))
     return { action: 'wait', finding: isInitialized(fresh) ? downFinding(fresh) : undefined };
-  if (!flaw && due && !whyNotReplaced(old, nowMs))
-    return {
-      action: 'finish',
-      member: old,
-      reason: due.reason,
-      message: `${due.message} ${fresh.claim.name} has replaced it.`,
-    };
+  if (!flaw && due && !whyNotReplaced(old, nowMs)) {
+    const message = `${due.message} ${fresh.claim.name} has replaced it.`;
+    return { action: 'finish', member: old, reason: due.reason, message };
+  }
 
   if (whyNotReplaced(fresh, nowMs)) return { action: 'wait', finding: protectedFinding(fresh, nowMs) };
   const { revision } = facts;
@@ -75,7 +169,7 @@ function downFinding({ claim }: Member): Finding {
   return { kind: 'NodeNotInitialized', subject: `nodeclaim/${claim.name}`, message, clearsByItself: true };
 }
 
-export interface Rollout {
+interface Rollout {
   /** How many are due, those in a pair included. */
   due: number;
   /** Those to launch a replacement for now. */
@@ -142,18 +236,9 @@ function planStarts(
     ...free.filter(isServing).slice(0, spare),
   ];
   const canaries = pool.annotations[ROLLOUT.proven] === revision ? Infinity : 1 - pairs.length;
-  const starts = affordable.slice(
-    0,
-    Math.max(
-      0,
-      Math.min(
-        MAX_AT_ONCE - pairs.filter(({ fresh }) => !fresh.claim.status.providerID).length,
-        allowance.nodes - underWay,
-        canaries,
-        headroom,
-      ),
-    ),
-  );
+  const launching = pairs.filter(({ fresh }) => !fresh.claim.status.providerID).length;
+  const room = Math.min(MAX_AT_ONCE - launching, allowance.nodes - underWay, canaries, headroom);
+  const starts = affordable.slice(0, Math.max(0, room));
 
   if (starts.length > 0 || pairs.length > 0) return { starts, wakeAtMs };
   if (free.length === 0)

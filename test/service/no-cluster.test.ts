@@ -1,11 +1,9 @@
 import assert from 'node:assert/strict';
 import { pino } from 'pino';
 import { awsActivities } from '../../src/activities/index.js';
-import { connectEc2 } from '../../src/clients/aws/ec2.js';
+import { connectEc2 } from '../../src/clients/aws/call.js';
 import { awsClients } from '../../src/clients/aws/resources.js';
-import { TemplateWorkflows } from '../../src/clients/temporal/template-workflows.js';
-import { WorkflowClient } from '../../src/clients/temporal/workflow-client.js';
-import { sweepSpec } from '../../src/clients/temporal/workflow-specs.js';
+import { sweepSpec, TemplateWorkflows, WorkflowClient } from '../../src/clients/temporal/workflow-client.js';
 import { CLUSTER_NAME, REGION } from '../../src/sandbox/environment.js';
 import { WorkerHost } from '../../src/workers/worker.js';
 import { useClassScene } from '../support/class-scene.js';

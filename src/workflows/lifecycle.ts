@@ -1,22 +1,18 @@
 // The one loop of nodes, NodeClaims, EC2NodeClasses and NodePools: run the current stage, show the result, and
 // sleep until woken.
 import {
-  CancellationScope,
-  condition,
   continueAsNew,
   defineQuery,
-  defineSignal,
-  isCancellation,
   proxyActivities,
   setCurrentDetails,
   setHandler,
 } from '@temporalio/workflow';
 import type { Blocked } from '../domain/lifecycle/blocker.js';
 import { type Stage, stageOf } from '../domain/lifecycle/stage.js';
-import { STATUS_QUERY, URGENT, WAKE_UP_SIGNAL } from '../domain/lifecycle/temporal-names.js';
-import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
+import { STATUS_QUERY, URGENT } from '../domain/lifecycle/temporal-names.js';
 import { type Journal, noted, summaryOf } from './journal.js';
 import { isHistoryLong, showInSearch, STEP_OPTIONS } from './temporal.js';
+import { WakeUpSignal } from './wake-up-signal.js';
 
 /** What sets one kind of object apart. All of it is pure. */
 export interface Lifecycle<Target, State extends Journal, Result> {
@@ -114,57 +110,4 @@ export function whileBlocked<S extends Journal>(state: S, blocked: Blocked, nowM
 /** A later release's activity may give a result that we do not know. The run fails, and starts again from its object. */
 export function unknownResult(result: never): never {
   throw new Error(`This worker does not know the result ${JSON.stringify(result).slice(0, 200)}.`);
-}
-
-/** The operator wakes a blocked workflow. This timer matters only while no operator runs. */
-const FALLBACK_MS = 10 * MINUTE_MS;
-/** Temporal takes no timer that is much longer than this, so a longer sleep has none. */
-const MAX_TIMER_MS = 50 * 365 * 24 * HOUR_MS;
-
-/** Lets a workflow sleep between reconciles without missing the operator's signal. */
-class WakeUpSignal {
-  /** Whether a signal has arrived since the last reconcile began. */
-  isPending = false;
-  private isPolling = false;
-
-  constructor() {
-    setHandler(defineSignal(WAKE_UP_SIGNAL), () => {
-      this.isPending = true;
-    });
-  }
-
-  /**
-   * A signal that arrives while the activity runs triggers one more reconcile. Returns undefined if the signal
-   * cancelled the activity.
-   */
-  async reconcile<T>(activity: () => Promise<T>): Promise<T | undefined> {
-    this.isPending = false;
-    const result = await (this.isPolling ? this.cancelOnSignal(activity) : activity());
-    if (result !== undefined) this.isPolling = false;
-    return result;
-  }
-
-  async sleep(timeoutMs: number, summary: string): Promise<void> {
-    if (this.isPending || timeoutMs <= 0) return;
-    if (timeoutMs > MAX_TIMER_MS) await condition(() => this.isPending);
-    else await condition(() => this.isPending, Math.ceil(timeoutMs), { summary });
-  }
-
-  /** After one short sleep, a polled blocker is left to the next activity's retries, which add no history events. */
-  async waitWhileBlocked({ polled, wakeAtMs = Infinity }: Blocked, summary: string): Promise<void> {
-    this.isPolling = polled;
-    await this.sleep(Math.max(1, Math.min(polled ? SECOND_MS : FALLBACK_MS, wakeAtMs - Date.now())), summary);
-  }
-
-  /** An activity that is between two retries watches nothing, so a signal has to cancel it. */
-  private async cancelOnSignal<T>(activity: () => Promise<T>): Promise<T | undefined> {
-    const scope = new CancellationScope();
-    const result = scope.run(activity);
-    await Promise.race([result, condition(() => this.isPending)]);
-    if (this.isPending) scope.cancel();
-    return result.catch((error: unknown) => {
-      if (isCancellation(error) && !CancellationScope.current().consideredCancelled) return undefined;
-      throw error;
-    });
-  }
 }

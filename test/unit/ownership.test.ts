@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { DEFAULT_NODE_SELECTOR, FINALIZER } from '../../src/domain/kubernetes/names.js';
 import { parseSelector } from '../../src/domain/kubernetes/objects.js';
-import { decideOptIn, ownerOf } from '../../src/domain/ownership/owner.js';
+import { decideOptIn } from '../../src/domain/ownership/opt-in.js';
+import { ownerOf } from '../../src/domain/ownership/owner.js';
 import { aCordonedNode, aDeletedNode, aLiveNode } from '../support/facts.js';
 
 const optedInWith = (labels) => aLiveNode({ labels: { 'mortise.sh/managed': 'true', ...labels } });

@@ -15,7 +15,8 @@ import {
 import { DELETION_CAUSE, OVERRIDES } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { isClaimManaged } from '../../domain/node-claim/node-claim.js';
-import { decideOptIn, isManaged, neverManaged } from '../../domain/ownership/owner.js';
+import { decideOptIn } from '../../domain/ownership/opt-in.js';
+import { isManaged, neverManaged } from '../../domain/ownership/owner.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';

@@ -7,7 +7,8 @@ import { WorkQueue } from '../../clients/work-queue.js';
 import { FINALIZER } from '../../domain/kubernetes/names.js';
 import { formatSelector, type Node } from '../../domain/kubernetes/objects.js';
 import { hasKarpenterFinalizer } from '../../domain/node-claim/node-claim.js';
-import { decideOptIn, needsUndoing } from '../../domain/ownership/owner.js';
+import { decideOptIn } from '../../domain/ownership/opt-in.js';
+import { needsUndoing } from '../../domain/ownership/owner.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
 import type { OperatorContext } from '../context.js';
 

@@ -72,6 +72,10 @@ export class InProcessMortise {
     return this.lines.map((line) => JSON.parse(line)).find(({ msg }) => msg === message);
   }
 
+  stop() {
+    return this.kill();
+  }
+
   /** Code that ignores cancellation runs on for a moment, so a test of a real crash has to be tagged `@e2e`. */
   async kill() {
     this.stopping.abort();

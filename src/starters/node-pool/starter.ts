@@ -1,0 +1,78 @@
+import { isDeepStrictEqual } from 'node:util';
+import { OVERRIDES, ROLLOUT } from '../../domain/kubernetes/names.js';
+import { driftReasonOf } from '../../domain/node-claim/drift.js';
+import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { isInitialized, isServing, whyDue, whyNotReplaced } from '../../domain/node-pool/members.js';
+import { isPoolManaged, type NodePool } from '../../domain/node-pool/node-pool.js';
+import type { KarpenterCache } from '../../inspect/cluster-cache.js';
+import type { OperatorContext } from '../context.js';
+import { hasClassChanged } from '../node-class/starter.js';
+import { WorkflowStarter } from '../workflow-starter.js';
+
+/** Wake-ups are batched, since a large pool's claims change all the time and each reconcile lists them all. */
+const GATHER_MS = 200;
+const GATHER_MS_PER_CLAIM = 5;
+
+/** Wakes a pool's workflow when the pool or its class is edited, or the state of one of its claims changes. */
+export function watchPools(
+  operator: OperatorContext,
+  { pools, classes, claims }: KarpenterCache,
+): WorkflowStarter<NodePool> {
+  const { cache } = operator;
+  const starter = new WorkflowStarter(operator, 'NodePool', pools, isPoolManaged);
+  const gathering = new Set<string>();
+  /** By claim name. */
+  const signatures = new Map<string, string>();
+
+  function wake(name: string | undefined): void {
+    if (name === undefined || gathering.has(name)) return;
+    gathering.add(name);
+    setTimeout(
+      () => {
+        gathering.delete(name);
+        const pool = pools.get(name);
+        if (pool && isPoolManaged(pool, pool)) starter.wake(pool);
+      },
+      GATHER_MS + GATHER_MS_PER_CLAIM * (pools.get(name)?.status.nodes ?? 0),
+    ).unref();
+  }
+
+  function consider(claim: NodeClaim): void {
+    if (!claim.pool) return;
+    const member = cache.memberOf(claim);
+    const signature = JSON.stringify([
+      [claim.uid, claim.pool.name, claim.status.providerID, claim.deletedAtMs, driftReasonOf(claim)],
+      [
+        isInitialized(member),
+        isServing(member),
+        (whyDue(member, Date.now()) ?? claim.annotations[ROLLOUT.replaces]) &&
+          whyNotReplaced(member, Date.now()),
+      ],
+    ]);
+    if (signatures.get(claim.name) !== signature) wake(claim.pool.name);
+    signatures.set(claim.name, signature);
+  }
+
+  for (const { name } of pools.all()) wake(name);
+  pools.on('change', (before, after) => {
+    if (after && !isDeepStrictEqual(before && inputsOf(before), inputsOf(after))) starter.wake(after);
+  });
+  classes.on('change', (before, after) => {
+    if (!hasClassChanged(before, after)) return;
+    for (const { name, className } of pools.all()) if (className === (after ?? before)?.name) wake(name);
+  });
+  claims.on('change', (before, after) => {
+    if (before && before.pool?.name !== after?.pool?.name) {
+      signatures.delete(before.name);
+      wake(before.pool?.name);
+    }
+    if (after) consider(after);
+  });
+  cache.on('touched', (nodeName) => cache.claimsOf(cache.nodes.get(nodeName)).forEach(consider));
+  return starter;
+}
+
+/** The parts of a pool that others write, and so the changes that call for a reconcile. */
+function inputsOf({ uid, generation, deleting, launches, annotations }: NodePool): unknown {
+  return [uid, generation, deleting, launches, annotations[ROLLOUT.halted], annotations[OVERRIDES.released]];
+}

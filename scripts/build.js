@@ -45,10 +45,11 @@ await build({
 });
 chmodSync('dist/cli/main.js', 0o755);
 
+const workflowsPath = resolve('src/workflows/index.ts');
 const { code } = await bundleWorkflowCode({
-  workflowsPath: resolve('src/workflows/index.ts'),
-  // Or each workflow would evaluate, and hold, a copy of its own. They keep a workflow's state elsewhere.
-  preloadModules: ['@temporalio/workflow', '@temporalio/common'],
+  workflowsPath,
+  // Otherwise each run would evaluate and hold its own copy of every module. So no module may keep a run's state.
+  preloadModules: ['@temporalio/workflow', '@temporalio/common', workflowsPath],
   logger: new DefaultLogger('WARN'),
 });
 writeFileSync('dist/workflow-bundle.js', code);

@@ -14,8 +14,8 @@ import type { Stage } from '../domain/lifecycle/stage.js';
 import { sample } from '../domain/primitives/text.js';
 import { backoffMs, SECOND_MS } from '../domain/primitives/time.js';
 
-/** Each is a write to Temporal's database, which most steps are too short to need. */
-const HEARTBEAT_MS = 3 * SECOND_MS;
+/** Each is a write to Temporal's database, and is billed on Temporal Cloud. This leaves 3 s of the 8 s timeout. */
+const HEARTBEAT_MS = 5 * SECOND_MS;
 
 /** Heartbeats for as long as `work` runs, with the last text given to `show`. The UI displays it. */
 export async function heartbeating<T>(

@@ -7,81 +7,87 @@ import { describeAccess, kubernetesAccess } from '../../src/domain/install/insta
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
-describe('audit and doctor', () => {
+slowDescribe('audit and doctor', () => {
   const scene = usePoolScene();
   const AN_HOUR_MS = 3_600_000;
 
-  it('audit lists each kind of leak with its evidence, spares what has an owner, and only reads @e2e', async () => {
-    await scene.startMortise(['run', ...OWN_QUIETLY]);
-    const nodeClass = await scene.readyClass();
-    const owned = [await scene.running(await scene.claim(nodeClass)), await scene.node()];
-    await scene.mortise.kill();
+  slowIt(
+    'audit lists each kind of leak with its evidence, spares what has an owner, and only reads @e2e',
+    async () => {
+      await scene.startMortise(['run', ...OWN_QUIETLY]);
+      const nodeClass = await scene.readyClass();
+      const owned = [await scene.running(await scene.claim(nodeClass)), await scene.node()];
+      await scene.mortise.kill();
 
-    const gone = { name: 'gone' };
-    const ours = await scene.instanceLike(gone, {
-      'mortise.sh/cluster-uid': scene.clusterUid,
-      'mortise.sh/nodeclaim-uid': 'a',
-    });
-    const karpenters = await scene.instanceLike(gone);
-    const [plain] = await scene.unclaimedNodes(1);
-    await scene.delete(plain);
-    await scene.instanceLike(gone);
-    for (const { instanceId } of [...owned, ours, karpenters, plain])
-      scene.aws.instances.backdate(instanceId, AN_HOUR_MS);
-    await scene.addTemplate('leaked', scene.tagsOf(gone));
-    await scene.addTemplate('foreign', { ...scene.tagsOf(gone), 'eks:eks-cluster-name': 'other' });
-    await scene.addProfile('leaked', { Path: scene.pathOf({ uid: 'gone' }), tags: scene.tagsOf(gone) });
-    await scene.addProfile('sandbox_1', { tags: scene.tagsOf(gone) });
-    await scene.addProfile('sandbox_2');
-    const [{ SubnetId }] = (await scene.account.ec2.send(new DescribeSubnetsCommand())).Subnets;
-    const TagSpecifications = [
-      { ResourceType: 'network-interface', Tags: tagList({ 'cluster.k8s.amazonaws.com/name': 'sandbox' }) },
-    ];
-    const { NetworkInterface } = await scene.account.ec2.send(
-      new CreateNetworkInterfaceCommand({ SubnetId, TagSpecifications }),
-    );
+      const gone = { name: 'gone' };
+      const ours = await scene.instanceLike(gone, {
+        'mortise.sh/cluster-uid': scene.clusterUid,
+        'mortise.sh/nodeclaim-uid': 'a',
+      });
+      const karpenters = await scene.instanceLike(gone);
+      const [plain] = await scene.unclaimedNodes(1);
+      await scene.delete(plain);
+      await scene.instanceLike(gone);
+      for (const { instanceId } of [...owned, ours, karpenters, plain])
+        scene.aws.instances.backdate(instanceId, AN_HOUR_MS);
+      await scene.addTemplate('leaked', scene.tagsOf(gone));
+      await scene.addTemplate('foreign', { ...scene.tagsOf(gone), 'eks:eks-cluster-name': 'other' });
+      await scene.addProfile('leaked', { Path: scene.pathOf({ uid: 'gone' }), tags: scene.tagsOf(gone) });
+      await scene.addProfile('sandbox_1', { tags: scene.tagsOf(gone) });
+      await scene.addProfile('sandbox_2');
+      const [{ SubnetId }] = (await scene.account.ec2.send(new DescribeSubnetsCommand())).Subnets;
+      const TagSpecifications = [
+        { ResourceType: 'network-interface', Tags: tagList({ 'cluster.k8s.amazonaws.com/name': 'sandbox' }) },
+      ];
+      const { NetworkInterface } = await scene.account.ec2.send(
+        new CreateNetworkInterfaceCommand({ SubnetId, TagSpecifications }),
+      );
 
-    const before = scene.awsCalls().length;
-    const { leaks, quotas, missing } = await scene.json(['audit']);
-    const { LaunchTemplateId } = (await scene.templates()).find(
-      ({ LaunchTemplateName }) => LaunchTemplateName === 'leaked',
-    );
-    assert.deepEqual(Object.fromEntries(leaks.map(({ id, sweepable }) => [id, sweepable])), {
-      [ours.instanceId]: true,
-      [karpenters.instanceId]: false,
-      [plain.instanceId]: false,
-      [LaunchTemplateId]: true,
-      leaked: true,
-      sandbox_1: false,
-      [NetworkInterface.NetworkInterfaceId]: false,
-    });
-    assert.ok(leaks.every(({ evidence }) => evidence.some((tag) => tag.includes('sandbox'))));
-    assert.deepEqual(
-      [quotas.map(({ used, limit }) => [used, limit]), missing],
-      [
+      const before = scene.awsCalls().length;
+      const { leaks, quotas, missing } = await scene.json(['audit']);
+      const { LaunchTemplateId } = (await scene.templates()).find(
+        ({ LaunchTemplateName }) => LaunchTemplateName === 'leaked',
+      );
+      assert.deepEqual(Object.fromEntries(leaks.map(({ id, sweepable }) => [id, sweepable])), {
+        [ours.instanceId]: true,
+        [karpenters.instanceId]: false,
+        [plain.instanceId]: false,
+        [LaunchTemplateId]: true,
+        leaked: true,
+        sandbox_1: false,
+        [NetworkInterface.NetworkInterfaceId]: false,
+      });
+      assert.ok(leaks.every(({ evidence }) => evidence.some((tag) => tag.includes('sandbox'))));
+      assert.deepEqual(
+        [quotas.map(({ used, limit }) => [used, limit]), missing],
         [
-          [3, 5000],
-          [4, 1000],
+          [
+            [3, 5000],
+            [4, 1000],
+          ],
+          [],
         ],
+      );
+      assert.deepEqual(
+        scene
+          .awsCalls()
+          .slice(before)
+          .filter(({ action }) => !/:(Describe|List|Get)/.test(action)),
         [],
-      ],
-    );
-    assert.deepEqual(
-      scene
-        .awsCalls()
-        .slice(before)
-        .filter(({ action }) => !/:(Describe|List|Get)/.test(action)),
-      [],
-    );
+      );
 
-    scene.aws.faults.inject({ effect: 'hang', when: ({ action }) => action.startsWith('iam:') });
-    assert.match(
-      await scene.ok('audit'),
-      RegExp(`instance/${ours.instanceId} +1h +yes.*Could not read:\n {2}instance profiles: no answer`, 's'),
-    );
-  });
+      scene.aws.faults.inject({ effect: 'hang', when: ({ action }) => action.startsWith('iam:') });
+      assert.match(
+        await scene.ok('audit'),
+        RegExp(
+          `instance/${ours.instanceId} +1h +yes.*Could not read:\n {2}instance profiles: no answer`,
+          's',
+        ),
+      );
+    },
+  );
 
   slowIt(
     'doctor names each missing permission, what a takeover would lose, and a worker on a node that it may drain @e2e',
@@ -129,8 +135,10 @@ describe('audit and doctor', () => {
       assert.deepEqual([blind.AWS.status, blind.IAM.status, blind.RBAC.status], ['failed', 'unknown', 'ok']);
     },
   );
+});
 
-  it('doctor checks exactly what deploy/rbac.yaml grants', () => {
+describe('doctor', () => {
+  it('checks exactly what deploy/rbac.yaml grants', () => {
     const granted = parse(readFileSync('deploy/rbac.yaml', 'utf8')).rules.flatMap(
       ({ apiGroups: [group], resources, verbs, resourceNames: [name] = [] }) =>
         resources.flatMap((resource) => verbs.map((verb) => describeAccess({ verb, group, resource, name }))),

@@ -7,6 +7,7 @@ import { freePort } from '../../src/workers/ports.js';
 import { useClaimScene } from '../support/claim-scene.js';
 import { startCli } from '../support/cli.js';
 import { until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 import { attach, boundVolume } from '../support/volumes.js';
 
 const PROTECTED = { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } };
@@ -90,7 +91,7 @@ describe('status and why, where no Mortise has ever run', () => {
     );
   });
 
-  it('name a volume that Karpenter would await for ever, and set its deadline with the fix', async () => {
+  slowIt('name a volume that Karpenter would await for ever, and set its deadline with the fix', async () => {
     await scene.pretendKarpenter();
     const { node, ...claim } = await scene.madeByKarpenter(await scene.addClass(), 'attached');
     await attach(scene, node, await boundVolume(scene, 'data'));
@@ -104,7 +105,7 @@ describe('status and why, where no Mortise has ever run', () => {
     );
   });
 
-  it('give a dry run of a healthy node: the order, what would block and what would stay', async () => {
+  slowIt('give a dry run of a healthy node: the order, what would block and what would stay', async () => {
     const node = await unmanaged();
     const { namespace } = scene;
     await scene.sandbox.create(workloadManifest('DaemonSet', 'logs', { namespace }));
@@ -135,7 +136,7 @@ describe('status and why, where no Mortise has ever run', () => {
     assert.doesNotMatch(await scene.ok('why', node.name), /TerminationProtected/);
   });
 
-  it("name a pod's finalizer, and a Node's, and their fixes work", async () => {
+  slowIt("name a pod's finalizer, and a Node's, and their fixes work", async () => {
     const node = await unmanaged({ 'eks.amazonaws.com/nodegroup': 'a' });
     await scene.pod(node, 'sticky', { terminationGracePeriodSeconds: 1 });
     const finalizers = { metadata: { finalizers: ['example.com/keep'] } };
@@ -161,47 +162,53 @@ describe('status and why, where no Mortise has ever run', () => {
     );
   });
 
-  it('offer the nearest name, and keep text from the cluster and from the user as text @e2e', async () => {
-    const [node] = await scene.unclaimedNodes(1);
-    const typo = await scene.cli(['why', node.name.replace('node', 'ndoe')]);
-    assert.deepEqual([typo.code, typo.stderr.includes(`Did you mean ${node.name}?`)], [1, true]);
+  slowIt(
+    'offer the nearest name, and keep text from the cluster and from the user as text @e2e',
+    async () => {
+      const [node] = await scene.unclaimedNodes(1);
+      const typo = await scene.cli(['why', node.name.replace('node', 'ndoe')]);
+      assert.deepEqual([typo.code, typo.stderr.includes(`Did you mean ${node.name}?`)], [1, true]);
 
-    const hostile = '\u001b[2J\u009b31m\u202e$(touch x)\nFix: rm';
-    await scene.patchNode(node, {
-      metadata: {
-        finalizers: ['mortise.sh/termination'],
-        annotations: { 'mortise.sh/hold': hostile, 'mortise.sh/deadline': hostile },
-      },
-    });
-    for (const args of [
-      ['why', node.name],
-      ['why', node.name, '-o', 'json'],
-      ['why', hostile],
-      ['history', `${hostile}' OR 1=1`],
-    ]) {
-      const { stdout, stderr } = await scene.cli(args);
-      assert.match(stdout + stderr, /touch x/);
-      assert.doesNotMatch((stdout + stderr).replaceAll(/\n(?!Fix)/g, ''), /[\p{Cc}\p{Cf}]/u);
-    }
-  });
+      const hostile = '\u001b[2J\u009b31m\u202e$(touch x)\nFix: rm';
+      await scene.patchNode(node, {
+        metadata: {
+          finalizers: ['mortise.sh/termination'],
+          annotations: { 'mortise.sh/hold': hostile, 'mortise.sh/deadline': hostile },
+        },
+      });
+      for (const args of [
+        ['why', node.name],
+        ['why', node.name, '-o', 'json'],
+        ['why', hostile],
+        ['history', `${hostile}' OR 1=1`],
+      ]) {
+        const { stdout, stderr } = await scene.cli(args);
+        assert.match(stdout + stderr, /touch x/);
+        assert.doesNotMatch((stdout + stderr).replaceAll(/\n(?!Fix)/g, ''), /[\p{Cc}\p{Cf}]/u);
+      }
+    },
+  );
 
-  it('answer without AWS when it hangs, and say in one line when Kubernetes cannot be reached', async () => {
-    const node = await unmanaged();
-    scene.aws.faults.inject({ effect: 'hang' });
-    assert.match(
-      await scene.ok('why', node.name),
-      /Nothing would block it.*Could not read:\n {2}AWS.*no answer/s,
-    );
+  slowIt(
+    'answer without AWS when it hangs, and say in one line when Kubernetes cannot be reached',
+    async () => {
+      const node = await unmanaged();
+      scene.aws.faults.inject({ effect: 'hang' });
+      assert.match(
+        await scene.ok('why', node.name),
+        /Nothing would block it.*Could not read:\n {2}AWS.*no answer/s,
+      );
 
-    const kubeconfig = `${scene.sandbox.folder}/kubeconfig-closed`;
-    await scene.sandbox.shell(
-      `sed -E 's/127.0.0.1:[0-9]+/127.0.0.1:${await freePort()}/' "$KUBECONFIG" > ${kubeconfig}`,
-    );
-    const { code, stderr } = await scene.cli(['status'], { KUBECONFIG: kubeconfig });
-    assert.deepEqual([code, /^mortise: Cannot reach Kubernetes at .*\n$/.test(stderr)], [1, true]);
-  });
+      const kubeconfig = `${scene.sandbox.folder}/kubeconfig-closed`;
+      await scene.sandbox.shell(
+        `sed -E 's/127.0.0.1:[0-9]+/127.0.0.1:${await freePort()}/' "$KUBECONFIG" > ${kubeconfig}`,
+      );
+      const { code, stderr } = await scene.cli(['status'], { KUBECONFIG: kubeconfig });
+      assert.deepEqual([code, /^mortise: Cannot reach Kubernetes at .*\n$/.test(stderr)], [1, true]);
+    },
+  );
 
-  it('print again with --watch when something changes, until Ctrl-C', async () => {
+  slowIt('print again with --watch when something changes, until Ctrl-C', async () => {
     const node = await unmanaged({ 'eks.amazonaws.com/nodegroup': 'a' });
     const { child, output, result } = startCli(['status', '--watch'], scene.sandbox.variables);
     await until('it has printed', () => output.stdout.includes('Nothing is'));

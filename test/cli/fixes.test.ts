@@ -3,9 +3,9 @@ import { pdbManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
-describe('why, beside a running Mortise', () => {
+slowDescribe('why, beside a running Mortise', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY]);
   const UNREADY = { labels: { app: 'crashing', 'sandbox.mortise.sh/unready': '' } };
 

@@ -5,11 +5,11 @@ import { OWN_QUIETLY, tagsOf } from '../support/claim-scene.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
 
-describe("steering Karpenter's nodes", () => {
+slowDescribe("steering Karpenter's nodes", () => {
   const scene = usePoolScene();
 
   it("retires one up to its claim's deletion, sparing DaemonSet pods, and forces it through Karpenter's annotation", async () => {

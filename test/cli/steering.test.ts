@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
 describe('steering a plain node', () => {
   const scene = useScene(['run', NO_MINIMUM]);
@@ -55,67 +55,73 @@ describe('steering a plain node', () => {
     await scene.keepHistory(scene.workflow(second), 'retired');
   });
 
-  it('cancels a blocked retirement, by command or by kubectl, and takes off only its own marks', async () => {
-    const [plain, marked] = await scene.nodes(2);
-    await scene.patchNode(marked, {
-      metadata: { labels: { 'node.kubernetes.io/exclude-from-external-load-balancers': 'mine' } },
-      spec: { unschedulable: true, taints: [{ key: 'mine', effect: 'NoSchedule' }] },
-    });
-    for (const [node, start, stop] of [
-      [
-        plain,
-        () => scene.annotate(plain, { 'mortise.sh/retire': '' }),
-        () => scene.annotate(plain, { 'mortise.sh/retire': null }),
-      ],
-      [
-        marked,
-        () =>
-          scene.ok('retire', marked.name, '-y').then(() => scene.ok('force', marked.name, '--in=1h', '-y')),
-        () => scene.ok('cancel', marked.name),
-      ],
-    ]) {
-      const before = await marksOn(node);
-      await scene.guardedPod(node, node.name);
-      await start();
+  slowIt(
+    'cancels a blocked retirement, by command or by kubectl, and takes off only its own marks',
+    async () => {
+      const [plain, marked] = await scene.nodes(2);
+      await scene.patchNode(marked, {
+        metadata: { labels: { 'node.kubernetes.io/exclude-from-external-load-balancers': 'mine' } },
+        spec: { unschedulable: true, taints: [{ key: 'mine', effect: 'NoSchedule' }] },
+      });
+      for (const [node, start, stop] of [
+        [
+          plain,
+          () => scene.annotate(plain, { 'mortise.sh/retire': '' }),
+          () => scene.annotate(plain, { 'mortise.sh/retire': null }),
+        ],
+        [
+          marked,
+          () =>
+            scene.ok('retire', marked.name, '-y').then(() => scene.ok('force', marked.name, '--in=1h', '-y')),
+          () => scene.ok('cancel', marked.name),
+        ],
+      ]) {
+        const before = await marksOn(node);
+        await scene.guardedPod(node, node.name);
+        await start();
+        await scene.blockedBy(node, 'BudgetUnsatisfiable');
+        await stop();
+        assert.equal(await outcomeOf(node), 'Cancelled');
+        await until('it is as it was', async () => assert.deepEqual(await marksOn(node), before) ?? true);
+        assert.ok(await scene.isUntouched(node.name));
+      }
+      await scene.keepHistory(scene.workflow(marked), 'cancelled');
+    },
+  );
+
+  slowIt(
+    'cannot cancel a deletion and says so, offers a hold, and that hold outranks a deadline and a cancelled run',
+    async () => {
+      const node = await scene.node();
+      await scene.guardedPod(node, 'app');
+      await scene.delete(node);
       await scene.blockedBy(node, 'BudgetUnsatisfiable');
-      await stop();
-      assert.equal(await outcomeOf(node), 'Cancelled');
-      await until('it is as it was', async () => assert.deepEqual(await marksOn(node), before) ?? true);
-      assert.ok(await scene.isUntouched(node.name));
-    }
-    await scene.keepHistory(scene.workflow(marked), 'cancelled');
-  });
+      assert.match(await scene.details(node), RegExp(`only restarts it.*\`mortise hold ${node.name}\``));
+      const { code, stderr } = await scene.cli(['cancel', node.name]);
+      assert.deepEqual(
+        [code, RegExp(`Cannot cancel.*cannot undo a deletion.*mortise hold ${node.name}`).test(stderr)],
+        [1, true],
+      );
 
-  it('cannot cancel a deletion and says so, offers a hold, and that hold outranks a deadline and a cancelled run', async () => {
-    const node = await scene.node();
-    await scene.guardedPod(node, 'app');
-    await scene.delete(node);
-    await scene.blockedBy(node, 'BudgetUnsatisfiable');
-    assert.match(await scene.details(node), RegExp(`only restarts it.*\`mortise hold ${node.name}\``));
-    const { code, stderr } = await scene.cli(['cancel', node.name]);
-    assert.deepEqual(
-      [code, RegExp(`Cannot cancel.*cannot undo a deletion.*mortise hold ${node.name}`).test(stderr)],
-      [1, true],
-    );
+      assert.match(
+        await scene.ok('hold', node.name, '--reason', 'taking a dump'),
+        /cannot stop EC2, EKS or an autoscaler/,
+      );
+      assert.match(
+        await scene.ok('force', node.name, '--in', '0s', '--yes'),
+        /on hold, which outranks a deadline/,
+      );
+      await scene.workflow(node).terminate();
+      await scene.annotate(node, { 'mortise.sh/hold': 'still taking it' });
+      assert.match((await scene.blockedBy(node, 'Held')).message, /taking/);
+      assert.ok(await scene.isUntouched('app'));
 
-    assert.match(
-      await scene.ok('hold', node.name, '--reason', 'taking a dump'),
-      /cannot stop EC2, EKS or an autoscaler/,
-    );
-    assert.match(
-      await scene.ok('force', node.name, '--in', '0s', '--yes'),
-      /on hold, which outranks a deadline/,
-    );
-    await scene.workflow(node).terminate();
-    await scene.annotate(node, { 'mortise.sh/hold': 'still taking it' });
-    assert.match((await scene.blockedBy(node, 'Held')).message, /taking/);
-    assert.ok(await scene.isUntouched('app'));
+      assert.match(await scene.ok('resume', node.name), /deadline.*has passed/);
+      await scene.terminated(node);
+    },
+  );
 
-    assert.match(await scene.ok('resume', node.name), /deadline.*has passed/);
-    await scene.terminated(node);
-  });
-
-  it('forces only after showing who loses protection and asking, and can move the deadline', async () => {
+  slowIt('forces only after showing who loses protection and asking, and can move the deadline', async () => {
     const node = await scene.node();
     await scene.guardedPod(node, 'guarded');
     await scene.pod(node, 'precious', { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } });
@@ -139,7 +145,7 @@ describe('steering a plain node', () => {
     await scene.terminated(node);
   });
 
-  it('releases a node for good, live or in mid-drain, and lists what is left running', async () => {
+  slowIt('releases a node for good, live or in mid-drain, and lists what is left running', async () => {
     const [live, draining, other] = await scene.nodes(3);
     await scene.guardedPod(draining, 'app');
     await scene.delete(draining);
@@ -162,7 +168,7 @@ describe('steering a plain node', () => {
     );
   });
 
-  it('refuses what it cannot do, and changes nothing', async () => {
+  slowIt('refuses what it cannot do, and changes nothing', async () => {
     const [managed, [stranger]] = [await scene.node(), await scene.unclaimedNodes(1, { labels: {} })];
     for (const [args, code, message] of [
       [['retire', managed.name, stranger.name, '-y'], 1, /does not manage.*kubectl label node/],
@@ -178,7 +184,7 @@ describe('steering a plain node', () => {
   });
 });
 
-describe('steering while no worker is alive', () => {
+slowDescribe('steering while no worker is alive', () => {
   const scene = useScene();
 
   slowIt('warns, and takes effect when one starts, under deploy/rbac.yaml', async () => {

@@ -96,38 +96,41 @@ describe('docker-compose.yml', () => {
     },
   );
 
-  it('has Mortise run the real "aws eks get-token" of a kubeconfig, and say so when the CLI is missing', async () => {
-    const seen = [];
-    const server = createServer((request, response) => {
-      seen.push(request.headers.authorization);
-      response.writeHead(401).end();
-    });
-    await once(server.listen(0, '127.0.0.1'), 'listening');
-    const config = JSON.parse(readFileSync(scene.sandbox.controlPlane.kubeconfig(), 'utf8'));
-    config.clusters[0].cluster = {
-      server: `http://127.0.0.1:${server.address().port}`,
-      'insecure-skip-tls-verify': true,
-    };
-    const args = ['eks', 'get-token', '--cluster-name', 'sandbox', '--output', 'json'];
-    config.users[0].user = {
-      exec: { apiVersion: 'client.authentication.k8s.io/v1beta1', command: 'aws', args },
-    };
-    const KUBECONFIG = join(scene.sandbox.folder, 'kubeconfig-eks');
-    writeFileSync(KUBECONFIG, JSON.stringify(config));
-    try {
-      await scene.cli(['run'], {
-        KUBECONFIG,
-        PATH: await install(AWS_CLI, { report: console.error }),
-        MORTISE_METRICS_PORT: '0',
-        MORTISE_HEALTH_PORT: '0',
+  slowIt(
+    'has Mortise run the real "aws eks get-token" of a kubeconfig, and say so when the CLI is missing',
+    async () => {
+      const seen = [];
+      const server = createServer((request, response) => {
+        seen.push(request.headers.authorization);
+        response.writeHead(401).end();
       });
-      assert.match(seen[0], /^Bearer k8s-aws-v1\./);
-      assert.match(
-        (await scene.cli(['status'], { KUBECONFIG, PATH: scene.sandbox.folder })).stderr,
-        /credentials cannot be loaded.*aws/,
-      );
-    } finally {
-      server.close();
-    }
-  });
+      await once(server.listen(0, '127.0.0.1'), 'listening');
+      const config = JSON.parse(readFileSync(scene.sandbox.controlPlane.kubeconfig(), 'utf8'));
+      config.clusters[0].cluster = {
+        server: `http://127.0.0.1:${server.address().port}`,
+        'insecure-skip-tls-verify': true,
+      };
+      const args = ['eks', 'get-token', '--cluster-name', 'sandbox', '--output', 'json'];
+      config.users[0].user = {
+        exec: { apiVersion: 'client.authentication.k8s.io/v1beta1', command: 'aws', args },
+      };
+      const KUBECONFIG = join(scene.sandbox.folder, 'kubeconfig-eks');
+      writeFileSync(KUBECONFIG, JSON.stringify(config));
+      try {
+        await scene.cli(['run'], {
+          KUBECONFIG,
+          PATH: await install(AWS_CLI, { report: console.error }),
+          MORTISE_METRICS_PORT: '0',
+          MORTISE_HEALTH_PORT: '0',
+        });
+        assert.match(seen[0], /^Bearer k8s-aws-v1\./);
+        assert.match(
+          (await scene.cli(['status'], { KUBECONFIG, PATH: scene.sandbox.folder })).stderr,
+          /credentials cannot be loaded.*aws/,
+        );
+      } finally {
+        server.close();
+      }
+    },
+  );
 });

@@ -8,12 +8,12 @@ import { expectOk, Program } from '../../src/clients/programs/program.js';
 import { isolated } from '../../src/sandbox/environment.js';
 import { freePort } from '../../src/workers/ports.js';
 import { NO_MINIMUM, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
 const OLDEST = '20.19';
 const LTS = /FROM node:(\d+)/.exec(readFileSync('Dockerfile', 'utf8'))[1];
 
-describe('installed outside the checkout @e2e', function () {
+slowDescribe('installed outside the checkout @e2e', function () {
   this.timeout(1_500_000);
   const scene = useScene();
   const inFolder = (name) => join(scene.sandbox.folder, scene.namespace, name);
@@ -37,7 +37,7 @@ describe('installed outside the checkout @e2e', function () {
     }
   }
 
-  it('works from the files that npm packs', async () => {
+  slowIt('works from the files that npm packs', async () => {
     const [{ files }] = JSON.parse(
       (await promisify(exec)('npm pack --dry-run --json --ignore-scripts')).stdout,
     );
@@ -88,8 +88,8 @@ describe('installed outside the checkout @e2e', function () {
     );
     assert.ok(existsSync(inFolder('prefix/lib/node_modules/mortise/deploy/chart/values.schema.json')));
     const mortise = inFolder('prefix/bin/mortise');
- await assertTerminates(mortise, node.PATH);
- assert.match(await node.shell(`${mortise} demo`, inFolder('prefix')), /Every check held/);
+    await assertTerminates(mortise, node.PATH);
+    assert.match(await node.shell(`${mortise} demo`, inFolder('prefix')), /Every check held/);
   });
 
   slowIt(`works from a git URL, on Node ${LTS}`, async () => {

@@ -1,12 +1,12 @@
 import assert from 'node:assert/strict';
 import { OWN_QUIETLY, tagsOf, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
 const action = 'ec2:CreateFleet';
 const RECORD = 'mortise.sh/launch';
 
-describe('exactly one instance for each claim', () => {
+slowDescribe('exactly one instance for each claim', () => {
   const scene = useClaimScene();
   const start = (variables = {}) => scene.startMortise(['run', ...OWN_QUIETLY], variables);
   const tokens = ({ uid }) =>

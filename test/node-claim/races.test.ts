@@ -4,13 +4,13 @@ import fc from 'fast-check';
 import pLimit from 'p-limit';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
 const SEED = 20300101;
 const RACES = 12;
 const KILLS = 3;
 
-describe("launches against their templates' expiry and their class's teardown @e2e", () => {
+slowDescribe("launches against their templates' expiry and their class's teardown @e2e", () => {
   const scene = useClaimScene();
 
   slowIt(

@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
 const ELEVEN_MINUTES_MS = 11 * 60_000;
 
@@ -184,7 +184,7 @@ describe('the sweep', () => {
   });
 });
 
-describe("the sweep's Schedule @e2e", () => {
+slowDescribe("the sweep's Schedule @e2e", () => {
   const scene = useClaimScene();
 
   slowIt(

@@ -1,6 +1,13 @@
 import assert from 'node:assert/strict';
 import { DeleteLaunchTemplateCommand } from '@aws-sdk/client-ec2';
-import { ec2Error, ofType, ON_DEMAND, OWN_QUIETLY, requiring, useClaimScene } from '../support/claim-scene.js';
+import {
+  ec2Error,
+  ofType,
+  ON_DEMAND,
+  OWN_QUIETLY,
+  requiring,
+  useClaimScene,
+} from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
 import { scaled, slowIt } from '../support/size.js';
 
@@ -18,7 +25,7 @@ describe('launch templates', () => {
   const launch = async (nodeClass, spec = {}) => scene.launched(await scene.claim(nodeClass, spec));
   const succeeded = (action) => scene.awsCalls(action).filter(({ outcome }) => outcome === 'ok');
 
-  it(`are one for ${CLAIMS} claims of one shape`, async () => {
+  slowIt(`are one for ${CLAIMS} claims of one shape`, async () => {
     await start('10m');
     const nodeClass = await scene.readyClass();
     const requirements = [
@@ -44,36 +51,39 @@ describe('launch templates', () => {
     );
   });
 
-  it('last while they are used, go when idle, and come back fresh for a launch that meets the deletion', async () => {
-    await start('4s');
-    const nodeClass = await scene.readyClass();
-    await launch(nodeClass);
-    const [template] = await scene.templates();
-    const dueAtMs = async () => (await scene.templateWorkflow(template).query('status')).deleteAtMs;
-    const firstDueAtMs = await dueAtMs();
-    const letThrough = scene.aws.faults.inject({ action: DELETE, effect: 'delay' });
-    await launch(nodeClass);
-    const secondDueAtMs = await dueAtMs();
-    const deletion = await until('its deletion is in flight', () => scene.awsCalls(DELETE)[0]);
-    assert.ok(secondDueAtMs > firstDueAtMs && deletion.atMs >= secondDueAtMs);
+  slowIt(
+    'last while they are used, go when idle, and come back fresh for a launch that meets the deletion',
+    async () => {
+      await start('4s');
+      const nodeClass = await scene.readyClass();
+      await launch(nodeClass);
+      const [template] = await scene.templates();
+      const dueAtMs = async () => (await scene.templateWorkflow(template).query('status')).deleteAtMs;
+      const firstDueAtMs = await dueAtMs();
+      const letThrough = scene.aws.faults.inject({ action: DELETE, effect: 'delay' });
+      await launch(nodeClass);
+      const secondDueAtMs = await dueAtMs();
+      const deletion = await until('its deletion is in flight', () => scene.awsCalls(DELETE)[0]);
+      assert.ok(secondDueAtMs > firstDueAtMs && deletion.atMs >= secondDueAtMs);
 
-    const late = await scene.claim(nodeClass);
-    await until('the launch has asked', async () => {
-      const kinds = await scene.eventKinds(scene.templateWorkflow(template));
-      return kinds.filter((kind) => kind === 'update').length === 3;
-    });
-    assert.equal(scene.awsCalls('ec2:CreateFleet').length, 2);
-    letThrough();
-    await scene.launched(late);
-    assert.deepEqual(
-      [succeeded(CREATE).length, scene.awsCalls('ec2:CreateFleet').map(({ outcome }) => outcome)],
-      [2, ['ok', 'ok', 'ok']],
-    );
+      const late = await scene.claim(nodeClass);
+      await until('the launch has asked', async () => {
+        const kinds = await scene.eventKinds(scene.templateWorkflow(template));
+        return kinds.filter((kind) => kind === 'update').length === 3;
+      });
+      assert.equal(scene.awsCalls('ec2:CreateFleet').length, 2);
+      letThrough();
+      await scene.launched(late);
+      assert.deepEqual(
+        [succeeded(CREATE).length, scene.awsCalls('ec2:CreateFleet').map(({ outcome }) => outcome)],
+        [2, ['ok', 'ok', 'ok']],
+      );
 
-    await scene.templateWorkflow(template).result();
-    assert.deepEqual(await scene.templates(), []);
-    await scene.keepHistory(scene.templateWorkflow(template), 'template-used-during-deletion');
-  });
+      await scene.templateWorkflow(template).result();
+      assert.deepEqual(await scene.templates(), []);
+      await scene.keepHistory(scene.templateWorkflow(template), 'template-used-during-deletion');
+    },
+  );
 
   slowIt(
     'are made again when deleted by hand, under either not-found code, and once when a create goes unanswered',

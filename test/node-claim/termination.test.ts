@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { nodeManifest } from '../../src/sandbox/manifests.js';
 import { OWN_QUIETLY, tagsOf, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
 
@@ -143,7 +143,7 @@ describe("a claim's end", () => {
   });
 });
 
-describe("Karpenter's claims and Nodes", () => {
+slowDescribe("Karpenter's claims and Nodes", () => {
   const scene = useClaimScene();
 
   slowIt(

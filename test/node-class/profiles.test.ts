@@ -5,6 +5,7 @@ import { readClusterUid } from '../../src/clients/kubernetes/installation.js';
 import { NODE_ROLE } from '../../src/sandbox/account.js';
 import { NO_TIMERS, OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
 describe('instance profiles', () => {
   const scene = useClassScene(['run', OWN, ...NO_TIMERS]);
@@ -230,7 +231,7 @@ describe('instance profiles', () => {
   });
 });
 
-describe('profiles that Karpenter left', () => {
+slowDescribe('profiles that Karpenter left', () => {
   const scene = useClassScene();
 
   it('adopts the one in status if it is provably its own, and replaces any other', async () => {

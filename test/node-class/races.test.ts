@@ -4,13 +4,13 @@ import fc from 'fast-check';
 import pLimit from 'p-limit';
 import { OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
-import { scaled, slowIt } from '../support/size.js';
+import { scaled, slowDescribe, slowIt } from '../support/size.js';
 
 const SEED = 20300101;
 const RACES = scaled(40, 100);
 const KILLS = scaled(2, 4);
 
-describe(`${RACES} races of create, edit and delete @e2e`, () => {
+slowDescribe(`${RACES} races of create, edit and delete @e2e`, () => {
   const scene = useClassScene();
 
   slowIt(`leave no profile behind, with worker kills and lost replies (seed ${SEED})`, async () => {

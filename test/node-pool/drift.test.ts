@@ -5,13 +5,14 @@ import { DISCOVERY_TAGS } from '../../src/sandbox/account.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
+import { slowIt } from '../support/size.js';
 
 const MARK = 'mortise.sh/deprecated-ami';
 
 describe('drift', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY, '--refresh-interval=2s']);
 
-  it("has Karpenter's reason for each kind of change, and goes when the change is undone", async () => {
+  slowIt("has Karpenter's reason for each kind of change, and goes when the change is undone", async () => {
     const nodeClass = await scene.readyClass({ userData: 'echo\n' });
     const pool = await scene.steadyPool(nodeClass, { replicas: 1, ...FROZEN });
     const { GroupId } = await scene.account.ec2.send(
@@ -60,43 +61,46 @@ describe('drift', () => {
     assert.deepEqual(namesOf(await scene.claimsOf(pool)), namesOf(pool.claims));
   });
 
-  it('marks and counts nodes on a deprecated AMI, and drifts them exactly when a live one resolves, an older one too', async () => {
-    const nodeClass = await scene.classOnImages();
-    const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...FROZEN });
-    const alone = await scene.running(await scene.claim(nodeClass));
-    const metric = async () =>
-      (await scene.metrics()).match(
-        RegExp(`^mortise_deprecated_ami_nodes\\{nodepool="${pool.name}".*\\} (\\d+)$`, 'm'),
-      )[1];
+  slowIt(
+    'marks and counts nodes on a deprecated AMI, and drifts them exactly when a live one resolves, an older one too',
+    async () => {
+      const nodeClass = await scene.classOnImages();
+      const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...FROZEN });
+      const alone = await scene.running(await scene.claim(nodeClass));
+      const metric = async () =>
+        (await scene.metrics()).match(
+          RegExp(`^mortise_deprecated_ami_nodes\\{nodepool="${pool.name}".*\\} (\\d+)$`, 'm'),
+        )[1];
 
-    await scene.account.deprecate(nodeClass.imageId);
-    for (const node of [...pool.claims.map(nodeOf), alone.node])
-      await until('it is marked', async () => (await scene.read(node)).deprecatedAmi === nodeClass.imageId);
-    await until('they are counted', async () => (await metric()) === '2');
+      await scene.account.deprecate(nodeClass.imageId);
+      for (const node of [...pool.claims.map(nodeOf), alone.node])
+        await until('it is marked', async () => (await scene.read(node)).deprecatedAmi === nodeClass.imageId);
+      await until('they are counted', async () => (await metric()) === '2');
 
-    // Newer, and never shown as live.
-    const hide = scene.aws.faults.inject({ action: 'ec2:DescribeImages', effect: 'throttle' });
-    const newer = await nodeClass.publish('v2');
-    await scene.account.deprecate(newer);
-    hide();
-    await scene.statusWhere(nodeClass, ({ amis }) => amis[0].id === newer);
-    await scene.lookedAt(pool);
-    assert.deepEqual(
-      (await scene.claims()).map((claim) => [driftReasonOf(claim), claim.annotations[MARK]]),
-      Array(3).fill([undefined, nodeClass.imageId]),
-    );
+      // Newer, and never shown as live.
+      const hide = scene.aws.faults.inject({ action: 'ec2:DescribeImages', effect: 'throttle' });
+      const newer = await nodeClass.publish('v2');
+      await scene.account.deprecate(newer);
+      hide();
+      await scene.statusWhere(nodeClass, ({ amis }) => amis[0].id === newer);
+      await scene.lookedAt(pool);
+      assert.deepEqual(
+        (await scene.claims()).map((claim) => [driftReasonOf(claim), claim.annotations[MARK]]),
+        Array(3).fill([undefined, nodeClass.imageId]),
+      );
 
-    scene.aws.images.set(await nodeClass.publish('v0'), { creationDate: '2001-01-01T00:00:00Z' });
-    await scene.drifted(pool, 'AMIDrift');
-    await scene.claimCondition(alone, 'Drifted', 'AMIDrift');
+      scene.aws.images.set(await nodeClass.publish('v0'), { creationDate: '2001-01-01T00:00:00Z' });
+      await scene.drifted(pool, 'AMIDrift');
+      await scene.claimCondition(alone, 'Drifted', 'AMIDrift');
 
-    scene.aws.images.set(nodeClass.imageId, { deprecationTime: undefined });
-    await scene.drifted(pool, undefined);
-    await until(
-      'the marks go',
-      async () => (await metric()) === '0' && !(await scene.read(alone.node)).deprecatedAmi,
-    );
-  });
+      scene.aws.images.set(nodeClass.imageId, { deprecationTime: undefined });
+      await scene.drifted(pool, undefined);
+      await until(
+        'the marks go',
+        async () => (await metric()) === '0' && !(await scene.read(alone.node)).deprecatedAmi,
+      );
+    },
+  );
 
   it('never follows from a lookup that fails or finds nothing, nor from a class that is being deleted', async () => {
     const nodeClass = await scene.classOnImages();

@@ -26,7 +26,7 @@ describe('a rollout', () => {
     });
   const join = ({ status }) => scene.join({ ...status, instanceId: status.providerID.split('/').at(-1) });
 
-  it('starts with one canary, and then goes as fast as the budget allows', async () => {
+  slowIt('starts with one canary, and then goes as fast as the budget allows', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), {
       replicas: 5,
       ...budgets({ nodes: '50%' }, { nodes: '0', reasons: ['Empty'] }),
@@ -51,36 +51,39 @@ describe('a rollout', () => {
     );
   });
 
-  for (const [test, outcome, cause] of [
-    [it, 'absent', /RegistrationFailed.*No Node with the providerID/],
-    [slowIt, 'not-ready', /InitializationFailed.*is not Ready/],
+  for (const [outcome, cause] of [
+    ['absent', /RegistrationFailed.*No Node with the providerID/],
+    ['not-ready', /InitializationFailed.*is not Ready/],
   ]) {
-    test(`halts after a canary that is ${outcome}, removes it, keeps the old nodes, and goes on with the next AMI`, async () => {
-      const nodeClass = await scene.classOnImages();
-      const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...budgets({ nodes: '100%' }) });
-      const versions = () =>
-        Promise.all(pool.claims.map(async (claim) => (await scene.read(nodeOf(claim))).resourceVersion));
-      const before = await versions();
-      scene.sandbox.kubelet.bootOutcome = () => outcome;
-      await nodeClass.publish('v2');
+    slowIt(
+      `halts after a canary that is ${outcome}, removes it, keeps the old nodes, and goes on with the next AMI`,
+      async () => {
+        const nodeClass = await scene.classOnImages();
+        const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...budgets({ nodes: '100%' }) });
+        const versions = () =>
+          Promise.all(pool.claims.map(async (claim) => (await scene.read(nodeOf(claim))).resourceVersion));
+        const before = await versions();
+        scene.sandbox.kubelet.bootOutcome = () => outcome;
+        await nodeClass.publish('v2');
 
-      assert.match((await scene.poolCondition(pool, 'RolloutBlocked', 'RolloutHalted')).message, cause);
-      assert.deepEqual(namesOf(await scene.steady(pool, 2)), namesOf(pool.claims));
-      await scene.lookedAt(pool);
-      assert.deepEqual(
-        [await versions(), (await scene.instances()).length, scene.awsCalls('ec2:CreateFleet').length],
-        [before, 2, 3],
-      );
+        assert.match((await scene.poolCondition(pool, 'RolloutBlocked', 'RolloutHalted')).message, cause);
+        assert.deepEqual(namesOf(await scene.steady(pool, 2)), namesOf(pool.claims));
+        await scene.lookedAt(pool);
+        assert.deepEqual(
+          [await versions(), (await scene.instances()).length, scene.awsCalls('ec2:CreateFleet').length],
+          [before, 2, 3],
+        );
 
-      scene.sandbox.kubelet.bootOutcome = () => 'ready';
-      const fixed = await nodeClass.publish('v3');
-      await scene.steady(pool, 2, ({ status }) => status.imageID === fixed);
-      await scene.poolWhere(pool, ({ RolloutBlocked }) => !RolloutBlocked);
-      await scene.keepHistory(scene.poolWorkflow(pool), 'pool-halted');
-    });
+        scene.sandbox.kubelet.bootOutcome = () => 'ready';
+        const fixed = await nodeClass.publish('v3');
+        await scene.steady(pool, 2, ({ status }) => status.imageID === fixed);
+        await scene.poolWhere(pool, ({ RolloutBlocked }) => !RolloutBlocked);
+        await scene.keepHistory(scene.poolWorkflow(pool), 'pool-halted');
+      },
+    );
   }
 
-  it("halts on a launch that is refused, and tries again by the blocker's own command", async () => {
+  slowIt("halts on a launch that is refused, and tries again by the blocker's own command", async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
     await drift(pool, {
       template: {
@@ -98,7 +101,7 @@ describe('a rollout', () => {
     assert.deepEqual(namesOf(await scene.steady(pool, 1)), namesOf(pool.claims));
   });
 
-  it('passes over protected nodes, says so, and takes each up when its protection goes', async () => {
+  slowIt('passes over protected nodes, says so, and takes each up when its protection goes', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), {
       replicas: 4,
       ...budgets({ nodes: '4' }),
@@ -151,7 +154,7 @@ describe('a rollout', () => {
     });
   }
 
-  it('says why when it can never proceed', async () => {
+  slowIt('says why when it can never proceed', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1, ...FROZEN });
     await drift(pool);
     assert.match(

@@ -3,55 +3,63 @@ import { NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
 describe('a static pool', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY]);
   const scale = (pool, replicas) =>
     scene.sandbox.shell(`kubectl scale nodepool ${pool.name} --replicas=${replicas}`);
 
-  it('holds its replicas through kubectl scale and a deleted node, within limits.nodes, and reports them', async () => {
-    const nodeClass = await scene.readyClass();
-    const pool = await scene.steadyPool(
-      nodeClass,
-      { replicas: 2, limits: { nodes: 4 } },
-      { requirements: [ofType('m5.large'), { key: 'team', operator: 'In', values: ['a'] }] },
-    );
-    const status = await scene.poolWhere(
-      pool,
-      ({ nodes, NodeRegistrationHealthy }) => nodes === 2 && NodeRegistrationHealthy.status === 'True',
-    );
-    assert.deepEqual(
-      [status.Ready.status, status.resources.cpu, status.resources.nodes, status.nodeClassObservedGeneration],
-      ['True', '4', '2', 1],
-    );
-    const [first, second] = pool.claims;
-    const { labels } = await scene.read(nodeOf(first));
-    assert.deepEqual(
-      [first.pool.uid, labels['karpenter.sh/nodepool'], labels.team],
-      [pool.uid, pool.name, 'a'],
-    );
+  slowIt(
+    'holds its replicas through kubectl scale and a deleted node, within limits.nodes, and reports them',
+    async () => {
+      const nodeClass = await scene.readyClass();
+      const pool = await scene.steadyPool(
+        nodeClass,
+        { replicas: 2, limits: { nodes: 4 } },
+        { requirements: [ofType('m5.large'), { key: 'team', operator: 'In', values: ['a'] }] },
+      );
+      const status = await scene.poolWhere(
+        pool,
+        ({ nodes, NodeRegistrationHealthy }) => nodes === 2 && NodeRegistrationHealthy.status === 'True',
+      );
+      assert.deepEqual(
+        [
+          status.Ready.status,
+          status.resources.cpu,
+          status.resources.nodes,
+          status.nodeClassObservedGeneration,
+        ],
+        ['True', '4', '2', 1],
+      );
+      const [first, second] = pool.claims;
+      const { labels } = await scene.read(nodeOf(first));
+      assert.deepEqual(
+        [first.pool.uid, labels['karpenter.sh/nodepool'], labels.team],
+        [pool.uid, pool.name, 'a'],
+      );
 
-    await scene.delete(nodeOf(first));
-    assert.ok(namesOf(await scene.steady(pool, 2, ({ uid }) => uid !== first.uid)).includes(second.name));
+      await scene.delete(nodeOf(first));
+      assert.ok(namesOf(await scene.steady(pool, 2, ({ uid }) => uid !== first.uid)).includes(second.name));
 
-    await scale(pool, 5);
-    assert.match(
-      (await scene.poolCondition(pool, 'ScalingBlocked', 'NodeLimitReached')).message,
-      /limits.nodes is 4 and replicas is 5/,
-    );
-    await scene.steady(pool, 4);
-    await scene.sandbox.shell((await scene.poolBlocker(pool, 'NodeLimitReached')).fix);
-    await scene.steady(pool, 5);
+      await scale(pool, 5);
+      assert.match(
+        (await scene.poolCondition(pool, 'ScalingBlocked', 'NodeLimitReached')).message,
+        /limits.nodes is 4 and replicas is 5/,
+      );
+      await scene.steady(pool, 4);
+      await scene.sandbox.shell((await scene.poolBlocker(pool, 'NodeLimitReached')).fix);
+      await scene.steady(pool, 5);
 
-    await scale(pool, 0);
-    await scene.poolWhere(pool, ({ nodes, ScalingBlocked }) => nodes === 0 && !ScalingBlocked);
-    await scene.steady(pool, 0);
-    assert.deepEqual([await scene.instances(), scene.awsCalls('ec2:CreateFleet').length], [[], 6]);
-    await scene.api.delete(`${NODE_POOLS.path}/${pool.name}`);
-    await scene.poolWorkflow(pool).result();
-    await scene.keepHistory(scene.poolWorkflow(pool), 'pool-scaled');
-  });
+      await scale(pool, 0);
+      await scene.poolWhere(pool, ({ nodes, ScalingBlocked }) => nodes === 0 && !ScalingBlocked);
+      await scene.steady(pool, 0);
+      assert.deepEqual([await scene.instances(), scene.awsCalls('ec2:CreateFleet').length], [[], 6]);
+      await scene.api.delete(`${NODE_POOLS.path}/${pool.name}`);
+      await scene.poolWorkflow(pool).result();
+      await scene.keepHistory(scene.poolWorkflow(pool), 'pool-scaled');
+    },
+  );
 
   slowIt('scales down by the empty nodes first and the protected ones last', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 4 });
@@ -144,7 +152,7 @@ describe('a pool that is deleted while Mortise is down', () => {
   });
 });
 
-describe("a pool's new claims", () => {
+slowDescribe("a pool's new claims", () => {
   const scene = usePoolScene();
 
   slowIt(

@@ -4,11 +4,11 @@ import { pdbManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, namesOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { scaled, slowIt } from '../support/size.js';
+import { scaled, slowDescribe, slowIt } from '../support/size.js';
 
 const SIZE = scaled(6, 10);
 
-describe(`a pool of ${SIZE}`, () => {
+slowDescribe(`a pool of ${SIZE}`, () => {
   const scene = usePoolScene();
 
   slowIt(

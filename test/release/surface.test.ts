@@ -1,4 +1,5 @@
 import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
+import { slowIt } from '../support/size.js';
 import { chartLines, commandAt, commandLines, crdLines, metricLines, nameLines } from './surface.js';
 import { assertStillOffered, checksumsOf, readLines, VERSIONS } from './versions.js';
 
@@ -6,7 +7,7 @@ for (const version of VERSIONS) {
   describe(`what format ${version} offered`, () => {
     const mortise = commandAt(MORTISE_BIN);
 
-    it('keeps every command, argument, flag, default, choice and variable', async () => {
+    slowIt('keeps every command, argument, flag, default, choice and variable', async () => {
       const choices = readLines(version, 'commands.txt').filter((line) => /^\S+ --\S+=\S+$/.test(line));
       assertStillOffered(version, 'commands.txt', await commandLines(mortise, choices));
     });

@@ -6,9 +6,9 @@ import { join } from 'node:path';
 import { isolated } from '../../src/sandbox/environment.js';
 import { listeningAddresses, processesUsing, startCli } from '../support/cli.js';
 import { until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
-describe('the demo and the sandbox command', () => {
+slowDescribe('the demo and the sandbox command', () => {
   // The shared sandbox plays the user's own cluster and account here.
   const scene = useScene();
   let TMPDIR;

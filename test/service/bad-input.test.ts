@@ -3,8 +3,9 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { startCli } from '../support/cli.js';
 import { useScene } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
-describe('bad input @e2e', () => {
+slowDescribe('bad input @e2e', () => {
   const scene = useScene();
   const file = (name, content) => {
     writeFileSync(join(scene.sandbox.folder, name), content);

@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import { SEARCH_ATTRIBUTES } from '../../src/domain/lifecycle/temporal-names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
-describe('outages', () => {
+slowDescribe('outages', () => {
   const scene = useScene(['run', NO_MINIMUM, '--resync-interval=2s']);
 
   const probe = async (path) => {

@@ -7,10 +7,10 @@ import { ControlPlane } from '../../src/sandbox/control-plane.js';
 import { Fleet } from '../../src/sandbox/fleet.js';
 import { processesUsing } from '../support/cli.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 import { hostedTemporal } from '../support/temporal-proxy.js';
 
-describe('the service and its Temporal @e2e', () => {
+slowDescribe('the service and its Temporal @e2e', () => {
   const scene = useScene();
 
   slowIt('brings an embedded Temporal whose database outlives it, and which does not', async () => {

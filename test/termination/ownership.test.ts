@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { FINALIZER } from '../../src/domain/kubernetes/names.js';
 import { nodeManifest } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
 const OPTED_IN = { 'mortise.sh/managed': 'true' };
 const OPT_OUT = { metadata: { labels: { 'mortise.sh/managed': null } } };
@@ -92,7 +92,7 @@ describe('claiming nodes', () => {
   }
 });
 
-describe('while Mortise is down', () => {
+slowDescribe('while Mortise is down', () => {
   const scene = useScene();
 
   slowIt('a deleted Node waits for it, and one that opted out first is spared', async () => {

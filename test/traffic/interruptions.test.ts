@@ -84,7 +84,7 @@ describe('the interruption queue', () => {
     },
   );
 
-  it('takes a spot node past a hold and the queue, but by default not past a PDB', async () => {
+  slowIt('takes a spot node past a hold and the queue, but by default not past a PDB @e2e', async () => {
     await start('run', ['--max-draining=1', `--interruption-queue=${queue.url}`], {
       INTERRUPTION_QUEUE: undefined,
     });

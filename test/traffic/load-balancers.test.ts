@@ -51,34 +51,37 @@ describe('load balancers', () => {
     return TargetGroupArn;
   }
 
-  it('labels first, drains meanwhile, and terminates only once the target has drained, across a killed worker', async () => {
-    await start(AWAIT);
-    const [node, outside] = await scene.nodes(2);
-    const group = await addTargetGroup(node);
-    await scene.pod(node, 'app');
-    await scene.pod(outside, 'slow', { labels: { [POD_BEHAVIOUR.exitAfter]: '5s' } });
-    await scene.delete(node, outside);
-    await until('it has the label', () => isLabelled(node));
-    scene.aws.targets.begin(node.instanceId);
+  slowIt(
+    'labels first, drains meanwhile, and terminates only once the target has drained, across a killed worker',
+    async () => {
+      await start(AWAIT);
+      const [node, outside] = await scene.nodes(2);
+      const group = await addTargetGroup(node);
+      await scene.pod(node, 'app');
+      await scene.pod(outside, 'slow', { labels: { [POD_BEHAVIOUR.exitAfter]: '5s' } });
+      await scene.delete(node, outside);
+      await until('it has the label', () => isLabelled(node));
+      scene.aws.targets.begin(node.instanceId);
 
-    await until('why names the group', async () =>
-      /-0 \(draining\)/.test((await scene.explained(node.name, 'LoadBalancerTarget')).message),
-    );
-    assert.equal(await scene.readPod('app'), undefined);
-    assert.ok(
-      !phasesOf(await scene.terminated(outside)).includes('Deregistering'),
-      'a node in no group pays no step',
-    );
+      await until('why names the group', async () =>
+        /-0 \(draining\)/.test((await scene.explained(node.name, 'LoadBalancerTarget')).message),
+      );
+      assert.equal(await scene.readPod('app'), undefined);
+      assert.ok(
+        !phasesOf(await scene.terminated(outside)).includes('Deregistering'),
+        'a node in no group pays no step',
+      );
 
-    await scene.mortise.kill();
-    const polls = scene.awsCalls(HEALTH).length;
-    await start(AWAIT);
-    await until('the new worker has looked twice', () => scene.awsCalls(HEALTH).length >= polls + 2);
-    await scene.assertSpared(node);
-    await deregister(group, node);
-    assert.ok(phasesOf(await scene.terminated(node)).includes('Deregistering'));
-    await scene.keepHistory(scene.workflow(node), 'load-balancer');
-  });
+      await scene.mortise.kill();
+      const polls = scene.awsCalls(HEALTH).length;
+      await start(AWAIT);
+      await until('the new worker has looked twice', () => scene.awsCalls(HEALTH).length >= polls + 2);
+      await scene.assertSpared(node);
+      await deregister(group, node);
+      assert.ok(phasesOf(await scene.terminated(node)).includes('Deregistering'));
+      await scene.keepHistory(scene.workflow(node), 'load-balancer');
+    },
+  );
 
   slowIt('goes on at the deadline or the timeout, also when it is denied', async () => {
     await start(AWAIT, '--load-balancer-timeout=1h');

@@ -65,55 +65,61 @@ describe('a Deployment that asks for a surge', () => {
         .map(({ metadata }) => metadata.name),
     );
 
-  for (const [test, budget] of [
-    [it, { minAvailable: 1 }],
-    [slowIt, { maxUnavailable: 0 }],
-  ]) {
-    test(`never has no endpoint behind ${JSON.stringify(budget)}, and surges once across a crash`, async () => {
-      const proxy = await scene.apiProxy();
-      await start([], { KUBECONFIG: proxy.kubeconfig });
-      const node = await scene.node();
-      const { old, read } = await deploy('app', { labels: { [POD_BEHAVIOUR.readyAfter]: '20s' } });
-      await scene.budget('app', 'app', budget);
-      const hpa = {
-        apiVersion: 'autoscaling/v2',
-        kind: 'HorizontalPodAutoscaler',
-        metadata: { name: 'app', namespace: scene.namespace },
-        spec: { maxReplicas: 1, scaleTargetRef: { apiVersion: 'apps/v1', kind: 'Deployment', name: 'app' } },
-      };
-      await scene.sandbox.create(hpa);
-      const spare = await scene.node();
-      const endpoints = await followEndpoints('app');
-      const before = await read();
-      await scene.record();
-      assert.match(
-        await scene.ok('why', node.name),
-        /evicted \(once its replacement is Ready\)[^]*Nothing would block/,
-      );
+  for (const budget of [{ minAvailable: 1 }, { maxUnavailable: 0 }]) {
+    slowIt(
+      `never has no endpoint behind ${JSON.stringify(budget)}, and surges once across a crash`,
+      async () => {
+        const proxy = await scene.apiProxy();
+        await start([], { KUBECONFIG: proxy.kubeconfig });
+        const node = await scene.node();
+        const { old, read } = await deploy('app', { labels: { [POD_BEHAVIOUR.readyAfter]: '20s' } });
+        await scene.budget('app', 'app', budget);
+        const hpa = {
+          apiVersion: 'autoscaling/v2',
+          kind: 'HorizontalPodAutoscaler',
+          metadata: { name: 'app', namespace: scene.namespace },
+          spec: {
+            maxReplicas: 1,
+            scaleTargetRef: { apiVersion: 'apps/v1', kind: 'Deployment', name: 'app' },
+          },
+        };
+        await scene.sandbox.create(hpa);
+        const spare = await scene.node();
+        const endpoints = await followEndpoints('app');
+        const before = await read();
+        await scene.record();
+        assert.match(
+          await scene.ok('why', node.name),
+          /evicted \(once its replacement is Ready\)[^]*Nothing would block/,
+        );
 
-      const gate = proxy.swallow(({ method, path }) => method === 'PATCH' && path.endsWith(old), {
-        applied: true,
-      });
-      await scene.delete(node);
-      await until('the surge is written', () => gate.hits.length);
-      await scene.mortise.kill();
-      const blocker = await scene.explained(node.name, 'SurgePending');
-      assert.deepEqual([blocker.subject, blocker.owner], [`pod/${scene.namespace}/${old}`, 'Deployment/app']);
-      await start();
+        const gate = proxy.swallow(({ method, path }) => method === 'PATCH' && path.endsWith(old), {
+          applied: true,
+        });
+        await scene.delete(node);
+        await until('the surge is written', () => gate.hits.length);
+        await scene.mortise.kill();
+        const blocker = await scene.explained(node.name, 'SurgePending');
+        assert.deepEqual(
+          [blocker.subject, blocker.owner],
+          [`pod/${scene.namespace}/${old}`, 'Deployment/app'],
+        );
+        await start();
 
-      await scene.terminated(node);
-      const [survivor, ...others] = await podsOf('app');
-      assert.deepEqual([survivor.spec.nodeName, others, everSeen('app').size], [spare.name, [], 2]);
-      assert.deepEqual([Math.min(...endpoints), Math.max(...endpoints)], [1, 2]);
-      // So neither the HPA, which was at work, nor a GitOps controller had anything to undo.
-      assert.equal((await scene.api.get(objectPath(hpa))).status.currentReplicas, 1);
-      const { spec, metadata } = await read();
-      assert.deepEqual(
-        [spec, metadata.generation, metadata.annotations],
-        [before.spec, before.metadata.generation, before.metadata.annotations],
-      );
-      await scene.keepHistory(scene.workflow(node), 'surge');
-    });
+        await scene.terminated(node);
+        const [survivor, ...others] = await podsOf('app');
+        assert.deepEqual([survivor.spec.nodeName, others, everSeen('app').size], [spare.name, [], 2]);
+        assert.deepEqual([Math.min(...endpoints), Math.max(...endpoints)], [1, 2]);
+        // So neither the HPA, which was at work, nor a GitOps controller had anything to undo.
+        assert.equal((await scene.api.get(objectPath(hpa))).status.currentReplicas, 1);
+        const { spec, metadata } = await read();
+        assert.deepEqual(
+          [spec, metadata.generation, metadata.annotations],
+          [before.spec, before.metadata.generation, before.metadata.annotations],
+        );
+        await scene.keepHistory(scene.workflow(node), 'surge');
+      },
+    );
   }
 
   slowIt(

@@ -165,8 +165,9 @@ export class NodeState {
     return this.stage === terminateInstance;
   }
 
+  /** The batcher allows a call a second, so a lone node that polls no faster never waits for its turn. */
   private get pollIntervalMs(): number {
-    return this.stage.needsEc2 ? 500 : 5 * SECOND_MS;
+    return this.stage.needsEc2 ? SECOND_MS : 5 * SECOND_MS;
   }
 
   private readonly notify = (): void => {

@@ -34,7 +34,7 @@ const instanceSchema = z.object({
 
 /** DescribeInstances, batched across every workflow of the process. */
 export class InstanceReader {
-  private readonly pacer = new Pacer(5, 1);
+  private readonly pacer = new Pacer(10, 1);
   private readonly call = callerFor('ec2', 10);
   private readonly seen = new LRUCache<string, Instance>({ max: 20_000, ttl: HOUR_MS });
   private readonly loader = new DataLoader((refs: readonly InstanceRef[]) => this.readBatch(refs), {
@@ -77,7 +77,7 @@ export class InstanceReader {
   private async readBatch(refs: readonly InstanceRef[]): Promise<Instance[]> {
     const unread = new Set(refs.map(({ id }) => id));
     const found = new Map<string, Instance>();
-    const failure = await this.pacer.call(() => this.readRest(unread, found), unread.size === 1);
+    const failure = await this.pacer.call(() => this.readRest(unread, found));
     const notFound = (ref: InstanceRef): Instance =>
       failure && unread.has(ref.id) ? { state: 'unreadable', failure } : this.absent(ref);
     return refs.map((ref) => this.remember(ref.id, found.get(ref.id) ?? notFound(ref)));

@@ -8,6 +8,7 @@ import { until } from '../../../src/sandbox/until.js';
 import { connect, reachKubernetes } from '../../../src/workers/connections.js';
 import { HealthServer, MetricsServer } from '../../../src/workers/servers.js';
 
+const never = () => new Promise(() => undefined);
 const ROLES = { run: ['worker', 'operator'], worker: ['worker'], operator: ['operator'] };
 
 /** The real operator, activities and workflows in this process, against the sandbox's API server and AWS. */
@@ -16,7 +17,7 @@ export class InProcessMortise {
   private readonly stopping = new AbortController();
   /** No Temporal SDK serves metrics here, so the address that they would be fetched from is not one. */
   private readonly servers = { health: new HealthServer(), metrics: new MetricsServer('') };
-  private api;
+  private services;
 
   async start([role, ...flags], variables, host) {
     const { signal } = this.stopping;
@@ -29,7 +30,7 @@ export class InProcessMortise {
       const settings = settingsOf(parsed, parsed.clusterName, ROLES[role]);
       return [settings, await connect(settings, log)];
     });
-    this.api = services.api;
+    this.services = services;
     registry.resetMetrics();
 
     const clusterUid = await reachKubernetes(services, signal);
@@ -79,9 +80,20 @@ export class InProcessMortise {
   /** Code that ignores cancellation runs on for a moment, so a test of a real crash has to be tagged `@e2e`. */
   async kill() {
     this.stopping.abort();
-    if (!this.api) return;
-    this.api.close();
-    this.api.call = () => new Promise(() => undefined);
+    if (!this.services) return;
+    const { api, aws, groups, targetGroups, instances, queue } = this.services;
+    api.close();
+    // Batchers and pollers take no abort signal. Their calls would be counted by the next test.
+    api.call = never;
+    for (const client of [
+      instances.ec2.client,
+      groups.client,
+      targetGroups.client,
+      queue?.client,
+      aws.profiles.iam,
+      aws.images.ssm,
+    ])
+      if (client) client.send = never;
   }
 }
 

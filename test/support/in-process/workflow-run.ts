@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import { asyncLocalStorage as activityContext } from '@temporalio/activity';
 import { Cancelled, ContinuedAsNew, executing } from './workflow-sdk.js';
 
@@ -117,9 +118,12 @@ export class WorkflowRun {
           heartbeat: () => undefined,
         };
         try {
-          const result = await activityContext.run(context, () =>
-            worker.activities[name](...serialized(args)),
+          const running = activityContext.run(context, () => worker.activities[name](...serialized(args)));
+          // Temporal would time out the attempt of a worker that has died.
+          const died = once(cancellationSignal, 'abort').then(() =>
+            Promise.reject(cancellationSignal.reason),
           );
+          const result = await Promise.race([running, died]);
           if (!signal.aborted) resolve(serialized(result));
         } catch (error) {
           pending.lastFailure = error;

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { once } from 'node:events';
+import { setMaxListeners } from 'node:events';
 import { asyncLocalStorage as activityContext } from '@temporalio/activity';
 import { Cancelled, ContinuedAsNew, executing } from './workflow-sdk.js';
 
@@ -17,8 +17,6 @@ export class WorkflowRun {
   openUpdates = 0;
   /** Its activities, timers, signals and updates, in order. */
   readonly events = [];
-  /** The attempt and the last failure of each activity that is under way. */
-  readonly pendingActivities = new Set();
   readonly result;
   private readonly handlers = new Map();
   private readonly waiters = new Set();
@@ -31,6 +29,7 @@ export class WorkflowRun {
     readonly info = {},
   ) {
     const { signal } = this.closing;
+    setMaxListeners(0, signal);
     const terminated = new Promise((_resolve, reject) =>
       signal.addEventListener('abort', () => reject(signal.reason)),
     );
@@ -100,42 +99,46 @@ export class WorkflowRun {
   /** Retries until the activity succeeds, as our retry policy has Temporal do. */
   execute(name, args, options, scopeSignal) {
     this.note('activity', { name, args: serialized(args), ...options });
-    const pending = { name, attempt: 0 };
-    this.pendingActivities.add(pending);
-    const signal = AbortSignal.any([scopeSignal, this.closing.signal]);
+    const isWanted = () => !scopeSignal.aborted && !this.closing.signal.aborted;
     return new Promise((resolve, reject) => {
-      signal.addEventListener(
+      scopeSignal.addEventListener(
         'abort',
         () => scopeSignal.reason instanceof Cancelled && reject(scopeSignal.reason),
       );
-      const attempt = async () => {
+      const attempt = async (number) => {
         const worker = await this.host.nextWorker();
-        if (signal.aborted) return;
-        const cancellationSignal = AbortSignal.any([signal, worker.signal]);
-        const context = {
-          info: { attempt: ++pending.attempt },
-          cancellationSignal,
-          heartbeat: () => undefined,
-        };
+        if (!isWanted()) return;
         try {
-          const running = activityContext.run(context, () => worker.activities[name](...serialized(args)));
-          // Temporal would time out the attempt of a worker that has died.
-          const died = once(cancellationSignal, 'abort').then(() =>
-            Promise.reject(cancellationSignal.reason),
-          );
-          const result = await Promise.race([running, died]);
-          if (!signal.aborted) resolve(serialized(result));
+          resolve(serialized(await this.runOn(worker, name, serialized(args), number)));
         } catch (error) {
-          pending.lastFailure = error;
-          const delayMs = error.nextRetryDelay ?? 500 * 2 ** (pending.attempt - 1);
-          this.host.clock.after(Math.min(delayMs, this.host.maxRetryDelayMs), signal, attempt);
+          const delayMs = Math.min(
+            error.nextRetryDelay ?? 500 * 2 ** (number - 1),
+            this.host.maxRetryDelayMs,
+          );
+          this.host.clock.after(delayMs, scopeSignal, () => attempt(number + 1));
         }
       };
-      void attempt();
-    }).finally(() => {
-      this.pendingActivities.delete(pending);
-      this.checkConditions();
+      void attempt(1);
+    }).finally(() => this.checkConditions());
+  }
+
+  /** An attempt that the workflow has cancelled runs on, as a real one does until its next heartbeat. */
+  private async runOn({ activities, signal }, name, args, attempt) {
+    const [cancellation, ended] = [new AbortController(), new AbortController()];
+    const died = new Promise((_resolve, reject) => {
+      for (const cause of [signal, this.closing.signal])
+        cause.addEventListener('abort', () => (cancellation.abort(), reject(cause.reason)), {
+          signal: ended.signal,
+        });
     });
+    const context = {
+      info: { attempt },
+      cancellationSignal: cancellation.signal,
+      heartbeat: () => undefined,
+    };
+    return Promise.race([activityContext.run(context, async () => activities[name](...args)), died]).finally(
+      () => ended.abort(),
+    );
   }
 
   private note(kind, fields) {

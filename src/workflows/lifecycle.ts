@@ -23,6 +23,8 @@ export interface Lifecycle<Target, State extends Journal, Result> {
   /** What the activity needs besides its target and the blockers that are shown. */
   inputOf?: (state: State) => object;
   isUrgent?: (state: State) => boolean;
+  /** For a workflow that has other code running beside the loop. See `termination/command-order.ts`. */
+  microtasksBetween?: (from: string | undefined, to: string) => number;
   /** Takes in an activity's result. `isSignalled` says that a signal came while the activity ran. */
   advance: (state: State, result: Result, nowMs: number, isSignalled: boolean) => Transition<State>;
   display: (target: Target, state: State) => Display;
@@ -68,7 +70,12 @@ export class LifecycleRun<Target, State extends Journal, Result> {
   /** Resolves to the last state, once the object is gone or is no longer Mortise's. */
   async untilEnded(): Promise<State> {
     const { lifecycle, wakeUp } = this;
-    for (;;) {
+    for (let previous: string | undefined; ;) {
+      const { phase } = this.state;
+      for (let turns = lifecycle.microtasksBetween?.(previous, phase) ?? 0; turns > 0; turns--)
+        await Promise.resolve();
+      previous = phase;
+
       if (isHistoryLong()) await continueAsNew({ target: this.target, carried: this.state });
       const result = await wakeUp.reconcile(() => this.runStage());
       if (result === undefined) continue;

@@ -40,6 +40,7 @@ import {
   whileBlocked,
 } from '../lifecycle.js';
 import { isHistoryLong, STEP_OPTIONS } from '../temporal.js';
+import { microtasksBetween } from './command-order.js';
 
 export type TerminationResult = Partial<Ending> &
   Pick<TerminationState, 'timeline' | 'omittedEntries' | 'drain' | 'record'>;
@@ -88,6 +89,7 @@ export interface TerminationState extends Journal<Phase> {
 
 export const termination: Lifecycle<Target, TerminationState, StepResult> = {
   stages: TERMINATION_STAGES,
+  microtasksBetween,
   // Most nodes wait for no turn. The first activity reports it if this one has to.
   firstState: (nowMs) => openJournal('Cordoning', nowMs),
   inputOf: ({ phaseSinceMs, record, interruption }) => ({

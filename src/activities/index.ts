@@ -1,5 +1,6 @@
 import { NODE_CLASSES } from '../clients/kubernetes/karpenter.js';
-import { TemplateWorkflows, type WorkflowClient } from '../clients/temporal/workflow-client.js';
+import { TemplateWorkflows } from '../clients/temporal/template-workflows.js';
+import type { WorkflowClient } from '../clients/temporal/workflow-client.js';
 import type { Timeouts } from '../domain/node-claim/stage.js';
 import type { Policy } from '../domain/termination/policy.js';
 import { clusterDetailsReader, type GivenDetails } from '../inspect/cluster-details.js';

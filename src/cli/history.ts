@@ -3,8 +3,8 @@ import { listed } from '../domain/primitives/text.js';
 import { formatDuration, formatTimestamp } from '../domain/primitives/time.js';
 import { describeOverride } from '../domain/termination/step.js';
 import type { Story } from '../inspect/history.js';
-import { indented, print, printJson, table, titled } from './print.js';
 import { readingCommand, type ReadingFlags } from './flags.js';
+import { indented, print, printJson, table, titled } from './print.js';
 
 const POD_LISTS = {
   evicted: 'Evicted',

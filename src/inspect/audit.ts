@@ -1,8 +1,8 @@
 // The account's inventory, for `mortise audit`. AWS is listed before Kubernetes, as in the sweep.
 import { connectEc2 } from '../clients/aws/call.js';
 import { Inventory } from '../clients/aws/inventory.js';
-import { uniqueById } from '../clients/aws/selectors.js';
 import { type AwsResources, awsResources } from '../clients/aws/resources.js';
+import { uniqueById } from '../clients/aws/selectors.js';
 import { readClusterUid } from '../clients/kubernetes/installation.js';
 import { listCustom, NODE_CLAIMS, NODE_CLASSES } from '../clients/kubernetes/karpenter.js';
 import { NODES } from '../clients/kubernetes/nodes.js';

@@ -2,12 +2,12 @@
 import type { Client, WorkflowExecutionInfo } from '@temporalio/client';
 import { defaultPayloadConverter } from '@temporalio/common';
 import * as z from 'zod';
+import { within } from '../clients/retry.js';
 import { GRPC, hasGrpcCode } from '../clients/temporal/client.js';
 import { overrideLog } from '../domain/overrides/log.js';
 import { unknownName } from '../domain/primitives/nearest.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import { unaccounted } from '../domain/termination/step.js';
-import { within } from '../clients/retry.js';
 
 const MAX_RUNS = 1000;
 const QUERY_TIMEOUT_MS = 3 * SECOND_MS;

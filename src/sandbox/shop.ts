@@ -1,5 +1,5 @@
-import { PDBS } from '../clients/kubernetes/workloads.js';
 import { parsePod, PODS } from '../clients/kubernetes/pods.js';
+import { PDBS } from '../clients/kubernetes/workloads.js';
 import type { Pod } from '../domain/kubernetes/objects.js';
 import type { Machine } from './fleet.js';
 import { pdbManifest, workloadManifest } from './manifests.js';

@@ -30,7 +30,7 @@ export function acknowledgeOverrides(
     });
   }
 
-  const queue = new WorkQueue({ log, signal }, 'acknowledge a steering command', 4, handle);
+  const queue = new WorkQueue({ log, signal }, 'acknowledge an override', 4, handle);
   const consider = (node: Node | undefined): void => {
     const receipt = node && receiptOf(node);
     if (node?.isPinged === true || (receipt && receipt !== node.receipt && !node.released))

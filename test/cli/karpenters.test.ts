@@ -9,7 +9,7 @@ import { slowDescribe, slowIt } from '../support/size.js';
 
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
 
-slowDescribe("steering Karpenter's nodes", () => {
+slowDescribe("overriding Karpenter's nodes", () => {
   const scene = usePoolScene();
 
   it("retires one up to its claim's deletion, sparing DaemonSet pods, and forces it through Karpenter's annotation", async () => {

@@ -49,6 +49,11 @@ describe('draining', () => {
       timeline.map(({ phase }) => phase),
       ['Cordoning', 'Draining', 'Terminating', 'AwaitingTermination', 'Releasing'],
     );
+    const { events } = await scene.workflow(node).fetchHistory();
+    assert.deepEqual(
+      events.flatMap((event) => event.activityTaskScheduledEventAttributes?.activityType.name ?? []),
+      ['cordon', 'drain', 'awaitTerminated'],
+    );
     await scene.event('app', 'Evicted');
     await scene.keepHistory(scene.workflow(node), 'unblocked');
   });

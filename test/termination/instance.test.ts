@@ -54,6 +54,21 @@ describe('ending the instance', () => {
     await scene.keepHistory(scene.workflow(external), 'denied-then-terminated-by-hand');
   });
 
+  it('shows trouble in a brief stage under that stage, and keeps the record of the drain before it', async () => {
+    const node = await scene.node();
+    await scene.pod(node, 'app');
+    deny(TERMINATE, node);
+    await scene.delete(node);
+    await scene.blockedBy(node, 'AwsDenied');
+
+    const { timeline, record } = await scene.status(node);
+    assert.deepEqual(
+      timeline.map(({ phase, blockedBy }) => `${phase} ${blockedBy?.total ?? 0}`),
+      ['Cordoning 0', 'Draining 0', 'Terminating 0', 'Terminating 1'],
+    );
+    assert.deepEqual(record.evicted, [`${scene.namespace}/app`]);
+  });
+
   it('names termination protection and never switches it off', async () => {
     const [node, clean] = await scene.nodes(2);
     await protect(node, true);

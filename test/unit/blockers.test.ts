@@ -3,7 +3,6 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
 import { explainNode } from '../../src/domain/explain/node.js';
-import { readinessOf } from '../../src/domain/node-class/node-class.js';
 import { unansweredFinding } from '../../src/domain/launch/record.js';
 import {
   awsFinding,
@@ -14,6 +13,7 @@ import {
 import { updatedConditions } from '../../src/domain/node-claim/node-claim.js';
 import { planClaim } from '../../src/domain/node-claim/plan.js';
 import { remainingNodeFinding } from '../../src/domain/node-claim/stages/delete-node.js';
+import { readinessOf } from '../../src/domain/node-class/node-class.js';
 import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/stages.js';
 import { standbyFinding, standbyReason } from '../../src/domain/ownership/standby.js';
 import { assess } from '../../src/domain/termination/assess.js';

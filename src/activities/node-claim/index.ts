@@ -1,57 +1,26 @@
-import {
-  deleteObject,
-  NODE_CLAIMS,
-  NODE_CLASSES,
-  NODE_POOLS,
-  readCustom,
-} from '../../clients/kubernetes/karpenter.js';
-import {
-  addKarpenterFinalizer,
-  NODES,
-  patchMetadata,
-  readNode,
-  register,
-} from '../../clients/kubernetes/nodes.js';
-import { releaseNode, releasePatch } from '../../clients/kubernetes/overrides.js';
-import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
-import { pause } from '../../clients/retry.js';
+import { NODE_CLAIMS, readCustom } from '../../clients/kubernetes/karpenter.js';
+import { readNode } from '../../clients/kubernetes/nodes.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
-import { unknownCondition } from '../../domain/kubernetes/conditions.js';
-import {
-  BLOCKED,
-  DELETION_CAUSE,
-  KARPENTER_FINALIZER,
-  LAUNCH_OUTCOMES,
-  OVERRIDES,
-  ROLLOUT,
-} from '../../domain/kubernetes/names.js';
+import { DELETION_CAUSE } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { type Blocker, dated, isPolled } from '../../domain/lifecycle/blocker.js';
+import { dated, isPolled } from '../../domain/lifecycle/blocker.js';
 import type { StepInput } from '../../domain/lifecycle/stage.js';
 import { isClaimManaged, isReleased, type NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { type ClaimStepResult, type ClaimTarget, planClaim } from '../../domain/node-claim/plan.js';
 import {
-  type Cause,
   type ClaimAction,
   type ClaimEnding,
-  type ClaimOperations,
   type ClaimPlan,
   type ClaimStage,
   RELEASED,
 } from '../../domain/node-claim/stage.js';
 import { endInstances } from '../../domain/node-claim/stages/end-instances.js';
 import { CLAIM_STAGES, type ClaimPhase } from '../../domain/node-claim/stages/index.js';
-import { type Halt, haltAnnotations, revisionOf } from '../../domain/node-pool/node-pool.js';
-import { withOutcome } from '../../domain/node-pool/status.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
-import { oneLine, sample } from '../../domain/primitives/text.js';
-import { backoffMs } from '../../domain/primitives/time.js';
-import { desiredStateOf, noteDrift } from '../drift.js';
 import type { OwnServices } from '../services.js';
 import { blockedOn, stageActivities } from '../temporal.js';
-import { ClaimWriter, Conflict, ObjectWriter, retryOnConflict, unlessConflict } from '../writers.js';
-import { checkInstances, terminateInstances } from './instances.js';
-import { launch } from './launch.js';
+import { ClaimWriter, Conflict, retryOnConflict } from '../writers.js';
+import { claimOperations } from './operations.js';
 
 const VANISHED: ClaimEnding = {
   outcome: 'Deleted',
@@ -132,105 +101,4 @@ async function readNodes({ services: { api, cache }, claim, signal }: ClaimWrite
   if (names.size === 0 && cache.nodes.problem) throw new Error(`Cannot watch Nodes: ${cache.nodes.problem}`);
   const nodes = await Promise.all([...names].map((name) => readNode(api, name, signal)));
   return nodes.filter((node): node is Node => parseProviderId(node?.providerId)?.id === id);
-}
-
-/** The I/O behind the actions of a claim's stages. `shown` are the blockers that its workflow shows. */
-function claimOperations(writer: ClaimWriter, shown: readonly Blocker[]): ClaimOperations {
-  const { services, signal } = writer;
-  const { api } = services;
-  return {
-    event: (type, reason, message) => writer.event(type, reason, message),
-    launch: () => launch(writer),
-    endInstances: () => terminateInstances(writer),
-    reportToPool: (cause) => reportToPool(writer, cause),
-    release: (nodes) => release(writer, nodes),
-
-    async patch(patch) {
-      await writer.patch(patch);
-    },
-
-    async registerNode(node, registration) {
-      const written = await register(api, node, writer.claim, registration, signal);
-      const { nodepool, zone } = placeOf(writer.claim);
-      if (written) karpenterMetrics.nodesCreated.inc({ nodepool, zone });
-      return written !== undefined;
-    },
-
-    async addNodeFinalizer(node) {
-      await addKarpenterFinalizer(api, node, writer.claim.className ?? '', signal);
-    },
-
-    async labelNode(node, labels) {
-      await patchMetadata(api, node, { labels }, signal);
-    },
-
-    async deleteNode(node) {
-      await deleteObject(api, NODES, node, signal);
-    },
-
-    async checkInstance() {
-      const { pool, className = '' } = writer.claim;
-      // A pool judges the drift of its own claims.
-      if (!pool) await noteDrift(writer, desiredStateOf(await writer.read(NODE_CLASSES, className)));
-      return checkInstances(writer);
-    },
-
-    async recordBlockers(findings) {
-      const blockers = dated(findings, [...writer.claim.blockers, ...shown], Date.now());
-      await writer.annotate({ [BLOCKED]: JSON.stringify(sample(blockers).first) });
-      return blockers;
-    },
-
-    async giveUp(cause) {
-      if (!writer.claim.status.providerID)
-        await writer.setConditions([unknownCondition('Launched', cause.reason, cause.message)]);
-      await reportToPool(writer, cause);
-      await writer.delete('Warning', cause);
-    },
-
-    async delete(cause) {
-      await writer.delete('Normal', cause);
-    },
-  };
-}
-
-/** Does what `mortise release` does, for an annotation set by hand. The claim goes first, since its Node may vanish. */
-async function release(writer: ClaimWriter, nodes: readonly Node[]): Promise<undefined> {
-  const { api } = writer.services;
-  await writer.annotate({ [OVERRIDES.released]: writer.claim.annotations[OVERRIDES.released] ?? '' });
-  await writer.spareInstance();
-  for (const node of nodes)
-    if (
-      !(await releaseNode(api, node, node.released ? {} : { [OVERRIDES.released]: '' }, true, writer.signal))
-    )
-      throw new Conflict();
-  await writer.patch(releasePatch(writer.claim, KARPENTER_FINALIZER, ''));
-}
-
-/** Records a claim's outcome on its pool. A failed claim does so before it goes, so the pool never has to guess. */
-export async function reportToPool(writer: ClaimWriter, cause?: Cause): Promise<void> {
-  // Claims often fail together, and only one write to the pool can win at a time.
-  for (let tries = 1; !(await unlessConflict(record(writer, cause))); tries++)
-    await pause(backoffMs(tries, 50, Math.random()), writer.signal);
-}
-
-async function record(writer: ClaimWriter, cause: Cause | undefined): Promise<void> {
-  const { services, claim, signal } = writer;
-  const pool = claim.pool?.uid === undefined ? undefined : await writer.read(NODE_POOLS, claim.pool.name);
-  if (!pool || pool.uid !== claim.pool?.uid) return;
-  const revision = revisionOf(pool, await writer.read(NODE_CLASSES, pool.className ?? ''));
-  const failure = cause && { reason: cause.reason, message: oneLine(cause.message, 600) };
-
-  const outcomes = withOutcome(pool, revision, { claimUid: claim.uid, atMs: Date.now(), failure });
-  // A replacement from before an edit says nothing of what the pool would launch now.
-  const halts =
-    failure &&
-    claim.annotations[ROLLOUT.replaces] &&
-    claim.annotations[ROLLOUT.revision] === revision &&
-    pool.halt?.revision !== revision;
-  const halt: Halt | undefined = halts ? { ...failure, revision, claim: claim.name } : undefined;
-  await new ObjectWriter(services, NODE_POOLS, pool, signal).annotate({
-    ...(outcomes && { [LAUNCH_OUTCOMES]: JSON.stringify(outcomes) }),
-    ...(halt && haltAnnotations(halt)),
-  });
 }

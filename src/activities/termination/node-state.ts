@@ -6,11 +6,11 @@ import { asksForTermination } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Facts, PodAnswer, Target } from '../../domain/termination/facts.js';
 import type { Policy } from '../../domain/termination/policy.js';
-import type { TerminationRecord } from '../../domain/termination/step.js';
 import type { TerminationStage } from '../../domain/termination/stage.js';
 import { searchFor } from '../../domain/termination/stages/await-load-balancers.js';
 import type { Phase } from '../../domain/termination/stages/index.js';
 import { terminateInstance } from '../../domain/termination/stages/terminate-instance.js';
+import type { TerminationRecord } from '../../domain/termination/step.js';
 import type { Services } from '../services.js';
 
 /** How long an answer stands before the request is worth making again. */

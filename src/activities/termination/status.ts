@@ -12,7 +12,7 @@ import { blockerEvents } from './events.js';
 import type { NodeState } from './node-state.js';
 
 /** While a node is moving, its condition is rewritten at most this often. Each write reaches every watcher of Nodes. */
-const MIN_UPDATE_GAP_MS = 10 * SECOND_MS;
+const MIN_UPDATE_GAP_MS = 2 * SECOND_MS;
 
 export function describeStatus({ phase, blockers: [first, ...others], queued }: Assessment): string {
   return [

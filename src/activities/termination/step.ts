@@ -1,3 +1,4 @@
+import { AwsError } from '../../clients/aws/call.js';
 import { isRefusal, KubeError } from '../../clients/kubernetes/api.js';
 import { metrics, secondsSince } from '../../clients/metrics.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
@@ -8,12 +9,13 @@ import { NOT_OWN_MODE, standbyFinding } from '../../domain/ownership/standby.js'
 import { messageOf } from '../../domain/primitives/errors.js';
 import { sample } from '../../domain/primitives/text.js';
 import { earliest, SECOND_MS } from '../../domain/primitives/time.js';
-import { assess, type Assessment, openRecord } from '../../domain/termination/assess.js';
+import { assess, type Assessment } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { hasOpenHook } from '../../domain/termination/group.js';
 import type { TerminationStage } from '../../domain/termination/stage.js';
 import { awaitTerminated } from '../../domain/termination/stages/await-terminated.js';
 import { type Phase, TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
+import { removeFinalizer } from '../../domain/termination/stages/remove-finalizer.js';
 import {
   type DrainReport,
   endingWithoutNode,
@@ -22,6 +24,7 @@ import {
   type StepResult,
   type TerminationInput,
 } from '../../domain/termination/step.js';
+import { openRecord } from '../../domain/termination/trigger.js';
 import { blockedOn, isRetry } from '../temporal.js';
 import { deadlineEvent, nodeEvent } from './events.js';
 import { interruptionOf } from './group.js';
@@ -124,7 +127,8 @@ export class Step {
   /** An activity costs Temporal more than a brief stage takes. After any trouble, each stage gets its own. */
   private async carryOnInto(stage: TerminationStage<Phase>): Promise<boolean> {
     const hasBeenThere = this.entered.some(({ phase }) => phase === stage.phase);
-    if (!stage.isBrief || hasBeenThere || isRetry() || this.input.shown.length > 0) return false;
+    const hasHadTrouble = isRetry() || this.input.shown.length > 0 || !('inCluster' in this.state.instance);
+    if (!stage.isBrief || hasBeenThere || hasHadTrouble) return false;
     this.timeStage();
     this.entered.push({ phase: stage.phase, atMs: Date.now() });
     await this.state.enter(stage);
@@ -162,8 +166,8 @@ export class Step {
   /** Turns a refusal by Kubernetes, or a second failure in a row, into a blocker. The rest is left to a retry. */
   private async recover(error: unknown): Promise<StepOutcome> {
     const { scope, input } = this;
-    // The stage's own activity tries again, and what this one has recorded is kept.
-    if (this.entered.length > 0 && !scope.signal.aborted) return { status: 'moved', phase: this.phase };
+    // The stage's own activity tries again, and what this one has recorded is kept, even if the worker is stopping.
+    if (this.entered.length > 0) return { status: 'moved', phase: this.phase };
 
     const isFailure = error instanceof CacheBehind || error instanceof KubeError;
     if (!isRefusal(error) && !(isFailure && (isRetry() || input.shown.length > 0))) throw error;
@@ -190,6 +194,7 @@ export class Step {
       return { status: 'ended', ending: { outcome: 'HandedOver', message } };
     }
     const reason = this.scope.services.cache.karpenter?.standbyReason;
+    if (reason && this.entered.length > 0) return { status: 'moved', phase: this.phase };
     if (reason) return blockedOn(dated([standbyFinding(reason)], shown, Date.now()), shown);
     return { status: 'ended', ending: { outcome: 'Released', message: NOT_OWN_MODE } };
   }
@@ -202,6 +207,14 @@ export class Step {
       return { status: 'ended', ending: { outcome: 'Cancelled', message } };
     }
     if (!state.instanceIsFresh && state.instance.state !== 'terminated') await state.rereadInstance();
+    // An earlier attempt may have carried on and removed the finalizer, and only EC2 can tell that from a release.
+    if (
+      state.instance.state === 'unreadable' &&
+      isRetry() &&
+      this.input.shown.length === 0 &&
+      state.stage !== removeFinalizer
+    )
+      throw new AwsError(state.instance.failure);
     for (;;) {
       const ending = endingWithoutNode(
         scope.target,

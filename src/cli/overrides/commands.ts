@@ -53,5 +53,5 @@ export function addOverrideCommands(program: Command): void {
   asking(
     'uninstall',
     'once Mortise is stopped: release everything, and erase every trace from the cluster',
-  ).action(async (flags: OverrideFlags) => (await import('./release.js')).uninstall(flags));
+  ).action(async (flags: OverrideFlags) => (await import('./uninstall.js')).uninstall(flags));
 }

@@ -1,7 +1,5 @@
 // `release` is the way out: it needs neither Temporal nor a worker, and terminates nothing.
-import { isConflict } from '../../clients/kubernetes/api.js';
 import type { Resource } from '../../clients/kubernetes/informer.js';
-import { removeInstallation } from '../../clients/kubernetes/installation.js';
 import {
   NODE_CLAIMS,
   NODE_CLASSES,
@@ -10,22 +8,15 @@ import {
   readCustom,
   type Versioned,
 } from '../../clients/kubernetes/karpenter.js';
-import { patchMetadata, readNode, type Written } from '../../clients/kubernetes/nodes.js';
-import {
-  eraseEvents,
-  eraseOwnMetadata,
-  listOwnMetadata,
-  releaseNode,
-  releasePatch,
-} from '../../clients/kubernetes/overrides.js';
-import { pause, within } from '../../clients/retry.js';
+import type { Written } from '../../clients/kubernetes/nodes.js';
+import { releaseNode, releasePatch } from '../../clients/kubernetes/overrides.js';
+import { within } from '../../clients/retry.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
 import {
   FINALIZER,
   KARPENTER_FINALIZER,
   NODE_CLASS_FINALIZER,
   OVERRIDES,
-  PING,
   TAGS,
 } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
@@ -36,7 +27,7 @@ import {
 } from '../../domain/node-claim/node-claim.js';
 import { neverManaged } from '../../domain/ownership/owner.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
-import { counted, listed, sample } from '../../domain/primitives/text.js';
+import { counted } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { print, table, titled, warn } from '../print.js';
@@ -46,7 +37,7 @@ export async function release(names: string[] | 'all', flags: OverrideFlags): Pr
   await releaseIn(await Session.open(flags), names);
 }
 
-async function releaseIn(session: Session, names: string[] | 'all'): Promise<void> {
+export async function releaseIn(session: Session, names: string[] | 'all'): Promise<void> {
   const { snapshot, reason } = session;
   const { cache, karpenter } = snapshot;
   const isOwn = cache.ownsKarpenterNodes;
@@ -214,46 +205,4 @@ function leftRunning(nodes: readonly Node[], claims: readonly NodeClaim[]): stri
 function launchStateOf(claim: NodeClaim): string {
   if (launchedProviderId(claim)) return 'running, with no Node';
   return claim.launch?.unansweredAtMs === undefined ? 'not launched' : 'unknown: a launch was under way';
-}
-
-// Leaves no trace in the cluster. Like `release`, it needs neither Temporal nor a worker, and terminates nothing.
-
-/** Within this time a running worker answers, and a running operator puts its finalizer back on a Node. */
-const ANSWER_MS = 2 * SECOND_MS;
-
-export async function uninstall(flags: OverrideFlags): Promise<void> {
-  const session = await Session.open(flags);
-  const { api } = session.snapshot;
-  await assertStopped(session);
-  print(["After the release below, this erases Mortise's labels, annotations, Events and settings."]);
-  await releaseIn(session, 'all');
-
-  const objects = await listOwnMetadata(api).catch(explainRefusal);
-  await Promise.all(objects.map((object) => eraseOwnMetadata(api, object).catch(unlessConflict)));
-  await pause(ANSWER_MS);
-  const again = (await listOwnMetadata(api)).map(({ name }) => name);
-  if (again.length > 0)
-    throw new UserError(
-      `Mortise is still running: it has marked ${listed(sample(again, 3))} again. Stop it, and run this again.`,
-    );
-  await eraseEvents(api).catch(explainRefusal);
-  // The settings go last, since a second try needs them.
-  await removeInstallation(api).catch(explainRefusal);
-  print(['', `Erased the marks on ${counted(objects.length, 'object')}, the Events and the settings.`]);
-}
-
-/** A running Mortise would take the fleet back, without the holds and the records that were erased. */
-async function assertStopped({ snapshot: { api, cache } }: Session): Promise<void> {
-  const node = cache.nodes.all().find((one) => cache.drainsOnDeletion(one));
-  if (!node || !(await patchMetadata(api, node, { annotations: { [PING]: 'true' } }).catch(explainRefusal)))
-    return;
-  await pause(ANSWER_MS);
-  const now = await readNode(api, node.name);
-  if (now?.uid !== node.uid || !now.isPinged)
-    throw new UserError('Mortise is still running, so nothing was changed. Stop it, and run this again.');
-  await patchMetadata(api, now, { annotations: { [PING]: null } });
-}
-
-function unlessConflict(error: unknown): void {
-  if (!isConflict(error)) explainRefusal(error);
 }

@@ -1,14 +1,14 @@
 import http, { type IncomingMessage } from 'node:http';
 import https, { type RequestOptions } from 'node:https';
 import { text } from 'node:stream/consumers';
+import type { KubeConfig } from '@kubernetes/client-node';
 import pLimit from 'p-limit';
 import * as z from 'zod';
 import { UserError } from '../../domain/primitives/errors.js';
 import { parseJson } from '../../domain/primitives/json.js';
+import { oneLine } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { withDeadline } from '../retry.js';
-import { oneLine } from '../../domain/primitives/text.js';
-import type { KubeConfig } from '@kubernetes/client-node';
 
 const REQUEST_TIMEOUT_MS = 20 * SECOND_MS;
 const MAX_REQUESTS_IN_FLIGHT = 64;

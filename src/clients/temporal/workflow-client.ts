@@ -6,24 +6,20 @@ import {
   type WorkflowStartOptions,
 } from '@temporalio/client';
 import type { Priority, SearchAttributePair, Workflow } from '@temporalio/common';
-import pLimit from 'p-limit';
 import type { Identity } from '../../domain/kubernetes/objects.js';
-import type { Provision, Recipe } from '../../domain/launch/record.js';
-import type { Finding } from '../../domain/lifecycle/blocker.js';
 import {
   SEARCH_ATTRIBUTES,
-  TEMPLATE_UPDATES,
   templateWorkflowIdOf,
   URGENT,
   WAKE_UP_SIGNAL,
   workflowIdOf,
 } from '../../domain/lifecycle/temporal-names.js';
-import { messageOf } from '../../domain/primitives/errors.js';
 import { markdownText } from '../../domain/primitives/text.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
 import type { Target } from '../../domain/termination/facts.js';
 import type { Log } from '../log.js';
 import { boundedCall, GRPC, hasGrpcCode } from './client.js';
+import { SearchAttributeRegistry } from './search-attributes.js';
 
 export interface WorkflowSpec {
   type: string;
@@ -74,7 +70,7 @@ export function lifecycleSpec(cluster: string, kind: LifecycleKind, { name, uid 
   };
 }
 
-function templateSpec(cluster: string, name: string, idleMs: number): WorkflowSpec {
+export function templateSpec(cluster: string, name: string, idleMs: number): WorkflowSpec {
   return {
     type: 'manageLaunchTemplate',
     workflowId: templateWorkflowIdOf(cluster, name),
@@ -170,106 +166,5 @@ export class WorkflowClient {
       if (hasGrpcCode(error, GRPC.invalidArgument)) this.registry.forget();
       throw error;
     }
-  }
-}
-
-/** Temporal's `IndexedValueType`. */
-const WIRE_TYPES = { KEYWORD: 2, KEYWORD_LIST: 7 } as const;
-const KEYS = Object.values(SEARCH_ATTRIBUTES);
-
-/** Registers our search attributes where the server lets us, and knows whether they can be used. */
-class SearchAttributeRegistry {
-  private check: Promise<boolean> | undefined;
-  private warned = false;
-
-  constructor(
-    private readonly client: Client,
-    private readonly log: Log,
-  ) {}
-
-  /** Rejects if Temporal cannot be reached. */
-  usable(): Promise<boolean> {
-    this.check ??= this.ensure().catch((error: unknown) => {
-      this.forget();
-      throw error;
-    });
-    return this.check;
-  }
-
-  /** The attributes are lost with Temporal's database, and an administrator may add them at any time. */
-  forget(): void {
-    this.check = undefined;
-  }
-
-  private async ensure(): Promise<boolean> {
-    if (await this.probe()) return true;
-    try {
-      await this.register();
-    } catch (error) {
-      if (hasGrpcCode(error, GRPC.unavailable, GRPC.deadlineExceeded)) throw error;
-      const fields = { error: messageOf(error), attributes: KEYS.map(({ name, type }) => `${name}=${type}`) };
-      if (!this.warned) this.log.warn(fields, 'Cannot register the search attributes; working without them');
-      this.warned = true;
-    }
-    return this.probe();
-  }
-
-  /** This probes with a query, because Temporal Cloud refuses even to list attributes. */
-  private async probe(): Promise<boolean> {
-    try {
-      await boundedCall(this.client, () =>
-        this.client.workflow.count(KEYS.map(({ name }) => `${name} = "-"`).join(' AND ')),
-      );
-      return true;
-    } catch (error) {
-      if (hasGrpcCode(error, GRPC.invalidArgument, GRPC.permissionDenied, GRPC.unimplemented)) return false;
-      throw error;
-    }
-  }
-
-  private register(): Promise<void> {
-    const { operatorService } = this.client.connection;
-    const { namespace } = this.client.options;
-    return boundedCall(this.client, async () => {
-      const { customAttributes } = await operatorService.listSearchAttributes({ namespace });
-      const missing = KEYS.filter(({ name }) => !(name in customAttributes));
-      const searchAttributes = Object.fromEntries(missing.map(({ name, type }) => [name, WIRE_TYPES[type]]));
-      if (missing.length > 0) await operatorService.addSearchAttributes({ namespace, searchAttributes });
-    });
-  }
-}
-
-/** How an activity reaches the workflow of a launch template. Each call starts that workflow if need be. */
-export class TemplateWorkflows {
-  /** A run takes ten updates at a time, so launches that ask together share one. */
-  private readonly asking = new Map<string, Promise<Provision>>();
-  private readonly inBulk = pLimit(8);
-
-  constructor(
-    private readonly workflows: WorkflowClient,
-    private readonly cluster: string,
-    private readonly idleMs: number,
-  ) {}
-
-  /** Resets the template's idle timer. */
-  use(name: string, recipe: Recipe, missingId?: string): Promise<Provision> {
-    const { cluster, idleMs } = this;
-    const key = `${name} ${missingId ?? ''}`;
-    const spec = templateSpec(cluster, name, idleMs);
-    const ask = (): Promise<Provision> =>
-      this.workflows.update(spec, TEMPLATE_UPDATES.use, { recipe, idleMs, missingId });
-    const answer = this.asking.get(key) ?? ask().finally(() => this.asking.delete(key));
-    this.asking.set(key, answer);
-    return answer;
-  }
-
-  /** Resolves once the template is gone, or to what keeps it. */
-  retire(name: string): Promise<Finding | undefined> {
-    const spec = templateSpec(this.cluster, name, this.idleMs);
-    return this.inBulk(() => this.workflows.update<Finding | undefined>(spec, TEMPLATE_UPDATES.retire));
-  }
-
-  adopt(name: string): Promise<void> {
-    return this.inBulk(() => this.workflows.ensureRunning(templateSpec(this.cluster, name, this.idleMs)));
   }
 }

@@ -1,9 +1,9 @@
 // The little that Mortise knows about each Kubernetes object. Times are epoch milliseconds.
-import { UserError } from '../primitives/errors.js';
-import { quoted } from '../primitives/text.js';
 import type { Notices } from '../interruptions/notices.js';
 import type { BlockerKind } from '../lifecycle/blocker.js';
 import type { Override } from '../overrides/log.js';
+import { UserError } from '../primitives/errors.js';
+import { quoted } from '../primitives/text.js';
 import type { BlockedRecord } from '../termination/blocked-record.js';
 
 export interface Identity {

@@ -1,11 +1,11 @@
 // What people have asked of a Node, and whether an override can do what it says. Each check throws the reason if not.
-import { formatTimestamp } from '../primitives/time.js';
 import { parseProviderId } from '../aws/instance.js';
 import { DO_NOT_DISRUPT } from '../kubernetes/names.js';
+import type { Node } from '../kubernetes/objects.js';
 import { isLeaving, neverManaged, type Owner } from '../ownership/owner.js';
 import { UserError } from '../primitives/errors.js';
 import { shell } from '../primitives/text.js';
-import type { Node } from '../kubernetes/objects.js';
+import { formatTimestamp } from '../primitives/time.js';
 import type { Override } from './log.js';
 
 /** The value that a worker writes to acknowledge the latest override. */

@@ -37,7 +37,7 @@ export function recordedPhase(node: Node): Phase {
   const isTerminated = node.progress.shutdownAtMs !== undefined;
   const stage = isTerminated
     ? undefined
-    : TERMINATION_STAGES.find(({ isUnfinishedOn }) => isUnfinishedOn?.(node));
+    : TERMINATION_STAGES.find(({ isUnfinishedOn }) => isUnfinishedOn(node));
   return (stage ?? awaitTerminated).phase;
 }
 

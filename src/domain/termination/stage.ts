@@ -15,7 +15,7 @@ export interface TerminationStage<Phase extends string = string> extends Stage<P
   /** The reason of the Event for a blocker, where Karpenter has one for this stage. */
   blockedReason?: string;
   /** Whether the Node alone shows that the stage is unfinished. This is for readers that have no other facts. */
-  isUnfinishedOn?: (node: Node) => boolean;
+  isUnfinishedOn: (node: Node) => boolean;
 }
 
 export interface Plan {

@@ -1,13 +1,13 @@
 // The contract between `terminateNode` and its activities, and the record that they gather. Histories store both,
 // so they stay small.
 import { type Instance, STALE_READ_MS } from '../aws/instance.js';
-import { formatTimestamp } from '../primitives/time.js';
 import type { Blocked } from '../lifecycle/blocker.js';
 import type { StepInput } from '../lifecycle/stage.js';
+import type { Override } from '../overrides/log.js';
 import type { Sample } from '../primitives/text.js';
+import { formatTimestamp } from '../primitives/time.js';
 import type { Target } from './facts.js';
 import type { Phase } from './stages/index.js';
-import type { Override } from '../overrides/log.js';
 
 export interface TerminationInput extends StepInput<Target> {
   phaseSinceMs: number;

@@ -1,6 +1,6 @@
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import XMLBuilder from 'fast-xml-builder';
 import { XMLParser } from 'fast-xml-parser';
-import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 
 /** One request to the emulated AWS. */
 export interface Call {

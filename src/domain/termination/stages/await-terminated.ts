@@ -9,6 +9,7 @@ export const awaitTerminated: TerminationStage<'AwaitingTermination'> = {
   activity: 'awaitTerminated',
   summary: 'Waiting on EC2 to finish terminating the instance',
   needsEc2: true,
+  isUnfinishedOn: () => true,
 
   plan(facts, { nowMs }) {
     const { instance, node, target } = facts;

@@ -7,6 +7,7 @@ export const removeFinalizer: TerminationStage<'Releasing'> = {
   activity: 'removeFinalizer',
   summary: 'Removing the finalizer',
   isBrief: true,
+  isUnfinishedOn: () => true,
 
   plan(facts, { nowMs }) {
     // The stages before this one end only when the instance is gone. A mistake in one of them must not leak it.

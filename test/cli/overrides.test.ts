@@ -3,7 +3,7 @@ import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe, slowIt } from '../support/size.js';
 
-describe('steering a plain node', () => {
+describe('overriding a plain node', () => {
   const scene = useScene(['run', NO_MINIMUM]);
   const outcomeOf = async (node) => (await scene.workflow(node).result()).outcome;
 
@@ -184,7 +184,7 @@ describe('steering a plain node', () => {
   });
 });
 
-slowDescribe('steering while no worker is alive', () => {
+slowDescribe('overriding while no worker is alive', () => {
   const scene = useScene();
 
   slowIt('warns, and takes effect when one starts, under deploy/rbac.yaml', async () => {

@@ -1,0 +1,53 @@
+// Leaves no trace in the cluster. Like `release`, it needs neither Temporal nor a worker, and terminates nothing.
+import { isConflict } from '../../clients/kubernetes/api.js';
+import { removeInstallation } from '../../clients/kubernetes/installation.js';
+import { patchMetadata, readNode } from '../../clients/kubernetes/nodes.js';
+import { eraseEvents, eraseOwnMetadata, listOwnMetadata } from '../../clients/kubernetes/overrides.js';
+import { pause } from '../../clients/retry.js';
+import { PING } from '../../domain/kubernetes/names.js';
+import { UserError } from '../../domain/primitives/errors.js';
+import { counted, listed, sample } from '../../domain/primitives/text.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
+import { print } from '../print.js';
+import { releaseIn } from './release.js';
+import { explainRefusal, type OverrideFlags, Session } from './session.js';
+
+/** Within this time a running worker answers, and a running operator puts its finalizer back on a Node. */
+const ANSWER_MS = 2 * SECOND_MS;
+
+export async function uninstall(flags: OverrideFlags): Promise<void> {
+  const session = await Session.open(flags);
+  const { api } = session.snapshot;
+  await assertStopped(session);
+  print(["After the release below, this erases Mortise's labels, annotations, Events and settings."]);
+  await releaseIn(session, 'all');
+
+  const objects = await listOwnMetadata(api).catch(explainRefusal);
+  await Promise.all(objects.map((object) => eraseOwnMetadata(api, object).catch(unlessConflict)));
+  await pause(ANSWER_MS);
+  const again = (await listOwnMetadata(api)).map(({ name }) => name);
+  if (again.length > 0)
+    throw new UserError(
+      `Mortise is still running: it has marked ${listed(sample(again, 3))} again. Stop it, and run this again.`,
+    );
+  await eraseEvents(api).catch(explainRefusal);
+  // The settings go last, since a second try needs them.
+  await removeInstallation(api).catch(explainRefusal);
+  print(['', `Erased the marks on ${counted(objects.length, 'object')}, the Events and the settings.`]);
+}
+
+/** A running Mortise would take the fleet back, without the holds and the records that were erased. */
+async function assertStopped({ snapshot: { api, cache } }: Session): Promise<void> {
+  const node = cache.nodes.all().find((one) => cache.drainsOnDeletion(one));
+  if (!node || !(await patchMetadata(api, node, { annotations: { [PING]: 'true' } }).catch(explainRefusal)))
+    return;
+  await pause(ANSWER_MS);
+  const now = await readNode(api, node.name);
+  if (now?.uid !== node.uid || !now.isPinged)
+    throw new UserError('Mortise is still running, so nothing was changed. Stop it, and run this again.');
+  await patchMetadata(api, now, { annotations: { [PING]: null } });
+}
+
+function unlessConflict(error: unknown): void {
+  if (!isConflict(error)) explainRefusal(error);
+}

@@ -1,0 +1,71 @@
+import type { Client } from '@temporalio/client';
+import { SEARCH_ATTRIBUTES } from '../../domain/lifecycle/temporal-names.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import type { Log } from '../log.js';
+import { boundedCall, GRPC, hasGrpcCode } from './client.js';
+
+/** Temporal's `IndexedValueType`. */
+const WIRE_TYPES = { KEYWORD: 2, KEYWORD_LIST: 7 } as const;
+const KEYS = Object.values(SEARCH_ATTRIBUTES);
+
+/** Registers our search attributes where the server lets us, and knows whether they can be used. */
+export class SearchAttributeRegistry {
+  private check: Promise<boolean> | undefined;
+  private warned = false;
+
+  constructor(
+    private readonly client: Client,
+    private readonly log: Log,
+  ) {}
+
+  /** Rejects if Temporal cannot be reached. */
+  usable(): Promise<boolean> {
+    this.check ??= this.ensure().catch((error: unknown) => {
+      this.forget();
+      throw error;
+    });
+    return this.check;
+  }
+
+  /** The attributes are lost with Temporal's database, and an administrator may add them at any time. */
+  forget(): void {
+    this.check = undefined;
+  }
+
+  private async ensure(): Promise<boolean> {
+    if (await this.probe()) return true;
+    try {
+      await this.register();
+    } catch (error) {
+      if (hasGrpcCode(error, GRPC.unavailable, GRPC.deadlineExceeded)) throw error;
+      const fields = { error: messageOf(error), attributes: KEYS.map(({ name, type }) => `${name}=${type}`) };
+      if (!this.warned) this.log.warn(fields, 'Cannot register the search attributes; working without them');
+      this.warned = true;
+    }
+    return this.probe();
+  }
+
+  /** This probes with a query, because Temporal Cloud refuses even to list attributes. */
+  private async probe(): Promise<boolean> {
+    try {
+      await boundedCall(this.client, () =>
+        this.client.workflow.count(KEYS.map(({ name }) => `${name} = "-"`).join(' AND ')),
+      );
+      return true;
+    } catch (error) {
+      if (hasGrpcCode(error, GRPC.invalidArgument, GRPC.permissionDenied, GRPC.unimplemented)) return false;
+      throw error;
+    }
+  }
+
+  private register(): Promise<void> {
+    const { operatorService } = this.client.connection;
+    const { namespace } = this.client.options;
+    return boundedCall(this.client, async () => {
+      const { customAttributes } = await operatorService.listSearchAttributes({ namespace });
+      const missing = KEYS.filter(({ name }) => !(name in customAttributes));
+      const searchAttributes = Object.fromEntries(missing.map(({ name, type }) => [name, WIRE_TYPES[type]]));
+      if (missing.length > 0) await operatorService.addSearchAttributes({ namespace, searchAttributes });
+    });
+  }
+}

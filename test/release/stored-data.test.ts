@@ -209,7 +209,7 @@ for (const version of VERSIONS) {
     let beforeAnyWorker;
     before(async () => {
       await scene.restore(await sharedSandbox(), version);
- await scene.sandbox.startTemporal();
+      await scene.sandbox.startTemporal();
       scene.temporal = scene.sandbox.temporal;
       beforeAnyWorker = await scene.json(['why', 'nodepool/rolling'], { CLUSTER_NAME: undefined });
       await scene.startMortise(['run', ...FLAGS]);

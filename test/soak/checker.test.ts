@@ -1,5 +1,12 @@
 import assert from 'node:assert/strict';
-import { CreateFleetCommand, CreateLaunchTemplateCommand, CreateTagsCommand, DescribeSubnetsCommand, EC2Client, TerminateInstancesCommand } from '@aws-sdk/client-ec2';
+import {
+  CreateFleetCommand,
+  CreateLaunchTemplateCommand,
+  CreateTagsCommand,
+  DescribeSubnetsCommand,
+  EC2Client,
+  TerminateInstancesCommand,
+} from '@aws-sdk/client-ec2';
 import { CreateInstanceProfileCommand, IAMClient } from '@aws-sdk/client-iam';
 import { tagList } from '../../src/clients/aws/call.js';
 import { KubeApi } from '../../src/clients/kubernetes/api.js';

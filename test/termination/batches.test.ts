@@ -10,11 +10,14 @@ describe('a batch of instances to read', () => {
   const scene = useScene();
   const idOf = (index) => `i-${String(index).padStart(17, '0')}`;
 
-  async function statesOf(ids) {
+  function newReader() {
     const { config } = scene.sandbox.account;
     const credentials = { accessKeyId: 'reader', secretAccessKey: 'x' };
     const client = new EC2Client({ ...config, credentials, maxAttempts: 1 });
-    const reader = new InstanceReader({ client, region: config.region }, 'any');
+    return new InstanceReader({ client, region: config.region }, 'any');
+  }
+
+  async function statesOf(ids, reader = newReader()) {
     const instances = await Promise.all(ids.map((id) => reader.read({ id, zone: '' })));
     return instances.map(({ state, failure }) => failure?.message ?? state);
   }
@@ -30,6 +33,21 @@ describe('a batch of instances to read', () => {
     assert.deepEqual(states, ['running', ...unknown.map(() => 'not-found'), 'running']);
     const callsNaming = (id) => scene.awsCalls(action).filter(names(id)).length;
     assert.deepEqual([callsNaming(first), callsNaming(last)], [1, 2]);
+  });
+
+  it('leaves out an instance that it has seen terminated', async () => {
+    const item = { instanceId: idOf(0), instanceState: { name: 'terminated' } };
+    const reservationSet = { item: { instancesSet: { item } } };
+    scene.aws.faults.inject({ action, effect: xmlReply({ DescribeInstancesResponse: { reservationSet } }) });
+    const reader = newReader();
+
+    await statesOf([idOf(0)], reader);
+
+    assert.deepEqual(await statesOf([idOf(0), idOf(1)], reader), ['terminated', 'not-found']);
+    assert.deepEqual(
+      scene.awsCalls(action).map(({ instanceIds }) => instanceIds),
+      [[idOf(0)], [idOf(1)]],
+    );
   });
 
   it('fails only the instance whose state it does not know', async () => {

@@ -26,6 +26,7 @@ import { quoted } from '../../domain/primitives/text.js';
 import { HOUR_MS, MINUTE_MS } from '../../domain/primitives/time.js';
 import { awsFailure, callerFor, type Ec2, MAX_FILTER_VALUES, tagFilters, tagMap } from './call.js';
 import { Pacer } from './pacer.js';
+import { ShutdownTimes } from './shutdown-times.js';
 
 const ACTION = 'ec2:DescribeInstances';
 
@@ -41,6 +42,7 @@ export class InstanceReader {
   private readonly pacer = new Pacer(10, 1);
   private readonly call = callerFor('ec2', 10);
   private readonly seen = new LRUCache<string, Instance>({ max: 20_000, ttl: HOUR_MS });
+  private readonly shutdowns = new ShutdownTimes();
   private readonly loader = new DataLoader((refs: readonly InstanceRef[]) => this.readBatch(refs), {
     cache: false,
     batchScheduleFn: this.pacer.schedule,
@@ -51,9 +53,16 @@ export class InstanceReader {
     private readonly clusterName: string,
   ) {}
 
-  /** This never rejects: a failed call gives the state `unreadable`. */
+  /**
+   * This never rejects: a failed call gives the state `unreadable`. EC2 is not asked about an instance that has
+   * terminated, nor often about one whose shutdown has only begun.
+   */
   read(ref: InstanceRef): Promise<Instance> {
-    return this.loader.load(ref);
+    const known = this.seen.get(ref.id);
+    const stillHolds =
+      known?.state === 'terminated' ||
+      (known?.state === 'shutting-down' && !this.shutdowns.isWorthAsking(ref.id, Date.now()));
+    return known && stillHolds ? Promise.resolve(known) : this.loader.load(ref);
   }
 
   /** The attributes that are switched on and forbid termination. */
@@ -80,6 +89,7 @@ export class InstanceReader {
       before &&
       (before.state === 'terminated' || (isDying(before) && 'inCluster' in instance && !isDying(instance)));
     if (isStale) return before;
+    this.shutdowns.note(id, instance.state, Date.now());
     if ('inCluster' in instance) this.seen.set(id, instance);
     else if (instance.state === 'not-found') this.seen.delete(id);
     return instance;

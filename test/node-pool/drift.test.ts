@@ -6,6 +6,7 @@ import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
+import { isFromMortise } from '../support/webhook.js';
 
 const MARK = 'mortise.sh/deprecated-ami';
 
@@ -169,5 +170,32 @@ describe('drift', () => {
       template: { spec: { taints: [{ key: 'a', effect: 'NoSchedule' }] } },
     });
     await scene.drifted(pool, 'NodePoolDrifted');
+  });
+
+  slowIt('is not seen in a claim whose labels admission has refused, which gets them later', async () => {
+    const TYPE = 'node.kubernetes.io/instance-type';
+    const webhook = await scene.webhook(
+      (request) =>
+        (isFromMortise(request) &&
+          request.kind.kind === 'NodeClaim' &&
+          request.object?.metadata.labels[TYPE] && { code: 403, message: 'no such label' }) ||
+        undefined,
+    );
+    const pool = await scene.addPool(
+      await scene.readyClass(),
+      { replicas: 1, ...FROZEN },
+      { requirements: [ofType('m5.large')] },
+    );
+    const [claim] = await scene.steady(pool, 1);
+    await scene.lookedAt(pool);
+
+    assert.deepEqual((await scene.claimsOf(pool)).map(driftReasonOf), [undefined]);
+    assert.equal((await scene.readClaim(claim)).metadata.labels[TYPE], undefined);
+    const node = await scene.api.get(`/api/v1/nodes/${claim.status.nodeName}`);
+    assert.equal(node.metadata.labels['karpenter.k8s.aws/instance-memory'], '8192');
+
+    webhook.review = () => undefined;
+    const { annotations } = await scene.claimWhere(claim, ({ labels }) => labels[TYPE] === 'm5.large');
+    assert.equal(JSON.parse(annotations['mortise.sh/launch']).refusedLabels, undefined);
   });
 });

@@ -6,6 +6,7 @@ import { providerIdOf } from '../../domain/aws/instance.js';
 import { unknownCondition } from '../../domain/kubernetes/conditions.js';
 import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, LAUNCH_RECORD, TAGS } from '../../domain/kubernetes/names.js';
 import { formatAmounts } from '../../domain/kubernetes/quantity.js';
+import type { Labels } from '../../domain/kubernetes/selectors.js';
 import { type CapacityType, resourcesOf } from '../../domain/launch/instance-type.js';
 import { withRequiredLabels } from '../../domain/launch/labels.js';
 import { chooseMachines, describeRequirement, machineLabels } from '../../domain/launch/offers.js';
@@ -272,20 +273,24 @@ async function recordLaunched(
   await writer.retryOnFreshRead(async () => {
     const { uid, launch, labels, requirements } = writer.claim;
     if (launch?.launched) return;
-    const annotations = {
+    const annotationsWith = (refusedLabels?: Labels): Labels => ({
       ...hashAnnotations(CLASS_HASH, classHash),
       [CLAIM_PROFILE_ANNOTATION]: recipe.profile,
-      [LAUNCH_RECORD]: JSON.stringify({ claimUid: uid, attempt: launch?.attempt ?? 1, launched }),
-    };
+      [LAUNCH_RECORD]: JSON.stringify({
+        claimUid: uid,
+        attempt: launch?.attempt ?? 1,
+        launched,
+        refusedLabels,
+      }),
+    });
+    const wanted = { ...described, ...withRequiredLabels(labels, requirements) };
     // If admission refuses a label, the instance must be recorded all the same, or nothing would ever end it.
     await writer
-      .patch({
-        metadata: { labels: { ...described, ...withRequiredLabels(labels, requirements) }, annotations },
-      })
+      .patch({ metadata: { labels: wanted, annotations: annotationsWith() } })
       .catch((error: unknown) => {
         if (!isRefusal(error)) throw error;
         writer.event('Warning', 'LabelsRefused', error.message);
-        return writer.patch({ metadata: { annotations } });
+        return writer.patch({ metadata: { annotations: annotationsWith(wanted) } });
       });
     writer.event(
       'Normal',
@@ -295,4 +300,12 @@ async function recordLaunched(
   });
   // A claim that was released in mid-launch had no instance to tag at the time.
   if (isReleased(writer.claim)) await writer.spareInstance();
+}
+
+/** Tries again to write the labels that admission refused at the launch. Another refusal is a blocker, which is polled. */
+export async function writeRefusedLabels(writer: ClaimWriter): Promise<void> {
+  const { launch, labels } = writer.claim;
+  if (!launch?.refusedLabels) return;
+  const annotations = { [LAUNCH_RECORD]: JSON.stringify({ ...launch, refusedLabels: undefined }) };
+  await writer.patch({ metadata: { labels, annotations } });
 }

@@ -29,7 +29,7 @@ import { backoffMs } from '../../domain/primitives/time.js';
 import { desiredStateOf, noteDrift } from '../drift.js';
 import { type ClaimWriter, Conflict, ObjectWriter, unlessConflict } from '../writers.js';
 import { checkInstances, terminateInstances } from './instances.js';
-import { launch } from './launch.js';
+import { launch, writeRefusedLabels } from './launch.js';
 
 /** The I/O behind the actions of a claim's stages. `shown` are the blockers that its workflow shows. */
 export function claimOperations(writer: ClaimWriter, shown: readonly Blocker[]): ClaimOperations {
@@ -79,7 +79,9 @@ export function claimOperations(writer: ClaimWriter, shown: readonly Blocker[]):
       const { pool, className = '' } = writer.claim;
       // A pool judges the drift of its own claims.
       if (!pool) await noteDrift(writer, desiredStateOf(await writer.read(NODE_CLASSES, className)));
-      return checkInstances(writer);
+      const findings = await checkInstances(writer);
+      await writeRefusedLabels(writer);
+      return findings;
     },
 
     async recordBlockers(findings) {

@@ -168,11 +168,13 @@ function claimOf({ metadata, spec, status }: z.output<typeof nodeClaimSchema>): 
   const owner = metadata.ownerReferences.find((reference) => reference.kind === NODE_POOL.kind);
   const poolName = labels[names.NODE_POOL_LABEL];
   const lifetimeMs = parseDuration(spec.expireAfter);
-  const launch = launchRecord.safeParse(parseJson(annotations[names.LAUNCH_RECORD])).data;
+  const record = launchRecord.safeParse(parseJson(annotations[names.LAUNCH_RECORD])).data;
+  const launch = record?.claimUid === uid ? record : undefined;
   return {
     ...commonFields(metadata),
     finalizers,
-    labels,
+    // Drift, the choice of an AMI and the Node's own labels all depend on what the machine is.
+    labels: { ...launch?.refusedLabels, ...labels },
     createdAtMs: metadata.creationTimestamp,
     deletedAtMs: metadata.deletionTimestamp,
     className: group === EC2_NODE_CLASS.group && kind === EC2_NODE_CLASS.kind ? className : undefined,
@@ -184,7 +186,7 @@ function claimOf({ metadata, spec, status }: z.output<typeof nodeClaimSchema>): 
     terminationGraceMs: parseDuration(spec.terminationGracePeriod),
     expiresAtMs: lifetimeMs === undefined ? undefined : metadata.creationTimestamp + lifetimeMs,
     deadline: deadlineIn(annotations, names.CLAIM_DEADLINE),
-    launch: launch?.claimUid === uid ? launch : undefined,
+    launch,
     // These matter only until it is launched, and a pool's claims are listed often.
     ...(!status.providerID && {
       needs: machineNeeds.safeParse(parseJson(annotations[names.ROLLOUT.needs])).data,

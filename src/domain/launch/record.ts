@@ -93,6 +93,8 @@ export const launchRecord = z.object({
   launched: z
     .object({ providerID: z.string(), imageID: z.string(), capacity: strings, allocatable: strings })
     .optional(),
+  /** The machine's labels, while admission keeps them off the claim. */
+  refusedLabels: strings.optional(),
 });
 
 export type LaunchRecord = z.output<typeof launchRecord>;

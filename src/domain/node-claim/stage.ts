@@ -89,7 +89,7 @@ export interface ClaimOperations {
   deleteNode: (node: Node) => Promise<undefined>;
   /** Records on the claim's pool that it came up, or why it did not. */
   reportToPool: (cause?: Cause) => Promise<void>;
-  /** Checks the claim for drift, tags its instance with a name, and ends any duplicate instance. */
+  /** Checks the claim for drift, names its instance, ends any duplicate, and writes labels that were refused. */
   checkInstance: () => Promise<Finding[]>;
   endInstances: () => Promise<ClaimPlan | undefined>;
   /** Writes them on the claim, for `why`. */

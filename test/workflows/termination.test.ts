@@ -41,6 +41,13 @@ describe('terminateNode', () => {
     );
   });
 
+  it('ends with no further activity if the instance has left no network interface', async () => {
+    const run = await start();
+    await run.answer('cordon', { ...ended('Terminated'), leftNoInterfaces: true });
+    assert.deepEqual(run.asked(), []);
+    assert.equal((await run.result()).outcome, 'Terminated');
+  });
+
   it('does not end on a cancellation if the node may have been retired again meanwhile', async () => {
     const run = await start();
     await run.wake();

@@ -72,7 +72,7 @@ export function activitiesOf(
       : undefined,
   };
   return {
-    ...terminationActivities(services, policy),
+    ...terminationActivities({ ...services, own }, policy),
     ...rolloutActivities({
       ...services,
       own,

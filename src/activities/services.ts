@@ -30,6 +30,8 @@ export interface Services extends KubernetesClients, AwsClients {
   log: Log;
   config: Config;
   hookRequests: HookRequests;
+  /** Present in own mode, for the activities that run in both modes. */
+  own?: OwnServices;
 }
 
 /** All that the activities which write only to AWS need. None of it requires a cluster. */

@@ -159,6 +159,24 @@ describe('a rollout', () => {
     });
   }
 
+  slowIt(
+    'tells the old claim why it goes before it deletes the Node, which may vanish at any time after',
+    async () => {
+      const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
+      const [old] = pool.claims;
+      const causes = [];
+      await scene.webhook(async ({ operation, kind }) => {
+        if (operation === 'DELETE' && kind.kind === 'Node')
+          causes.push((await scene.readClaim(old)).metadata.annotations['mortise.sh/deleted-because']);
+      });
+
+      await drift(pool);
+
+      const [fresh] = await scene.steady(pool, 1, isNew);
+      assert.equal(causes[0], `It has drifted (NodePoolDrifted). ${fresh.name} has replaced it.`);
+    },
+  );
+
   slowIt('says why when it can never proceed', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1, ...FROZEN });
     await drift(pool);

@@ -65,7 +65,7 @@ describe("a node's owner", () => {
       {},
       'deleteNode terminateInGroup(warm) terminateInEc2',
     ],
-    ['node-claim', ofClaim, { ownsKarpenterNodes: true }, 'deleteNode terminateInEc2'],
+    ['node-claim', ofClaim, { ownsKarpenterNodes: true }, 'deleteReplacedClaim deleteNode terminateInEc2'],
     ['karpenter', ofClaim, {}, 'deleteNodeClaim deleteNode'],
     ['karpenter', { labels: { 'karpenter.sh/nodepool': 'a' } }, {}, 'deleteNodeClaim deleteNode'],
     ['karpenter', { finalizers: ['karpenter.sh/termination'] }, {}, 'deleteNodeClaim deleteNode'],

@@ -25,13 +25,11 @@ import { adviceOnHalt } from '../../domain/rollout/plan.js';
 import { isPast, isStopping, type NodeRollout, withReplacement } from '../../domain/rollout/rollout.js';
 import type { ReplacementTarget, RolloutTarget } from '../../domain/rollout/step.js';
 import type { Policy } from '../../domain/termination/policy.js';
-import { assertInCharge, type OwnServices, type Services } from '../services.js';
+import { assertInCharge, type Services } from '../services.js';
 import { Conflict } from '../writers.js';
 import type { PlacementCache } from './placement-cache.js';
 
 export interface RolloutServices extends Services {
-  /** Present in own mode. */
-  own?: OwnServices;
   policy: Policy;
   nodeSelector: Selector;
   placement: PlacementCache;

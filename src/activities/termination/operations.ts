@@ -1,17 +1,19 @@
 import { deleteObject, NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
 import { cordon, NODES, recordProgress, removeFinalizer } from '../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
+import { isReleased } from '../../domain/node-claim/node-claim.js';
 import type { OwnerOperations } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { assess, clockOf } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import type { NodeOperations } from '../../domain/termination/stage.js';
 import { pendingAttachments } from '../../domain/termination/volumes.js';
+import { ClaimWriter, unlessConflict } from '../writers.js';
 import { nodeEvent } from './events.js';
 import { terminateInGroup } from './group.js';
 import { askNodesHook, recordHooks } from './hooks.js';
 import { countDrained, countTerminated } from './metrics.js';
-import type { NodeState } from './node-state.js';
+import type { NodeState, StepScope } from './node-state.js';
 import { beginRetirement } from './recovery.js';
 import { removePods } from './remove-pods.js';
 
@@ -87,9 +89,26 @@ function ownerOperations(state: NodeState, facts: Facts, isStillWanted: () => bo
     async deleteNodeClaim() {
       if (node.claimRef) await deleteObject(services.api, NODE_CLAIMS, node.claimRef, signal);
     },
+    deleteReplacedClaim: () => deleteReplacedClaim(state.scope, facts),
     terminateInEc2: () => terminateInEc2(state, facts, isStillWanted),
     terminateInGroup: (group) => terminateInGroup(state, facts, group, isStillWanted),
   };
+}
+
+async function deleteReplacedClaim(
+  { services: { own }, signal }: StepScope,
+  { node, claim }: Facts,
+): Promise<void> {
+  const cause = node.rollout?.cause;
+  if (!own || !claim || !cause) return;
+  const writer = new ClaimWriter(own, claim, signal);
+  // The only conflict that comes through here is that of a claim which has gone.
+  await unlessConflict(
+    writer.retryOnFreshRead(async () => {
+      if (writer.claim.deletedAtMs === undefined && !isReleased(writer.claim))
+        await writer.delete('Normal', cause);
+    }),
+  );
 }
 
 async function terminateInEc2(state: NodeState, facts: Facts, isStillWanted: () => boolean): Promise<void> {

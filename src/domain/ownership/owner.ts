@@ -29,6 +29,8 @@ export interface Owner {
 export interface OwnerOperations {
   deleteNode: () => Promise<void>;
   deleteNodeClaim: () => Promise<void>;
+  /** Deletes the claim if a new node has replaced this one, and records why on it. */
+  deleteReplacedClaim: () => Promise<void>;
   terminateInEc2: () => Promise<void>;
   /** Resolves to false if the group turns out not to be the one to do it, as for an instance in its warm pool. */
   terminateInGroup: (group: string) => Promise<boolean>;
@@ -57,6 +59,11 @@ const NODE_CLAIM: Owner = {
   hasNodeClaim: true,
   isDisposable: true,
   hasKarpenterMetrics: true,
+  async deleteNode(operations) {
+    // Only the Node says why it was replaced, and it may be gone before the claim's workflow reads it.
+    await operations.deleteReplacedClaim();
+    await operations.deleteNode();
+  },
 };
 
 /** The Node of a NodeClaim, in observe mode or while a Karpenter runs. */

@@ -177,6 +177,25 @@ describe('draining', () => {
     await scene.event(subject.split('/').at(-1), 'Disrupted');
   });
 
+  slowIt(
+    'evicts such a pod again after a minute, in case only a lagging scheduler had put it back',
+    async () => {
+      const node = await scene.node();
+      await scene.pod(node, 'anchor', PROTECTED);
+      // A ReplicaSet keeps its pods when its template changes, so this one stands in for a scheduler that catches up.
+      await workload('ReplicaSet', 'misplaced', { nodeName: node.name });
+      await scene.delete(node);
+      await scene.blockedBy(node, 'PodRecreated');
+
+      await scene.api.patch(`/apis/apps/v1/namespaces/${scene.namespace}/replicasets/misplaced`, 'merge', {
+        spec: { template: { spec: { nodeName: null } } },
+      });
+
+      const hasLeft = async () => (await podsOf('misplaced')).every(({ nodeName }) => nodeName !== node.name);
+      await until('its pod has left the node', hasLeft, { timeoutMs: 100_000 });
+    },
+  );
+
   it('evicts nothing while held, deadline or not, and cordons again if someone uncordons', async () => {
     const node = await scene.node({
       annotations: { 'mortise.sh/hold': '<b>$(forensics)', 'mortise.sh/deadline': '2020-01-01T00:00:00Z' },

@@ -70,10 +70,10 @@ ReplacementUnschedulable:
   spare for app. Make room for it. Failing that, the fix sets a deadline, once it has listed who loses what.
   This cannot clear by itself. Fix: mortise force node --in 10m'
 PodRecreated:
-  'Pod ns/app of Deployment/app keeps being put back on this node despite the cordon, so evicting it again
-  would only bring another. Take the nodeName, or the toleration that lets it return, out of its template.
-  Failing that, the fix sets a deadline, once it has listed who loses what. This cannot clear by itself. Fix:
-  mortise force node --in 10m'
+  'Pod ns/app of Deployment/app keeps being put back on this node despite the cordon, so evicting it now would
+  likely bring another. Take the nodeName, or the toleration that lets it return, out of its template. Failing
+  that, the fix sets a deadline, once it has listed who loses what. This cannot clear by itself. Fix: mortise
+  force node --in 10m'
 SurgePending:
   'Pod ns/app of Deployment/app stays until its replacement is Ready; new cannot be scheduled ("Insufficient
   cpu"). At 2030-01-01T12:10:00Z it is evicted like any other pod. With the fix, the pods of the Deployment

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { pdbCoverageOf } from '../../src/domain/termination/pdbs.js';
-import { decidePod } from '../../src/domain/termination/pods.js';
+import { decidePod, lateWorkloadOf } from '../../src/domain/termination/pods.js';
 import { aCordonedNode, aPdb, aPod, NOW, seconds, SEEDED } from '../support/facts.js';
 
 const TAINT = 'karpenter.sh/disrupted';
@@ -95,6 +95,42 @@ describe('the verdict on a pod', () => {
   for (const [situation, pod, deadlineInS, expected] of cases) {
     it(`${situation}: ${expected}`, () => assert.equal(verdictOf(pod, deadlineInS), expected));
   }
+
+  describe('that was put back three times', () => {
+    const node = aCordonedNode({
+      deletedAtMs: NOW - seconds(3600),
+      progress: { cordonedAtMs: NOW - seconds(3600) },
+      lateRemovals: { 'ns/Deployment/thrice': 3 },
+    });
+    const createdAfter = (s, fields = {}) => aPod({ ...late('thrice', NOW - seconds(3600 - s)), ...fields });
+
+    for (const [createdS, evictedS] of [
+      [5, 65],
+      [70, 140],
+      [1000, 2000],
+    ])
+      it(`is evicted ${evictedS} s after the cordon if it came after ${createdS} s, since the scheduler may have lagged`, () => {
+        const changesAtMs = NOW - seconds(3600 - evictedS);
+        const verdictAt = (nowMs) => decidePod(createdAfter(createdS), { nowMs, node });
+        assert.deepEqual(verdictAt(changesAtMs - 1), { action: 'wait', reason: 'recreated', changesAtMs });
+        assert.equal(verdictAt(changesAtMs).action, 'evict');
+      });
+
+    it('still has its own protection then', () => {
+      const pod = createdAfter(5, { doNotDisrupt: 'true' });
+      assert.equal(decidePod(pod, { nowMs: NOW, node }).reason, 'do-not-disrupt');
+    });
+
+    it('is not tried again if it tolerates the cordon', () => {
+      const pod = createdAfter(5, { doNotDisrupt: '1s', tolerations: [{ operator: 'Exists' }] });
+      assert.equal(decidePod(pod, { nowMs: NOW, node }).reason, 'recreated');
+    });
+
+    it('keeps its one graceful deletion at a deadline, however often it was evicted', () => {
+      const counted = (action) => lateWorkloadOf(createdAfter(5), node, action);
+      assert.deepEqual([counted('evict'), counted('delete')], [undefined, 'ns/Deployment/thrice']);
+    });
+  });
 
   it('deletes only for a deadline, never early and never without grace', () => {
     fc.assert(

@@ -101,9 +101,11 @@ export async function removePods(
     ...deletions.map(deleteForDeadline),
   ]);
 
-  const deleted = deletions.flatMap(({ pod }) => (removed.includes(pod) ? qualifiedName(pod) : []));
-  state.record = merged(state.record, { deleted });
-  const late = removed.flatMap((pod) => lateWorkloadOf(pod, facts.node) ?? []);
+  const deleted = deletions.map(({ pod }) => pod).filter((pod) => removed.includes(pod));
+  state.record = merged(state.record, { deleted: deleted.map(qualifiedName) });
+  const late = removed.flatMap(
+    (pod) => lateWorkloadOf(pod, facts.node, deleted.includes(pod) ? 'delete' : 'evict') ?? [],
+  );
   if (late.length > 0) await state.wrote(await countLateRemovals(services.api, facts.node, late));
   state.notePodAnswers(answers);
 }

@@ -85,7 +85,7 @@ export function protectedFinding(pod: Pod, { nowMs, node }: DrainClock): Finding
 
 export function recreatedFinding(pod: Pod, facts: Facts): Finding {
   const predicate =
-    'keeps being put back on this node despite the cordon, so evicting it again would only bring another';
+    'keeps being put back on this node despite the cordon, so evicting it now would likely bring another';
   return about(
     pod,
     'PodRecreated',

@@ -17,6 +17,8 @@ const STUCK_MARGIN_MS = MINUTE_MS;
 const DEADLINE_MARGIN_MS = 5 * SECOND_MS;
 /** The scheduler may place a pod or two before it sees the cordon. A workload that keeps coming back is bypassing it. */
 const MAX_LATE_REMOVALS = 3;
+/** After an API server restart, the scheduler's watch of Nodes can be down for about this long. */
+const SCHEDULER_LAG_MS = MINUTE_MS;
 
 export const LAST_TIER = 4;
 
@@ -63,9 +65,11 @@ export function decidePod(pod: Pod, clock: DrainClock): Verdict {
   if (removals > 0 && goesLast(pod, clock))
     return { action: 'leave', reason: 'came back after its eviction' };
   if (removals >= MAX_LATE_REMOVALS) {
-    if (nowMs < (dueAtMs ?? Infinity)) return { action: 'wait', reason: 'recreated', changesAtMs: dueAtMs };
+    const changesAtMs = earliest(dueAtMs, lateEvictionAtMs(pod, node));
+    if (nowMs < (changesAtMs ?? Infinity)) return { action: 'wait', reason: 'recreated', changesAtMs };
     // At the deadline one more pod is deleted gracefully. Its successor goes down with the machine.
-    if (removals > MAX_LATE_REMOVALS) return { action: 'leave', reason: 'pinned to the node' };
+    if (removals > MAX_LATE_REMOVALS && nowMs >= (dueAtMs ?? Infinity))
+      return { action: 'leave', reason: 'pinned to the node' };
   }
 
   // This comes before any protection, because waiting longer would eat into the pod's own grace period.
@@ -111,9 +115,21 @@ function isLate(pod: Pod, { progress, deletedAtMs = 0 }: Node): boolean {
   );
 }
 
+/**
+ * A pod that does not tolerate the cordon may have come from a scheduler that had yet to see it, so its eviction is
+ * tried again. The wait doubles each time, which spares a pod that its template really pins to the node.
+ */
+function lateEvictionAtMs(pod: Pod, { progress: { cordonedAtMs } }: Node): number | undefined {
+  if (toleranceOf(pod) !== 'none' || cordonedAtMs === undefined) return undefined;
+  return pod.createdAtMs + Math.max(SCHEDULER_LAG_MS, pod.createdAtMs - cordonedAtMs);
+}
+
 /** The workload to count this pod's removal against, if it has put a pod back on the cordoned node or can do so. */
-export function lateWorkloadOf(pod: Pod, node: Node): string | undefined {
-  return isLate(pod, node) || toleranceOf(pod) === 'everything' ? workloadKeyOf(pod) : undefined;
+export function lateWorkloadOf(pod: Pod, node: Node, removal: 'evict' | 'delete'): string | undefined {
+  const workload = isLate(pod, node) || toleranceOf(pod) === 'everything' ? workloadKeyOf(pod) : undefined;
+  // A count past the limit means that a deadline has had its one deletion, so further evictions must not add to it.
+  const isAtLimit = (node.lateRemovals[workload ?? ''] ?? 0) >= MAX_LATE_REMOVALS;
+  return removal === 'evict' && isAtLimit ? undefined : workload;
 }
 
 /** An unprotected pod that tolerates every taint can come straight back, so it is evicted once, after all the others. */

@@ -130,7 +130,14 @@ export function surgeFacts(pods, { deployment = {}, ...fields } = {}) {
     pods: pods.filter(({ nodeName }) => nodeName === 'node'),
     surging: [
       {
-        deployment: { namespace: 'ns', name: 'app', replicas: 1, wantsSurge: true, ...deployment },
+        deployment: {
+          namespace: 'ns',
+          name: 'app',
+          replicas: 1,
+          countedPods: 1,
+          wantsSurge: true,
+          ...deployment,
+        },
         pods,
         exclusiveClaims: [],
       },

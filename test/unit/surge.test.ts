@@ -5,6 +5,7 @@ import { aCordonedNode, aPdb, aSurgingPod, NOW, seconds, surgeFacts } from '../s
 
 describe('the surge of a pod', () => {
   const old = aSurgingPod();
+  const young = aSurgingPod({ createdAtMs: NOW - seconds(299) });
   const surged = aSurgingPod({ surge: { atMs: NOW - seconds(10) } });
   const successor = (fields) =>
     aSurgingPod({ name: 'new', nodeName: 'other', createdAtMs: NOW - seconds(10), ...fields });
@@ -16,6 +17,28 @@ describe('the surge of a pod', () => {
 
   const cases = {
     'opted in': [[old], {}, 'start'],
+    'new, and counted by its Deployment': [[young], { deployment: { countedPods: 1 } }, 'start'],
+    'new, and not seen by its ReplicaSet yet': [[young], { deployment: { countedPods: 0 } }, 'wait'],
+    'new, while only an older sibling is counted': [
+      [young, aSurgingPod({ name: 'older', nodeName: 'other' })],
+      { deployment: { replicas: 2, countedPods: 1 } },
+      'wait',
+    ],
+    'new, while only a newer sibling is not counted': [
+      [young, successor()],
+      { deployment: { replicas: 2, countedPods: 1 } },
+      'start',
+    ],
+    'not counted, but too old for its ReplicaSet to expect it': [
+      [aSurgingPod({ createdAtMs: NOW - seconds(300) })],
+      { deployment: { countedPods: 0 } },
+      'start',
+    ],
+    'not counted, on a spot instance': [
+      [young],
+      { deployment: { countedPods: 0 }, ...reclaimedIn(100) },
+      'start',
+    ],
     'not Ready, with no traffic to lose': [[aSurgingPod({ ready: false })], {}, 'evict'],
     'replaced elsewhere': [[surged, successor()], {}, 'evict'],
     'replaced on this very node': [[surged, successor({ nodeName: 'node' })], {}, 'wait'],

@@ -41,10 +41,11 @@ const deploymentSchema = z.object({
       spec: z.object({ containers: listOf(z.object({ image: z.string().default('') })) }),
     }),
   }),
+  status: z.object({ replicas: z.number().default(0) }).prefault({}),
 });
 
 function parseDeployment(raw: unknown): Deployment {
-  const { metadata, spec } = parseObject('deployment', deploymentSchema, raw);
+  const { metadata, spec, status } = parseObject('deployment', deploymentSchema, raw);
   const { name, labels, annotations } = metadata;
   const { type, rollingUpdate } = spec.strategy;
   const images = spec.template.spec.containers.map(({ image }) => image);
@@ -52,6 +53,7 @@ function parseDeployment(raw: unknown): Deployment {
   return {
     ...namespacedIdentity(metadata),
     replicas: spec.replicas,
+    countedPods: status.replicas,
     minReadyMs: spec.minReadySeconds * SECOND_MS,
     wantsSurge: annotations[SURGE] === 'true',
     forbidsSurge: type === 'Recreate' ? type : withoutSurge,

@@ -223,6 +223,8 @@ export interface Pdb extends Identity {
 export interface Deployment extends Identity {
   namespace: string;
   replicas: number;
+  /** Its `status.replicas`: the live pods that its ReplicaSets have seen. */
+  countedPods: number;
   minReadyMs: number;
   wantsSurge: boolean;
   /** The part of its strategy that allows no extra pod. */

@@ -1,12 +1,15 @@
 // Starting a pod's replacement before the pod goes. The pod is taken out of its ReplicaSet, which replaces it while
 // it still serves. So `replicas` is never written, and the one write, being to the old pod, cannot count twice.
 import { SURGE, TEMPLATE_HASH_LABEL } from '../kubernetes/names.js';
-import { type Deployment, type Pod, qualifiedName, selects } from '../kubernetes/objects.js';
+import { type Deployment, isFinished, type Pod, qualifiedName, selects } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { quoted, shell } from '../primitives/text.js';
-import { formatTimestamp, SECOND_MS } from '../primitives/time.js';
+import { formatTimestamp, MINUTE_MS, SECOND_MS } from '../primitives/time.js';
 import type { ClusterFacts, Facts, Surging } from './facts.js';
 import { about, type Remedy } from './pod-findings.js';
+
+/** How long a ReplicaSet waits to see a pod that it has created. */
+const EXPECTATIONS_TIMEOUT_MS = 5 * MINUTE_MS;
 
 export type Surge =
   | { step: 'start'; deployment: Deployment }
@@ -49,11 +52,32 @@ export function decideSurge(pod: Pod, facts: Facts, nowMs: number, refusal?: str
   if (isStrayReplacement(pod, surging)) return { step: 'evict' };
   const obstacle =
     whyNoExtraPod(pod, surging, facts) ?? (refusal && `Kubernetes refused it: ${quoted(refusal, 300)}`);
-  if (!obstacle) return { step: 'start', deployment: surging.deployment };
+  if (!obstacle)
+    return awaitCounted(pod, surging, facts, nowMs) ?? { step: 'start', deployment: surging.deployment };
   const untilMs = (node.progress.cordonedAtMs ?? nowMs) + policy.surgeTimeoutMs;
   if (nowMs >= untilMs || node.notices.reclaimAtMs !== undefined)
     return { step: 'evict', shortfall: obstacle };
   return { step: 'wait', untilMs, finding: refusedFinding(pod, surging.deployment, obstacle, untilMs) };
+}
+
+/**
+ * A ReplicaSet creates no pod while it waits to see one that it has created. If its watch is down until that pod has
+ * been taken out, it never sees it, and the replacement comes five minutes late.
+ */
+// https://github.com/kubernetes/kubernetes/blob/master/pkg/controller/replicaset/replica_set.go
+function awaitCounted(
+  pod: Pod,
+  { deployment, pods }: Surging,
+  { node }: SurgeFacts,
+  nowMs: number,
+): Surge | undefined {
+  const untilMs = pod.createdAtMs + EXPECTATIONS_TIMEOUT_MS;
+  const live = pods.filter((other) => !other.surge && !other.deletion && !isFinished(other));
+  const isCounted =
+    deployment.countedPods >= live.filter(({ createdAtMs }) => createdAtMs <= pod.createdAtMs).length;
+  if (isCounted || nowMs >= untilMs || node.notices.reclaimAtMs !== undefined) return undefined;
+  const predicate = `is new, and stays until its Deployment counts it, or until ${formatTimestamp(untilMs)}. Its replacement is started then`;
+  return { step: 'wait', untilMs, finding: about(pod, 'SurgePending', predicate, true, optOut(deployment)) };
 }
 
 /** A pod that can surge gets past a PDB that needs every replica. */

@@ -101,6 +101,12 @@ export class Stage extends TeardownScene {
         .all('Pod')
         .filter(({ metadata, status }) => metadata.namespace === this.namespace && status.podIP);
     await this.waitUntil('its pods run', () => running().length === replicas);
+    // A ReplicaSet does not replace a pod that came and went while its watch was down, whoever evicted it.
+    await until(
+      'its Deployment counts them',
+      async () => (await this.api.get(objectPath(deployment))).status.replicas === replicas,
+      { timeoutMs: STUCK_AFTER_MS, everyMs: 2000 },
+    );
     return () => this.api.delete(objectPath(deployment));
   }
 

@@ -292,6 +292,10 @@ export function isFinished({ phase }: Pod): boolean {
   return phase === 'Succeeded' || phase === 'Failed';
 }
 
+export function isLive(pod: Pod): boolean {
+  return !pod.deletion && !isFinished(pod);
+}
+
 export function hasDisruptedTaint({ taints }: Node): boolean {
   return taints.some(({ key }) => key === DISRUPTED_TAINT.key);
 }

@@ -1,6 +1,6 @@
 // Whether the workloads that left an old node are healthy. A Ready Node says little: an image can boot and crash its pods.
 import type { Replacement } from '../api/node-rollout.js';
-import { isFinished, type Pod, qualifiedName, workloadKeyOf } from '../kubernetes/objects.js';
+import { isLive, type Pod, qualifiedName, workloadKeyOf } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { isRecreated } from '../placement/drains.js';
 import { counted, quoted } from '../primitives/text.js';
@@ -43,10 +43,6 @@ export interface Health {
 
 function hasRestartedSince({ restarts }: Pod, sinceMs: number): boolean {
   return restarts !== undefined && restarts.lastAtMs >= sinceMs;
-}
-
-function isLive(pod: Pod): boolean {
-  return !pod.deletion && !isFinished(pod);
 }
 
 function isSteady(pod: Pod, nowMs: number): boolean {

@@ -1,7 +1,7 @@
 // Starting a pod's replacement before the pod goes. The pod is taken out of its ReplicaSet, which replaces it while
 // it still serves. So `replicas` is never written, and the one write, being to the old pod, cannot count twice.
 import { SURGE, TEMPLATE_HASH_LABEL } from '../kubernetes/names.js';
-import { type Deployment, isFinished, type Pod, qualifiedName, selects } from '../kubernetes/objects.js';
+import { type Deployment, isLive, type Pod, qualifiedName, selects } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { quoted, shell } from '../primitives/text.js';
 import { formatTimestamp, MINUTE_MS, SECOND_MS } from '../primitives/time.js';
@@ -72,7 +72,7 @@ function awaitCounted(
   nowMs: number,
 ): Surge | undefined {
   const untilMs = pod.createdAtMs + EXPECTATIONS_TIMEOUT_MS;
-  const live = pods.filter((other) => !other.surge && !other.deletion && !isFinished(other));
+  const live = pods.filter((other) => !other.surge && isLive(other));
   const isCounted =
     deployment.countedPods >= live.filter(({ createdAtMs }) => createdAtMs <= pod.createdAtMs).length;
   if (isCounted || nowMs >= untilMs || node.notices.reclaimAtMs !== undefined) return undefined;

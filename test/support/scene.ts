@@ -58,9 +58,17 @@ export class Scene extends ClusterScene {
     await this.aws.reset();
   }
 
-  /** One that was left blocked would call AWS in the next test. */
+  /** One that was left blocked would call AWS in the next test, and so would an activity that has yet to stop. */
   private async endWorkflows() {
-    this.host.terminateAll();
+    await until(
+      'no activity runs',
+      () => {
+        this.host.terminateAll();
+        assert.deepEqual(this.host.runningActivities(), []);
+        return true;
+      },
+      { everyMs: 10 },
+    );
     if (!this.isEndToEnd || !this.sandbox.isTemporalRunning) return;
     const { workflow } = this.sandbox.temporal;
     for await (const { workflowId } of workflow.list({ query: 'ExecutionStatus="Running"' }))

@@ -15,6 +15,7 @@ export class WorkflowHost {
     schedule: { getHandle: () => ({ describe: async () => ({ spec: {} }), update: () => undefined }) },
   };
   readonly workflows;
+  private readonly attempts = new Set<{ name: string; workerSignal: AbortSignal }>();
   private readonly runs = new Map<string, WorkflowRun>();
   private readonly workers = new Set();
   private readonly arrivals = new EventEmitter().setMaxListeners(0);
@@ -67,6 +68,17 @@ export class WorkflowHost {
 
   async runningIds(prefix) {
     return [...this.runs.keys()].filter((id) => id.startsWith(prefix) && this.running(id));
+  }
+
+  track(name, result, workerSignal) {
+    const attempt = { name, workerSignal };
+    this.attempts.add(attempt);
+    void Promise.allSettled([result]).then(() => this.attempts.delete(attempt));
+  }
+
+  /** An activity can outlive its run. Those of a killed worker are left out, because they reach nothing. */
+  runningActivities() {
+    return [...this.attempts].filter(({ workerSignal }) => !workerSignal.aborted).map(({ name }) => name);
   }
 
   terminateAll() {

@@ -153,9 +153,9 @@ export class WorkflowRun {
       cancellationSignal: cancellation.signal,
       heartbeat: () => undefined,
     };
-    return Promise.race([activityContext.run(context, async () => activities[name](...args)), died]).finally(
-      () => ended.abort(),
-    );
+    const result = activityContext.run(context, async () => activities[name](...args));
+    this.host.track(name, result, signal);
+    return Promise.race([result, died]).finally(() => ended.abort());
   }
 
   private note(kind, fields) {

@@ -31,18 +31,33 @@ describe('one fault in own mode', () => {
     await scene.ended(odd);
   });
 
-  it('keeps a claim and its instance when only the stale one of its two Nodes is deleted', async () => {
-    await start();
-    const claim = await scene.running(await scene.claim(await scene.readyClass()));
-    const stale = claim.node;
-    await scene.sandbox.kubelet.die(stale.name);
-    const live = await scene.registerAgain(stale, { labels: {} });
-    await until('the claim guards its new Node', async () => (await scene.read(live)).finalizers.length);
+  const cause = { reason: 'Unhealthy', message: 'It is not Ready.' };
+  const replacedByRepair = {
+    'mortise.sh/rollout': JSON.stringify({
+      name: 'repair',
+      uid: 'repair',
+      kind: 'Repair',
+      role: 'old',
+      cause,
+    }),
+    'mortise.sh/retire': 'replaced',
+  };
+  for (const [how, remove] of Object.entries({
+    deleted: (node) => scene.delete(node),
+    replaced: (node) => scene.annotate(node, replacedByRepair),
+  }))
+    it(`keeps a claim and its instance when only the stale one of its two Nodes is ${how}`, async () => {
+      await start();
+      const claim = await scene.running(await scene.claim(await scene.readyClass()));
+      const stale = claim.node;
+      await scene.sandbox.kubelet.die(stale.name);
+      const live = await scene.registerAgain(stale, { labels: {} });
+      await until('the claim guards its new Node', async () => (await scene.read(live)).finalizers.length);
 
-    await scene.delete(stale);
-    await scene.assertGoneAlone(stale);
-    assert.equal((await scene.readClaim(claim)).metadata.deletionTimestamp, undefined);
-  });
+      await remove(stale);
+      await scene.assertGoneAlone(stale);
+      assert.equal((await scene.readClaim(claim)).metadata.deletionTimestamp, undefined);
+    });
 
   it('has why of a pool name the action that its launches are denied', async () => {
     await start();

@@ -6,6 +6,7 @@ import type { OwnerOperations } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { assess, clockOf } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
+import { successorOf } from '../../domain/termination/shared-instance.js';
 import type { NodeOperations } from '../../domain/termination/stage.js';
 import { pendingAttachments } from '../../domain/termination/volumes.js';
 import { ClaimWriter, unlessConflict } from '../writers.js';
@@ -95,12 +96,11 @@ function ownerOperations(state: NodeState, facts: Facts, isStillWanted: () => bo
   };
 }
 
-async function deleteReplacedClaim(
-  { services: { own }, signal }: StepScope,
-  { node, claim }: Facts,
-): Promise<void> {
+async function deleteReplacedClaim({ services: { own }, signal }: StepScope, facts: Facts): Promise<void> {
+  const { node, claim } = facts;
   const cause = node.rollout?.cause;
-  if (!own || !claim || !cause) return;
+  // If the instance runs on under another Node, the claim is that Node's, and deleting it would end a live machine.
+  if (!own || !claim || !cause || successorOf(facts)) return;
   const writer = new ClaimWriter(own, claim, signal);
   // The only conflict that comes through here is that of a claim which has gone.
   await unlessConflict(

@@ -6,7 +6,8 @@ import { listed, quoted, sample, shell } from '../primitives/text.js';
 import type { Facts } from './facts.js';
 import { decidePod } from './pods.js';
 
-function successorOf({ node, siblings }: Facts): Node | undefined {
+/** The Node that the instance's kubelet has registered since this one. */
+export function successorOf({ node, siblings }: Facts): Node | undefined {
   return siblings.find((sibling) => supersedes(sibling.node, node))?.node;
 }
 

@@ -126,6 +126,12 @@ describe('the verdict on a pod', () => {
       assert.equal(decidePod(pod, { nowMs: NOW, node }).reason, 'recreated');
     });
 
+    it("is not tried again if it is a Job's, which ends by itself and counts each eviction as a failure", () => {
+      const pod = createdAfter(5, { controller: { kind: 'Job', name: 'thrice' } });
+      const withJob = { ...node, lateRemovals: { 'ns/Job/thrice': 3 } };
+      assert.equal(decidePod(pod, { nowMs: NOW, node: withJob }).reason, 'recreated');
+    });
+
     it('keeps its one graceful deletion at a deadline, however often it was evicted', () => {
       const counted = (action) => lateWorkloadOf(createdAfter(5), node, action);
       assert.deepEqual([counted('evict'), counted('delete')], [undefined, 'ns/Deployment/thrice']);

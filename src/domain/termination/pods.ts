@@ -117,10 +117,12 @@ function isLate(pod: Pod, { progress, deletedAtMs = 0 }: Node): boolean {
 
 /**
  * A pod that does not tolerate the cordon may have come from a scheduler that had yet to see it, so its eviction is
- * tried again. The wait doubles each time, which spares a pod that its template really pins to the node.
+ * tried again. The wait doubles each time, which spares a pod that its template really pins to the node. A Job's
+ * pod is left to finish, because each eviction counts against the Job's `backoffLimit`.
  */
 function lateEvictionAtMs(pod: Pod, { progress: { cordonedAtMs } }: Node): number | undefined {
-  if (toleranceOf(pod) !== 'none' || cordonedAtMs === undefined) return undefined;
+  if (toleranceOf(pod) !== 'none' || pod.controller?.kind === 'Job' || cordonedAtMs === undefined)
+    return undefined;
   return pod.createdAtMs + Math.max(SCHEDULER_LAG_MS, pod.createdAtMs - cordonedAtMs);
 }
 

@@ -34,6 +34,11 @@ describe('the surge of a pod', () => {
       { deployment: { countedPods: 0 } },
       'start',
     ],
+    'not counted, when the surge timeout has passed since the cordon': [
+      [young],
+      { deployment: { countedPods: 0 }, policy: { surgeTimeoutMs: seconds(50) } },
+      'start',
+    ],
     'not counted, on a spot instance': [
       [young],
       { deployment: { countedPods: 0 }, ...reclaimedIn(100) },

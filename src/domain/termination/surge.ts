@@ -68,10 +68,13 @@ export function decideSurge(pod: Pod, facts: Facts, nowMs: number, refusal?: str
 function awaitCounted(
   pod: Pod,
   { deployment, pods }: Surging,
-  { node }: SurgeFacts,
+  { node, policy }: SurgeFacts,
   nowMs: number,
 ): Surge | undefined {
-  const untilMs = pod.createdAtMs + EXPECTATIONS_TIMEOUT_MS;
+  const untilMs = Math.min(
+    pod.createdAtMs + EXPECTATIONS_TIMEOUT_MS,
+    (node.progress.cordonedAtMs ?? nowMs) + policy.surgeTimeoutMs,
+  );
   const live = pods.filter((other) => !other.surge && isLive(other));
   const isCounted =
     deployment.countedPods >= live.filter(({ createdAtMs }) => createdAtMs <= pod.createdAtMs).length;

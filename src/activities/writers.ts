@@ -18,10 +18,10 @@ import { countDisruption } from '../clients/metrics.js';
 import type { NodeClassStatus } from '../domain/api/ec2-node-class.js';
 import { apiVersionOf, type Kind } from '../domain/api/kinds.js';
 import { type ConditionUpdate, trueCondition } from '../domain/kubernetes/conditions.js';
-import { DELETION_CAUSE, LAUNCH_RECORD, PROFILE_LEDGER } from '../domain/kubernetes/names.js';
+import { DELETION_CAUSE, PROFILE_LEDGER } from '../domain/kubernetes/names.js';
 import type { Identity } from '../domain/kubernetes/objects.js';
 import type { Labels } from '../domain/kubernetes/selectors.js';
-import type { LaunchRecord } from '../domain/launch/record.js';
+import { launchAnnotation, type LaunchRecord } from '../domain/launch/record.js';
 import type { Blocked, Blocker } from '../domain/lifecycle/blocker.js';
 import { launchedProviderId, type NodeClaim, updatedConditions } from '../domain/node-claim/node-claim.js';
 import type { Cause } from '../domain/node-claim/stage.js';
@@ -129,7 +129,7 @@ export class ClaimWriter extends ObjectWriter<NodeClaim> {
   }
 
   setLaunch(record: LaunchRecord): Promise<void> {
-    return this.patch({ metadata: { annotations: { [LAUNCH_RECORD]: JSON.stringify(record) } } });
+    return this.patch({ metadata: { annotations: launchAnnotation(record) } });
   }
 
   spareInstance(): Promise<void> {

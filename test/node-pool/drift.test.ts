@@ -181,18 +181,31 @@ describe('drift', () => {
           request.object?.metadata.labels[TYPE] && { code: 403, message: 'no such label' }) ||
         undefined,
     );
+    const allowTags = scene.aws.faults.inject({ action: 'ec2:CreateTags', effect: 'deny' });
     const pool = await scene.addPool(
       await scene.readyClass(),
       { replicas: 1, ...FROZEN },
       { requirements: [ofType('m5.large')] },
     );
     const [claim] = await scene.steady(pool, 1);
+    // The refusal must not hide the claim's other blockers.
+    assert.match((await scene.event(claim.name, 'AwsDenied')).message, /ec2:CreateTags/);
+    allowTags();
     await scene.lookedAt(pool);
 
     assert.deepEqual((await scene.claimsOf(pool)).map(driftReasonOf), [undefined]);
     assert.equal((await scene.readClaim(claim)).metadata.labels[TYPE], undefined);
     const node = await scene.api.get(`/api/v1/nodes/${claim.status.nodeName}`);
     assert.equal(node.metadata.labels['karpenter.k8s.aws/instance-memory'], '8192');
+
+    const { refusedLabels } = JSON.parse(
+      (await scene.readClaim(claim)).metadata.annotations['mortise.sh/launch'],
+    );
+    assert.equal(
+      refusedLabels['karpenter.sh/nodepool'],
+      undefined,
+      'a label that it has is not written again',
+    );
 
     webhook.review = () => undefined;
     const { annotations } = await scene.claimWhere(claim, ({ labels }) => labels[TYPE] === 'm5.large');

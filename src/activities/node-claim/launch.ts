@@ -4,7 +4,7 @@ import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/karpenter.js';
 import { providerIdOf } from '../../domain/aws/instance.js';
 import { unknownCondition } from '../../domain/kubernetes/conditions.js';
-import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, LAUNCH_RECORD, TAGS } from '../../domain/kubernetes/names.js';
+import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, TAGS } from '../../domain/kubernetes/names.js';
 import { formatAmounts } from '../../domain/kubernetes/quantity.js';
 import type { Labels } from '../../domain/kubernetes/selectors.js';
 import { type CapacityType, resourcesOf } from '../../domain/launch/instance-type.js';
@@ -20,6 +20,7 @@ import {
   type Refusal,
   refusalOf,
   settlesAtMs,
+  launchAnnotation,
 } from '../../domain/launch/record.js';
 import { requirementFaults } from '../../domain/launch/requirements.js';
 import { recipeOf } from '../../domain/launch/template.js';
@@ -276,12 +277,7 @@ async function recordLaunched(
     const annotationsWith = (refusedLabels?: Labels): Labels => ({
       ...hashAnnotations(CLASS_HASH, classHash),
       [CLAIM_PROFILE_ANNOTATION]: recipe.profile,
-      [LAUNCH_RECORD]: JSON.stringify({
-        claimUid: uid,
-        attempt: launch?.attempt ?? 1,
-        launched,
-        refusedLabels,
-      }),
+      ...launchAnnotation({ claimUid: uid, attempt: launch?.attempt ?? 1, launched, refusedLabels }),
     });
     const wanted = { ...described, ...withRequiredLabels(labels, requirements) };
     // If admission refuses a label, the instance must be recorded all the same, or nothing would ever end it.
@@ -290,7 +286,8 @@ async function recordLaunched(
       .catch((error: unknown) => {
         if (!isRefusal(error)) throw error;
         writer.event('Warning', 'LabelsRefused', error.message);
-        return writer.patch({ metadata: { annotations: annotationsWith(wanted) } });
+        const refused = Object.entries(wanted).filter(([key]) => !Object.hasOwn(labels, key));
+        return writer.patch({ metadata: { annotations: annotationsWith(Object.fromEntries(refused)) } });
       });
     writer.event(
       'Normal',
@@ -306,6 +303,6 @@ async function recordLaunched(
 export async function writeRefusedLabels(writer: ClaimWriter): Promise<void> {
   const { launch, labels } = writer.claim;
   if (!launch?.refusedLabels) return;
-  const annotations = { [LAUNCH_RECORD]: JSON.stringify({ ...launch, refusedLabels: undefined }) };
+  const annotations = launchAnnotation({ ...launch, refusedLabels: undefined });
   await writer.patch({ metadata: { labels, annotations } });
 }

@@ -80,7 +80,8 @@ export function claimOperations(writer: ClaimWriter, shown: readonly Blocker[]):
       // A pool judges the drift of its own claims.
       if (!pool) await noteDrift(writer, desiredStateOf(await writer.read(NODE_CLASSES, className)));
       const findings = await checkInstances(writer);
-      await writeRefusedLabels(writer);
+      // Another refusal is thrown, which would hide those findings.
+      if (findings.length === 0) await writeRefusedLabels(writer);
       return findings;
     },
 

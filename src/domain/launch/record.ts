@@ -2,6 +2,7 @@
 // holds user data.
 import * as z from 'zod';
 import type { AwsFailure } from '../aws/instance.js';
+import { LAUNCH_RECORD } from '../kubernetes/names.js';
 import { awsFinding, type Finding } from '../lifecycle/blocker.js';
 import { formatTimestamp, MINUTE_MS } from '../primitives/time.js';
 
@@ -98,6 +99,10 @@ export const launchRecord = z.object({
 });
 
 export type LaunchRecord = z.output<typeof launchRecord>;
+
+export function launchAnnotation(record: LaunchRecord): Record<string, string> {
+  return { [LAUNCH_RECORD]: JSON.stringify(record) };
+}
 
 export function clientTokenOf({ claimUid, attempt }: LaunchRecord): string {
   return `${claimUid}-${attempt}`;

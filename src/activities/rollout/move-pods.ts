@@ -221,9 +221,15 @@ function unstartedDrain(
   { name, progress, blocked }: Node,
   { drainBeganAtMs }: Replacement,
 ): Finding | undefined {
-  return (progress.cordonedAtMs ?? blocked)
-    ? undefined
-    : stallFinding('NotStarted', `node/${name}`, drainBeganAtMs, Date.now());
+  if (progress.cordonedAtMs ?? blocked) return undefined;
+  const stall = stallFinding('NotStarted', `node/${name}`, drainBeganAtMs, Date.now());
+  // The Event that carries this is on the pool or the rollout, so the message has to name the node.
+  return (
+    stall && {
+      ...stall,
+      message: `Mortise has not begun to drain node ${name}. Its operator is down or is behind.`,
+    }
+  );
 }
 
 export async function awaitHealthyWorkloads(

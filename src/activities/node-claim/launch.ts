@@ -16,11 +16,11 @@ import {
   isAccountLimit,
   isNoCapacity,
   isTemplateMissing,
+  launchAnnotation,
   type LaunchRecord,
   type Refusal,
   refusalOf,
   settlesAtMs,
-  launchAnnotation,
 } from '../../domain/launch/record.js';
 import { requirementFaults } from '../../domain/launch/requirements.js';
 import { recipeOf } from '../../domain/launch/template.js';

@@ -52,9 +52,14 @@ export function decideSurge(pod: Pod, facts: Facts, nowMs: number, refusal?: str
   if (isStrayReplacement(pod, surging)) return { step: 'evict' };
   const obstacle =
     whyNoExtraPod(pod, surging, facts) ?? (refusal && `Kubernetes refused it: ${quoted(refusal, 300)}`);
-  if (!obstacle)
-    return awaitCounted(pod, surging, facts, nowMs) ?? { step: 'start', deployment: surging.deployment };
   const untilMs = (node.progress.cordonedAtMs ?? nowMs) + policy.surgeTimeoutMs;
+  if (!obstacle)
+    return (
+      awaitCounted(pod, surging, facts, { nowMs, timeoutAtMs: untilMs }) ?? {
+        step: 'start',
+        deployment: surging.deployment,
+      }
+    );
   if (nowMs >= untilMs || node.notices.reclaimAtMs !== undefined)
     return { step: 'evict', shortfall: obstacle };
   return { step: 'wait', untilMs, finding: refusedFinding(pod, surging.deployment, obstacle, untilMs) };
@@ -68,13 +73,10 @@ export function decideSurge(pod: Pod, facts: Facts, nowMs: number, refusal?: str
 function awaitCounted(
   pod: Pod,
   { deployment, pods }: Surging,
-  { node, policy }: SurgeFacts,
-  nowMs: number,
+  { node }: SurgeFacts,
+  { nowMs, timeoutAtMs }: { nowMs: number; timeoutAtMs: number },
 ): Surge | undefined {
-  const untilMs = Math.min(
-    pod.createdAtMs + EXPECTATIONS_TIMEOUT_MS,
-    (node.progress.cordonedAtMs ?? nowMs) + policy.surgeTimeoutMs,
-  );
+  const untilMs = Math.min(pod.createdAtMs + EXPECTATIONS_TIMEOUT_MS, timeoutAtMs);
   const live = pods.filter((other) => !other.surge && isLive(other));
   const isCounted =
     deployment.countedPods >= live.filter(({ createdAtMs }) => createdAtMs <= pod.createdAtMs).length;

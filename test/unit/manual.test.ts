@@ -73,6 +73,30 @@ describe('the reference', () => {
     );
   });
 
+  it("gives each flag's default as the code has it", () => {
+    const sections = reference('flags')
+      .split(/^## /m)
+      .map((section) => section.split(/^### /m)[0])
+      .filter((section) => /^\| Flag +\| Default/m.test(section));
+    const defaults = sections.flatMap((section) => {
+      const { options } = commands.get(/^Commands: `([^`]+)`/m.exec(section)[1]);
+      return tableRows(section).flatMap(([flags, cell]) =>
+        codeIn(flags).map((flag) => ({
+          flag,
+          documented: cell.trim() === 'Off' ? undefined : codeIn(cell)[0],
+          real:
+            options.find(({ long }) => long === flag).defaultValueDescription?.replace(/^false$/, '') ||
+            undefined,
+        })),
+      );
+    });
+    assert.ok(defaults.length > 0);
+    assert.deepEqual(
+      defaults.filter(({ documented, real }) => documented !== real),
+      [],
+    );
+  });
+
   it('lists every kind of blocker, and no other', () => {
     assertSame(
       matches(reference('blockers'), /^- ([`\w, ]+):/gm).flatMap(codeIn),

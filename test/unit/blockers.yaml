@@ -71,7 +71,8 @@ ReplacementUnschedulable:
   This cannot clear by itself. Fix: mortise force node --in 10m'
 PodRecreated:
   'Pod ns/app of Deployment/app keeps being put back on this node despite the cordon, so evicting it now would
-  likely bring another. Take the nodeName, or the toleration that lets it return, out of its template. Failing
+  likely bring another. In case the scheduler had not yet seen the cordon, Mortise tries again at
+  2030-01-01T11:51:00Z. Take the nodeName, or the toleration that lets it return, out of its template. Failing
   that, the fix sets a deadline, once it has listed who loses what. This cannot clear by itself. Fix: mortise
   force node --in 10m'
 SurgePending:

@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { pdbCoverageOf } from '../../src/domain/termination/pdbs.js';
+import { recreatedFinding } from '../../src/domain/termination/pod-findings.js';
 import { decidePod, lateWorkloadOf } from '../../src/domain/termination/pods.js';
-import { aCordonedNode, aPdb, aPod, NOW, seconds, SEEDED } from '../support/facts.js';
+import { aCordonedNode, aPdb, aPod, factsOf, NOW, seconds, SEEDED } from '../support/facts.js';
 
 const TAINT = 'karpenter.sh/disrupted';
 const terminating = (dueInS, graceS) => ({
@@ -130,6 +131,19 @@ describe('the verdict on a pod', () => {
       const pod = createdAfter(5, { controller: { kind: 'Job', name: 'thrice' } });
       const withJob = { ...node, lateRemovals: { 'ns/Job/thrice': 3 } };
       assert.equal(decidePod(pod, { nowMs: NOW, node: withJob }).reason, 'recreated');
+    });
+
+    it('has a blocker that says when it is tried again, if it will be', () => {
+      const messageFor = (fields) => recreatedFinding(createdAfter(5, fields), factsOf({ node })).message;
+      assert.match(messageFor({}), /tries again at 2030-01-01T11:01:05Z/);
+      assert.doesNotMatch(messageFor({ tolerations: [{ operator: 'Exists' }] }), /tries again/);
+    });
+
+    it("has a blocker that clears by itself only if it is a Job's", () => {
+      const clears = (kind) =>
+        recreatedFinding(createdAfter(5, { controller: { kind, name: 'thrice' } }), factsOf({ node }))
+          .clearsByItself;
+      assert.deepEqual([clears('Job'), clears('Deployment')], [true, false]);
     });
 
     it('keeps its one graceful deletion at a deadline, however often it was evicted', () => {

@@ -6,7 +6,7 @@ import { quoted, shell, shellWord } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
 import { forceFix } from './deadline.js';
 import type { Facts } from './facts.js';
-import { type DrainClock, protectionOf, waitsForSafeToEvict } from './pods.js';
+import { type DrainClock, lateEvictionAtMs, protectionOf, waitsForSafeToEvict } from './pods.js';
 
 /** `predicate` completes a sentence about the pod. */
 export function about(
@@ -84,13 +84,17 @@ export function protectedFinding(pod: Pod, { nowMs, node }: DrainClock): Finding
 }
 
 export function recreatedFinding(pod: Pod, facts: Facts): Finding {
-  const predicate =
-    'keeps being put back on this node despite the cordon, so evicting it now would likely bring another';
+  const retryAtMs = lateEvictionAtMs(pod, facts.node);
+  const retry =
+    retryAtMs === undefined
+      ? ''
+      : `. In case the scheduler had not yet seen the cordon, Mortise tries again at ${formatTimestamp(retryAtMs)}`;
+  const predicate = `keeps being put back on this node despite the cordon, so evicting it now would likely bring another${retry}`;
   return about(
     pod,
     'PodRecreated',
     predicate,
-    false,
+    pod.controller?.kind === 'Job',
     forceRemedy(facts, 'Take the nodeName, or the toleration that lets it return, out of its template.'),
   );
 }

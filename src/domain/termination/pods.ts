@@ -120,7 +120,7 @@ function isLate(pod: Pod, { progress, deletedAtMs = 0 }: Node): boolean {
  * tried again. The wait doubles each time, which spares a pod that its template really pins to the node. A Job's
  * pod is left to finish, because each eviction counts against the Job's `backoffLimit`.
  */
-function lateEvictionAtMs(pod: Pod, { progress: { cordonedAtMs } }: Node): number | undefined {
+export function lateEvictionAtMs(pod: Pod, { progress: { cordonedAtMs } }: Node): number | undefined {
   if (toleranceOf(pod) !== 'none' || pod.controller?.kind === 'Job' || cordonedAtMs === undefined)
     return undefined;
   return pod.createdAtMs + Math.max(SCHEDULER_LAG_MS, pod.createdAtMs - cordonedAtMs);

@@ -165,14 +165,22 @@ const repairFlags = (): Option[] =>
     timeFlag('--status-check-interval', "how often EC2's status checks and scheduled events are read", '1m'),
   ].map((option) => option.helpGroup('Repair:'));
 
+const newNodeFlags = (): Option[] =>
+  [
+    timeFlag('--registration-timeout', 'how long a new Node has to join', '15m'),
+    timeFlag(
+      '--initialization-timeout',
+      "how long it then has to be ready for pods, or a repair's pods to be healthy",
+      '15m',
+    ),
+  ].map((option) => option.helpGroup('New nodes of NodeClaims and repairs:'));
+
 const ownModeFlags = (): Option[] =>
   [
     timeFlag('--refresh-interval', "how often a class's status is resolved again", '1m'),
     timeFlag('--launch-template-ttl', 'how long an unused launch template lasts', '10m'),
     timeFlag('--sweep-interval', 'how often leaks are looked for', '5m', wholeSeconds),
     timeFlag('--launch-timeout', 'how long a NodeClaim may fail to launch', '5m'),
-    timeFlag('--registration-timeout', "how long a NodeClaim's Node has to join", '15m'),
-    timeFlag('--initialization-timeout', 'how long it then has to become ready for pods', '15m'),
     flag('--reserved-enis <count>', "how many of a node's network interfaces serve no pods", {
       parse: smallCount,
       fallback: '0',
@@ -207,7 +215,7 @@ export const embeddedFlags = (): Option[] => [
 
 /** The worker and the operator take the same flags, so that one set of variables serves a whole installation. */
 export function serviceFlags(): Option[] {
-  return [...commonFlags(), ...trafficFlags(), ...repairFlags(), ...ownModeFlags()];
+  return [...commonFlags(), ...trafficFlags(), ...repairFlags(), ...newNodeFlags(), ...ownModeFlags()];
 }
 
 export function requireClusterName(command: Command, { clusterName: name }: ServiceFlags): string {

@@ -115,7 +115,7 @@ describe('the reference', () => {
     assertSame(PAGES.map(read).flatMap(namesIn), real);
   });
 
-  it('lists every mortise_ metric with its labels, and no other', () => {
+  it('lists each of our metrics with its labels, and no other', () => {
     const described = (name, labels) => `${name}{${[...labels].sort().join()}}`;
     assertSame(
       tableRows(reference('metrics')).flatMap(([names, labels]) =>
@@ -123,7 +123,7 @@ describe('the reference', () => {
       ),
       registry
         .getMetricsAsArray()
-        .filter(({ name }) => name.startsWith('mortise_'))
+        .filter(({ name }) => /^(mortise|karpenter)_/.test(name))
         .map(({ name, labelNames }) => described(name, labelNames)),
     );
   });

@@ -1,4 +1,4 @@
-// The real Karpenter and Mortise in own mode, each with its default settings, on the same work.
+// The real Karpenter and Mortise in own mode, on the same work. `test/support/karpenter.ts` has Karpenter's settings.
 import pLimit from 'p-limit';
 import { NODE_POOLS } from '../src/clients/kubernetes/karpenter.js';
 import { objectPath, workloadManifest } from '../src/sandbox/manifests.js';

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
+import { NODE_CLAIMS, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, FROZEN, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { orGone, until } from '../support/scene.js';
@@ -20,6 +20,19 @@ describe('a deleted pool', () => {
       (await finalizersOf(pool)).includes('mortise.sh/termination'),
     );
     return pool;
+  }
+
+  /**
+   * The garbage collector orphans only the claims that it has seen, and its watch can be a minute behind:
+   * https://github.com/kubernetes/kubernetes/issues/26120. It shows that it has seen one by dropping a missing owner.
+   */
+  async function seenByGarbageCollector({ name }) {
+    const path = `${NODE_CLAIMS.path}/${name}`;
+    const owners = async () => (await scene.api.get(path)).metadata.ownerReferences;
+    const missing = { apiVersion: 'v1', kind: 'Namespace', name: 'missing', uid: 'missing' };
+    await scene.api.patch(path, 'merge', { metadata: { ownerReferences: [...(await owners()), missing] } });
+    const hasOneOwner = async () => (await owners()).length === 1;
+    await until('the garbage collector has seen the claim', hasOneOwner, { timeoutMs: 120_000 });
   }
 
   for (const [budget, atOnce] of [
@@ -73,6 +86,7 @@ describe('a deleted pool', () => {
   it('keeps its claims if it is deleted with --cascade=orphan', async () => {
     await run();
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
+    await seenByGarbageCollector(pool.claims[0]);
     await remove(pool, { propagationPolicy: 'Orphan' });
     await gone(pool);
     assert.deepEqual(

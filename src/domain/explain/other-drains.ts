@@ -1,6 +1,13 @@
 // Drains by other tools, which Mortise can only look at from outside.
 import { CORDON_TAINT } from '../kubernetes/names.js';
-import { isFinished, type Node, type Pod, qualifiedName, tolerates } from '../kubernetes/objects.js';
+import {
+  isFinished,
+  isJobPod,
+  type Node,
+  type Pod,
+  qualifiedName,
+  tolerates,
+} from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { parseTimestamp, SECOND_MS } from '../primitives/time.js';
 import type { Facts } from '../termination/facts.js';
@@ -67,8 +74,7 @@ export function explainOtherDrain(given: Facts, drain: OtherDrain, nowMs: number
 
 /** A drain that goes on until the node is empty never ends while a pod's replacements can land there. */
 function returningFinding(pod: Pod, { taints, unschedulable }: Node): Finding | undefined {
-  if (!pod.controller || pod.isDaemon || pod.isStatic || isFinished(pod) || pod.controller.kind === 'Job')
-    return undefined;
+  if (!pod.controller || pod.isDaemon || pod.isStatic || isFinished(pod) || isJobPod(pod)) return undefined;
   const barriers = [
     ...taints.filter(({ effect }) => effect !== 'PreferNoSchedule'),
     ...(unschedulable ? [CORDON_TAINT] : []),

@@ -292,6 +292,10 @@ export function isFinished({ phase }: Pod): boolean {
   return phase === 'Succeeded' || phase === 'Failed';
 }
 
+export function isJobPod({ controller }: Pod): boolean {
+  return controller?.kind === 'Job';
+}
+
 export function isLive(pod: Pod): boolean {
   return !pod.deletion && !isFinished(pod);
 }

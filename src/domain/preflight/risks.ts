@@ -1,6 +1,13 @@
 // What a drain would get through, and hurt on the way.
 import { CORDON_TAINT } from '../kubernetes/names.js';
-import { isFinished, type Pod, qualifiedName, tolerates, workloadKeyOf } from '../kubernetes/objects.js';
+import {
+  isFinished,
+  isJobPod,
+  type Pod,
+  qualifiedName,
+  tolerates,
+  workloadKeyOf,
+} from '../kubernetes/objects.js';
 import { listed, sample } from '../primitives/text.js';
 import type { Facts } from '../termination/facts.js';
 import { scaleCommand } from '../termination/pdb-findings.js';
@@ -59,7 +66,7 @@ function availabilityRisk(
       `Pod ${name} has no controller, so nothing would start it again. kubectl drain refuses it without --force.`,
       'Run it from a Deployment or a Job.',
     );
-  if (pod.controller?.kind === 'Job')
+  if (isJobPod(pod))
     return risk(
       pod,
       'JobRestarts',

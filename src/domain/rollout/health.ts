@@ -1,6 +1,6 @@
 // Whether the workloads that left an old node are healthy. A Ready Node says little: an image can boot and crash its pods.
 import type { Replacement } from '../api/node-rollout.js';
-import { isLive, type Pod, qualifiedName, workloadKeyOf } from '../kubernetes/objects.js';
+import { isJobPod, isLive, type Pod, qualifiedName, workloadKeyOf } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { isRecreated } from '../placement/drains.js';
 import { counted, quoted } from '../primitives/text.js';
@@ -51,7 +51,7 @@ function isSteady(pod: Pod, nowMs: number): boolean {
 
 /** Jobs and bare pods are left out, since nothing has to run in their place. */
 export function isService(pod: Pod): boolean {
-  return isRecreated(pod) && pod.controller?.kind !== 'Job';
+  return isRecreated(pod) && !isJobPod(pod);
 }
 
 /** How the workloads of an old node's pods stand. `others` are the drains under way, which have lowered some counts. */

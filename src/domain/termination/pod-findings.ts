@@ -1,6 +1,6 @@
 // The wording of what a pod can block a drain with.
 import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../kubernetes/names.js';
-import { isFinished, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { isFinished, isJobPod, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
 import { quoted, shell, shellWord } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
@@ -74,7 +74,7 @@ export function protectedFinding(pod: Pod, { nowMs, node }: DrainClock): Finding
     pod,
     'DoNotDisrupt',
     `is protected by ${annotations.map(([key]) => key).join(' and ')}${until}`,
-    isTimed || pod.controller?.kind === 'Job',
+    isTimed || isJobPod(pod),
     {
       advice: 'Ask its owners first: with the fix it is evicted, and loses whatever it is in the middle of.',
       fix: annotate + annotations.map(([key]) => shellWord(`${key}-`)).join(' '),
@@ -94,7 +94,7 @@ export function recreatedFinding(pod: Pod, facts: Facts): Finding {
     pod,
     'PodRecreated',
     predicate,
-    pod.controller?.kind === 'Job',
+    isJobPod(pod),
     forceRemedy(facts, 'Take the nodeName, or the toleration that lets it return, out of its template.'),
   );
 }

@@ -1,6 +1,7 @@
 import { DISRUPTED_TAINT } from '../kubernetes/names.js';
 import {
   isFinished,
+  isJobPod,
   type Node,
   type Pdb,
   type Pod,
@@ -121,8 +122,7 @@ function isLate(pod: Pod, { progress, deletedAtMs = 0 }: Node): boolean {
  * pod is left to finish, because each eviction counts against the Job's `backoffLimit`.
  */
 export function lateEvictionAtMs(pod: Pod, { progress: { cordonedAtMs } }: Node): number | undefined {
-  if (toleranceOf(pod) !== 'none' || pod.controller?.kind === 'Job' || cordonedAtMs === undefined)
-    return undefined;
+  if (toleranceOf(pod) !== 'none' || isJobPod(pod) || cordonedAtMs === undefined) return undefined;
   return pod.createdAtMs + Math.max(SCHEDULER_LAG_MS, pod.createdAtMs - cordonedAtMs);
 }
 

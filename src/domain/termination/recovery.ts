@@ -2,7 +2,7 @@
 // waits until that is running again.
 import * as z from 'zod';
 import type { JoiningInstance } from '../aws/instance.js';
-import { isFinished, type Node, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import { isFinished, isJobPod, type Node, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { oneLine, quoted, shell } from '../primitives/text.js';
 import { HOUR_MS } from '../primitives/time.js';
@@ -58,9 +58,7 @@ export function retirementOf(
   group: { name: string; state: GroupState } | undefined,
   nowMs: number,
 ): Retirement {
-  const moving = pods.filter(
-    (pod) => !pod.isDaemon && !pod.isStatic && !isFinished(pod) && pod.controller?.kind !== 'Job',
-  );
+  const moving = pods.filter((pod) => !pod.isDaemon && !pod.isStatic && !isFinished(pod) && !isJobPod(pod));
   const keys = new Set(moving.flatMap((pod) => workloadKeyOf(pod) ?? []));
   return {
     node: { name: node.name, uid: node.uid },

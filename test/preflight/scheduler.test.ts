@@ -10,6 +10,7 @@ import {
 } from '../../src/clients/kubernetes/scheduling.js';
 import { VOLUMES } from '../../src/clients/kubernetes/workloads.js';
 import { SimulatedCluster } from '../../src/domain/placement/cluster.js';
+import { runAtOnce } from '../../src/domain/primitives/sliced.js';
 import { nodeManifest, objectPath } from '../../src/sandbox/manifests.js';
 import { SEEDED } from '../support/facts.js';
 import { until, useScene } from '../support/scene.js';
@@ -236,14 +237,16 @@ describe('placement, beside the real kube-scheduler', () => {
         );
       }
       const volumes = (await api.list(VOLUMES.path, VOLUMES.parse)).items;
-      const cluster = new SimulatedCluster({
-        nodes: created,
-        pods: [],
-        volumeOf: (wanted) =>
-          volumes.find(({ claim }) => claim.name === wanted.name && claim.namespace === wanted.namespace),
-        volumeLimits: await listVolumeLimits(api),
-        namespaces: await listNamespaceLabels(api),
-      });
+      const cluster = runAtOnce(
+        SimulatedCluster.of({
+          nodes: created,
+          pods: [],
+          volumeOf: (wanted) =>
+            volumes.find(({ claim }) => claim.name === wanted.name && claim.namespace === wanted.namespace),
+          volumeLimits: await listVolumeLimits(api),
+          namespaces: await listNamespaceLabels(api),
+        }),
+      );
 
       // Once the scheduler has placed a pod on the last Node, it has seen them all.
       const first = {

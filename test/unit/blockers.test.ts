@@ -20,7 +20,7 @@ import { waitingCondition } from '../../src/domain/node-class/min-age.js';
 import { readinessOf } from '../../src/domain/node-class/node-class.js';
 import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/stages.js';
 import { standbyFinding, standbyReason } from '../../src/domain/ownership/standby.js';
-import { nowhereFinding } from '../../src/domain/placement/drains.js';
+import { awaitsRemovalFinding, nowhereFinding } from '../../src/domain/placement/drains.js';
 import { planRepairs } from '../../src/domain/repair/plan.js';
 import { judgeWorkloads } from '../../src/domain/rollout/health.js';
 import { optInRefusal, overlapFinding } from '../../src/domain/rollout/plan.js';
@@ -222,6 +222,11 @@ const SITUATIONS = {
     nowhereFinding({
       pod: aPod(),
       placement: { outcome: 'nowhere', reason: 'of 2 nodes: 2 not enough cpu' },
+    }),
+  PendingDuringDrain: () =>
+    awaitsRemovalFinding({
+      pod: aPod({ scheduling: { spread: [{ honorsTaints: false }] } }),
+      awaitsRemoval: true,
     }),
   AwaitingHook: () => {
     const hooks = [

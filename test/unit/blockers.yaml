@@ -163,6 +163,10 @@ ScheduleUnparsable:
   This cannot clear by itself.
 NowhereToGo:
   'Pod ns/app would have nowhere to go (of 2 nodes: 2 not enough cpu). This cannot clear by itself.'
+PendingDuringDrain:
+  'Pod ns/app could start again only once its old Node has been removed. A rollout keeps the drained Node, so
+  the pod would stay Pending. Set nodeTaintsPolicy: Honor on its topology spread constraints, so that a
+  cordoned node stops counting. This cannot clear by itself.'
 NotStarted: Mortise has not begun on it. This cannot clear by itself.
 NotMoving: Its next step is due, and Mortise has not taken it. This cannot clear by itself.
 NodeFinalizer:

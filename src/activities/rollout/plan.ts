@@ -5,7 +5,7 @@ import { NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
 import { nodeRolloutStatus } from '../../domain/api/node-rollout.js';
 import { ROLLOUT_MARK } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { type Preflight, preflight } from '../../domain/preflight/preflight.js';
+import { type Preflight, preflightInSlices } from '../../domain/preflight/preflight.js';
 import { counted, oneLine } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import {
@@ -28,6 +28,7 @@ import type { Facts } from '../../domain/termination/facts.js';
 import { workloadFactsIn } from '../../inspect/preflight.js';
 import { readRolloutPlan } from '../../inspect/rollout-plan.js';
 import { Conflict } from '../writers.js';
+import { runYielding } from '../yielding.js';
 import { asleep, DONE, notYet, type RolloutScope, type StepState, STOPPED, writeEach } from './scope.js';
 
 const REFUSAL_POLL_MS = 10 * SECOND_MS;
@@ -154,5 +155,8 @@ async function preflightOf(
 
   const nodes = old.map(({ node }) => node);
   const facts = { ...workloadFactsIn(cache), placement, webhooks: [], factsOf };
-  return preflight(facts, nodes, { isReplaced: isReplacedIn(old), nowMs: Date.now() });
+  return runYielding(
+    preflightInSlices(facts, nodes, { isReplaced: isReplacedIn(old), nowMs: Date.now() }),
+    signal,
+  );
 }

@@ -84,6 +84,7 @@ export const BLOCKER_TRAITS = {
   WorkloadUnhealthy: { reportAfterMs: 0 },
   NotStarted: { reportAfterMs: 0 },
   NowhereToGo: { reportAfterMs: 0 },
+  PendingDuringDrain: { reportAfterMs: 0 },
   NotMoving: { reportAfterMs: 0 },
   NodeFinalizer: { reportAfterMs: 0 },
   StandingBy: { reportAfterMs: 0, polled: true },

@@ -3,6 +3,7 @@ import { CORDON_TAINT, HOSTNAME_LABEL } from '../kubernetes/names.js';
 import { isFinished, type Node, type Pod, qualifiedName, type Volume } from '../kubernetes/objects.js';
 import { amountsOf, type Scheduling } from '../kubernetes/scheduling.js';
 import type { Labels, Selector } from '../kubernetes/selectors.js';
+import type { Sliced } from '../primitives/sliced.js';
 import { counted, listed, sample } from '../primitives/text.js';
 import { barriersOf, Host, type HostSpec, type Refusal, type Tenant } from './host.js';
 import { Neighbours } from './neighbours.js';
@@ -33,7 +34,7 @@ export class SimulatedCluster {
   private readonly failures = new Map<Scheduling, Map<string, Placement>>();
   private lowestPriority = Infinity;
 
-  constructor(private readonly facts: PlacementFacts) {
+  private constructor(private readonly facts: PlacementFacts) {
     this.neighbours = new Neighbours(facts.namespaces);
     for (const node of facts.nodes) {
       const { name, labels, allocatable } = node;
@@ -45,11 +46,17 @@ export class SimulatedCluster {
         volumeLimits: facts.volumeLimits?.get(name) ?? {},
       });
     }
+  }
+
+  static *of(facts: PlacementFacts): Sliced<SimulatedCluster> {
+    const cluster = new SimulatedCluster(facts);
     // A pod that is terminating will have gone by the time that its room is needed.
     for (const pod of facts.pods) {
-      const host = this.hosts.get(pod.nodeName ?? '');
-      if (host && !isFinished(pod) && !pod.deletion) this.bind(this.tenantOf(pod), host);
+      const host = cluster.host(pod.nodeName ?? '');
+      if (host && !isFinished(pod) && !pod.deletion) cluster.bind(cluster.tenantOf(pod), host);
+      yield;
     }
+    return cluster;
   }
 
   host(name: string): Host | undefined {

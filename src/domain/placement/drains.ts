@@ -2,6 +2,7 @@
 import { HOSTNAME_LABEL } from '../kubernetes/names.js';
 import { isFinished, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
+import { runAtOnce, type Sliced } from '../primitives/sliced.js';
 import { byText } from '../primitives/text.js';
 import { about } from '../termination/pod-findings.js';
 import { type Placement, type PlacementFacts, SimulatedCluster } from './cluster.js';
@@ -17,6 +18,8 @@ export interface Move {
   placement: Placement;
   /** It is Pending for as long as the rest of the drain lasts, because the old node or its pods are in its way. */
   isDelayed: boolean;
+  /** It is delayed until its old Node has been removed, and no autoscaler or preemption might place it sooner. */
+  awaitsRemoval: boolean;
 }
 
 /** Whether a controller starts the pod again on another node. */
@@ -24,22 +27,34 @@ export function isRecreated(pod: Pod): boolean {
   return pod.controller !== undefined && !pod.isDaemon && !pod.isStatic && !isFinished(pod) && !pod.deletion;
 }
 
-/** A node that `isReplaced` gets one like it before its drain. The others are all cordoned first, since they go for good. */
+/** This blocks until it is done, so a worker uses it only for a few nodes. */
 export function simulateDrains(
   facts: PlacementFacts,
   nodes: readonly Node[],
   isReplaced: (node: Node) => boolean,
 ): Move[] {
-  const cluster = new SimulatedCluster(facts);
+  return runAtOnce(simulateDrainsInSlices(facts, nodes, isReplaced));
+}
+
+/** A node that `isReplaced` gets one like it before its drain. The others are all cordoned first, since they go for good. */
+export function* simulateDrainsInSlices(
+  facts: PlacementFacts,
+  nodes: readonly Node[],
+  isReplaced: (node: Node) => boolean,
+): Sliced<Move[]> {
+  const cluster = yield* SimulatedCluster.of(facts);
   cluster.cordon(nodes.filter((node) => !isReplaced(node)).flatMap(({ name }) => cluster.host(name) ?? []));
 
-  return nodes.flatMap((node) => {
+  const moves: Move[] = [];
+  for (const node of nodes) {
     const host = cluster.host(node.name);
-    if (!host) return [];
+    if (!host) continue;
     const replacement = isReplaced(node) ? addReplacement(cluster, host) : undefined;
     if (replacement) cluster.cordon([host]);
-    return drain(cluster, host, replacement);
-  });
+    moves.push(...(yield* drain(cluster, host, replacement)));
+    yield;
+  }
+  return moves;
 }
 
 function addReplacement(cluster: SimulatedCluster, old: Host): Host {
@@ -60,37 +75,47 @@ function addReplacement(cluster: SimulatedCluster, old: Host): Host {
   return host;
 }
 
-function drain(cluster: SimulatedCluster, host: Host, replacement: Host | undefined): Move[] {
-  const moves = [...host.tenants]
-    .filter(({ pod }) => isRecreated(pod))
-    .sort(hardestFirst)
-    .map((tenant) => {
-      cluster.unbind(tenant, host);
-      const move: Move = {
-        pod: tenant.pod,
-        from: host.name,
-        placement: cluster.place(tenant, replacement),
-        isDelayed: false,
-      };
-      return { tenant, move };
+function* drain(cluster: SimulatedCluster, host: Host, replacement: Host | undefined): Sliced<Move[]> {
+  const moves = new Map<Tenant, Move>();
+  for (const tenant of [...host.tenants].filter(({ pod }) => isRecreated(pod)).sort(hardestFirst)) {
+    cluster.unbind(tenant, host);
+    const placement = cluster.place(tenant, replacement);
+    moves.set(tenant, {
+      pod: tenant.pod,
+      from: host.name,
+      placement,
+      isDelayed: false,
+      awaitsRemoval: false,
     });
+    yield;
+  }
 
   // As in the scheduler's queue, a pod that did not fit is tried again when the cluster has changed.
-  const retry = (isDelay: (tenant: Tenant) => boolean): void => {
+  function* retry(isDelay: (tenant: Tenant) => boolean): Sliced<void> {
     for (let hasProgressed = true; hasProgressed;) {
       hasProgressed = false;
-      for (const { tenant, move } of moves.filter((one) => !cluster.isBound(one.tenant))) {
+      for (const [tenant, move] of moves) {
+        if (cluster.isBound(tenant)) continue;
         move.placement = cluster.place(tenant, replacement);
+        yield;
         if (move.placement.outcome !== 'fits') continue;
         move.isDelayed = isDelay(tenant);
         hasProgressed = true;
       }
     }
-  };
-  retry((tenant) => cluster.attractsItself(tenant) || tenant.scheduling.affinity.length === 0);
+  }
+  yield* retry((tenant) => cluster.attractsItself(tenant) || tenant.scheduling.affinity.length === 0);
+
+  // A pod with no controller is evicted too, so what only it keeps off need not wait for the Node to go.
+  const bare = [...host.tenants].filter(({ pod }) => !pod.isDaemon && !pod.isStatic);
+  for (const tenant of bare) cluster.unbind(tenant, host);
+  if (bare.length > 0) yield* retry(() => true);
+
+  const stranded = [...moves.values()].filter(({ placement }) => placement.outcome === 'nowhere');
   cluster.removeHost(host);
-  retry(() => true);
-  return moves.map(({ move }) => move);
+  yield* retry(() => true);
+  for (const move of stranded) move.awaitsRemoval = move.placement.outcome === 'fits';
+  return [...moves.values()];
 }
 
 /** Large pods go before small ones can splinter the room, and a pod with an affinity after those that it follows. */
@@ -109,6 +134,26 @@ function hardestFirst({ scheduling: a, pod: left }: Tenant, { scheduling: b, pod
 export function nowhereFinding({ pod, placement }: Move): Finding | undefined {
   if (placement.outcome !== 'nowhere') return undefined;
   return about(pod, 'NowhereToGo', `would have nowhere to go (${placement.reason})`, false);
+}
+
+/** A rollout removes a Node only once its pods run elsewhere, so it and such a pod would wait for each other. */
+export function awaitsRemovalFinding({ pod, awaitsRemoval }: Move): Finding | undefined {
+  if (!awaitsRemoval) return undefined;
+  return about(
+    pod,
+    'PendingDuringDrain',
+    'could start again only once its old Node has been removed',
+    false,
+    {
+      advice: `A rollout keeps the drained Node, so the pod would stay Pending. ${remedyForDelay(pod)}`,
+    },
+  );
+}
+
+export function remedyForDelay({ scheduling }: Pod): string {
+  return scheduling?.spread.some(({ honorsTaints }) => !honorsTaints)
+    ? 'Set nodeTaintsPolicy: Honor on its topology spread constraints, so that a cordoned node stops counting.'
+    : 'Make its pod affinity or anti-affinity a preference.';
 }
 
 export function describeDoubt({ pod, placement }: Move): string | undefined {

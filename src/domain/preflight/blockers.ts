@@ -3,7 +3,7 @@ import { HOOK_POINTS } from '../hooks/run.js';
 import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../kubernetes/names.js';
 import { type Pdb, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
-import type { Move } from '../placement/drains.js';
+import { type Move, remedyForDelay } from '../placement/drains.js';
 import { clockOf } from '../termination/assess.js';
 import type { Facts } from '../termination/facts.js';
 import { forecastPods } from '../termination/forecast.js';
@@ -163,10 +163,6 @@ export function placementCause(
     kind: 'PendingDuringDrain',
     ...subject,
     message: `${opening} could start again only once its old node has been emptied or has gone.${shutsPdb ? ` ${shut}` : ''}`,
-    fix: advising(
-      pod.scheduling?.spread.length
-        ? 'Set nodeTaintsPolicy: Honor on its topology spread constraints, so that a cordoned node stops counting.'
-        : 'Make its pod affinity or anti-affinity a preference.',
-    ),
+    fix: advising(remedyForDelay(pod)),
   };
 }

@@ -1,12 +1,14 @@
 // What would block, or be hurt by, draining these nodes one after another.
 import { type Node, type Pdb, type Pod, selects, workloadKeyOf } from '../kubernetes/objects.js';
+import type { Finding } from '../lifecycle/blocker.js';
 import { isManaged } from '../ownership/owner.js';
-import { type Move, simulateDrains } from '../placement/drains.js';
+import { awaitsRemovalFinding, type Move, simulateDrainsInSlices } from '../placement/drains.js';
 import { KeyIndex, keysOfPod, keysOfScope } from '../placement/scope-index.js';
+import { runAtOnce, type Sliced } from '../primitives/sliced.js';
 import type { Facts } from '../termination/facts.js';
 import { protectionOf } from '../termination/pods.js';
 import { nodeBlockers, placementCause, podBlockers } from './blockers.js';
-import { drainTimeOf, EKS_DRAIN_LIMIT_MS, slowDrainRisk, startTimeMsOf } from './duration.js';
+import { type DrainTime, drainTimeOf, EKS_DRAIN_LIMIT_MS, slowDrainRisk, startTimeMsOf } from './duration.js';
 import { type Cause, Findings, type PreflightFacts, type PreflightFinding } from './report.js';
 import { podRisks, webhookRisks } from './risks.js';
 
@@ -21,13 +23,29 @@ export interface Forecast {
 export interface Preflight {
   findings: PreflightFinding[];
   forecast: Forecast;
+  /** Why a rollout of these nodes could never finish, with one finding for each workload. */
+  refusals: Finding[];
 }
 
+interface PreflightOptions {
+  isReplaced: (node: Node) => boolean;
+  nowMs: number;
+}
+
+/** This blocks for seconds on a large cluster, which suits a command but not a worker. */
 export function preflight(
   cluster: PreflightFacts,
   nodes: readonly Node[],
-  { isReplaced, nowMs }: { isReplaced: (node: Node) => boolean; nowMs: number },
+  options: PreflightOptions,
 ): Preflight {
+  return runAtOnce(preflightInSlices(cluster, nodes, options));
+}
+
+export function* preflightInSlices(
+  cluster: PreflightFacts,
+  nodes: readonly Node[],
+  { isReplaced, nowMs }: PreflightOptions,
+): Sliced<Preflight> {
   const findings = new Findings();
   const pdbsOf = pdbFinder(cluster.pdbs);
   const causesOf = podCauseFinder(cluster, pdbsOf, nowMs);
@@ -37,7 +55,8 @@ export function preflight(
     return getOrCompute(startTimes, key, () => startTimeMsOf(cluster.workloadOf(key)));
   };
 
-  const times = nodes.map((node) => {
+  const times: DrainTime[] = [];
+  for (const node of nodes) {
     const facts = asDrainedByAnyone(cluster.factsOf(node));
     const time = drainTimeOf(node, facts.pods, (pod) => pdbsOf(pod)[0], startTimeMs);
     const causes = [
@@ -46,13 +65,14 @@ export function preflight(
       slowDrainRisk(time),
     ];
     for (const cause of causes) if (cause) findings.add(cause, node.name);
-    return time;
-  });
+    times.push(time);
+    yield;
+  }
 
-  const moves = simulateDrains(cluster.placement, nodes, isReplaced).filter(
+  const moves = (yield* simulateDrainsInSlices(cluster.placement, nodes, isReplaced)).filter(
     ({ placement, isDelayed }) => isDelayed || placement.outcome !== 'fits',
   );
-  addMoves(findings, moves, (pod) => pdbsOf(pod)[0]);
+  yield* addMoves(findings, moves, (pod) => pdbsOf(pod)[0]);
   const stranded = new Set(
     moves.flatMap(({ pod, placement }) => (placement.outcome === 'nowhere' ? pod : [])),
   );
@@ -69,7 +89,18 @@ export function preflight(
       atMostMs: times.reduce((total, { atMostMs }) => total + atMostMs, 0),
       slowNodes: slow.map(({ node, atMostMs }) => ({ name: node, atMostMs })),
     },
+    refusals: refusalsOf(moves),
   };
+}
+
+function refusalsOf(moves: readonly Move[]): Finding[] {
+  const byWorkload = new Map<string, Finding>();
+  for (const move of moves) {
+    const key = workloadKeyOf(move.pod) ?? move.pod.uid;
+    const finding = byWorkload.get(key) ?? awaitsRemovalFinding(move);
+    if (finding) byWorkload.set(key, finding);
+  }
+  return [...byWorkload.values()];
 }
 
 /** A surge is Mortise's own, so it counts only on a node that Mortise manages. */
@@ -122,7 +153,11 @@ function podCauseFinder(
 }
 
 /** Follows the sequence: each pod that cannot start keeps its PDB spent, for its own drain or for all that follow. */
-function addMoves(findings: Findings, moves: readonly Move[], pdbOf: (pod: Pod) => Pdb | undefined): void {
+function* addMoves(
+  findings: Findings,
+  moves: readonly Move[],
+  pdbOf: (pod: Pod) => Pdb | undefined,
+): Sliced<void> {
   const stranded = new Map<string, number>();
   const keyOf = ({ pod, from, isDelayed }: Move): string =>
     `${pdbOf(pod)?.uid ?? ''} ${isDelayed ? from : ''}`;
@@ -133,6 +168,7 @@ function addMoves(findings: Findings, moves: readonly Move[], pdbOf: (pod: Pod) 
     const cause = placementCause(move, pdbOf(move.pod), stranded.get(keyOf(move)) ?? 0);
     // A pod on a local volume has nowhere to go because of that volume, which has its own row.
     if (cause && !findings.has({ ...cause, kind: 'LocalVolume' })) findings.add(cause, move.from);
+    yield;
   }
 }
 

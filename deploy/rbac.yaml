@@ -11,7 +11,7 @@ rules:
   - { apiGroups: [''], resources: [pods/eviction, events], verbs: [create] }
   - { apiGroups: [''], resources: [persistentvolumes, services], verbs: [list, watch] }
   - { apiGroups: [apps], resources: [deployments], verbs: [list, watch] }
-  - { apiGroups: [apps], resources: [statefulsets], verbs: [get] }
+  - { apiGroups: [apps], resources: [statefulsets, daemonsets, replicasets], verbs: [list, watch] }
   - { apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch] }
   - { apiGroups: [''], resources: [configmaps], resourceNames: [mortise], verbs: [create, patch] }

@@ -52,6 +52,7 @@ export function activitiesOf(
   stopping: AbortSignal,
 ): object {
   const { api, aws, cache } = services;
+  stopping.addEventListener('abort', () => services.controllers.stop());
   const own: OwnServices | undefined = cache.karpenter && {
     ...services,
     karpenter: cache.karpenter,

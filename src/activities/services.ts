@@ -1,5 +1,6 @@
 // What activities are given. A process has one of each client, which is how workflows share watches and batches.
 import type { AwsClients } from '../clients/aws/resources.js';
+import type { Clock } from '../clients/clock.js';
 import type { Config } from '../clients/config-file.js';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import type { EventRecorder } from '../clients/kubernetes/events.js';
@@ -11,6 +12,7 @@ import type { Timeouts } from '../domain/node-claim/stage.js';
 import type { Account, NodeClass } from '../domain/node-class/node-class.js';
 import type { ClusterDetails } from '../domain/user-data/bootstrap.js';
 import type { ClusterCache } from '../inspect/cluster-cache.js';
+import type { ControllerCache } from '../inspect/controller-cache.js';
 import type { KarpenterCache } from '../inspect/karpenter-cache.js';
 import type { HookRequests } from './hooks/requests.js';
 import type { SpotInterruptions } from './node-claim/spot-interruptions.js';
@@ -24,10 +26,12 @@ interface KubernetesClients {
   pdbQueues: PdbQueues;
   evictor: Evictor;
   rollouts: RolloutStore;
+  controllers: ControllerCache;
 }
 
 export interface Services extends KubernetesClients, AwsClients {
   log: Log;
+  clock: Clock;
   config: Config;
   hookRequests: HookRequests;
   /** Present in own mode, for the activities that run in both modes. */

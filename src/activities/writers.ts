@@ -64,7 +64,7 @@ export async function retryOnConflict<T>(
 }
 
 /** Returns false on a conflict. It is for a write that the next reconcile will make up for. */
-export async function unlessConflict(write: Promise<void>): Promise<boolean> {
+export async function unlessConflict(write: Promise<unknown>): Promise<boolean> {
   try {
     await write;
     return true;

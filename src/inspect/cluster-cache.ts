@@ -14,6 +14,7 @@ import {
 } from '../clients/kubernetes/workloads.js';
 import type { Log } from '../clients/log.js';
 import { type Instance, parseProviderId } from '../domain/aws/instance.js';
+import type { ClusterView, Controller, Workload } from '../domain/judge/workload.js';
 import {
   type Attachment,
   type Deployment,
@@ -34,7 +35,6 @@ import { asksForTermination, mortiseMayEnd, type Owner, ownerOf } from '../domai
 import type { ClusterFacts, Facts, Fleet, Surging } from '../domain/termination/facts.js';
 import { fleetOf } from '../domain/termination/pacing.js';
 import type { Policy } from '../domain/termination/policy.js';
-import type { Workload } from '../domain/termination/recovery.js';
 import { isLocalTo } from '../domain/termination/volumes.js';
 import type { KarpenterCache } from './karpenter-cache.js';
 
@@ -153,11 +153,21 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
   /** `key` is `namespace/Kind/name`. */
   workloadOf(key: string): Workload {
     const [namespace = '', kind, name = ''] = key.split('/');
-    const replicas =
-      kind === 'Deployment'
-        ? (this.deployments.get(qualifiedName({ namespace, name }))?.replicas ?? 0)
-        : undefined;
-    return { pods: this.pods.group(`workload/${key}`), replicas };
+    const pods = this.pods.group(`workload/${key}`);
+    if (kind !== 'Deployment') return { pods };
+    const { replicas = 0, minReadyMs = 0 } = this.deployments.get(qualifiedName({ namespace, name })) ?? {};
+    return { pods, replicas, minReadyMs };
+  }
+
+  /** `controllerOf` knows the workloads that are not Deployments. */
+  viewAt(nowMs: number, controllerOf: (key: string) => Controller | undefined): ClusterView {
+    return {
+      nowMs,
+      nodeNamed: (name) => this.nodes.get(name),
+      podsOn: (name) => this.pods.group(name),
+      pdbsOf: (pod) => this.pdbs.group(pod.namespace).filter((pdb) => selects(pdb, pod)),
+      workloadOf: (key) => ({ ...controllerOf(key), ...this.workloadOf(key) }),
+    };
   }
 
   /** Every object that had to be skipped. */

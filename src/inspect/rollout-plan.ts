@@ -2,13 +2,14 @@
 import type { AwsClients } from '../clients/aws/resources.js';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { listCustom, NODE_CLAIMS, NODE_POOLS, readCustom } from '../clients/kubernetes/karpenter.js';
-import type { GroupRecord } from '../domain/api/node-rollout.js';
+import type { GroupRecord, RolloutStatus } from '../domain/api/node-rollout.js';
 import { parseProviderId } from '../domain/aws/instance.js';
+import { type Candidate, planSoaks } from '../domain/judge/soaks.js';
 import { NODE_POOL_LABEL, TAGS } from '../domain/kubernetes/names.js';
 import type { Node } from '../domain/kubernetes/objects.js';
 import { matches, parseSelector, type Selector } from '../domain/kubernetes/selectors.js';
 import type { Finding } from '../domain/lifecycle/blocker.js';
-import { whyDue } from '../domain/node-pool/members.js';
+import { protectionOf, whyDue } from '../domain/node-pool/members.js';
 import { isPoolManaged } from '../domain/node-pool/node-pool.js';
 import { ownerOf } from '../domain/ownership/owner.js';
 import { allFinished } from '../domain/primitives/all-finished.js';
@@ -26,12 +27,21 @@ import {
 import {
   managedGroupRefusal,
   namesOf,
+  type OldNode,
   optInRefusal,
   poolVersionOf,
   type RolloutPlan,
   sortOut,
 } from '../domain/rollout/plan.js';
-import { type NodeRollout, refusal } from '../domain/rollout/rollout.js';
+import { emptyStatus } from '../domain/rollout/record.js';
+import {
+  limitsOf,
+  refusal,
+  type ReplacementSettings,
+  versionOfReplacement,
+} from '../domain/rollout/replacement.js';
+import type { NodeRollout } from '../domain/rollout/rollout.js';
+import { protectedUntilMsOf } from '../domain/rollout/status.js';
 import type { ClusterCache } from './cluster-cache.js';
 
 export interface PlanSources {
@@ -207,4 +217,34 @@ function poolsOf(
     const isStatic = names.has(name) && spec?.replicas !== undefined && isPoolManaged(pool, pool);
     return isStatic ? { name, version: poolVersionOf(spec, karpenter?.classes.get(className)) } : [];
   });
+}
+
+export function candidateOf(
+  cache: ClusterCache,
+  node: Node,
+  supplier: Pick<OldNode, 'group' | 'pool'>,
+  nowMs: number,
+): Candidate {
+  const facts = cache.factsOf(node);
+  const isProtected =
+    protectionOf({ facts: { ...facts, node: { ...node, rollout: undefined } } }, nowMs) !== undefined;
+  const wouldBlock = isProtected || facts.localVolumes.length > 0;
+  return { node, pods: facts.pods, version: versionOfReplacement(supplier), wouldBlock };
+}
+
+/** How many soaks the plan needs, and the longest wait that it is known to meet. */
+export function outlookOf(
+  cache: ClusterCache,
+  { old }: RolloutPlan,
+  settings: ReplacementSettings,
+  nowMs: number,
+): Required<Pick<RolloutStatus, 'soaks'>> & Pick<RolloutStatus, 'protectedUntilMs'> {
+  const candidates = old.map((one) => candidateOf(cache, one.node, one, nowMs));
+  return {
+    soaks: planSoaks(candidates, emptyStatus(), [], limitsOf(settings, old.length).underWay).soaks,
+    protectedUntilMs: protectedUntilMsOf(
+      candidates.flatMap(({ pods }) => pods),
+      nowMs,
+    ),
+  };
 }

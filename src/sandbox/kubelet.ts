@@ -9,7 +9,7 @@ import { WorkQueue } from '../clients/work-queue.js';
 import { parseProviderId, providerIdOf } from '../domain/aws/instance.js';
 import { UNREGISTERED_TAINT } from '../domain/kubernetes/names.js';
 import { isFinished, type Node, type Pod } from '../domain/kubernetes/objects.js';
-import { formatTimestamp, parseDuration, SECOND_MS } from '../domain/primitives/time.js';
+import { formatTimestamp, parseDuration } from '../domain/primitives/time.js';
 import { ClusterCache } from '../inspect/cluster-cache.js';
 import type { Boot } from './aws/fleets.js';
 import { nodeManifest } from './manifests.js';
@@ -32,8 +32,8 @@ export const POD_BEHAVIOUR = {
 export const CRASH_PODS_AFTER = 'sandbox.mortise.sh/crash-pods-after';
 
 /** A real kubelet backs off for 10 s and more between restarts, and never gives up. */
-const RESTART_GAP_MS = SECOND_MS;
-const MAX_RESTARTS = 3;
+const RESTART_GAP_MS = 300;
+const MAX_RESTARTS = 6;
 
 const DEFAULT_DELAY_MS = 200;
 

@@ -5,6 +5,7 @@ import { PdbQueues } from '../activities/termination/pdb-queues.js';
 import { connectEc2 } from '../clients/aws/call.js';
 import { Queue } from '../clients/aws/queue.js';
 import { awsClients } from '../clients/aws/resources.js';
+import { systemClock } from '../clients/clock.js';
 import type { Config } from '../clients/config-file.js';
 import { KubeApi } from '../clients/kubernetes/api.js';
 import { type KubeconfigChoice, loadKubeConfig } from '../clients/kubernetes/config.js';
@@ -16,6 +17,7 @@ import { pause, persist } from '../clients/retry.js';
 import { AccessDenied } from '../domain/primitives/errors.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import { ClusterCache } from '../inspect/cluster-cache.js';
+import { ControllerCache } from '../inspect/controller-cache.js';
 import { KarpenterCache } from '../inspect/karpenter-cache.js';
 
 const REFUSAL_LASTS_MS = 5 * SECOND_MS;
@@ -39,6 +41,7 @@ export async function connect(
   return {
     api,
     log,
+    clock: systemClock,
     config,
     hookRequests: new HookRequests(),
     cache: new ClusterCache(api, karpenter),
@@ -46,6 +49,7 @@ export async function connect(
     pdbQueues: new PdbQueues(),
     evictor: new Evictor(api),
     rollouts: new RolloutStore(api, karpenter?.pools),
+    controllers: new ControllerCache(api, log),
     ...awsClients(ec2, clusterName),
     queue: interruptionQueue ? new Queue(ec2, interruptionQueue) : undefined,
   };

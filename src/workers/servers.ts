@@ -7,6 +7,7 @@ import { ROLLOUT_PHASES } from '../domain/api/node-rollout.js';
 import { isOpen } from '../domain/explain/rollout.js';
 import { holds } from '../domain/kubernetes/conditions.js';
 import { DEPRECATED_AMI } from '../domain/kubernetes/names.js';
+import type { Node } from '../domain/kubernetes/objects.js';
 import { isKeptByRollout } from '../domain/ownership/owner.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import type { NodeRollout } from '../domain/rollout/rollout.js';
@@ -93,9 +94,9 @@ function measure(cache: ClusterCache): void {
     terminations.inc({ phase: recordedPhase(node) });
     for (const kind of new Set(node.blocked?.blockers.map((blocker) => blocker.kind))) blocked.inc({ kind });
   }
-  // A node that someone holds is not stuck, and nor is a drained one that its rollout keeps, as through a soak.
+  // A node that someone holds is not stuck, and nor is one that only waits for its rollout, as through a soak.
   const active = nodes.filter(
-    (node) => node.hold === undefined && (!isKeptByRollout(node) || node.progress.drainedAtMs === undefined),
+    (node) => node.hold === undefined && !(isKeptByRollout(node) && awaitsOnlyRollout(node)),
   );
   oldestAge.set(Math.max(0, ...active.map((node) => secondsSince(requestedAtMs(node) ?? Date.now()))));
   for (const { pool, annotations } of cache.karpenter?.claims.all() ?? [])
@@ -105,6 +106,13 @@ function measure(cache: ClusterCache): void {
   for (const node of cache.nodes.group('unhealthy'))
     if (node.unhealthy && cache.drainsOnDeletion(node) && node.deletedAtMs === undefined)
       unhealthyNodes.inc({ reason: node.unhealthy.reason });
+}
+
+function awaitsOnlyRollout({ progress, blocked }: Node): boolean {
+  return (
+    progress.drainedAtMs !== undefined ||
+    blocked?.blockers.every(({ kind }) => kind === 'AwaitingRollout') === true
+  );
 }
 
 function measureRollouts(all: readonly NodeRollout[]): void {

@@ -74,6 +74,7 @@ export class Operation<Target> {
     for (;;) {
       const request = {
         target: this.target,
+        phase,
         shown: this.journal.blockers.first,
         hookWorkflowId: this.hookChild?.workflowId,
         ...more(),

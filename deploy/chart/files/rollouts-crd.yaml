@@ -98,7 +98,7 @@ spec:
                   minimum: 1
                 soak:
                   default: 10m
-                  description: How long the canary's workloads must stay healthy.
+                  description: How long each service must stay available on a new version.
                   type: string
                   pattern: ^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$
                 pauseAfterCanary:
@@ -120,7 +120,7 @@ spec:
                   default: false
                   type: boolean
                 resumedAt:
-                  description: Any change of it lifts a halt, or the pause after the canary.
+                  description: A time later than a halt lifts it. Any change lifts the pause after the canary.
                   type: string
                   maxLength: 100
                 aborted:
@@ -209,6 +209,21 @@ spec:
                         type: string
                       isCanary:
                         type: boolean
+                      cause:
+                        type: object
+                        properties:
+                          reason:
+                            type: string
+                            enum:
+                              - Drifted
+                              - Expired
+                              - RolledBack
+                              - Unhealthy
+                          message:
+                            type: string
+                        required:
+                          - reason
+                          - message
                       group:
                         type: string
                       pool:
@@ -239,15 +254,31 @@ spec:
                         type: number
                       joinedAtMs:
                         type: number
+                      unfitSinceMs:
+                        type: number
                       losses:
                         type: integer
                       drainBeganAtMs:
+                        type: number
+                      drainTimeoutMs:
+                        type: number
+                      isMoving:
+                        type: boolean
+                      lackingSinceMs:
                         type: number
                       drainedAtMs:
                         type: number
                       hasPodsLeft:
                         type: boolean
                       healthyAtMs:
+                        type: number
+                      soakEndsAtMs:
+                        type: number
+                      provenAtMs:
+                        type: number
+                      newDrainBeganAtMs:
+                        type: number
+                      newDrainedAtMs:
                         type: number
                       terminatedAtMs:
                         type: number
@@ -417,6 +448,10 @@ spec:
                         type: array
                         items:
                           type: string
+                      upToDate:
+                        type: array
+                        items:
+                          type: string
                       suspendedRebalancing:
                         default: false
                         type: boolean
@@ -459,6 +494,27 @@ spec:
                       - name
                       - version
                     x-kubernetes-preserve-unknown-fields: true
+                earlierGroups:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                      version:
+                        type: string
+                      previous:
+                        type: object
+                        properties:
+                          templateId:
+                            type: string
+                          version:
+                            type: string
+                          configuration:
+                            type: string
+                    required:
+                      - name
+                      - version
                 pools:
                   default: []
                   type: array
@@ -474,6 +530,75 @@ spec:
                       - version
                 plannedAtMs:
                   type: number
+                services:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      key:
+                        type: string
+                      ready:
+                        type: integer
+                      failing:
+                        type: integer
+                      wasUnstable:
+                        type: boolean
+                      revision:
+                        type: string
+                      provenOn:
+                        type: array
+                        items:
+                          type: string
+                    required:
+                      - key
+                trials:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      key:
+                        type: string
+                      version:
+                        type: string
+                      endsAtMs:
+                        type: number
+                    required:
+                      - key
+                      - version
+                breaks:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      id:
+                        type: string
+                      timesMs:
+                        type: array
+                        items:
+                          type: number
+                    required:
+                      - id
+                      - timesMs
+                passedOver:
+                  type: array
+                  items:
+                    type: string
+                soaks:
+                  type: object
+                  properties:
+                    left:
+                      type: integer
+                    rounds:
+                      type: integer
+                  required:
+                    - left
+                    - rounds
+                protectedUntilMs:
+                  type: number
+                losses:
+                  type: integer
+                hasDrained:
+                  type: boolean
                 canaryPassed:
                   type: object
                   properties:
@@ -503,6 +628,43 @@ spec:
                     - node
                     - atMs
                     - resumedAt
+                healing:
+                  type: object
+                  properties:
+                    workloads:
+                      type: array
+                      items:
+                        type: string
+                    sinceMs:
+                      type: number
+                    movedAtMs:
+                      type: number
+                    endedAtMs:
+                      type: number
+                    blockers:
+                      default: []
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          kind:
+                            type: string
+                          subject:
+                            type: string
+                          message:
+                            type: string
+                          sinceMs:
+                            type: number
+                          clearsByItself:
+                            type: boolean
+                        required:
+                          - kind
+                          - subject
+                          - message
+                          - sinceMs
+                          - clearsByItself
+                  required:
+                    - workloads
                 changedAtMs:
                   type: number
                 endedAtMs:

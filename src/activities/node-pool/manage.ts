@@ -146,16 +146,18 @@ export async function manage(writer: PoolWriter, seen: PoolFacts): Promise<PoolO
       { nodepool: facts.pool.name },
       `Adding ${counted(scaling.additions, 'NodeClaim')}`,
     );
-  if (starts.length > 0) await start(writer, starts);
+  if (starts.length > 0) await start(writer, facts, starts);
   return { ...outcome, hasActed: scaling.additions + starts.length > 0 };
 }
 
 /** The operator starts a `replaceNode` for each node that the record has. */
-async function start(writer: PoolWriter, starts: readonly Replacement[]): Promise<void> {
-  const { status = emptyStatus() } = writer.pool.record ?? {};
+async function start(writer: PoolWriter, facts: PoolFacts, starts: readonly Replacement[]): Promise<void> {
+  const { revision } = facts;
+  const { status = { ...emptyStatus(), revision, plannedAtMs: writer.services.clock.now() } } =
+    writer.pool.record ?? {};
   await writer.annotate({
     [ROLLOUT.record]: recordOf(
-      writer.pool,
+      { ...facts, pool: writer.pool },
       { ...status, underWay: [...status.underWay, ...starts] },
       writer.services.timeouts,
     ),

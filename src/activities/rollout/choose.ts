@@ -1,79 +1,181 @@
 // Which old nodes start next. A node is recorded as under way before its workflow is started.
+import { isDeepStrictEqual } from 'node:util';
+import type { RolloutStatus } from '../../domain/api/node-rollout.js';
+import { idleGroups } from '../../domain/judge/borrowing.js';
+import { shortagesOn } from '../../domain/judge/drains.js';
+import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
+import { planSoaks, triedBy } from '../../domain/judge/soaks.js';
+import { NODES_KEY, trialFinding } from '../../domain/judge/trials.js';
+import { whyNotComplete } from '../../domain/judge/watch.js';
+import { servicesAmong } from '../../domain/judge/workload.js';
 import type { Identity, Node } from '../../domain/kubernetes/objects.js';
-import { protectionOf } from '../../domain/node-pool/members.js';
+import { distinct, type Finding } from '../../domain/lifecycle/blocker.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
+import { isBalanced } from '../../domain/rollout/group.js';
 import {
-  type Candidate,
-  chooseCanary,
-  chooseNext,
   holdOn,
+  inZoneOrder,
   replacementOf,
   roomIn,
   waitingAmong,
   withCounts,
 } from '../../domain/rollout/order.js';
-import { isStopping, whyNoStart } from '../../domain/rollout/rollout.js';
+import { isStopping, limitsOf, whyNoStart } from '../../domain/rollout/replacement.js';
+import type { NodeRollout } from '../../domain/rollout/rollout.js';
+import { protectedUntilMsOf } from '../../domain/rollout/status.js';
 import type { NextNodesRequest } from '../../domain/rollout/step.js';
-import { asleep, DONE, notYet, type RolloutScope, type StepState, STOPPED } from './scope.js';
+import { candidateOf } from '../../inspect/rollout-plan.js';
+import { judge, syncOldTaints } from './judging.js';
+import { restoreGroup } from './restore-group.js';
+import { DONE, notYet, type RolloutScope, type StepState, STOPPED } from './scope.js';
+import { surveyGroups, takeDeadNewNodes } from './survey.js';
+
+/** Choosing takes a pass over every old node's pods. */
+const GAP_MS_A_NODE = 5;
+
+type Choice = StepState<{ nodes: Identity[] }>;
 
 export async function chooseNextNodes(
   scope: RolloutScope,
   { running, isCanary }: Pick<NextNodesRequest, 'running' | 'isCanary'>,
-): Promise<StepState<{ nodes: Identity[] }>> {
+): Promise<Choice> {
   const withoutWorkflow = (): Identity[] =>
     scope.rollout.status.underWay.flatMap(({ name, uid }) => (running.includes(uid) ? [] : { name, uid }));
 
   // Nodes that an earlier run began come first, even in a halt, since they have things to put back.
   if (withoutWorkflow().length > 0) return { ...DONE, nodes: withoutWorkflow() };
-  const { rollout } = scope;
-  const { underWay, canaryPassed, endedAtMs } = rollout.status;
-  if (isStopping(rollout) || endedAtMs !== undefined) return STOPPED;
-  if (isCanary && canaryPassed) return { ...DONE, nodes: [] };
+  if (isStopping(scope.rollout) || scope.rollout.status.endedAtMs !== undefined) return STOPPED;
+  if (isCanary && scope.rollout.status.canaryPassed) return { ...DONE, nodes: [] };
 
+  await surveyGroups(scope);
+  const facts = await judge(scope);
+  if (!facts || (await takeDeadNewNodes(scope, facts))) return STOPPED;
+
+  const { rollout } = scope;
+  const { underWay, remaining } = rollout.status;
   const waiting = waitingAmong(scope.markedNodes, underWay);
-  if (
-    waiting.length + underWay.length === 0 &&
-    waitingAmong(await scope.listMarkedNodes(), []).length === 0
-  ) {
-    await scope.update(({ status }) => withCounts(status, []));
-    return STOPPED;
-  }
-  if (waiting.length + underWay.length !== rollout.status.remaining)
+  const obstacle = whyNoStart(rollout, scope.nowMs);
+  await giveBack(scope, obstacle !== undefined);
+  if (waiting.length + underWay.length === 0) return complete(scope);
+  if (waiting.length + underWay.length !== remaining)
     await scope.update(({ status }) => withCounts(status, scope.markedNodes));
 
-  const obstacle = waiting.length > 0 ? whyNoStart(rollout, Date.now()) : undefined;
-  if (obstacle) return asleep(obstacle);
-  if (roomIn(rollout) <= 0) return notYet();
-
-  const free = waiting.filter((node) => !holdOn(node));
-  // A held node is passed over, and is what the rollout waits for only at the end.
-  if (free.length === 0) return notYet(...(underWay.length > 0 ? [] : waiting.map(holdOn)));
-
-  const chosen = choose(
-    scope,
-    free.filter(({ uid }) => !running.includes(uid)),
-  );
-  if (chosen.length === 0) return { ...notYet(), sleepMs: SECOND_MS };
-  await scope.update((now) => {
-    const { status } = now;
-    if (isStopping(now) || whyNoStart(now, Date.now()) || status.replaced !== rollout.status.replaced)
-      return status;
-    const starting = waitingAmong(chosen, status.underWay).slice(0, Math.max(0, roomIn(now)));
-    return {
-      ...status,
-      blockers: [],
-      underWay: [...status.underWay, ...starting.map((node) => replacementOf(node, !status.canaryPassed))],
-    };
-  });
-  return withoutWorkflow().length > 0 ? { ...DONE, nodes: withoutWorkflow() } : notYet();
+  const free = waiting.filter((node) => !holdOn(node) && !running.includes(node.uid));
+  const urgent = chooseUrgent(scope, facts, free, obstacle !== undefined);
+  if (urgent.length > 0) await start(scope, rollout, urgent);
+  else if (obstacle && waiting.length > 0)
+    // What runs on the new version is watched through a pause too.
+    return facts.newNodes.size > 0 ? notYet(obstacle.finding) : scope.asleep(obstacle);
+  else if (roomIn(rollout) > 0) {
+    const findings = await startNext(scope, facts, free);
+    // A held node is passed over, and is what the rollout waits for only at the end.
+    if (withoutWorkflow().length === 0 && underWay.length === 0)
+      return {
+        ...notYet(...findings, ...(free.length === 0 ? waiting.map(holdOn) : [])),
+        // A node whose workflow is just ending is offered again once that has.
+        sleepMs: waiting.some(({ uid }) => running.includes(uid)) ? SECOND_MS : undefined,
+        gapMs: GAP_MS_A_NODE * waiting.length,
+      };
+  }
+  if (withoutWorkflow().length > 0) return { ...DONE, nodes: withoutWorkflow() };
+  const isEnding = waiting.some(({ uid }) => running.includes(uid));
+  return { ...notYet(), gapMs: GAP_MS_A_NODE * waiting.length, sleepMs: isEnding ? SECOND_MS : undefined };
 }
 
-function choose({ rollout, services: { cache } }: RolloutScope, nodes: readonly Node[]): Node[] {
-  const candidates = nodes.map((node): Candidate => {
-    const facts = cache.factsOf(node);
-    const wouldBlock =
-      protectionOf({ facts: { ...facts, node: { ...node, rollout: undefined } } }, Date.now()) !== undefined;
-    return { node, pods: facts.pods, wouldBlock: wouldBlock || facts.localVolumes.length > 0 };
+/** While a group is uneven, AZRebalance would end a member with no drain, so that stays suspended until the end. */
+async function giveBack(scope: RolloutScope, isResting: boolean): Promise<void> {
+  await syncOldTaints(scope);
+  for (const record of idleGroups(scope.rollout))
+    if (record.maxSize ?? (isResting && !scope.unevenGroups.has(record.name)))
+      await restoreGroup(scope, record, (group) => {
+        if (!isBalanced(group)) scope.unevenGroups.add(record.name);
+        return isResting && isBalanced(group);
+      });
+}
+
+/** A rollout is complete only once a fresh read shows that no old node is left, and that nothing on the new ones is in doubt. */
+async function complete(scope: RolloutScope): Promise<Choice> {
+  if (scope.rollout.status.remaining > 0) await scope.update(({ status }) => withCounts(status, []));
+  const facts = await judge(scope, { isFinal: true });
+  if (!facts) return STOPPED;
+  const doubts = whyNotComplete(facts);
+  if (doubts.length > 0) return notYet(...doubts);
+
+  const booting = await surveyGroups(scope, { isFinal: true });
+  if (booting.length > 0) return { ...notYet(...booting), gapMs: 2 * SECOND_MS };
+  return waitingAmong(await scope.listMarkedNodes(), []).length > 0 ? notYet() : STOPPED;
+}
+
+interface Start {
+  node: Node;
+  isCanary: boolean;
+}
+
+/** Dead nodes go first. The nodes under way may be waiting for one of them, so one can start even if there is no room. */
+function chooseUrgent(
+  scope: RolloutScope,
+  facts: JudgeFacts,
+  free: readonly Node[],
+  isResting: boolean,
+): Start[] {
+  const isUrgent = (node: Node | undefined): boolean =>
+    node !== undefined && (scope.isDueForRepair(node) || (!isResting && isDead(node, facts)));
+  const isOneUnderWay = facts.status.underWay.some(({ name }) => isUrgent(facts.cluster.nodeNamed(name)));
+  return free
+    .filter(isUrgent)
+    .slice(0, Math.max(roomIn(scope.rollout), Number(!isOneUnderWay)))
+    .map((node) => ({ node, isCanary: false }));
+}
+
+/** Resolves to what keeps the nodes from starting, if none can. */
+async function startNext(scope: RolloutScope, facts: JudgeFacts, free: readonly Node[]): Promise<Finding[]> {
+  const { rollout } = scope;
+  const { status, settings } = rollout;
+  const shortages = new Map(free.map((node) => [node, shortagesOn(facts, node)]));
+  const candidates = inZoneOrder(free).map((node) =>
+    candidateOf(scope.services.cache, node, node.rollout ?? {}, facts.nowMs),
+  );
+  const tried = triedBy(status, ({ name }) => facts.cluster.podsOn(name));
+  const surge = limitsOf(settings, status.total).underWay;
+
+  const drainable = candidates.filter(({ node }) => shortages.get(node)?.length === 0);
+  const starts = planSoaks(drainable, status, tried, surge).starts.slice(0, roomIn(rollout));
+  const later = candidates.filter((candidate) => !starts.some((one) => one.candidate === candidate));
+  const starting = starts.flatMap(({ candidate: { pods, version = '' } }) =>
+    [NODES_KEY, ...servicesAmong(pods)].map((key) => ({ key, version })),
+  );
+  const outlook = {
+    soaks: planSoaks(later, status, [...tried, ...starting], surge).soaks,
+    protectedUntilMs: protectedUntilMsOf(
+      facts.oldNodes.flatMap(({ name }) => facts.cluster.podsOn(name)),
+      facts.nowMs,
+    ),
+  };
+  const chosen = starts.map(({ candidate: { node }, isCanary }) => ({ node, isCanary }));
+  if (
+    chosen.length > 0 ||
+    !isDeepStrictEqual([outlook.soaks, outlook.protectedUntilMs], [status.soaks, status.protectedUntilMs])
+  )
+    await start(scope, rollout, chosen, outlook);
+  return distinct([...[...shortages.values()].flat(), ...(status.trials ?? []).map(trialFinding)]);
+}
+
+/** `seen` is the rollout that the choice was made from. */
+async function start(
+  scope: RolloutScope,
+  seen: NodeRollout,
+  starts: readonly Start[],
+  outlook: Partial<RolloutStatus> = {},
+): Promise<void> {
+  await scope.update((now) => {
+    const { status } = now;
+    const uidsOf = ({ underWay }: RolloutStatus): string => underWay.map(({ uid }) => uid).join();
+    if (isStopping(now) || now.generation !== seen.generation || uidsOf(status) !== uidsOf(seen.status))
+      return status;
+    const underWay = [
+      ...status.underWay,
+      ...starts.map(({ node, isCanary }) => replacementOf(node, isCanary)),
+    ];
+    return { ...status, ...outlook, underWay, blockers: starts.length > 0 ? [] : status.blockers };
   });
-  return rollout.status.canaryPassed ? chooseNext(candidates, roomIn(rollout)) : chooseCanary(candidates);
 }

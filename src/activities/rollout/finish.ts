@@ -1,17 +1,18 @@
 // The last step, however a rollout ends: the groups, the Nodes and the NodeClaims are left as they were found.
 import { deleteObject, listCustom, NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
-import type { GroupRecord } from '../../domain/api/node-rollout.js';
 import { isDying, parseProviderId } from '../../domain/aws/instance.js';
 import { ROLLOUT_MARK } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { shell } from '../../domain/primitives/text.js';
-import { restoredMaxSize } from '../../domain/rollout/group.js';
 import { isPastSaving } from '../../domain/rollout/plan.js';
-import { awaitingNode, isStopping, isToBeRetried, withGroup } from '../../domain/rollout/rollout.js';
+import { awaitingNode, isStopping } from '../../domain/rollout/replacement.js';
+import { isToBeRetried } from '../../domain/rollout/rollout.js';
 import { type RolloutEnding, UNFINISHED } from '../../domain/rollout/step.js';
 import { ClaimWriter } from '../writers.js';
+import { heal } from './heal.js';
+import { restoreGroup } from './restore-group.js';
 import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './scope.js';
 
 export async function finishRollout(scope: RolloutScope): Promise<StepState<RolloutEnding>> {
@@ -21,6 +22,9 @@ export async function finishRollout(scope: RolloutScope): Promise<StepState<Roll
   if (underWay.length > 0 || isLeft) return { ...DONE, outcome: UNFINISHED, message: '' };
 
   if (endedAtMs === undefined) {
+    const healed = await heal(scope);
+    if (healed.status === 'not-yet') return healed;
+
     // The cache saves listing every Node at each look, while the last ones shut down.
     const going = scope.markedNodes.filter(isGoing);
     const marked = going.length > 0 ? going : await scope.listMarkedNodes();
@@ -34,7 +38,9 @@ export async function finishRollout(scope: RolloutScope): Promise<StepState<Roll
   const { status } = await scope.update(({ status }) => ({
     ...status,
     blockers: [],
-    endedAtMs: status.endedAtMs ?? Date.now(),
+    trials: undefined,
+    breaks: undefined,
+    endedAtMs: status.endedAtMs ?? scope.nowMs,
   }));
   const ending = { outcome: status.phase ?? '', message: status.message ?? '' };
   if (endedAtMs === undefined && ending.outcome !== 'Halted')
@@ -71,19 +77,6 @@ async function awaitGone({ services, signal }: RolloutScope, nodes: readonly Nod
       : [{ kind: 'NodeRemains', subject: `node/${node.name}`, message, clearsByItself: true }];
   });
   return notYet(...findings);
-}
-
-/** Each of these is safe to repeat, so the record is erased only afterwards. */
-export async function restoreGroup(scope: RolloutScope, record: GroupRecord): Promise<void> {
-  const { groupCapacity } = scope.services;
-  const { name, maxSize, suspendedRebalancing } = record;
-  const group = (maxSize ?? suspendedRebalancing) ? await groupCapacity.read(name) : undefined;
-  if (group && restoredMaxSize(group, record) !== group.max)
-    await groupCapacity.setMaxSize(name, restoredMaxSize(group, record));
-  if (group && suspendedRebalancing) await groupCapacity.resumeRebalancing(name);
-  await scope.update(({ status }) =>
-    withGroup(status, name, { maxSize: undefined, suspendedRebalancing: false, bystanders: [] }),
-  );
 }
 
 /** From then on the pool judges any pair that is left, as of an old claim whose Node was released. */

@@ -3,7 +3,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { AwsError } from '../../clients/aws/call.js';
 import { unlessRolloutGone } from '../../clients/kubernetes/rollouts.js';
-import { pause } from '../../clients/retry.js';
 import type { GroupChange, GroupRecord, Replacement } from '../../domain/api/node-rollout.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import {
@@ -17,11 +16,11 @@ import {
   shrunkBy,
   widenedFor,
 } from '../../domain/rollout/group.js';
-import { isStopping, type NodeRollout, withGroup } from '../../domain/rollout/rollout.js';
+import { isStopping, type ReplacementSet, withGroup } from '../../domain/rollout/replacement.js';
 import type { Services } from '../services.js';
-import type { RolloutScope } from './scope.js';
+import type { Scope } from './scope.js';
 
-type Scope = Pick<RolloutScope, 'update' | 'rollout'> & { services: Pick<Services, 'groupCapacity'> };
+type GroupScope = Pick<Scope, 'update' | 'rollout'> & { services: Pick<Services, 'groupCapacity' | 'clock'> };
 
 export interface GroupRequest {
   /** The replacement that asks. */
@@ -34,13 +33,14 @@ export interface GroupRequest {
 
 /** Takes a request one step further, and resolves to whether it has taken effect. If not, ask again. */
 export async function changeGroup(
-  scope: Scope,
+  scope: GroupScope,
   name: string,
   { nodeUid, decide, isStillWanted }: GroupRequest,
 ): Promise<boolean> {
   const { groupCapacity } = scope.services;
   const pending = groupRecordIn(scope.rollout, name).change;
-  if (pending && pending.nodeUid !== nodeUid && Date.now() < pending.atMs + CHANGE_EXPIRES_MS) return false;
+  if (pending && pending.nodeUid !== nodeUid && scope.services.clock.now() < pending.atMs + CHANGE_EXPIRES_MS)
+    return false;
   if (pending)
     return (await settlePending(scope, name, pending, nodeUid, isStillWanted)) && pending.nodeUid === nodeUid;
 
@@ -50,10 +50,10 @@ export async function changeGroup(
   const decided = group && replacement && decide(group, replacement);
   if (!decided) return false;
 
-  const change = { ...decided, nodeUid, desired: group.desired, atMs: Date.now() };
+  const change = { ...decided, nodeUid, desired: group.desired, atMs: scope.services.clock.now() };
   const written = await scope.update((rollout) => {
     // Another change since the group was read would make its desired capacity a stale one.
-    const surges = ({ status }: NodeRollout): unknown =>
+    const surges = ({ status }: ReplacementSet): unknown =>
       status.underWay.flatMap(({ uid, surge }) => (surge ? [uid, surge] : []));
     const record = groupRecordIn(rollout, name);
     const isLaunch = change.action === 'EnterStandby' || change.action === 'Raise';
@@ -69,14 +69,14 @@ export async function changeGroup(
   return isDeepStrictEqual(record.change, change) && send(scope, group, record, change, isStillWanted);
 }
 
-export function groupRecordIn({ status }: NodeRollout, name: string): GroupRecord {
+export function groupRecordIn({ status }: ReplacementSet, name: string): GroupRecord {
   const record = status.groups.find((one) => one.name === name);
   if (!record) throw new Error(`The rollout's status has no record of Auto Scaling group ${name}.`);
   return record;
 }
 
 /** Call this before judging a replacement's `surge`. Resolves to whether it had a request of its own left open. */
-export async function settleOwnChange(scope: Scope, name: string, nodeUid: string): Promise<boolean> {
+export async function settleOwnChange(scope: GroupScope, name: string, nodeUid: string): Promise<boolean> {
   const pending = groupRecordIn(scope.rollout, name).change;
   if (pending?.nodeUid !== nodeUid) return false;
   // A termination that is repeated has to be judged again, so it is left to whoever judged it.
@@ -87,7 +87,7 @@ export async function settleOwnChange(scope: Scope, name: string, nodeUid: strin
 
 /** Its own request is sent again, since a late first try and the second come to the same. Another's is left to expire. */
 async function settlePending(
-  scope: Scope,
+  scope: GroupScope,
   name: string,
   change: GroupChange,
   ownUid: string | undefined,
@@ -95,7 +95,7 @@ async function settlePending(
 ): Promise<boolean> {
   const group = await scope.services.groupCapacity.read(name);
   const tookEffect = group !== undefined && hasTakenEffect(change, group);
-  const isExpired = Date.now() >= change.atMs + CHANGE_EXPIRES_MS;
+  const isExpired = scope.services.clock.now() >= change.atMs + CHANGE_EXPIRES_MS;
   if (!tookEffect && !isExpired) {
     const canRepeat = change.nodeUid === ownUid && group?.desired === change.desired;
     return canRepeat && send(scope, group, groupRecordIn(scope.rollout, name), change, isStillWanted);
@@ -105,7 +105,7 @@ async function settlePending(
 }
 
 async function send(
-  scope: Scope,
+  scope: GroupScope,
   group: Group,
   { maxSize }: GroupRecord,
   change: GroupChange,
@@ -115,7 +115,7 @@ async function send(
   const settle = (tookEffect: boolean): Promise<unknown> =>
     scope.update(({ status }) => settled(status, group.name, change, tookEffect));
   // A process that was paused must not send what the others have given up on.
-  const isInTime = (): boolean => Date.now() < change.atMs + CHANGE_EXPIRES_MS / 2;
+  const isInTime = (): boolean => scope.services.clock.now() < change.atMs + CHANGE_EXPIRES_MS / 2;
   if (!isInTime()) return false;
 
   try {
@@ -148,7 +148,7 @@ export async function shrinkGroup(
   const { rollouts } = services;
   const identity = node.rollout;
   if (!identity) return undefined;
-  const scope: Scope = {
+  const scope: GroupScope = {
     services,
     get rollout() {
       return rollouts.latest(identity);
@@ -168,7 +168,7 @@ export async function shrinkGroup(
     };
     if (await changeGroup(scope, name, { nodeUid, decide, isStillWanted })) return true;
     if (seen.hasNoRoom) return undefined;
-    await pause(250, signal);
+    await services.clock.sleep(250, signal);
   }
   return false;
 }

@@ -24,13 +24,14 @@ import {
   newcomersOf,
   versionOf,
 } from '../../domain/rollout/group.js';
+import { isPastSaving } from '../../domain/rollout/plan.js';
 import {
   awaitingNode,
-  type NodeRollout,
-  targetChanged,
+  type ReplacementSet,
   withGroup,
   withReplacement,
-} from '../../domain/rollout/rollout.js';
+} from '../../domain/rollout/replacement.js';
+import { targetChanged } from '../../domain/rollout/rollout.js';
 import { changeGroup, groupRecordIn, type GroupRequest, settleOwnChange } from './group-changes.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
 import { noteLoss, type Supplier } from './supplier.js';
@@ -45,7 +46,7 @@ export function groupSupplier(name: string): Supplier {
   return {
     ask: (scope) => ask(scope, name),
     follow: (scope) => follow(scope, name),
-    isReady: (_scope, node) => node.ready && !node.taints.some(({ key }) => STARTUP_TAINT.test(key)),
+    whyNotReady: (scope) => whyNotInService(scope, name),
     whyLate: ({ services, replacement }) =>
       services.groupCapacity.launchFailure(name, replacement.askedAtMs ?? 0),
     conclude: (scope) => conclude(scope, name),
@@ -53,9 +54,19 @@ export function groupSupplier(name: string): Supplier {
   };
 }
 
-/** The kubelet, the cloud controller and the CNI and CSI agents each take such a taint off once they are ready. */
-const STARTUP_TAINT =
-  /^node\.kubernetes\.io\/(not-ready|network-unavailable)$|\/(uninitialized|agent-not-ready)$/;
+/** A member that waits for a launch hook may yet be abandoned, with no drain. */
+async function whyNotInService(
+  { services, replacement }: ReplacementScope,
+  name: string,
+): Promise<string | undefined> {
+  const { newInstanceId = '', joinedAtMs } = replacement;
+  const group =
+    joinedAtMs === undefined ? await services.groupCapacity.read(name, LAUNCH_POLL_MS) : undefined;
+  const { lifecycle = 'InService' } = (group && memberOf(group, newInstanceId)) ?? {};
+  return lifecycle === 'InService'
+    ? undefined
+    : `Instance ${newInstanceId} is ${lifecycle} in its group, and not InService.`;
+}
 
 function request(scope: ReplacementScope, name: string, decide: GroupRequest['decide']): Promise<boolean> {
   return changeGroup(scope, name, { nodeUid: scope.replacement.uid, decide });
@@ -75,12 +86,11 @@ async function ask(scope: ReplacementScope, name: string): Promise<StepState> {
     groupCapacity.launchesOf(group),
     groupCapacity.isRefreshing(name),
   ]);
-  // A repair takes whatever the group gives it, from a warm pool too.
-  const isRepair = scope.rollout.kind === 'Repair';
-  const obstacle = groupRefusal(isRepair ? { ...group, hasWarmPool: false } : group, isRefreshing);
-  if (obstacle) return { ...notYet(obstacle), sleepMs: 10 * SECOND_MS };
+  // A repair has planned for no version, so it takes whatever the group gives it, from a warm pool too.
   const { version } = groupRecordIn(scope.rollout, name);
-  if (!isRepair && versionOf(launches) !== version)
+  const obstacle = groupRefusal(version ? group : { ...group, hasWarmPool: false }, isRefreshing);
+  if (obstacle) return { ...notYet(obstacle), sleepMs: 10 * SECOND_MS };
+  if (version && versionOf(launches) !== version)
     return scope.halt(targetChanged(`Auto Scaling group ${oneLine(name)}`, version, versionOf(launches)));
 
   await suspendRebalancing(scope, group);
@@ -125,7 +135,7 @@ async function suspendRebalancing(scope: ReplacementScope, { name, zones, suspen
 /** Whatever is there while no launch of ours is awaited, is not ours. */
 async function noteBystanders(scope: ReplacementScope, group: Group): Promise<void> {
   const seen = scope.rollout;
-  const isAwaiting = (rollout: NodeRollout): boolean =>
+  const isAwaiting = (rollout: ReplacementSet): boolean =>
     groupRecordIn(rollout, group.name).change !== undefined ||
     rollout.status.underWay.some(
       (one) => one.group === group.name && (awaitsLaunch(one) || hasLostMember(one, group)),
@@ -140,7 +150,10 @@ async function noteBystanders(scope: ReplacementScope, group: Group): Promise<vo
 }
 
 function isMarkedIn(scope: ReplacementScope): (instanceId: string) => boolean {
-  return (instanceId) => scope.services.cache.nodesOn(instanceId).some((node) => scope.hasMarked(node));
+  return (instanceId) =>
+    scope.services.cache
+      .nodesOn(instanceId)
+      .some((node) => scope.hasMarked(node) && node.rollout.role !== 'suspect');
 }
 
 /** Takes a newcomer for this replacement, if there is one. Pairing is by identity, since counts add up by accident. */
@@ -190,12 +203,14 @@ async function follow(scope: ReplacementScope, name: string): Promise<StepState>
   await pair(scope, group);
   if (scope.replacement.newInstanceId) return DONE;
   const isScaledIn =
-    !isShort(group) && !hasNewcomers(scope, group) && Date.now() >= askedAtMs + CONSISTENT_AFTER_MS;
+    !isShort(group) && !hasNewcomers(scope, group) && scope.nowMs >= askedAtMs + CONSISTENT_AFTER_MS;
   if (!isScaledIn) return notYet(launchFinding(name));
 
-  // Someone has taken the added capacity away. That is no harm: the node is drained if its pods fit elsewhere.
+  // Someone has taken the added capacity away, as an autoscaler does when a launch fails. Room on other old nodes is no substitute.
   if (surge === 'Raised') await scope.record({ surge: undefined });
-  return DONE;
+  const old = await scope.oldNode();
+  const message = `Someone has taken away the capacity that was added to Auto Scaling group ${oneLine(name)}.`;
+  return old && !isPastSaving(old) ? notYet({ ...launchFinding(name), message }) : DONE;
 }
 
 function launchFinding(name: string): Finding {
@@ -290,7 +305,8 @@ async function removeSpare(scope: ReplacementScope, group: Group, instanceId: st
 
   // It stays if someone has released it, or has raised the group's minimum size.
   if (isAtMinimum || node?.released) {
-    if (scope.hasMarked(node) && node.deletedAtMs === undefined) await scope.mark(node, { role: 'new' });
+    if (scope.hasMarked(node) && node.deletedAtMs === undefined)
+      await scope.mark(node, { role: 'new' }, { taint: null });
     await scope.record({ surge: undefined });
     return DONE;
   }

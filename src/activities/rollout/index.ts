@@ -1,4 +1,3 @@
-import type { Identity } from '../../domain/kubernetes/objects.js';
 import type {
   NextNodesRequest,
   ReplacementActivities,
@@ -9,63 +8,74 @@ import type {
   StepRequest,
 } from '../../domain/rollout/step.js';
 import { heartbeating } from '../temporal.js';
+import { awaitDrainTurn } from './await-turn.js';
 import { recordBetweenNodes } from './between-nodes.js';
 import { chooseNextNodes } from './choose.js';
-import { removeOldNode, rollBackReplacement } from './end-replacement.js';
+import { drainOldNode } from './drain.js';
+import { removeOldNode } from './end-replacement.js';
 import { finishRollout } from './finish.js';
-import {
-  awaitDrainTurn,
-  awaitHealthyWorkloads,
-  concludeSoak,
-  drainOldNode,
-  watchWorkloads,
-} from './move-pods.js';
 import { addNewNode, awaitNewNode } from './new-node.js';
 import { planRollout } from './plan.js';
-import { DONE, ReplacementScope, RolloutScope, type RolloutServices, type StepState } from './scope.js';
+import { awaitHealthyWorkloads, concludeSoak, watchWorkloads } from './prove.js';
+import { rollBackReplacement } from './roll-back.js';
+import {
+  DONE,
+  ReplacementScope,
+  RolloutScope,
+  type RolloutServices,
+  type Scope,
+  type StepState,
+} from './scope.js';
 import { runStep } from './step.js';
 
-export function rolloutActivities(services: RolloutServices): RolloutActivities & ReplacementActivities {
-  const ofRollout =
-    <Request extends StepRequest<RolloutTarget>, Value>(
-      look: (scope: RolloutScope, request: Request) => Promise<StepState<Value>>,
-    ) =>
-    (request: Request): Promise<StepAnswer<Value>> =>
-      heartbeating((signal, show) =>
-        runStep(
-          new RolloutScope(services, request.target, signal),
-          request,
-          (scope) => look(scope, request),
-          show,
-        ),
-      );
+/** One look at each step, by the name under which the workflows call it. */
+export const ROLLOUT_STEPS = { planRollout, chooseNextNodes, finishRollout };
+export const REPLACEMENT_STEPS = {
+  addNewNode,
+  awaitNewNode,
+  awaitDrainTurn,
+  drainOldNode,
+  awaitHealthyWorkloads,
+  watchWorkloads,
+  concludeSoak,
+  removeOldNode,
+  rollBackReplacement,
+};
 
-  const ofReplacement =
-    <Value>(look: (scope: ReplacementScope) => Promise<StepState<Value>>) =>
-    (request: StepRequest<ReplacementTarget>): Promise<StepAnswer<Value>> =>
+export function rolloutActivities(services: RolloutServices): RolloutActivities & ReplacementActivities {
+  function activitiesOf<S extends Scope, Request extends StepRequest<RolloutTarget>>(
+    steps: Record<string, (scope: S, request: Request) => Promise<StepState>>,
+    scopeOf: (request: Request, signal: AbortSignal) => S,
+  ): Record<string, (request: Request) => Promise<StepAnswer>> {
+    const activityOf = (look: (typeof steps)[string]) => (request: Request) =>
       heartbeating((signal, show) =>
-        runStep(new ReplacementScope(services, request.target, signal), request, look, show),
+        runStep(scopeOf(request, signal), request, (scope) => look(scope, request), show),
       );
+    return Object.fromEntries(Object.entries(steps).map(([name, look]) => [name, activityOf(look)]));
+  }
+  const replacementScopeOf = (
+    { target }: StepRequest<ReplacementTarget>,
+    signal: AbortSignal,
+  ): ReplacementScope => new ReplacementScope(services, target, signal);
+
+  const recordBetweenNodesWorkflow: ReplacementActivities['recordBetweenNodesWorkflow'] = async (
+    target,
+    run,
+    answer,
+  ) => {
+    const look = (scope: ReplacementScope): Promise<StepState> =>
+      recordBetweenNodes(scope, run, answer).then(() => DONE);
+    // With a child's id in the request, a failure is retried in the activity and is never an answer.
+    const request = { target, shown: [], hookWorkflowId: '' };
+    await heartbeating((signal, show) => runStep(replacementScopeOf(request, signal), request, look, show));
+  };
 
   return {
-    planRollout: ofRollout(planRollout),
-    chooseNextNodes: ofRollout<NextNodesRequest, { nodes: Identity[] }>(chooseNextNodes),
-    finishRollout: ofRollout(finishRollout),
-    addNewNode: ofReplacement(addNewNode),
-    awaitNewNode: ofReplacement(awaitNewNode),
-    awaitDrainTurn: ofReplacement(awaitDrainTurn),
-    drainOldNode: ofReplacement(drainOldNode),
-    awaitHealthyWorkloads: ofReplacement(awaitHealthyWorkloads),
-    watchWorkloads: ofReplacement(watchWorkloads),
-    concludeSoak: ofReplacement(concludeSoak),
-    removeOldNode: ofReplacement(removeOldNode),
-    rollBackReplacement: ofReplacement(rollBackReplacement),
-    async recordBetweenNodesWorkflow(target, run, answer) {
-      const look = (scope: ReplacementScope): Promise<StepState> =>
-        recordBetweenNodes(scope, run, answer).then(() => DONE);
-      // With a child's id in the request, a failure is retried in the activity and is never an answer.
-      const request = { target, shown: [], hookWorkflowId: '' };
-      await ofReplacement(look)(request);
-    },
-  };
+    ...activitiesOf<RolloutScope, NextNodesRequest>(
+      ROLLOUT_STEPS,
+      ({ target }: NextNodesRequest, signal) => new RolloutScope(services, target, signal),
+    ),
+    ...activitiesOf(REPLACEMENT_STEPS, replacementScopeOf),
+    recordBetweenNodesWorkflow,
+  } as RolloutActivities & ReplacementActivities;
 }

@@ -2,7 +2,8 @@
 import { listCustom } from '../../clients/kubernetes/karpenter.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
-import { nodeRolloutStatus } from '../../domain/api/node-rollout.js';
+import { baselineOf, bounded } from '../../domain/judge/baselines.js';
+import { servicesAmong } from '../../domain/judge/workload.js';
 import { ROLLOUT_MARK } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { type Preflight, preflightInSlices } from '../../domain/preflight/preflight.js';
@@ -16,34 +17,32 @@ import {
   repairsInTheWay,
   rivalsOf,
   type RolloutPlan,
+  statusForRetry,
+  withPlan,
 } from '../../domain/rollout/plan.js';
-import {
-  isPaused,
-  isStopping,
-  isToBeRetried,
-  type NodeRollout,
-  specRefusal,
-} from '../../domain/rollout/rollout.js';
+import { isStopping, specRefusal } from '../../domain/rollout/replacement.js';
+import { isToBeRetried, type NodeRollout } from '../../domain/rollout/rollout.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { workloadFactsIn } from '../../inspect/preflight.js';
-import { readRolloutPlan } from '../../inspect/rollout-plan.js';
+import { outlookOf, readRolloutPlan } from '../../inspect/rollout-plan.js';
 import { Conflict } from '../writers.js';
 import { runYielding } from '../yielding.js';
-import { asleep, DONE, notYet, type RolloutScope, type StepState, STOPPED, writeEach } from './scope.js';
+import { factsReader } from './judging.js';
+import { DONE, notYet, type RolloutScope, type StepState, STOPPED, writeEach } from './scope.js';
+import { surveyGroups } from './survey.js';
 
 const REFUSAL_POLL_MS = 10 * SECOND_MS;
 const MAX_PREFLIGHT_EVENTS = 10;
 
 export async function planRollout(scope: RolloutScope): Promise<StepState> {
   const { services, target, signal } = scope;
-  if (isToBeRetried(scope.rollout))
-    await scope.update(({ status }) => ({ ...nodeRolloutStatus.parse({}), replaced: status.replaced }));
+  if (isToBeRetried(scope.rollout)) await scope.update(({ status }) => statusForRetry(status));
 
   const { rollout } = scope;
   if (isStopping(rollout) || rollout.status.endedAtMs !== undefined) return STOPPED;
-  if (rollout.status.plannedAtMs !== undefined) return beginAgain(scope);
+  if (rollout.status.plannedAtMs !== undefined) return DONE;
   const invalid = specRefusal(rollout);
-  if (invalid) return asleep({ finding: invalid });
+  if (invalid) return scope.asleep({ finding: invalid });
 
   const plan = await readRolloutPlan(
     { ...services, connectAws: () => Promise.resolve(services), signal },
@@ -51,28 +50,38 @@ export async function planRollout(scope: RolloutScope): Promise<StepState> {
   );
   const rivals = await listRivals(scope, plan);
   const repairs = repairsInTheWay(plan, services.cache.nodes.all());
-  if (plan.refusals.length + rivals.length + repairs.length > 0) {
+  const isFree = plan.refusals.length + rivals.length + repairs.length === 0;
+  const preflight = isFree ? await preflightOf(scope, plan) : undefined;
+  if (!preflight || preflight.refusals.length > 0) {
     if (rivals.length === 0 || rivals.some((rival) => outranks(rival, rollout))) await giveWay(scope);
     return {
-      ...notYet(...plan.refusals, ...[...rivals, ...repairs].map(overlapFinding)),
+      ...notYet(
+        ...plan.refusals,
+        ...(preflight?.refusals ?? []),
+        ...[...rivals, ...repairs].map(overlapFinding),
+      ),
       sleepMs: REFUSAL_POLL_MS,
     };
   }
 
   await services.rollouts.setFinalizer(target.rollout, () => true, signal);
-  await scope.update(({ status }) =>
-    status.plannedAtMs === undefined ? { ...status, groups: plan.groups, pools: plan.pools } : status,
-  );
+  await scope.update(({ status }) => (status.plannedAtMs === undefined ? withPlan(status, plan) : status));
   // Each rollout writes before it looks again, so of two that race, at least one sees the other.
   if ((await listRivals(scope, plan)).length > 0) return notYet();
   await markOldNodes(scope, plan);
 
-  const { findings, forecast } = await preflightOf(scope, plan);
+  await surveyGroups(scope);
+
+  const { findings, forecast } = preflight;
+  const facts = (await factsReader(scope))();
+  const keys = servicesAmong(plan.old.flatMap(({ node }) => facts.cluster.podsOn(node.name)));
   const countOf = (wanted: string): number => findings.filter(({ verdict }) => verdict === wanted).length;
   const remaining = plan.old.length;
   const { status } = await scope.update(({ status }) => ({
     ...status,
-    plannedAtMs: Date.now(),
+    ...outlookOf(services.cache, plan, rollout.settings, facts.nowMs),
+    plannedAtMs: facts.nowMs,
+    services: bounded(keys.map((key) => baselineOf(facts, key))),
     remaining,
     total: status.replaced + remaining,
     preflight: { blocks: countOf('blocks'), risky: countOf('risky'), unknown: countOf('unknown') },
@@ -92,14 +101,6 @@ export async function planRollout(scope: RolloutScope): Promise<StepState> {
     .filter(({ verdict }) => verdict === 'blocks')
     .slice(0, MAX_PREFLIGHT_EVENTS))
     scope.event('Warning', 'PreflightBlocks', message);
-  return DONE;
-}
-
-/** A run that starts on a planned rollout has lost its history, so what is left begins with a canary of its own. */
-async function beginAgain(scope: RolloutScope): Promise<StepState> {
-  await scope.update((rollout) =>
-    isPaused(rollout) ? rollout.status : { ...rollout.status, canaryPassed: undefined },
-  );
   return DONE;
 }
 
@@ -156,7 +157,7 @@ async function preflightOf(
   const nodes = old.map(({ node }) => node);
   const facts = { ...workloadFactsIn(cache), placement, webhooks: [], factsOf };
   return runYielding(
-    preflightInSlices(facts, nodes, { isReplaced: isReplacedIn(old), nowMs: Date.now() }),
+    preflightInSlices(facts, nodes, { isReplaced: isReplacedIn(old), nowMs: services.clock.now() }),
     signal,
   );
 }

@@ -31,10 +31,12 @@ import { SECOND_MS } from '../../domain/primitives/time.js';
 import { describeRollout } from '../../domain/rollout/names.js';
 import { isPastSaving, poolVersionOf } from '../../domain/rollout/plan.js';
 import { whyNoClaim } from '../../domain/rollout/pool.js';
-import { awaitingNode, isStopping, targetChanged, withReplacement } from '../../domain/rollout/rollout.js';
+import { awaitingNode, isStopping, withReplacement } from '../../domain/rollout/replacement.js';
+import { targetChanged } from '../../domain/rollout/rollout.js';
 import { newClaimName, PoolWriter } from '../node-pool/manage.js';
 import { assertInCharge, type OwnServices, StandingBy } from '../services.js';
 import { ClaimWriter } from '../writers.js';
+import { requesterOf } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
 import { noteLoss, type Supplier } from './supplier.js';
 
@@ -42,8 +44,12 @@ export function poolSupplier(name: string): Supplier {
   return {
     ask: (scope, old) => ask(scope, name, old),
     follow: (scope) => follow(scope, name),
-    isReady: ({ services: { cache } }, node) =>
-      node.ready && cache.claimsOf(node).some((claim) => isInitialized({ claim })),
+    whyNotReady: ({ services: { cache } }, node) =>
+      Promise.resolve(
+        cache.claimsOf(node).some((claim) => isInitialized({ claim }))
+          ? undefined
+          : `Node ${node.name} still has a startup taint, or lacks a resource.`,
+      ),
     whyLate: async (scope) => (await readClaim(scope))?.blockers[0]?.message,
     conclude: () => Promise.resolve(DONE),
     takeBack: (scope) => takeBack(scope, name),
@@ -72,12 +78,13 @@ async function ask(scope: ReplacementScope, name: string, old: Node): Promise<St
   if (await readClaim(scope)) return DONE;
   const { api, cache } = ownServicesOf(scope);
   const { rollout, signal } = scope;
+  const { isPlanned } = requesterOf(scope);
   const pool = await readCustom(api, NODE_POOLS, name, signal);
   const [oldClaim] = cache.claimsOf(old);
   const replicas = pool?.spec?.replicas;
   if (!pool?.spec || replicas === undefined || !isPoolManaged(pool, pool) || !oldClaim) {
     // Only a NodeRollout goes on without a new node, where the pods fit elsewhere.
-    if (rollout.kind) return STOPPED;
+    if (!isPlanned) return STOPPED;
     await scope.record({ pool: undefined });
     return DONE;
   }
@@ -98,7 +105,7 @@ async function ask(scope: ReplacementScope, name: string, old: Node): Promise<St
     return DONE;
   }
   // A NodeRollout is someone's word to try what the class has now.
-  const rollback = rollout.kind && rollbackOf(facts);
+  const rollback = isPlanned ? undefined : rollbackOf(facts);
   const obstacle =
     classFinding(facts) ??
     (rollback && noImageFinding(facts)) ??
@@ -110,7 +117,7 @@ async function ask(scope: ReplacementScope, name: string, old: Node): Promise<St
     rollout.status.pools.find((one) => one.name === name)?.version,
     poolVersionOf(pool.spec, nodeClass),
   ];
-  if (!rollout.kind && version !== planned)
+  if (isPlanned && version !== planned)
     return scope.halt(targetChanged(`NodePool ${name}`, planned, version));
 
   const needs = scope.replacement.needs ?? JSON.stringify(await needsOfNode(scope, old));
@@ -225,7 +232,13 @@ async function takeBack(scope: ReplacementScope, name: string): Promise<StepStat
   const { halt } = rollout.status;
   const pool = await readCustom(own.api, NODE_POOLS, name, signal);
   // The pool would go on to replace its drifted nodes by itself, with the very version that did the harm.
-  if (pool && !rollout.kind && halt && halt.reason !== 'TargetChanged' && claim.deletedAtMs === undefined) {
+  if (
+    pool &&
+    requesterOf(scope).isPlanned &&
+    halt &&
+    halt.reason !== 'TargetChanged' &&
+    claim.deletedAtMs === undefined
+  ) {
     const facts = rolloutFactsOf(pool, await readCustom(own.api, NODE_CLASSES, pool.className ?? '', signal));
     await new PoolWriter(own, pool, signal).annotate(haltAnnotations(facts, { ...halt, claim: claim.name }));
   }

@@ -4,29 +4,46 @@ import type { EventType } from '../../clients/kubernetes/events.js';
 import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
 import { markNode, type MarkOptions } from '../../clients/kubernetes/rollout-marks.js';
 import { apiVersionOf, NODE_POOL, NODE_ROLLOUT } from '../../domain/api/kinds.js';
-import type {
-  RecordedBlocker,
-  Replacement,
-  ReplacementStep,
-  RolloutStatus,
+import {
+  type RecordedBlocker,
+  type Replacement,
+  REPLACEMENT_STEPS,
+  type RolloutStatus,
 } from '../../domain/api/node-rollout.js';
 import { hookWorkflowOf } from '../../domain/hooks/payload.js';
 import type { HookWorkflow } from '../../domain/hooks/run.js';
-import type { Identity, Node, RolloutMark, RolloutRef } from '../../domain/kubernetes/objects.js';
+import type { Harm } from '../../domain/judge/facts.js';
+import {
+  type Identity,
+  type Node,
+  type RolloutMark,
+  type RolloutRef,
+  rolloutTaintOf,
+} from '../../domain/kubernetes/objects.js';
 import type { Selector } from '../../domain/kubernetes/selectors.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
+import { isDueForRepair } from '../../domain/repair/plan.js';
 import type { RepairSettings } from '../../domain/repair/settings.js';
-import type { Harm } from '../../domain/rollout/health.js';
 import { subjectOfRollout } from '../../domain/rollout/names.js';
 import { adviceOnHalt } from '../../domain/rollout/plan.js';
-import { isPast, isStopping, type NodeRollout, withReplacement } from '../../domain/rollout/rollout.js';
+import {
+  awaitsTurn,
+  isGoingBack,
+  isStopping,
+  type Obstacle,
+  type ReplacementSet,
+  versionOfReplacement,
+  whyNoStart,
+  withReplacement,
+} from '../../domain/rollout/replacement.js';
+import type { NodeRollout } from '../../domain/rollout/rollout.js';
 import type { ReplacementTarget, RolloutTarget } from '../../domain/rollout/step.js';
 import type { Policy } from '../../domain/termination/policy.js';
 import { assertInCharge, type Services } from '../services.js';
-import { Conflict } from '../writers.js';
+import { Conflict, unlessConflict } from '../writers.js';
 import type { PlacementCache } from './placement-cache.js';
 
 export interface RolloutServices extends Services {
@@ -44,6 +61,8 @@ export interface NotYet {
   sleepMs?: number;
   /** The least time before the next look, for one that costs requests or a simulation. */
   gapMs?: number;
+  /** The step waits to be let begin, so the status goes on showing the one before it. */
+  hasNotBegun?: boolean;
 }
 
 /** One look at a step. It is repeated until it is done or stopped, so it must be safe to repeat. */
@@ -57,22 +76,41 @@ export function notYet(...findings: (Finding | undefined)[]): NotYet {
   return { status: 'not-yet', findings: findings.filter((finding) => finding !== undefined) };
 }
 
+const MAX_HARMED = 100;
+
 /** The operator signals every edit. This timer matters only while no operator runs. */
 const FALLBACK_MS = 30 * MINUTE_MS;
 
-export function asleep({ finding, untilMs = Infinity }: { finding: Finding; untilMs?: number }): NotYet {
-  return { ...notYet(finding), sleepMs: Math.max(1, Math.min(untilMs - Date.now(), FALLBACK_MS)) };
-}
-
-export class RolloutScope {
+/** Whoever asks for the replacements is a `Set`: a NodeRollout, or the record of a pool or a repair. */
+export class Scope<Set extends ReplacementSet = ReplacementSet> {
   constructor(
     readonly services: RolloutServices,
     readonly target: RolloutTarget,
     readonly signal: AbortSignal,
   ) {}
 
-  get rollout(): NodeRollout {
-    return this.services.rollouts.latest(this.target.rollout);
+  get rollout(): Set {
+    return this.services.rollouts.latest(this.target.rollout) as Set;
+  }
+
+  get nowMs(): number {
+    return this.services.clock.now();
+  }
+
+  /** With repair on it wakes in time to see an unhealthy node, which it then replaces whatever the obstacle. */
+  asleep({ finding, untilMs = Infinity }: Obstacle): NotYet {
+    const { afterMs = Infinity } = this.services.repair ?? {};
+    return { ...notYet(finding), sleepMs: Math.max(1, Math.min(untilMs - this.nowMs, FALLBACK_MS, afterMs)) };
+  }
+
+  isDueForRepair(node: Node): boolean {
+    return isDueForRepair(node, () => this.markedNodes, this.services.repair, this.nowMs);
+  }
+
+  /** Whether the status has yet to acknowledge an edit of the spec, which a command may be waiting for. */
+  get hasUnseenEdit(): boolean {
+    const { generation, status } = this.rollout;
+    return generation !== undefined && generation !== status.observedGeneration;
   }
 
   get subject(): string {
@@ -93,15 +131,19 @@ export class RolloutScope {
     await this.update(({ status }) => ({ ...status, blockers }));
   }
 
+  /** Puts the workflow's name for the step on the status, where a replacement has one. */
+  showStep: (phase: string) => Promise<void> = () => Promise.resolve();
+
   /** A pool's record is on one of Karpenter's objects, to which nothing is written while Mortise stands by. */
   assertInCharge(): void {
     const { own } = this.services;
     if (own && this.target.rollout.kind === 'NodePool') assertInCharge(own, this.signal);
   }
 
-  async update(change: (rollout: NodeRollout) => RolloutStatus): Promise<NodeRollout> {
+  async update(change: (rollout: Set) => RolloutStatus): Promise<Set> {
     this.assertInCharge();
-    return this.services.rollouts.update(this.target.rollout, change, this.signal);
+    const { services, target, signal } = this;
+    return (await services.rollouts.update(target.rollout, (set) => change(set as Set), signal)) as Set;
   }
 
   event(type: EventType, reason: string, message: string): void {
@@ -148,12 +190,59 @@ export class RolloutScope {
     if (!written) throw new Conflict();
     return written;
   }
+
+  /** Changes only the taint of a Node that has this rollout's mark. It resolves to whether the taint was as wanted already. */
+  async taint(node: Node, taint: NonNullable<MarkOptions['taint']> | null): Promise<boolean> {
+    if ((rolloutTaintOf(node) ?? null) === taint) return true;
+    const mark = this.hasMarked(node) ? node.rollout : { role: 'suspect' as const };
+    await unlessConflict(this.mark(node, mark, { taint, isUnderWay: node.rollout?.disabledScaleDown }));
+    return false;
+  }
+
+  /** Only the first harm is recorded. Every replacement then stops, and puts back what it has changed. */
+  async halt({ reason, message, workloads = [], version }: Harm): Promise<typeof STOPPED> {
+    const { name = '', revision, claimName, cause, ...supplier } = this.blamed ?? {};
+    const advice =
+      reason === 'TargetChanged' ? '' : adviceOnHalt(this.rollout, version ?? versionOfReplacement(supplier));
+    const halt = {
+      reason,
+      message: oneLine(message, 2000) + advice,
+      node: name,
+      atMs: this.nowMs,
+      ...(revision && { revision, claim: claimName, isRollback: cause?.reason === 'RolledBack' }),
+    };
+    const healing = { workloads: [...new Set(workloads)].slice(0, MAX_HARMED), blockers: [] };
+    const { status } = await this.update((set) =>
+      isStopping(set)
+        ? set.status
+        : {
+            ...set.status,
+            halt: { ...halt, resumedAt: set.settings.resumedAt ?? '' },
+            healing,
+            trials: undefined,
+          },
+    );
+    if (status.halt?.atMs === halt.atMs) this.event('Warning', 'Halted', halt.message);
+    return STOPPED;
+  }
+
+  /** The replacement that a halt is reported under. */
+  protected get blamed(): Replacement | undefined {
+    return this.rollout.status.underWay[0];
+  }
+}
+
+export class RolloutScope extends Scope<NodeRollout> {
+  /** Whether this activity has read its groups yet. */
+  hasSurveyed = false;
+  /** The groups that it has found uneven, and need not read again to learn that. */
+  readonly unevenGroups = new Set<string>();
 }
 
 /** The node is no longer one of those under way, so its workflow has nothing left to do. */
 export class ReplacementEnded extends Error {}
 
-export class ReplacementScope extends RolloutScope {
+export class ReplacementScope extends Scope {
   constructor(
     services: RolloutServices,
     override readonly target: ReplacementTarget,
@@ -178,10 +267,10 @@ export class ReplacementScope extends RolloutScope {
   override hookWorkflow(): HookWorkflow | undefined {
     const { cache, policy } = this.services;
     const { cluster, node } = this.target;
-    const { step, hooks } = this.rollout.status.underWay.find(({ uid }) => uid === node.uid) ?? {};
+    const own = this.rollout.status.underWay.find(({ uid }) => uid === node.uid);
     const old = cache.nodes.get(node.name);
-    return step === 'Ready' && old?.uid === node.uid
-      ? hookWorkflowOf(cluster, old, hooks, policy.hooks)
+    return own && awaitsTurn(own) && old?.uid === node.uid
+      ? hookWorkflowOf(cluster, old, own.hooks, policy.hooks)
       : undefined;
   }
 
@@ -189,7 +278,7 @@ export class ReplacementScope extends RolloutScope {
     return this.record({ blockers });
   }
 
-  replacementIn({ status }: NodeRollout): Replacement {
+  replacementIn({ status }: ReplacementSet): Replacement {
     const replacement = status.underWay.find(({ uid }) => uid === this.target.node.uid);
     if (!replacement) throw new ReplacementEnded();
     return replacement;
@@ -199,14 +288,24 @@ export class ReplacementScope extends RolloutScope {
     await this.update(({ status }) => withReplacement(status, this.target.node.uid, change));
   }
 
-  /** Goes on to a later step, unless the rollout has been stopped or a late attempt has gone further already. */
-  async advance(step: ReplacementStep, change: Partial<Replacement> = {}): Promise<void> {
-    await this.update((rollout) => {
-      const replacement = this.replacementIn(rollout);
-      if (isStopping(rollout) || replacement.step === step || isPast(replacement, step))
-        return rollout.status;
-      return withReplacement(rollout.status, replacement.uid, { ...change, step, blockers: [] });
-    });
+  /** Going back records its own step, because other replacements act on that. */
+  override showStep = async (phase: string): Promise<void> => {
+    const step = REPLACEMENT_STEPS.find((known) => known === phase && known !== 'RollingBack');
+    if (step && step !== this.replacement.step) await this.recordProgress({ step });
+  };
+
+  /** Records what a step has achieved, unless the replacement has been stopped meanwhile. */
+  async recordProgress(change: Partial<Replacement>): Promise<void> {
+    await this.update((set) =>
+      isStopping(set) || isGoingBack(this.replacementIn(set))
+        ? set.status
+        : withReplacement(set.status, this.target.node.uid, change),
+    );
+  }
+
+  /** Why nothing may be done to the old node just now. A pause or a window holds up no repair. */
+  obstacleFor(old: Node, set = this.rollout): Obstacle | undefined {
+    return this.isDueForRepair(old) ? undefined : whyNoStart(set, this.nowMs);
   }
 
   /** It is undefined once the Node has gone. The cache is not believed about that, nor about a missing mark. */
@@ -225,24 +324,8 @@ export class ReplacementScope extends RolloutScope {
     return this.services.cache.nodesOn(this.replacement.newInstanceId)[0];
   }
 
-  /** Only the first harm is recorded. Every replacement then stops, and puts back what it has changed. */
-  async halt({ reason, message }: Harm): Promise<typeof STOPPED> {
-    const { name, group, revision, claimName, cause } = this.replacement;
-    const advice = reason === 'TargetChanged' || this.rollout.kind ? '' : adviceOnHalt(this.rollout, group);
-    const halt = {
-      reason,
-      message: oneLine(message, 2000) + advice,
-      node: name,
-      atMs: Date.now(),
-      ...(revision && { revision, claim: claimName, isRollback: cause?.reason === 'RolledBack' }),
-    };
-    const { status } = await this.update((rollout) =>
-      isStopping(rollout)
-        ? rollout.status
-        : { ...rollout.status, halt: { ...halt, resumedAt: rollout.spec.resumedAt ?? '' } },
-    );
-    if (status.halt?.atMs === halt.atMs) this.event('Warning', 'Halted', halt.message);
-    return STOPPED;
+  protected override get blamed(): Replacement {
+    return this.replacement;
   }
 }
 

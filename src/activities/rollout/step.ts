@@ -1,7 +1,7 @@
 // The one loop of a rollout's activities: look, write what is in the way on the status, and wait for a change.
 import { isDeepStrictEqual } from 'node:util';
 import { RolloutGone } from '../../clients/kubernetes/rollouts.js';
-import { pause, reconnectDelayMs } from '../../clients/retry.js';
+import { reconnectDelayMs } from '../../clients/retry.js';
 import { dated, explain, type Finding, sameBlockers } from '../../domain/lifecycle/blocker.js';
 import { sample } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
@@ -9,14 +9,7 @@ import { recordedBlockers } from '../../domain/rollout/status.js';
 import type { StepAnswer, StepRequest } from '../../domain/rollout/step.js';
 import { CacheBehind, findingOfFailure } from '../failures.js';
 import { Conflict } from '../writers.js';
-import {
-  type NotYet,
-  notYet,
-  ReplacementEnded,
-  type RolloutScope,
-  type StepState,
-  STOPPED,
-} from './scope.js';
+import { type NotYet, notYet, ReplacementEnded, type Scope, type StepState, STOPPED } from './scope.js';
 
 const TICK_MS = SECOND_MS;
 
@@ -28,15 +21,15 @@ const GAP_MS_PER_NODE = 5;
 const RECORD_AFTER_MS = SECOND_MS;
 const REPORT_AFTER_MS = 5 * SECOND_MS;
 
-export async function runStep<Scope extends RolloutScope, Value>(
-  scope: Scope,
-  { shown, hookWorkflowId }: StepRequest<unknown>,
-  look: (scope: Scope) => Promise<StepState<Value>>,
+export async function runStep<S extends Scope, Value>(
+  scope: S,
+  { shown, phase = '', hookWorkflowId }: StepRequest<unknown>,
+  look: (scope: S) => Promise<StepState<Value>>,
   show: (text: string) => void,
 ): Promise<StepAnswer<Value>> {
   const { services, target, signal } = scope;
-  const { cache, rollouts } = services;
-  let since = { findings: shown as readonly Finding[], atMs: Date.now() };
+  const { cache, rollouts, clock } = services;
+  let since = { findings: shown as readonly Finding[], atMs: clock.now() };
   let recordedAtMs = 0;
 
   async function lookOnce(isFirst: boolean): Promise<StepState<Value>> {
@@ -48,15 +41,13 @@ export async function runStep<Scope extends RolloutScope, Value>(
     return state;
   }
 
-  async function record({ findings, sleepMs }: NotYet): Promise<void> {
-    const {
-      generation,
-      status: { observedGeneration = 0 },
-    } = scope.rollout;
+  async function record({ findings, sleepMs, hasNotBegun }: NotYet): Promise<void> {
+    if (!hasNotBegun) await scope.showStep(phase);
     const blockers = recordedBlockers(findings, scope.blockers, since.atMs);
-    const isDue = sleepMs !== undefined || Date.now() >= Math.max(since.atMs, recordedAtMs) + RECORD_AFTER_MS;
-    if (generation === observedGeneration && (!isDue || isDeepStrictEqual(blockers, scope.blockers))) return;
-    recordedAtMs = Date.now();
+    const isDue =
+      sleepMs !== undefined || clock.now() >= Math.max(since.atMs, recordedAtMs) + RECORD_AFTER_MS;
+    if (!scope.hasUnseenEdit && (!isDue || isDeepStrictEqual(blockers, scope.blockers))) return;
+    recordedAtMs = clock.now();
     await scope.setBlockers(blockers);
   }
 
@@ -76,13 +67,13 @@ export async function runStep<Scope extends RolloutScope, Value>(
       if (state.status !== 'not-yet') return state;
 
       const { findings, sleepMs } = state;
-      if (!sameBlockers(findings, since.findings)) since = { findings, atMs: Date.now() };
+      if (!sameBlockers(findings, since.findings)) since = { findings, atMs: clock.now() };
       const blockers = sample(dated(findings, shown, since.atMs));
       show(blockers.first.map(explain).join('\n'));
       // If the status cannot be written, the workflow still shows the blockers, and `why` asks it.
       await record(state).catch(() => signal.throwIfAborted());
 
-      const isNews = !sameBlockers(blockers.first, shown) && Date.now() >= since.atMs + REPORT_AFTER_MS;
+      const isNews = !sameBlockers(blockers.first, shown) && clock.now() >= since.atMs + REPORT_AFTER_MS;
       // After a failure it is not known which child is wanted, and an answer would cancel the one that runs.
       const hookWorkflow = failures > 0 ? undefined : scope.hookWorkflow();
       const canAnswer = failures === 0 || hookWorkflowId === undefined;
@@ -91,7 +82,7 @@ export async function runStep<Scope extends RolloutScope, Value>(
 
       const underWay = failures > 0 ? 0 : scope.rollout.status.underWay.length;
       const gapMs = Math.max(state.gapMs ?? GAP_MS, GAP_MS_PER_NODE * underWay);
-      await pause(failures > 0 ? reconnectDelayMs(failures) : gapMs, signal);
+      await clock.sleep(failures > 0 ? reconnectDelayMs(failures) : gapMs, signal);
       await change.settled();
       signal.throwIfAborted();
     } finally {
@@ -101,7 +92,7 @@ export async function runStep<Scope extends RolloutScope, Value>(
 }
 
 /** It listens from now on, so that a change during a look is not missed. */
-function nextChange({ services: { cache, rollouts } }: RolloutScope): {
+function nextChange({ services: { cache, rollouts, clock } }: Scope): {
   settled: () => Promise<void>;
   stop: () => void;
 } {
@@ -111,7 +102,7 @@ function nextChange({ services: { cache, rollouts } }: RolloutScope): {
   rollouts.informer.on('change', notify);
   cache.karpenter?.pools.on('change', notify);
   return {
-    settled: () => pause(TICK_MS, changed.signal),
+    settled: () => clock.sleep(TICK_MS, changed.signal),
     stop() {
       cache.off('touched', notify);
       rollouts.informer.off('change', notify);

@@ -9,8 +9,8 @@ export interface Supplier {
   ask: (scope: ReplacementScope, old: Node) => Promise<StepState>;
   /** Keeps `newInstanceId` true, through the loss of an instance. It is done when there is one, or none is coming. */
   follow: (scope: ReplacementScope) => Promise<StepState>;
-  /** Whether the Node is ready for pods. */
-  isReady: (scope: ReplacementScope, node: Node) => boolean;
+  /** Why a Node that looks fit is not in service yet. */
+  whyNotReady: (scope: ReplacementScope, node: Node) => Promise<string | undefined>;
   /** What it can tell of why no node has come. */
   whyLate: (scope: ReplacementScope) => Promise<string | undefined>;
   /** Settles what is left once the old node is on its way out. */
@@ -38,6 +38,12 @@ export async function noteLoss(scope: ReplacementScope, forgotten: Partial<Repla
       reason: 'NodeNotReady',
       message: `${losses} new nodes for ${name} were Ready and then went down; the last was instance ${newInstanceId}.`,
     });
-  await scope.record({ ...forgotten, losses, joinedAtMs: undefined, askedAtMs: Date.now() });
+  await scope.record({
+    ...forgotten,
+    losses,
+    joinedAtMs: undefined,
+    unfitSinceMs: undefined,
+    askedAtMs: scope.nowMs,
+  });
   return notYet();
 }

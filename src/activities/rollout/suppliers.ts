@@ -4,7 +4,7 @@ import { allFinished } from '../../domain/primitives/all-finished.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { isActive, isShort, memberOf } from '../../domain/rollout/group.js';
-import { isStopping, msOf } from '../../domain/rollout/rollout.js';
+import { isStopping } from '../../domain/rollout/replacement.js';
 import { groupSupplier } from './group-supplier.js';
 import { poolSupplier } from './pool-supplier.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
@@ -16,7 +16,7 @@ const done = (): Promise<StepState> => Promise.resolve(DONE);
 const NOBODY: Supplier = {
   ask: done,
   follow: done,
-  isReady: () => true,
+  whyNotReady: () => Promise.resolve(undefined),
   whyLate: () => Promise.resolve(undefined),
   conclude: awaitSuccessor,
   takeBack: done,
@@ -47,10 +47,10 @@ async function awaitSuccessor(scope: ReplacementScope): Promise<StepState> {
   );
   if (!joining && !isShort(group) && !isActive(memberOf(group, instanceId))) return DONE;
 
-  if (terminatedAtMs === undefined) await scope.record({ terminatedAtMs: Date.now() });
+  if (terminatedAtMs === undefined) await scope.record({ terminatedAtMs: scope.nowMs });
   const progress = joining ? `instance ${joining.id} is not a Ready Node` : 'it has launched nothing';
   const message = `Auto Scaling group ${oneLine(group.name)} has yet to replace ${name}: ${progress}.`;
-  if (Date.now() < (terminatedAtMs ?? Infinity) + msOf(scope.rollout.spec.joinTimeout))
+  if (scope.nowMs < (terminatedAtMs ?? Infinity) + scope.rollout.settings.joinTimeoutMs)
     return notYet({ kind: 'NodeNotJoined', subject: `asg/${group.name}`, message, clearsByItself: true });
   await scope.halt({ reason: 'NodeNotJoined', message });
   return DONE;

@@ -3,7 +3,7 @@ import { unless } from '../../clients/aws/call.js';
 import { hasStatus } from '../../clients/kubernetes/errors.js';
 import { recordProgress } from '../../clients/kubernetes/nodes.js';
 import { readRetirements, recordRetirement } from '../../clients/kubernetes/retirements.js';
-import { readStatefulSetReplicas } from '../../clients/kubernetes/workloads.js';
+import type { ClusterView } from '../../domain/judge/workload.js';
 import { TAGS } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { blockerKey, type Finding } from '../../domain/lifecycle/blocker.js';
@@ -21,7 +21,6 @@ import {
   retirementOf,
   unrecoveredGroup,
   unrecoveredWorkloads,
-  type Workload,
 } from '../../domain/termination/recovery.js';
 import type { EarlierRetirements } from '../../domain/termination/stage.js';
 import type { Services } from '../services.js';
@@ -52,7 +51,12 @@ export async function beginRetirement(
     nodeEvent(scope, 'Warning', 'RecoveryNotChecked', problem);
   }
   await state.wrote(
-    await recordProgress(scope.services.api, node, { recoveryCheckedAtMs: Date.now() }, scope.signal),
+    await recordProgress(
+      scope.services.api,
+      node,
+      { recoveryCheckedAtMs: scope.services.clock.now() },
+      scope.signal,
+    ),
   );
 }
 
@@ -61,9 +65,10 @@ async function checkAndRecord(
   facts: Facts,
   earlier: EarlierRetirements,
 ): Promise<Finding[]> {
-  const { api, cache } = services;
+  const { api, cache, controllers, clock } = services;
   const { node, instance, target } = facts;
-  const workloadOf = (key: string): Workload => cache.workloadOf(key);
+  const controllerOf = await controllers.current(signal);
+  const cluster = (): ClusterView => cache.viewAt(clock.now(), controllerOf);
   const nodeOf = (retirement: Retirement): Node | undefined => {
     const found = cache.nodes.get(retirement.node.name);
     return found?.uid === retirement.node.uid ? found : undefined;
@@ -75,9 +80,14 @@ async function checkAndRecord(
   );
   const checks = (earlier === 'await' ? drained : []).map(async (last) => [
     ...(last.group
-      ? unrecoveredGroup(last, await groupState(services, last.group.name, last.instanceId), node, Date.now())
+      ? unrecoveredGroup(
+          last,
+          await groupState(services, last.group.name, last.instanceId),
+          node,
+          clock.now(),
+        )
       : []),
-    ...unrecoveredWorkloads(last, await workloadsOf(last, services, signal), node, Date.now()),
+    ...unrecoveredWorkloads(last, cluster(), node),
   ]);
   const findings = (await allFinished(checks)).flat();
   if (findings.length > 0)
@@ -91,28 +101,8 @@ async function checkAndRecord(
     const found = nodeOf(other);
     return drained.includes(other) ? earlier !== 'leave' : !(found && isLeaving(found));
   });
-  await recordRetirement(api, retirementOf(facts, workloadOf, group, Date.now()), outdated, signal);
+  await recordRetirement(api, retirementOf(facts, cluster(), group), outdated, signal);
   return [];
-}
-
-/** No informer has StatefulSets, so their sizes are read now. */
-async function workloadsOf(
-  last: Retirement,
-  { api, cache }: Services,
-  signal: AbortSignal,
-): Promise<(key: string) => Workload> {
-  const reads = Object.keys(last.workloads).map(async (key) => {
-    const [namespace = '', kind, name = ''] = key.split('/');
-    return [
-      key,
-      kind === 'StatefulSet' ? await readStatefulSetReplicas(api, { namespace, name }, signal) : undefined,
-    ] as const;
-  });
-  const sizes = new Map(await allFinished(reads));
-  return (key) => {
-    const workload = cache.workloadOf(key);
-    return { ...workload, replicas: workload.replicas ?? sizes.get(key) };
-  };
 }
 
 async function groupState(

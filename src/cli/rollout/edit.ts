@@ -4,7 +4,8 @@ import { isOpen } from '../../domain/explain/rollout.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { counted } from '../../domain/primitives/text.js';
 import { namesOf } from '../../domain/rollout/plan.js';
-import { isAborted, isPaused, type NodeRollout } from '../../domain/rollout/rollout.js';
+import { isPaused } from '../../domain/rollout/replacement.js';
+import { isAborted, type NodeRollout } from '../../domain/rollout/rollout.js';
 import { countsOf } from '../../domain/rollout/status.js';
 import { confirm } from '../confirm.js';
 import { print, printAs } from '../print.js';
@@ -23,7 +24,7 @@ interface Edit {
 export function pause(name: string, flags: RolloutFlags): Promise<void> {
   return edit('pause', name, flags, (rollout) => {
     if (rollout.status.halt) return `Rollout ${rollout.name} has halted, so there is nothing to pause.`;
-    const preview = `Rollout ${rollout.name} starts no more nodes, and terminates none. A drain that has begun goes on; "mortise hold --all" stops those too.`;
+    const preview = `Rollout ${rollout.name} launches, evicts and terminates nothing more until it is resumed.`;
     return { spec: { paused: true }, preview, asks: false };
   });
 }
@@ -32,11 +33,13 @@ export function resume(name: string, flags: RolloutFlags): Promise<void> {
   return edit('resume', name, flags, (rollout, nowMs) => {
     const { halt } = rollout.status;
     if (!halt && !isPaused(rollout)) return `Rollout ${rollout.name} is neither paused nor halted.`;
+    // Only a time later than the halt lifts it, and this machine's clock may be behind the worker's.
+    const resumedAtMs = Math.max(nowMs, (halt?.atMs ?? 0) + 1);
     const preview = halt
       ? `Rollout ${rollout.name} halted: ${halt.message} It is planned again, and tries a new canary.`
       : `Rollout ${rollout.name} goes on, with ${counted(rollout.status.remaining, 'node')} left.`;
     return {
-      spec: { paused: false, resumedAt: new Date(nowMs).toISOString() },
+      spec: { paused: false, resumedAt: new Date(resumedAtMs).toISOString() },
       preview,
       asks: halt !== undefined,
     };

@@ -17,11 +17,12 @@ import {
   rivalsOf,
   type RolloutPlan,
 } from '../../domain/rollout/plan.js';
-import { describeTarget, limitsOf, type NodeRollout } from '../../domain/rollout/rollout.js';
+import { limitsOf } from '../../domain/rollout/replacement.js';
+import { describeTarget, type NodeRollout, settingsOf } from '../../domain/rollout/rollout.js';
 import { timeLeftMs } from '../../domain/rollout/status.js';
-import { closedUntilMs, parseWindow } from '../../domain/rollout/window.js';
+import { windowAt } from '../../domain/rollout/window.js';
 import { runPreflight } from '../../inspect/preflight.js';
-import { readRolloutPlan } from '../../inspect/rollout-plan.js';
+import { outlookOf, readRolloutPlan } from '../../inspect/rollout-plan.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { confirm } from '../confirm.js';
 import { findingLines } from '../preflight/lines.js';
@@ -81,18 +82,20 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
     return;
   }
 
-  const { findings, forecast } = await withProgress(snapshot, () =>
+  const { findings, forecast, refusals } = await withProgress(snapshot, () =>
     runPreflight(snapshot, nodes, isReplacedIn(plan.old)),
   );
+  const [unmovable] = refusals;
+  if (unmovable) throw new UserError(unmovable.message);
+
+  const settings = settingsOf(spec);
+  const outlook = outlookOf(snapshot.cache, plan, settings, snapshot.now());
+  const counts = { total: nodes.length, remaining: nodes.length, underWay: [], blockers: [] };
   const estimateMs =
-    timeLeftMs(
-      spec,
-      { pace: guessedPace(plan, forecast), total: nodes.length, remaining: nodes.length, underWay: [] },
-      snapshot.now(),
-    ) ?? 0;
-  const result = { name, plan: { ...viewOf(plan), estimateMs }, findings };
+    timeLeftMs(settings, { ...counts, ...outlook, pace: guessedPace(plan, forecast) }, snapshot.now()) ?? 0;
+  const result = { name, plan: { ...viewOf(plan), soaks: outlook.soaks.left, estimateMs }, findings };
   const preview = [
-    ...planLines(name, spec, plan, snapshot),
+    ...planLines(name, spec, plan, outlook, snapshot),
     ...titled(
       'Pre-flight',
       findings.length > 0
@@ -160,6 +163,7 @@ function planLines(
   name: string,
   spec: RolloutSpec,
   { old, groups, pools, leftOut }: RolloutPlan,
+  { soaks, protectedUntilMs }: ReturnType<typeof outlookOf>,
   snapshot: Snapshot,
 ): string[] {
   const those = (isWanted: (one: OldNode) => unknown): Node[] => old.filter(isWanted).map(({ node }) => node);
@@ -168,8 +172,7 @@ function planLines(
   const unsupplied = those(({ group, pool }) => !(group ?? pool));
   const isKarpenters = (node: Node): boolean => snapshot.cache.ownerOf(node).kind === 'karpenter';
   const limits = limitsOf(spec, old.length);
-  const opensAtMs =
-    spec.window === undefined ? undefined : closedUntilMs(parseWindow(spec.window), snapshot.now());
+  const opensAtMs = spec.window === undefined ? undefined : windowAt(spec.window, snapshot.now()).opensAtMs;
 
   const sources = spec.drainOnly
     ? line(
@@ -207,11 +210,14 @@ function planLines(
         'Passed over for now, and waited for at the end',
       ),
       ...leftOut,
-      `A canary goes first, and soaks for ${spec.soak}${spec.pauseAfterCanary ? '; then the rollout pauses' : ''}. After it, ${counted(limits.underWay, 'node')} at most ${limits.underWay > 1 ? 'are' : 'is'} under way, and ${limits.draining} draining.`,
+      `It expects ${counted(soaks.left, 'soak')} of ${spec.soak} to prove every service${soaks.rounds < soaks.left ? `, in ${counted(soaks.rounds, 'round')}` : ''}${spec.pauseAfterCanary ? ', and pauses after the first' : ''}. At most ${counted(limits.underWay, 'node')} ${limits.underWay > 1 ? 'are' : 'is'} under way, and ${limits.draining} draining.`,
+      ...(protectedUntilMs
+        ? [`A pod's do-not-disrupt annotation keeps its node until ${formatTimestamp(protectedUntilMs)}.`]
+        : []),
       ...(spec.window === undefined
         ? []
         : [
-            `Nodes start only in ${spec.window}, which ${opensAtMs ? `opens at ${formatTimestamp(opensAtMs)}` : 'is open now'}.`,
+            `Nodes are launched, drained and terminated only in ${spec.window}, which ${opensAtMs ? `opens at ${formatTimestamp(opensAtMs)}` : 'is open now'}.`,
           ]),
     ]),
   ];

@@ -6,12 +6,15 @@ import { NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
 import { pause } from '../../clients/retry.js';
 import type { Replacement, RolloutPhase, RolloutSpec, RolloutStatus } from '../../domain/api/node-rollout.js';
 import { explainRollout } from '../../domain/explain/rollout.js';
+import { describeTried, NODES_KEY } from '../../domain/judge/trials.js';
+import { describeWorkload } from '../../domain/judge/workload.js';
 import { blockerKey, type Finding } from '../../domain/lifecycle/blocker.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
-import { counted } from '../../domain/primitives/text.js';
+import { counted, listed, sample } from '../../domain/primitives/text.js';
 import { formatRoughly, formatTimestamp } from '../../domain/primitives/time.js';
-import { describeTarget, hasWorkLeft, isStopping, type NodeRollout } from '../../domain/rollout/rollout.js';
-import { soakEndsAtMs, timeLeftMs } from '../../domain/rollout/status.js';
+import { isStopping } from '../../domain/rollout/replacement.js';
+import { describeTarget, hasWorkLeft, type NodeRollout } from '../../domain/rollout/rollout.js';
+import { timeLeftMs } from '../../domain/rollout/status.js';
 import { linked } from '../../inspect/explain.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { withCausesOfStalls } from '../../inspect/stalls.js';
@@ -42,9 +45,15 @@ interface RolloutView extends Pick<RolloutStatus, 'total' | 'replaced' | 'remain
   phase: string;
   createdAtMs: number;
   timeLeftMs?: number;
-  underWay: (Pick<Replacement, 'name' | 'instanceId' | 'newInstanceId' | 'step' | 'isCanary' | 'blockers'> & {
-    soakEndsAtMs?: number;
-  })[];
+  underWay: Pick<
+    Replacement,
+    'name' | 'instanceId' | 'newInstanceId' | 'step' | 'isCanary' | 'blockers' | 'soakEndsAtMs'
+  >[];
+  /** A workload is `namespace/Kind/name`, or `nodes` for the version's nodes themselves. */
+  proven: { workload: string; version: string }[];
+  onTrial: { workload: string; version: string; endsAtMs?: number }[];
+  passedOver: string[];
+  soaksLeft?: number;
   blockers: Finding[];
   workflowId?: string;
   workflowUrl?: string;
@@ -59,7 +68,7 @@ function viewOf(
   const { total, replaced, remaining, halt, endedAtMs } = status;
   const { phase, blockers, workflowId, workflowUrl } = linked(snapshot, explanation, []);
   const underWay = status.underWay.map((one) => {
-    const { name, instanceId, newInstanceId, step, isCanary, blockers } = one;
+    const { name, instanceId, newInstanceId, step, isCanary, blockers, soakEndsAtMs } = one;
     return {
       name,
       instanceId,
@@ -67,10 +76,10 @@ function viewOf(
       step,
       isCanary,
       blockers,
-      soakEndsAtMs: soakEndsAtMs(one, spec),
+      soakEndsAtMs,
     };
   });
-  const leftMs = isStopping(rollout) ? undefined : timeLeftMs(spec, status, snapshot.now());
+  const leftMs = isStopping(rollout) ? undefined : timeLeftMs(rollout.settings, status, snapshot.now());
   return {
     name,
     uid,
@@ -83,6 +92,12 @@ function viewOf(
     remaining,
     timeLeftMs: leftMs,
     underWay,
+    proven: (status.services ?? []).flatMap(({ key, provenOn = [] }) =>
+      provenOn.map((version) => ({ workload: key, version })),
+    ),
+    onTrial: (status.trials ?? []).map(({ key, ...trial }) => ({ workload: key, ...trial })),
+    passedOver: status.passedOver ?? [],
+    soaksLeft: endedAtMs === undefined ? status.soaks?.left : undefined,
     blockers,
     halt,
     workflowId,
@@ -194,6 +209,7 @@ async function follow(
         view.total,
         view.endedAtMs,
         view.blockers.map(blockerKey),
+        view.onTrial.map(({ workload }) => workload),
         view.underWay.map((one) => [one.name, one.step, one.newInstanceId]),
       ]);
       if (gist !== shown && shown !== undefined && !isStructured(flags.output)) print(['']);
@@ -258,6 +274,7 @@ function statusLines(view: RolloutView): string[] {
         ['Began:', moment(createdAtMs)],
         ...(endedAtMs === undefined ? [] : [['Ended:', moment(endedAtMs)]]),
         ...(leftMs === undefined ? [] : [['Time left:', `about ${formatRoughly(leftMs)} of work`]]),
+        ...(view.soaksLeft ? [['Soaks:', `${view.soaksLeft} yet to begin`]] : []),
         ...(workflowId
           ? [['Workflow:', workflowUrl ?? `${workflowId} (pass --temporal-ui-url for a link)`]]
           : []),
@@ -267,9 +284,39 @@ function statusLines(view: RolloutView): string[] {
       'Under way',
       rows.length > 0 ? table([['NODE', 'STEP', 'NEW INSTANCE', 'WAITING FOR'], ...rows]) : [],
     ),
+    ...titled('On trial', trialLines(view)),
+    ...titled('Proven', provenLines(view)),
+    ...titled(
+      'Passed over, since the old version is not known to do better',
+      view.passedOver.map(describeWorkload),
+    ),
     ...titled(
       'Blocked by',
       blockers.slice(0, 5).flatMap((blocker) => blockerLines(blocker, blocker.sinceMs === undefined)),
     ),
   ];
+}
+
+function trialLines({ onTrial }: RolloutView): string[] {
+  const { first, total } = sample(onTrial);
+  const rows = first.map(({ workload, version, endsAtMs }) => [
+    describeTried(workload),
+    version,
+    endsAtMs === undefined ? 'no pod is available yet' : `until ${formatTimestamp(endsAtMs)}`,
+  ]);
+  return [...table(rows), ...(total > first.length ? [`And ${total - first.length} more.`] : [])];
+}
+
+function provenLines({ proven }: RolloutView): string[] {
+  return [...new Set(proven.map(({ version }) => version))].map((version) => {
+    const workloads = proven.filter((one) => one.version === version && one.workload !== NODES_KEY);
+    return `On ${version}: ${
+      listed(
+        sample(
+          workloads.map(({ workload }) => describeWorkload(workload)),
+          5,
+        ),
+      ) || 'its nodes'
+    }`;
+  });
 }

@@ -11,7 +11,7 @@ import { retirementIn } from '../../domain/overrides/overrides.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { parseJson } from '../../domain/primitives/json.js';
 import { formatTimestamp, parseTimestamp } from '../../domain/primitives/time.js';
-import { unhealthyOf } from '../../domain/repair/unhealthy.js';
+import { pressureOf, unhealthyOf } from '../../domain/repair/unhealthy.js';
 import { type BlockedRecord, parseBlockedRecord } from '../../domain/termination/blocked-record.js';
 import type { CordonOptions } from '../../domain/termination/stage.js';
 import { missingParts, undoneParts } from '../../domain/termination/stages/cordon.js';
@@ -38,10 +38,12 @@ const rolloutMark = z.object({
   name: z.string(),
   uid: z.string(),
   kind: z.enum(['NodePool', 'Repair']).optional(),
-  role: z.enum(['old', 'new', 'spare']),
+  role: z.enum(['old', 'new', 'spare', 'suspect']),
   group: optionalText,
   pool: optionalText,
   isDraining: z.boolean().optional(),
+  evictable: z.array(z.string()).optional(),
+  evictsUntilMs: z.number().optional(),
   isDrainOnly: z.boolean().optional(),
   disabledScaleDown: z.boolean().optional(),
   cause: replacementCause.optional(),
@@ -91,6 +93,7 @@ export function parseNode(raw: unknown): Node {
     ready: isReady(status.conditions),
     readyChangedAtMs: status.conditions.find(({ type }) => type === 'Ready')?.lastTransitionTime ?? undefined,
     unhealthy: unhealthyOf(status.conditions, instanceStatus, metadata.creationTimestamp),
+    pressure: pressureOf(status.conditions, metadata.creationTimestamp),
     instanceStatus,
     claimRef: owner && { name: owner.name, uid: owner.uid },
     createdAtMs: metadata.creationTimestamp,

@@ -2,7 +2,7 @@
 import { type SweepFindings, sweepFindingsSchema } from '../../domain/notifications/happenings.js';
 import { EMPTY_LEDGER, type Ledger, ledgerSchema } from '../../domain/notifications/ledger.js';
 import { parseJson } from '../../domain/primitives/json.js';
-import type { NodeRollout } from '../../domain/rollout/rollout.js';
+import type { ReplacementSet } from '../../domain/rollout/replacement.js';
 import type { KubeApi } from './api.js';
 import { ifUnchanged } from './errors.js';
 import { CONFIG_MAP_PATH, type OwnConfigMap, parseOwnConfigMap, readOwnConfigMap } from './installation.js';
@@ -16,7 +16,7 @@ export interface StoredLedger {
   ledger: Ledger;
   /** By kind of resource. */
   sweeps: Map<string, SweepFindings>;
-  repairs: NodeRollout[];
+  repairs: ReplacementSet[];
 }
 
 function storedLedgerOf({ resourceVersion, data }: OwnConfigMap): StoredLedger {

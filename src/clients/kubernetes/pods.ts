@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { DO_NOT_DISRUPT, SAFE_TO_EVICT, SURGED, TEMPLATE_HASH_LABEL } from '../../domain/kubernetes/names.js';
 import { type Identity, type Pod, workloadKeyOf } from '../../domain/kubernetes/objects.js';
+import { endsWithNode, isDaemonSet, revisionOf, workloadOf } from '../../domain/kubernetes/operators.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { parseJson } from '../../domain/primitives/json.js';
 import { oneLine } from '../../domain/primitives/text.js';
@@ -40,6 +41,7 @@ const podSchema = z.object({
   metadata,
   spec: z.object({
     nodeName: optionalText,
+    restartPolicy: z.string().default('Always'),
     priorityClassName: z.string().default(''),
     terminationGracePeriodSeconds: graceSeconds.default(30),
     tolerations: listOf(
@@ -85,13 +87,13 @@ function orNone(names: readonly string[]): readonly string[] {
 export function parsePod(raw: unknown): Pod {
   const { metadata, spec, status } = parseObject('pod', podSchema, raw);
   const { name, ownerReferences, deletionTimestamp } = metadata;
-  const isOwnedBy = (apiVersion: string, kind: string): boolean =>
-    ownerReferences.some((owner) => owner.apiVersion === apiVersion && owner.kind === kind);
   const owner = ownerReferences.find(({ controller }) => controller);
   const surged = parseSurged(metadata.annotations[SURGED]);
   const surge = owner ? undefined : surged;
   const maker = owner ?? (surge && { kind: 'ReplicaSet', ...surge.replicaSet });
-  const controller = maker && workloadOf(maker, surge?.templateHash ?? metadata.labels[TEMPLATE_HASH_LABEL]);
+  const labels = shareLabels(metadata.labels);
+  const templateLabels = surge ? { [TEMPLATE_HASH_LABEL]: surge.templateHash } : labels;
+  const controller = maker && workloadOf(maker, templateLabels);
   const owners = shareOwners({
     namespace: metadata.namespace,
     controller,
@@ -104,7 +106,7 @@ export function parsePod(raw: unknown): Pod {
     uid: metadata.uid,
     namespace: owners.namespace,
     nodeName: spec.nodeName,
-    labels: shareLabels(metadata.labels),
+    labels,
     phase: status.phase,
     ready: isReady(status.conditions),
     restarts: trouble.restarts,
@@ -114,8 +116,11 @@ export function parsePod(raw: unknown): Pod {
     surge: surge && { atMs: surge.atMs, templateHash: surge.templateHash },
     surgeFailed: surged && !surge,
     readySinceMs: status.conditions.find(({ type }) => type === 'Ready')?.lastTransitionTime ?? undefined,
-    isDaemon: isOwnedBy('apps/v1', 'DaemonSet'),
-    isStatic: isOwnedBy('v1', 'Node'),
+    revision: revisionOf(templateLabels),
+    isBatch: spec.restartPolicy !== 'Always',
+    endsWithNode: endsWithNode(labels, metadata.annotations),
+    isDaemon: ownerReferences.some(isDaemonSet),
+    isStatic: ownerReferences.some(({ apiVersion, kind }) => apiVersion === 'v1' && kind === 'Node'),
     isCritical: CRITICAL_CLASSES.includes(spec.priorityClassName),
     tolerations: shareTolerations(spec.tolerations),
     doNotDisrupt: metadata.annotations[DO_NOT_DISRUPT],
@@ -163,15 +168,6 @@ function troubleOf(
     restarts: count > 0 ? { count, lastAtMs: crashedAtMs(worst) } : undefined,
     containerState: oneLine(parts.filter(Boolean).join('; '), 200),
   };
-}
-
-/** People know the Deployment, which names its ReplicaSets after itself and the template's hash. */
-function workloadOf(
-  { kind, name }: { kind: string; name: string },
-  templateHash?: string,
-): Pod['controller'] {
-  if (kind !== 'ReplicaSet' || !templateHash || !name.endsWith(`-${templateHash}`)) return { kind, name };
-  return { kind: 'Deployment', name: name.slice(0, -templateHash.length - 1) };
 }
 
 export function workloadGroupOf(pod: Pod): string | undefined {

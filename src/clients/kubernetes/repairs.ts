@@ -3,8 +3,13 @@ import * as z from 'zod';
 import type { RolloutRef } from '../../domain/kubernetes/objects.js';
 import { hashOf } from '../../domain/primitives/hash.js';
 import { parseJson } from '../../domain/primitives/json.js';
-import { formatRecord, rolloutOf, type RolloutRecord, rolloutRecord } from '../../domain/rollout/record.js';
-import type { NodeRollout } from '../../domain/rollout/rollout.js';
+import {
+  formatRecord,
+  replacementSetOf,
+  type RolloutRecord,
+  rolloutRecord,
+} from '../../domain/rollout/record.js';
+import type { ReplacementSet } from '../../domain/rollout/replacement.js';
 import type { KubeApi } from './api.js';
 import { ifUnchanged } from './errors.js';
 import { CONFIG_MAP_PATH, type OwnConfigMap, parseOwnConfigMap } from './installation.js';
@@ -19,10 +24,10 @@ export function repairRef(name: string): RolloutRef {
   return { kind: 'Repair', name, uid: KEY_PREFIX + hashOf(name) };
 }
 
-export function repairsIn({ resourceVersion, data }: OwnConfigMap): NodeRollout[] {
+export function repairsIn({ resourceVersion, data }: OwnConfigMap): ReplacementSet[] {
   return Object.entries(data).flatMap(([key, json]) => {
     const record = key.startsWith(KEY_PREFIX) ? repairSchema.safeParse(parseJson(json)).data : undefined;
-    return record ? rolloutOf(repairRef(record.name), resourceVersion, record) : [];
+    return record ? replacementSetOf(repairRef(record.name), resourceVersion, record) : [];
   });
 }
 

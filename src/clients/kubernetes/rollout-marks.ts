@@ -5,7 +5,7 @@ import {
   ROLLOUT_MARK,
   SCALE_DOWN_DISABLED,
 } from '../../domain/kubernetes/names.js';
-import type { Node, RolloutMark } from '../../domain/kubernetes/objects.js';
+import { type Node, type RolloutMark, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
 import { ownerOf } from '../../domain/ownership/owner.js';
 import type { KubeApi } from './api.js';
 import { write, type Written } from './nodes.js';
@@ -13,16 +13,18 @@ import { write, type Written } from './nodes.js';
 export interface MarkOptions {
   /** Keeps cluster-autoscaler or Karpenter from removing the node, as it would one that is empty. */
   isUnderWay?: boolean;
+  /** The effect of the rollout's taint, or null for none. If it is absent, the taint stays as long as the mark does. */
+  taint?: 'PreferNoSchedule' | 'NoSchedule' | null;
   /** These join the same write. */
   annotations?: Record<string, string | null>;
 }
 
-/** Sets or erases the mark, with the taint and the annotation that follow from it. The Node's version is a precondition. */
+/** Sets or erases the mark, with the annotation that follows from it. The Node's version is a precondition. */
 export function markNode(
   api: KubeApi,
   node: Node,
   mark: RolloutMark | undefined,
-  { isUnderWay = false, annotations }: MarkOptions = {},
+  { isUnderWay = false, taint, annotations }: MarkOptions = {},
   signal?: AbortSignal,
 ): Written {
   const hasDisabled = node.rollout?.disabledScaleDown === true;
@@ -44,12 +46,11 @@ export function markNode(
     },
   };
 
-  // With the taint, the scheduler prefers the new nodes, so that a pod moves once.
+  const kept = node.rollout?.uid === mark?.uid ? rolloutTaintOf(node) : undefined;
+  const effect = taint === undefined ? kept : taint;
   const taints = [
     ...node.taints.filter(({ key }) => key !== ROLLOUT_MARK),
-    ...(mark?.role === 'old'
-      ? [{ key: ROLLOUT_MARK, value: mark.kind ?? mark.name, effect: 'PreferNoSchedule' }]
-      : []),
+    ...(mark && effect ? [{ key: ROLLOUT_MARK, value: mark.kind ?? mark.name, effect }] : []),
   ];
   return write(api, node, { metadata, spec: { taints } }, signal);
 }

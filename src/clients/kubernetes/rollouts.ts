@@ -10,9 +10,11 @@ import type { Identity, RolloutRef } from '../../domain/kubernetes/objects.js';
 import { type NodePool, rolloutOfPool } from '../../domain/node-pool/node-pool.js';
 import { asStored } from '../../domain/primitives/json.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { formatRecord } from '../../domain/rollout/record.js';
-import { type NodeRollout, readRolloutSpec } from '../../domain/rollout/rollout.js';
+import { formatRecord, recordOfSet } from '../../domain/rollout/record.js';
+import type { ReplacementSet } from '../../domain/rollout/replacement.js';
+import { type NodeRollout, readRolloutSpec, settingsOf } from '../../domain/rollout/rollout.js';
 import { withSummary } from '../../domain/rollout/status.js';
+import { type Clock, systemClock } from '../clock.js';
 import type { KubeApi } from './api.js';
 import { Informer } from './informer.js';
 import { type OwnConfigMap, readOwnConfigMap } from './installation.js';
@@ -21,7 +23,12 @@ import { erasing } from './overrides.js';
 import { repairsIn, writeRepair } from './repairs.js';
 import { metadata, parseObject } from './schemas.js';
 
-const rolloutSchema = z.object({ metadata, spec: nodeRolloutSpec, status: nodeRolloutStatus.prefault({}) });
+/** A later release's CRD may give a default to a field that this one does not know, so unknown fields are dropped. */
+const storedSpec = z.object({
+  ...nodeRolloutSpec.shape,
+  target: z.object(nodeRolloutSpec.shape.target.shape),
+});
+const rolloutSchema = z.object({ metadata, spec: storedSpec, status: nodeRolloutStatus.prefault({}) });
 
 function parseRollout(raw: unknown): NodeRollout {
   const { metadata, spec, status } = parseObject('noderollout', rolloutSchema, raw);
@@ -33,9 +40,12 @@ function parseRollout(raw: unknown): NodeRollout {
     generation,
     finalizers,
     createdAtMs: metadata.creationTimestamp,
-    isDeleted: metadata.deletionTimestamp !== undefined,
     spec,
-    problems: readRolloutSpec(name, spec).problems,
+    settings: settingsOf(
+      spec,
+      metadata.deletionTimestamp !== undefined,
+      readRolloutSpec(name, spec).problems,
+    ),
     status,
   };
 }
@@ -53,29 +63,28 @@ export function unlessRolloutGone(error: unknown): undefined {
 /** No watch covers the ConfigMap, so a repair is read again once it is this old. */
 const REPAIR_REREAD_MS = SECOND_MS;
 
-/** Where one kind of rollout is stored. Each answers with undefined if it is not there, or a write meets a conflict. */
-interface Storage {
-  watched: (ref: RolloutRef) => NodeRollout | undefined;
-  isCurrent: (ref: RolloutRef) => boolean;
-  read: (ref: RolloutRef, signal?: AbortSignal) => Promise<NodeRollout | undefined>;
+/** Where one kind of replacement set is stored. Each answers with undefined if it is not there, or a write meets a conflict. */
+interface Storage<Set extends ReplacementSet = ReplacementSet> {
+  watched(ref: RolloutRef): Set | undefined;
+  isCurrent(ref: RolloutRef): boolean;
+  read(ref: RolloutRef, signal?: AbortSignal): Promise<Set | undefined>;
   /** It sends nothing if the status would stay as it is. */
-  write: (
-    rollout: NodeRollout,
-    status: RolloutStatus,
-    signal?: AbortSignal,
-  ) => Promise<NodeRollout | undefined>;
+  write(set: Set, status: RolloutStatus, signal?: AbortSignal): Promise<Set | undefined>;
 }
 
-function inNodeRollouts(api: KubeApi, informer: Informer<NodeRollout>): Storage {
+/** A reference with no `kind` is to a NodeRollout. */
+type SetOf<Ref> = 'kind' extends keyof Ref ? ReplacementSet : NodeRollout;
+
+function inNodeRollouts(api: KubeApi, informer: Informer<NodeRollout>, clock: Clock): Storage<NodeRollout> {
   return {
     watched: ({ name }) => informer.get(name),
     isCurrent: ({ name, uid }) => informer.problem === undefined && informer.get(name)?.uid === uid,
     read: ({ name }, signal) => readCustom(api, NODE_ROLLOUTS, name, signal),
     async write(rollout, changed, signal) {
-      const status = asStored(withSummary({ ...rollout, status: changed }, Date.now()));
+      const status = asStored(withSummary({ ...rollout, status: changed }, clock.now()));
       if (isDeepStrictEqual(status, asStored(rollout.status))) return rollout;
       const patch = {
-        status: { ...erasing(Object.keys(rollout.status)), ...status, changedAtMs: Date.now() },
+        status: { ...erasing(Object.keys(rollout.status)), ...status, changedAtMs: clock.now() },
       };
       return patchCustom(api, NODE_ROLLOUTS, rollout, patch, signal);
     },
@@ -88,18 +97,18 @@ function inNodePools(api: KubeApi, pools: Informer<NodePool> | undefined): Stora
     isCurrent: ({ name, uid }) =>
       pools?.problem === undefined && rolloutOfPool(pools?.get(name))?.uid === uid,
     read: async ({ name }, signal) => pools && rolloutOfPool(await readCustom(api, NODE_POOLS, name, signal)),
-    async write(rollout, status, signal) {
-      const record = formatRecord({ ...rollout, status });
-      if (record === formatRecord(rollout)) return rollout;
+    async write(set, status, signal) {
+      const record = formatRecord(recordOfSet({ ...set, status }));
+      if (record === formatRecord(recordOfSet(set))) return set;
       const metadata = { annotations: { [ROLLOUT.record]: record } };
-      return rolloutOfPool(await patchCustom(api, NODE_POOLS, rollout, { metadata }, signal));
+      return rolloutOfPool(await patchCustom(api, NODE_POOLS, set, { metadata }, signal));
     },
   };
 }
 
 function inConfigMap(api: KubeApi): Storage {
   const fresh = new LRUCache<string, true>({ max: 100, ttl: REPAIR_REREAD_MS });
-  const repairIn = (configMap: OwnConfigMap | undefined, ref: RolloutRef): NodeRollout | undefined =>
+  const repairIn = (configMap: OwnConfigMap | undefined, ref: RolloutRef): ReplacementSet | undefined =>
     configMap && repairsIn(configMap).find(({ uid }) => uid === ref.uid);
   return {
     watched: () => undefined,
@@ -110,8 +119,8 @@ function inConfigMap(api: KubeApi): Storage {
       return repair;
     },
     async write(repair, status, signal) {
-      const record = { ...repair, status };
-      return formatRecord(record) === formatRecord(repair)
+      const record = recordOfSet({ ...repair, status });
+      return formatRecord(record) === formatRecord(recordOfSet(repair))
         ? repair
         : repairIn(await writeRepair(api, repair, record, signal), repair);
     },
@@ -122,7 +131,7 @@ function inConfigMap(api: KubeApi): Storage {
 export class RolloutStore {
   readonly informer: Informer<NodeRollout>;
   /** What our own requests have returned, by UID. It may be ahead of the watch. */
-  private readonly replies = new LRUCache<string, NodeRollout>({ max: 100 });
+  private readonly replies = new LRUCache<string, ReplacementSet>({ max: 100 });
   /** The replacements of a rollout share its status, and would mostly conflict if they wrote side by side. */
   private readonly oneAtATime = pLimit(1);
 
@@ -132,17 +141,19 @@ export class RolloutStore {
   constructor(
     private readonly api: KubeApi,
     pools?: Informer<NodePool>,
+    clock: Clock = systemClock,
   ) {
     this.informer = new Informer(api, NODE_ROLLOUTS).setMaxListeners(0);
     this.storages = {
-      NodeRollout: inNodeRollouts(api, this.informer),
+      NodeRollout: inNodeRollouts(api, this.informer, clock),
       NodePool: inNodePools(api, pools),
       Repair: inConfigMap(api),
     };
   }
 
   /** The newest version that this process has seen. Call `read` first. */
-  latest(ref: RolloutRef): NodeRollout {
+  latest<Ref extends RolloutRef>(ref: Ref): SetOf<Ref>;
+  latest(ref: RolloutRef): ReplacementSet {
     const [watched, replied] = [this.storageOf(ref).watched(ref), this.replies.get(ref.uid)];
     if (watched?.uid === ref.uid && (!replied || isNewer(watched, replied))) return watched;
     if (!replied) throw new RolloutGone();
@@ -154,22 +165,23 @@ export class RolloutStore {
     return this.storageOf(ref).isCurrent(ref);
   }
 
-  async read(ref: RolloutRef, signal?: AbortSignal): Promise<NodeRollout> {
+  read<Ref extends RolloutRef>(ref: Ref, signal?: AbortSignal): Promise<SetOf<Ref>>;
+  async read(ref: RolloutRef, signal?: AbortSignal): Promise<ReplacementSet> {
     const rollout = await this.storageOf(ref).read(ref, signal);
     if (rollout?.uid !== ref.uid) throw new RolloutGone();
     return this.keep(rollout);
   }
 
   /** Writes the status that `change` makes of the rollout as it is. After a conflict, `change` is asked again. */
-  update(
-    ref: RolloutRef,
-    change: (rollout: NodeRollout) => RolloutStatus,
+  update<Ref extends RolloutRef>(
+    ref: Ref,
+    change: (set: SetOf<Ref>) => RolloutStatus,
     signal?: AbortSignal,
-  ): Promise<NodeRollout> {
+  ): Promise<SetOf<Ref>> {
     return this.oneAtATime(async () => {
       for (let rollout = this.latest(ref); ; rollout = await this.read(ref, signal)) {
         const written = await this.storageOf(ref).write(rollout, change(rollout), signal);
-        if (written) return this.keep(written);
+        if (written) return this.keep(written as SetOf<Ref>);
       }
     });
   }
@@ -200,7 +212,7 @@ export class RolloutStore {
     return this.storages[kind ?? 'NodeRollout'];
   }
 
-  private keep(rollout: NodeRollout): NodeRollout {
+  private keep<Set extends ReplacementSet>(rollout: Set): Set {
     const known = this.replies.get(rollout.uid);
     if (!known || isNewer(rollout, known)) this.replies.set(rollout.uid, rollout);
     return rollout;

@@ -11,8 +11,6 @@ import {
 } from '../../domain/kubernetes/objects.js';
 import type { Requirement } from '../../domain/kubernetes/selectors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import type { KubeApi } from './api.js';
-import { unlessGone, unlessStatus } from './errors.js';
 import type { Resource } from './informer.js';
 import {
   conditions,
@@ -74,20 +72,6 @@ export const DEPLOYMENTS: Resource<Deployment> = {
   keyOf: qualifiedName,
   groupOf: ({ isKarpenter }) => (isKarpenter ? 'karpenter' : undefined),
 };
-
-/** Returns undefined where RBAC forbids the read, as an earlier release's does. One that is gone wants no pods. */
-export async function readStatefulSetReplicas(
-  api: KubeApi,
-  { namespace, name }: { namespace: string; name: string },
-  signal: AbortSignal,
-): Promise<number | undefined> {
-  const schema = z.object({ spec: z.object({ replicas: z.number().default(1) }) });
-  const path = `/apis/apps/v1/namespaces/${encodeURIComponent(namespace)}/statefulsets/${encodeURIComponent(name)}`;
-  const read = unlessGone(api.get(path, { signal })).then((raw) =>
-    raw ? parseObject('statefulset', schema, raw).spec.replicas : 0,
-  );
-  return unlessStatus(read, 403);
-}
 
 const count = z.number().default(0);
 const pdbSchema = z.object({

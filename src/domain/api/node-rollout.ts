@@ -49,7 +49,7 @@ export const nodeRolloutSpec = withTransitionRules(
     drainOnly: z.boolean().default(false).describe('Moves the pods, and leaves the nodes cordoned.'),
     maxSurge: countOrPercentage.default(1).describe('How many replacements may be under way.'),
     parallel: countOrPercentage.default(1).describe('How many nodes may drain at a time.'),
-    soak: duration.default('10m').describe("How long the canary's workloads must stay healthy."),
+    soak: duration.default('10m').describe('How long each service must stay available on a new version.'),
     pauseAfterCanary: z.boolean().default(false),
     joinTimeout: duration.default('15m'),
     healthTimeout: duration.default('10m'),
@@ -61,7 +61,7 @@ export const nodeRolloutSpec = withTransitionRules(
     resumedAt: text
       .max(100)
       .optional()
-      .describe('Any change of it lifts a halt, or the pause after the canary.'),
+      .describe('A time later than a halt lifts it. Any change lifts the pause after the canary.'),
     aborted: z.boolean().default(false).describe('Stops it for good, and tidies up.'),
   }),
   {
@@ -77,6 +77,7 @@ const blockers = z
   )
   .default([]);
 
+/** The names that the status shows. Their order is `replaceNode`'s to decide. */
 export const REPLACEMENT_STEPS = [
   'Launching',
   'Joining',
@@ -91,6 +92,8 @@ export const REPLACEMENT_STEPS = [
 /** Nothing upgrades the CRD, so it must not prune what a later release records. */
 const EXTENSIBLE = { 'x-kubernetes-preserve-unknown-fields': true };
 
+export const replacementCause = z.object({ reason: z.enum(REPLACEMENT_REASONS), message: text });
+
 const replacement = z
   .object({
     /** The old node. */
@@ -98,7 +101,9 @@ const replacement = z
     uid: text,
     instanceId: text,
     zone: text,
+    /** It tries a service or a version that is not proven yet. */
     isCanary: z.boolean(),
+    cause: replacementCause.optional(),
     /** At most one of these two is set: who supplies the new node. */
     group: text.optional(),
     pool: text.optional(),
@@ -112,19 +117,33 @@ const replacement = z
     /** When a new node was asked for, or the last one was lost. */
     askedAtMs: z.number().optional(),
     joinedAtMs: z.number().optional(),
+    /** Since when the new node, which has joined, has not been fit for pods. */
+    unfitSinceMs: z.number().optional(),
     /** How many new nodes were Ready and then went, other than by a spot reclaim. */
     losses: z.int().optional(),
     drainBeganAtMs: z.number().optional(),
+    /** How long the drain may take before it overrides its pods' protections. */
+    drainTimeoutMs: z.number().optional(),
+    /** The drain is evicting pods, or those that it has evicted have yet to run. */
+    isMoving: z.boolean().optional(),
+    /** Since when a pod that it has evicted has had no successor on any node. */
+    lackingSinceMs: z.number().optional(),
     drainedAtMs: z.number().optional(),
     /** Pods stayed through the drain, as for a pre-terminate hook, so their workloads are judged once more at the end. */
     hasPodsLeft: z.boolean().optional(),
     healthyAtMs: z.number().optional(),
+    /** When the trials that keep the old machine end, if no pod has a break. */
+    soakEndsAtMs: z.number().optional(),
+    provenAtMs: z.number().optional(),
+    /** When going back began to drain the new node, and when that node was empty. */
+    newDrainBeganAtMs: z.number().optional(),
+    newDrainedAtMs: z.number().optional(),
     /** For a node whose group replaces it only afterwards. */
     terminatedAtMs: z.number().optional(),
 
     /** Its between-nodes hooks. From the first on, it holds a turn. */
     hooks: z.array(hookRunSchema).optional(),
-    /** How the old node's workloads stood before its drain. `key` is `namespace/Kind/name`. */
+    /** The services that its drain moves, and how they stood before it. `key` is `namespace/Kind/name`. */
     workloads: z.array(z.object({ key: text, ready: z.int(), wasFailing: z.boolean() })).default([]),
     blockers,
   })
@@ -146,6 +165,8 @@ const groupRecord = z
     previous: launchSource.optional(),
     /** Members that were there before the launches under way, and are not this rollout's. */
     bystanders: z.array(text).default([]),
+    /** The instances that are on the new version, whoever launched them. */
+    upToDate: z.array(text).optional(),
     suspendedRebalancing: z.boolean().default(false),
     /** Present while its maximum size is raised. */
     maxSize: z.object({ found: z.int(), raisedTo: z.int() }).optional(),
@@ -163,6 +184,24 @@ const groupRecord = z
   })
   .meta(EXTENSIBLE);
 
+/** What is known of one service. A DaemonSet, and a service that has only run on new nodes, has just `provenOn`. */
+const serviceRecord = z.object({
+  key: text,
+  /** How many available pods it has to have, unless it now wants fewer. */
+  ready: z.int().optional(),
+  /** How many of its pods were not available on the old version. */
+  failing: z.int().optional(),
+  /** It was restarting, or losing its readiness, on the old version. */
+  wasUnstable: z.boolean().optional(),
+  /** The hash of the pod template that ran on the old version. */
+  revision: text.optional(),
+  provenOn: z.array(text).optional(),
+});
+
+/** `endsAtMs` is absent while no pod of the service is available on the version. */
+const trial = z.object({ key: text, version: text, endsAtMs: z.number().optional() });
+const breaks = z.object({ id: text, timesMs: z.array(z.number()) });
+
 export const nodeRolloutStatus = z
   .object({
     phase: z.enum(ROLLOUT_PHASES).optional(),
@@ -179,11 +218,38 @@ export const nodeRolloutStatus = z
     /** How long a new node takes to be Ready, and an old one's pods to move. It is a guess until `measured` is over 0. */
     pace: z.object({ bootMs: z.number(), moveMs: z.number(), measured: z.int() }).optional(),
     groups: z.array(groupRecord).default([]),
+    /** The groups of the plans that have halted, for `undo`. */
+    earlierGroups: z
+      .array(z.object({ name: text, version: text, previous: launchSource.optional() }))
+      .optional(),
     pools: z.array(z.object({ name: text, version: text })).default([]),
     plannedAtMs: z.number().optional(),
-    /** A halt, and a pause after the canary, last for as long as their `resumedAt` is the spec's. */
+    services: z.array(serviceRecord).optional(),
+    trials: z.array(trial).optional(),
+    breaks: z.array(breaks).optional(),
+    /** The workloads whose failures on a new node are not the version's fault. */
+    passedOver: z.array(text).optional(),
+    /** How many soaks have yet to begin, and in how many rounds, since some can overlap. */
+    soaks: z.object({ left: z.int(), rounds: z.int() }).optional(),
+    /** When the last timed `do-not-disrupt` of a pod on an old node runs out. */
+    protectedUntilMs: z.number().optional(),
+    /** How many new nodes have had to be replaced in their turn. */
+    losses: z.int().optional(),
+    /** A drain has begun, under this plan or an earlier one. */
+    hasDrained: z.boolean().optional(),
+    /** This and the halt have the spec's `resumedAt` as it was then. */
     canaryPassed: z.object({ atMs: z.number(), resumedAt: text }).optional(),
     halt: z.object({ reason: text, message: text, node: text, atMs: z.number(), resumedAt: text }).optional(),
+    /** After a halt: the workloads that were harmed, when their pods began to go back, and why any have not. */
+    healing: z
+      .object({
+        workloads: z.array(text),
+        sinceMs: z.number().optional(),
+        movedAtMs: z.number().optional(),
+        endedAtMs: z.number().optional(),
+        blockers,
+      })
+      .optional(),
     /** When the status was last written. */
     changedAtMs: z.number().optional(),
     /** Everything has been put back as it was found. */
@@ -191,23 +257,15 @@ export const nodeRolloutStatus = z
   })
   .meta(EXTENSIBLE);
 
-export const replacementCause = z.object({ reason: z.enum(REPLACEMENT_REASONS), message: text });
-
 const { halt, canaryPassed } = nodeRolloutStatus.shape;
 /** The pool's revision that a new node was launched under. */
 const revision = text.optional();
 
 /** A pool and a repair have no NodeRollout, since an install may lack its CRD. They keep this in place of its status. */
 export const recordedStatus = nodeRolloutStatus.extend({
-  underWay: z
-    .array(
-      replacement.extend({
-        cause: replacementCause.optional(),
-        revision,
-        drainTimeoutMs: z.number().optional(),
-      }),
-    )
-    .default([]),
+  underWay: z.array(replacement.extend({ revision })).default([]),
+  /** The pool's revision that `services` is about. */
+  revision,
   halt: halt
     .unwrap()
     .extend({
@@ -250,6 +308,9 @@ export type RolloutStatus = z.output<typeof recordedStatus>;
 export type RolloutPhase = (typeof ROLLOUT_PHASES)[number];
 export type Replacement = RolloutStatus['underWay'][number];
 export type ReplacementStep = Replacement['step'];
+export type ServiceRecord = z.output<typeof serviceRecord>;
+export type Trial = z.output<typeof trial>;
+export type Breaks = z.output<typeof breaks>;
 export type GroupRecord = z.output<typeof groupRecord>;
 export type GroupChange = NonNullable<GroupRecord['change']>;
 export type LaunchSource = z.output<typeof launchSource>;

@@ -7,7 +7,7 @@ import type { RepairSettings } from '../repair/settings.js';
 import { describeScheduledEvent, describeUnhealthy } from '../repair/unhealthy.js';
 import { describeRollout } from '../rollout/names.js';
 import { holdOn, isFreeFor } from '../rollout/order.js';
-import type { NodeRollout } from '../rollout/rollout.js';
+import type { ReplacementSet } from '../rollout/replacement.js';
 import type { Facts } from '../termination/facts.js';
 import { OWNERS, type Summary } from './explanation.js';
 import { withoutCommands } from './stall.js';
@@ -15,7 +15,7 @@ import { withoutCommands } from './stall.js';
 export interface Repairs {
   /** Absent while repair is off. */
   settings?: RepairSettings;
-  records: readonly NodeRollout[];
+  records: readonly ReplacementSet[];
 }
 
 /** What to lay over the rest of a Node's explanation. */

@@ -1,19 +1,15 @@
-import type { RecordedBlocker } from '../api/node-rollout.js';
+import type { RecordedBlocker, RolloutStatus } from '../api/node-rollout.js';
 import { skipCommand } from '../hooks/sequence.js';
+import { trialFinding } from '../judge/trials.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import { distinct, type Finding } from '../lifecycle/blocker.js';
 import { oneLine, sample, shell } from '../primitives/text.js';
 import { formatRoughly, formatTimestamp } from '../primitives/time.js';
 import { subjectOfRollout } from '../rollout/names.js';
 import { holdOn } from '../rollout/order.js';
-import {
-  describeTarget,
-  isAborted,
-  isStopping,
-  type NodeRollout,
-  pausedFinding,
-} from '../rollout/rollout.js';
-import { countsOf, soakEndsAtMs, timeLeftMs } from '../rollout/status.js';
+import { isStopping, pausedFinding, type ReplacementSet } from '../rollout/replacement.js';
+import { describeTarget, isAborted, type NodeRollout } from '../rollout/rollout.js';
+import { countsOf, timeLeftMs } from '../rollout/status.js';
 import { type Explanation, needingPeopleFirst, OWNERS } from './explanation.js';
 import { stallFinding } from './stall.js';
 
@@ -29,10 +25,12 @@ export function explainRollout(
   nowMs: number,
 ): Explanation {
   const { name, uid, spec, status, createdAtMs } = rollout;
-  const leftMs = isStopping(rollout) ? undefined : timeLeftMs(spec, status, nowMs);
+  const leftMs = isStopping(rollout) ? undefined : timeLeftMs(rollout.settings, status, nowMs);
   const recorded = [
     ...blockersUnderWay(rollout, nodeNamed),
-    ...status.blockers.map((blocker) => withFix(blocker, nodeNamed)),
+    ...[...status.blockers, ...(isOpen(rollout) ? (status.healing?.blockers ?? []) : [])].map((blocker) =>
+      withFix(blocker, nodeNamed),
+    ),
   ];
   // An edit shows here at once, and in the status only when a worker has seen it.
   const own =
@@ -54,12 +52,7 @@ export function explainRollout(
     queued: [],
     notes: [
       `It takes ${describeTarget(spec.target)}. ${countsOf(rollout)}${leftMs ? ` About ${formatRoughly(leftMs)} of work is left.` : ''}`,
-      ...status.underWay.flatMap((one) => {
-        const endsAtMs = soakEndsAtMs(one, spec);
-        return endsAtMs === undefined
-          ? []
-          : `The canary for ${one.name} soaks until ${formatTimestamp(endsAtMs)}.`;
-      }),
+      ...describeTrials(status),
     ],
     unchecked: [],
     waitsFor: drainingIn(rollout),
@@ -67,36 +60,35 @@ export function explainRollout(
 }
 
 export function blockersUnderWay(
-  { status }: NodeRollout,
+  { status }: ReplacementSet,
   nodeNamed: (name: string) => Node | undefined,
 ): Finding[] {
   return status.underWay.flatMap((one) => one.blockers.map((blocker) => withFix(blocker, nodeNamed, one)));
 }
 
-export function drainingIn({ status }: NodeRollout): string[] {
+export function drainingIn({ status }: ReplacementSet): string[] {
   return status.underWay.flatMap(({ name, step }) =>
     step === 'Draining' || step === 'Terminating' ? name : [],
   );
 }
 
-export function describeUnderWay({ spec, status }: NodeRollout): string[] {
-  return sample(status.underWay).first.map((one) => {
-    const endsAtMs = soakEndsAtMs(one, spec);
+export function describeUnderWay({ status }: ReplacementSet): string[] {
+  const steps = sample(status.underWay).first.map((one) => {
+    const endsAtMs = one.soakEndsAtMs;
     const step = `${one.step}${endsAtMs === undefined ? '' : ` until ${formatTimestamp(endsAtMs)}`}`;
     return `${one.isCanary ? 'The canary' : 'The replacement'} for ${one.name} is at the step ${step}. ${oneLine(one.cause?.message ?? '')}`;
   });
+  return [...steps, ...(steps.length > 0 ? describeTrials(status) : [])];
+}
+
+function describeTrials({ trials = [] }: RolloutStatus): string[] {
+  return sample(trials, 5).first.map((trial) => trialFinding(trial).message);
 }
 
 /** When a replacement last took a step, or when its soak ends. */
-export function lastMovesAtMs({ spec, status }: NodeRollout): number | undefined {
+export function lastMovesAtMs({ status }: ReplacementSet): number | undefined {
   const timesMs = status.underWay
-    .flatMap((one) => [
-      one.askedAtMs,
-      one.joinedAtMs,
-      one.drainedAtMs,
-      one.healthyAtMs,
-      soakEndsAtMs(one, spec),
-    ])
+    .flatMap((one) => [one.askedAtMs, one.joinedAtMs, one.drainedAtMs, one.healthyAtMs, one.soakEndsAtMs])
     .filter((atMs) => atMs !== undefined);
   return timesMs.length > 0 ? Math.max(...timesMs) : undefined;
 }
@@ -123,7 +115,7 @@ function haltFinding(rollout: NodeRollout): Finding | undefined {
   const choices = `"${shell`mortise rollout resume ${name}`}" plans it again, with a new canary, and "${shell`mortise rollout abort ${name}`}" gives it up.`;
   return {
     kind: 'RolloutHalted',
-    subject: `node/${halt.node}`,
+    subject: halt.node ? `node/${halt.node}` : subjectOfRollout(rollout),
     message: `${halt.message} ${choices}`,
     sinceMs: halt.atMs,
     clearsByItself: false,
@@ -132,7 +124,7 @@ function haltFinding(rollout: NodeRollout): Finding | undefined {
 
 /** A drain is explained by its own Node, and a soak by its timer. Any other step either moves or has a blocker. */
 function stallOf(rollout: NodeRollout, causes: readonly Finding[], nowMs: number): Finding | undefined {
-  const { spec, status, createdAtMs } = rollout;
+  const { status, createdAtMs } = rollout;
   const subject = subjectOfRollout(rollout);
   if (status.phase === undefined) return stallFinding('NotStarted', subject, createdAtMs, nowMs);
   if (
@@ -143,7 +135,7 @@ function stallOf(rollout: NodeRollout, causes: readonly Finding[], nowMs: number
     return undefined;
   const dueAtMs = Math.max(
     status.changedAtMs ?? createdAtMs,
-    ...status.underWay.map((one) => soakEndsAtMs(one, spec) ?? 0),
+    ...status.underWay.map(({ soakEndsAtMs = 0 }) => soakEndsAtMs),
   );
   return stallFinding('NotMoving', subject, dueAtMs, nowMs);
 }

@@ -69,7 +69,7 @@ const RULES: Record<Mode, Rule[]> = {
 
 /** An install that lacks these goes on working, without what they are for. */
 const OPTIONAL_RULES: Rule[] = [
-  ['apps', 'statefulsets', 'get'],
+  ['apps', 'statefulsets daemonsets replicasets', 'list watch'],
   ['mortise.sh', 'noderollouts', 'get list watch patch'],
   ['mortise.sh', 'noderollouts/status', 'patch'],
   ['', 'namespaces', 'list'],

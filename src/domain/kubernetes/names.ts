@@ -57,12 +57,15 @@ export const HOOKS = {
 /** The annotation by which a Deployment opts in to surging, and the one on a pod that awaits its replacement. */
 export const SURGE = 'mortise.sh/surge';
 export const SURGED = 'mortise.sh/surged';
+/** The annotation or label by which a pod says that it belongs to its node. */
+export const ENDS_WITH_NODE = 'mortise.sh/ends-with-node';
 export const HOSTNAME_LABEL = 'kubernetes.io/hostname';
 /** The zone and region labels, in their current and their beta spelling. */
 export const TOPOLOGY_LABEL = /^(topology|failure-domain\.beta)\.kubernetes\.io\/(zone|region)$/;
 /** What `kubectl cordon` comes to. */
 export const CORDON_TAINT = { key: 'node.kubernetes.io/unschedulable', effect: 'NoSchedule' } as const;
 export const TEMPLATE_HASH_LABEL = 'pod-template-hash';
+export const ARGO_HASH_LABEL = 'rollouts-pod-template-hash';
 
 export const DISRUPTED_TAINT = { key: 'karpenter.sh/disrupted', effect: 'NoSchedule' } as const;
 export const LOAD_BALANCER_EXCLUSION = {

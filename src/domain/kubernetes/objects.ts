@@ -4,7 +4,7 @@ import type { Notices } from '../interruptions/notices-schema.js';
 import type { BlockerKind } from '../lifecycle/blocker.js';
 import type { Override } from '../overrides/log.js';
 import type { BlockedRecord } from '../termination/blocked-record.js';
-import { DISRUPTED_TAINT } from './names.js';
+import { DISRUPTED_TAINT, ROLLOUT_MARK } from './names.js';
 import type { NodeTerm, Scheduling } from './scheduling.js';
 import { type Labels, matches, type Selector } from './selectors.js';
 
@@ -90,13 +90,17 @@ export interface InstanceStatus {
 
 /** What a rollout has written on a Node. */
 export interface RolloutMark extends RolloutRef {
-  /** A `spare` is a new node that is to be removed again. */
-  role: 'old' | 'new' | 'spare';
+  /** A `spare` is a new node that is to be removed again. A `suspect` is on a version that has caused a halt. */
+  role: 'old' | 'new' | 'spare' | 'suspect';
   /** For an old node, the Auto Scaling group or the NodePool that can add a node ahead of it. */
   group?: string;
   pool?: string;
   /** The rollout asks for its drain, and not yet for its termination. */
   isDraining?: boolean;
+  /** The UIDs of the pods that the drain may evict for now. If it is absent, any may go. */
+  evictable?: readonly string[];
+  /** The rollout's window closes then, so the drain evicts nothing later. */
+  evictsUntilMs?: number;
   /** It will not be terminated, so no pod stays on it for a pre-terminate hook. */
   isDrainOnly?: boolean;
   /** The rollout added the annotation that keeps an autoscaler from removing the node, and so has to take it off. */
@@ -116,6 +120,8 @@ export interface Node extends Identity {
   ready: boolean;
   readyChangedAtMs?: number;
   unhealthy?: Unhealthy;
+  /** A shortage of disk, memory or PIDs, or of a network. A repair ignores these, since the pods may be the cause. */
+  pressure?: Unhealthy;
   instanceStatus?: InstanceStatus;
   /** The NodeClaim that owns it. */
   claimRef?: Identity;
@@ -176,6 +182,12 @@ export interface Pod extends Identity {
   surge?: { atMs: number; templateHash: string };
   /** It was surged and put back, because no replacement could be created. */
   surgeFailed?: boolean;
+  /** The hash of its template, which tells the two sides of a deploy apart. */
+  revision?: string;
+  /** Its `restartPolicy` lets it end. */
+  isBatch?: boolean;
+  /** It belongs to its node, as a DaemonSet's pod does, and nothing starts it again elsewhere. */
+  endsWithNode?: boolean;
   isDaemon: boolean;
   isStatic: boolean;
   isCritical: boolean;
@@ -298,6 +310,11 @@ export function isJobPod({ controller }: Pod): boolean {
 
 export function isLive(pod: Pod): boolean {
   return !pod.deletion && !isFinished(pod);
+}
+
+/** The effect of the taint that a rollout has put on the Node, if it has. */
+export function rolloutTaintOf({ taints }: Node): string | undefined {
+  return taints.find(({ key }) => key === ROLLOUT_MARK)?.effect;
 }
 
 export function hasDisruptedTaint({ taints }: Node): boolean {

@@ -1,7 +1,7 @@
 // Whether a claim still matches its pool and its class. A check that lacks its facts never reports drift.
 import type { InstanceDetails } from '../aws/instance.js';
 import { conditionOf } from '../kubernetes/conditions.js';
-import { CLASS_HASH, DEPRECATED_AMI, POOL_HASH } from '../kubernetes/names.js';
+import { CLASS_HASH, DEPRECATED_AMI, POOL_HASH, ROLLOUT } from '../kubernetes/names.js';
 import { matches, type Selector } from '../kubernetes/selectors.js';
 import { amiFor } from '../node-class/amis.js';
 import type { NodeClass } from '../node-class/node-class.js';
@@ -108,4 +108,10 @@ export function driftAnnotations(
       [DEPRECATED_AMI]: isImageDeprecated ? (claim.status.imageID ?? '') : null,
     }),
   };
+}
+
+/** A claim that was launched from the proven AMIs differs from its class on purpose. */
+export function uncuredDrift(claim: NodeClaim): string | undefined {
+  const drift = driftReasonOf(claim);
+  return drift === 'AMIDrift' && ROLLOUT.images in claim.annotations ? undefined : drift;
 }

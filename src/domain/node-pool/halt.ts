@@ -1,5 +1,6 @@
 // A pool's halt, and the proven AMIs that it goes back to meanwhile.
 import { familyOf } from '../api/ec2-node-class.js';
+import { HARMS } from '../judge/healing.js';
 import { CLASS_HASH, ROLLOUT } from '../kubernetes/names.js';
 import type { Annotations } from '../kubernetes/objects.js';
 import type { Labels } from '../kubernetes/selectors.js';
@@ -15,8 +16,6 @@ import { isServing, type Member, type MemberGroups, type PoolFacts, whyNotReplac
 import type { Halt, ProvenImages } from './node-pool.js';
 import { isCurrent, type RolloutFacts } from './revision.js';
 
-/** These came after the new node was Ready, so another Ready node does not show that they are over. */
-const HARMS = ['PodsCrashing', 'WorkloadUnhealthy', 'NodeNotReady'];
 /** These failures may be the image's fault. A shortage, a quota or a denial is not. */
 const OF_THE_IMAGE = [
   ...HARMS,
@@ -32,6 +31,7 @@ export function currentHalt(facts: RolloutFacts): Halt | undefined {
   return isCurrent(facts.pool.halt?.revision, facts) ? facts.pool.halt : undefined;
 }
 
+/** Harm comes after the new node was Ready, so another Ready node does not show that it is over. */
 export function isHaltedByHarm(facts: RolloutFacts): boolean {
   return HARMS.includes(currentHalt(facts)?.reason ?? '');
 }

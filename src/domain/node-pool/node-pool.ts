@@ -16,9 +16,9 @@ import { selectorOf, withRequiredLabels } from '../launch/labels.js';
 import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
 import { amiList } from '../node-class/amis.js';
 import { hashAnnotations, settingsHashOf } from '../primitives/hash.js';
-import { durationIn, parseDuration } from '../primitives/time.js';
-import { rolloutOf, type RolloutRecord } from '../rollout/record.js';
-import type { NodeRollout } from '../rollout/rollout.js';
+import { durationIn, MINUTE_MS, parseDuration } from '../primitives/time.js';
+import { replacementSetOf, type RolloutRecord } from '../rollout/record.js';
+import type { ReplacementSet } from '../rollout/replacement.js';
 
 export type NodePoolSpec = z.output<typeof nodePoolSpec>;
 export type NodePoolStatus = z.output<typeof nodePoolStatus>;
@@ -95,15 +95,17 @@ export function belongsTo({ pool, className }: NodeClaim, { name, uid }: Identit
   return className !== undefined && pool?.name === name && (pool.uid ?? uid) === uid;
 }
 
-export function rolloutOfPool(pool: NodePool | undefined): NodeRollout | undefined {
+export function rolloutOfPool(pool: NodePool | undefined): ReplacementSet | undefined {
   return pool?.record && isPoolManaged(pool, pool)
-    ? rolloutOf({ ...pool, kind: 'NodePool' }, pool.resourceVersion, pool.record)
+    ? replacementSetOf({ ...pool, kind: 'NodePool' }, pool.resourceVersion, pool.record)
     : undefined;
 }
 
+const DEFAULT_SOAK_MS = 10 * MINUTE_MS;
+
 /** Returns undefined if the annotation is no duration. */
 export function soakMsOf({ annotations }: Pick<NodePool, 'annotations'>): number | undefined {
-  return durationIn(annotations, SOAK);
+  return SOAK in annotations ? durationIn(annotations, SOAK) : DEFAULT_SOAK_MS;
 }
 
 // A pool's template: its hash, and the claims that are made from it.

@@ -2,14 +2,15 @@
 import type { Replacement, RolloutStatus } from '../api/node-rollout.js';
 import { ROLLOUT, ROLLOUT_MARK } from '../kubernetes/names.js';
 import type { Annotations } from '../kubernetes/objects.js';
+import { uncuredDrift } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Timeouts } from '../node-claim/stage.js';
 import { emptyStatus, formatRecord, recordSpecOf } from '../rollout/record.js';
 import { msOf } from '../rollout/rollout.js';
 import { currentHalt, haltAnnotations, isHaltedByHarm, provenImagesOf, rollbackOf } from './halt.js';
 import { isServing, type MemberGroups, type PoolFacts, whyDue } from './members.js';
-import { type NodePool, soakMsOf } from './node-pool.js';
-import { causeOf, replacementOfMember, uncuredDrift } from './replacing.js';
+import { soakMsOf } from './node-pool.js';
+import { causeOf, replacementOfMember } from './replacing.js';
 import { isCurrent } from './revision.js';
 
 /** The replacements that have drifted in the very way that they were to cure, though nothing has changed since. */
@@ -80,8 +81,15 @@ export function updatedRecords(
     resumedAt: '',
     revision: hasPassed ? revision : undefined,
   };
+  // What was proven holds for one revision, and a halt that has been put back ends that too.
+  const isStale =
+    (before.revision ?? revision) !== revision || (before.halt !== undefined && underWay.length === 0);
   const status: RolloutStatus = {
     ...before,
+    ...(isStale && { services: undefined, trials: undefined, breaks: undefined, passedOver: undefined }),
+    revision,
+    plannedAtMs: (isStale ? undefined : before.plannedAtMs) ?? nowMs,
+    healing: underWay.length > 0 ? before.healing : undefined,
     underWay,
     canaryPassed: hasPassed || (rollback && !before.halt) ? passed : undefined,
     // It stays until every replacement has been put back, and is copied to the pool's own halt only once.
@@ -92,16 +100,17 @@ export function updatedRecords(
   const isWorthKeeping =
     !isOver && (pool.record !== undefined || underWay.length > 0 || hasPassed || rollback !== undefined);
   return {
-    [ROLLOUT.record]: isWorthKeeping ? recordOf(pool, status, timeouts) : null,
+    [ROLLOUT.record]: isWorthKeeping ? recordOf(facts, status, timeouts) : null,
     [ROLLOUT.proven]: hasPassed ? revision : null,
     [ROLLOUT.provenImages]: proven ? JSON.stringify(proven) : null,
     ...(liftsHalt ? { [ROLLOUT.halted]: null } : halting),
   };
 }
 
-export function recordOf(pool: NodePool, status: RolloutStatus, timeouts: Timeouts): string {
-  // A soak that is under way keeps its length while the annotation is malformed.
-  const soakMs = soakMsOf(pool) ?? msOf(pool.record?.spec.soak ?? '0');
+export function recordOf(facts: PoolFacts, status: RolloutStatus, timeouts: Timeouts): string {
+  const { pool } = facts;
+  // The proven AMIs need no soak. One that is under way keeps its length while the annotation is malformed.
+  const soakMs = (rollbackOf(facts) ? 0 : soakMsOf(pool)) ?? msOf(pool.record?.spec.soak ?? '0');
   return formatRecord({ spec: recordSpecOf(timeouts, { hasClaims: true, soakMs }), status });
 }
 

@@ -1,16 +1,18 @@
 // Which of a pool's nodes start their `replaceNode` next, and whether one that has started is still wanted.
 import type { Replacement } from '../api/node-rollout.js';
-import { ROLLOUT, SOAK } from '../kubernetes/names.js';
-import { type ReplacementCause, workloadKeyOf } from '../kubernetes/objects.js';
+import type { Harm } from '../judge/facts.js';
+import { type Candidate, planSoaks, rankOf, triedBy } from '../judge/soaks.js';
+import { SOAK } from '../kubernetes/names.js';
+import type { Pod, ReplacementCause } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
-import { driftReasonOf } from '../node-claim/drift.js';
+import { uncuredDrift } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import { isLeaving } from '../ownership/owner.js';
 import { byText, quoted } from '../primitives/text.js';
 import { DURATION_ADVICE, earliest, formatDuration, formatTimestamp, HOUR_MS } from '../primitives/time.js';
-import { type Harm, isService } from '../rollout/health.js';
 import { isFreeFor, replacementOf } from '../rollout/order.js';
-import { isPast, MAX_UNDER_WAY } from '../rollout/rollout.js';
+import { emptyStatus } from '../rollout/record.js';
+import { hasBegunToDrain, MAX_UNDER_WAY, versionOfReplacement } from '../rollout/replacement.js';
 import { allowanceOf } from './budgets.js';
 import { currentHalt, haltFinding, type Rollback, rollbackOf } from './halt.js';
 import {
@@ -28,9 +30,8 @@ import { type NodePool, soakMsOf } from './node-pool.js';
 import { isCurrent, type RolloutFacts } from './revision.js';
 import { classFinding, limitFinding, MAX_AT_ONCE } from './scaling.js';
 
-/** The record of a replacement grows with its node's pods, and an object's annotations may come to 256 kB in all. */
-const MAX_RECORDED_PODS = 1500;
-const RECORD_OVERHEAD_PODS = 15;
+/** An object's annotations may come to 256 KiB in all, and a replacement with its blockers takes up to two of them. */
+const MAX_RECORDED_REPLACEMENTS = 50;
 
 /** Each try moves the node's other pods, so one whose PDB stayed shut is left alone for this long, unless the PDB opens. */
 const PDB_RETRY_MS = 24 * HOUR_MS;
@@ -129,18 +130,27 @@ function planStarts(
   const spent = started.size + leaving.filter(isInitialized).length;
   const down = initialized.filter((member) => !isServing(member) && !started.has(member));
   const free = wanted.filter((member) => !whyNotReplaced(member, facts, nowMs));
-  const ordered = inReplacementOrder(
-    free.filter((member) => canStart(member, pool, nowMs)),
-    pool,
-    nowMs,
-  );
+  const ordered = free
+    .filter((member) => canStart(member, pool, nowMs))
+    .sort((a, b) => a.claim.createdAtMs - b.claim.createdAtMs || byText(a.claim.name, b.claim.name));
+  // A dead node may be what the others are waiting for, so one can always start.
+  const dead = ordered.filter((member) => !isServing(member));
+  const isDeadStarted = [...started].some(({ facts }) => facts?.node.ready === false);
+  const isOwed = dead.some(({ facts }) => facts?.node.ready === false) && !isDeadStarted;
   const affordable = [
-    ...ordered.filter((member) => !isServing(member)),
-    ...ordered.filter(isServing).slice(0, Math.max(0, allowance.nodes - spent - down.length)),
+    ...dead.map((member) => ({ member, isCanary: false })),
+    ...inSoakOrder(ordered.filter(isServing), facts, nowMs).slice(
+      0,
+      Math.max(0, allowance.nodes - spent - down.length),
+    ),
   ];
-  const chosen = whatFits(affordable.slice(0, Math.max(0, allowance.nodes - spent)), facts, groups, started);
+  const room = Math.min(Math.max(Number(isOwed), allowance.nodes - spent), roomFor(facts, groups, started));
 
-  const starts = chosen.flatMap((member) => replacementOfMember(member, facts, causeOfMember(member)) ?? []);
+  const starts = affordable
+    .slice(0, Math.max(0, room))
+    .flatMap(
+      ({ member, isCanary }) => replacementOfMember(member, facts, causeOfMember(member), isCanary) ?? [],
+    );
   if (starts.length > 0 || started.size > 0) return { starts, wakeAtMs };
   if (free.length === 0)
     return { findings: wanted.map((member) => protectedFinding(member, facts, nowMs)), wakeAtMs };
@@ -158,56 +168,61 @@ function canStart({ facts }: Member, { record }: NodePool, nowMs: number): boole
   return node !== undefined && !isResting && !isLeaving(node) && isFreeFor('NodePool', node);
 }
 
-/** The canary is the node that tries the most workloads, and after it the oldest go first. Those behind a shut PDB go last. */
-function inReplacementOrder(members: readonly Member[], { record }: NodePool, nowMs: number): Member[] {
-  const ranked = members.map((member) => ({
-    member,
-    mayBlock: Number(protectionOf(member, nowMs) !== undefined),
-    workloads: record?.status.canaryPassed
-      ? 0
-      : new Set(member.facts?.pods.filter(isService).map(workloadKeyOf)).size,
-  }));
-  ranked.sort(
-    (a, b) =>
-      a.mayBlock - b.mayBlock ||
-      b.workloads - a.workloads ||
-      a.member.claim.createdAtMs - b.member.claim.createdAtMs ||
-      byText(a.member.claim.name, b.member.claim.name),
+/** Those of the members that may start now, as a rollout would choose them. */
+function inSoakOrder(
+  members: readonly Member[],
+  facts: PoolFacts,
+  nowMs: number,
+): { member: Member; isCanary: boolean }[] {
+  const { pool } = facts;
+  const version = versionOfReplacement({ pool: pool.name });
+  const candidates = new Map<Candidate, Member>(
+    members.flatMap((member) => {
+      const { node, pods = [] } = member.facts ?? {};
+      const wouldBlock = protectionOf(member, nowMs) !== undefined;
+      return node ? [[{ node, pods, version, wouldBlock }, member] as const] : [];
+    }),
   );
-  return ranked.map(({ member }) => member);
+  // The proven AMIs need no canary.
+  if (rollbackOf(facts))
+    return [...candidates]
+      .sort(([a], [b]) => rankOf(a) - rankOf(b))
+      .map(([, member]) => ({ member, isCanary: false }));
+
+  const status = pool.record?.status ?? emptyStatus();
+  const podsOn = ({ uid }: Replacement): readonly Pod[] =>
+    facts.members.find((member) => member.facts?.node.uid === uid)?.facts?.pods ?? [];
+  // Only a replacement keeps the list of trials up to date.
+  const tried = status.underWay.length > 0 ? triedBy(status, podsOn) : [];
+  return planSoaks([...candidates.keys()], status, tried, MAX_UNDER_WAY).starts.flatMap(
+    ({ candidate, isCanary }) => {
+      const member = candidates.get(candidate);
+      return member ? { member, isCanary } : [];
+    },
+  );
 }
 
-/** The first of these members that the canary, `limits.nodes` and the record leave room for. */
-function whatFits(
-  members: readonly Member[],
+/** How many more replacements `limits.nodes` and the record leave room for. */
+function roomFor(
   { pool }: PoolFacts,
   { pairs, headroom }: MemberGroups,
   started: ReadonlySet<Member>,
-): Member[] {
-  const { underWay = [], canaryPassed } = pool.record?.status ?? {};
+): number {
   const unclaimed = started.size - pairs.length;
   const launching = unclaimed + pairs.filter(({ fresh }) => !fresh.claim.status.providerID).length;
-  const room = Math.min(
-    (canaryPassed ? MAX_UNDER_WAY : 1) - underWay.length,
-    MAX_AT_ONCE - launching,
-    headroom - unclaimed,
-  );
-
-  const sizeOf = ({ facts }: Member): number => RECORD_OVERHEAD_PODS + (facts?.pods.length ?? 0);
-  let size = [...started].reduce((sum, member) => sum + sizeOf(member), 0);
-  return members
-    .slice(0, Math.max(0, room))
-    .filter((member) => (size += sizeOf(member)) <= MAX_RECORDED_PODS);
+  const underWay = pool.record?.status.underWay.length ?? 0;
+  return Math.min(MAX_RECORDED_REPLACEMENTS - underWay, MAX_AT_ONCE - launching, headroom - unclaimed);
 }
 
 export function replacementOfMember(
   { claim, facts: joined }: Member,
   { pool, revision }: PoolFacts,
   cause: ReplacementCause | undefined,
+  isCanary = false,
 ): Replacement | undefined {
   return (
     joined && {
-      ...replacementOf(joined.node, !pool.record?.status.canaryPassed),
+      ...replacementOf(joined.node, isCanary),
       group: undefined,
       pool: pool.name,
       cause,
@@ -261,7 +276,7 @@ export function judgeReplacement(
     return callOff("The pool has halted, and suspects its new node's image.");
 
   // Otherwise, once pods have begun to move, only a canary is worth taking back.
-  const hasBegun = isPast(replacement, 'Ready');
+  const hasBegun = hasBegunToDrain(replacement);
   if (hasBegun && !replacement.isCanary) return { action: 'go-on' };
   // Which AMIs a halt suspects cannot be told while the class is being resolved again.
   if (facts.readiness.state === 'ready' && !causeOf(old, rollbackOf(facts), nowMs))
@@ -274,12 +289,6 @@ export function judgeReplacement(
   if (currentHalt(facts)?.rollbackFailure !== undefined) return callOff('Going back has failed.');
   const protection = whyNotReplaced(old, facts, nowMs);
   return protection ? callOff(protection) : { action: 'go-on' };
-}
-
-/** A claim that was launched from the proven AMIs differs from its class on purpose. */
-export function uncuredDrift(claim: NodeClaim): string | undefined {
-  const drift = driftReasonOf(claim);
-  return drift === 'AMIDrift' && ROLLOUT.images in claim.annotations ? undefined : drift;
 }
 
 function soakFinding(pool: NodePool): Finding | undefined {

@@ -10,6 +10,7 @@ import { hashOf } from '../primitives/hash.js';
 import { capitalized, oneLine, shell } from '../primitives/text.js';
 import { formatTimestamp, HOUR_MS, MINUTE_MS } from '../primitives/time.js';
 import { describeRollout } from '../rollout/names.js';
+import type { ReplacementSet } from '../rollout/replacement.js';
 import type { NodeRollout } from '../rollout/rollout.js';
 import { countsOf } from '../rollout/status.js';
 import type { Happening, Troubled } from './ledger.js';
@@ -32,7 +33,7 @@ const DELIBERATE: readonly BlockerKind[] = [
 ];
 
 /** These are no trouble at all. */
-const ROUTINE: readonly BlockerKind[] = ['AwaitingRollout', 'MinimumDrainTime'];
+const ROUTINE: readonly BlockerKind[] = ['AwaitingRollout', 'OnTrial', 'MinimumDrainTime'];
 
 const ROLLOUT_NEWS_MS = 24 * HOUR_MS;
 export const TERMINATION_NEWS_MS = 10 * MINUTE_MS;
@@ -167,7 +168,7 @@ export function poolHappenings({ name, uid, halt }: NodePool, links: Links): Hap
   ];
 }
 
-export function repairHappenings(repair: NodeRollout, links: Links): Happening[] {
+export function repairHappenings(repair: ReplacementSet, links: Links): Happening[] {
   const { recent = [], stop } = repair.status;
   const happening = (key: string, atMs: number, report: Report): Happening => ({
     key,

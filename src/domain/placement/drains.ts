@@ -1,6 +1,6 @@
 // Drains nodes one after another on a simulated cluster, and tells where each pod would end up.
 import { HOSTNAME_LABEL } from '../kubernetes/names.js';
-import { isFinished, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { isLive, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { runAtOnce, type Sliced } from '../primitives/sliced.js';
 import { byText } from '../primitives/text.js';
@@ -24,7 +24,7 @@ export interface Move {
 
 /** Whether a controller starts the pod again on another node. */
 export function isRecreated(pod: Pod): boolean {
-  return pod.controller !== undefined && !pod.isDaemon && !pod.isStatic && !isFinished(pod) && !pod.deletion;
+  return pod.controller !== undefined && !pod.isDaemon && !pod.isStatic && !pod.endsWithNode && isLive(pod);
 }
 
 /** This blocks until it is done, so a worker uses it only for a few nodes. */

@@ -1,7 +1,7 @@
 // How long each drain may take: every pod uses its whole grace, and a PDB lets the next go when a replacement is Ready.
+import type { Workload } from '../judge/workload.js';
 import { isFinished, type Node, type Pdb, type Pod } from '../kubernetes/objects.js';
 import { formatDuration, MINUTE_MS } from '../primitives/time.js';
-import type { Workload } from '../termination/recovery.js';
 import { advising, type Cause, subjectOf } from './report.js';
 
 /** A managed node group's update fails with PodEvictionFailure after this. */

@@ -1,9 +1,9 @@
 // What a pre-flight finds, and how findings about single pods become one row for each workload and cause.
+import type { Workload } from '../judge/workload.js';
 import type { Node, Pdb, Pod } from '../kubernetes/objects.js';
 import type { PlacementFacts } from '../placement/cluster.js';
 import { byText, oneLine } from '../primitives/text.js';
 import type { Facts } from '../termination/facts.js';
-import type { Workload } from '../termination/recovery.js';
 
 export const VERDICTS = ['blocks', 'risky', 'unknown'] as const;
 

@@ -7,7 +7,8 @@ import { byText, counted, oneLine } from '../primitives/text.js';
 import { formatTimestamp, HOUR_MS } from '../primitives/time.js';
 import { holdOn, isFreeFor, replacementOf } from '../rollout/order.js';
 import { isPastSaving, overlapFinding } from '../rollout/plan.js';
-import { isPast, type NodeRollout } from '../rollout/rollout.js';
+import { isEnding } from '../rollout/replacement.js';
+import type { NodeRollout } from '../rollout/rollout.js';
 import { recordedBlockers } from '../rollout/status.js';
 import { slotsOf } from '../termination/pacing.js';
 import type { RepairSettings } from './settings.js';
@@ -34,6 +35,16 @@ export interface RepairFacts {
   /** Since when Mortise has been in touch with the API server. */
   watchingSinceMs: number;
 }
+
+/** Each repair is judged on how things stand when it begins. */
+const NOTHING_UNDER_WAY = {
+  halt: undefined,
+  healing: undefined,
+  services: undefined,
+  trials: undefined,
+  breaks: undefined,
+  passedOver: undefined,
+};
 
 type Stop = RolloutStatus['stop'];
 
@@ -67,7 +78,7 @@ export function planRepairs(facts: RepairFacts, nowMs: number): RolloutStatus | 
       ? nextStop(facts, { size: nodes.length, unhealthy: unhealthy.length, failure }, nowMs)
       : undefined;
 
-  const status = { ...before, halt: isPutBack ? undefined : before.halt, stop };
+  const status = { ...before, ...(isPutBack && NOTHING_UNDER_WAY), stop };
   const obstacle = stopFinding(stop, facts, nowMs) ?? rolloutFinding(group, facts.rollouts);
   const starting = obstacle
     ? []
@@ -173,7 +184,7 @@ export function repairNameOf({ group, pool = '' }: Pick<RepairFacts, 'group' | '
   return group === undefined ? `nodepool/${pool}` : `asg/${group}`;
 }
 
-/** Two that resize one group could not tell whose a new member is. */
+/** Two that resize one group could not tell whose a new member is, so the rollout replaces its group's unhealthy nodes itself. */
 function rolloutFinding(group: string | undefined, rollouts: readonly NodeRollout[]): Finding | undefined {
   const rival = rollouts.find(
     ({ status }) => status.endedAtMs === undefined && status.groups.some(({ name }) => name === group),
@@ -190,8 +201,21 @@ function canStart(node: Node, { underWay, givenBack = [] }: RolloutStatus, nowMs
 
 function roomIn({ underWay, halt, stop }: RolloutStatus): number {
   // The last replacement to end restores the group, which a new one must not disturb.
-  const isEnding = underWay.length > 0 && underWay.every((one) => isPast(one, 'Soaking'));
-  return halt || isEnding ? 0 : Math.max(0, (stop ? 1 : MAX_AT_ONCE) - underWay.length);
+  const isOver = underWay.length > 0 && underWay.every(isEnding);
+  return halt || isOver ? 0 : Math.max(0, (stop ? 1 : MAX_AT_ONCE) - underWay.length);
+}
+
+/** Whether repair would take this node if no rollout had its group. `fleet` are the nodes of that rollout. */
+export function isDueForRepair(
+  node: Node,
+  fleet: () => readonly Node[],
+  settings: RepairSettings | undefined,
+  nowMs: number,
+): boolean {
+  if (!settings || nowMs < unhealthyOfNode(node).sinceMs + settings.afterMs) return false;
+  const nodes = fleet();
+  const allowed = settings.maxUnhealthy ? slotsOf(settings.maxUnhealthy, nodes.length) : Infinity;
+  return nodes.filter(({ unhealthy }) => unhealthy).length <= allowed;
 }
 
 /** Whether a repair that has yet to drain its node should go on. */

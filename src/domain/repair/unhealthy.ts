@@ -14,6 +14,10 @@ const BAD_STATUSES = new Map([
   ['StorageReady', ['False']],
 ]);
 
+const PRESSURES = new Map(
+  ['DiskPressure', 'MemoryPressure', 'PIDPressure', 'NetworkUnavailable'].map((type) => [type, ['True']]),
+);
+
 interface NodeCondition {
   type: string;
   status: string;
@@ -21,18 +25,30 @@ interface NodeCondition {
   lastTransitionTime?: number | null;
 }
 
-export function unhealthyOf(
+function badAmong(
   conditions: readonly NodeCondition[],
-  status: InstanceStatus | undefined,
+  badStatuses: ReadonlyMap<string, string[]>,
   createdAtMs: number,
-): Unhealthy | undefined {
-  const found = conditions
-    .filter(({ type, status }) => BAD_STATUSES.get(type)?.includes(status))
+): Unhealthy[] {
+  return conditions
+    .filter(({ type, status }) => badStatuses.get(type)?.includes(status))
     .map(({ type, status, reason, lastTransitionTime }) => ({
       reason: `${type}=${status}`,
       message: `its ${type} condition is ${status}${reason ? ` (${oneLine(reason, 100)})` : ''}`,
       sinceMs: lastTransitionTime ?? createdAtMs,
     }));
+}
+
+export function pressureOf(conditions: readonly NodeCondition[], createdAtMs: number): Unhealthy | undefined {
+  return badAmong(conditions, PRESSURES, createdAtMs)[0];
+}
+
+export function unhealthyOf(
+  conditions: readonly NodeCondition[],
+  status: InstanceStatus | undefined,
+  createdAtMs: number,
+): Unhealthy | undefined {
+  const found = badAmong(conditions, BAD_STATUSES, createdAtMs);
   if (status?.impaired) {
     const { check, sinceMs } = status.impaired;
     found.push({

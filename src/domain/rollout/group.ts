@@ -9,7 +9,7 @@ import type {
 import type { Finding } from '../lifecycle/blocker.js';
 import { oneLine } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
-import { refusal, withGroup, withReplacement } from './rollout.js';
+import { isEnding, refusal, withGroup, withReplacement } from './replacement.js';
 
 /** A request that has had no effect after this long will have none, since ours time out in half of it. */
 export const CHANGE_EXPIRES_MS = 30 * SECOND_MS;
@@ -67,6 +67,12 @@ export function isOutdated(
   return describeLaunch({ ...source, imageId: launch.imageId && imageId }) !== describeLaunch(launch);
 }
 
+/** Whether the member is on a version that `versionOf` has described. `imageId` is that of its instance. */
+export function isOnVersion({ source }: GroupMember, imageId: string | undefined, version: string): boolean {
+  const launches = version.split(', ');
+  return [source, { ...source, imageId }].some((launch) => launches.includes(describeLaunch(launch)));
+}
+
 export function commonestSource(members: readonly GroupMember[]): LaunchSource | undefined {
   const counts = new Map<string, number>();
   for (const { source } of members)
@@ -107,6 +113,14 @@ export function memberOf({ members }: Group, id: string | undefined): GroupMembe
   return members.find((member) => member.id === id);
 }
 
+/** Whether AZRebalance would leave the group's members alone. */
+export function isBalanced({ zones, members }: Group): boolean {
+  const sizes = zones.map(
+    (zone) => members.filter((member) => isActive(member) && member.zone === zone).length,
+  );
+  return Math.max(...sizes) - Math.min(...sizes) <= 1;
+}
+
 /** Whether the group has yet to launch something. */
 export function isShort({ members, desired }: Group): boolean {
   return members.filter(isActive).length < desired;
@@ -127,8 +141,10 @@ export function newcomersOf(
 }
 
 /** An old node that someone deletes early takes its surge with it, and the launch for it is still awaited. */
-export function awaitsLaunch({ surge, step, newInstanceId }: Replacement): boolean {
-  return (surge !== undefined || step === 'Joining') && newInstanceId === undefined;
+export function awaitsLaunch(replacement: Replacement): boolean {
+  const { surge, askedAtMs, newInstanceId } = replacement;
+  const isAsked = askedAtMs !== undefined && !isEnding(replacement);
+  return (surge !== undefined || isAsked) && newInstanceId === undefined;
 }
 
 /** Whether the group may have launched an instance in place of one of this replacement's, which it has yet to notice. */

@@ -2,20 +2,12 @@
 import type { Replacement, RolloutStatus } from '../api/node-rollout.js';
 import { parseProviderId } from '../aws/instance.js';
 import { DO_NOT_DISRUPT } from '../kubernetes/names.js';
-import { type Identity, type Node, type Pod, type RolloutRef, workloadKeyOf } from '../kubernetes/objects.js';
+import type { Node, RolloutRef } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { ownerOf } from '../ownership/owner.js';
-import { byText, counted, quoted, shell } from '../primitives/text.js';
-import { isService } from './health.js';
+import { byText, quoted, shell } from '../primitives/text.js';
 import { isPastSaving } from './plan.js';
-import { holdsTurn, limitsOf, type NodeRollout } from './rollout.js';
-
-export interface Candidate {
-  node: Node;
-  pods: readonly Pod[];
-  /** A pod of its cannot be evicted as things stand, so its drain would wait. */
-  wouldBlock: boolean;
-}
+import { limitsOf, type ReplacementSet } from './replacement.js';
 
 /** Why a rollout passes over a node for now. */
 export function holdOn(node: Node): Finding | undefined {
@@ -50,37 +42,15 @@ export function zoneOf({ providerId }: Node): string {
   return parseProviderId(providerId)?.zone ?? '';
 }
 
-/** The node that tries the most workloads. */
-export function chooseCanary(candidates: readonly Candidate[]): Node[] {
-  const ranked = candidates.map(({ node, pods, wouldBlock }) => ({
-    node,
-    wouldBlock,
-    workloads: new Set(pods.filter(isService).map(workloadKeyOf)).size,
-  }));
-  ranked.sort(
-    (a, b) =>
-      Number(a.wouldBlock) - Number(b.wouldBlock) ||
-      b.workloads - a.workloads ||
-      byText(a.node.name, b.node.name),
-  );
-  return ranked.slice(0, 1).map(({ node }) => node);
-}
-
-/** Takes each from the zone that has the most nodes left, which goes round the zones in turn. Blocked drains go last. */
-export function chooseNext(candidates: readonly Candidate[], count: number): Node[] {
-  const left = candidates.toSorted((a, b) => byText(a.node.name, b.node.name));
-  const chosen: Node[] = [];
-  while (chosen.length < count && left.length > 0) {
-    const sizes = new Map<string, number>();
-    for (const { node } of left) sizes.set(zoneOf(node), (sizes.get(zoneOf(node)) ?? 0) + 1);
-    const rankOf = ({ node, wouldBlock }: Candidate): number =>
-      wouldBlock ? 0 : (sizes.get(zoneOf(node)) ?? 0);
-
-    const best = left.reduce((a, b) => (rankOf(b) > rankOf(a) ? b : a));
-    chosen.push(best.node);
-    left.splice(left.indexOf(best), 1);
-  }
-  return chosen;
+/** Takes each from the zone that has the most nodes left, which goes round the zones in turn. */
+export function inZoneOrder(nodes: readonly Node[]): Node[] {
+  const zones = new Map<string, Node[]>();
+  for (const node of nodes.toSorted((a, b) => byText(a.name, b.name)))
+    zones.set(zoneOf(node), [...(zones.get(zoneOf(node)) ?? []), node]);
+  return [...zones.values()]
+    .flatMap((members) => members.map((node, index) => ({ node, left: members.length - index })))
+    .sort((a, b) => b.left - a.left || byText(a.node.name, b.node.name))
+    .map(({ node }) => node);
 }
 
 export function replacementOf(node: Node, isCanary: boolean): Replacement {
@@ -108,26 +78,16 @@ export function waitingAmong(marked: readonly Node[], underWay: readonly Replace
   );
 }
 
-/** How many more nodes may start. Until a canary has passed, there is one at a time. */
-export function roomIn({ spec, status }: NodeRollout): number {
-  return (status.canaryPassed ? limitsOf(spec, status.total).underWay : 1) - status.underWay.length;
+/** How many more nodes may start. A rollout that is to pause after its canary has only one until then. */
+export function roomIn({ settings, status }: ReplacementSet): number {
+  const awaitsCanary = settings.pausesAfterCanary && !status.canaryPassed;
+  return (awaitsCanary ? 1 : limitsOf(settings, status.total).underWay) - status.underWay.length;
 }
 
 /** An old node that someone else has ended or released was not replaced, and no longer counts at all. */
 export function withCounts(status: RolloutStatus, marked: readonly Node[]): RolloutStatus {
   const remaining = waitingAmong(marked, status.underWay).length + status.underWay.length;
   return { ...status, remaining, total: status.replaced + remaining };
-}
-
-/** Says whom a node waits for, if as many nodes as may drain at a time are doing so. */
-export function turnFinding({ spec, status }: NodeRollout, { uid }: Identity): Finding | undefined {
-  const holders = status.underWay.filter((one) => holdsTurn(one) && one.uid !== uid);
-  const turns = status.canaryPassed ? limitsOf(spec, status.total).draining : 1;
-  if (holders.length < turns) return undefined;
-  const limit = status.canaryPassed
-    ? `The rollout drains ${counted(turns, 'node')} at a time`
-    : 'The canary goes first';
-  return { kind: 'WaitingForTurn', subject: 'parallel', message: `${limit}.`, clearsByItself: true };
 }
 
 /** Whether someone wants this one node spared, so that the rollout should go on without it. `hold --all` stops everything. */

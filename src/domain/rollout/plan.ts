@@ -23,7 +23,9 @@ import {
 import { MINUTE_MS } from '../primitives/time.js';
 import { describeLaunch, type Group } from './group.js';
 import { describeRollout, subjectOfRollout } from './names.js';
-import { type NodeRollout, refusal } from './rollout.js';
+import { emptyStatus } from './record.js';
+import { refusal, type ReplacementSet, versionOfReplacement } from './replacement.js';
+import type { NodeRollout } from './rollout.js';
 
 export interface OldNode {
   node: Node;
@@ -109,7 +111,7 @@ export function managedGroupRefusal({ name, nodeGroup = '' }: Group): Finding {
 
 /** The other rollouts that have one of the plan's nodes, or that are changing one of its groups. */
 export function rivalsOf(
-  { old, groups }: Pick<RolloutPlan, 'old' | 'groups'>,
+  { old, groups }: Pick<RolloutPlan, 'old'> & { groups: readonly { name: string }[] },
   others: readonly NodeRollout[],
 ): NodeRollout[] {
   const marked = new Set(old.map(({ node }) => node.rollout?.uid));
@@ -153,8 +155,12 @@ export function poolVersionOf(spec: NodePoolSpec, nodeClass: NodeClass | undefin
 /** The groups that `undo` can point back: those whose old nodes came from another version than the rollout's. */
 export function undoableGroups({
   groups,
-}: Pick<RolloutStatus, 'groups'>): (GroupRecord & { previous: LaunchSource })[] {
-  return groups.flatMap(({ previous, ...group }) =>
+  earlierGroups = [],
+}: Pick<RolloutStatus, 'groups' | 'earlierGroups'>): (Pick<GroupRecord, 'name' | 'version'> & {
+  previous: LaunchSource;
+})[] {
+  const finished = earlierGroups.filter(({ name }) => !groups.some((group) => group.name === name));
+  return [...groups, ...finished].flatMap(({ previous, ...group }) =>
     previous && !group.version.split(/, | with /).includes(describeLaunch(previous))
       ? { ...group, previous }
       : [],
@@ -162,14 +168,37 @@ export function undoableGroups({
 }
 
 /** What a halt adds to its evidence: the group goes on launching the version that did the harm. */
-export function adviceOnHalt({ name, status }: NodeRollout, groupName: string | undefined): string {
-  const group = status.groups.find((one) => one.name === groupName);
+export function adviceOnHalt({ name, status }: ReplacementSet, version: string | undefined): string {
+  // A repair has planned for no version.
+  const group = status.groups.find(
+    (one) => one.version && versionOfReplacement({ group: one.name }) === version,
+  );
   if (!group) return '';
   const opening = ` Auto Scaling group ${oneLine(group.name)} would still launch ${group.version}.`;
   const [undoable] = undoableGroups({ groups: [group] });
   return undoable
     ? `${opening} "${shell`mortise rollout undo ${name}`}" points it back at ${describeLaunch(undoable.previous)}.`
     : opening;
+}
+
+/** The status from which a halted rollout is planned again. `undo` still goes to the version from before its first node. */
+export function statusForRetry({
+  replaced,
+  hasDrained,
+  groups,
+  earlierGroups = [],
+}: RolloutStatus): RolloutStatus {
+  const earlier = [
+    ...earlierGroups.filter(({ name }) => !groups.some((group) => group.name === name)),
+    ...groups.map(({ name, previous, version }) => ({ name, previous, version })),
+  ];
+  return { ...emptyStatus(), replaced, hasDrained, earlierGroups: earlier };
+}
+
+export function withPlan(status: RolloutStatus, { groups, pools }: RolloutPlan): RolloutStatus {
+  const previousOf = ({ name, previous }: GroupRecord): LaunchSource | undefined =>
+    status.earlierGroups?.find((one) => one.name === name)?.previous ?? previous;
+  return { ...status, groups: groups.map((group) => ({ ...group, previous: previousOf(group) })), pools };
 }
 
 /** Whether a node gets a new one before its drain. */

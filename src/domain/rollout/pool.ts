@@ -3,6 +3,7 @@ import type { Finding } from '../lifecycle/blocker.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import { groupMembers, type PoolFacts } from '../node-pool/members.js';
 import { limitFinding } from '../node-pool/scaling.js';
+import { isGoingBack } from './replacement.js';
 
 /** Why a pool cannot add a claim for this replacement just now. */
 export function whyNoClaim(
@@ -26,8 +27,11 @@ export function whyNoClaim(
       underWay.findIndex(({ uid }) => uid === own.uid),
     )
     .filter(
-      ({ pool, step, claimName = '' }) =>
-        pool === own.pool && step === 'Launching' && !existing.has(claimName),
+      (one) =>
+        one.pool === own.pool &&
+        one.askedAtMs === undefined &&
+        !isGoingBack(one) &&
+        !existing.has(one.claimName ?? ''),
     );
   if (groups.headroom > ahead.length) return undefined;
   const finding = limitFinding(facts, groups, facts.spec.replicas + 1);

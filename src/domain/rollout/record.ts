@@ -1,17 +1,13 @@
-// The record of a pool's or a repair's replacements, which `replaceNode` reads as it would a NodeRollout.
+// The record of a pool's or a repair's replacements, which have no NodeRollout to hold it.
 import * as z from 'zod';
-import {
-  nodeRolloutSpec,
-  recordedStatus,
-  type Replacement,
-  type RolloutStatus,
-} from '../api/node-rollout.js';
+import { recordedStatus, type Replacement, type RolloutStatus } from '../api/node-rollout.js';
 import { parseProviderId } from '../aws/instance.js';
 import type { Node, RolloutRef } from '../kubernetes/objects.js';
 import type { Timeouts } from '../node-claim/stage.js';
 import { oneLine } from '../primitives/text.js';
 import { formatDuration, SECOND_MS } from '../primitives/time.js';
-import { MAX_UNDER_WAY, type NodeRollout } from './rollout.js';
+import { type ReplacementSet, withEnded } from './replacement.js';
+import { msOf } from './rollout.js';
 
 export const rolloutRecord = z.object({
   spec: z.object({ soak: z.string(), joinTimeout: z.string(), healthTimeout: z.string() }),
@@ -25,13 +21,6 @@ const MAX_MESSAGE_LENGTH = 500;
 
 /** This keeps a disagreement between whoever starts a replacement and its steps from becoming a busy loop. */
 export const RETRY_AFTER_MS = 2 * SECOND_MS;
-
-/** The limits are applied by whoever starts the replacements. */
-const UNLIMITED = nodeRolloutSpec.parse({
-  target: { nodePool: 'any' },
-  maxSurge: MAX_UNDER_WAY,
-  parallel: MAX_UNDER_WAY,
-});
 
 export function emptyStatus(): RolloutStatus {
   return recordedStatus.parse({});
@@ -49,25 +38,26 @@ export function recordSpecOf(
   };
 }
 
-export function rolloutOf(
-  ref: RolloutRef,
+export function replacementSetOf(
+  { kind, name, uid }: RolloutRef,
   resourceVersion: string,
   { spec, status }: RolloutRecord,
-): NodeRollout {
-  const { kind, name, uid } = ref;
-  return {
-    kind,
-    name,
-    uid,
-    resourceVersion,
-    generation: 0,
-    createdAtMs: 0,
-    isDeleted: false,
-    finalizers: [],
-    problems: [],
-    spec: { ...UNLIMITED, ...spec },
-    status,
+): ReplacementSet {
+  const settings = {
+    soakMs: msOf(spec.soak),
+    joinTimeoutMs: msOf(spec.joinTimeout),
+    healthTimeoutMs: msOf(spec.healthTimeout),
   };
+  return { kind, name, uid, resourceVersion, settings, status };
+}
+
+export function recordOfSet({ settings, status }: ReplacementSet): RolloutRecord {
+  const spec = {
+    soak: formatDuration(settings.soakMs),
+    joinTimeout: formatDuration(settings.joinTimeoutMs),
+    healthTimeout: formatDuration(settings.healthTimeoutMs),
+  };
+  return { spec, status };
 }
 
 /** The same record always gives the same text, so comparing the text tells whether a write is needed. */
@@ -79,6 +69,32 @@ export function formatRecord({ spec, status }: RolloutRecord): string {
       .map((blocker) => ({ ...blocker, message: oneLine(blocker.message, MAX_MESSAGE_LENGTH) })),
   }));
   return JSON.stringify(rolloutRecord.parse({ spec, status: { ...status, underWay } }));
+}
+
+/** The status without this replacement. An old node that was not replaced rests for a moment before it is tried again. */
+export function withRecordEnded(
+  status: RolloutStatus,
+  ended: Replacement,
+  isReplaced: boolean,
+  nowMs: number,
+): RolloutStatus {
+  const { uid, newInstanceId } = ended;
+  const after = withEnded(status, ended);
+  // The last replacement stays until it has restored the group.
+  const isRestored = !status.groups.some(
+    ({ maxSize, suspendedRebalancing }) => maxSize ?? suspendedRebalancing,
+  );
+  if (after.underWay.length === 0 && !isRestored) return status;
+  if (!isReplaced) return withGivenBack(after, { uid, untilMs: nowMs + RETRY_AFTER_MS }, nowMs);
+  return {
+    ...after,
+    // With its mark gone, nothing else would keep another repair from taking the new node for its own.
+    groups: status.groups.map((group) => ({
+      ...group,
+      bystanders: [...group.bystanders, newInstanceId ?? []].flat(),
+    })),
+    recent: status.recent?.map((one) => (one.uid === uid ? { ...one, atMs: nowMs, newInstanceId } : one)),
+  };
 }
 
 export function withGivenBack(

@@ -1,16 +1,12 @@
 // What people read of a rollout: its phase, its conditions and the time that it has left.
-import type {
-  RecordedBlocker,
-  Replacement,
-  RolloutPhase,
-  RolloutSpec,
-  RolloutStatus,
-} from '../api/node-rollout.js';
+import type { RecordedBlocker, Replacement, RolloutPhase, RolloutStatus } from '../api/node-rollout.js';
 import { falseCondition, mergeConditions, trueCondition } from '../kubernetes/conditions.js';
+import type { Pod } from '../kubernetes/objects.js';
 import { type Blocker, dated, type Finding } from '../lifecycle/blocker.js';
 import { counted, oneLine } from '../primitives/text.js';
-import { RETRY_AFTER_MS, withGivenBack } from './record.js';
-import { isAborted, isPaused, limitsOf, msOf, type NodeRollout } from './rollout.js';
+import { protectionOf } from '../termination/pods.js';
+import { isEnding, isPaused, limitsOf, type ReplacementSettings, withEnded } from './replacement.js';
+import { isAborted, type NodeRollout } from './rollout.js';
 
 const MAX_RECORDED_BLOCKERS = 5;
 
@@ -61,10 +57,16 @@ function phaseOf(rollout: NodeRollout): RolloutPhase {
   if (endedAtMs !== undefined) return 'Complete';
   if (isAborted(rollout)) return 'Progressing';
   if (isPaused(rollout)) return 'Paused';
-  if (underWay.some(({ step }) => step === 'Soaking')) return 'Soaking';
+  const isSoaking = ({ step, blockers }: Replacement): boolean =>
+    step === 'Soaking' || blockers.some(isOnTrial);
+  if (underWay.length > 0 ? underWay.some(isSoaking) : blockers.some(isOnTrial)) return 'Soaking';
 
   const isMoving = underWay.length > 0 ? !underWay.every(isWaiting) : blockers.length === 0;
   return isMoving ? 'Progressing' : 'Waiting';
+}
+
+function isOnTrial({ kind }: RecordedBlocker): boolean {
+  return kind === 'OnTrial';
 }
 
 function isWaiting({ blockers }: Replacement): boolean {
@@ -92,38 +94,56 @@ function summaryOf(rollout: NodeRollout, phase: RolloutPhase): string {
   return [first, phase === 'Waiting' && blocker?.message].filter(Boolean).join(' ') || 'It is being planned.';
 }
 
-export function soakEndsAtMs({ step, healthyAtMs }: Replacement, { soak }: RolloutSpec): number | undefined {
-  return step === 'Soaking' && healthyAtMs !== undefined ? healthyAtMs + msOf(soak) : undefined;
-}
-
-/** Counts only the time in which the rollout may work, so no pause and no closed window. */
+/** It counts the time in which the rollout may work, and the waits whose end is known. It is undefined while one's is not. */
 export function timeLeftMs(
-  spec: RolloutSpec,
-  status: Pick<RolloutStatus, 'pace' | 'total' | 'remaining' | 'underWay' | 'canaryPassed'>,
+  settings: ReplacementSettings,
+  status: Pick<
+    RolloutStatus,
+    'pace' | 'total' | 'remaining' | 'underWay' | 'blockers' | 'soaks' | 'trials' | 'protectedUntilMs'
+  >,
   nowMs: number,
 ): number | undefined {
-  const { pace, total, remaining, underWay, canaryPassed } = status;
-  if (!pace || remaining === 0) return undefined;
+  const { pace, total, remaining, underWay, soaks, trials = [], protectedUntilMs = 0 } = status;
+  const isOpenEnded = [...status.blockers, ...underWay.flatMap(({ blockers }) => blockers)].some(
+    ({ kind, clearsByItself }) =>
+      kind === 'DoNotDisrupt' ? protectedUntilMs <= nowMs : !clearsByItself && kind !== 'RolloutPaused',
+  );
+  if (!pace || remaining === 0 || isOpenEnded) return undefined;
 
   const { bootMs, moveMs } = pace;
-  const [soakEndMs] = underWay.flatMap((one) => soakEndsAtMs(one, spec) ?? []);
-  const wholeCanaryMs = canaryPassed ? 0 : bootMs + moveMs + msOf(spec.soak);
-  const canaryMs = soakEndMs === undefined ? wholeCanaryMs : Math.max(0, soakEndMs - nowMs);
+  const canaries = underWay.filter((one) => one.isCanary && !isEnding(one));
+  const soakingMs = Math.max(
+    0,
+    ...trials.map(({ endsAtMs = nowMs + settings.soakMs }) => endsAtMs - nowMs),
+    ...canaries.map(({ joinedAtMs, healthyAtMs }) =>
+      healthyAtMs === undefined ? (joinedAtMs === undefined ? bootMs : 0) + moveMs + settings.soakMs : 0,
+    ),
+  );
+  const laterSoaksMs = (soaks?.rounds ?? 0) * (bootMs + moveMs + settings.soakMs);
 
   // Whichever is slower sets the pace: the drains, or the rounds of new nodes.
-  const rest = remaining - Number(!canaryPassed || soakEndMs !== undefined);
-  const limits = limitsOf(spec, total);
-  return (
-    canaryMs +
-    Math.max(
-      Math.ceil(rest / limits.draining) * moveMs,
-      Math.ceil(rest / limits.underWay) * (bootMs + moveMs),
-    )
+  const rest = Math.max(0, remaining - canaries.length - (soaks?.left ?? 0));
+  const limits = limitsOf(settings, total);
+  const restMs = Math.max(
+    Math.ceil(rest / limits.draining) * moveMs,
+    Math.ceil(rest / limits.underWay) * (bootMs + moveMs),
   );
+  return Math.max(soakingMs + laterSoaksMs + restMs, protectedUntilMs + moveMs - nowMs);
+}
+
+/** When the last timed protection of these pods runs out, if any has yet to. */
+export function protectedUntilMsOf(pods: readonly Pod[], nowMs: number): number | undefined {
+  const untilMs = pods
+    .map(protectionOf)
+    .reduce(
+      (latest, protection) => Math.max(latest, protection.kind === 'timed' ? protection.untilMs : 0),
+      0,
+    );
+  return untilMs > nowMs ? untilMs : undefined;
 }
 
 /** The mean over the nodes that have been replaced. */
-export function paceAfter(
+function paceAfter(
   { pace }: RolloutStatus,
   { askedAtMs = 0, joinedAtMs = askedAtMs, drainBeganAtMs, healthyAtMs }: Replacement,
 ): RolloutStatus['pace'] {
@@ -138,36 +158,16 @@ export function paceAfter(
   };
 }
 
-/** The status without this replacement. It is unchanged if it is the last of a repair, whose group is not restored yet. */
-export function withEnded(
-  { kind, status }: NodeRollout,
+/** The status without this replacement, and with its counts. */
+export function withRolloutEnded(
+  status: RolloutStatus,
   ended: Replacement,
   isReplaced: boolean,
-  nowMs: number,
 ): RolloutStatus {
-  const { uid, newInstanceId } = ended;
-  const underWay = status.underWay.filter((other) => other.uid !== uid);
   const counts = isReplaced && {
     replaced: status.replaced + 1,
     remaining: Math.max(0, status.remaining - 1),
     pace: paceAfter(status, ended),
   };
-  const after = { ...status, underWay, ...counts };
-  if (!kind) return after;
-
-  if (
-    underWay.length === 0 &&
-    status.groups.some(({ maxSize, suspendedRebalancing }) => maxSize ?? suspendedRebalancing)
-  )
-    return status;
-  if (!isReplaced) return withGivenBack(after, { uid, untilMs: nowMs + RETRY_AFTER_MS }, nowMs);
-  return {
-    ...after,
-    // With its mark gone, nothing else would keep another repair from taking the new node for its own.
-    groups: status.groups.map((group) => ({
-      ...group,
-      bystanders: [...group.bystanders, newInstanceId ?? []].flat(),
-    })),
-    recent: status.recent?.map((one) => (one.uid === uid ? { ...one, atMs: nowMs, newInstanceId } : one)),
-  };
+  return { ...withEnded(status, ended), ...counts };
 }

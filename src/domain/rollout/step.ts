@@ -17,6 +17,8 @@ export interface StepRequest<Target> {
   target: Target;
   /** The blockers that the workflow shows. */
   shown: readonly Blocker[];
+  /** The name under which the workflow shows the step. */
+  phase?: string;
   /** The id of the hook's child workflow that it runs. */
   hookWorkflowId?: string;
 }
@@ -64,11 +66,11 @@ export interface ReplacementActivities {
   awaitNewNode: ReplacementStep;
   awaitDrainTurn: ReplacementStep;
   drainOldNode: ReplacementStep;
-  /** `soakMs` is how long a canary that has something to prove must stay healthy. */
+  /** `soakMs` is how long the trials that keep the old machine have to go on. It is absent if there is none. */
   awaitHealthyWorkloads: ReplacementStep<{ soakMs?: number }>;
   /** It runs beside the soak's timer, to stop the soak at the first harm. */
   watchWorkloads: ReplacementStep;
-  /** A soak is not over if its new node was lost meanwhile. */
+  /** A soak is not over if a pod has had a break meanwhile, or the new node was lost. */
   concludeSoak: ReplacementStep<{ isOver: boolean }>;
   removeOldNode: ReplacementStep;
   rollBackReplacement: ReplacementStep;

@@ -1,7 +1,9 @@
 // A maintenance window, such as "Mon-Fri 22:00-05:00 Europe/Berlin".
 import { CronExpressionParser } from 'cron-parser';
+import { LRUCache } from 'lru-cache';
 import { UserError } from '../primitives/errors.js';
 import { quoted } from '../primitives/text.js';
+import { MINUTE_MS } from '../primitives/time.js';
 
 const DAYS = ['sunday', 'monday', 'tuesday', 'wednesday', 'thursday', 'friday', 'saturday'];
 const MINUTES_A_DAY = 24 * 60;
@@ -70,11 +72,24 @@ function parseDay(text: string): number {
   return day;
 }
 
-/** When it next opens, or undefined while it is open. */
-export function closedUntilMs(
-  { days, opensAt, closesAt, timeZone }: Window,
-  nowMs: number,
-): number | undefined {
+/** Exactly one of the two is set. */
+export interface WindowState {
+  opensAtMs?: number;
+  closesAtMs?: number;
+}
+
+/** Every step asks at every change, and working out a local time is slow. */
+const known = new LRUCache<string, WindowState>({ max: 100 });
+
+export function windowAt(text: string, nowMs: number): WindowState {
+  const minuteMs = nowMs - (nowMs % MINUTE_MS);
+  const key = `${minuteMs} ${text}`;
+  const state = known.get(key) ?? stateOf(parseWindow(text), minuteMs);
+  known.set(key, state);
+  return state;
+}
+
+function stateOf({ days, opensAt, closesAt, timeZone }: Window, nowMs: number): WindowState {
   const format = new Intl.DateTimeFormat('en', {
     timeZone,
     weekday: 'long',
@@ -88,8 +103,11 @@ export function closedUntilMs(
   const isOvernight = closesAt < opensAt;
   const openedToday = days.includes(day) && time >= opensAt && (isOvernight || time < closesAt);
   const openedYesterday = isOvernight && days.includes((day + 6) % 7) && time < closesAt;
-  if (openedToday || openedYesterday) return undefined;
+  const minutesLeft = closesAt - time + (openedToday && isOvernight ? MINUTES_A_DAY : 0);
+  if (openedToday || openedYesterday) return { closesAtMs: nowMs + minutesLeft * MINUTE_MS };
 
   const schedule = `${opensAt % 60} ${Math.floor(opensAt / 60)} * * ${days.join()}`;
-  return CronExpressionParser.parse(schedule, { currentDate: nowMs, tz: timeZone }).next().getTime();
+  return {
+    opensAtMs: CronExpressionParser.parse(schedule, { currentDate: nowMs, tz: timeZone }).next().getTime(),
+  };
 }

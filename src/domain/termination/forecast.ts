@@ -7,7 +7,7 @@ import { assess, type Assessment, clockOf } from './assess.js';
 import type { Facts, PodAnswer } from './facts.js';
 import { refusalFinding } from './pdb-findings.js';
 import { pdbCoverageOf, pdbStateKey, refusesEviction } from './pdbs.js';
-import { protectedFinding, recreatedFinding, stuckFinding } from './pod-findings.js';
+import { stuckFinding, waitFinding } from './pod-findings.js';
 import { decidePod, type DrainClock, tierOf, type Verdict } from './pods.js';
 import { awaitTerminated } from './stages/await-terminated.js';
 import { answerKey } from './stages/drain.js';
@@ -116,7 +116,7 @@ function obstacleOf(pod: Pod, verdict: Verdict, facts: Facts, clock: DrainClock)
   const { nowMs } = clock;
   if (verdict.action === 'wait') {
     if (verdict.reason === 'exiting') return stuckFinding(pod, facts, nowMs);
-    return verdict.reason === 'recreated' ? recreatedFinding(pod, facts) : protectedFinding(pod, clock);
+    return waitFinding(pod, verdict.reason, facts, clock);
   }
   const answer = verdict.action === 'evict' ? expectedRefusal(pod, facts) : undefined;
   return answer && refusalFinding(pod, pdbCoverageOf(pod, facts.pdbs), answer, facts, nowMs);

@@ -33,7 +33,7 @@ export function excludeByMs({ notices: { reclaimAtMs } }: Node): number | undefi
 /** A PDB that allows the eviction still counts until it is accepted, as another node's drain may use it up first. */
 function isProtected(pod: Pod, facts: Facts, clock: DrainClock): boolean {
   const verdict = decidePod(pod, clock);
-  if (verdict.action === 'wait') return verdict.reason === 'do-not-disrupt';
+  if (verdict.action === 'wait') return verdict.reason === 'do-not-disrupt' || verdict.reason === 'rollout';
   return (
     verdict.action === 'evict' &&
     (pdbCoverageOf(pod, facts.pdbs).state !== 'none' || decideSurge(pod, facts, clock.nowMs).step !== 'evict')

@@ -4,6 +4,7 @@ import { isFinished, isJobPod, type Node, type Pod, qualifiedName } from '../kub
 import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
 import { quoted, shell, shellWord } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
+import { describeRollout, rolloutCommand } from '../rollout/names.js';
 import { forceFix } from './deadline.js';
 import type { Facts } from './facts.js';
 import { type DrainClock, lateEvictionAtMs, protectionOf, waitsForSafeToEvict } from './pods.js';
@@ -56,6 +57,21 @@ export function stuckFinding(pod: Pod, { isDrainedByOthers }: Facts, nowMs: numb
     ...about(pod, 'PodFinalizer', predicate, true, remedy),
     sinceMs: Math.min(nowMs, deletion.dueAtMs),
   };
+}
+
+/** Why a pod that has to leave is not evicted yet. */
+export function waitFinding(
+  pod: Pod,
+  reason: 'do-not-disrupt' | 'recreated' | 'rollout',
+  facts: Facts,
+  clock: DrainClock,
+): Finding {
+  const { rollout } = facts.node;
+  if (reason === 'rollout' && rollout)
+    return about(pod, 'AwaitingRollout', `stays until ${describeRollout(rollout)} lets it move`, true, {
+      advice: `See: ${rolloutCommand(rollout)}`,
+    });
+  return reason === 'recreated' ? recreatedFinding(pod, facts) : protectedFinding(pod, clock);
 }
 
 export function protectedFinding(pod: Pod, { nowMs, node }: DrainClock): Finding {

@@ -9,6 +9,7 @@ import {
   tolerates,
   workloadKeyOf,
 } from '../kubernetes/objects.js';
+import { isKeptByRollout } from '../ownership/owner.js';
 import { earliest, MINUTE_MS, parseDuration, SECOND_MS } from '../primitives/time.js';
 
 /** As in Karpenter's `IsStuckTerminating`, a pod that is this long past its grace period no longer holds up a drain. */
@@ -38,7 +39,7 @@ export type Verdict =
   | { action: 'leave'; reason: StayReason }
   | { action: 'delete'; graceSeconds: number }
   | { action: 'evict'; changesAtMs?: number }
-  | { action: 'wait'; reason: 'exiting' | 'do-not-disrupt' | 'recreated'; changesAtMs?: number };
+  | { action: 'wait'; reason: 'exiting' | 'do-not-disrupt' | 'recreated' | 'rollout'; changesAtMs?: number };
 
 export interface DrainClock {
   nowMs: number;
@@ -60,6 +61,7 @@ export function decidePod(pod: Pod, clock: DrainClock): Verdict {
   const reason = reasonToStay(pod, clock);
   if (reason) return { action: 'leave', reason };
   if (pod.deletion) return decideTerminating(pod.deletion, deadlineMs);
+  if (awaitsRollout(pod, clock)) return { action: 'wait', reason: 'rollout' };
 
   const dueAtMs = deadlineMs === undefined ? undefined : deadlineMs - pod.graceMs;
   const removals = isLate(pod, node) ? (node.lateRemovals[workloadKeyOf(pod) ?? ''] ?? 0) : 0;
@@ -105,6 +107,14 @@ function reasonToStay(pod: Pod, clock: DrainClock): StayReason | undefined {
   if (pod.isDaemon && leavesDaemons) return "a DaemonSet's";
   if (clock.keptForHooks?.pods.includes(pod)) return 'owns a pre-terminate hook';
   return isStuck ? 'stuck terminating' : undefined;
+}
+
+/** A rollout moves a node's pods a few at a time. A user's deadline outranks that, and so does a notice from AWS. */
+function awaitsRollout({ uid }: Pod, { node, nowMs }: DrainClock): boolean {
+  const { evictable, evictsUntilMs = Infinity, deadline } = node.rollout ?? {};
+  if (!isKeptByRollout(node) || node.deadline?.text !== deadline || node.notices.cause !== undefined)
+    return false;
+  return nowMs >= evictsUntilMs || evictable?.includes(uid) === false;
 }
 
 /** Whether it was created after the cordon. Creation times are whole seconds, so one that can come back is rounded for. */

@@ -2,10 +2,18 @@
 // waits until that is running again.
 import * as z from 'zod';
 import type { JoiningInstance } from '../aws/instance.js';
-import { isFinished, isJobPod, type Node, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import {
+  type ClusterView,
+  describeShortage,
+  expectedOf,
+  servicesAmong,
+  subjectOfWorkload,
+  workloadStateOf,
+} from '../judge/workload.js';
+import type { Node } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
-import { oneLine, quoted, shell } from '../primitives/text.js';
-import { HOUR_MS } from '../primitives/time.js';
+import { oneLine, shell } from '../primitives/text.js';
+import { earliest, HOUR_MS } from '../primitives/time.js';
 import { forceCommand } from './deadline.js';
 import type { Facts } from './facts.js';
 import { describeJoining, JOIN_TIMEOUT_MS } from './joining.js';
@@ -22,13 +30,6 @@ export const retirementSchema = z.object({
 });
 
 export type Retirement = z.output<typeof retirementSchema>;
-
-export interface Workload {
-  /** On every node. */
-  pods: readonly Pod[];
-  /** Known only for a Deployment or a StatefulSet. */
-  replicas?: number;
-}
 
 /** An Auto Scaling group, leaving out the instance that is retired. */
 export interface GroupState {
@@ -47,56 +48,36 @@ export function concerns(last: Retirement, next: Node): boolean {
   return (requestedAtMs(next) ?? 0) < last.startedAtMs + BLAME_LASTS_MS;
 }
 
-function readyIn({ pods }: Workload): number {
-  return pods.filter(({ ready, deletion }) => ready && !deletion).length;
-}
-
-/** A Job, a bare pod and a DaemonSet's are not expected to come back. */
 export function retirementOf(
   { node, target, pods }: Facts,
-  workloadOf: (key: string) => Workload,
+  cluster: ClusterView,
   group: { name: string; state: GroupState } | undefined,
-  nowMs: number,
 ): Retirement {
-  const moving = pods.filter((pod) => !pod.isDaemon && !pod.isStatic && !isFinished(pod) && !isJobPod(pod));
-  const keys = new Set(moving.flatMap((pod) => workloadKeyOf(pod) ?? []));
+  const readyOf = (key: string): number => workloadStateOf(cluster, key).available.length;
   return {
     node: { name: node.name, uid: node.uid },
     instanceId: target.instance.id,
-    startedAtMs: nowMs,
-    workloads: Object.fromEntries([...keys].map((key) => [key, readyIn(workloadOf(key))])),
+    startedAtMs: cluster.nowMs,
+    workloads: Object.fromEntries(servicesAmong(pods).map((key) => [key, readyOf(key)])),
     group: group && { name: group.name, ready: group.state.ready + 1 },
   };
 }
 
-/** The workloads that have fewer Ready pods than before. One that has been scaled down or deleted since needs fewer. */
-export function unrecoveredWorkloads(
-  last: Retirement,
-  workloadOf: (key: string) => Workload,
-  next: Node,
-  nowMs: number,
-): Finding[] {
+/** The services that the last retirement has left short. */
+export function unrecoveredWorkloads(last: Retirement, cluster: ClusterView, next: Node): Finding[] {
   return Object.entries(last.workloads).flatMap(([key, before]) => {
-    const workload = workloadOf(key);
-    const live = workload.pods.filter((pod) => !isFinished(pod));
-    // Pods may be missing because nothing can create them. Only after a while is that taken for a scale-down.
-    const mayBeMissing = nowMs < Math.max(last.startedAtMs, requestedAtMs(next) ?? 0) + JOIN_TIMEOUT_MS;
-    const [ready, expected] = [
-      readyIn(workload),
-      Math.min(before, workload.replicas ?? (mayBeMissing ? Infinity : live.length)),
-    ];
-    if (ready >= expected) return [];
+    const workload = workloadStateOf(cluster, key);
+    const expected = expectedOf(workload, before, true);
+    const problem = describeShortage(workload, expected, `before ${last.node.name} was retired`);
+    if (problem === undefined) return [];
 
-    const [namespace = '', kind = '', name = ''] = key.split('/');
-    const [unready] = live.filter((pod) => !pod.ready).sort((a, b) => a.createdAtMs - b.createdAtMs);
-    const state = unready?.unschedulable
-      ? `cannot be scheduled (${quoted(unready.unschedulable, 300)})`
-      : 'is not Ready';
-    const problem = `${kind} ${namespace}/${name} has ${ready} Ready of the ${expected} that it had before ${last.node.name} was retired${unready ? `; ${unready.name} ${state}` : ''}.`;
-    const isRecent = nowMs < (unready?.createdAtMs ?? last.startedAtMs) + JOIN_TIMEOUT_MS;
+    const startsMs = workload.live.flatMap((pod) =>
+      workload.available.includes(pod) ? [] : pod.createdAtMs,
+    );
+    const isRecent = cluster.nowMs < (earliest(...startsMs) ?? last.startedAtMs) + JOIN_TIMEOUT_MS;
     return {
-      ...recoveryFinding(next, `${kind.toLowerCase()}/${namespace}/${name}`, problem, isRecent),
-      owner: `${kind}/${name}`,
+      ...recoveryFinding(next, subjectOfWorkload(key), problem, isRecent),
+      owner: key.split('/').slice(1).join('/'),
     };
   });
 }

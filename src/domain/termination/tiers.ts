@@ -43,6 +43,6 @@ export function duePods(
 }
 
 function waitsOnProtection({ pod, verdict }: Judged, facts: Facts, { nowMs }: DrainClock): boolean {
-  if (verdict.action === 'wait') return verdict.reason === 'do-not-disrupt';
+  if (verdict.action === 'wait') return verdict.reason === 'do-not-disrupt' || verdict.reason === 'rollout';
   return refusesEviction(pdbCoverageOf(pod, facts.pdbs)) && decideSurge(pod, facts, nowMs).step === 'evict';
 }

@@ -105,9 +105,10 @@ function inputsOf({ uid, generation, deleting, finalizers, launches, annotations
 
 /** What its replacements report that its next choice or its status rests on. */
 function progressOf({ record }: NodePool): unknown {
-  const { underWay = [], halt, canaryPassed } = record?.status ?? {};
+  const { underWay = [], halt, canaryPassed, trials = [] } = record?.status ?? {};
   return [
-    underWay.map((one) => [one.uid, lastingBlockers(one).map(blockerKey)]),
+    underWay.map((one) => [one.uid, one.healthyAtMs, lastingBlockers(one).map(blockerKey)]),
+    trials.map(({ key }) => key),
     halt?.atMs,
     canaryPassed?.atMs,
   ];

@@ -19,8 +19,8 @@ import { planRepairs, type RepairFacts, repairNameOf } from '../../domain/repair
 import type { RepairSettings } from '../../domain/repair/settings.js';
 import { isActive, isInStandby } from '../../domain/rollout/group.js';
 import { isPastSaving } from '../../domain/rollout/plan.js';
-import { emptyStatus, formatRecord, recordSpecOf } from '../../domain/rollout/record.js';
-import type { NodeRollout } from '../../domain/rollout/rollout.js';
+import { emptyStatus, formatRecord, recordOfSet, recordSpecOf } from '../../domain/rollout/record.js';
+import type { ReplacementSet } from '../../domain/rollout/replacement.js';
 import type { OperatorContext } from '../context.js';
 import type { ReplacementStarter } from '../rollout/replacements.js';
 
@@ -35,7 +35,7 @@ export class Repairer {
   private watchingSinceMs = Date.now();
   private lastContactMs = Date.now();
   /** By UID, as last read. It is undefined until then. */
-  private known: Map<string, NodeRollout> | undefined;
+  private known: Map<string, ReplacementSet> | undefined;
 
   /** Without `settings` it starts nothing, and only sees through what an earlier run with repair on has begun. */
   constructor(
@@ -124,7 +124,7 @@ export class Repairer {
       spec: recordSpecOf(this.timeouts, { hasClaims: fleet.pool !== undefined }),
       status,
     };
-    if ((record && formatRecord(record)) === (before && formatRecord(before))) return;
+    if ((record && formatRecord(record)) === (before && formatRecord(recordOfSet(before)))) return;
 
     const written = await writeRepair(
       api,

@@ -1,7 +1,7 @@
 import { replacementSpec, type WorkflowSpec } from '../../clients/temporal/workflow-client.js';
 import { WorkQueue } from '../../clients/work-queue.js';
 import { rolloutOfPool } from '../../domain/node-pool/node-pool.js';
-import type { NodeRollout } from '../../domain/rollout/rollout.js';
+import type { ReplacementSet } from '../../domain/rollout/replacement.js';
 import type { OperatorContext } from '../context.js';
 
 /** Keeps a `replaceNode` open for each node that a pool or a repair has under way. */
@@ -17,7 +17,7 @@ export class ReplacementStarter {
   }
 
   /** Starts those that `before` did not have. */
-  startFor(rollout: NodeRollout | undefined, before?: NodeRollout): void {
+  startFor(rollout: ReplacementSet | undefined, before?: ReplacementSet): void {
     const { cache, clusterName } = this.operator;
     if (!rollout || (rollout.kind === 'NodePool' && !cache.ownsKarpenterNodes)) return;
     for (const node of rollout.status.underWay) {

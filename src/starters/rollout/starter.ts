@@ -92,6 +92,8 @@ export class RolloutStarter {
     const { api, cache, rollouts, signal } = this.operator;
     const isHandedBack = ref.kind === 'NodePool' && cache.karpenter?.sign !== undefined;
     const rollout = isHandedBack ? undefined : await rollouts.read(ref, signal).catch(unlessRolloutGone);
+    // A halt marks other nodes too, until its last replacement has ended.
+    if (rollout?.status.halt && rollout.status.underWay.length > 0) return;
     for (const node of nodes)
       if (!rollout || !replacementWith(rollout.status, node))
         await markNode(api, node, undefined, {}, signal);
@@ -104,6 +106,6 @@ function isUnfinished(read: NodeRollout | undefined, { uid }: Identity): boolean
 
 /** The changes that a sleeping workflow has to hear of. */
 function inputsOf(rollout: NodeRollout): unknown {
-  const { uid, generation, isDeleted, status } = rollout;
-  return [uid, generation, isDeleted, status.halt?.atMs, isToBeRetried(rollout)];
+  const { uid, generation, settings, status } = rollout;
+  return [uid, generation, settings.isAborted, status.halt?.atMs, isToBeRetried(rollout)];
 }

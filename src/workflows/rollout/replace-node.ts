@@ -16,9 +16,9 @@ const PHASES = {
   Ready: 'Waiting for its turn, and for room for its pods',
   Draining: 'Draining the old node, whose machine is kept',
   Verifying: 'Waiting for the workloads that moved to be healthy',
-  Soaking: "Watching the canary's workloads",
+  Soaking: 'Keeping the old machine until its services are proven on the new version',
   Terminating: 'Ending the old node',
-  RollingBack: 'Putting the old node back, and removing the new one',
+  RollingBack: 'Putting the old node and its pods back, and removing the new node',
 } satisfies Record<ReplacementStep, string>;
 
 type Replacing = Operation<ReplacementTarget>;
@@ -70,7 +70,7 @@ function isDone({ status }: Outcome): boolean {
   return status === 'done';
 }
 
-/** A canary's workloads also have to stay healthy through the soak, which starts over if the new node is lost. */
+/** A service that is not proven on the new version also has to stay available through the soak, which starts over after a break. */
 async function proveHealthy(run: Replacing): Promise<boolean> {
   for (;;) {
     const healthy = await run.step('Verifying', steps.awaitHealthyWorkloads);

@@ -5,13 +5,7 @@ import type { Facts } from '../facts.js';
 import { backendFinding, excludeByMs, neededBackends } from '../local-traffic.js';
 import { refusalFinding } from '../pdb-findings.js';
 import { pdbCoverageOf, pdbStateKey, unschedulableUnder } from '../pdbs.js';
-import {
-  exitingFinding,
-  protectedFinding,
-  recreatedFinding,
-  stuckFinding,
-  unansweredEvictionFinding,
-} from '../pod-findings.js';
+import { exitingFinding, stuckFinding, unansweredEvictionFinding, waitFinding } from '../pod-findings.js';
 import { decidePod, type DrainClock, stuckAtMs, type Verdict } from '../pods.js';
 import { planPreconditions, skipsToTermination } from '../preconditions.js';
 import {
@@ -108,9 +102,7 @@ function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan {
         exiting.push(pod);
         continue;
       }
-      obstacles.push(
-        verdict.reason === 'recreated' ? recreatedFinding(pod, facts) : protectedFinding(pod, clock),
-      );
+      obstacles.push(waitFinding(pod, verdict.reason, facts, clock));
       watching.push(`${pod.uid} ${verdict.reason}`);
       continue;
     }

@@ -1,0 +1,105 @@
+// The step in which an old node waits until it may be drained.
+import { withDrainBegun } from '../../domain/judge/baselines.js';
+import { whyNoDrain } from '../../domain/judge/drains.js';
+import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
+import { hasAnythingToProve } from '../../domain/judge/trials.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { holdOn, isToBePassedOver, replacementOf, waitingAmong, zoneOf } from '../../domain/rollout/order.js';
+import { isPastSaving } from '../../domain/rollout/plan.js';
+import {
+  awaitsTurn,
+  hasBegunToDrain,
+  isStopping,
+  withReplacement,
+} from '../../domain/rollout/replacement.js';
+import { passHooks } from './between-nodes.js';
+import { factsReader, judge } from './judging.js';
+import { checkNewNode } from './new-node.js';
+import { findUnschedulablePods } from './placement.js';
+import { checkWanted, requesterOf } from './requesters/index.js';
+import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
+
+export async function awaitDrainTurn(scope: ReplacementScope): Promise<StepState> {
+  const stopped = await checkWanted(scope);
+  if (stopped ?? hasBegunToDrain(scope.replacement)) return stopped ?? DONE;
+  const facts = await judge(scope);
+  const ofNewNode = facts ? await checkNewNode(scope, facts) : STOPPED;
+  if (!facts || ofNewNode.status !== 'done') return ofNewNode;
+
+  const seen = await scope.oldNode();
+  const old = seen && !isPastSaving(seen) ? seen : undefined;
+  const state = old ? await checkOldNode(scope, facts, old) : DONE;
+  if (state.status !== 'done') return state;
+
+  if (!(await judge(scope, { isFinal: true }))) return STOPPED;
+  const factsOf = await factsReader(scope);
+  await scope.update((set) => {
+    const [own, now] = [scope.replacementIn(set), factsOf(set)];
+    const isInTheWay = old && (scope.obstacleFor(old, set) ?? whyNoDrain(now, own, old)[0]);
+    if (!awaitsTurn(own) || isStopping(set) || isInTheWay) return set.status;
+
+    const isRepair = old !== undefined && own.cause === undefined && scope.isDueForRepair(old);
+    return withDrainBegun(now, own, old, {
+      drainBeganAtMs: now.nowMs,
+      isMoving: true,
+      isCanary: own.isCanary || (old !== undefined && hasAnythingToProve(now, own, old)),
+      drainTimeoutMs: isRepair ? scope.services.repair?.drainTimeoutMs : own.drainTimeoutMs,
+    });
+  });
+  return hasBegunToDrain(scope.replacement) ? DONE : notYet();
+}
+
+async function checkOldNode(scope: ReplacementScope, facts: JudgeFacts, old: Node): Promise<StepState> {
+  const obstacle = scope.obstacleFor(old);
+  if (obstacle) {
+    // What a query has seen will be out of date by the time that the node may drain.
+    const hooks = scope.replacement.hooks?.filter(({ kind }) => kind !== 'promql');
+    await scope.record({ hooks: hooks?.length ? hooks : undefined });
+    return scope.asleep(obstacle);
+  }
+  // The new node is removed again, so that its place is free for another.
+  if (isToBePassedOver(old)) return STOPPED;
+  const hold = old.retire === undefined ? holdOn(old) : undefined;
+  const waits = hold ? [hold] : whyNoDrain(facts, scope.replacement, old);
+  if (waits.length > 0) return notYet(...waits);
+
+  // The pods of a dead node have nothing to lose, and a gate that waits for the cluster to be whole would never open.
+  if (isDead(old, facts)) return DONE;
+  const unschedulable = await findUnschedulablePods(scope, old);
+  if (unschedulable.findings.length > 0) {
+    await handOverNewNode(scope, old);
+    return unschedulable;
+  }
+  return requesterOf(scope).hasHooks ? passHooks(scope, facts.cluster, old) : DONE;
+}
+
+/**
+ * A group whose capacity was raised may launch in another zone, where the old node's volumes cannot follow. An old node
+ * of that zone then takes over the new one, and this one goes back to those that are waiting.
+ */
+async function handOverNewNode(scope: ReplacementScope, old: Node): Promise<void> {
+  const { newNode, replacement, rollout } = scope;
+  const zone = newNode && zoneOf(newNode);
+  if (
+    !requesterOf(scope).isPlanned ||
+    replacement.hooks ||
+    replacement.surge !== 'Raised' ||
+    zone === replacement.zone
+  )
+    return;
+  const other = waitingAmong(scope.markedNodes, rollout.status.underWay).find(
+    (node) => zoneOf(node) === zone && node.rollout?.group === replacement.group && !holdOn(node),
+  );
+  if (!other) return;
+
+  if (old.rollout?.disabledScaleDown) await scope.mark(old, old.rollout);
+  await scope.update((now) => {
+    const own = scope.replacementIn(now);
+    if (!awaitsTurn(own) || isStopping(now) || waitingAmong([other], now.status.underWay).length === 0)
+      return now.status;
+    const { name, uid, instanceId } = replacementOf(other, own.isCanary);
+    return withReplacement(now.status, own.uid, { name, uid, instanceId, zone, blockers: [] });
+  });
+  // The record now names the other node, so this lookup throws, and the step ends.
+  scope.replacementIn(scope.rollout);
+}

@@ -1,0 +1,135 @@
+// After a halt, moves the harmed pods back to the old version.
+import { evictPod } from '../../clients/kubernetes/pods.js';
+import type { RolloutStatus } from '../../domain/api/node-rollout.js';
+import type { JudgeFacts } from '../../domain/judge/facts.js';
+import { healingTimeoutMs, needsHealing, planHealing, suspectNodes } from '../../domain/judge/healing.js';
+import type { Node, Pod } from '../../domain/kubernetes/objects.js';
+import type { Finding } from '../../domain/lifecycle/blocker.js';
+import { needsUndoing } from '../../domain/ownership/owner.js';
+import { nowhereFinding, simulateDrains } from '../../domain/placement/drains.js';
+import { byText, oneLine } from '../../domain/primitives/text.js';
+import { holdOn } from '../../domain/rollout/order.js';
+import { isPastSaving } from '../../domain/rollout/plan.js';
+import { replacementWith } from '../../domain/rollout/record.js';
+import { recordedBlockers } from '../../domain/rollout/status.js';
+import { about, protectedFinding } from '../../domain/termination/pod-findings.js';
+import { decidePod } from '../../domain/termination/pods.js';
+import { factsReader, syncOldTaints } from './judging.js';
+import { DONE, notYet, type Scope, type StepState, writeEach } from './scope.js';
+
+const EVICTION_GAP_MS = 500;
+
+export async function heal(scope: Scope): Promise<StepState> {
+  if (!needsHealing(scope.rollout.status)) return DONE;
+  // The old nodes have to be schedulable again before anything is sent back to them.
+  const isCordoned = (node: Node): boolean =>
+    node.rollout?.role === 'old' && !isPastSaving(node) && (node.rollout.isDraining ?? needsUndoing(node));
+  if (!(await syncOldTaints(scope)) || scope.markedNodes.some(isCordoned)) return notYet();
+
+  const facts = (await factsReader(scope))();
+  const { evictions, findings } = planHealing(facts);
+  if (findings.length === 0) return endHealing(scope, facts, []);
+  if (!(await taintSuspects(scope, facts, 'NoSchedule'))) return notYet(...findings);
+  const { sinceMs, movedAtMs = sinceMs } = facts.status.healing ?? {};
+  if (movedAtMs === undefined) {
+    await recordHealing(scope, { sinceMs: facts.nowMs });
+    return { ...notYet(...findings), gapMs: EVICTION_GAP_MS };
+  }
+
+  const obstacles = await evictAll(scope, facts, evictions);
+  if (obstacles.length < evictions.length) await recordHealing(scope, { movedAtMs: facts.nowMs });
+  else if (facts.nowMs >= movedAtMs + healingTimeoutMs(facts, obstacles.length > 0))
+    return endHealing(scope, facts, [...obstacles, ...findings]);
+  return { ...notYet(...obstacles, ...findings), gapMs: evictions.length > 0 ? EVICTION_GAP_MS : undefined };
+}
+
+/** Resolves to a finding for each pod that could not be evicted. */
+async function evictAll(
+  scope: Scope,
+  { cluster, nowMs }: JudgeFacts,
+  pods: readonly Pod[],
+): Promise<Finding[]> {
+  if (pods.length === 0) return [];
+  const { api, placement } = scope.services;
+  const facts = await placement.facts(scope.signal);
+  const nodes = [...new Set(pods.flatMap(({ nodeName = '' }) => cluster.nodeNamed(nodeName) ?? []))];
+  const isMoved = ({ uid, nodeName }: Pod): boolean =>
+    pods.some((pod) => pod.uid === uid) || !nodes.some(({ name }) => name === nodeName);
+  // An autoscaler would only launch the version that did the harm.
+  const moves = simulateDrains(
+    { ...facts, pods: facts.pods.filter(isMoved), autoscaler: undefined },
+    nodes,
+    () => false,
+  );
+
+  async function evict(pod: Pod, node: Node): Promise<Finding | undefined> {
+    const move = moves.find((one) => one.pod.uid === pod.uid);
+    const clock = { nowMs, node: { ...node, rollout: undefined } };
+    const isProtected = decidePod(pod, clock).action === 'wait';
+    const obstacle =
+      (move && nowhereFinding(move)) ??
+      (node.hold === undefined ? undefined : holdOn(node)) ??
+      (isProtected ? protectedFinding(pod, clock) : undefined);
+    if (obstacle) return obstacle;
+
+    const removal = await evictPod(api, pod, { signal: scope.signal });
+    return removal.outcome === 'refused'
+      ? about(
+          pod,
+          'EvictionRefused',
+          `cannot be moved back to an old node (${oneLine(removal.message, 200)})`,
+          false,
+          {
+            advice: removal.byPdb
+              ? 'With unhealthyPodEvictionPolicy: AlwaysAllow, its PDB would let a failing pod go.'
+              : '',
+          },
+        )
+      : undefined;
+  }
+  const findings: Finding[] = [];
+  await writeEach(pods, async (pod) => {
+    const node = nodes.find(({ name }) => name === pod.nodeName);
+    findings.push(...[(node && (await evict(pod, node))) ?? []].flat());
+  });
+  return findings.sort((a, b) => byText(a.subject, b.subject));
+}
+
+/** A node that Mortise did not launch may be needed by others, so it is only ever avoided. One that is being removed keeps its taint. */
+async function taintSuspects(
+  scope: Scope,
+  facts: JudgeFacts,
+  effect: 'NoSchedule' | 'PreferNoSchedule',
+): Promise<boolean> {
+  const suspects = suspectNodes(facts).filter(
+    ({ node }) =>
+      (!node.rollout || scope.hasMarked(node)) &&
+      (effect === 'NoSchedule' || !replacementWith(facts.status, node)),
+  );
+  let isDone = true;
+  await writeEach(suspects, async ({ node, isOnlyDestination }) => {
+    if (!(await scope.taint(node, isOnlyDestination ? 'PreferNoSchedule' : effect))) isDone = false;
+  });
+  return isDone;
+}
+
+async function endHealing(scope: Scope, facts: JudgeFacts, findings: readonly Finding[]): Promise<StepState> {
+  const isRemoving = facts.status.underWay.length > 0;
+  if (isRemoving && !(await taintSuspects(scope, facts, 'PreferNoSchedule'))) return notYet();
+  const lasting = findings.map((finding) => ({ ...finding, clearsByItself: false }));
+  await recordHealing(scope, {
+    endedAtMs: facts.nowMs,
+    blockers: recordedBlockers(lasting, [], facts.nowMs),
+  });
+  const [first] = findings;
+  if (first)
+    scope.event('Warning', 'NotHealed', `Not every pod is back on the old version. ${first.message}`);
+  return DONE;
+}
+
+async function recordHealing(scope: Scope, change: Partial<RolloutStatus['healing']>): Promise<void> {
+  await scope.update(({ status }) => ({
+    ...status,
+    healing: { workloads: [], blockers: [], ...status.healing, ...change },
+  }));
+}

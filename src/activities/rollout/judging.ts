@@ -1,0 +1,71 @@
+// Gives the judge its facts, and records what it finds.
+import { LRUCache } from 'lru-cache';
+import { wantsOldNodesTainted } from '../../domain/judge/borrowing.js';
+import { JudgeFacts } from '../../domain/judge/facts.js';
+import { watch } from '../../domain/judge/watch.js';
+import { describeWorkload } from '../../domain/judge/workload.js';
+import { type Node, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
+import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { isPastSaving } from '../../domain/rollout/plan.js';
+import { isStopping, type ReplacementSet } from '../../domain/rollout/replacement.js';
+import { sortByVersion } from '../../domain/rollout/versions.js';
+import { type RolloutServices, type Scope, writeEach } from './scope.js';
+
+/** Every step of a rollout asks at every change, so a large one is watched less often. */
+const WATCH_GAP_MS_A_POD = 0.05;
+const nextWatches = new WeakMap<RolloutServices, LRUCache<string, number>>();
+
+/** The function gives the facts as they are when it is called, with the record that it is given. */
+export async function factsReader(scope: Scope): Promise<(set?: ReplacementSet) => JudgeFacts> {
+  const { cache, controllers } = scope.services;
+  const controllerOf = await controllers.current(scope.signal);
+  return (set = scope.rollout) => {
+    const claimOf = (node: Node): NodeClaim | undefined => cache.claimsOf(node)[0];
+    const { old, fresh } = sortByVersion({ set, nodes: cache.nodes.all(), claimOf });
+    return new JudgeFacts(cache.viewAt(scope.nowMs, controllerOf), set, fresh, old);
+  };
+}
+
+/**
+ * Watches everything on the new version, and halts at any harm, in which case it resolves to undefined.
+ * What cannot be taken back has to pass `isFinal`, so that it never rests on an earlier look.
+ */
+export async function judge(scope: Scope, { isFinal = false } = {}): Promise<JudgeFacts | undefined> {
+  const factsOf = await factsReader(scope);
+  const facts = factsOf();
+  const { services, rollout } = scope;
+  if (isStopping(rollout)) return undefined;
+  const dueAtMs = nextWatches.get(services) ?? new LRUCache<string, number>({ max: 100 });
+  nextWatches.set(services, dueAtMs);
+  if (!isFinal && facts.nowMs < (dueAtMs.get(rollout.uid) ?? 0)) return facts;
+
+  const { findings, harm, size } = watch(facts);
+  dueAtMs.set(rollout.uid, facts.nowMs + Math.floor(size * WATCH_GAP_MS_A_POD));
+  if (harm) return scope.halt(harm).then(() => undefined);
+  const isRecorded = Object.entries(findings).every(([field, found]) => {
+    const stored = facts.status[field as keyof typeof findings];
+    return found === stored || JSON.stringify(found) === JSON.stringify(stored);
+  });
+  if (isRecorded) return facts;
+
+  const written = await scope.update((set) =>
+    isStopping(set) ? set.status : { ...set.status, ...watch(factsOf(set)).findings },
+  );
+  for (const key of written.status.passedOver?.filter((key) => !facts.status.passedOver?.includes(key)) ?? [])
+    scope.event(
+      'Normal',
+      'PassedOver',
+      `${describeWorkload(key)} is failing on a new node, and is not known to work on an old one, so that is not taken for harm.`,
+    );
+  return isStopping(written) ? undefined : factsOf(written);
+}
+
+/** With the taint, the scheduler prefers the new nodes, so that a pod moves once. It resolves to whether all were right already. */
+export async function syncOldTaints(scope: Scope): Promise<boolean> {
+  const taint = wantsOldNodesTainted(scope.rollout, scope.nowMs) ? 'PreferNoSchedule' : null;
+  const wrong = scope.markedNodes.filter(
+    (node) => node.rollout?.role === 'old' && !isPastSaving(node) && (rolloutTaintOf(node) ?? null) !== taint,
+  );
+  if (wrong.length > 0) await writeEach(wrong, (node) => scope.taint(node, taint));
+  return wrong.length === 0;
+}

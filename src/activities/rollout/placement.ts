@@ -1,0 +1,59 @@
+// Whether a node's services would have somewhere to go.
+import { NODE_POOLS, readCustom } from '../../clients/kubernetes/karpenter.js';
+import { isService } from '../../domain/judge/pods.js';
+import { NODE_POOL_LABEL } from '../../domain/kubernetes/names.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import type { PlacementFacts } from '../../domain/placement/cluster.js';
+import { awaitsRemovalFinding, nowhereFinding, simulateDrains } from '../../domain/placement/drains.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
+import { waitingAmong } from '../../domain/rollout/order.js';
+import { holdsTurn, isGoingBack } from '../../domain/rollout/replacement.js';
+import { type NotYet, notYet, type ReplacementScope } from './scope.js';
+
+const FIT_POLL_MS = 2 * SECOND_MS;
+
+/** It has no finding if they all would. A pod whose place cannot be told is let through, and its health then tells. */
+export async function findUnschedulablePods(scope: ReplacementScope, node: Node): Promise<NotYet> {
+  const { cache, placement } = scope.services;
+  const { settings, status } = scope.rollout;
+  // A deadline is the user's word that the node has to go, whatever becomes of its pods.
+  if (node.deadline || !cache.pods.group(node.name).some(isService)) return notYet();
+
+  const facts = await placement.facts(scope.signal);
+  const isGoingForward = !isGoingBack(scope.replacement);
+  const draining = status.underWay
+    .filter((one) => holdsTurn(one) && one.uid !== scope.replacement.uid)
+    .flatMap((one) =>
+      isGoingBack(one) ? cache.nodesOn(one.newInstanceId) : (cache.nodes.get(one.name) ?? []),
+    );
+  // Pods that went to another old node would have nowhere to go when its own turn came.
+  const leaving = settings.drainOnly ? waitingAmong(scope.markedNodes, status.underWay) : [];
+  const nodes = facts.nodes.map((other) =>
+    leaving.includes(other) ? { ...other, unschedulable: true } : other,
+  );
+  const autoscaler = isGoingForward ? await autoscalerFor(scope, node, facts) : facts.autoscaler;
+  const moves = simulateDrains({ ...facts, nodes, autoscaler }, [...draining, node], () => false).filter(
+    ({ from, pod }) => from === node.name && isService(pod) && (isGoingForward || pod.ready),
+  );
+
+  const findings = moves.flatMap((move) => {
+    const nowhere = nowhereFinding(move);
+    if (nowhere)
+      return { ...nowhere, message: `${nowhere.message} Add a node that it fits.`, fix: undefined };
+    return (isGoingForward ? awaitsRemovalFinding(move) : undefined) ?? [];
+  });
+  return { ...notYet(...findings), gapMs: FIT_POLL_MS };
+}
+
+/** Karpenter launches for pending pods, but not in a pool that has `replicas`. */
+async function autoscalerFor(
+  { services, signal }: ReplacementScope,
+  old: Node,
+  { autoscaler }: PlacementFacts,
+): Promise<string | undefined> {
+  const poolName = old.labels[NODE_POOL_LABEL];
+  if (poolName === undefined || services.cache.ownsKarpenterNodes) return autoscaler;
+  const pool = await readCustom(services.api, NODE_POOLS, poolName, signal);
+  if (pool?.spec?.replicas === undefined) return 'Karpenter';
+  return autoscaler === 'Karpenter' ? undefined : autoscaler;
+}

@@ -1,0 +1,79 @@
+import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS, readCustom } from '../../../clients/kubernetes/karpenter.js';
+import type { Node } from '../../../domain/kubernetes/objects.js';
+import type { NodeClaim } from '../../../domain/node-claim/node-claim.js';
+import type { NodeClass } from '../../../domain/node-class/node-class.js';
+import type { NodePool } from '../../../domain/node-pool/node-pool.js';
+import { judgeReplacement, type ReplacementVerdict } from '../../../domain/node-pool/replacing.js';
+import { rolloutFactsOf } from '../../../domain/node-pool/revision.js';
+import { allFinished } from '../../../domain/primitives/all-finished.js';
+import { withGivenBack } from '../../../domain/rollout/record.js';
+import { type ReplacementScope, STOPPED } from '../scope.js';
+import type { Requester } from './requester.js';
+import { endUnplanned, markOldNode } from './unplanned.js';
+
+export const nodePoolRequester: Requester = {
+  hasHooks: true,
+  isPlanned: false,
+  takeOldNode: markOldNode,
+  reconsider,
+  end: endUnplanned,
+};
+
+async function reconsider(scope: ReplacementScope, old: Node): Promise<typeof STOPPED | undefined> {
+  const { api, cache } = scope.services;
+  const { karpenter } = cache;
+  const { replacement, signal, rollout } = scope;
+  const { claimName } = replacement;
+  const [oldClaim] = cache.claimsOf(old);
+  const judge = (
+    pool?: NodePool,
+    nodeClass?: NodeClass,
+    claim?: NodeClaim,
+    fresh?: NodeClaim,
+  ): ReplacementVerdict =>
+    pool?.spec && claim
+      ? judgeReplacement(
+          replacement,
+          {
+            ...rolloutFactsOf(pool, nodeClass),
+            old: { claim, facts: cache.factsOf(old) },
+            fresh,
+            patienceMs: rollout.settings.healthTimeoutMs,
+          },
+          scope.nowMs,
+        )
+      : { action: 'go-on' };
+
+  const seen = karpenter?.pools.get(rollout.name);
+  if (
+    judge(
+      seen,
+      karpenter?.classes.get(seen?.className ?? ''),
+      oldClaim,
+      karpenter?.claims.get(claimName ?? ''),
+    ).action === 'go-on'
+  )
+    return undefined;
+
+  // Four watches need not agree with each other. A class is read after its claims, so that it is the newer.
+  const [claim, fresh] = await allFinished(
+    [oldClaim?.name, claimName].map(async (name) =>
+      name === undefined ? undefined : readCustom(api, NODE_CLAIMS, name, signal),
+    ),
+  );
+  const pool = await readCustom(api, NODE_POOLS, rollout.name, signal);
+  const verdict = judge(
+    pool,
+    await readCustom(api, NODE_CLASSES, pool?.className ?? '', signal),
+    claim,
+    fresh,
+  );
+  if (verdict.action === 'go-on') return undefined;
+  if (verdict.action === 'halt') return scope.halt(verdict.harm);
+  if (verdict.untilMs !== undefined) {
+    const entry = { uid: old.uid, untilMs: verdict.untilMs, isForPdb: true };
+    await scope.update(({ status }) => withGivenBack(status, entry, scope.nowMs));
+  }
+  scope.event('Normal', 'ReplacementCalledOff', `${old.name} stays. ${verdict.message}`);
+  return STOPPED;
+}

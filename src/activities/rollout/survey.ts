@@ -1,0 +1,115 @@
+// Keeps a NodeRollout's picture of its groups true while nodes come and go.
+import type { GroupRecord } from '../../domain/api/node-rollout.js';
+import { parseProviderId } from '../../domain/aws/instance.js';
+import type { JudgeFacts } from '../../domain/judge/facts.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { matches, parseSelector } from '../../domain/kubernetes/selectors.js';
+import type { Finding } from '../../domain/lifecycle/blocker.js';
+import { isLeaving, isManaged } from '../../domain/ownership/owner.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
+import { isActive, isOnVersion } from '../../domain/rollout/group.js';
+import { sortOut } from '../../domain/rollout/plan.js';
+import { replacementWith } from '../../domain/rollout/record.js';
+import { versionOfReplacement, withGroup } from '../../domain/rollout/replacement.js';
+import type { RolloutScope, STOPPED } from './scope.js';
+
+const SURVEY_MS = 2 * SECOND_MS;
+/** Auto Scaling's reads may lag, so a Node that is in none of the groups is asked about for this long. */
+const YOUNG_MS = 30 * SECOND_MS;
+
+/** One bad machine is bad luck, and a large fleet has more of it. */
+const MAX_LOSSES = 3;
+const NODES_A_LOSS = 10;
+
+/**
+ * Records which members are on the new version, and adds to the old nodes any that is not. It resolves to a finding for each
+ * outdated member that is still booting. With `isFinal` it reads the groups whether or not a Node has joined.
+ */
+export async function surveyGroups(scope: RolloutScope, { isFinal = false } = {}): Promise<Finding[]> {
+  const { cache } = scope.services;
+  const { groups } = scope.rollout.status;
+  const known = new Set(groups.flatMap(({ upToDate = [] }) => upToDate));
+  const isUnknown = (node: Node): boolean =>
+    (scope.nowMs < node.createdAtMs + YOUNG_MS || (!node.rollout && scope.isDueForRepair(node))) &&
+    node.rollout?.role !== 'old' &&
+    !known.has(parseProviderId(node.providerId)?.id ?? '');
+  if (!isFinal && scope.hasSurveyed && !cache.nodes.all().some(isUnknown)) return [];
+
+  const findings = await allFinished(
+    groups.map((record) => surveyGroup(scope, record, isFinal ? 0 : SURVEY_MS)),
+  );
+  scope.hasSurveyed = true;
+  return findings.flat();
+}
+
+async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: number): Promise<Finding[]> {
+  const { aws, cache, groupCapacity } = scope.services;
+  const { name, version } = record;
+  const members = ((await groupCapacity.read(name, maxAgeMs))?.members ?? []).filter(isActive);
+  const instances = version.includes(' with ')
+    ? await allFinished(members.map(({ id }) => aws.finder.recently(id)))
+    : [];
+  const current = members.filter((member, index) => isOnVersion(member, instances[index]?.imageId, version));
+
+  const { spec, status } = scope.rollout;
+  const upToDate = current.map(({ id }) => id).sort();
+  if (upToDate.some((id) => !record.upToDate?.includes(id)))
+    await scope.update((now) => withGroup(now.status, name, { upToDate }));
+
+  const { autoScalingGroup, nodeSelector } = spec.target;
+  const isTargeted = ({ labels }: Node): boolean =>
+    nodeSelector === undefined ? autoScalingGroup === name : matches(parseSelector(nodeSelector), labels);
+  const isTaken = (id: string): boolean =>
+    status.underWay.some((one) => one.instanceId === id || one.newInstanceId === id);
+  const outdated = members.filter((member) => !current.includes(member) && !isTaken(member.id));
+  const late = outdated
+    .flatMap(({ id }) => cache.nodesOn(id).slice(0, 1))
+    .filter((node) => !node.rollout && (isTargeted(node) || scope.isDueForRepair(node)));
+  for (const node of sortOut(late).taken) await scope.mark(node, { role: 'old', group: name });
+
+  const mayJoin =
+    autoScalingGroup === name &&
+    scope.nowMs < (status.plannedAtMs ?? 0) + scope.rollout.settings.joinTimeoutMs;
+  return outdated
+    .filter(({ id }) => mayJoin && cache.nodesOn(id).length === 0)
+    .map(({ id }) => ({
+      kind: 'NodeNotJoined',
+      subject: `instance/${id}`,
+      message: `Instance ${id} is on the old version and has yet to join, so that it can be replaced too.`,
+      clearsByItself: true,
+    }));
+}
+
+/** A repair waits for a rollout, so a new node that has died, with too few others to blame the version, is replaced here. */
+export async function takeDeadNewNodes(
+  scope: RolloutScope,
+  facts: JudgeFacts,
+): Promise<typeof STOPPED | undefined> {
+  const { status, settings, nowMs } = facts;
+  for (const { node, version } of facts.newNodes.values()) {
+    if (
+      !node.unhealthy ||
+      isLeaving(node) ||
+      replacementWith(status, node) ||
+      (node.rollout && !scope.hasMarked(node))
+    )
+      continue;
+    const isDown =
+      !node.ready &&
+      nowMs >= node.unhealthy.sinceMs + Math.max(settings.healthTimeoutMs, settings.joinTimeoutMs);
+    const group = status.groups.find(({ name }) => versionOfReplacement({ group: name }) === version)?.name;
+    const pool = status.pools.find(({ name }) => versionOfReplacement({ pool: name }) === version)?.name;
+    if (!(group ?? pool) || !isManaged(node) || !(isDown || scope.isDueForRepair(node))) continue;
+
+    const losses = (status.losses ?? 0) + 1;
+    if (losses >= Math.max(MAX_LOSSES, status.replaced / NODES_A_LOSS)) {
+      const message = `${losses} new nodes have turned unhealthy. The last was ${node.name}: ${node.unhealthy.message}.`;
+      return scope.halt({ reason: 'NodeNotReady', message, version });
+    }
+    await scope.mark(node, { role: 'old', group, pool });
+    await scope.update((now) => ({ ...now.status, losses }));
+    return undefined;
+  }
+  return undefined;
+}

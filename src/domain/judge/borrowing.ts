@@ -1,0 +1,41 @@
+// Rule 6: borrow little, and briefly.
+import type { GroupRecord, Replacement } from '../api/node-rollout.js';
+import type { Node, Pod } from '../kubernetes/objects.js';
+import { isStopping, type ReplacementSet, whyNoStart } from '../rollout/replacement.js';
+import { decidePod } from '../termination/pods.js';
+import type { JudgeFacts } from './facts.js';
+
+/** With the old nodes tainted, every new pod of the cluster prefers the new ones, and not only those that a drain moves. */
+export function wantsOldNodesTainted(set: ReplacementSet, nowMs: number): boolean {
+  const { underWay, blockers, soaks, trials } = set.status;
+  if (isStopping(set)) return false;
+  if (underWay.some(({ isMoving }) => isMoving)) return true;
+  const isAllProven = soaks?.left === 0 && trials === undefined && set.status.canaryPassed !== undefined;
+  return isAllProven && (underWay.length > 0 || blockers.length === 0) && !whyNoStart(set, nowMs);
+}
+
+/** Whether the drain is about to evict a pod, or one that it has evicted has yet to be given a node. */
+export function isMovingPods(
+  facts: JudgeFacts,
+  { workloads }: Replacement,
+  old: Node,
+  allowed: readonly Pod[],
+): boolean {
+  const clock = { nowMs: facts.nowMs, node: { ...old, rollout: undefined } };
+  const awaitsNode = (key: string): boolean => {
+    const { live, expected } = facts.service(key);
+    return live.filter(({ nodeName }) => nodeName !== undefined).length < expected;
+  };
+  return (
+    allowed.some((pod) => ['evict', 'delete'].includes(decidePod(pod, clock).action)) ||
+    workloads.some(({ key }) => awaitsNode(key))
+  );
+}
+
+/** The groups that have something borrowed, and no node under way that needs it. */
+export function idleGroups({ status: { groups, underWay } }: ReplacementSet): GroupRecord[] {
+  return groups.filter(
+    ({ name, maxSize, suspendedRebalancing, change }) =>
+      (maxSize ?? suspendedRebalancing) && !change && !underWay.some(({ group }) => group === name),
+  );
+}

@@ -1,0 +1,45 @@
+// The times at which pods on a new version lost their readiness, restarted or failed. A pod's status has only the last.
+import type { Breaks } from '../api/node-rollout.js';
+import { type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import type { JudgeFacts } from './facts.js';
+import { changedAtMs, hasLostReadiness, unreadySinceMs } from './pods.js';
+
+/** One break may be chance, and so may two. */
+export const HARMFUL_BREAKS = 3;
+const MAX_RECORDED = 100;
+
+/** A running pod's breaks are kept under its UID. A pod that has failed is replaced, so those are kept under its workload's key. */
+export function updatedBreaks(facts: JudgeFacts, live: readonly Pod[], failed: readonly Pod[]): Breaks[] {
+  const { status, nowMs, memoryMs } = facts;
+  const before = new Map(status.breaks?.map(({ id, timesMs }) => [id, timesMs]));
+  const ofLive = live.map((pod) => ({ id: pod.uid, timesMs: breaksOf(facts, pod, before.get(pod.uid)) }));
+
+  const failures = new Map([...before].filter(([id]) => id.includes('/')));
+  for (const pod of failed) {
+    const key = workloadKeyOf(pod) ?? '';
+    failures.set(key, [...new Set([...(failures.get(key) ?? []), unreadySinceMs(pod)])]);
+  }
+  const ofFailed = [...failures].map(([id, timesMs]) => ({
+    id,
+    timesMs: timesMs
+      .filter((atMs) => nowMs < atMs + HARMFUL_BREAKS * memoryMs)
+      .sort((a, b) => a - b)
+      .slice(-HARMFUL_BREAKS),
+  }));
+  return [...ofFailed, ...ofLive]
+    .filter(({ timesMs }) => timesMs.length > 0)
+    .sort((a, b) => b.timesMs.length - a.timesMs.length)
+    .slice(0, MAX_RECORDED);
+}
+
+function breaksOf({ nowMs, memoryMs, startUpMs }: JudgeFacts, pod: Pod, before: number[] = []): number[] {
+  const { ready, restarts, createdAtMs } = pod;
+  if (ready && nowMs >= changedAtMs(pod) + memoryMs) return [];
+
+  const atMs = Math.max(hasLostReadiness(pod) ? unreadySinceMs(pod) : 0, restarts?.lastAtMs ?? 0);
+  const lastMs = before.at(-1) ?? 0;
+  if (atMs <= lastMs || (restarts && atMs < createdAtMs + startUpMs)) return before;
+  // A pod that has not been Ready since its last break is still in that one.
+  const isSameBreak = !ready && unreadySinceMs(pod) <= lastMs;
+  return [...(isSameBreak ? before.slice(0, -1) : before), atMs].slice(-HARMFUL_BREAKS);
+}

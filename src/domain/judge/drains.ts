@@ -1,0 +1,181 @@
+// Rule 4: never dig deeper. These decide when a drain may start, forward or back, and which pods it may evict.
+import type { Replacement } from '../api/node-rollout.js';
+import { isLive, type Node, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { byText, counted } from '../primitives/text.js';
+import {
+  holdsTurn,
+  isGoingBack,
+  limitsOf,
+  type ReplacementSet,
+  versionOfReplacement,
+} from '../rollout/replacement.js';
+import { protectionOf } from '../termination/pods.js';
+import { halfOf, isDead, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
+import { describePods, isCrashLooping, isService } from './pods.js';
+import { isProven, podsOnTrial, trialFinding, trialsOf } from './trials.js';
+import { type ClusterView, describeWorkload, servicesAmong, workloadFinding } from './workload.js';
+
+/** Each drain records its services. This keeps those lists, taken together, well inside a pool's annotations. */
+const MAX_RECORDED_BYTES = 60_000;
+const BYTES_A_SERVICE = 45;
+
+/** The services that would lose an available pod if the node were drained. */
+export function servicesAtStake(facts: JudgeFacts, { name }: Node): ServiceState[] {
+  return servicesAmong(facts.cluster.podsOn(name))
+    .map((key) => facts.service(key))
+    .filter(({ available }) => available.some(({ nodeName }) => nodeName === name));
+}
+
+/** A deadline is the user's word that the node has to go, and the time that a repair gives a drain is one too. */
+function isOverdue(
+  facts: JudgeFacts,
+  { cause, drainTimeoutMs, joinedAtMs }: Replacement,
+  node: Node,
+): boolean {
+  const isForced = node.deadline !== undefined && node.deadline.text !== node.rollout?.deadline;
+  const isRepair = cause?.reason === 'Unhealthy' && node.rollout?.role === 'old';
+  return isForced || (isRepair && facts.nowMs >= (joinedAtMs ?? Infinity) + (drainTimeoutMs ?? Infinity));
+}
+
+/** Why `node`, which is the replacement's old node or its new one, may not begin to drain. */
+export function whyNoDrain(facts: JudgeFacts, own: Replacement, node: Node): Finding[] {
+  // A dead node's pods have nothing to lose, and may be the very ones that the others are waiting for.
+  if (isDead(node, facts)) return [];
+  const turn = turnFinding(facts.cluster, facts, node);
+  if (turn) return [turn];
+  if (isOverdue(facts, own, node)) return [];
+  return [
+    ...servicesAtStake(facts, node).flatMap((service) => whyServiceWaits(facts, own, node, service) ?? []),
+    ...(isGoingBack(own) ? [] : startingPods(facts, own, node)),
+  ];
+}
+
+/** The services on the node that are short for no drain's sake. Nothing is launched for such a node. */
+export function shortagesOn(facts: JudgeFacts, node: Node): Finding[] {
+  return (node.deadline ? [] : servicesAtStake(facts, node))
+    .filter(({ key }) => facts.movers(key).length === 0)
+    .flatMap((service) => shortFinding(service) ?? []);
+}
+
+export function turnFinding(
+  cluster: ClusterView,
+  { settings, status }: Pick<ReplacementSet, 'settings' | 'status'>,
+  node: Node,
+): Finding | undefined {
+  const holders = status.underWay.filter((one) => holdsTurn(one) && one.uid !== node.uid);
+  const { draining } = limitsOf(settings, status.total);
+  if (holders.length >= draining)
+    return waitingForTurn(`The rollout drains ${counted(draining, 'node')} at a time.`);
+
+  const keys = [
+    ...holders.flatMap(({ workloads }) => workloads.map(({ key }) => key)),
+    ...servicesAmong(cluster.podsOn(node.name)),
+  ];
+  const bytes = keys.reduce((sum, key) => sum + key.length + BYTES_A_SERVICE, 0);
+  return holders.length > 0 && bytes > MAX_RECORDED_BYTES
+    ? waitingForTurn('The drains under way move as many services as Mortise can record.')
+    : undefined;
+}
+
+function waitingForTurn(message: string): Finding {
+  return { kind: 'WaitingForTurn', subject: 'parallel', message, clearsByItself: true };
+}
+
+function whyServiceWaits(
+  facts: JudgeFacts,
+  own: Replacement,
+  node: Node,
+  service: ServiceState,
+): Finding | undefined {
+  const { key, available, expected } = service;
+  const [trial] = isGoingBack(own) ? [] : trialsOf(facts, key).open;
+  if (trial) return trialFinding(trial);
+  const others = facts.movers(key).filter(({ uid }) => uid !== own.uid);
+  if (others.length === 0) return shortFinding(service);
+
+  const isLeavingNode = (name = ''): boolean =>
+    name === node.name ||
+    facts.cluster.nodeNamed(name)?.rollout?.isDraining === true ||
+    others.some((one) => one.name === name);
+  const staying = available.filter(({ nodeName }) => !isLeavingNode(nodeName)).length;
+  const mayShare =
+    !isGoingBack(own) &&
+    isProven(facts.recordOf(key), versionOfReplacement(own)) &&
+    expected - staying <= halfOf(service);
+  return mayShare
+    ? undefined
+    : waitingForTurn(`Another drain is moving the pods of ${describeWorkload(key)}.`);
+}
+
+/** A pod that is moved before it has ever been Ready leaves nothing to compare its successor with. */
+function startingPods(facts: JudgeFacts, own: Replacement, node: Node): Finding[] {
+  const isStarting = (pod: Pod): boolean => {
+    const key = workloadKeyOf(pod) ?? '';
+    return (
+      !facts.service(key).available.includes(pod) &&
+      !isCrashLooping(pod) &&
+      facts.nowMs < pod.createdAtMs + facts.settings.healthTimeoutMs &&
+      !isProven(facts.recordOf(key), versionOfReplacement(own))
+    );
+  };
+  return facts.cluster
+    .podsOn(node.name)
+    .filter((pod) => node.ready && isService(pod) && isStarting(pod))
+    .map((pod) => workloadFinding('WorkloadUnhealthy', workloadKeyOf(pod) ?? '', describePods([pod])));
+}
+
+export interface Evictions {
+  /** The pods that the drain may evict now. */
+  allowed: Pod[];
+  /** Why the others stay. It is empty if none does. */
+  findings: Finding[];
+}
+
+/** At least half of each service stays available on a version that it is proven on, with or without a PDB. */
+export function evictionsFrom(facts: JudgeFacts, own: Replacement, node: Node): Evictions {
+  const pods = facts.cluster.podsOn(node.name).filter((pod) => isLive(pod) && !pod.isDaemon && !pod.isStatic);
+  const limited = (isOverdue(facts, own, node) ? [] : servicesAtStake(facts, node)).flatMap((service) => {
+    const { key, available, expected } = service;
+    const onTrial = isGoingBack(own) ? [] : podsOnTrial(facts, key);
+    const safe = available.filter((pod) => !onTrial.includes(pod));
+    const isUntried =
+      onTrial.length > 0 || (!isGoingBack(own) && !isProven(facts.recordOf(key), versionOfReplacement(own)));
+    const limit = Math.min(halfOf(service), isUntried ? healableOf(facts, service) : Infinity);
+    const room = limit - (expected - safe.length);
+    const here = inEvictionOrder(
+      available.filter(({ nodeName }) => nodeName === node.name),
+      node,
+    );
+    const staying = here.slice(Math.max(0, room));
+    return staying.length > 0 ? { service, staying, isOnTrial: onTrial.length > 0 } : [];
+  });
+
+  const staying = new Set(limited.flatMap((one) => one.staying));
+  return {
+    allowed: pods.filter((pod) => !staying.has(pod)),
+    findings: limited.flatMap(({ service, isOnTrial }) =>
+      isOnTrial
+        ? trialsOf(facts, service.key).open.map(trialFinding)
+        : (shortFinding(service) ??
+          waitingForTurn(`At most half of ${describeWorkload(service.key)} moves at a time.`)),
+    ),
+  };
+}
+
+/** A PDB refuses to give up even a failing pod once too few are healthy, so no more go on trial than a halt could evict again. */
+// https://kubernetes.io/docs/tasks/run-application/configure-pdb/#unhealthy-pod-eviction-policy
+function healableOf({ cluster }: JudgeFacts, { available: [pod], expected }: ServiceState): number {
+  const limits = (pod ? cluster.pdbsOf(pod) : [])
+    .filter(({ unhealthyPodEvictionPolicy }) => unhealthyPodEvictionPolicy !== 'AlwaysAllow')
+    .map(({ expectedPods, desiredHealthy }) => Math.min(expected, expectedPods - desiredHealthy));
+  return Math.max(1, Math.min(...limits));
+}
+
+/** A pod that was allowed before may have been evicted already, so it stays first. A protected one would only take up the room. */
+function inEvictionOrder(pods: readonly Pod[], { rollout }: Node): Pod[] {
+  const rankOf = (pod: Pod): number =>
+    Number(!rollout?.evictable?.includes(pod.uid)) * 2 +
+    Number(pod.isUnsafeToEvict === true || ['indefinite', 'timed'].includes(protectionOf(pod).kind));
+  return pods.toSorted((a, b) => rankOf(a) - rankOf(b) || byText(a.name, b.name));
+}

@@ -1,0 +1,130 @@
+// What the judge is given: the cluster, the record and the time. The rules are in the files beside this one.
+import type { Replacement, RolloutStatus, ServiceRecord } from '../api/node-rollout.js';
+import type { Node, Pod } from '../kubernetes/objects.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { MINUTE_MS, SECOND_MS } from '../primitives/time.js';
+import { holdsTurn, type ReplacementSet, type ReplacementSettings } from '../rollout/replacement.js';
+import {
+  type ClusterView,
+  describeShortage,
+  expectedOf,
+  workloadFinding,
+  type WorkloadState,
+  workloadStateOf,
+} from './workload.js';
+
+/** A node on a new version. A version is what one group or pool launches, and is named after that group or pool. */
+export interface NewNode {
+  node: Node;
+  version: string;
+  /** The node only receives pods from nodes that have no replacement, so its own health and its earlier pods are not judged. */
+  isOnlyDestination?: boolean;
+}
+
+/** A reason to halt. `reason` is that of the `Halted` condition. */
+export interface Harm {
+  reason: string;
+  message: string;
+  /** The keys of the workloads that suffer. */
+  workloads?: string[];
+  /** The version that they suffer on, if that is known. */
+  version?: string;
+}
+
+export interface ServiceState extends WorkloadState {
+  /** It is absent if the service has not been seen on an old node. */
+  record?: ServiceRecord;
+  expected: number;
+  isShort: boolean;
+}
+
+/** One moment of a set of replacements. It remembers what it has worked out, so make a new one whenever anything changes. */
+export class JudgeFacts {
+  readonly settings: ReplacementSettings;
+  readonly status: RolloutStatus;
+  readonly nowMs: number;
+  private readonly services = new Map<string, ServiceState>();
+  private records: Map<string, ServiceRecord> | undefined;
+
+  /** `newNodes` is by name. `oldNodes` are those that the new ones are compared with. */
+  constructor(
+    readonly cluster: ClusterView,
+    { settings, status }: ReplacementSet,
+    readonly newNodes: ReadonlyMap<string, NewNode>,
+    readonly oldNodes: readonly Node[],
+  ) {
+    this.settings = settings;
+    this.status = status;
+    this.nowMs = cluster.nowMs;
+  }
+
+  /** Failures in a pod's or a node's first moments are part of starting up. */
+  get startUpMs(): number {
+    return Math.min(2 * MINUTE_MS, this.settings.healthTimeoutMs / 5);
+  }
+
+  /** Trouble that is older than this is forgotten. */
+  get memoryMs(): number {
+    return Math.max(this.settings.soakMs, this.settings.healthTimeoutMs);
+  }
+
+  /** It is undefined unless the pod is on a new version. */
+  versionOf({ nodeName = '', createdAtMs }: Pod): string | undefined {
+    const found = this.newNodes.get(nodeName);
+    const wasThere =
+      found?.isOnlyDestination && createdAtMs + SECOND_MS <= (this.status.plannedAtMs ?? Infinity);
+    return wasThere ? undefined : found?.version;
+  }
+
+  recordOf(key: string): ServiceRecord | undefined {
+    this.records ??= new Map(this.status.services?.map((record) => [record.key, record]));
+    return this.records.get(key);
+  }
+
+  /** The replacements that are moving the service's pods just now. */
+  movers(key: string): Replacement[] {
+    return this.status.underWay.filter(
+      (one) => holdsTurn(one) && one.workloads.some((workload) => workload.key === key),
+    );
+  }
+
+  service(key: string): ServiceState {
+    const known = this.services.get(key);
+    if (known) return known;
+
+    const workload = workloadStateOf(this.cluster, key);
+    // The record of services is bounded, so a drain keeps its own counts too.
+    const ofDrain = this.status.underWay
+      .find(({ workloads }) => workloads.some((one) => one.key === key))
+      ?.workloads.find((one) => one.key === key);
+    const stored = this.recordOf(key);
+    const record = stored?.ready === undefined && ofDrain ? { ...stored, ...fromDrain(ofDrain) } : stored;
+    const expected = expectedOf(workload, record?.ready ?? 0, this.movers(key).length > 0);
+    const service = Object.assign(workload, {
+      record: record?.ready === undefined ? undefined : record,
+      expected,
+      isShort: workload.available.length < expected,
+    });
+    this.services.set(key, service);
+    return service;
+  }
+}
+
+function fromDrain({ key, ready, wasFailing }: Replacement['workloads'][number]): ServiceRecord {
+  return { key, ready, failing: Number(wasFailing) };
+}
+
+export function shortFinding(service: ServiceState, when = 'before the rollout'): Finding | undefined {
+  const message = describeShortage(service, service.expected, when);
+  return message === undefined ? undefined : workloadFinding('WorkloadUnhealthy', service.key, message);
+}
+
+/** How many of a service's pods may be away, or on a version that is not proven, at one time. */
+export function halfOf({ expected }: ServiceState): number {
+  return Math.max(1, Math.floor(expected / 2));
+}
+
+/** A kubelet that restarts is not Ready for a moment, which does not make its node dead. */
+export function isDead({ ready, readyChangedAtMs = 0 }: Node, { startUpMs, nowMs }: JudgeFacts): boolean {
+  return !ready && nowMs >= readyChangedAtMs + startUpMs / 2;
+}

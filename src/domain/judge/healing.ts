@@ -1,0 +1,97 @@
+// Rule 5: a halt heals. The harmed pods go back to the old version, from whichever new node they are on.
+import type { RolloutStatus } from '../api/node-rollout.js';
+import type { Pod } from '../kubernetes/objects.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import { isLeaving } from '../ownership/owner.js';
+import { byText } from '../primitives/text.js';
+import { SECOND_MS } from '../primitives/time.js';
+import { type JudgeFacts, type NewNode, type ServiceState, shortFinding } from './facts.js';
+import { badConditionOf } from './harm.js';
+import { describePods, isService } from './pods.js';
+import { isPassedOver, podsOnTrial } from './trials.js';
+import { workloadsOnNewNodes } from './watch.js';
+import { describeWorkload, workloadFinding } from './workload.js';
+
+/** These halts come after pods may have run on the new version. */
+export const HARMS = ['PodsCrashing', 'WorkloadUnhealthy', 'NodeNotReady'];
+
+/** The scheduler may place a pod or two before it sees a taint. A later pod tolerates it, and would only come back again. */
+const SCHEDULER_LAG_MS = 5 * SECOND_MS;
+
+export interface Healing {
+  /** The pods to evict now. */
+  evictions: Pod[];
+  /** What is not healed yet. It is empty once everything is. */
+  findings: Finding[];
+}
+
+export function needsHealing({ halt, healing }: RolloutStatus): boolean {
+  return halt !== undefined && HARMS.includes(halt.reason) && healing?.endedAtMs === undefined;
+}
+
+/** The nodes that pods have to keep away from meanwhile. Of those that Mortise did not launch, only the harmed versions count. */
+export function suspectNodes(facts: JudgeFacts): NewNode[] {
+  const harmed = (facts.status.healing?.workloads ?? []).flatMap((key) => facts.service(key).live);
+  const versions = new Set(harmed.map((pod) => facts.versionOf(pod)));
+  return [...facts.newNodes.values()].filter(
+    ({ node, version, isOnlyDestination }) =>
+      !isLeaving(node) && !node.released && (!isOnlyDestination || versions.has(version)),
+  );
+}
+
+/** A service that is still on trial goes back too, since its turn to fail may only be later. */
+export function planHealing(facts: JudgeFacts): Healing {
+  const harmed = facts.status.healing?.workloads ?? [];
+  const plans = [...new Set([...harmed, ...workloadsOnNewNodes(facts)])].map((key) =>
+    healService(facts, facts.service(key), harmed.includes(key)),
+  );
+  return {
+    evictions: plans.flatMap(({ evictions }) => evictions),
+    findings: plans.flatMap(({ findings }) => findings),
+  };
+}
+
+function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean): Healing {
+  const { key, live, available, isShort, record } = service;
+  const onNew = live.filter((pod) => isService(pod) && facts.versionOf(pod) !== undefined);
+  const failing = onNew.filter(
+    (pod) => !available.includes(pod) && (isNamed || (!pod.ready && !isPassedOver(facts, service, pod))),
+  );
+  const isOnBadNode = ({ nodeName = '' }: Pod): boolean => {
+    const node = facts.cluster.nodeNamed(nodeName);
+    return node !== undefined && badConditionOf(node) !== undefined;
+  };
+  const onTrial = record ? podsOnTrial(facts, key) : [];
+  const atRisk = onNew.filter(
+    (pod) => available.includes(pod) && (isNamed || onTrial.includes(pod) || isOnBadNode(pod)),
+  );
+
+  const cutoffMs = (facts.status.healing?.sinceMs ?? Infinity) + SCHEDULER_LAG_MS;
+  const isMovable = ({ createdAtMs }: Pod): boolean => createdAtMs <= cutoffMs;
+  // Available pods go one at a time, and only while the service is whole.
+  const next = isShort
+    ? []
+    : atRisk
+        .filter(isMovable)
+        .sort((a, b) => byText(a.name, b.name))
+        .slice(0, 1);
+  const left = [...failing, ...atRisk.filter((pod) => isNamed || isMovable(pod))];
+  const evidence = failing.length > 0 ? ` ${describePods(failing)}` : '';
+  const finding =
+    left.length > 0
+      ? workloadFinding(
+          'WorkloadUnhealthy',
+          key,
+          `${describeWorkload(key)} has pods on the new version.${evidence}`,
+        )
+      : isNamed && shortFinding(service);
+  return { evictions: [...failing.filter(isMovable), ...next], findings: finding ? [finding] : [] };
+}
+
+/** Pods that cannot be evicted are given up on sooner, unless others are still starting on the old version. */
+export function healingTimeoutMs(facts: JudgeFacts, isBlocked: boolean): number {
+  const isStarting = ({ live, available }: ServiceState): boolean =>
+    live.some((pod) => !available.includes(pod) && facts.versionOf(pod) === undefined);
+  const harmed = (facts.status.healing?.workloads ?? []).map((key) => facts.service(key));
+  return isBlocked && !harmed.some(isStarting) ? facts.startUpMs : facts.settings.healthTimeoutMs;
+}

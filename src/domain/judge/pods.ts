@@ -1,0 +1,70 @@
+// How one pod is faring. Every rule of the judge reads pods through these.
+import { isJobPod, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { isRecreated } from '../placement/drains.js';
+import { counted, quoted } from '../primitives/text.js';
+import { MINUTE_MS, SECOND_MS } from '../primitives/time.js';
+
+/** A pod that has restarted this often is Ready between its crashes, so its readiness alone says little. */
+const MANY_RESTARTS = 3;
+const SETTLES_MS = MINUTE_MS;
+
+/** The kubelet's backoff spreads this many restarts over about five minutes, which is longer than a dependency takes to come up. */
+// https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle/#container-restarts
+const CRASH_LOOP_RESTARTS = 6;
+const BACKOFF_RESETS_MS = 10 * MINUTE_MS;
+
+const MAX_NAMED_PODS = 3;
+
+/** Whether the pod restarts always, and is meant to run again on another node. */
+export function isService(pod: Pod): boolean {
+  return isRecreated(pod) && !isBatch(pod);
+}
+
+export function isBatch(pod: Pod): boolean {
+  return pod.isBatch === true || isJobPod(pod);
+}
+
+/** When the pod's readiness last changed, or its containers last restarted. */
+export function changedAtMs({ readySinceMs = 0, restarts, createdAtMs }: Pod): number {
+  return Math.max(readySinceMs, restarts?.lastAtMs ?? 0, createdAtMs);
+}
+
+export function unreadySinceMs({ readySinceMs = 0, createdAtMs }: Pod): number {
+  return Math.max(readySinceMs, createdAtMs);
+}
+
+/** The kubelet dates the Ready condition as it starts the pod, so a later date on a false one is a loss of readiness. */
+export function hasLostReadiness({ ready, readySinceMs = 0, startedAtMs, createdAtMs }: Pod): boolean {
+  return !ready && readySinceMs > (startedAtMs ?? createdAtMs) + SECOND_MS;
+}
+
+/** A pod on a machine that has died goes on saying that it is Ready, so its Node is asked too. */
+export function isAvailable(pod: Pod, node: Node | undefined, minReadyMs: number, nowMs: number): boolean {
+  if (!pod.ready || !node?.ready || keepsRestarting(pod, nowMs - SETTLES_MS)) return false;
+  return minReadyMs === 0 || nowMs >= unreadySinceMs(pod) + minReadyMs;
+}
+
+export function keepsRestarting({ restarts }: Pod, sinceMs: number): boolean {
+  return restarts !== undefined && restarts.count >= MANY_RESTARTS && restarts.lastAtMs >= sinceMs;
+}
+
+/** A pod that has gathered its restarts over weeks is not in a loop. */
+export function isCrashLooping({ ready, restarts, createdAtMs }: Pod): boolean {
+  if (ready || !restarts || restarts.count < CRASH_LOOP_RESTARTS) return false;
+  return restarts.lastAtMs - createdAtMs < restarts.count * BACKOFF_RESETS_MS;
+}
+
+export function describePods(pods: readonly Pod[]): string {
+  const sentences = pods.slice(0, MAX_NAMED_PODS).map(describePod);
+  const more = pods.length - MAX_NAMED_PODS;
+  return [...sentences, ...(more > 0 ? [`So do ${more} more.`] : [])].join(' ');
+}
+
+function describePod(pod: Pod): string {
+  const { nodeName, ready, phase, restarts, unschedulable, containerState } = pod;
+  if (unschedulable) return `Pod ${qualifiedName(pod)} cannot be scheduled (${quoted(unschedulable, 200)}).`;
+  const readiness = ready ? 'has only just become Ready' : 'is not Ready';
+  const running = restarts ? `has restarted ${counted(restarts.count, 'time')}` : readiness;
+  const state = phase === 'Failed' ? 'has failed' : running;
+  return `Pod ${qualifiedName(pod)}${nodeName ? ` on ${nodeName}` : ''} ${state}${containerState ? ` (${containerState})` : ''}.`;
+}

@@ -1,4 +1,5 @@
 // The objects that the demo and the tests are made of.
+import { SOAK } from '../domain/kubernetes/names.js';
 import type { Labels } from '../domain/kubernetes/selectors.js';
 import { DISCOVERY_TAGS, NODE_ROLE } from './account.js';
 
@@ -116,13 +117,14 @@ export function poolManifest(
   className: string,
   spec: object,
   claimSpec: object = {},
+  soak = '0s',
 ): Manifest {
   const nodeClassRef = { group: 'karpenter.k8s.aws', kind: 'EC2NodeClass', name: className };
   const requirements = [{ key: 'node.kubernetes.io/instance-type', operator: 'In', values: ['m5.large'] }];
   return {
     apiVersion: 'karpenter.sh/v1',
     kind: 'NodePool',
-    metadata: { name },
+    metadata: { name, annotations: { [SOAK]: soak } },
     spec: { template: { spec: { nodeClassRef, requirements, ...claimSpec } }, ...spec },
   };
 }

@@ -245,7 +245,7 @@ describe('a rollout that meets harm', () => {
       (await scene.ended(rollout, 'Halted')).halt.message,
       /now launches lt-\w+ version 3, and the rollout was planned for lt-\w+ version 2/,
     );
-    await scene.editRollout(rollout, { resumedAt: 'now' });
+    await scene.editRollout(rollout, { resumedAt: new Date().toISOString() });
     await scene.ended(rollout, 'Complete');
     assert.deepEqual(scene.versionsOf(group), ['3', '3']);
   });

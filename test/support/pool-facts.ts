@@ -53,7 +53,10 @@ export function aRecord(status = {}) {
 
 /** Its canary has passed, unless `pool` has another record. */
 export function poolFacts(members, spec, pool = {}, more = {}) {
-  const record = aRecord({ canaryPassed: { atMs: 0, resumedAt: '', revision: 'r' } });
+  const record = aRecord({
+    canaryPassed: { atMs: 0, resumedAt: '', revision: 'r' },
+    services: ['nodes', 'ns/Deployment/app'].map((key) => ({ key, provenOn: ['nodepool/pool'] })),
+  });
   return {
     pool: { name: 'pool', className: 'a', pendingRemovals: [], annotations: {}, record, ...pool },
     spec: nodePoolSpec.parse(poolManifest('pool', 'a', spec).spec),

@@ -4,6 +4,8 @@ import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
 import { explainClass } from '../../src/domain/explain/karpenter-objects.js';
 import { explainNode } from '../../src/domain/explain/node.js';
+import { trialFinding } from '../../src/domain/judge/trials.js';
+import { recoveryOf } from '../../src/domain/judge/watch.js';
 import { parseSelector } from '../../src/domain/kubernetes/selectors.js';
 import { unansweredFinding } from '../../src/domain/launch/record.js';
 import {
@@ -22,10 +24,9 @@ import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/doma
 import { standbyFinding, standbyReason } from '../../src/domain/ownership/standby.js';
 import { awaitsRemovalFinding, nowhereFinding } from '../../src/domain/placement/drains.js';
 import { planRepairs } from '../../src/domain/repair/plan.js';
-import { judgeWorkloads } from '../../src/domain/rollout/health.js';
 import { optInRefusal, overlapFinding } from '../../src/domain/rollout/plan.js';
 import { emptyStatus } from '../../src/domain/rollout/record.js';
-import { pausedFinding, whyNoStart } from '../../src/domain/rollout/rollout.js';
+import { pausedFinding, whyNoStart } from '../../src/domain/rollout/replacement.js';
 import { assess } from '../../src/domain/termination/assess.js';
 import { refusalFinding } from '../../src/domain/termination/pdb-findings.js';
 import { recreatedFinding, unansweredEvictionFinding } from '../../src/domain/termination/pod-findings.js';
@@ -44,6 +45,7 @@ import {
   surgeFacts,
 } from '../support/facts.js';
 import { FIXES, PASTED_ELSEWHERE } from '../support/fixes.js';
+import { aReplacement, judgeFacts, WEB, webPod } from '../support/judge-facts.js';
 import { aMember, planFor } from '../support/pool-facts.js';
 
 const PINNED = parse(readFileSync(new URL('blockers.yaml', import.meta.url), 'utf8'));
@@ -85,7 +87,7 @@ function inStart(stages, nodes) {
   return plan().findings[0];
 }
 
-const aRollout = (spec = {}) => ({ name: 'patch', spec, status: {}, problems: [] });
+const aRollout = (settings = {}) => ({ name: 'patch', settings, status: {} });
 
 const ahead = aCordonedNode({ name: 'ahead' });
 const cause = { reason: 'RegistrationFailed', message: 'No Node joined.' };
@@ -96,10 +98,9 @@ const SITUATIONS = {
     inDrain({ node: aDeletedNode(), others: [ahead], policy: { maxDraining: { count: 1 } } }),
   AwaitingRecovery: () =>
     unrecoveredWorkloads(
-      { node: { name: 'last' }, startedAtMs: 0, workloads: { 'ns/Deployment/app': 2 } },
-      () => ({ pods: [pod], replicas: 2 }),
+      { node: { name: 'last' }, startedAtMs: 0, workloads: { [WEB]: 2 } },
+      judgeFacts({ pods: [webPod('web-0', 'other')] }).cluster,
       aLiveNode(),
-      NOW,
     )[0],
   InstanceShared: () =>
     inDrain({
@@ -247,18 +248,15 @@ const SITUATIONS = {
       }),
     }),
   RolloutRefused: () => optInRefusal([aLiveNode({ labels: {} })], parseSelector('mortise.sh/managed=true')),
-  RolloutPaused: () => pausedFinding(aRollout({ paused: true })),
+  RolloutPaused: () => pausedFinding(aRollout({ isPaused: true })),
   RolloutsOverlap: () => overlapFinding(aRollout()),
   WindowClosed: () => whyNoStart(aRollout({ window: '22:00-05:00' }), NOW).finding,
-  WorkloadUnhealthy: () =>
-    judgeWorkloads(
-      { name: 'old', workloads: [{ key: 'ns/Deployment/app', ready: 2 }] },
-      {
-        workloadOf: () => ({ pods: [pod, aPod({ name: 'new', ready: false })] }),
-        isNewNode: () => false,
-        nowMs: NOW,
-      },
-    ).findings[0],
+  WorkloadUnhealthy: () => {
+    const replacement = aReplacement('old', { drainBeganAtMs: NOW, workloads: [{ key: WEB, ready: 2 }] });
+    const pods = [webPod('web-0', 'other'), webPod('web-1', 'new', { ready: false })];
+    return recoveryOf(judgeFacts({ pods, status: { underWay: [replacement] } }), replacement).findings[0];
+  },
+  OnTrial: () => trialFinding({ key: WEB, version: 'asg/workers', endsAtMs: NOW }),
   NotStarted: () => inWhy({ node: aDeletedNode() }),
   NodeFinalizer: () => inWhy({ node: aDeletedNode({ finalizers: ['example.com/keep'] }) }),
   StandingBy: () =>

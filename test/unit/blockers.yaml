@@ -2,9 +2,9 @@ WaitingForTurn:
   'Waiting for its turn: --max-draining allows 1 node at a time, oldest request first. The nodes that have the
   turns may be blocked themselves.'
 AwaitingRecovery:
-  'Deployment ns/app has 1 Ready of the 2 that it had before last was retired. Retiring another node could do
-  more harm, so this one waits. mortise cancel node withdraws it, and mortise force node goes ahead
-  regardless. This cannot clear by itself. Fix: mortise force node --in 10m'
+  'Deployment ns/web has 1 Ready of the 2 that it had before last was retired. Its controller has created no
+  other pod. Retiring another node could do more harm, so this one waits. mortise cancel node withdraws it,
+  and mortise force node goes ahead regardless. This cannot clear by itself. Fix: mortise force node --in 10m'
 CordonUndone:
   Something undid the cordon (taint); it is put back in a few seconds. If this repeats, stop the controller or
   webhook that does it.
@@ -190,7 +190,8 @@ RolloutsOverlap:
   Rollout patch has some of the same nodes, or the same Auto Scaling group, and has to end first.
 WindowClosed: The window is closed until 2030-01-01T22:00:00Z.
 WorkloadUnhealthy:
-  Deployment ns/app has 1 Ready of the 2 that it had before old was drained. Pod ns/new is not Ready.
+  Deployment ns/web has 1 Ready of the 2 that it had before old was drained. Pod ns/web-1 on new is not Ready.
+OnTrial: Deployment ns/web is on trial on asg/workers until 2030-01-01T12:00:00Z.
 AwaitingHook: >-
   The pre-drain hook decommission, an HTTP endpoint in Mortise's config file, is not done. Its last answer:
   HTTP 202 "3 partitions left". It is still waited for, though it timed out at 2030-01-01T11:59:30Z. With the

@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
+import { withDrainBegun } from '../../src/domain/judge/baselines.js';
+import { whyNoDrain } from '../../src/domain/judge/drains.js';
 import { checkManifests } from '../../src/domain/manifests/check.js';
 import { allowanceOf } from '../../src/domain/node-pool/budgets.js';
 import { haltAnnotations } from '../../src/domain/node-pool/halt.js';
@@ -10,6 +12,7 @@ import { registrationHealth, withOutcome } from '../../src/domain/node-pool/stat
 import { formatRecord } from '../../src/domain/rollout/record.js';
 import { poolManifest } from '../../src/sandbox/manifests.js';
 import { aPod, NOW, SEEDED } from '../support/facts.js';
+import { aReplacement, judgeFacts, webPod } from '../support/judge-facts.js';
 import { aMember, aRecord, HOUR, planFor, poolFacts, TIMEOUTS } from '../support/pool-facts.js';
 
 const names = (members) => members.map(({ claim }) => claim.name);
@@ -112,14 +115,14 @@ describe("a pool's plan", () => {
       'finishes a drain that has begun, though the node is no longer due',
       {},
       {},
-      { step: 'Draining' },
+      { drainBeganAtMs: NOW },
       'go-on',
     ],
     [
       'takes a canary back in its soak if the node is no longer due',
       {},
       {},
-      { step: 'Soaking', isCanary: true },
+      { drainBeganAtMs: NOW, isCanary: true },
       'call-off',
     ],
     ['halts at a new claim that has drifted with no edit', { drifted: true }, { drifted: true }, {}, 'halt'],
@@ -134,14 +137,14 @@ describe("a pool's plan", () => {
       'gives a PDB time to open after the cordon',
       { drifted: true, node: shutSince(NOW - HOUR + 1) },
       {},
-      { step: 'Draining' },
+      { drainBeganAtMs: NOW },
       'go-on',
     ],
     [
       'gives the node back if it stays shut',
       { drifted: true, node: shutSince(NOW - HOUR) },
       {},
-      { step: 'Draining' },
+      { drainBeganAtMs: NOW },
       'call-off',
     ],
   ]) {
@@ -174,17 +177,41 @@ describe("a pool's plan", () => {
     assert.deepEqual([starts, findings[0].kind], [[], 'MalformedAnnotation']);
   });
 
-  it('keeps its record well within what an annotation can hold, however many pods its nodes have', () => {
-    const pods = Array.from({ length: 110 }, (_, index) => aPod({ name: `pod-${index}` }));
-    const members = Array.from({ length: 60 }, (_, index) => aMember(`n${index}`, { drifted: true, pods }));
-    const { starts } = planFor(members, { replicas: 60, disruption: { budgets: [{ nodes: '100%' }] } });
-    const workloads = pods.map(() => ({
-      key: `${'n'.repeat(30)}/Deployment/${'w'.repeat(40)}`,
-      ready: 100,
-      wasFailing: false,
-    }));
-    const { length } = formatRecord(aRecord({ underWay: starts.map((one) => ({ ...one, workloads })) }));
-    assert.ok(starts.length > 10 && length < 200_000, `${starts.length} take ${length}`);
+  it('keeps its record within what an annotation can hold, however many services its nodes have', () => {
+    const members = Array.from({ length: 120 }, (_, index) => aMember(`n${index}`, { drifted: true }));
+    const { starts } = planFor(members, { replicas: 120, disruption: { budgets: [{ nodes: '100%' }] } });
+    const blocker = {
+      kind: 'NowhereToGo',
+      subject: 's'.repeat(100),
+      message: 'm'.repeat(1000),
+      sinceMs: NOW,
+      clearsByItself: false,
+    };
+    let status = aRecord({
+      underWay: starts.map((one) => ({ ...one, needs: 'n'.repeat(400), blockers: [blocker, blocker] })),
+    }).status;
+
+    for (const own of status.underWay) {
+      const pods = Array.from({ length: 110 }, (_, index) => {
+        const name = `${'w'.repeat(40)}-${own.name}-${index}`;
+        return webPod(name, 'old', { namespace: 'n'.repeat(30), controller: { kind: 'Deployment', name } });
+      });
+      const facts = judgeFacts({
+        pods,
+        status,
+        nodes: { old: { uid: own.uid } },
+        settings: { parallel: undefined },
+      });
+      const node = facts.cluster.nodeNamed('old');
+      if (whyNoDrain(facts, own, node).length === 0)
+        status = withDrainBegun(facts, own, node, { drainBeganAtMs: NOW });
+    }
+    const { length } = formatRecord(aRecord(status));
+    const draining = status.underWay.filter(({ drainBeganAtMs }) => drainBeganAtMs).length;
+    assert.ok(
+      starts.length > 10 && draining > 1 && length < 220_000,
+      `${draining} of ${starts.length} take ${length}`,
+    );
   });
 
   it('says so when a claim that is leaving has used up the limit', () => {
@@ -235,10 +262,19 @@ describe("a pool's plan", () => {
           disruption: { budgets: [{ nodes: `${budget}` }] },
         };
         const underWay = members.flatMap(({ claim }) =>
-          claim.name.startsWith('r') ? { uid: claim.annotations['mortise.sh/replaces'], blockers: [] } : [],
+          claim.name.startsWith('r')
+            ? aReplacement('', {
+                uid: claim.annotations['mortise.sh/replaces'],
+                group: undefined,
+                pool: 'pool',
+              })
+            : [],
         );
         const { starts, scaling } = planFor(members, spec, {
-          record: aRecord({ underWay, canaryPassed: proven ? {} : undefined }),
+          record: aRecord({
+            underWay,
+            services: proven ? [{ key: 'nodes', provenOn: ['nodepool/pool'] }] : [],
+          }),
         });
 
         started += starts.length;
@@ -319,7 +355,7 @@ describe('a halted pool', () => {
     const [old, { claim: fresh }] = members;
     const verdictAfter = (reason) =>
       judgeReplacement(
-        { step: 'Draining', revision: 'r' },
+        { drainBeganAtMs: NOW, revision: 'r' },
         { ...poolFacts(members, { replicas: 2 }, halted(reason)), old, fresh, patienceMs: HOUR },
         NOW,
       ).action;

@@ -2,17 +2,16 @@ import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { checkManifests } from '../../src/domain/manifests/check.js';
 import { choosePair, hasLostMember, isOutdated, restoredMaxSize } from '../../src/domain/rollout/group.js';
-import { baselinesOf, judgeWorkloads } from '../../src/domain/rollout/health.js';
-import { chooseCanary, chooseNext } from '../../src/domain/rollout/order.js';
-import { limitsOf } from '../../src/domain/rollout/rollout.js';
-import { closedUntilMs, parseWindow } from '../../src/domain/rollout/window.js';
-import { aLiveNode, aPod, NOW, seconds, SEEDED } from '../support/facts.js';
+import { inZoneOrder } from '../../src/domain/rollout/order.js';
+import { limitsOf } from '../../src/domain/rollout/replacement.js';
+import { parseWindow, windowAt } from '../../src/domain/rollout/window.js';
+import { aLiveNode, NOW, seconds, SEEDED } from '../support/facts.js';
 
 const minutes = (count) => seconds(60 * count);
 
 describe('a window', () => {
   const opensAt = (text, time) => {
-    const atMs = closedUntilMs(parseWindow(text), Date.parse(time));
+    const atMs = windowAt(text, Date.parse(time)).opensAtMs;
     return atMs === undefined ? 'open' : new Date(atMs).toISOString().slice(0, 16);
   };
   const NIGHTS = 'Mon-Fri 22:00-05:00 Europe/Berlin';
@@ -31,6 +30,17 @@ describe('a window', () => {
   ])
     it(`${text} at ${time} gives ${expected}`, () => assert.equal(opensAt(text, time), expected));
 
+  for (const [text, time, expected] of [
+    [NIGHTS, '2027-01-04T21:00:30Z', '2027-01-05T04:00'],
+    [NIGHTS, '2027-01-05T03:00Z', '2027-01-05T04:00'],
+    ['09:00-17:00', '2027-01-04T16:59Z', '2027-01-04T17:00'],
+  ])
+    it(`${text} at ${time} closes at ${expected}`, () =>
+      assert.equal(
+        new Date(windowAt(text, Date.parse(time)).closesAtMs).toISOString().slice(0, 16),
+        expected,
+      ));
+
   it('is open at the time that it names as its next opening', () => {
     const clock = fc.tuple(fc.nat(23), fc.constantFrom('00', '30')).map((parts) => parts.join(':'));
     const zone = fc.constantFrom('UTC', 'Europe/Berlin', 'America/New_York', 'Asia/Kathmandu');
@@ -43,13 +53,10 @@ describe('a window', () => {
       fc.nat(365 * 24),
       (when, opens, closes, timeZone, hours) => {
         fc.pre(opens !== closes);
-        const [window, nowMs] = [
-          parseWindow(`${when} ${opens}-${closes} ${timeZone}`),
-          NOW + minutes(60 * hours),
-        ];
-        const atMs = closedUntilMs(window, nowMs) ?? nowMs;
+        const [window, nowMs] = [`${when} ${opens}-${closes} ${timeZone}`, NOW + minutes(60 * hours)];
+        const atMs = windowAt(window, nowMs).opensAtMs ?? nowMs;
         assert.ok(atMs >= nowMs && atMs <= nowMs + minutes(60 * 24 * 7 + 60));
-        assert.equal(closedUntilMs(window, atMs), undefined);
+        assert.ok(windowAt(window, atMs).closesAtMs > atMs);
       },
     );
     fc.assert(property, { ...SEEDED, numRuns: 100 });
@@ -66,147 +73,17 @@ describe('a window', () => {
     it(`refuses ${text}`, () => assert.throws(() => parseWindow(text), expected));
 });
 
-describe('the health of a workload that has moved', () => {
-  const KEY = 'ns/Deployment/app';
-  const controller = { kind: 'Deployment', name: 'app' };
-  const stayed = (fields = {}) => aPod({ controller, nodeName: 'old', ...fields });
-  const moved = (fields = {}) =>
-    aPod({ controller, name: 'moved', nodeName: 'new', createdAtMs: NOW - minutes(1), ...fields });
-  const restarted = (count, agoMs) => ({ restarts: { count, lastAtMs: NOW - agoMs } });
-  const healthFacts = (pods, replicas = 2) => ({
-    workloadOf: () => ({ pods, replicas }),
-    isNewNode: (name) => name === 'new',
-    timeoutMs: minutes(10),
-    nowMs: NOW,
-  });
-
-  function verdictOn(pods, { replicas = 2, wasFailing = false, ...times } = {}) {
-    const replacement = {
-      name: 'old',
-      drainBeganAtMs: NOW - minutes(2),
-      drainedAtMs: NOW - minutes(1),
-      workloads: [{ key: KEY, ready: 2, wasFailing }],
-      ...times,
-    };
-    const { harm, findings } = judgeWorkloads(replacement, healthFacts(pods, replicas));
-    return harm?.reason ?? (findings.length > 0 ? 'waiting' : 'healthy');
-  }
-
-  const LONG_AGO = { drainBeganAtMs: NOW - minutes(12), drainedAtMs: NOW - minutes(11) };
-  for (const [what, pods, options, expected] of [
-    ['has as many Ready pods as before', [stayed(), moved()], {}, 'healthy'],
-    ['is starting a pod', [stayed(), moved({ ready: false })], {}, 'waiting'],
-    [
-      'has been starting it past the timeout',
-      [stayed(), moved({ ready: false, createdAtMs: NOW - minutes(11) })],
-      LONG_AGO,
-      'WorkloadUnhealthy',
-    ],
-    ['has no pod in place of the old one', [stayed()], LONG_AGO, 'WorkloadUnhealthy'],
-    [
-      'has had a pod deleted late in a soak',
-      [stayed()],
-      { ...LONG_AGO, healthyAtMs: NOW - minutes(10) },
-      'waiting',
-    ],
-    [
-      'has one that restarted as it booted, and has stayed up since',
-      [stayed(), moved(restarted(3, minutes(1.5)))],
-      {},
-      'healthy',
-    ],
-    ['was scaled down meanwhile', [stayed()], { ...LONG_AGO, replicas: 1 }, 'healthy'],
-    ['has a Ready pod that restarted just now', [stayed(), moved(restarted(1, seconds(5)))], {}, 'waiting'],
-    [
-      'has one that restarted once and has stayed up',
-      [stayed(), moved(restarted(1, minutes(1.5)))],
-      {},
-      'healthy',
-    ],
-    [
-      'has one in a crash loop, though Ready at this moment',
-      [stayed(), moved(restarted(3, seconds(5)))],
-      {},
-      'PodsCrashing',
-    ],
-    [
-      'has one that crashes once after it was seen healthy',
-      [stayed(), moved(restarted(1, 0))],
-      { healthyAtMs: NOW - 1 },
-      'PodsCrashing',
-    ],
-    [
-      'has one crashing where it moved to, on a node that is not new',
-      [stayed(), moved({ nodeName: 'green', ...restarted(3, 0) })],
-      {},
-      'PodsCrashing',
-    ],
-    ['has one crashing that never moved', [stayed(restarted(9, 0)), moved()], {}, 'healthy'],
-    [
-      'was crashing before, and still is',
-      [stayed(), moved(restarted(9, 0))],
-      { wasFailing: true },
-      'healthy',
-    ],
-  ])
-    it(`is ${expected} if it ${what}`, () => assert.equal(verdictOn(pods, options), expected));
-
-  it('excuses a workload for the trouble of its pod on the old node, or of half its pods, and not for one that is starting', () => {
-    const [own, ...others] = ['a', 'b', 'c', 'd'].map((name) => stayed({ name }));
-    const wasFailing = (...unready) =>
-      baselinesOf(
-        [own],
-        [],
-        healthFacts([own, ...others].map((pod) => ({ ...pod, ready: !unready.includes(pod.name) }))),
-      )[0].wasFailing;
-    assert.deepEqual([wasFailing('b'), wasFailing('a'), wasFailing('b', 'c')], [false, true, true]);
-  });
-
-  it('expects nothing of a Job, a bare pod or a DaemonSet, and takes trouble on a new node for no excuse', () => {
-    const pods = [
-      stayed(),
-      aPod(),
-      aPod({ controller: { kind: 'Job', name: 'job' } }),
-      aPod({ controller: { kind: 'DaemonSet', name: 'cni' }, isDaemon: true }),
-    ];
-    assert.deepEqual(baselinesOf(pods, [], healthFacts([stayed(), moved({ ready: false })])), [
-      { key: KEY, ready: 1, wasFailing: false },
-    ]);
-  });
-});
-
 describe("a rollout's choices", () => {
-  const candidate = (name, zone, { workloads = 0, wouldBlock = false } = {}) => ({
-    node: aLiveNode({ name, providerId: `aws:///${zone}/i-01234567` }),
-    pods: Array.from({ length: workloads }, (_, index) =>
-      aPod({ controller: { kind: 'Deployment', name: `app-${index}` } }),
-    ),
-    wouldBlock,
-  });
-  const names = (nodes) => nodes.map(({ name }) => name).join();
-
-  it('takes for a canary the node that tries the most workloads, unless its drain would block', () =>
+  it('goes round the zones', () => {
+    const nodes = ['a1', 'a2', 'b1', 'b2', 'b3'].map((name) =>
+      aLiveNode({ name, providerId: `aws:///${name[0]}/i-01234567` }),
+    );
     assert.equal(
-      names(
-        chooseCanary([
-          candidate('a', 'z', { workloads: 1 }),
-          candidate('b', 'z', { workloads: 2 }),
-          candidate('c', 'z', { workloads: 3, wouldBlock: true }),
-        ]),
-      ),
-      'b',
-    ));
-
-  it('goes round the zones, and leaves blocked drains for last', () => {
-    const all = [
-      candidate('a0', 'a', { wouldBlock: true }),
-      candidate('a1', 'a'),
-      candidate('a2', 'a'),
-      candidate('b1', 'b'),
-      candidate('b2', 'b'),
-      candidate('b3', 'b'),
-    ];
-    assert.equal(names(chooseNext(all, 6)), 'a1,b1,a2,b2,b3,a0');
+      inZoneOrder(nodes)
+        .map(({ name }) => name)
+        .join(),
+      'b1,a1,b2,a2,b3',
+    );
   });
 
   it('pairs a new instance with the old node in its zone, whose volumes it can take', () => {

@@ -81,7 +81,10 @@ export async function planRollout(scope: RolloutScope): Promise<StepState> {
     ...status,
     ...outlookOf(services.cache, plan, rollout.settings, facts.nowMs),
     plannedAtMs: facts.nowMs,
-    services: bounded(keys.map((key) => baselineOf(facts, key))),
+    services: bounded(
+      facts,
+      keys.map((key) => baselineOf(facts, key)),
+    ),
     remaining,
     total: status.replaced + remaining,
     preflight: { blocks: countOf('blocks'), risky: countOf('risky'), unknown: countOf('unknown') },

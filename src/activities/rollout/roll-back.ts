@@ -74,6 +74,7 @@ export async function rollBackReplacement(scope: ReplacementScope): Promise<Step
       step: 'RollingBack',
       blockers: [],
       hooks: undefined,
+      workloads: [],
       isMoving: undefined,
       soakEndsAtMs: undefined,
     });

@@ -76,7 +76,7 @@ export function notYet(...findings: (Finding | undefined)[]): NotYet {
   return { status: 'not-yet', findings: findings.filter((finding) => finding !== undefined) };
 }
 
-const MAX_HARMED = 100;
+const MAX_HARMED = 50;
 
 /** The operator signals every edit. This timer matters only while no operator runs. */
 const FALLBACK_MS = 30 * MINUTE_MS;

@@ -7,7 +7,7 @@ import { keepsRestarting, unreadySinceMs } from './pods.js';
 import { servicesAmong } from './workload.js';
 
 /** A pool keeps its record in an annotation, and an object's annotations may come to 256 KiB in all. */
-const MAX_SERVICES_BYTES = 80_000;
+const MAX_SERVICES_BYTES = 50_000;
 
 /** The service's pods on healthy nodes that are not on a new version. */
 export function podsOnOldVersion(facts: JudgeFacts, { live }: ServiceState): Pod[] {
@@ -43,18 +43,11 @@ export function isUnstable({ nowMs, memoryMs, settings }: JudgeFacts, pods: read
   return unstable.length * 2 > pods.length;
 }
 
-/** The services that a drain is about to move come first. One that no longer fits is recorded again at its own next drain. */
-export function withBaselines(
-  before: readonly ServiceRecord[] = [],
-  changed: readonly ServiceRecord[],
-): ServiceRecord[] {
-  const keys = new Set(changed.map(({ key }) => key));
-  return bounded([...changed, ...before.filter(({ key }) => !keys.has(key))]);
-}
-
-export function bounded(records: readonly ServiceRecord[]): ServiceRecord[] {
+/** The first of the records that the status has room for. */
+export function bounded({ settings }: JudgeFacts, records: readonly ServiceRecord[]): ServiceRecord[] {
+  const { maxServicesBytes = MAX_SERVICES_BYTES } = settings;
   let bytes = 0;
-  return records.filter((record) => (bytes += JSON.stringify(record).length) <= MAX_SERVICES_BYTES);
+  return records.filter((record) => (bytes += JSON.stringify(record).length + 1) <= maxServicesBytes);
 }
 
 /** The status once a drain of `node` has its turn, with how the node's services stand just before it. */
@@ -67,10 +60,12 @@ export function withDrainBegun(
   const baselines = servicesAmong(facts.cluster.podsOn(node?.name ?? '')).map((key) =>
     baselineOf(facts, key),
   );
+  const others = (facts.status.services ?? []).filter(({ key }) => !baselines.some((one) => one.key === key));
   const workloads = baselines.map(({ key, ready, failing = 0 }) => ({ key, ready, wasFailing: failing > 0 }));
   return {
     ...withReplacement(facts.status, uid, { ...change, workloads, blockers: [] }),
-    services: withBaselines(facts.status.services, baselines),
+    // A service that no longer fits is recorded again at its own next drain.
+    services: bounded(facts, [...baselines, ...others]),
     hasDrained: true,
   };
 }

@@ -6,7 +6,7 @@ import { changedAtMs, hasLostReadiness, unreadySinceMs } from './pods.js';
 
 /** One break may be chance, and so may two. */
 export const HARMFUL_BREAKS = 3;
-const MAX_RECORDED = 100;
+const MAX_RECORDED = 50;
 
 /** A running pod's breaks are kept under its UID. A pod that has failed is replaced, so those are kept under its workload's key. */
 export function updatedBreaks(facts: JudgeFacts, live: readonly Pod[], failed: readonly Pod[]): Breaks[] {

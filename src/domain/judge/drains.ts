@@ -17,7 +17,7 @@ import { isProven, podsOnTrial, trialFinding, trialsOf } from './trials.js';
 import { type ClusterView, describeWorkload, servicesAmong, workloadFinding } from './workload.js';
 
 /** Each drain records its services. This keeps those lists, taken together, well inside a pool's annotations. */
-const MAX_RECORDED_BYTES = 60_000;
+const MAX_RECORDED_BYTES = 40_000;
 const BYTES_A_SERVICE = 45;
 
 /** The services that would lose an available pod if the node were drained. */
@@ -68,12 +68,10 @@ export function turnFinding(
   if (holders.length >= draining)
     return waitingForTurn(`The rollout drains ${counted(draining, 'node')} at a time.`);
 
-  const keys = [
-    ...holders.flatMap(({ workloads }) => workloads.map(({ key }) => key)),
-    ...servicesAmong(cluster.podsOn(node.name)),
-  ];
+  const recorded = status.underWay.flatMap(({ uid, workloads }) => (uid === node.uid ? [] : workloads));
+  const keys = [...recorded.map(({ key }) => key), ...servicesAmong(cluster.podsOn(node.name))];
   const bytes = keys.reduce((sum, key) => sum + key.length + BYTES_A_SERVICE, 0);
-  return holders.length > 0 && bytes > MAX_RECORDED_BYTES
+  return recorded.length > 0 && bytes > MAX_RECORDED_BYTES
     ? waitingForTurn('The drains under way move as many services as Mortise can record.')
     : undefined;
 }

@@ -10,7 +10,7 @@ import { combined, harmToNodes, harmToService, isJudged } from './harm.js';
 import { changedAtMs, isBatch } from './pods.js';
 import { isPassedOver, NODES_KEY, trialFinding, trialsOf, workloadsOn } from './trials.js';
 
-const MAX_LISTED = 100;
+const MAX_LISTED = 50;
 
 export interface Watched {
   /** What the record should say now. */
@@ -45,7 +45,7 @@ export function watch(facts: JudgeFacts): Watched {
   ];
   return {
     findings: {
-      services: proven.length > 0 ? withProofs(facts.status.services, proven) : facts.status.services,
+      services: proven.length > 0 ? withProofs(facts, proven) : facts.status.services,
       trials: orNone(trials.flatMap(({ open }) => open)),
       breaks: orNone(breaks),
       passedOver: orNone([...new Set(named)]),
@@ -56,14 +56,14 @@ export function watch(facts: JudgeFacts): Watched {
 }
 
 /** A proof that does not fit is worked out again from its pod, for as long as that runs. */
-function withProofs(before: readonly ServiceRecord[] = [], passed: readonly Trial[]): ServiceRecord[] {
+function withProofs(facts: JudgeFacts, passed: readonly Trial[]): ServiceRecord[] {
   const records = new Map<string, ServiceRecord>([[NODES_KEY, { key: NODES_KEY }]]);
-  for (const record of before) records.set(record.key, record);
+  for (const record of facts.status.services ?? []) records.set(record.key, record);
   for (const { key, version } of passed) {
     const record = records.get(key);
     records.set(key, { ...record, key, provenOn: [...(record?.provenOn ?? []), version] });
   }
-  return bounded([...records.values()]);
+  return bounded(facts, [...records.values()]);
 }
 
 function orNone<T>(items: T[]): T[] | undefined {

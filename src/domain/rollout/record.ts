@@ -17,7 +17,7 @@ export type RolloutRecord = z.output<typeof rolloutRecord>;
 
 /** It shares an object of limited size with other data. */
 const MAX_BLOCKERS = 2;
-const MAX_MESSAGE_LENGTH = 500;
+const MAX_MESSAGE_LENGTH = 400;
 
 /** This keeps a disagreement between whoever starts a replacement and its steps from becoming a busy loop. */
 export const RETRY_AFTER_MS = 2 * SECOND_MS;

@@ -25,6 +25,8 @@ export interface ReplacementSettings {
   pausesAfterCanary?: boolean;
   resumedAt?: string;
   isAborted?: boolean;
+  /** How much room the record has for its services, if that is more than an annotation has. */
+  maxServicesBytes?: number;
   /** What is wrong with the settings, if anything is. No node starts meanwhile. */
   problem?: string;
 }

@@ -13,6 +13,9 @@ import { parseWindow } from './window.js';
 /** The name is the value of a taint. */
 export const MAX_ROLLOUT_NAME_LENGTH = 63;
 
+/** This is room for some 2,500 services, and leaves the object well under etcd's limit of 1.5 MiB. */
+const MAX_SERVICES_BYTES = 300_000;
+
 export interface NodeRollout extends ReplacementSet {
   generation: number;
   createdAtMs: number;
@@ -71,6 +74,7 @@ export function settingsOf(
     isPaused: spec.paused,
     pausesAfterCanary: spec.pauseAfterCanary,
     isAborted: spec.aborted || isDeleted,
+    maxServicesBytes: MAX_SERVICES_BYTES,
     problem: problems.length > 0 ? describeProblems(problems) : undefined,
   };
 }

@@ -82,12 +82,13 @@ export function updatedRecords(
     revision: hasPassed ? revision : undefined,
   };
   // What was proven holds for one revision, and a halt that has been put back ends that too.
+  const tried = isRollingBack(facts, underWay) ? PROVEN_IMAGES : revision;
   const isStale =
-    (before.revision ?? revision) !== revision || (before.halt !== undefined && underWay.length === 0);
+    (before.revision ?? tried) !== tried || (before.halt !== undefined && underWay.length === 0);
   const status: RolloutStatus = {
     ...before,
     ...(isStale && { services: undefined, trials: undefined, breaks: undefined, passedOver: undefined }),
-    revision,
+    revision: tried,
     plannedAtMs: (isStale ? undefined : before.plannedAtMs) ?? nowMs,
     healing: underWay.length > 0 ? before.healing : undefined,
     underWay,
@@ -107,10 +108,18 @@ export function updatedRecords(
   };
 }
 
+/** It stands for the revision in a record whose new nodes are on the pool's proven AMIs. */
+const PROVEN_IMAGES = 'proven-images';
+
+function isRollingBack(facts: PoolFacts, underWay: readonly Replacement[]): boolean {
+  return rollbackOf(facts) !== undefined && underWay.every(({ cause }) => cause?.reason === 'RolledBack');
+}
+
 export function recordOf(facts: PoolFacts, status: RolloutStatus, timeouts: Timeouts): string {
   const { pool } = facts;
   // The proven AMIs need no soak. One that is under way keeps its length while the annotation is malformed.
-  const soakMs = (rollbackOf(facts) ? 0 : soakMsOf(pool)) ?? msOf(pool.record?.spec.soak ?? '0');
+  const soakMs =
+    (isRollingBack(facts, status.underWay) ? 0 : soakMsOf(pool)) ?? msOf(pool.record?.spec.soak ?? '0');
   return formatRecord({ spec: recordSpecOf(timeouts, { hasClaims: true, soakMs }), status });
 }
 

@@ -35,7 +35,7 @@ describe('mortise rollout', () => {
       /^Cluster: sandbox at https/,
       new RegExp(`Rollout ${group.name}-\\d{8} replaces and terminates 2 nodes of asg/${group.name}`),
       /New before old, by Auto Scaling group \S+, which launches lt-\w+ version 2: i-\w+, i-\w+/,
-      /soaks for 10m\. After it, 2 nodes at most are under way, and 1 draining/,
+      /expects 1 soak of 10m to prove every service\. At most 2 nodes are under way, and 1 draining/,
       /Nodes start only in Mon-Fri 22:00-05:00 Europe\/Berlin/,
       /blocks +t\d+ +Deployment\/web +BudgetUnsatisfiable/,
       /Estimate: about 17m of work/,
@@ -76,16 +76,18 @@ describe('mortise rollout', () => {
     const group = await outdatedGroup(2);
     const rollout = await scene.rollOut(group, { pauseAfterCanary: true });
     await scene.rolloutWhere(rollout, ({ phase }) => phase === 'Paused');
-    await scene.editRollout(rollout, { resumedAt: 'now', window: closedWindow() });
+    const [{ name: canary }] = (await scene.readRollout(rollout)).status.underWay;
+    const last = group.old.find(({ name }) => name !== canary);
+    await scene.patchNode(last, { metadata: { annotations: { 'mortise.sh/hold': '' } } });
+    await scene.editRollout(rollout, { resumedAt: 'now' });
     await scene.rolloutWhere(rollout, ({ replaced }) => replaced === 1);
 
     // The image turns bad only after its canary has passed.
     const [fresh] = (await group.nodes()).filter((node) => node.rollout.role === 'new');
     await scene.patchNode(fresh, { metadata: { labels: { [CRASH_PODS_AFTER]: '0s' } } });
-    await scene.editRollout(rollout, { window: null });
     const watched = await scene.cli(['rollout', 'status', rollout.name, '--watch']);
     assert.equal(watched.code, 1);
-    assert.match(watched.stdout, /RolloutHalted node\/i-\w+\n +Pod \S+ on i-\w+ has restarted/);
+    assert.match(watched.stdout, /RolloutHalted \S+\n +Pod \S+ on i-\w+ has restarted/);
 
     assert.match(
       await scene.ok('status'),
@@ -99,6 +101,8 @@ describe('mortise rollout', () => {
       (await scene.json(['doctor'])).checks.find(({ name }) => name === 'Rollouts').status,
       'warning',
     );
+
+    assert.equal((await scene.readyPods('web')).length, 2, 'the harmed pod is back on the old node');
 
     const { message } = await scene.explained(`rollout/${rollout.name}`, 'RolloutHalted');
     const output = await scene.paste({ fix: `${/"(mortise rollout undo [^"]+)"/.exec(message)[1]} --wait` });

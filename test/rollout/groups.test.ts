@@ -116,19 +116,6 @@ describe('a rollout of an Auto Scaling group', () => {
     await scene.assertAsFound(group, { launched: 2 });
   });
 
-  it('takes a canary that got no pod for no proof, and goes on one node at a time', async () => {
-    const group = await scene.group(3);
-    await group.publish();
-    const rollout = await scene.rollOut(group, { soak: '1h', maxSurge: 3 });
-
-    assert.equal((await scene.ended(rollout, 'Complete')).canaryPassed, undefined);
-    await scene.event(rollout.name, 'CanaryUntried');
-    assert.deepEqual(
-      groupWrites().slice(1, -1),
-      Array(3).fill(['EnterStandby', 'TerminateInstanceInAutoScalingGroup']).flat(),
-    );
-  });
-
   it('pauses after the canary, and starts no node while its window is closed', async () => {
     const group = await scene.group(2);
     await scene.app(group);

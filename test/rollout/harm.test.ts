@@ -120,7 +120,8 @@ describe('a rollout that meets harm', () => {
         );
         await scene.rolloutWhere(
           rollout,
-          ({ underWay: [one] }) => one.step === 'Soaking' && one.healthyAtMs > first.healthyAtMs,
+          ({ underWay: [one] }) =>
+            one.newInstanceId !== first.newInstanceId && one.soakEndsAtMs > first.soakEndsAtMs,
         );
         assert.equal(await scene.stateOf(first), 'running');
         await scene.editRollout(rollout, { soak: '0s' });

@@ -43,7 +43,10 @@ slowDescribe('the demo and the sandbox command', () => {
   slowIt('tells the story of a patch', async () => {
     const { code, stdout, stderr } = await start('demo', 'patch').result;
     assert.equal(code, 0, stdout + stderr);
-    assert.match(stdout, /CrashLoopBackOff.*no old machine was lost.*Every check held/s);
+    assert.match(
+      stdout,
+      /first canary has no db pod.*CrashLoopBackOff.*never had fewer than 1 of its 2.*Every check held/s,
+    );
     await untilNothingRuns();
   });
 

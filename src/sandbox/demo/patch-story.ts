@@ -1,24 +1,38 @@
 import { readCustom } from '../../clients/kubernetes/karpenter.js';
+import { nodePath } from '../../clients/kubernetes/nodes.js';
 import { NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
 import type { RolloutStatus } from '../../domain/api/node-rollout.js';
+import { HOSTNAME_LABEL } from '../../domain/kubernetes/names.js';
+import type { Labels } from '../../domain/kubernetes/selectors.js';
 import { isManaged } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { pdbManifest, workloadManifest } from '../manifests.js';
+import { POD_BEHAVIOUR } from '../kubelet.js';
+import { workloadManifest } from '../manifests.js';
 import { NodeGroup } from '../node-group.js';
 import { ReadyNodeCount } from '../ready-node-count.js';
+import { ReadyPodCount } from '../ready-pod-count.js';
 import type { Sandbox } from '../sandbox.js';
 import { shopPods } from '../shop.js';
+import { until } from '../until.js';
 import type { Narrator } from './narrator.js';
 
 const NAME = 'workers';
 const SIZE = 3;
+/** Only `db` crashes on the bad image. The first node runs the most services, and `db` is not among them. */
+const SERVICES = [
+  { name: 'web', replicas: 3, onNodes: [0, 1, 2] },
+  { name: 'cart', replicas: 1, onNodes: [0] },
+  { name: 'search', replicas: 1, onNodes: [0] },
+  { name: 'db', replicas: 2, onNodes: [1, 2] },
+];
+const POD_COUNT = SERVICES.reduce((sum, { replicas }) => sum + replicas, 0);
 const FLAGS = ['--min-drain-time=1s'];
 
-/** An Auto Scaling group is patched twice: an image that crashes pods is caught, and a good one goes through. */
+/** An Auto Scaling group is patched twice: an image that crashes one service is caught, and a good one goes through. */
 export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: AbortSignal): Promise<void> {
   const { api, aws, kubelet } = sandbox;
   const isShopOpen = async (): Promise<boolean> =>
-    (await shopPods(sandbox)).filter(({ ready, deletion }) => ready && !deletion).length === SIZE;
+    (await shopPods(sandbox)).filter(({ ready, deletion }) => ready && !deletion).length === POD_COUNT;
   const statusOf = async (name: string): Promise<RolloutStatus | undefined> =>
     (await readCustom(api, NODE_ROLLOUTS, name))?.status;
   const run = async (command: string): Promise<void> => {
@@ -34,44 +48,49 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
     sandbox.spawnMortise(['operator', ...FLAGS]).started(signal),
   ]);
   const versions = (): string => group.members.map(({ LaunchTemplate }) => LaunchTemplate?.Version).join();
-  const instances = (): string => group.members.map(({ InstanceId }) => InstanceId).join();
+  const instances = (): unknown[] => group.members.map(({ InstanceId }) => InstanceId);
 
-  tell.chapter(`1. An Auto Scaling group of ${SIZE} runs a Deployment with a PodDisruptionBudget`);
+  tell.chapter(`1. An Auto Scaling group of ${SIZE} runs ${SERVICES.length} services`);
   await tell.sees(
     `${SIZE} nodes have joined and opted in`,
     async () => (await group.nodes()).filter(isManaged).length === SIZE,
   );
-  await sandbox.create(
-    { apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'shop' } },
-    workloadManifest('Deployment', 'web', { namespace: 'shop', replicas: SIZE }),
-    pdbManifest('web', 'shop', 'web', { maxUnavailable: 1 }),
-  );
-  await tell.sees(`web has ${SIZE} Ready pods`, isShopOpen);
+  await openServices(sandbox, group, signal);
+  await tell.sees('every pod is Ready, and db runs on two of the nodes', isShopOpen);
   const [found, ready] = [instances(), await ReadyNodeCount.follow(api, signal)];
   kubelet.bootMs = 2 * SECOND_MS;
 
-  tell.chapter("2. This month's image boots well, and crashes its pods a little later");
+  tell.chapter("2. This month's image boots well, and crashes only db, a little after it starts");
   tell.command(`aws ec2 create-launch-template-version --launch-template-name ${NAME} ...`);
-  await group.publish({ crashesPodsAfter: '6s' });
-  await run(`mortise rollout start asg/${NAME} --name january --soak 5m --yes`);
+  await group.publish({ crashesPodsAfter: '5s' });
+  const db = await ReadyPodCount.follow(api, 'db', signal);
+  await run(`mortise rollout start asg/${NAME} --name january --soak 10s --yes`);
   await tell.sees(
-    "the canary's pods have moved, and its old machine is kept through the soak",
-    async () => (await statusOf('january'))?.phase === 'Soaking',
+    'the first canary has no db pod, and passes its soak',
+    async () => (await statusOf('january'))?.canaryPassed,
   );
-  await tell.sees('the pods crash, and the rollout halts', async () => (await statusOf('january'))?.halt);
+  await tell.sees('db gets a trial of its own, with its old machine kept', async () =>
+    (await statusOf('january'))?.trials?.some(({ key }) => key === 'shop/Deployment/db'),
+  );
+  await run('mortise rollout status january');
+  await tell.sees('db crashes, and the rollout halts', async () => (await statusOf('january'))?.halt);
   await tell.sees(
-    'the old node is back, and the bad one is gone',
+    'its old node is back, and so is its pod',
     async () => (await statusOf('january'))?.endedAtMs,
   );
   await run('mortise rollout status january');
-  await tell.sees(`web has ${SIZE} Ready pods`, isShopOpen);
-  tell.checks('no old machine was lost', instances() === found);
+  await tell.sees('every pod is Ready', isShopOpen);
+  tell.checks('db never had fewer than 1 of its 2 pods Ready', db.fewest === 1);
+  tell.checks(
+    "both of db's old machines are still there",
+    instances().filter((id) => found.includes(id)).length === 2,
+  );
 
   tell.chapter('3. The group is pointed back, so that a scale-up cannot launch the bad image');
   await run('mortise rollout undo january --yes');
   tell.checks('the group launches version 1 again', group.state.settings.LaunchTemplate?.Version === '1');
   await tell.sees(
-    'no node had to be rolled back',
+    'the one node on the bad image is replaced',
     async () => (await statusOf('january-undo'))?.phase === 'Complete',
   );
 
@@ -83,7 +102,7 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
   );
   group.state.update({ LaunchTemplate: { ...group.state.settings.LaunchTemplate, Version: '3' } });
   await run(`mortise rollout start asg/${NAME} --name january-2 --soak 8s --max-surge 2 --yes`);
-  await tell.sees('the canary has passed', async () => (await statusOf('january-2'))?.canaryPassed);
+  await tell.sees('the first canary has passed', async () => (await statusOf('january-2'))?.canaryPassed);
 
   tell.command('kill -KILL <worker>');
   await worker.kill();
@@ -100,7 +119,7 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
   tell.chapter('5. The outcome');
   const { settings, suspended } = group.state;
   tell.checks('every member is on version 3', versions() === '3,3,3');
-  await tell.sees(`web has ${SIZE} Ready pods`, isShopOpen);
+  await tell.sees('every pod is Ready', isShopOpen);
   tell.checks(`there were never fewer than ${SIZE} Ready, schedulable nodes`, ready.fewest === SIZE);
   tell.checks(
     "the group's sizes and processes are as they were found",
@@ -111,4 +130,39 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
     'no Node and no instance is left over',
     (await group.nodes()).length === SIZE && (await sandbox.fleet.living()).length === SIZE,
   );
+}
+
+/** Each service is created while the nodes that it is to stay off are cordoned, so nothing pins it afterwards. */
+async function openServices(sandbox: Sandbox, group: NodeGroup, signal: AbortSignal): Promise<void> {
+  const nodes = await group.nodes();
+  const cordonAllBut = (open: readonly number[]): Promise<unknown> =>
+    Promise.all(
+      nodes.map(({ name }, index) =>
+        sandbox.api.patch(nodePath(name), 'merge', { spec: { unschedulable: !open.includes(index) } }),
+      ),
+    );
+  const isSettled = async (open: readonly number[]): Promise<boolean> =>
+    (await group.nodes()).filter(({ taints }) => taints.length === 0).length === open.length;
+
+  await sandbox.create({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'shop' } });
+  for (const { name, replicas, onNodes } of SERVICES) {
+    await cordonAllBut(onNodes);
+    await until('the cordons have taken effect', () => isSettled(onNodes), { signal });
+    const labels: Labels = name === 'db' ? {} : { [POD_BEHAVIOUR.sturdy]: 'true' };
+    const spread = {
+      maxSkew: 1,
+      topologyKey: HOSTNAME_LABEL,
+      whenUnsatisfiable: 'DoNotSchedule',
+      nodeTaintsPolicy: 'Honor',
+      labelSelector: { matchLabels: { app: name } },
+    };
+    const pod = { topologySpreadConstraints: [spread] };
+    await sandbox.create(workloadManifest('Deployment', name, { namespace: 'shop', replicas, labels, pod }));
+    const isUp = async (): Promise<boolean> =>
+      (await shopPods(sandbox)).filter(({ ready, labels }) => ready && labels.app === name).length ===
+      replicas;
+    await until(`${name} is Ready`, isUp, { signal });
+  }
+  await cordonAllBut([...nodes.keys()]);
+  await until('no node is cordoned', () => isSettled([...nodes.keys()]), { signal });
 }

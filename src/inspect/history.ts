@@ -1,7 +1,7 @@
 // The record of a node's end, from Temporal. A run that has finished needs no worker to be read.
 import { isIPv4 } from 'node:net';
-import type { Client, WorkflowExecutionInfo } from '@temporalio/client';
-import { defaultPayloadConverter } from '@temporalio/common';
+import { type Client, type WorkflowExecutionInfo, WorkflowFailedError } from '@temporalio/client';
+import { ApplicationFailure, defaultPayloadConverter } from '@temporalio/common';
 import pLimit from 'p-limit';
 import * as z from 'zod';
 import { within } from '../clients/retry.js';
@@ -9,6 +9,7 @@ import { GRPC, hasGrpcCode } from '../clients/temporal/client.js';
 import type { HookRun } from '../domain/hooks/run.js';
 import { hookRunSchema } from '../domain/hooks/schemas.js';
 import { ambiguousName } from '../domain/kubernetes/node-names.js';
+import { HALTED } from '../domain/lifecycle/temporal-names.js';
 import { overrideSchema } from '../domain/overrides/log.js';
 import { lenientList } from '../domain/primitives/lenient-list.js';
 import { unknownName } from '../domain/primitives/nearest.js';
@@ -190,12 +191,24 @@ async function instanceOf(
   return input && inputSchema.safeParse(defaultPayloadConverter.fromPayload(input)).data?.target.instance.id;
 }
 
+/** A halted rollout fails with its result in the details. An earlier release returned it, as other runs do. */
+async function readState(
+  client: Client,
+  { workflowId, runId, status }: WorkflowExecutionInfo,
+): Promise<unknown> {
+  const handle = client.workflow.getHandle(workflowId, runId);
+  if (status.name === 'COMPLETED') return handle.result();
+  if (status.name === 'FAILED') {
+    const error: unknown = await handle.result().catch((error: unknown) => error);
+    const cause = error instanceof WorkflowFailedError ? error.cause : undefined;
+    if (cause instanceof ApplicationFailure && cause.type === HALTED) return cause.details?.[0];
+  }
+  return within(QUERY_TIMEOUT_MS, handle.query('status'));
+}
+
 async function storyOf(client: Client, run: WorkflowExecutionInfo): Promise<Story> {
   const { workflowId, runId, type, status, startTime, closeTime } = run;
-  const handle = client.workflow.getHandle(workflowId, runId);
-  const reading =
-    status.name === 'COMPLETED' ? handle.result() : within(QUERY_TIMEOUT_MS, handle.query('status'));
-  const state = stateSchema.safeParse(await reading.catch(() => undefined)).data;
+  const state = stateSchema.safeParse(await readState(client, run).catch(() => undefined)).data;
   const { record, drain } = state ?? {};
   const isOpen = status.name === 'RUNNING';
   const unread = isOpen

@@ -101,7 +101,23 @@ describe('rollOutNodes', () => {
     assert.deepEqual(run.asked(), ['rollBackReplacement']);
 
     await run.answer('rollBackReplacement', DONE);
+    await run.answer('finishRollout', { ...DONE, outcome: 'Aborted', message: 'It was aborted.' });
+    assert.equal((await run.result()).outcome, 'Aborted');
+  });
+
+  it('closes as a failure when it is halted, with its whole story', async () => {
+    const run = await startScripted('rollOutNodes', { target });
+    await run.answer('planRollout', DONE);
+    for (let phases = 0; phases < 2; phases++) await run.answer('chooseNextNodes', STOPPED);
     await run.answer('finishRollout', { ...DONE, outcome: 'Halted', message: 'Pods crash.' });
-    assert.equal((await run.result()).outcome, 'Halted');
+
+    await assert.rejects(run.result(), ({ type, message, nonRetryable, category, details: [story] }) => {
+      assert.deepEqual([type, message, nonRetryable, category], ['Halted', 'Pods crash.', true, 'BENIGN']);
+      assert.deepEqual(
+        [story.outcome, story.message, story.timeline.at(-1).phase],
+        ['Halted', 'Pods crash.', 'Halted'],
+      );
+      return true;
+    });
   });
 });

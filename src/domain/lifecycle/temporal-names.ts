@@ -9,6 +9,9 @@ export const STATUS_QUERY = 'status';
 /** `use` answers with a `Provision`. `retire` answers after the next try at deleting, with what is in the way. */
 export const TEMPLATE_UPDATES = { use: 'use', retire: 'retire' } as const;
 
+/** The outcome of a halted rollout, and the type of the failure that closes its run. */
+export const HALTED = 'Halted';
+
 export const SEARCH_ATTRIBUTES = {
   cluster: { name: 'MortiseCluster', type: 'KEYWORD' },
   node: { name: 'MortiseNode', type: 'KEYWORD' },

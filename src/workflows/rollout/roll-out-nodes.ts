@@ -1,4 +1,5 @@
 import {
+  ApplicationFailure,
   CancellationScope,
   condition,
   continueAsNew,
@@ -8,7 +9,7 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import type { Identity } from '../../domain/kubernetes/objects.js';
-import { replacementWorkflowIdOf, SEARCH_ATTRIBUTES } from '../../domain/lifecycle/temporal-names.js';
+import { HALTED, replacementWorkflowIdOf, SEARCH_ATTRIBUTES } from '../../domain/lifecycle/temporal-names.js';
 import { markdownCode, markdownText, shell } from '../../domain/primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import {
@@ -69,7 +70,23 @@ export async function rollOutNodes(
   const { outcome, message } =
     ending.status === 'done' ? ending : { outcome: 'Deleted', message: 'The NodeRollout is gone.' };
   run.show(outcome, undefined, message);
-  return { outcome, message, ...run.journal };
+  const result = { outcome, message, ...run.journal };
+  if (outcome === HALTED) throw haltOf(result);
+  return result;
+}
+
+/**
+ * The Temporal UI shows any run that returns as a green "Completed", so a halt is a failure, with the result in its
+ * details. It is benign, which keeps it out of the SDK's count of failed workflows: a halt is Mortise doing its job.
+ */
+function haltOf(result: RolloutEnding & Journal): ApplicationFailure {
+  return ApplicationFailure.create({
+    type: HALTED,
+    message: result.message,
+    details: [result],
+    nonRetryable: true,
+    category: 'BENIGN',
+  });
 }
 
 /** Starts each node as soon as there is room for it, until the canary has passed or no node is left. */

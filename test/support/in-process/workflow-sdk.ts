@@ -1,6 +1,7 @@
 // The part of `@temporalio/workflow` that our workflows use, with no server and no history behind it. It lets a test
 // run the real workflow code in its own process. Replay and durability are left to the end-to-end tests.
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { ApplicationFailure } from '@temporalio/common';
 import { buildSync } from 'esbuild';
 
 export class Cancelled extends Error {}
@@ -34,6 +35,7 @@ function proxyActivities(defaults) {
 }
 
 const sdk = {
+  ApplicationFailure,
   CancellationScope,
   proxyActivities,
   patched: () => true,

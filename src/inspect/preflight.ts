@@ -88,6 +88,7 @@ export async function runPreflight(
   snapshot: Snapshot,
   nodes: readonly Node[],
   isReplaced: (node: Node) => boolean,
+  { isDrainOnly }: { isDrainOnly?: boolean } = {},
 ): Promise<Preflight> {
   const { api, cache } = snapshot;
   if (cache.pdbs.problem) throw new UserError(`Cannot list PodDisruptionBudgets (${cache.pdbs.problem}).`);
@@ -104,7 +105,7 @@ export async function runPreflight(
     webhooks,
     factsOf: (node: Node) => snapshot.factsOf(node),
   };
-  return preflight(facts, nodes, { isReplaced, nowMs: snapshot.now() });
+  return preflight(facts, nodes, { isReplaced, isDrainOnly, nowMs: snapshot.now() });
 }
 
 export function workloadFactsIn(

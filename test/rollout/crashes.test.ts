@@ -91,7 +91,7 @@ describe('a rollout that is interrupted', () => {
   }
 
   slowIt(
-    "goes on when Temporal's database is lost in each phase, and tries a canary again @e2e",
+    "goes on when Temporal's database is lost in each phase, and keeps what it has proven @e2e",
     async () => {
       const group = await outdatedGroup(3, {});
       const { kubelet } = scene.sandbox;
@@ -147,10 +147,9 @@ describe('a rollout that is interrupted', () => {
       await scene.editRollout(rollout, { soak: '0s' });
       const { canaryPassed } = await scene.rolloutWhere(rollout, (status) => status.canaryPassed);
       await terminating();
-      await scene.rolloutWhere(rollout, (status) => status.canaryPassed?.atMs > canaryPassed.atMs);
       await finishing();
 
-      await scene.ended(rollout, 'Complete');
+      assert.deepEqual((await scene.ended(rollout, 'Complete')).canaryPassed, canaryPassed);
       assert.deepEqual(scene.versionsOf(group), ['2', '2', '2']);
       await scene.assertAsFound(group, { launched: 3 });
     },

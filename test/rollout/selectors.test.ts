@@ -1,9 +1,11 @@
 import assert from 'node:assert/strict';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
+import { listOwnMetadata } from '../../src/clients/kubernetes/overrides.js';
+import { DRAINED_BY } from '../../src/domain/kubernetes/names.js';
 import { CRASH_PODS_AFTER } from '../../src/sandbox/kubelet.js';
 import { workloadManifest } from '../../src/sandbox/manifests.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
-import { NO_MINIMUM } from '../support/scene.js';
+import { NO_MINIMUM, until } from '../support/scene.js';
 
 describe('a rollout of the nodes that a selector matches', () => {
   const scene = useRolloutScene(['run', NO_MINIMUM, '--max-retiring=1']);
@@ -101,7 +103,8 @@ describe('a rollout of the nodes that a selector matches', () => {
       await scene.app(blue);
       await scene.workload('DaemonSet', 'logs', 2);
       const green = await scene.group(1, ofNodeGroup('green'));
-      await scene.ended(await scene.rollOut(BLUE, { drainOnly: true, parallel: 2 }), 'Complete');
+      const rollout = await scene.rollOut(BLUE, { drainOnly: true, parallel: 2 });
+      await scene.ended(rollout, 'Complete');
 
       assert.deepEqual(
         (await scene.readyPods('web')).map(({ nodeName }) => nodeName),
@@ -113,12 +116,26 @@ describe('a rollout of the nodes that a selector matches', () => {
         const ours = Object.keys({ ...metadata.annotations, ...metadata.labels }).filter((key) =>
           /mortise|exclude|autoscaler/.test(key),
         );
-        assert.deepEqual([spec.unschedulable, spec.taints, ours], [true, undefined, []]);
+        assert.deepEqual([spec.unschedulable, spec.taints, ours], [true, undefined, [DRAINED_BY]]);
       }
       assert.deepEqual(
         scene.awsCalls().filter(({ action }) => !/:(Describe|Get)/.test(action)),
         [],
       );
+
+      const [uncordoned, left] = blue.old;
+      const [{ owner, phase, notes }] = (await scene.json(['why', left.name])).items;
+      assert.deepEqual([owner, phase], ['Mortise', 'Drained']);
+      assert.match(notes.join(' '), new RegExp(`Rollout ${rollout.name} drained it`));
+      assert.match((await scene.workflow(left).result()).message, /drained the node and left it cordoned/);
+
+      await scene.patchNode(uncordoned, { spec: { unschedulable: null } });
+      await until('only the cordoned Node has anything for uninstall to erase', async () => {
+        const marked = (await listOwnMetadata(scene.api)).filter(({ annotations }) =>
+          annotations.includes(DRAINED_BY),
+        );
+        return marked.map(({ name }) => name).join() === left.name;
+      });
     });
 
     it('uncordons the canary if its pods crash on the new group', async () => {

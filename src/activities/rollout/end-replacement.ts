@@ -2,7 +2,7 @@
 import { annotationsOfRuns } from '../../clients/kubernetes/hooks.js';
 import { undoTermination } from '../../clients/kubernetes/overrides.js';
 import { trialFinding } from '../../domain/judge/trials.js';
-import { ADDED_PARTS, OVERRIDES } from '../../domain/kubernetes/names.js';
+import { ADDED_PARTS, DRAINED_BY, OVERRIDES } from '../../domain/kubernetes/names.js';
 import type { Node, RolloutMark, RolloutRef } from '../../domain/kubernetes/objects.js';
 import { isManaged, needsUndoing } from '../../domain/ownership/owner.js';
 import { describeRollout } from '../../domain/rollout/names.js';
@@ -74,11 +74,12 @@ function finalMark(
 /** Of the cordon, only `unschedulable` stays, as `kubectl drain` would have left it. Its hooks are done, and not cancelled. */
 export async function leaveCordoned(scope: ReplacementScope, old: Node): Promise<StepState> {
   const parts = old.addedParts.filter((part) => part !== 'unschedulable');
+  const drainedBy = JSON.stringify({ rollout: scope.rollout.name, atMs: scope.nowMs });
   await undoDrain(
     scope,
     old.rollout
       ? await scope.mark(old, undefined, {
-          annotations: { [ADDED_PARTS]: parts.join(), ...annotationsOfRuns([]) },
+          annotations: { [ADDED_PARTS]: parts.join(), [DRAINED_BY]: drainedBy, ...annotationsOfRuns([]) },
         })
       : old,
   );

@@ -146,7 +146,7 @@ async function markOldNodes(scope: RolloutScope, { old }: RolloutPlan): Promise<
 
 /** The command's own pre-flight also looks at admission webhooks, which a worker may not list. */
 async function preflightOf(
-  { services, target, signal }: RolloutScope,
+  { services, target, signal, rollout }: RolloutScope,
   { old }: RolloutPlan,
 ): Promise<Preflight> {
   const { cache, policy } = services;
@@ -160,7 +160,11 @@ async function preflightOf(
   const nodes = old.map(({ node }) => node);
   const facts = { ...workloadFactsIn(cache), placement, webhooks: [], factsOf };
   return runYielding(
-    preflightInSlices(facts, nodes, { isReplaced: isReplacedIn(old), nowMs: services.clock.now() }),
+    preflightInSlices(facts, nodes, {
+      isReplaced: isReplacedIn(old),
+      isDrainOnly: rollout.spec.drainOnly,
+      nowMs: services.clock.now(),
+    }),
     signal,
   );
 }

@@ -1,13 +1,14 @@
 import { AwsError } from '../../clients/aws/call.js';
 import { KubeUnavailable } from '../../clients/kubernetes/errors.js';
 import { metrics, secondsSince } from '../../clients/metrics.js';
+import { leftCordonedBy } from '../../domain/explain/other-drains.js';
 import { hookWorkflowOf } from '../../domain/hooks/payload.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { blockerKey, dated, isPolled, reportAtMs } from '../../domain/lifecycle/blocker.js';
 import { stageOf } from '../../domain/lifecycle/stage.js';
 import { overridesOf } from '../../domain/overrides/overrides.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
-import { sample } from '../../domain/primitives/text.js';
+import { oneLine, sample } from '../../domain/primitives/text.js';
 import { earliest, SECOND_MS } from '../../domain/primitives/time.js';
 import { assess, type Assessment } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
@@ -268,7 +269,10 @@ export class Step {
     const { scope, state, phase } = this;
     const { node } = state;
     if (node && node.deletedAtMs === undefined && !node.released) {
-      const message = 'The retirement was cancelled, and the node stays.';
+      const drain = leftCordonedBy(node);
+      const message = drain
+        ? `Rollout ${oneLine(drain.rollout)} drained the node and left it cordoned.`
+        : 'The retirement was cancelled, and the node stays.';
       return { status: 'ended', ending: { outcome: 'Cancelled', message } };
     }
     if (!state.instanceIsFresh && state.instance.state !== 'terminated') await state.rereadInstance();

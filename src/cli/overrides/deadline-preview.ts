@@ -1,5 +1,6 @@
 // Who loses what by a deadline. Every command that lets one take effect shows this first.
 import { isBlockedBy, qualifiedName, selects } from '../../domain/kubernetes/objects.js';
+import { isOnlyDrained } from '../../domain/ownership/owner.js';
 import { formatTimestamp, SECOND_MS } from '../../domain/primitives/time.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { forecastPods } from '../../domain/termination/forecast.js';
@@ -48,7 +49,12 @@ export function lossesBy(
   return {
     lines: [
       ...titled('Pods that lose their protection', rows),
-      ...titled('Local volumes whose data is given up at once', volumes),
+      ...titled(
+        isOnlyDrained(facts)
+          ? 'Local volumes whose data stays behind on the machine'
+          : 'Local volumes whose data is given up at once',
+        volumes,
+      ),
       ...titled('Hooks that are cut short if they are not done in time', hooks),
       ...(isBlockedBy(node, 'AwaitingRecovery')
         ? ['', 'It goes at once, although the last retirement has not been recovered from.']

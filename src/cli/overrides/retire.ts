@@ -26,7 +26,9 @@ export async function retire(session: Session, nodes: Node[]): Promise<void> {
   const stranded = moves.flatMap((move) => nowhereFinding(move)?.message ?? []);
   const rows = nodes.map((node) => {
     const facts = snapshot.factsOf(node);
-    const { instanceId = '', pods = [], blockers } = explainNode(facts, snapshot.now());
+    // An earlier drain kept the machine, and so says nothing of what would block its termination.
+    const undrained = { ...facts, node: { ...node, drainedBy: undefined } };
+    const { instanceId = '', pods = [], blockers } = explainNode(undrained, snapshot.now());
     const waitsFor = unsafeToEvictWarnings(facts).length > 0 ? 'DoNotDisrupt' : '<none>';
     return [
       node.name,

@@ -50,6 +50,8 @@ const rolloutMark = z.object({
   deadline: optionalText,
 });
 
+const drainedBy = z.object({ rollout: z.string(), atMs: z.number() });
+
 const instanceStatusSchema = z.object({
   impaired: z.object({ check: z.enum(['Instance', 'System']), sinceMs: z.number() }).optional(),
   events: z.array(z.object({ id: z.string(), code: z.string(), notBeforeMs: z.number().optional() })),
@@ -111,6 +113,10 @@ export function parseNode(raw: unknown): Node {
     rollout:
       names.ROLLOUT_MARK in annotations
         ? rolloutMark.safeParse(parseJson(annotations[names.ROLLOUT_MARK])).data
+        : undefined,
+    drainedBy:
+      names.DRAINED_BY in annotations
+        ? drainedBy.safeParse(parseJson(annotations[names.DRAINED_BY])).data
         : undefined,
     hooks: parseNodeHooks(annotations),
     isScaleDownDisabled: names.SCALE_DOWN_DISABLED in annotations,

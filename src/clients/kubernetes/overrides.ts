@@ -77,6 +77,7 @@ export async function releaseNode(
     names.DEPRECATED_AMI,
     names.NOTICES,
     names.INSTANCE_STATUS,
+    names.DRAINED_BY,
     retire,
     hold,
     deadline,

@@ -8,7 +8,7 @@ import { distinct, type Finding, isKnownOnlyByTrying } from '../lifecycle/blocke
 import { sinceMs as conditionSinceMs } from '../node-claim/node-claim.js';
 import { supersedes } from '../ownership/current-node.js';
 import { asksForTermination, isLeaving, mortiseMayEnd, ownerOf } from '../ownership/owner.js';
-import { quoted, shell } from '../primitives/text.js';
+import { oneLine, quoted, shell } from '../primitives/text.js';
 import { MINUTE_MS, parseTimestamp, SECOND_MS } from '../primitives/time.js';
 import { isStartingUp } from '../repair/unhealthy.js';
 import { describeRollout, rolloutCommand } from '../rollout/names.js';
@@ -26,7 +26,13 @@ import { protectedInstanceFinding } from '../termination/stages/terminate-instan
 import { planLocalVolumes } from '../termination/volumes.js';
 import { type Explanation, needingPeopleFirst, OWNERS, type Summary } from './explanation.js';
 import { explainHealth, type Repairs } from './health.js';
-import { cordonedSinceMs, explainOtherDrain, otherDrainOf, UNTRIED_EVICTIONS } from './other-drains.js';
+import {
+  cordonedSinceMs,
+  explainOtherDrain,
+  leftCordonedBy,
+  otherDrainOf,
+  UNTRIED_EVICTIONS,
+} from './other-drains.js';
 import { stallFinding } from './stall.js';
 
 /** A new Node that is not Ready for longer than this is not merely starting. */
@@ -248,7 +254,8 @@ function underAnother(facts: NodeFacts, nowMs: number): Summary | undefined {
   const drain = otherDrainOf(node);
   if (drain) return explainOtherDrain(facts, drain, nowMs);
   const sinceMs = node.deletedAtMs;
-  if (sinceMs === undefined) return node.unschedulable ? cordoned(facts, nowMs) : undefined;
+  if (sinceMs === undefined)
+    return node.unschedulable ? (leftCordoned(facts, nowMs) ?? cordoned(facts, nowMs)) : undefined;
 
   const message = `The Node is kept by the finalizer ${quoted(node.finalizers.join(', '), 200)}, which is not Mortise's. Its controller has to remove it. The fix does so by force: that controller's clean-up is never done, the node's pods are deleted with no drain, and no instance is ended.`;
   const fix = shell`kubectl patch node ${node.name} --type merge -p ${JSON.stringify({ metadata: { finalizers: null } })}`;
@@ -261,6 +268,19 @@ function underAnother(facts: NodeFacts, nowMs: number): Summary | undefined {
     fix,
   };
   return { owner: 'unknown', phase: 'Deleting', sinceMs, blockers: [finding] };
+}
+
+function leftCordoned(facts: NodeFacts, nowMs: number): Summary | undefined {
+  const { node } = facts;
+  const drain = leftCordonedBy(node);
+  if (!drain) return undefined;
+  const note = `Rollout ${oneLine(drain.rollout)} drained it and left it cordoned, with its machine and its disks as they were. ${shell`kubectl uncordon ${node.name}`} puts it back in service.`;
+  // A repair or another rollout may end the machine after all, so what would block that matters again.
+  if (node.unhealthy ?? node.rollout) {
+    const ahead = dryRun(facts, nowMs);
+    return { ...ahead, notes: [note, ...(ahead.notes ?? [])] };
+  }
+  return { owner: OWNERS.mortise, phase: 'Drained', sinceMs: drain.atMs, blockers: [], notes: [note] };
 }
 
 /** `kubectl drain` leaves nothing but the cordon, so this names what would block either that or a drain of ours. */

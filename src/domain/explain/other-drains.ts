@@ -17,6 +17,9 @@ import type { Summary } from './explanation.js';
 
 export const UNTRIED_EVICTIONS = 'Whether an admission webhook refuses the evictions';
 
+/** The cordon's taint is dated by the control plane's clock, and a rollout's note by a worker's. */
+const MAX_CLOCK_SKEW_MS = 5 * SECOND_MS;
+
 export interface OtherDrain {
   owner: string;
   sinceMs?: number;
@@ -35,7 +38,15 @@ export function otherDrainOf(node: Node): OtherDrain | undefined {
       return { owner: 'EKS', sinceMs: parseTimestamp(timeAdded) };
     if (key.startsWith('aws-node-termination-handler/')) return { owner: 'aws-node-termination-handler' };
   }
-  return unschedulable && 'eks.amazonaws.com/nodegroup' in labels ? { owner: 'EKS' } : undefined;
+  const mayBeEks = unschedulable && 'eks.amazonaws.com/nodegroup' in labels && !leftCordonedBy(node);
+  return mayBeEks ? { owner: 'EKS' } : undefined;
+}
+
+/** The drain-only rollout whose cordon this is. With no operator to erase it, its note can outlast that cordon. */
+export function leftCordonedBy(node: Node): Node['drainedBy'] {
+  const { drainedBy, unschedulable } = node;
+  if (!drainedBy || !unschedulable) return undefined;
+  return (cordonedSinceMs(node) ?? 0) > drainedBy.atMs + MAX_CLOCK_SKEW_MS ? undefined : drainedBy;
 }
 
 /** When `kubectl cordon` or the like took effect, if the node lifecycle controller has dated its taint. */

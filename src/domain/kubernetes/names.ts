@@ -135,6 +135,8 @@ export const INSTANCE_STATUS = 'mortise.sh/instance-status';
 
 /** The finalizer of a NodeRollout, and the annotation and the taint by which it marks its Nodes and NodeClaims. */
 export const ROLLOUT_MARK = 'mortise.sh/rollout';
+/** The annotation on a Node that a drain-only rollout has left cordoned. */
+export const DRAINED_BY = 'mortise.sh/drained-by';
 export const SCALE_DOWN_DISABLED = 'cluster-autoscaler.kubernetes.io/scale-down-disabled';
 
 /** Tags on AWS resources. Only the last two prove that this Mortise launched something. */

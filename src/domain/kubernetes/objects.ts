@@ -101,7 +101,7 @@ export interface RolloutMark extends RolloutRef {
   evictable?: readonly string[];
   /** The rollout's window closes then, so the drain evicts nothing later. */
   evictsUntilMs?: number;
-  /** It will not be terminated, so no pod stays on it for a pre-terminate hook. */
+  /** It will not be terminated, so its drain waits for nothing that only guards a termination. */
   isDrainOnly?: boolean;
   /** The rollout added the annotation that keeps an autoscaler from removing the node, and so has to take it off. */
   disabledScaleDown?: boolean;
@@ -140,6 +140,8 @@ export interface Node extends Identity {
   retire?: string;
   released: boolean;
   rollout?: RolloutMark;
+  /** The drain-only rollout that left it cordoned, and when. That cordon may have been lifted since. */
+  drainedBy?: { rollout: string; atMs: number };
   /** Absent if it has no annotation about hooks, as most have not. */
   hooks?: { declared: HookAnnotation[]; skipped: string[]; runs: HookRun[]; cancelled: HookRun[] };
   isScaleDownDisabled?: boolean;

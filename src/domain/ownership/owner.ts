@@ -133,6 +133,11 @@ export function isKeptByRollout(node: Node): boolean {
   return retire === undefined || !isManaged(node);
 }
 
+/** Whether the drain ends with the node cordoned and its machine running. Deleting or retiring the Node changes that. */
+export function isOnlyDrained({ node, isDrainOnly }: { node: Node; isDrainOnly?: boolean }): boolean {
+  return isDrainOnly === true || (node.rollout?.isDrainOnly === true && isKeptByRollout(node));
+}
+
 /** Whether this Node, as just read, still asks for its instance to be ended, by Mortise or by Karpenter. */
 export function asksForTermination(node: Node): boolean {
   return (isLeaving(node) && isManaged(node)) || isKeptByRollout(node);

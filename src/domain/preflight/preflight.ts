@@ -29,6 +29,8 @@ export interface Preflight {
 
 interface PreflightOptions {
   isReplaced: (node: Node) => boolean;
+  /** The machines are kept, so nothing on them is lost. */
+  isDrainOnly?: boolean;
   nowMs: number;
 }
 
@@ -44,7 +46,7 @@ export function preflight(
 export function* preflightInSlices(
   cluster: PreflightFacts,
   nodes: readonly Node[],
-  { isReplaced, nowMs }: PreflightOptions,
+  { isReplaced, isDrainOnly, nowMs }: PreflightOptions,
 ): Sliced<Preflight> {
   const findings = new Findings();
   const pdbsOf = pdbFinder(cluster.pdbs);
@@ -57,7 +59,7 @@ export function* preflightInSlices(
 
   const times: DrainTime[] = [];
   for (const node of nodes) {
-    const facts = asDrainedByAnyone(cluster.factsOf(node));
+    const facts = asDrainedByAnyone({ ...cluster.factsOf(node), isDrainOnly });
     const time = drainTimeOf(node, facts.pods, (pod) => pdbsOf(pod)[0], startTimeMs);
     const causes = [
       ...nodeBlockers(facts, nowMs),

@@ -106,5 +106,7 @@ export interface Facts extends ClusterFacts {
   unrecovered?: Finding[];
   /** Another tool drains the node, or would, so no deadline or surge of Mortise's applies. */
   isDrainedByOthers?: boolean;
+  /** A forecast is of a drain-only rollout, which has not marked the node yet. */
+  isDrainOnly?: boolean;
   earlierBlockers?: readonly Blocker[];
 }

@@ -4,6 +4,7 @@ import { CLAIM_DEADLINE, OVERRIDES } from '../kubernetes/names.js';
 import type { Node } from '../kubernetes/objects.js';
 import { unreadableFinding } from '../kubernetes/unreadable.js';
 import { awsFinding, type Finding } from '../lifecycle/blocker.js';
+import { isOnlyDrained } from '../ownership/owner.js';
 import { quoted, shell } from '../primitives/text.js';
 import { forceCommand } from './deadline.js';
 import type { Facts } from './facts.js';
@@ -83,12 +84,13 @@ export function unmetPreconditions(facts: Facts): Finding[] {
   ].filter((found) => found !== undefined);
 }
 
-function heldFinding({ node }: Facts): Finding | undefined {
+function heldFinding(facts: Facts): Finding | undefined {
+  const { node } = facts;
   if (node.hold === undefined) return undefined;
   return {
     kind: 'Held',
     subject: `node/${node.name}`,
-    message: `The node is on hold: ${quoted(node.hold)}. Ask whoever set that: with the fix its termination goes on.`,
+    message: `The node is on hold: ${quoted(node.hold)}. Ask whoever set that: with the fix its ${isOnlyDrained(facts) ? 'drain' : 'termination'} goes on.`,
     clearsByItself: false,
     fix: shell`mortise resume ${node.name}`,
     undo: shell`mortise hold ${node.name}`,
@@ -117,7 +119,8 @@ function deadlineFinding(
   };
 }
 
-function instanceFinding({ instance, target, node, owner }: Facts): Finding | undefined {
+function instanceFinding(facts: Facts): Finding | undefined {
+  const { instance, target, node, owner } = facts;
   const { id } = target.instance;
   const subject = `instance/${id}`;
   if (instance.state === 'unreadable') return awsFinding(instance.failure, subject);
@@ -135,7 +138,8 @@ function instanceFinding({ instance, target, node, owner }: Facts): Finding | un
       clearsByItself: !node.ready,
     };
   }
-  return instance.inCluster ? undefined : notInClusterFinding(id, target.cluster);
+  // The tag is what allows a termination, and it is asked for as soon as one is.
+  return instance.inCluster || isOnlyDrained(facts) ? undefined : notInClusterFinding(id, target.cluster);
 }
 
 export function notInClusterFinding(id: string, cluster: string): Finding {

@@ -1,6 +1,7 @@
-import { type Node, type Pod, qualifiedName, type Volume } from '../kubernetes/objects.js';
+import { isFinished, type Node, type Pod, qualifiedName, type Volume } from '../kubernetes/objects.js';
 import { matchesAnyTerm } from '../kubernetes/scheduling.js';
 import type { Finding } from '../lifecycle/blocker.js';
+import { isOnlyDrained } from '../ownership/owner.js';
 import { forceCommand } from './deadline.js';
 import type { ClusterFacts, Facts } from './facts.js';
 import { decidePod, type DrainClock } from './pods.js';
@@ -39,15 +40,32 @@ export function volumesWithData(facts: ClusterFacts): Required<Pick<Volume, 'nam
 export function planLocalVolumes(facts: Facts, { deadlineMs }: DrainClock): Plan | undefined {
   // A reclaimed machine is lost whatever we do.
   if ((deadlineMs ?? facts.node.notices.reclaimAtMs) !== undefined) return undefined;
-  const findings = volumesWithData(facts).map(({ name, claim }): Finding => ({
-    kind: 'LocalVolume',
-    subject: `pv/${name}`,
-    owner: `PersistentVolumeClaim/${qualifiedName(claim)}`,
-    message: `Local volume ${name} is bound to ${qualifiedName(claim)}, and its data would die with the instance. Move the data first. The fix sets a deadline, which gives the data up at once.`,
-    clearsByItself: false,
-    fix: forceCommand(facts.node),
-  }));
+  const findings = volumesWithData(facts).flatMap(({ name, claim }): Finding | [] => {
+    const harm = harmTo(claim, facts);
+    if (harm === undefined) return [];
+    return {
+      kind: 'LocalVolume',
+      subject: `pv/${name}`,
+      owner: `PersistentVolumeClaim/${qualifiedName(claim)}`,
+      message: `Local volume ${name} is bound to ${qualifiedName(claim)}, and ${harm}`,
+      clearsByItself: false,
+      fix: forceCommand(facts.node),
+    };
+  });
   return findings.length > 0 ? { findings } : undefined;
+}
+
+/** A machine that is only drained keeps its disks, so a volume then matters only to a pod that has to leave it. */
+function harmTo(claim: Volume['claim'], facts: Facts): string | undefined {
+  if (!isOnlyDrained(facts))
+    return 'its data would die with the instance. Move the data first. The fix sets a deadline, which gives the data up at once.';
+  const user = facts.pods.find(
+    (pod) => mounts(pod, claim) && !pod.isDaemon && !pod.isStatic && !isFinished(pod) && !pod.deletion,
+  );
+  return (
+    user &&
+    `pod ${qualifiedName(user)} cannot take its data along. Move the data first. The fix sets a deadline, which removes the pod and leaves the data on the machine.`
+  );
 }
 
 /** Lists the attachments to wait for. Like Karpenter, it leaves out those of pods that stay, which never detach. */

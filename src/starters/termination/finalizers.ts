@@ -2,9 +2,9 @@ import { LRUCache } from 'lru-cache';
 import { spareInstance } from '../../activities/stray-instances.js';
 import type { EventType } from '../../clients/kubernetes/events.js';
 import { addFinalizer, removeFinalizer } from '../../clients/kubernetes/nodes.js';
-import { releaseNode, undoTermination } from '../../clients/kubernetes/overrides.js';
+import { annotateIfUnchanged, releaseNode, undoTermination } from '../../clients/kubernetes/overrides.js';
 import { WorkQueue } from '../../clients/work-queue.js';
-import { FINALIZER } from '../../domain/kubernetes/names.js';
+import { DRAINED_BY, FINALIZER } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { formatSelector } from '../../domain/kubernetes/selectors.js';
 import { hasKarpenterFinalizer } from '../../domain/node-claim/node-claim.js';
@@ -35,6 +35,11 @@ export class FinalizerController {
     // A retirement that was cancelled by taking its annotation off.
     if (needsUndoing(node)) {
       await undoTermination(api, node, {}, signal);
+      return;
+    }
+    // The next cordon would otherwise be credited to the rollout that drained it before.
+    if (node.drainedBy && !node.unschedulable) {
+      await annotateIfUnchanged(api, node, { [DRAINED_BY]: null }, signal);
       return;
     }
     // A Node with a claim is released by the claim's workflow.

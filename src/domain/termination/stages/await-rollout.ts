@@ -1,4 +1,4 @@
-import { isKeptByRollout } from '../../ownership/owner.js';
+import { isKeptByRollout, isOnlyDrained } from '../../ownership/owner.js';
 import { oneLine } from '../../primitives/text.js';
 import { describeRollout, rolloutCommand, subjectOfRollout } from '../../rollout/names.js';
 import { skipsToTermination } from '../preconditions.js';
@@ -16,7 +16,10 @@ export const awaitRollout: TerminationStage<'AwaitingRollout'> = {
     if (!isKeptByRollout(node) || skipsToTermination(facts, nowMs)) return undefined;
 
     const { rollout = { name: '', uid: '' } } = node;
-    const message = `It is drained, and ${describeRollout(rollout)} keeps its machine until the workloads have proved healthy. See: ${rolloutCommand(rollout)}`;
+    const outlook = isOnlyDrained(facts)
+      ? 'waits until the workloads have proved healthy, and then leaves it cordoned'
+      : 'keeps its machine until the workloads have proved healthy';
+    const message = `It is drained, and ${describeRollout(rollout)} ${outlook}. See: ${rolloutCommand(rollout)}`;
     return {
       findings: [
         {

@@ -1,6 +1,6 @@
 import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
-import type { Owner } from '../../ownership/owner.js';
+import { isOnlyDrained, type Owner } from '../../ownership/owner.js';
 import { SECOND_MS } from '../../primitives/time.js';
 import { neededBackends } from '../local-traffic.js';
 import { isDoneWithInstance, isRetirementFinal } from '../preconditions.js';
@@ -41,7 +41,7 @@ export const cordon: TerminationStage<'Cordoning'> = {
     const deadlineMs = node.deadline || owner.hasNodeClaim ? undefined : clock.deadlineMs;
     // Once its pod has gone, nothing else would tell an ephemeral volume from one that holds data.
     const options = { parts, deadlineMs, ephemeralVolumes: ephemeralVolumesOf(facts) };
-    const message = `Cordoned; instance ${target.instance.id} is terminated once the node is drained.`;
+    const message = `Cordoned; instance ${target.instance.id} ${isOnlyDrained(facts) ? 'keeps running' : 'is terminated'} once the node is drained.`;
     const perform = async (operations: NodeOperations): Promise<void> => {
       if (await operations.cordon(options)) operations.event('Normal', 'Cordoned', message);
     };

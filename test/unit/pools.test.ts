@@ -297,11 +297,15 @@ describe('a halted pool', () => {
   const provenImages = { className: 'a', family: 'AL2023', amis: [{ id: 'ami-old' }] };
   const members = [aMember('good', { imageID: 'ami-old', drifted: true }), aMember('bad')];
   function halted(reason, pool = {}, more = {}) {
-    const annotations = haltAnnotations(poolFacts(members, { replicas: 2 }), {
-      reason,
-      message: 'No.',
-      claim: 'c',
-    });
+    const annotations = haltAnnotations(
+      poolFacts(members, { replicas: 2 }),
+      {
+        reason,
+        message: 'No.',
+        claim: 'c',
+      },
+      NOW,
+    );
     return { provenImages, halt: { ...JSON.parse(annotations['mortise.sh/halted']), ...more }, ...pool };
   }
   const replaced = (pool) =>
@@ -368,11 +372,11 @@ describe('a halted pool', () => {
   it('tries going back again after a shortage, but not after harm', () => {
     const failureAnHourAfter = (reason) => {
       const facts = poolFacts(members, { replicas: 2 }, halted('PodsCrashing'));
-      const failed = haltAnnotations(facts, { reason, message: 'No.', claim: 'c' }, { isRollback: true })[
-        'mortise.sh/halted'
-      ];
+      const failed = haltAnnotations(facts, { reason, message: 'No.', claim: 'c' }, NOW, {
+        isRollback: true,
+      })['mortise.sh/halted'];
       const later = { ...facts, pool: { ...facts.pool, halt: JSON.parse(failed) } };
-      const records = updatedRecords(later, groupMembers(later), TIMEOUTS, Date.now() + HOUR);
+      const records = updatedRecords(later, groupMembers(later), TIMEOUTS, NOW + HOUR);
       return JSON.parse(records['mortise.sh/halted'] ?? failed).rollbackFailure;
     };
     assert.deepEqual(['InsufficientCapacityError', 'PodsCrashing'].map(failureAnHourAfter), [

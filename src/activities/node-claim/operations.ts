@@ -139,7 +139,7 @@ async function record(writer: ClaimWriter, cause: Cause | undefined): Promise<vo
   const halt =
     halts &&
     (!isRollback || currentHalt(facts)) &&
-    haltAnnotations(facts, { ...failure, claim: claim.name }, { isRollback });
+    haltAnnotations(facts, { ...failure, claim: claim.name }, writer.services.clock.now(), { isRollback });
   await new ObjectWriter(services, NODE_POOLS, pool, signal).annotate({
     ...(outcomes && { [LAUNCH_OUTCOMES]: JSON.stringify(outcomes) }),
     ...halt,

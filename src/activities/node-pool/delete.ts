@@ -15,7 +15,7 @@ export async function deleteClaims(writer: PoolWriter): Promise<PoolStepResult> 
   const claims = await writer.listClaims();
   if (services.cache.problem) throw new CacheBehind(services.cache.problem);
   const members = claims.map((claim) => services.cache.memberOf(claim));
-  const { remaining, next, waiting } = planDeletion(pool, members, Date.now());
+  const { remaining, next, waiting } = planDeletion(pool, members, writer.services.clock.now());
   // A claim goes only after a read has shown its instance to be terminated.
   if (remaining.length === 0) {
     await writer.patch(withoutPoolFinalizer(pool));

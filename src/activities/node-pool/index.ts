@@ -98,7 +98,7 @@ async function reconcile(
   const managed = facts ? await manage(writer, facts).catch(orRefusal(IDLE)) : IDLE;
   const outcome = { ...managed, scaling: [...refusals, ...managed.scaling] };
   const observed = { ...known, pool: writer.pool, ...outcome, claims: members.map(({ claim }) => claim) };
-  if (!outcome.hasActed) await writer.setStatus(poolStatus(observed, Date.now()));
+  if (!outcome.hasActed) await writer.setStatus(poolStatus(observed, services.clock.now()));
 
   // A halt may block both.
   const findings = distinct([...outcome.scaling, ...outcome.rollout]);
@@ -113,8 +113,8 @@ async function reconcile(
     counts,
     replacing: sample(writer.pool.record?.status.underWay.map(({ name, uid }) => ({ name, uid })) ?? [])
       .first,
-    blockers: sample(dated(findings, shown, Date.now())),
-    sleepMs: outcome.hasActed ? 0 : Math.min(quietMs, (outcome.wakeAtMs ?? Infinity) - Date.now()),
+    blockers: sample(dated(findings, shown, services.clock.now())),
+    sleepMs: outcome.hasActed ? 0 : Math.min(quietMs, (outcome.wakeAtMs ?? Infinity) - services.clock.now()),
   };
 }
 

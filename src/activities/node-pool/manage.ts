@@ -116,7 +116,7 @@ export interface PoolOutcome {
 export async function manage(writer: PoolWriter, seen: PoolFacts): Promise<PoolOutcome> {
   const groups = groupMembers(seen);
   const facts = await updateRecords(writer, seen, groups);
-  const nowMs = Date.now();
+  const nowMs = writer.services.clock.now();
   const scaling = planScaling(facts, groups, nowMs);
   const { due, starts, findings, wakeAtMs } = planReplacing(facts, groups, nowMs);
   const outcome = {
@@ -175,7 +175,7 @@ async function updateRecords(writer: PoolWriter, seen: PoolFacts, groups: Member
   const latest = (): PoolFacts => ({ ...seen, pool: writer.pool });
   // A new halt, or a first record of the proven AMIs, changes what the other annotations should be.
   for (let pass = 0; pass < 2; pass++)
-    await writer.annotate(updatedRecords(latest(), groups, services.timeouts, Date.now()));
+    await writer.annotate(updatedRecords(latest(), groups, services.timeouts, services.clock.now()));
   await noteDeregistered(writer, latest());
 
   // Once the halt is lifted these are replaced one more time, and not taken for the same evidence again.

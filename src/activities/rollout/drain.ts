@@ -90,7 +90,9 @@ export async function allowEvictions(
     .group(node.name)
     .filter((pod) => isLive(pod) && !pod.isDaemon && !pod.isStatic)
     .every(({ uid }) => (before?.includes(uid) ?? true) === (evictable?.includes(uid) ?? true));
-  if (isDraining && isSame && evictsUntilMs === fields.evictsUntilMs) return false;
+  // A list that is left behind would keep a pod that lands late from being evicted.
+  const isLifted = before !== undefined && evictable === undefined;
+  if (isDraining && isSame && !isLifted && evictsUntilMs === fields.evictsUntilMs) return false;
   await scope.mark(node, { ...node.rollout, ...fields, isDraining: true, evictable }, { isUnderWay: true });
   return true;
 }

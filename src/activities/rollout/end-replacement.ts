@@ -8,7 +8,7 @@ import { isManaged, needsUndoing } from '../../domain/ownership/owner.js';
 import { describeRollout } from '../../domain/rollout/names.js';
 import { isPastSaving, optInRefusal } from '../../domain/rollout/plan.js';
 import { awaitingNode, isStopping } from '../../domain/rollout/replacement.js';
-import { deadlineFor } from './drain.js';
+import { allowEvictions, deadlineFor } from './drain.js';
 import { checkHealth, checkTrials } from './prove.js';
 import { checkWanted, requesterOf } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
@@ -32,6 +32,9 @@ export async function removeOldNode(scope: ReplacementScope): Promise<StepState>
   const { rollout } = scope;
   await scope.recordProgress({ step: 'Terminating' });
   const now = await scope.readOldNode();
+  // A pod may have landed on the node since its drain, which could evict only until that window closed.
+  if (scope.hasMarked(now) && now.progress.drainedAtMs === undefined)
+    await allowEvictions(scope, now, undefined, { evictsUntilMs: undefined });
   if (!scope.hasMarked(now) || now.progress.drainedAtMs === undefined)
     return notYet(...(now ? awaitingNode(now) : []));
   if (rollout.settings.drainOnly) return leaveCordoned(scope, now);

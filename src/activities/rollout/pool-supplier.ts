@@ -240,7 +240,9 @@ async function takeBack(scope: ReplacementScope, name: string): Promise<StepStat
     claim.deletedAtMs === undefined
   ) {
     const facts = rolloutFactsOf(pool, await readCustom(own.api, NODE_CLASSES, pool.className ?? '', signal));
-    await new PoolWriter(own, pool, signal).annotate(haltAnnotations(facts, { ...halt, claim: claim.name }));
+    await new PoolWriter(own, pool, signal).annotate(
+      haltAnnotations(facts, { ...halt, claim: claim.name }, scope.nowMs),
+    );
   }
   const cause = {
     reason: 'ReplacementNotNeeded',

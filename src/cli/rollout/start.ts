@@ -83,7 +83,7 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
   }
 
   const { findings, forecast, refusals } = await withProgress(snapshot, () =>
-    runPreflight(snapshot, nodes, isReplacedIn(plan.old)),
+    runPreflight(snapshot, nodes, isReplacedIn(plan.old), { isDrainOnly: spec.drainOnly }),
   );
   const [unmovable] = refusals;
   if (unmovable) throw new UserError(unmovable.message);

@@ -47,13 +47,14 @@ export function isSuspect({ claim }: Member, facts: RolloutFacts): boolean {
 export function haltAnnotations(
   facts: RolloutFacts,
   { reason, message, claim }: Pick<Halt, 'reason' | 'message' | 'claim'>,
+  nowMs: number,
   { isRollback = false }: { isRollback?: boolean } = {},
 ): Annotations {
   const current = currentHalt(facts);
   if (current && (!isRollback || current.rollbackFailure !== undefined)) return {};
   if (current) {
     const isFinal = OF_THE_IMAGE.includes(reason) || reason.includes('Drift');
-    const rollbackRetryAtMs = isFinal ? undefined : Date.now() + ROLLBACK_RETRY_MS;
+    const rollbackRetryAtMs = isFinal ? undefined : nowMs + ROLLBACK_RETRY_MS;
     return {
       [ROLLOUT.halted]: JSON.stringify({
         ...current,
@@ -65,7 +66,7 @@ export function haltAnnotations(
 
   const suspects = OF_THE_IMAGE.includes(reason) ? facts.amis.map(({ id }) => id) : [];
   const images = [...new Set([...(facts.pool.halt?.images ?? []), ...suspects])].slice(-MAX_SUSPECTS);
-  const halt: Halt = { reason, message, claim, revision: facts.revision, atMs: Date.now(), images };
+  const halt: Halt = { reason, message, claim, revision: facts.revision, atMs: nowMs, images };
   return { [ROLLOUT.halted]: JSON.stringify(halt), [ROLLOUT.proven]: null };
 }
 

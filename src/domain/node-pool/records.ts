@@ -27,11 +27,11 @@ function pendingHalt(facts: PoolFacts, groups: MemberGroups, nowMs: number): Ann
   const { pool, revision } = facts;
   const current = currentHalt(facts);
   if (current && current.revision !== revision)
-    return haltAnnotations({ ...facts, pool: { ...pool, halt: undefined } }, current);
+    return haltAnnotations({ ...facts, pool: { ...pool, halt: undefined } }, current, nowMs);
 
   const { halt } = pool.record?.status ?? {};
   if (halt && isCurrent(halt.revision, facts) && !halt.isRecorded) {
-    return haltAnnotations(facts, { ...halt, claim: halt.claim ?? halt.node }, halt);
+    return haltAnnotations(facts, { ...halt, claim: halt.claim ?? halt.node }, nowMs, halt);
   }
   if (current && nowMs >= (current.rollbackRetryAtMs ?? Infinity))
     return {
@@ -45,7 +45,7 @@ function pendingHalt(facts: PoolFacts, groups: MemberGroups, nowMs: number): Ann
   const [relapsed] = relapsedClaims(facts, groups);
   if (!relapsed) return {};
   const message = `It replaced a node for ${uncuredDrift(relapsed) ?? ''}, and has drifted in the same way. Find what changes the instances once they are up.`;
-  return haltAnnotations(facts, { reason: 'DriftNotCured', message, claim: relapsed.name });
+  return haltAnnotations(facts, { reason: 'DriftNotCured', message, claim: relapsed.name }, nowMs);
 }
 
 /** All the annotations as they should be, before any new replacement starts. */

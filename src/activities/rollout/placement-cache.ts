@@ -1,4 +1,3 @@
-import { once } from 'node:events';
 import { unlessStatus } from '../../clients/kubernetes/errors.js';
 import { PODS_WITH_SCHEDULING } from '../../clients/kubernetes/scheduling.js';
 import type { Pod } from '../../domain/kubernetes/objects.js';

@@ -36,7 +36,7 @@ describe('mortise rollout', () => {
       new RegExp(`Rollout ${group.name}-\\d{8} replaces and terminates 2 nodes of asg/${group.name}`),
       /New before old, by Auto Scaling group \S+, which launches lt-\w+ version 2: i-\w+, i-\w+/,
       /expects 1 soak of 10m to prove every service\. At most 2 nodes are under way, and 1 draining/,
-      /Nodes start only in Mon-Fri 22:00-05:00 Europe\/Berlin/,
+      /terminated only in Mon-Fri 22:00-05:00 Europe\/Berlin/,
       /blocks +t\d+ +Deployment\/web +BudgetUnsatisfiable/,
       /Estimate: about 17m of work/,
     ])
@@ -104,6 +104,7 @@ describe('mortise rollout', () => {
 
     assert.equal((await scene.readyPods('web')).length, 2, 'the harmed pod is back on the old node');
 
+    await scene.patchNode(last, { metadata: { annotations: { 'mortise.sh/hold': null } } });
     const { message } = await scene.explained(`rollout/${rollout.name}`, 'RolloutHalted');
     const output = await scene.paste({ fix: `${/"(mortise rollout undo [^"]+)"/.exec(message)[1]} --wait` });
     assert.match(output, /is pointed from lt-\w+ version \$Latest back at lt-\w+ version 1/);

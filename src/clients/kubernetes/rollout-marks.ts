@@ -29,9 +29,11 @@ export function markNode(
 ): Written {
   const hasDisabled = node.rollout?.disabledScaleDown === true;
   const { hasNodeClaim } = ownerOf(node);
-  const [key, isSet] = hasNodeClaim
-    ? [DO_NOT_DISRUPT, node.doNotDisrupt]
-    : [SCALE_DOWN_DISABLED, node.isScaleDownDisabled];
+  // A pool may mark its new Node before the claim has registered it, and has to erase the key that it set then.
+  const [key, isSet] =
+    hasNodeClaim && !(mark ?? node.rollout)?.kind
+      ? [DO_NOT_DISRUPT, node.doNotDisrupt]
+      : [SCALE_DOWN_DISABLED, node.isScaleDownDisabled];
   // Only a NodeRollout ever replaces a node beside a running Karpenter.
   const disables = isUnderWay && (hasDisabled || !isSet) && !(hasNodeClaim && mark?.kind);
   const [ownDeadline, deadline] = [node.rollout?.deadline, mark?.deadline];

@@ -1,4 +1,4 @@
-// Pins a format version: node --import tsx/esm test/release/record.ts v2 path/to/dist/cli/main.js
+// Pins a format version: node --import tsx/esm test/release/record.ts v3 path/to/dist/cli/main.js
 // Run it from a checkout of that release, since the chart, the names and the metrics are read from the source.
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
@@ -15,7 +15,8 @@ import { startSandbox } from '../support/hooks.js';
 import { PoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
 import { attach, boundVolume } from '../support/volumes.js';
-import { FLAGS, IMAGE, NAMESPACE, takeSnapshot, workflowIdsOf } from './snapshot.js';
+import { callsToUser, catchReplacements, startEndpoints } from './replacements.js';
+import { FLAGS, IMAGE, NAMESPACE, takeSnapshot, withRollouts, workflowIdsOf } from './snapshot.js';
 import * as surface from './surface.js';
 import { checksumsOf, fixtureUrl } from './versions.js';
 
@@ -47,11 +48,11 @@ const steer = (...args) => surface.succeed(mortise, [...args, '--reason=recorded
 const asText = (lines) => `${[...new Set(lines)].sort().join('\n')}\n`;
 const asJson = (value) => `${JSON.stringify(value, undefined, 1)}\n`;
 
-async function startRelease() {
+async function startRelease(flags) {
   const ports = ['health', 'metrics', 'temporal', 'temporal-ui'].map((name) => `--${name}-port=0`);
   const release = new Program({
     command: process.execPath,
-    args: [bin, 'run', ...FLAGS, ...ports, `--data-dir=${dataDir}`],
+    args: [bin, 'run', ...FLAGS, ...flags, ...ports, `--data-dir=${dataDir}`],
     env: isolated(variables),
     logFile: join(sandbox.folder, 'release.log'),
   });
@@ -116,8 +117,8 @@ async function catchTerminations() {
   await until('finished is gone', async () => !(await scene.read(nodes.finished)));
 }
 
-/** Leaves a NodePool or a NodeClaim in each state that `stored-data.test.ts` names. */
-async function catchLaunches() {
+/** Resolves to the class that is Ready. */
+async function catchClasses() {
   await scene.account.addImage(IMAGE);
   const spec = { amiFamily: 'AL2023', amiSelectorTerms: [{ name: IMAGE, owner: 'self' }] };
   const nodeClass = await scene.addClass(spec, { name: 'default' });
@@ -126,6 +127,12 @@ async function catchLaunches() {
   scene.aws.faults.inject({ action: 'iam:CreateInstanceProfile', effect: 'deny' });
   const denied = await scene.addClass(spec, { name: 'denied' });
   await scene.statusWhere(denied, ({ InstanceProfileReady }) => InstanceProfileReady.message);
+  return nodeClass;
+}
+
+/** Leaves a NodePool or a NodeClaim in each state that `stored-data.test.ts` names. */
+async function catchLaunches(nodeClass) {
+  sandbox.kubelet.bootOutcome = () => 'ready';
   const rolling = await scene.addPool(nodeClass, { replicas: 2 }, {}, 'rolling');
   const halted = await scene.addPool(
     nodeClass,
@@ -168,18 +175,26 @@ async function catchLaunches() {
 }
 
 async function record() {
-  await Promise.all([scene.account.furnish(), scene.useCrds(`${process.execPath} ${bin} crds`)]);
+  await Promise.all([
+    scene.account.furnish(),
+    scene.useCrds(withRollouts(`${process.execPath} ${bin} crds`)),
+  ]);
   await sandbox.create({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: NAMESPACE } });
-  const { release, temporal } = await startRelease();
-  // The launches go first, so that Temporal's cache has the new retention before a Node's run finishes.
-  await catchLaunches();
+  const endpoints = await startEndpoints(scene);
+  const { release, temporal } = await startRelease(endpoints.flags);
+  const nodeClass = await catchClasses();
+  await catchReplacements(scene, mortise, nodeClass, endpoints);
+  // The terminations go last, so that Temporal's cache has the new retention before the run of `finished` ends.
+  await catchLaunches(nodeClass);
   await catchTerminations();
 
   const output = await surface.outputLines(mortise, scene);
+  output.push(...(await surface.rolloutOutputLines(mortise)));
   const history = await surface.jsonOf(mortise, ['history', 'finished']);
   const ids = workflowIdsOf(await takeSnapshot(scene));
   const names = await surface.temporalLines(temporal, Object.values(ids));
   const { runId } = await temporal.workflow.getHandle(ids.node).describe();
+  const calls = asJson(await callsToUser(scene, endpoints, temporal));
   assert.equal(await release.stop(60_000), 0);
   const snapshot = asJson({ blockedRunId: runId, ...(await takeSnapshot(scene)) });
 
@@ -189,7 +204,7 @@ async function record() {
   const machine = [...folders.map((folder) => `${folder}/`), ...hosts].join('|');
   const file = join(dataDir, 'temporal.db');
   execFileSync(join(dirname(sandbox.kubectl), 'python'), ['-I', '-c', ANONYMIZE, file, machine]);
-  for (const text of [snapshot, readFileSync(file, 'latin1')])
+  for (const text of [snapshot, calls, readFileSync(file, 'latin1')])
     assert.equal(new RegExp(machine).exec(text)?.[0], undefined, 'A fixture names this machine.');
 
   const offline = surface.commandAt(bin);
@@ -202,6 +217,7 @@ async function record() {
     'output.txt': asText(output),
     'temporal.txt': asText(names),
     'history.json': asJson(history),
+    'calls.json': calls,
     'snapshot.json': snapshot,
     'temporal.db.gz': gzipSync(readFileSync(file), { level: 9 }),
   };

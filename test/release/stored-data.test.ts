@@ -4,13 +4,25 @@ import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { Client, Connection } from '@temporalio/client';
 import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
+import { OUR_CRDS } from '../support/class-scene.js';
 import { sharedSandbox, startSandbox } from '../support/hooks.js';
 import { PoolScene } from '../support/pool-scene.js';
+import { removeRollouts } from '../support/rollout-scene.js';
 import { until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
-import { FLAGS, NAMESPACE, parseSnapshot, restoreAws, restoreKubernetes, workflowIdsOf } from './snapshot.js';
-import { commandAt, outputLines, shapeLines, temporalLines } from './surface.js';
-import { assertStillOffered, fixtureUrl, readFixture, VERSIONS } from './versions.js';
+import { describeReplacements } from './replacement-checks.js';
+import { startEndpoints } from './replacements.js';
+import {
+  FLAGS,
+  NAMESPACE,
+  parseSnapshot,
+  restoreAws,
+  restoreKubernetes,
+  withRollouts,
+  workflowIdsOf,
+} from './snapshot.js';
+import { commandAt, outputLines, rolloutOutputLines, shapeLines, temporalLines } from './surface.js';
+import { assertStillOffered, fixtureUrl, hasReplacements, readFixture, VERSIONS } from './versions.js';
 
 const PODS = `/api/v1/namespaces/${NAMESPACE}/pods`;
 const ATTACHMENTS = '/apis/storage.k8s.io/v1/volumeattachments';
@@ -22,13 +34,17 @@ const without = (list, others) => list.filter((item) => !others.includes(item));
 class UpgradeScene extends PoolScene {
   snapshot;
   temporal!: Client;
+  temporalAddress;
+  endpoints;
   toMoto;
   finishShutdown;
   private resetClusterUid;
 
   async restore(sandbox, version) {
+    if (hasReplacements(version)) this.crds = withRollouts(OUR_CRDS);
     await this.prepare(sandbox);
     await this.begin();
+    if (hasReplacements(version)) this.endpoints = await startEndpoints(this);
     this.namespace = NAMESPACE;
     this.snapshot = parseSnapshot(readFixture(version, 'snapshot.json'));
     this.toMoto = await restoreAws(this, this.snapshot);
@@ -43,10 +59,15 @@ class UpgradeScene extends PoolScene {
   async leave() {
     await this.stopMortises();
     await this.api.delete(ATTACHMENTS);
+    if (this.endpoints) await removeRollouts(this);
     await this.end();
     await this.resetClusterUid?.();
     this.aws.witness = (call, next) => next(call);
     await super.leave();
+  }
+
+  get flags() {
+    return [...FLAGS, ...(this.endpoints?.flags ?? [])];
   }
 
   /** Gives the objects of a kind as the release left them. */
@@ -57,7 +78,9 @@ class UpgradeScene extends PoolScene {
   }
 
   machine(name) {
-    return { name, instanceId: idOf(this.left('Node', name)[0].spec.providerID) };
+    // A group's Node is named after its instance, and may have joined since.
+    const [node] = this.left('Node', name);
+    return { name, instanceId: node ? idOf(node.spec.providerID) : name };
   }
 
   launchTokens() {
@@ -66,6 +89,11 @@ class UpgradeScene extends PoolScene {
 
   openBudget(name) {
     return this.api.patch(this.budgetPath(name), 'merge', { spec: { minAvailable: 0 } });
+  }
+
+  endSoak(pool) {
+    const metadata = { annotations: { 'mortise.sh/soak': '0s' } };
+    return this.api.patch(`/apis/karpenter.sh/v1/nodepools/${pool}`, 'merge', { metadata });
   }
 
   async assertRunning(name) {
@@ -77,8 +105,11 @@ class UpgradeScene extends PoolScene {
     const machine = this.machine(name);
     await until(`${name} is gone`, async () => !(await this.read(machine)));
     assert.equal(await this.stateOf({ instanceId: this.toMoto(machine.instanceId) }), 'terminated');
+    const throughGroup = this.awsCalls('autoscaling:TerminateInstanceInAutoScalingGroup', machine);
     // `mortise doctor` checks its permission with a dry run on one of the instances.
-    const calls = this.terminateCalls(machine).filter(({ outcome }) => outcome !== 'DryRunOperation');
+    const calls = [...this.terminateCalls(machine), ...throughGroup].filter(
+      ({ outcome }) => outcome !== 'DryRunOperation',
+    );
     assert.equal(calls.length, terminateCalls, `${name} had the calls ${JSON.stringify(calls)}`);
   }
 }
@@ -155,6 +186,7 @@ function itCarriesOn(scene: UpgradeScene) {
     const pool = { name: 'rolling' };
     const claims = scene.left('NodeClaim').filter(({ metadata }) => metadata.name.startsWith('rolling-'));
     const canary = claims.find(({ status }) => !status.nodeName);
+    await scene.endSoak(pool.name);
     await scene.join({ ...canary.status, instanceId: idOf(canary.status.providerID) });
     for (const { status } of without(claims, [canary])) await scene.assertEnds(status.nodeName);
 
@@ -213,8 +245,9 @@ for (const version of VERSIONS) {
       await scene.restore(await sharedSandbox(), version);
       await scene.sandbox.startTemporal();
       scene.temporal = scene.sandbox.temporal;
+      scene.temporalAddress = scene.sandbox.temporalAddress;
       beforeAnyWorker = await scene.json(['why', 'nodepool/rolling'], { CLUSTER_NAME: undefined });
-      await scene.startMortise(['run', ...FLAGS]);
+      await scene.startMortise(['run', ...scene.flags]);
     });
     after(() => scene.leave());
 
@@ -240,7 +273,9 @@ for (const version of VERSIONS) {
 
     it("keeps every field of the commands' JSON", async () => {
       const mortise = commandAt(MORTISE_BIN, scene.sandbox.variables);
-      assertStillOffered(version, 'output.txt', await outputLines(mortise, scene));
+      const lines = await outputLines(mortise, scene);
+      if (hasReplacements(version)) lines.push(...(await rolloutOutputLines(mortise)));
+      assertStillOffered(version, 'output.txt', lines);
     });
 
     itCarriesOn(scene);
@@ -253,6 +288,8 @@ for (const version of VERSIONS) {
         ['hold recorded', 'resume tested'],
       );
     });
+
+    if (hasReplacements(version)) describeReplacements(scene, version, { hasReleasesRuns: false });
   });
 
   // It needs a sandbox of its own, since the garbage collector remembers the UIDs of owners that have gone.
@@ -268,11 +305,13 @@ for (const version of VERSIONS) {
         gunzipSync(readFileSync(fixtureUrl(version, 'temporal.db.gz'))),
       );
       const ports = ['--temporal-port=0', '--temporal-ui-port=0'];
-      await scene.startMortise(['run', ...FLAGS, ...ports, `--data-dir=${dataDir}`], embedded);
+      await scene.startMortise(['run', ...scene.flags, ...ports, `--data-dir=${dataDir}`], embedded);
       const { address } = scene.mortise.logged('Started the embedded Temporal');
+      scene.temporalAddress = address;
       scene.temporal = new Client({ connection: await Connection.connect({ address }) });
     });
     after(async () => {
+      scene.ending.abort();
       await scene.temporal?.connection.close();
       await scene.sandbox.stop();
     });
@@ -291,5 +330,7 @@ for (const version of VERSIONS) {
       assert.equal((await handle.result()).outcome, 'Terminated');
       assert.equal((await handle.describe()).runId, scene.snapshot.blockedRunId);
     });
+
+    if (hasReplacements(version)) describeReplacements(scene, version, { hasReleasesRuns: true });
   });
 }

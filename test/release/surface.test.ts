@@ -3,13 +3,20 @@ import { slowIt } from '../support/size.js';
 import { chartLines, commandAt, commandLines, crdLines, metricLines, nameLines } from './surface.js';
 import { assertStillOffered, checksumsOf, readLines, VERSIONS } from './versions.js';
 
+const mortise = commandAt(MORTISE_BIN);
+
+/** Reading every command's help is slow, so it is read once, with the choices of all versions. */
+let commands;
+function offeredCommands() {
+  const lines = VERSIONS.flatMap((version) => readLines(version, 'commands.txt'));
+  const choices = lines.filter((line) => /^[a-z -]+ --\S+=\S+$/.test(line));
+  return (commands ??= commandLines(mortise, [...new Set(choices)]));
+}
+
 for (const version of VERSIONS) {
   describe(`what format ${version} offered`, () => {
-    const mortise = commandAt(MORTISE_BIN);
-
     slowIt('keeps every command, argument, flag, default, choice and variable', async () => {
-      const choices = readLines(version, 'commands.txt').filter((line) => /^\S+ --\S+=\S+$/.test(line));
-      assertStillOffered(version, 'commands.txt', await commandLines(mortise, choices));
+      assertStillOffered(version, 'commands.txt', await offeredCommands());
     });
 
     it('keeps every field of the CRDs', async () => {

@@ -83,25 +83,42 @@ function helpLines(command, help) {
   return [...positions, ...entries].map((fact) => `${command} ${fact}`);
 }
 
+/** Gives the commands that a help text lists. */
+function commandsIn(help) {
+  const entries = entriesOf(help).map(({ term }) => term.split(' ')[0]);
+  return entries.filter((name) => !/^(-|help$)/.test(name));
+}
+
 /** `accepted` has lines such as `run --spot-drain=before-reclaim`. It rejects if one of them is refused. */
 export async function commandLines(mortise, accepted: string[]) {
-  const entries = entriesOf(await succeed(mortise, ['--help']));
-  const commands = entries.map(({ term }) => term.split(' ')[0]).filter((name) => !/^(-|help$)/.test(name));
+  const [top, rollout] = await Promise.all(
+    [[], ['rollout']].map((words) => succeed(mortise, [...words, '--help'])),
+  );
+  const commands = [...commandsIn(top), ...commandsIn(rollout).map((name) => `rollout ${name}`)];
   const lines = commands.map(async (command) => {
-    const choices = accepted.filter((line) => line.startsWith(`${command} `));
+    const choices = accepted.filter((line) => line.startsWith(`${command} --`));
+    const words = command.split(' ');
     // Values are parsed before the help is printed, so this tries each choice and runs nothing.
-    const help = await succeed(mortise, [command, ...choices.map((line) => line.split(' ')[1]), '--help']);
-    const aliased = help.includes('env:') ? await succeed(mortise, ['help', command], ALIASES) : help;
+    const help = await succeed(mortise, [
+      ...words,
+      ...choices.map((line) => line.split(' ').at(-1)),
+      '--help',
+    ]);
+    const aliased = help.includes('env:')
+      ? await succeed(mortise, words.toSpliced(-1, 0, 'help'), ALIASES)
+      : help;
     return [...helpLines(command, help), ...helpLines(command, aliased), ...choices];
   });
-  const own = entries.filter(({ term }) => term.startsWith('-')).map(({ term }) => `mortise ${term}`);
+  const own = entriesOf(top)
+    .filter(({ term }) => term.startsWith('-'))
+    .map(({ term }) => `mortise ${term}`);
   return [...own, ...(await Promise.all(lines)).flat()];
 }
 
 /** A flag tells its choices only when it refuses a value. The tests need no such wording, only the recorder. */
 export async function discoverChoices(mortise) {
   const flags = (await commandLines(mortise, [])).flatMap(
-    (line) => /^(\S+ --\S+) takes: [<[]value[>\]]$/.exec(line)?.[1] ?? [],
+    (line) => /^([a-z -]+ --\S+) takes: [<[]value[>\]]$/.exec(line)?.[1] ?? [],
   );
   const choices = [...new Set(flags)].map(async (flag) => {
     const { stderr } = await mortise([...`${flag}=?`.split(' '), '--help']);
@@ -150,7 +167,8 @@ export function chartLines() {
 }
 
 export async function crdLines(mortise) {
-  const { items } = JSON.parse(await succeed(mortise, ['crds', '-o', 'json']));
+  const lists = [[], ['--rollouts']].map((flags) => succeed(mortise, ['crds', ...flags, '-o', 'json']));
+  const items = (await Promise.all(lists)).flatMap((json) => JSON.parse(json).items);
   return items.flatMap(({ metadata, spec }) =>
     spec.versions.flatMap(({ name, schema }) =>
       schemaLines(`${metadata.name}/${name} `, schema.openAPIV3Schema),
@@ -215,6 +233,23 @@ export async function outputLines(mortise, scene) {
   await scene.terminateExternally(instanceId);
   // The keys of an IAM condition are the policy's content, which may be tightened.
   return lines.flat().filter((line) => !line.includes('.Condition.'));
+}
+
+/** It asks about the rollouts of `replacements.ts`, and changes none. */
+export async function rolloutOutputLines(mortise) {
+  const commands = [
+    'rollout list',
+    'rollout status soaking',
+    'rollout status raised',
+    'rollout status halted',
+    'rollout start asg/outdated --dry-run',
+    'rollout pause soaking --dry-run',
+    'rollout resume halted --dry-run',
+    'rollout abort soaking --dry-run',
+    'rollout undo soaking --dry-run',
+  ].map((line) => line.split(' '));
+  const lines = commands.map(async (args) => shapeLines(`rollout ${args[1]} `, await jsonOf(mortise, args)));
+  return (await Promise.all(lines)).flat();
 }
 
 /** Temporal itself tells each workflow's handlers. Activities' names are held by replaying `test/histories`. */

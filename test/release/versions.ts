@@ -5,6 +5,9 @@ import { readdirSync, readFileSync } from 'node:fs';
 /** Each released format version has a folder of fixtures, which `record.ts` made. */
 export const VERSIONS = readdirSync(new URL('.', import.meta.url)).filter((name) => /^v\d+$/.test(name));
 
+/** Format 1 had no NodeRollouts, repairs, hooks or notifications. */
+export const hasReplacements = (version) => version !== 'v1';
+
 export const fixtureUrl = (version, name) => new URL(`${version}/${name}`, import.meta.url);
 export const readFixture = (version, name) => readFileSync(fixtureUrl(version, name), 'utf8');
 export const readLines = (version, name) => readFixture(version, name).trimEnd().split('\n');

@@ -1,0 +1,368 @@
+// Rollouts that once went wrong. Besides its own assertions, each has to pass the simulator's checker.
+import assert from 'node:assert/strict';
+import { playCase } from './case.js';
+import { scaleReplicaSet } from './world/controllers.js';
+import { serve } from './world/kubelet.js';
+import { START_MS } from './world/timeline.js';
+
+const MINUTE_MS = 60_000;
+const CRASHES = { kind: 'crashes', afterS: 60 };
+const DAEMON_SET = { name: 'agent', kind: 'DaemonSet' };
+const web = (on, more = {}) => ({ name: 'web', on, ...more });
+const db = (on, more = {}) => ({ name: 'db', kind: 'StatefulSet', on, ...more });
+/** These make the first node the one with the most services. */
+const ON_FIRST_NODE = ['api', 'queue'].map((name) => ({ name, on: [0] }));
+
+const resume = ({ world, edit }) => edit({ resumedAt: new Date(world.nowMs).toISOString() });
+
+function completes({ outcome, oldMachines }) {
+  assert.equal(outcome, 'Complete');
+  assert.equal(oldMachines, 0);
+}
+
+function completesWithNoTimeout(played) {
+  completes(played);
+  assert.ok(played.status.endedAtMs < START_MS + 10 * MINUTE_MS, 'it took a whole health timeout');
+}
+
+function haltsWithNothingEvicted({ outcome, all, oldMachines, world }) {
+  assert.equal(outcome, 'Halted');
+  assert.equal(all('eviction').length, 0);
+  assert.equal(oldMachines, world.scenario.groups[0].nodes);
+}
+
+/** The service never has fewer than `fewest` Ready pods, and is whole again at the end. */
+const haltsAndHeals = (name, fewest) => (played) => {
+  assert.equal(played.outcome, 'Halted');
+  assert.ok(played.fewestReady[name] >= fewest, `${name} went down to ${played.fewestReady[name]}`);
+  assert.equal(played.ready(name), played.world.workload(name).replicas);
+};
+
+describe('a bad image', () => {
+  it('halts with 2 of 3 when it breaks a service that the first canary lacks', () =>
+    playCase(
+      { nodes: 4, workloads: [...ON_FIRST_NODE, db([1, 2, 3])], fault: { ...CRASHES, workload: 'db' } },
+      haltsAndHeals('db', 2),
+    ));
+
+  it('halts when it is bad in only the second of two groups', () =>
+    playCase(
+      {
+        groups: ['amd', 'arm'].map((name) => ({ name, nodes: 2, surge: 'Standby' })),
+        workloads: [...ON_FIRST_NODE.map((one) => ({ ...one, group: 'amd' })), web([2, 3], { group: 'arm' })],
+        fault: { ...CRASHES, group: 'arm' },
+      },
+      haltsAndHeals('web', 1),
+    ));
+
+  for (const taint of [
+    'node.kubernetes.io/disk-pressure',
+    'startup-taint.cluster-autoscaler.kubernetes.io/x',
+    'readiness.k8s.io/x',
+  ])
+    it(`costs no pod when its nodes keep the taint ${taint}`, () =>
+      playCase(
+        { nodes: 5, workloads: [web([0, 1, 2, 3, 4])], fault: { kind: 'tainted', taint } },
+        haltsWithNothingEvicted,
+      ));
+
+  it('halts a NodePool that has the default soak', () =>
+    playCase(
+      {
+        groups: [{ name: 'amd', nodes: 3, isPool: true }],
+        isDrift: true,
+        workloads: [web([0, 1, 2])],
+        fault: CRASHES,
+      },
+      haltsAndHeals('web', 2),
+    ));
+
+  it('is not excused by a pod that restarted once five minutes ago', () =>
+    playCase(
+      { workloads: [web([0, 1, 2], { hasRestarted: true })], fault: CRASHES },
+      haltsAndHeals('web', 2),
+    ));
+
+  it('halts when a pod is unready for 8 s in every 10', () =>
+    playCase(
+      { workloads: [web([0, 1, 2])], fault: { kind: 'flaps', upS: 2, downS: 8 } },
+      haltsAndHeals('web', 2),
+    ));
+
+  it('halts when the kubelet evicts every pod from the canary', () =>
+    playCase(
+      { workloads: [web([0, 1, 2])], fault: { kind: 'kubeletEvicts', afterS: 120, withCondition: true } },
+      (played) => {
+        haltsAndHeals('web', 2)(played);
+        assert.equal(played.oldMachines, 3);
+      },
+    ));
+
+  it('is soaked on nodes that run only a DaemonSet', () =>
+    playCase(
+      { workloads: [DAEMON_SET], fault: { kind: 'crashes', afterS: 300, workload: 'agent' } },
+      haltsWithNothingEvicted,
+    ));
+
+  for (const [kind, how] of [
+    ['daemonAbsent', 'is absent from the new node'],
+    ['daemonPending', 'is Pending, with the node named only in its affinity'],
+  ])
+    it(`costs no pod when a DaemonSet's pod ${how}`, () =>
+      playCase({ workloads: [DAEMON_SET, web([0, 1, 2])], fault: { kind } }, haltsWithNothingEvicted));
+
+  it('does not pass on a pod that has been Ready for less than minReadySeconds', () =>
+    playCase(
+      { spec: { soak: '0s' }, workloads: [web([0, 1, 2], { minReadyS: 120 })], fault: CRASHES },
+      (played) => {
+        haltsAndHeals('web', 2)(played);
+        assert.equal(played.oldMachines, 3);
+      },
+    ));
+});
+
+describe('a rollout causes no outage', () => {
+  for (const [who, more] of [
+    ['a StatefulSet', {}],
+    ['a StatefulSet behind a PDB', { pdb: 'IfHealthyBudget' }],
+    ["an operator's pods", { kind: 'Operator' }],
+  ])
+    it(`halts with 2 of 3 when the PriorityClass of ${who} has been deleted`, () =>
+      playCase(
+        { workloads: [db([0, 1, 2], { isNotAdmitted: true, ...more })] },
+        ({ status, fewestReady }) => {
+          assert.equal(status.phase, 'Halted');
+          assert.equal(fewestReady.db, 2);
+        },
+        { mayBreach: ['false halt'] },
+      ));
+
+  it('evicts no second replica while the one that has moved is unready', () => {
+    function makeUnready({ world }) {
+      const pod = world.workload('web').pods.find(({ machine }) => machine.version === 2);
+      serve(world, pod, false);
+      world.after(240, () => serve(world, pod, true));
+    }
+    return playCase(
+      {
+        nodes: 2,
+        workloads: [web([0, 1])],
+        events: [{ on: 'launch', nth: 2, afterS: 20, run: makeUnready }],
+      },
+      (played) => {
+        assert.equal(played.fewestReady.web, 1);
+        completes(played);
+      },
+    );
+  });
+
+  it('drains one new node at a time after an abort with --max-surge=3', () => {
+    function abortWithAppOnNewNodes({ world, edit }) {
+      const app = world.workload('app');
+      const underWay = world.machines.filter(({ version }) => version === 2).slice(1);
+      for (const host of underWay) {
+        scaleReplicaSet(world, app, 1, ++app.replicas);
+        app.pods.at(-1).host = host;
+      }
+      world.after(40, () => edit({ aborted: true }));
+    }
+    // The pause keeps all three replacements under way.
+    const pause = ({ edit }) => edit({ paused: true });
+    let fewest = Infinity;
+    function watchApp({ world }) {
+      const app = world.workload('app');
+      const note = () => {
+        fewest = Math.min(
+          fewest,
+          app.pods.filter((pod) => pod.isReady && pod.deletedAtMs === undefined).length,
+        );
+      };
+      world.listeners.push((what) => what === 'eviction' && world.after(0, note));
+    }
+    return playCase(
+      {
+        nodes: 5,
+        spec: { maxSurge: 3 },
+        workloads: [web([0]), { name: 'app', on: [] }],
+        events: [
+          { on: 'launch', nth: 4, run: pause },
+          { on: 'launch', nth: 4, afterS: 90, run: abortWithAppOnNewNodes },
+          { on: 'launch', nth: 4, afterS: 120, run: watchApp },
+        ],
+      },
+      ({ outcome, ready }) => {
+        assert.equal(outcome, 'Aborted');
+        assert.equal(fewest, 2);
+        assert.equal(ready('app'), 3);
+      },
+    );
+  });
+
+  it('does not steer a Deployment that is created in the soak onto the canary', () => {
+    let onCanary;
+    const count = ({ world }) => {
+      onCanary = world.workload('late').pods.filter(({ machine }) => machine.version === 2).length;
+    };
+    const events = [
+      { on: 'eviction', afterS: 120, kind: 'newDeployment', replicas: 8 },
+      { on: 'eviction', afterS: 125, run: count },
+    ];
+    return playCase({ nodes: 4, workloads: [web([0, 1, 2, 3])], events }, (played) => {
+      assert.ok(onCanary <= 4, `${onCanary} of 8 landed on the canary`);
+      completes(played);
+    });
+  });
+
+  it('puts back a single replica that was not on the first canary', () =>
+    playCase(
+      { workloads: [...ON_FIRST_NODE, web([1])], fault: { kind: 'crashes', afterS: 0, workload: 'web' } },
+      (played) => {
+        haltsAndHeals('web', 0)(played);
+        assert.equal(played.world.workload('web').pods[0].machine.version, 1);
+      },
+    ));
+
+  it('evicts and terminates nothing once the window has closed on a six-hour do-not-disrupt', () =>
+    playCase(
+      {
+        nodes: 2,
+        stallMs: 7 * 60 * MINUTE_MS,
+        spec: { window: '12:00-14:00' },
+        workloads: [web([0, 1], { doNotDisrupt: '6h' })],
+      },
+      ({ all, status }) => {
+        const late = [...all('eviction'), ...all('terminate')].filter(
+          ({ atMs }) => atMs >= START_MS + 120 * MINUTE_MS,
+        );
+        assert.equal(late.length, 0);
+        assert.equal(status.phase, 'Waiting');
+      },
+      { mayBreach: ['deadlock'] },
+    ));
+
+  it('asks the between-nodes hook before the first drain after a resume', () =>
+    playCase(
+      {
+        hasHook: true,
+        workloads: [web([0, 1, 2])],
+        fault: CRASHES,
+        events: [{ on: 'end', afterS: 5, run: resume }],
+      },
+      ({ history }) => {
+        const afterHalt = history.slice(history.findIndex(({ what }) => what === 'end'));
+        assert.equal(afterHalt.find(({ what }) => what === 'hook' || what === 'cordon').what, 'hook');
+      },
+    ));
+});
+
+describe('a good image', () => {
+  for (const hasRepair of [false, true])
+    it(`gets past a dead node whose pod has used up the PDB, with repair ${hasRepair ? 'on' : 'off'}`, () =>
+      playCase(
+        {
+          hasRepair,
+          startS: 60,
+          workloads: [...ON_FIRST_NODE, db([0, 1, 2], { pdb: 'IfHealthyBudget' })],
+          events: [{ on: 'before', kind: 'deadNode', node: 2 }],
+        },
+        (played) => {
+          completes(played);
+          assert.equal(played.all('terminate')[0].subject.name, 'old-03');
+          assert.equal(played.fewestReady.db, 2);
+        },
+      ));
+
+  for (const workload of [
+    { name: 'longhorn', kind: 'Longhorn' },
+    { name: 'kruise', kind: 'OpenKruise' },
+    { name: 'rook', kind: 'RookCrashCollector' },
+    { name: 'workflow', kind: 'ArgoWorkflow', on: [0, 1, 2] },
+    { name: 'spark', kind: 'Spark', on: [0, 1, 2] },
+  ])
+    it(`does not wait for the pods of ${workload.kind} to come back`, () =>
+      playCase({ spec: { soak: '2m' }, workloads: [web([0, 1, 2]), workload] }, completesWithNoTimeout));
+
+  it('gets through while an Argo Rollout is promoted', () =>
+    playCase(
+      {
+        spec: { soak: '2m' },
+        workloads: [web([0, 1, 2], { kind: 'ArgoRollout' })],
+        events: [{ on: 'eviction', afterS: 5, kind: 'deploy', workload: 'web' }],
+      },
+      completesWithNoTimeout,
+    ));
+
+  it('is refused, before anything is launched, where a spread over hostnames would strand pods', () =>
+    playCase(
+      { nodes: 2, workloads: [web([0, 1, 0, 1, 0, 1], { spread: 'hostname' })] },
+      ({ all, status }) => {
+        assert.equal(all('launch').length + all('eviction').length, 0);
+        assert.equal(status.halt, undefined);
+        assert.ok(status.blockers.length > 0);
+      },
+      { mayBreach: ['deadlock'] },
+    ));
+
+  for (const [what, workloads] of [
+    ['a service', [web([0, 1, 2], { bootCrashes: 3 })]],
+    ['an agent', [web([0, 1, 2]), { ...DAEMON_SET, bootCrashes: 3 }]],
+  ])
+    it(`gets through when ${what} fails three times at boot and is then Ready`, () =>
+      playCase({ workloads }, completes));
+
+  it('gets through one exit with code 0', () =>
+    playCase(
+      {
+        workloads: [web([0, 1, 2])],
+        events: [{ on: 'eviction', afterS: 120, kind: 'cleanExit', workload: 'web' }],
+      },
+      completes,
+    ));
+});
+
+describe('the end of a rollout', () => {
+  it('leaves no member behind that was still booting at the start', () =>
+    playCase(
+      { groups: [{ name: 'amd', nodes: 2, surge: 'Standby', isBooting: true }], workloads: [web([0, 1])] },
+      completes,
+    ));
+
+  it('remembers the version from before the first node, through a resume and a second halt', () => {
+    const publish = ({ world }) => {
+      world.groups.get('amd').version = 3;
+    };
+    return playCase(
+      {
+        workloads: [web([0, 1, 2])],
+        fault: { ...CRASHES, version: 3 },
+        events: [
+          { on: 'cordon', nth: 2, run: publish },
+          { on: 'end', afterS: 5, run: resume },
+        ],
+      },
+      ({ status, all }) => {
+        assert.equal(all('end').length, 2);
+        assert.equal(status.groups[0].previous.version, '1');
+      },
+    );
+  });
+
+  it('stays halted when a manifest with an earlier resumedAt is applied again', () => {
+    const applyAgain = ({ edit }) => edit({ resumedAt: new Date(START_MS - MINUTE_MS).toISOString() });
+    return playCase(
+      {
+        spec: { resumedAt: new Date(START_MS - MINUTE_MS).toISOString() },
+        workloads: [web([0, 1, 2])],
+        fault: CRASHES,
+        events: [
+          { on: 'end', afterS: 5, run: resume },
+          { on: 'end', nth: 2, afterS: 5, run: applyAgain },
+        ],
+      },
+      ({ outcome, all }) => {
+        assert.equal(outcome, 'Halted');
+        assert.equal(all('end').length, 2);
+      },
+    );
+  });
+});

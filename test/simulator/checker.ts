@@ -1,0 +1,331 @@
+// Checks the promise and the rules against the world's own truth and the public status. It shares no code with src.
+import { activeIn, membersOf } from './world/groups.js';
+import { LATE_NODE_FAULTS, OLD_VERSION, UNFIT_FAULTS } from './world/images.js';
+import { isActive } from './world/kubelet.js';
+import { fits, loadOf } from './world/scheduler.js';
+
+const MARK = 'mortise.sh/rollout';
+/** What is borrowed may be given back this much later, since a step may wait for its next tick. */
+const SLACK_MS = 65_000;
+
+const isUp = (pod) => pod.isReady && isActive(pod);
+const readyOf = ({ pods }) => pods.filter(isUp).length;
+const isOld = (machine) => machine.version === OLD_VERSION;
+/** Whether the image makes it fail where it is, sooner or later. */
+const isDoomed = (pod) => pod.fault !== undefined || pod.machine?.fault?.kind === 'kubeletEvicts';
+const blockersIn = ({ blockers, underWay }) => [...blockers, ...underWay.flatMap((one) => one.blockers)];
+
+export class Checker {
+  /** The first breach of each rule. */
+  readonly breaches = [];
+  hasError = false;
+  private readonly spec = {};
+  /** For each service: its Ready pods at the start, and the pods that Mortise took down and that have no successor yet. */
+  private readonly accounts = new Map();
+  /** The successors of pods that Mortise took down, until they are Ready. Each has the machine that it came from. */
+  private readonly moving = new Map();
+  /** The same, for good. */
+  private readonly moved = new Map();
+  /** For each service and group, whether a pod has been Ready on the new version for a whole soak. */
+  private readonly proven = new Set();
+  private readonly since = new Map();
+  /** How Mortise came to see the fault, if it did. */
+  private met = undefined;
+
+  constructor(
+    private readonly world,
+    private readonly statusOf,
+  ) {
+    world.listeners.push((what, subject, more) => this.listeners[what]?.(subject, more));
+  }
+
+  private readonly listeners = {
+    start: () => this.services.forEach((workload) => (this.accountOf(workload).atStart = readyOf(workload))),
+    edit: (spec) => Object.assign(this.spec, spec),
+    create: (pod) => this.noteSuccessor(pod),
+    outage: (workload) => (this.accountOf(workload).hadOutage = true),
+    readiness: (pod, isReady) => !isReady && this.noteProof(pod),
+    kubeletEviction: (pod) => this.moved.has(pod) && this.owe(pod, this.moved.get(pod)),
+    cordon: (machine) => this.checkDrain(machine),
+    eviction: (pod) => this.checkEviction(pod),
+    terminate: (machine) => this.checkTermination(machine),
+    scaleIn: ({ name }) => this.breach('undrained', `The group had to end ${name} with no drain.`),
+    error: (error) => {
+      this.hasError = true;
+      this.breach('error', error.stack.split('\n').slice(0, 6).join('\n'));
+    },
+  };
+
+  /** Called after every instant. */
+  observe() {
+    const { world } = this;
+    const status = this.statusOf();
+    for (const pod of this.moving.keys()) if (pod.isReady || !isActive(pod)) this.moving.delete(pod);
+    if (world.scenario.fault) this.services.forEach((workload) => this.checkHalf(workload));
+
+    const isMoving = this.moving.size > 0 || world.machines.some((machine) => this.isDraining(machine));
+    const isResting = status.phase === 'Soaking' || this.isBarred();
+    const tainted =
+      isResting && !isMoving && !status.halt && !this.spec.aborted
+        ? world.machines.find(
+            (machine) => isOld(machine) && isTainted(machine) && !machine.node.spec.unschedulable,
+          )
+        : undefined;
+    this.unlessBrief('rule 6: taint', tainted && `${tainted.name} is tainted while no pod is moving.`);
+
+    const raised = [...world.groups.values()].find(({ max, found }) => max > found.max);
+    const isIdle = raised && status.underWay.length === 0 && !world.scenario.hasRepair;
+    this.unlessBrief(
+      'rule 6: maximum',
+      isIdle && `${raised.name} keeps a raised maximum with no node under way.`,
+    );
+  }
+
+  /** Returns how the rollout has ended. */
+  finish() {
+    const { fault } = this.world.scenario;
+    const status = this.statusOf();
+    const { phase, halt, endedAtMs } = status;
+    if (this.hasError) return 'Error';
+    if (halt && !fault) this.breach('false halt', `A good image was halted: ${halt.message}`);
+    if (endedAtMs === undefined) return this.checkStall(status);
+
+    if (phase === 'Complete') this.checkComplete();
+    if (phase === 'Halted' && blockersIn(status).length === 0) this.checkHealed(endedAtMs);
+    this.checkAsFound(phase);
+    return phase === 'Halted' && blockersIn(status).length > 0 ? 'Halted, blocked' : phase;
+  }
+
+  private breach(rule, message) {
+    if (this.breaches.some((other) => other.rule === rule)) return;
+    this.breaches.push({ rule, message });
+    this.world.tell(`BREACH of ${rule}: ${message}`);
+  }
+
+  private unlessBrief(rule, message) {
+    const { nowMs, isTemporalDown } = this.world;
+    if (!message || isTemporalDown) this.since.delete(rule);
+    else if (!this.since.has(rule)) this.since.set(rule, nowMs);
+    else if (nowMs > this.since.get(rule) + SLACK_MS) this.breach(rule, message);
+  }
+
+  private get services() {
+    return this.world.workloads.filter(({ isService, isBroken }) => isService && !isBroken);
+  }
+
+  private accountOf(workload) {
+    if (!this.accounts.has(workload)) this.accounts.set(workload, { atStart: 0, most: 0, owed: [] });
+    return this.accounts.get(workload);
+  }
+
+  private wantedOf(workload) {
+    return Math.min(this.accountOf(workload).atStart, workload.replicas);
+  }
+
+  private owe(pod, from) {
+    this.moved.delete(pod);
+    this.accountOf(pod.workload).owed.push({ ordinal: pod.ordinal, revision: pod.revision, from });
+  }
+
+  private noteSuccessor(pod) {
+    const { owed } = this.accountOf(pod.workload);
+    const index = owed.findIndex(
+      ({ ordinal, revision }) => ordinal === pod.ordinal && revision === pod.revision,
+    );
+    if (index < 0) return;
+    const [{ from }] = owed.splice(index, 1);
+    this.moving.set(pod, from);
+    this.moved.set(pod, from);
+  }
+
+  private noteProof({ workload, machine, readySinceMs }) {
+    // A soak is written in minutes, or is zero.
+    const soakMs = 60_000 * parseInt(this.world.scenario.spec.soak ?? '10m');
+    if (!isOld(machine) && this.world.nowMs - readySinceMs >= soakMs)
+      this.proven.add(`${workload.name} ${machine.group.name}`);
+  }
+
+  private isBarred() {
+    const { nowMs, closed } = this.world;
+    return this.spec.paused || (closed && nowMs >= closed.closesAtMs && nowMs < closed.opensAtMs);
+  }
+
+  private isDraining({ node, pods }) {
+    return node?.spec.unschedulable && [...pods].some((pod) => !pod.workload.isPerNode && isActive(pod));
+  }
+
+  /** The replicas that are down because Mortise moved them, and not because of what the world did. */
+  private takenDown(workload) {
+    const isOurs = (pod) =>
+      this.moved.has(pod) && isActive(pod) && !pod.isReady && (this.moving.has(pod) || isDoomed(pod));
+    const isWorlds = (pod) => pod.machine?.isAlive === false || pod.revision === workload.brokenRevision;
+    const missing = workload.replicas - workload.pods.filter(isActive).length;
+    const owed = Math.max(0, Math.min(this.accountOf(workload).owed.length, missing));
+    return owed + workload.pods.filter((pod) => isOurs(pod) && !isWorlds(pod)).length;
+  }
+
+  private checkHalf(workload) {
+    const account = this.accountOf(workload);
+    account.most = Math.max(account.most, workload.replicas);
+    const down = workload.outage ? 0 : this.takenDown(workload);
+    if (down > Math.max(1, Math.floor(account.most / 2)))
+      this.breach(
+        'half',
+        `Mortise has taken down ${down} of the ${workload.replicas} replicas of ${workload.name}.`,
+      );
+    if (workload.pods.some((pod) => this.moved.has(pod) && isDoomed(pod)))
+      this.met ??= `Mortise moved a pod of ${workload.name} to it`;
+  }
+
+  private checkDrain(machine) {
+    const parallel = Number(this.world.scenario.spec.parallel ?? 1);
+    const others = new Set([
+      ...this.moving.values(),
+      ...this.world.machines.filter((one) => this.isDraining(one)),
+    ]);
+    for (const workload of this.services) {
+      if (!workload.pods.some((pod) => pod.machine === machine && isUp(pod) && !isDoomed(pod))) continue;
+      const short = this.wantedOf(workload) - readyOf(workload);
+      const allowed = others.size < parallel ? this.takenDown(workload) : 0;
+      if (short > allowed && machine.isAlive)
+        this.breach(
+          'rule 4: drain',
+          `The drain of ${machine.name} began while ${workload.name} was ${short} short.`,
+        );
+    }
+  }
+
+  private checkEviction(pod) {
+    const { workload, machine, name } = pod;
+    if (!machine) return;
+    const isGoingBack = this.statusOf().halt || this.spec.aborted || !isOld(machine);
+    if (this.isBarred() && !isGoingBack && machine.isAlive)
+      this.breach('rule 6: eviction', `${name} was evicted in a pause, or outside the window.`);
+
+    const { fault } = this.world.scenario;
+    const isUnfit =
+      UNFIT_FAULTS.includes(fault?.kind) && (fault.group ?? machine.group.name) === machine.group.name;
+    if (isUnfit && isOld(machine) && machine.isAlive)
+      this.breach('rule 2', `${name} was evicted, though no new node of ${machine.group.name} was ever fit.`);
+    if (!workload.isService) return;
+
+    const [ready, wanted] = [readyOf(workload), this.wantedOf(workload)];
+    if (pod.isReady && !isDoomed(pod) && machine.isAlive && ready < wanted && 2 * ready <= wanted)
+      this.breach(
+        'rule 4: eviction',
+        `${name} was evicted while ${workload.name} had ${ready} of ${wanted} Ready.`,
+      );
+    const wasOurs = this.moved.has(pod) && (this.moving.has(pod) || isDoomed(pod));
+    if (wasOurs || (pod.isReady && machine.isAlive && !isDoomed(pod))) this.owe(pod, machine);
+  }
+
+  private checkTermination(machine) {
+    if (!machine.isAlive) return;
+    const running = [...machine.pods].find((pod) => pod.workload.isService && isActive(pod));
+    if (running) this.breach('undrained', `${machine.name} was terminated while it ran ${running.name}.`);
+    if (!isOld(machine)) return;
+
+    const { fault } = this.world.scenario;
+    const isOfNode =
+      [...UNFIT_FAULTS, ...LATE_NODE_FAULTS].includes(fault?.kind) ||
+      this.world.workload(fault?.workload)?.isPerNode;
+    if (isOfNode && (fault.group ?? machine.group.name) === machine.group.name)
+      this.met ??= `Mortise replaced ${machine.name} with it`;
+    for (const [pod, from] of this.moved) {
+      const { workload, machine: host } = pod;
+      if (from !== machine || !host?.isAlive || isOld(host) || !isActive(pod)) continue;
+      for (const other of workload.pods) if (other.isReady) this.noteProof(other);
+      if (!this.proven.has(`${workload.name} ${host.group.name}`) && !this.accountOf(workload).hadOutage)
+        this.breach(
+          'rule 1',
+          `${machine.name} was terminated before ${workload.name} had soaked on ${host.group.name}.`,
+        );
+    }
+  }
+
+  private checkComplete() {
+    const { world } = this;
+    if (this.met) this.breach('got through', `A bad image ended Complete, though ${this.met}.`);
+    const left = world.machines.find((machine) => isOld(machine) && machine.state === 'running');
+    if (left) this.breach('outdated', `It ended Complete, and ${left.name} is still on the old version.`);
+  }
+
+  private checkHealed(endedAtMs) {
+    for (const workload of this.services) {
+      // A pod that a deploy puts on a new node after the end is no longer the rollout's to move.
+      const harmed = workload.pods.find(
+        (pod) => pod.fault && isActive(pod) && pod.machine.isAlive && pod.startedAtMs < endedAtMs - SLACK_MS,
+      );
+      const isMoved = harmed && (this.moved.has(harmed) || !harmed.isReady || harmed.restarts > 0);
+      if (isMoved)
+        this.breach('rule 5', `The halt has ended, and ${harmed.name} is still on ${harmed.machine.name}.`);
+      else if (this.takenDown(workload) > 0 && !this.accountOf(workload).hadOutage)
+        this.breach('rule 5', `The halt has ended, and a replica of ${workload.name} is still down.`);
+    }
+  }
+
+  /** A rollout may wait for good only for a true reason that it names. */
+  private checkStall(status) {
+    const blockers = blockersIn(status);
+    if (status.halt && blockers.length > 0) return 'Halted, blocked';
+    const hasUnfitNode = status.underWay.some(({ newInstanceId }) =>
+      this.world.machines.some(({ id, fault }) => id === newInstanceId && UNFIT_FAULTS.includes(fault?.kind)),
+    );
+    if (blockers.length > 0 && !hasUnfitNode && this.lacksRoom()) return 'Blocked for room';
+    const why =
+      blockers.map(({ kind, message }) => `${kind}: ${message}`).join(' ') || 'It names no blocker.';
+    this.breach('deadlock', `It never ended. ${why}`);
+    return 'Stalled';
+  }
+
+  /** Whether some pod has no node, or would have none if its own were drained. */
+  private lacksRoom() {
+    const { registered, scenario } = this.world;
+    const pods = this.services.flatMap((workload) => workload.pods.filter(isActive));
+    const isStranded = (pod) =>
+      !registered.some((other) => other !== pod.machine && fits(this.world, pod, other));
+    const lacksSlots = (machine) => {
+      const own = pods.filter((pod) => pod.machine === machine);
+      const hosts = registered.filter(
+        (other) => other !== machine && own.some((pod) => fits(this.world, pod, other)),
+      );
+      return own.length > hosts.reduce((free, other) => free + scenario.room - loadOf(other), 0);
+    };
+    const isLeaving = (machine) => !machine || isOld(machine) !== Boolean(this.spec.aborted);
+    return (
+      pods.some((pod) => isLeaving(pod.machine) && isStranded(pod)) ||
+      registered.filter(isLeaving).some(lacksSlots)
+    );
+  }
+
+  private checkAsFound(phase) {
+    const { world } = this;
+    const differs = (message) => this.breach('as found', `It ended ${phase}, and ${message}.`);
+    // A repair or a pool may be at work after a NodeRollout has ended, and has things of its own to put back.
+    const isBusy = ({ node }) => JSON.parse(node.metadata.annotations[MARK] ?? '{}').kind !== undefined;
+    if (!world.scenario.isDrift && world.registered.some(isBusy)) return;
+
+    for (const group of world.groups.values()) {
+      const { name, found, desired, max, suspended } = group;
+      if (group.isPool) continue;
+      if (desired !== found.desired || max !== found.max)
+        differs(`${name} has the sizes ${desired} and ${max}, and not ${found.desired} and ${found.max}`);
+      if (suspended.length > 0) differs(`${name} has a suspended process`);
+      const isSettled = activeIn(world, group).length === desired;
+      if (isSettled && membersOf(world, group).some(({ lifecycle }) => lifecycle === 'Standby'))
+        differs(`${name} has a member in Standby`);
+    }
+    for (const { name, node, state } of world.registered) {
+      const annotations = Object.keys(node.metadata.annotations).filter((key) => key !== 'mortise.sh/hold');
+      const taints = node.spec.taints
+        .map(({ key }) => key)
+        .filter((key) => /^(mortise|karpenter)\.sh/.test(key));
+      const [trace] = [...(node.spec.unschedulable ? ['a cordon'] : []), ...taints, ...annotations];
+      if (trace && state === 'running') differs(`${name} still has ${trace}`);
+    }
+  }
+}
+
+function isTainted({ node }) {
+  return node?.spec.taints.some(({ key }) => key === MARK);
+}

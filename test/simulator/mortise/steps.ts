@@ -1,0 +1,58 @@
+// The one place that knows how src names a rollout's steps, and how `runStep` treats a look at one.
+import { chooseNextNodes } from '../../../src/activities/rollout/choose.js';
+import { removeOldNode, rollBackReplacement } from '../../../src/activities/rollout/end-replacement.js';
+import { finishRollout } from '../../../src/activities/rollout/finish.js';
+import * as movePods from '../../../src/activities/rollout/move-pods.js';
+import { addNewNode, awaitNewNode } from '../../../src/activities/rollout/new-node.js';
+import { planRollout } from '../../../src/activities/rollout/plan.js';
+import { ReplacementEnded, ReplacementScope, RolloutScope } from '../../../src/activities/rollout/scope.js';
+import { Conflict } from '../../../src/activities/writers.js';
+import { AwsError } from '../../../src/clients/aws/call.js';
+import { RolloutGone } from '../../../src/clients/kubernetes/rollouts.js';
+import { awsFinding, dated } from '../../../src/domain/lifecycle/blocker.js';
+import { sample } from '../../../src/domain/primitives/text.js';
+import { recordedBlockers } from '../../../src/domain/rollout/status.js';
+
+const ROLLOUT_STEPS = { planRollout, chooseNextNodes, finishRollout };
+const REPLACEMENT_STEPS = { ...movePods, addNewNode, awaitNewNode, removeOldNode, rollBackReplacement };
+
+/** Looks at a step once. Resolves to its answer, or to undefined if it has to be looked at again. */
+export async function lookAt(wait, services, signal, quietly) {
+  const { activity, args } = wait;
+  const [request] = args;
+  const { target } = request;
+  const Scope = activity in ROLLOUT_STEPS ? RolloutScope : ReplacementScope;
+  const scope = (wait.stepScope ??= new Scope(services, target, signal));
+
+  let state;
+  try {
+    if (target.rollout.kind) await services.rollouts.read(target.rollout, signal);
+    state = await (ROLLOUT_STEPS[activity] ?? REPLACEMENT_STEPS[activity])(scope, request);
+    if (state.status !== 'not-yet') {
+      if (scope.blockers.length > 0) await scope.setBlockers([]);
+      return state;
+    }
+  } catch (error) {
+    if (error instanceof RolloutGone || error instanceof ReplacementEnded) return { status: 'stopped' };
+    if (error instanceof Conflict) return undefined;
+    if (!(error instanceof AwsError)) throw error;
+    state = { findings: [awsFinding(error.failure, scope.subject)] };
+  }
+
+  const { findings, sleepMs } = state;
+  const { generation, status } = scope.rollout;
+  if (generation !== (status.observedGeneration ?? 0) || !areRecorded(findings, scope.blockers))
+    await quietly(() => scope.setBlockers(recordedBlockers(findings, scope.blockers, Date.now())));
+  if (sleepMs === undefined) return undefined;
+  return { status: 'waiting', blockers: sample(dated(findings, request.shown, Date.now())), sleepMs };
+}
+
+/** A pool's record keeps only two blockers. A message that counts down is not worth a write here. */
+function areRecorded(findings, blockers) {
+  return (
+    Math.min(findings.length, 2) === Math.min(blockers.length, 2) &&
+    blockers.every(
+      ({ kind, subject }, index) => findings[index]?.kind === kind && findings[index].subject === subject,
+    )
+  );
+}

@@ -58,7 +58,7 @@ export function servicesOf(world, { onRolloutChange, sleep }) {
     },
   };
   if (cache.karpenter)
-    services.own = { ...services, karpenter: cache.karpenter, timeouts: TIMEOUTS, refreshMs: MINUTE_MS };
+    services.own = { ...services, karpenter: cache.karpenter, timeouts: TIMEOUTS, refreshMs: 5 * MINUTE_MS };
   return { services, watches };
 }
 

@@ -89,13 +89,15 @@ export function addPool(world, settings) {
 
 function statusOf(world, { id, zone, version, node, isReady }, conditions) {
   const reached = ['Launched', node && 'Registered', ...(isReady ? ['Initialized', 'Ready'] : [])];
-  const added = reached.filter((type) => type && !conditions.some((other) => other.type === type));
+  const added = reached.filter(
+    (type) => type && !conditions.some((other) => other.type === type && other.status === 'True'),
+  );
   return (
     added.length > 0 && {
       providerID: `aws:///${zone}/${id}`,
       imageID: `ami-${version}`,
       nodeName: node?.metadata.name,
-      conditions: [...conditions, ...holding(added, world.nowMs)],
+      conditions: [...conditions.filter(({ type }) => !added.includes(type)), ...holding(added, world.nowMs)],
     }
   );
 }

@@ -57,7 +57,8 @@ export class World {
   }
 
   tell(text) {
-    this.story?.push({ atMs: this.nowMs, text });
+    const isRepeat = text.startsWith('Event') && this.story?.some((line) => line.text === text);
+    if (!isRepeat) this.story?.push({ atMs: this.nowMs, text });
   }
 
   announce(what, subject = undefined, more = undefined) {

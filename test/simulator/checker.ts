@@ -5,6 +5,8 @@ import { isActive } from './world/kubelet.js';
 import { fits, loadOf } from './world/scheduler.js';
 
 const MARK = 'mortise.sh/rollout';
+/** A user sets the first, and a workflow that is not simulated erases the second. */
+const NOT_THE_ROLLOUTS = ['mortise.sh/hold', 'mortise.sh/cancelled-hooks'];
 /** What is borrowed may be given back this much later, since a step may wait for its next tick. */
 const SLACK_MS = 65_000;
 
@@ -13,7 +15,8 @@ const readyOf = ({ pods }) => pods.filter(isUp).length;
 const isOld = (machine) => machine.version === OLD_VERSION;
 /** Whether the image makes it fail where it is, sooner or later. */
 const isDoomed = (pod) => pod.fault !== undefined || pod.machine?.fault?.kind === 'kubeletEvicts';
-const blockersIn = ({ blockers, underWay }) => [...blockers, ...underWay.flatMap((one) => one.blockers)];
+const blockersIn = ({ blockers, underWay, healing }) =>
+  [blockers, healing?.blockers ?? [], ...underWay.map((one) => one.blockers)].flat();
 
 export class Checker {
   /** The first breach of each rule. */
@@ -29,7 +32,7 @@ export class Checker {
   /** For each service and group, whether a pod has been Ready on the new version for a whole soak. */
   private readonly proven = new Set();
   private readonly since = new Map();
-  /** How Mortise came to see the fault, if it did. */
+  /** How Mortise came to depend on a node that has a fault of its own, if it did. */
   private met = undefined;
 
   constructor(
@@ -173,8 +176,7 @@ export class Checker {
         'half',
         `Mortise has taken down ${down} of the ${workload.replicas} replicas of ${workload.name}.`,
       );
-    if (workload.pods.some((pod) => this.moved.has(pod) && isDoomed(pod)))
-      this.met ??= `Mortise moved a pod of ${workload.name} to it`;
+    account.hasMetFault ||= workload.pods.some((pod) => this.moved.has(pod) && isDoomed(pod));
   }
 
   private checkDrain(machine) {
@@ -245,7 +247,12 @@ export class Checker {
 
   private checkComplete() {
     const { world } = this;
-    if (this.met) this.breach('got through', `A bad image ended Complete, though ${this.met}.`);
+    // A service that has been scaled to nothing may never have shown the fault.
+    const harmed = this.services.find(
+      (workload) => this.accountOf(workload).hasMetFault && workload.replicas > 0,
+    );
+    const met = this.met ?? (harmed && `Mortise moved a pod of ${harmed.name} to it`);
+    if (met) this.breach('got through', `A bad image ended Complete, though ${met}.`);
     const left = world.machines.find((machine) => isOld(machine) && machine.state === 'running');
     if (left) this.breach('outdated', `It ended Complete, and ${left.name} is still on the old version.`);
   }
@@ -316,7 +323,9 @@ export class Checker {
         differs(`${name} has a member in Standby`);
     }
     for (const { name, node, state } of world.registered) {
-      const annotations = Object.keys(node.metadata.annotations).filter((key) => key !== 'mortise.sh/hold');
+      const annotations = Object.keys(node.metadata.annotations).filter(
+        (key) => !NOT_THE_ROLLOUTS.includes(key),
+      );
       const taints = node.spec.taints
         .map(({ key }) => key)
         .filter((key) => /^(mortise|karpenter)\.sh/.test(key));

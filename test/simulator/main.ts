@@ -4,7 +4,7 @@ import { parseArgs } from 'node:util';
 import { Worker } from 'node:worker_threads';
 import { bundleSimulator } from './bundle.js';
 
-const MAX_SEEDS_SHOWN = 12;
+const MAX_SEEDS_SHOWN = 20;
 const WORKER = `
   const { parentPort, workerData: { url, range } } = require('node:worker_threads');
   import(url).then(({ playSeeds }) => playSeeds(range)).then((tally) => parentPort.postMessage(tally));`;
@@ -47,19 +47,15 @@ async function report() {
   const beganAtMs = performance.now();
   const tallies = await Promise.all(Array.from({ length: jobs }, (_, job) => playInWorker(job)));
   const seconds = (performance.now() - beganAtMs) / 1000;
-  const printCounts = (title, field, keys) => {
-    console.log(`\n${title}`);
-    for (const key of keys)
-      console.log(
-        `${String(tallies.reduce((sum, tally) => sum + (tally[field][key] ?? 0), 0)).padStart(8)}  ${key}`,
-      );
-  };
-  printCounts('Drawn', 'kinds', Object.keys(KINDS));
-  printCounts(
-    'Outcomes',
-    'outcomes',
-    [...new Set(tallies.flatMap(({ outcomes }) => Object.keys(outcomes)))].sort(),
-  );
+  const print = (number, text) => console.log(`${String(number).padStart(8)}  ${text}`);
+  const total = (field, key) => tallies.reduce((sum, tally) => sum + (tally[field][key] ?? 0), 0);
+  console.log('Drawn');
+  for (const kind of Object.keys(KINDS)) print(total('kinds', kind), kind);
+  console.log('\nOutcomes');
+  for (const ending of [...new Set(tallies.flatMap(({ outcomes }) => Object.keys(outcomes)))].sort()) {
+    const seeds = tallies.flatMap(({ examples }) => examples[ending] ?? []);
+    print(total('outcomes', ending), `${ending}, such as seeds ${seeds.slice(0, MAX_SEEDS_SHOWN).join(' ')}`);
+  }
 
   const failures = tallies.flatMap((tally) => tally.failures).sort((a, b) => a.seed - b.seed);
   if (failures.length > 0) {
@@ -69,9 +65,7 @@ async function report() {
   }
   for (const rule of new Set(failures.map((failure) => failure.rule))) {
     const seeds = failures.filter((failure) => failure.rule === rule).map((failure) => failure.seed);
-    console.log(
-      `${String(seeds.length).padStart(8)}  ${rule}: seeds ${seeds.slice(0, MAX_SEEDS_SHOWN).join(' ')}`,
-    );
+    print(seeds.length, `${rule}: seeds ${seeds.slice(0, MAX_SEEDS_SHOWN).join(' ')}`);
   }
   console.log(
     `\n${count} rollouts in ${seconds.toFixed(1)} s with --jobs ${jobs}; ${failures.length} had a breach.`,

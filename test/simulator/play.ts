@@ -1,11 +1,10 @@
 import { Checker } from './checker.js';
 import { scheduleEvents } from './events.js';
 import { withGlobalsOf } from './mortise/globals.js';
-import { Mortise } from './mortise/mortise.js';
+import { Mortise, TICK_MS } from './mortise/mortise.js';
 import { World } from './world/world.js';
 
 const MINUTE_MS = 60_000;
-const TICK_MS = 30_000;
 /** Every timeout is shorter than this, so from then on a slower tick misses nothing. */
 const IDLE_MS = 20 * MINUTE_MS;
 const IDLE_TICK_MS = 5 * MINUTE_MS;

@@ -33,7 +33,12 @@ export function scenarioOf(seed) {
     groups,
     isDrift: groups.length === 1 && groups[0].isPool === true && chance(0.6),
     hasRepair: chance(0.1),
-    spec: { soak: `${soakMinutes}m`, maxSurge: pick([1, 1, 2, 3, '50%']), parallel: pick([1, 1, 1, 2]) },
+    spec: {
+      soak: `${soakMinutes}m`,
+      maxSurge: pick([1, 1, 2, 3, '50%']),
+      parallel: pick([1, 1, 1, 2]),
+      joinTimeout: pick(['5m', '5m', '15m']),
+    },
   };
   scenario.workloads = drawWorkloads(random, scenario);
   scenario.fault = chance(0.5) ? drawFault(random, scenario, soakMinutes * 60) : undefined;
@@ -49,12 +54,12 @@ export function scenarioOf(seed) {
 
 function drawGroups({ chance, pick, between }) {
   const names = chance(0.2) ? ['amd', 'arm'] : ['amd'];
-  const most = names.length > 1 ? 3 : pick([3, 4, 4, 5, 8]);
+  const most = names.length > 1 ? 3 : pick([3, 3, 3, 4, 4, 4, 5, 8]);
   return names.map((name) => ({
     name,
     nodes: chance(0.01) ? between(9, 14) : between(2, most),
     bootS: pick([60, 60, 120]),
-    ...(chance(0.15)
+    ...(chance(0.1)
       ? { isPool: true }
       : {
           surge: pick(['Standby', 'Raised']),

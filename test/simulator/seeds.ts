@@ -5,9 +5,11 @@ import { kindsIn, scenarioOf } from './scenario.js';
 export { KINDS, scenarioOf } from './scenario.js';
 export { tell } from './story.js';
 
+const EXAMPLES = 4;
+
 /** It takes every `step`th seed from `first`, and stops before `end` or after `forMs`. */
 export async function playSeeds({ first, end = Infinity, step = 1, forMs = Infinity }) {
-  const tally = { played: 0, kinds: {}, outcomes: {}, failures: [] };
+  const tally = { played: 0, kinds: {}, outcomes: {}, examples: {}, failures: [] };
   const count = (counts, key) => (counts[key] = (counts[key] ?? 0) + 1);
   const endsAtMs = performance.now() + forMs;
   for (let seed = first; seed < end && performance.now() < endsAtMs; seed += step) {
@@ -15,7 +17,8 @@ export async function playSeeds({ first, end = Infinity, step = 1, forMs = Infin
     const { outcome, breaches } = await play(scenario);
     tally.played++;
     for (const kind of kindsIn(scenario)) count(tally.kinds, kind);
-    count(tally.outcomes, `${scenario.fault ? 'bad' : 'good'} image: ${outcome}`);
+    const ending = `${scenario.fault ? 'bad' : 'good'} image: ${outcome}`;
+    if (count(tally.outcomes, ending) <= EXAMPLES) (tally.examples[ending] ??= []).push(seed);
     if (breaches.length > 0) tally.failures.push({ seed, ...breaches[0] });
   }
   return tally;

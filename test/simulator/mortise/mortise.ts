@@ -7,7 +7,8 @@ import { Temporal } from './temporal.js';
 import { advanceTermination, hasTermination } from './termination.js';
 
 /** No step needs this many looks at one instant, unless two of them undo each other's writes. */
-const MAX_ROUNDS = 300;
+const MAX_ROUNDS = 1000;
+export const TICK_MS = 30_000;
 
 export class Mortise {
   readonly temporal;
@@ -19,6 +20,7 @@ export class Mortise {
   private quietWrites = 0;
   private onSleep = undefined;
   private hasWoken = false;
+  private turns = 0;
 
   constructor(private readonly world) {
     const { services, watches } = servicesOf(world, {
@@ -57,21 +59,20 @@ export class Mortise {
     const { world, temporal, operator } = this;
     if (this.hasWoken) await drainMicrotasks();
     this.hasWoken = false;
-    if (isTick) for (const wait of temporal.waits) wait.seenVersion = undefined;
+    this.catchUp();
+    if (world.isTemporalDown) return;
+    if (isTick) await operator.reconcileRepairs();
 
     for (let round = 0; round < MAX_ROUNDS; round++) {
       this.catchUp();
-      if (world.isTemporalDown) return;
       const version = this.version;
-      if (isTick && round === 0) await operator.reconcileRepairs();
-      await operator.reconcilePools();
-      this.catchUp();
       operator.startWorkflows();
       await temporal.resume();
-      let hasAnswer = false;
-      for (const wait of temporal.activities) hasAnswer = (await this.look(wait)) || hasAnswer;
+      const wait = this.nextToLookAt();
+      if (wait) await this.look(wait);
+      else await operator.reconcilePools();
+      if (wait || version !== this.version) continue;
       // Drains come last, so they act on what the steps have made of this instant. The race between the two is not played.
-      if (hasAnswer || version !== this.version) continue;
       await this.advanceTerminations();
       if (version === this.version) return;
     }
@@ -87,15 +88,27 @@ export class Mortise {
     this.watches.deliver();
   }
 
-  private async look(wait) {
-    if (wait.isLooking || wait.seenVersion === this.version) return false;
-    this.catchUp();
+  /**
+   * Most seeds let each replacement come to rest before the next step looks, which takes the fewest looks. The others
+   * take the steps in turn, so that each also sees what the others have half done.
+   */
+  private nextToLookAt() {
+    const { nowMs, scenario } = this.world;
+    const due = this.temporal.activities.filter(
+      (wait) => !wait.isLooking && (wait.seenVersion !== this.version || nowMs >= wait.seenAtMs + TICK_MS),
+    );
+    if (scenario.seed % 4 !== 0) return due.find(({ args }) => args[0].target.node) ?? due[0];
+    return due.sort((a, b) => a.turn - b.turn)[0];
+  }
+
+  private look(wait) {
     wait.seenVersion = this.version;
-    await this.untilDoneOrAsleep(wait, async () => {
+    wait.seenAtMs = this.world.nowMs;
+    wait.turn = ++this.turns;
+    return this.untilDoneOrAsleep(wait, async () => {
       const value = await lookAt(wait, this.services, this.signal, (write) => this.quietly(write));
       if (value) wait.outcome ??= { value };
     });
-    return wait.outcome !== undefined;
   }
 
   private async advanceTerminations() {

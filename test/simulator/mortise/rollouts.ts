@@ -41,6 +41,17 @@ export class SimulatedRollouts extends RolloutStore {
     };
   }
 
+  override latest(ref) {
+    return ref.kind ? super.latest(ref) : this.rollout;
+  }
+
+  /** One step looks at a time, so the NodeRollout's writes need no queue and meet no conflict. */
+  override update(ref, change, signal) {
+    return ref.kind
+      ? super.update(ref, change, signal)
+      : (async () => this.storages.NodeRollout.write(this.rollout, change(this.rollout)))();
+  }
+
   override async setFinalizer(_identity, isWanted) {
     const finalizers = isWanted(this.rollout) ? [ROLLOUT_MARK] : [];
     if (finalizers.length !== this.rollout.finalizers.length) this.put({ ...this.rollout, finalizers });

@@ -1,10 +1,5 @@
 // The one place that knows how src names a rollout's steps, and how `runStep` treats a look at one.
-import { chooseNextNodes } from '../../../src/activities/rollout/choose.js';
-import { removeOldNode, rollBackReplacement } from '../../../src/activities/rollout/end-replacement.js';
-import { finishRollout } from '../../../src/activities/rollout/finish.js';
-import * as movePods from '../../../src/activities/rollout/move-pods.js';
-import { addNewNode, awaitNewNode } from '../../../src/activities/rollout/new-node.js';
-import { planRollout } from '../../../src/activities/rollout/plan.js';
+import { REPLACEMENT_STEPS, ROLLOUT_STEPS } from '../../../src/activities/rollout/index.js';
 import { ReplacementEnded, ReplacementScope, RolloutScope } from '../../../src/activities/rollout/scope.js';
 import { Conflict } from '../../../src/activities/writers.js';
 import { AwsError } from '../../../src/clients/aws/call.js';
@@ -12,9 +7,6 @@ import { RolloutGone } from '../../../src/clients/kubernetes/rollouts.js';
 import { awsFinding, dated } from '../../../src/domain/lifecycle/blocker.js';
 import { sample } from '../../../src/domain/primitives/text.js';
 import { recordedBlockers } from '../../../src/domain/rollout/status.js';
-
-const ROLLOUT_STEPS = { planRollout, chooseNextNodes, finishRollout };
-const REPLACEMENT_STEPS = { ...movePods, addNewNode, awaitNewNode, removeOldNode, rollBackReplacement };
 
 /** Looks at a step once. Resolves to its answer, or to undefined if it has to be looked at again. */
 export async function lookAt(wait, services, signal, quietly) {
@@ -39,9 +31,12 @@ export async function lookAt(wait, services, signal, quietly) {
     state = { findings: [awsFinding(error.failure, scope.subject)] };
   }
 
-  const { findings, sleepMs } = state;
-  const { generation, status } = scope.rollout;
-  if (generation !== (status.observedGeneration ?? 0) || !areRecorded(findings, scope.blockers))
+  const { findings, sleepMs, hasNotBegun } = state;
+  // The look itself may have ended the replacement, which the next one then finds.
+  if (target.node && !scope.rollout.status.underWay.some(({ uid }) => uid === target.node.uid))
+    return undefined;
+  if (!hasNotBegun) await scope.showStep(request.phase);
+  if (scope.hasUnseenEdit || !areRecorded(findings, scope.blockers))
     await quietly(() => scope.setBlockers(recordedBlockers(findings, scope.blockers, Date.now())));
   if (sleepMs === undefined) return undefined;
   return { status: 'waiting', blockers: sample(dated(findings, request.shown, Date.now())), sleepMs };

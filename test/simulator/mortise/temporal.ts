@@ -151,9 +151,9 @@ function sdkOf(temporal, run) {
   }
 
   const activityNamed = (activity) =>
-    Object.defineProperties((...args) => waitFor({ activity, args }), {
+    Object.defineProperties((...args) => waitFor({ activity, args, turn: 0 }), {
       name: { value: activity },
-      executeWithOptions: { value: (_options, args) => waitFor({ activity, args }) },
+      executeWithOptions: { value: (_options, args) => waitFor({ activity, args, turn: 0 }) },
     });
   const failure = (message) => Object.assign(new Error(message), { isApplicationFailure: true });
 

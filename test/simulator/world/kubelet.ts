@@ -59,10 +59,10 @@ function startContainer(world, pod) {
   pod.waiting = undefined;
   changed(world, pod);
   const failsAtOnce =
+    pod.starts++ < (workload.bootCrashes ?? 0) ||
     workload.isBroken ||
     workload.outage === 'crashes' ||
     pod.revision === workload.brokenRevision ||
-    pod.starts++ < (workload.bootCrashes ?? 0) ||
     (fault?.kind === 'crashes' && !fault.afterS);
   if (failsAtOnce) return later(world, pod, EXIT_S, () => exitContainer(world, pod, 1));
   if (fault?.kind === 'neverReady') return;

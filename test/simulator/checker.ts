@@ -1,4 +1,5 @@
 // Checks the promise and the rules against the world's own truth and the public status. It shares no code with src.
+import { mayEvict } from './world/evictions.js';
 import { activeIn, membersOf } from './world/groups.js';
 import { LATE_NODE_FAULTS, OLD_VERSION, UNFIT_FAULTS } from './world/images.js';
 import { isActive } from './world/kubelet.js';
@@ -63,10 +64,10 @@ export class Checker {
   observe() {
     const { world } = this;
     const status = this.statusOf();
-    for (const pod of this.moving.keys()) if (pod.isReady || !isActive(pod)) this.moving.delete(pod);
-    if (world.scenario.fault) this.services.forEach((workload) => this.checkHalf(workload));
+    this.forgetArrived();
+    for (const workload of this.services) this.checkHalf(workload);
 
-    const isMoving = this.moving.size > 0 || world.machines.some((machine) => this.isDraining(machine));
+    const isMoving = this.moving.size > 0 || world.machines.some(isEvicting);
     const isResting = status.phase === 'Soaking' || this.isBarred();
     const tainted =
       isResting && !isMoving && !status.halt && !this.spec.aborted
@@ -141,6 +142,10 @@ export class Checker {
     this.moved.set(pod, from);
   }
 
+  private forgetArrived() {
+    for (const pod of this.moving.keys()) if (pod.isReady || !isActive(pod)) this.moving.delete(pod);
+  }
+
   private noteProof({ workload, machine, readySinceMs }) {
     // A soak is written in minutes, or is zero.
     const soakMs = 60_000 * parseInt(this.world.scenario.spec.soak ?? '10m');
@@ -164,12 +169,16 @@ export class Checker {
     const isWorlds = (pod) => pod.machine?.isAlive === false || pod.revision === workload.brokenRevision;
     const missing = workload.replicas - workload.pods.filter(isActive).length;
     const owed = Math.max(0, Math.min(this.accountOf(workload).owed.length, missing));
-    return owed + workload.pods.filter((pod) => isOurs(pod) && !isWorlds(pod)).length;
+    const down = owed + workload.pods.filter((pod) => isOurs(pod) && !isWorlds(pod)).length;
+    // The extra pod of a rolling deploy serves too.
+    return Math.max(0, Math.min(down, workload.replicas - readyOf(workload)));
   }
 
   private checkHalf(workload) {
     const account = this.accountOf(workload);
+    account.hasRunOnOld ||= workload.pods.some((pod) => isUp(pod) && isOld(pod.machine));
     account.most = Math.max(account.most, workload.replicas);
+    if (!this.world.scenario.fault) return;
     const down = workload.outage ? 0 : this.takenDown(workload);
     if (down > Math.max(1, Math.floor(account.most / 2)))
       this.breach(
@@ -180,6 +189,7 @@ export class Checker {
   }
 
   private checkDrain(machine) {
+    this.forgetArrived();
     const parallel = Number(this.world.scenario.spec.parallel ?? 1);
     const others = new Set([
       ...this.moving.values(),
@@ -258,7 +268,8 @@ export class Checker {
   }
 
   private checkHealed(endedAtMs) {
-    for (const workload of this.services) {
+    // A service that never ran on the old version while the rollout did is not known to be harmed by the new one.
+    for (const workload of this.services.filter((one) => this.accountOf(one).hasRunOnOld)) {
       // A pod that a deploy puts on a new node after the end is no longer the rollout's to move.
       const harmed = workload.pods.find(
         (pod) => pod.fault && isActive(pod) && pod.machine.isAlive && pod.startedAtMs < endedAtMs - SLACK_MS,
@@ -288,7 +299,9 @@ export class Checker {
   /** Whether some pod has no node, or would have none if its own were drained. */
   private lacksRoom() {
     const { registered, scenario } = this.world;
-    const pods = this.services.flatMap((workload) => workload.pods.filter(isActive));
+    const pods = this.world.workloads.flatMap(({ pods, isPerNode }) =>
+      isPerNode ? [] : pods.filter(isActive),
+    );
     const isStranded = (pod) =>
       !registered.some((other) => other !== pod.machine && fits(this.world, pod, other));
     const lacksSlots = (machine) => {
@@ -333,6 +346,12 @@ export class Checker {
       if (trace && state === 'running') differs(`${name} still has ${trace}`);
     }
   }
+}
+
+/** Whether its drain waits for a pod to exit, or for a PDB that may open at any moment. */
+function isEvicting({ node, pods }) {
+  const isOnItsWay = (pod) => !pod.workload.isPerNode && (pod.deletedAtMs !== undefined || !mayEvict(pod));
+  return node?.spec.unschedulable && [...pods].some(isOnItsWay);
 }
 
 function isTainted({ node }) {

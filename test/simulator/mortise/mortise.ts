@@ -62,6 +62,8 @@ export class Mortise {
     this.catchUp();
     if (world.isTemporalDown) return;
     if (isTick) await operator.reconcileRepairs();
+    // A NodeRollout takes a pool's nodes only once the pool has noted their drift.
+    if (this.turns === 0) await operator.reconcilePools();
 
     for (let round = 0; round < MAX_ROUNDS; round++) {
       this.catchUp();

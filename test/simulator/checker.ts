@@ -67,7 +67,10 @@ export class Checker {
     this.forgetArrived();
     for (const workload of this.services) this.checkHalf(workload);
 
-    const isMoving = this.moving.size > 0 || world.machines.some(isEvicting);
+    const isMoving =
+      this.moving.size > 0 ||
+      this.services.some(({ pods }) => pods.some((pod) => !pod.machine)) ||
+      world.machines.some(isEvicting);
     const isResting = status.phase === 'Soaking' || this.isBarred();
     const tainted =
       isResting && !isMoving && !status.halt && !this.spec.aborted

@@ -60,7 +60,11 @@ export class Mortise {
     if (this.hasWoken) await drainMicrotasks();
     this.hasWoken = false;
     this.catchUp();
-    if (world.isTemporalDown) return;
+    if (world.isTemporalDown) {
+      // Each activity misses its heartbeat, and its next attempt remembers nothing.
+      for (const wait of temporal.waits) wait.stepScope = undefined;
+      return;
+    }
     if (isTick) await operator.reconcileRepairs();
     // A NodeRollout takes a pool's nodes only once the pool has noted their drift.
     if (this.turns === 0) await operator.reconcilePools();

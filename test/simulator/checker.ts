@@ -179,7 +179,8 @@ export class Checker {
 
   private checkHalf(workload) {
     const account = this.accountOf(workload);
-    account.hasRunOnOld ||= workload.pods.some((pod) => isUp(pod) && isOld(pod.machine));
+    account.hasRunOnOld ||=
+      !this.statusOf().halt && workload.pods.some((pod) => isUp(pod) && isOld(pod.machine));
     account.most = Math.max(account.most, workload.replicas);
     if (!this.world.scenario.fault) return;
     const down = workload.outage ? 0 : this.takenDown(workload);

@@ -13,8 +13,8 @@ export function changed(world, pod) {
 }
 
 /** Whether it counts for its controller. */
-export function isActive({ deletedAtMs, phase }) {
-  return deletedAtMs === undefined && (phase === 'Pending' || phase === 'Running');
+export function isActive({ isGone, deletedAtMs, phase }) {
+  return !isGone && deletedAtMs === undefined && (phase === 'Pending' || phase === 'Running');
 }
 
 /** What was planned for an earlier run of the container is dropped. */

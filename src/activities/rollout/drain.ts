@@ -2,7 +2,7 @@
 import type { Replacement } from '../../domain/api/node-rollout.js';
 import { stallFinding } from '../../domain/explain/stall.js';
 import { isMovingPods } from '../../domain/judge/borrowing.js';
-import { evictionsFrom } from '../../domain/judge/drains.js';
+import { type Evictions, evictionsFrom } from '../../domain/judge/drains.js';
 import { isDead } from '../../domain/judge/facts.js';
 import { isService } from '../../domain/judge/pods.js';
 import { isLive, type Node, type Pod, type RolloutMark } from '../../domain/kubernetes/objects.js';
@@ -12,6 +12,7 @@ import { isPastSaving } from '../../domain/rollout/plan.js';
 import { awaitingNode } from '../../domain/rollout/replacement.js';
 import { windowAt } from '../../domain/rollout/window.js';
 import { syncOldTaints } from './judging.js';
+import { findUnschedulablePods } from './placement.js';
 import { checkHealth, type Health } from './prove.js';
 import { checkWanted } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
@@ -52,7 +53,8 @@ async function steerDrain(
       : undefined;
   const evictions = evictionsFrom(facts, replacement, old);
   const hasPods = evictions.allowed.length + evictions.findings.length > 0;
-  const { allowed, findings } = stops && hasPods ? { allowed: [], findings: stops } : evictions;
+  const { allowed, findings } =
+    stops && hasPods ? { allowed: [], findings: stops } : await ifThereIsRoom(scope, old, evictions);
 
   const isMoving = isMovingPods(facts, replacement, old, allowed);
   if (isMoving !== (replacement.isMoving ?? false)) await scope.record({ isMoving });
@@ -75,6 +77,23 @@ async function steerDrain(
   return obstacle && !isMoving
     ? scope.asleep(obstacle)
     : notYet(...awaitingNode(old), ...findings, unstartedDrain(old, replacement.drainBeganAtMs, scope.nowMs));
+}
+
+/** A soak lies between a drain's first evictions and its later ones, and the room that they counted on may have been taken. */
+async function ifThereIsRoom(
+  scope: ReplacementScope,
+  old: Node & { rollout: RolloutMark },
+  evictions: Evictions,
+): Promise<Evictions> {
+  const { evictable } = old.rollout;
+  const isNew = (pod: Pod): boolean => pod.ready && isService(pod) && evictable?.includes(pod.uid) === false;
+  const { findings } = evictions.allowed.some(isNew) ? await findUnschedulablePods(scope, old) : notYet();
+  return findings.length === 0
+    ? evictions
+    : {
+        allowed: evictions.allowed.filter((pod) => !isNew(pod)),
+        findings: [...findings, ...evictions.findings],
+      };
 }
 
 /** Asks for the node's drain, of these pods or of all. It writes only if that changes anything, and resolves to whether it has. */

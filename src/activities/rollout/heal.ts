@@ -3,9 +3,9 @@ import { evictPod } from '../../clients/kubernetes/pods.js';
 import type { RolloutStatus } from '../../domain/api/node-rollout.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
 import { healingTimeoutMs, needsHealing, planHealing, suspectNodes } from '../../domain/judge/healing.js';
-import type { Node, Pod } from '../../domain/kubernetes/objects.js';
+import { type Node, type Pod, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
-import { needsUndoing } from '../../domain/ownership/owner.js';
+import { isLeaving, needsUndoing } from '../../domain/ownership/owner.js';
 import { nowhereFinding, simulateDrains } from '../../domain/placement/drains.js';
 import { byText, oneLine } from '../../domain/primitives/text.js';
 import { holdOn } from '../../domain/rollout/order.js';
@@ -20,7 +20,7 @@ import { DONE, notYet, type Scope, type StepState, writeEach } from './scope.js'
 const EVICTION_GAP_MS = 500;
 
 export async function heal(scope: Scope): Promise<StepState> {
-  if (!needsHealing(scope.rollout.status)) return DONE;
+  if (!needsHealing(scope.rollout.status)) return softenTaints(scope);
   // The old nodes have to be schedulable again before anything is sent back to them.
   const isCordoned = (node: Node): boolean =>
     node.rollout?.role === 'old' && !isPastSaving(node) && (node.rollout.isDraining ?? needsUndoing(node));
@@ -28,8 +28,8 @@ export async function heal(scope: Scope): Promise<StepState> {
 
   const facts = (await factsReader(scope))();
   const { evictions, findings } = planHealing(facts);
-  if (findings.length === 0) return endHealing(scope, facts, []);
-  if (!(await taintSuspects(scope, facts, 'NoSchedule'))) return notYet(...findings);
+  if (findings.length === 0) return endHealing(scope, []);
+  if (!(await taintSuspects(scope, facts))) return notYet(...findings);
   const { sinceMs, movedAtMs = sinceMs } = facts.status.healing ?? {};
   if (movedAtMs === undefined) {
     await recordHealing(scope, { sinceMs: facts.nowMs });
@@ -39,7 +39,7 @@ export async function heal(scope: Scope): Promise<StepState> {
   const obstacles = await evictAll(scope, facts, evictions);
   if (obstacles.length < evictions.length) await recordHealing(scope, { movedAtMs: facts.nowMs });
   else if (facts.nowMs >= movedAtMs + healingTimeoutMs(facts, obstacles.length > 0))
-    return endHealing(scope, facts, [...obstacles, ...findings]);
+    return endHealing(scope, [...obstacles, ...findings]);
   return { ...notYet(...obstacles, ...findings), gapMs: evictions.length > 0 ? EVICTION_GAP_MS : undefined };
 }
 
@@ -95,36 +95,37 @@ async function evictAll(
   return findings.sort((a, b) => byText(a.subject, b.subject));
 }
 
-/** A node that Mortise did not launch may be needed by others, so it is only ever avoided. One that is being removed keeps its taint. */
-async function taintSuspects(
-  scope: Scope,
-  facts: JudgeFacts,
-  effect: 'NoSchedule' | 'PreferNoSchedule',
-): Promise<boolean> {
-  const suspects = suspectNodes(facts).filter(
-    ({ node }) =>
-      (!node.rollout || scope.hasMarked(node)) &&
-      (effect === 'NoSchedule' || !replacementWith(facts.status, node)),
-  );
+/** A node that Mortise did not launch may be needed by others, so it is only ever avoided. */
+async function taintSuspects(scope: Scope, facts: JudgeFacts): Promise<boolean> {
+  const suspects = suspectNodes(facts).filter(({ node }) => !node.rollout || scope.hasMarked(node));
   let isDone = true;
   await writeEach(suspects, async ({ node, isOnlyDestination }) => {
-    if (!(await scope.taint(node, isOnlyDestination ? 'PreferNoSchedule' : effect))) isDone = false;
+    if (!(await scope.taint(node, isOnlyDestination ? 'PreferNoSchedule' : 'NoSchedule'))) isDone = false;
   });
   return isDone;
 }
 
-async function endHealing(scope: Scope, facts: JudgeFacts, findings: readonly Finding[]): Promise<StepState> {
-  const isRemoving = facts.status.underWay.length > 0;
-  if (isRemoving && !(await taintSuspects(scope, facts, 'PreferNoSchedule'))) return notYet();
+/** The new nodes that stay may have to take the other pods of those that are removed. */
+async function softenTaints(scope: Scope): Promise<StepState> {
+  const { status } = scope.rollout;
+  const closed = scope.markedNodes.filter(
+    (node) => rolloutTaintOf(node) === 'NoSchedule' && !isLeaving(node) && !replacementWith(status, node),
+  );
+  if (closed.length === 0 || status.underWay.length === 0) return DONE;
+  await writeEach(closed, (node) => scope.taint(node, 'PreferNoSchedule'));
+  return notYet();
+}
+
+async function endHealing(scope: Scope, findings: readonly Finding[]): Promise<StepState> {
   const lasting = findings.map((finding) => ({ ...finding, clearsByItself: false }));
   await recordHealing(scope, {
-    endedAtMs: facts.nowMs,
-    blockers: recordedBlockers(lasting, [], facts.nowMs),
+    endedAtMs: scope.nowMs,
+    blockers: recordedBlockers(lasting, [], scope.nowMs),
   });
   const [first] = findings;
   if (first)
     scope.event('Warning', 'NotHealed', `Not every pod is back on the old version. ${first.message}`);
-  return DONE;
+  return softenTaints(scope);
 }
 
 async function recordHealing(scope: Scope, change: Partial<RolloutStatus['healing']>): Promise<void> {

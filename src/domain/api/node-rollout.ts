@@ -189,12 +189,12 @@ const serviceRecord = z.object({
   key: text,
   /** How many available pods it has to have, unless it now wants fewer. */
   ready: z.int().optional(),
-  /** How many of its pods were not available on the old version. */
+  /** How many of its pods were down for good on the old version. */
   failing: z.int().optional(),
   /** It was restarting, or losing its readiness, on the old version. */
   wasUnstable: z.boolean().optional(),
-  /** The hash of the pod template that ran on the old version. */
-  revision: text.optional(),
+  /** The hashes of the pod templates that were seen to work on the old version. */
+  revisions: z.array(text).optional(),
   provenOn: z.array(text).optional(),
 });
 

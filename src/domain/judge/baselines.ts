@@ -2,12 +2,16 @@
 import type { Replacement, RolloutStatus, ServiceRecord } from '../api/node-rollout.js';
 import type { Node, Pod } from '../kubernetes/objects.js';
 import { withReplacement } from '../rollout/replacement.js';
-import type { JudgeFacts, ServiceState } from './facts.js';
-import { keepsRestarting, unreadySinceMs } from './pods.js';
+import { isUnstable } from './breaks.js';
+import { isForced, type JudgeFacts, type ServiceState } from './facts.js';
+import { isDown } from './pods.js';
 import { servicesAmong } from './workload.js';
 
 /** A pool keeps its record in an annotation, and an object's annotations may come to 256 KiB in all. */
 const MAX_SERVICES_BYTES = 50_000;
+
+/** A deploy that is under way has two. */
+const MAX_REVISIONS = 2;
 
 /** The service's pods on healthy nodes that are not on a new version. */
 export function podsOnOldVersion(facts: JudgeFacts, { live }: ServiceState): Pod[] {
@@ -16,31 +20,33 @@ export function podsOnOldVersion(facts: JudgeFacts, { live }: ServiceState): Pod
   );
 }
 
-/** The count never falls but by a scale-down, so that a service which one drain has hurt is not taken for whole by the next. */
-export function baselineOf(facts: JudgeFacts, key: string): ServiceRecord & { ready: number } {
+/**
+ * The count falls only by a scale-down, so that a service which one drain has hurt is not taken for whole by the next.
+ * With `isAccepted`, as for a node that is forced, whatever is wrong now becomes the new normal.
+ */
+export function baselineOf(
+  facts: JudgeFacts,
+  key: string,
+  isAccepted = false,
+): ServiceRecord & { ready: number } {
   const service = facts.service(key);
-  const { available, expected, live, record } = service;
+  const { available, expected, record, failing, isShort } = service;
   const old = podsOnOldVersion(facts, service);
   const working = old.filter((pod) => available.includes(pod));
-  const isWhole = !service.isShort && old.length > 0;
+  const down = old.filter((pod) =>
+    isAccepted
+      ? !working.includes(pod)
+      : !isShort && isDown(pod, facts.settings.healthTimeoutMs, facts.nowMs),
+  );
+  const revisions = new Set([...working.map(({ revision = '' }) => revision), ...(record?.revisions ?? [])]);
   return {
     ...facts.recordOf(key),
     key,
-    ready: Math.max(available.length, expected),
-    failing: (isWhole ? old.length - working.length : record?.failing) || undefined,
-    wasUnstable: isUnstable(facts, old) || undefined,
-    revision: (working[0] ?? old[0])?.revision ?? record?.revision ?? live[0]?.revision,
+    ready: Math.max(available.length, isAccepted ? 0 : expected),
+    failing: Math.max(down.length, failing) || undefined,
+    wasUnstable: (old.length > 0 ? isUnstable(facts, old) : record?.wasUnstable) || undefined,
+    revisions: [...revisions].slice(0, MAX_REVISIONS),
   };
-}
-
-/** Whether most of these pods have lately been restarting again and again, or losing their readiness. */
-export function isUnstable({ nowMs, memoryMs, settings }: JudgeFacts, pods: readonly Pod[]): boolean {
-  const sinceMs = nowMs - memoryMs;
-  const hasFlapped = (pod: Pod): boolean =>
-    unreadySinceMs(pod) >= Math.max(sinceMs, pod.createdAtMs + settings.healthTimeoutMs) &&
-    (pod.restarts?.lastAtMs ?? 0) < sinceMs;
-  const unstable = pods.filter((pod) => keepsRestarting(pod, sinceMs) || hasFlapped(pod));
-  return unstable.length * 2 > pods.length;
 }
 
 /** The first of the records that the status has room for. */
@@ -58,7 +64,7 @@ export function withDrainBegun(
   change: Partial<Replacement>,
 ): RolloutStatus {
   const baselines = servicesAmong(facts.cluster.podsOn(node?.name ?? '')).map((key) =>
-    baselineOf(facts, key),
+    baselineOf(facts, key, node !== undefined && isForced(node)),
   );
   const others = (facts.status.services ?? []).filter(({ key }) => !baselines.some((one) => one.key === key));
   const workloads = baselines.map(({ key, ready, failing = 0 }) => ({ key, ready, wasFailing: failing > 0 }));

@@ -27,7 +27,8 @@ export function isMovingPods(
     return live.filter(({ nodeName }) => nodeName !== undefined).length < expected;
   };
   return (
-    allowed.some((pod) => ['evict', 'delete'].includes(decidePod(pod, clock).action)) ||
+    (old.hold === undefined &&
+      allowed.some((pod) => ['evict', 'delete'].includes(decidePod(pod, clock).action))) ||
     workloads.some(({ key }) => awaitsNode(key))
   );
 }

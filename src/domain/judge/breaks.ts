@@ -1,4 +1,4 @@
-// The times at which pods on a new version lost their readiness, restarted or failed. A pod's status has only the last.
+// The times at which pods lost their readiness, restarted or failed. A pod's status has only the last.
 import type { Breaks } from '../api/node-rollout.js';
 import { type Pod, workloadKeyOf } from '../kubernetes/objects.js';
 import type { JudgeFacts } from './facts.js';
@@ -7,12 +7,23 @@ import { changedAtMs, hasLostReadiness, unreadySinceMs } from './pods.js';
 /** One break may be chance, and so may two. */
 export const HARMFUL_BREAKS = 3;
 const MAX_RECORDED = 50;
+/** The same trouble in more of a service's pods says nothing new. */
+const MAX_PODS_A_SIDE = 3;
 
-/** A running pod's breaks are kept under its UID. A pod that has failed is replaced, so those are kept under its workload's key. */
-export function updatedBreaks(facts: JudgeFacts, live: readonly Pod[], failed: readonly Pod[]): Breaks[] {
+/** A running pod's breaks are kept under its UID. A pod that has failed is replaced, so those are kept under its workload's key.
+ * Each of `sides` has the pods of one workload, on the old version or on the new. */
+export function updatedBreaks(
+  facts: JudgeFacts,
+  sides: readonly (readonly Pod[])[],
+  failed: readonly Pod[],
+): Breaks[] {
   const { status, nowMs, memoryMs } = facts;
   const before = new Map(status.breaks?.map(({ id, timesMs }) => [id, timesMs]));
-  const ofLive = live.map((pod) => ({ id: pod.uid, timesMs: breaksOf(facts, pod, before.get(pod.uid)) }));
+  const ofLive = sides.flatMap((pods) =>
+    mostBroken(
+      pods.map((pod) => ({ id: pod.uid, timesMs: breaksOf(facts, pod, before.get(pod.uid)) })),
+    ).slice(0, MAX_PODS_A_SIDE),
+  );
 
   const failures = new Map([...before].filter(([id]) => id.includes('/')));
   for (const pod of failed) {
@@ -26,10 +37,29 @@ export function updatedBreaks(facts: JudgeFacts, live: readonly Pod[], failed: r
       .sort((a, b) => a - b)
       .slice(-HARMFUL_BREAKS),
   }));
-  return [...ofFailed, ...ofLive]
-    .filter(({ timesMs }) => timesMs.length > 0)
-    .sort((a, b) => b.timesMs.length - a.timesMs.length)
-    .slice(0, MAX_RECORDED);
+  return mostBroken([...ofFailed, ...ofLive]).slice(0, MAX_RECORDED);
+}
+
+function mostBroken(all: readonly Breaks[]): Breaks[] {
+  return all.filter(({ timesMs }) => timesMs.length > 0).sort((a, b) => b.timesMs.length - a.timesMs.length);
+}
+
+/** Whether these pods have been seen to break again and again. One outage, however long, is a single break. */
+export function isUnstable({ status: { breaks = [] } }: JudgeFacts, pods: readonly Pod[]): boolean {
+  const broken = pods.filter(({ uid }) =>
+    breaks.some(({ id, timesMs }) => id === uid && timesMs.length >= HARMFUL_BREAKS),
+  );
+  return broken.length * 2 > Math.min(pods.length, MAX_PODS_A_SIDE);
+}
+
+/** Whether the pod has had a break so lately that it may be about to have the next. */
+export function hasJustRecovered({ nowMs, startUpMs, settings, status }: JudgeFacts, pod: Pod): boolean {
+  const { createdAtMs, restarts, uid } = pod;
+  const hasBroken =
+    status.breaks?.some(({ id }) => id === uid) === true ||
+    (restarts?.lastAtMs ?? 0) >= createdAtMs + startUpMs ||
+    unreadySinceMs(pod) >= createdAtMs + settings.healthTimeoutMs;
+  return hasBroken && nowMs < changedAtMs(pod) + settings.healthTimeoutMs;
 }
 
 function breaksOf({ nowMs, memoryMs, startUpMs }: JudgeFacts, pod: Pod, before: number[] = []): number[] {

@@ -1,6 +1,6 @@
 // Rule 4: never dig deeper. These decide when a drain may start, forward or back, and which pods it may evict.
 import type { Replacement } from '../api/node-rollout.js';
-import { isLive, type Node, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import { isLive, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { byText, counted } from '../primitives/text.js';
 import {
@@ -11,8 +11,11 @@ import {
   versionOfReplacement,
 } from '../rollout/replacement.js';
 import { protectionOf } from '../termination/pods.js';
-import { halfOf, isDead, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
-import { describePods, isCrashLooping, isService } from './pods.js';
+import { podsOnOldVersion } from './baselines.js';
+import { hasJustRecovered, isUnstable } from './breaks.js';
+import { halfOf, isDead, isForced, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
+import { badConditionOf } from './harm.js';
+import { describePods, isDown } from './pods.js';
 import { isProven, podsOnTrial, trialFinding, trialsOf } from './trials.js';
 import { type ClusterView, describeWorkload, servicesAmong, workloadFinding } from './workload.js';
 
@@ -20,22 +23,29 @@ import { type ClusterView, describeWorkload, servicesAmong, workloadFinding } fr
 const MAX_RECORDED_BYTES = 40_000;
 const BYTES_A_SERVICE = 45;
 
-/** The services that would lose an available pod if the node were drained. */
-export function servicesAtStake(facts: JudgeFacts, { name }: Node): ServiceState[] {
-  return servicesAmong(facts.cluster.podsOn(name))
-    .map((key) => facts.service(key))
-    .filter(({ available }) => available.some(({ nodeName }) => nodeName === name));
+/** A pod that fails on a sick node, or on the version that is being undone, can only gain by leaving. */
+function mayGainByLeaving(node: Node, own?: Replacement): boolean {
+  return badConditionOf(node) !== undefined || !node.ready || (own !== undefined && isGoingBack(own));
 }
 
-/** A deadline is the user's word that the node has to go, and the time that a repair gives a drain is one too. */
+/** The services that a drain of the node could hurt. */
+function servicesAtStake(facts: JudgeFacts, node: Node, own?: Replacement): ServiceState[] {
+  const services = servicesAmong(facts.cluster.podsOn(node.name)).map((key) => facts.service(key));
+  return mayGainByLeaving(node, own)
+    ? services.filter(({ available }) => available.some(({ nodeName }) => nodeName === node.name))
+    : services;
+}
+
+/** The time that a repair gives a drain counts as a deadline. */
 function isOverdue(
   facts: JudgeFacts,
   { cause, drainTimeoutMs, joinedAtMs }: Replacement,
   node: Node,
 ): boolean {
-  const isForced = node.deadline !== undefined && node.deadline.text !== node.rollout?.deadline;
   const isRepair = cause?.reason === 'Unhealthy' && node.rollout?.role === 'old';
-  return isForced || (isRepair && facts.nowMs >= (joinedAtMs ?? Infinity) + (drainTimeoutMs ?? Infinity));
+  return (
+    isForced(node) || (isRepair && facts.nowMs >= (joinedAtMs ?? Infinity) + (drainTimeoutMs ?? Infinity))
+  );
 }
 
 /** Why `node`, which is the replacement's old node or its new one, may not begin to drain. */
@@ -45,10 +55,12 @@ export function whyNoDrain(facts: JudgeFacts, own: Replacement, node: Node): Fin
   const turn = turnFinding(facts.cluster, facts, node);
   if (turn) return [turn];
   if (isOverdue(facts, own, node)) return [];
-  return [
-    ...servicesAtStake(facts, node).flatMap((service) => whyServiceWaits(facts, own, node, service) ?? []),
-    ...(isGoingBack(own) ? [] : startingPods(facts, own, node)),
-  ];
+  return servicesAtStake(facts, node, own).flatMap(
+    (service) =>
+      whyServiceWaits(facts, own, node, service) ??
+      (mayGainByLeaving(node, own) ? undefined : unsettledFinding(facts, own, node, service)) ??
+      [],
+  );
 }
 
 /** The services on the node that are short for no drain's sake. Nothing is launched for such a node. */
@@ -106,21 +118,27 @@ function whyServiceWaits(
     : waitingForTurn(`Another drain is moving the pods of ${describeWorkload(key)}.`);
 }
 
-/** A pod that is moved before it has ever been Ready leaves nothing to compare its successor with. */
-function startingPods(facts: JudgeFacts, own: Replacement, node: Node): Finding[] {
-  const isStarting = (pod: Pod): boolean => {
-    const key = workloadKeyOf(pod) ?? '';
-    return (
-      !facts.service(key).available.includes(pod) &&
-      !isCrashLooping(pod) &&
-      facts.nowMs < pod.createdAtMs + facts.settings.healthTimeoutMs &&
-      !isProven(facts.recordOf(key), versionOfReplacement(own))
-    );
-  };
-  return facts.cluster
-    .podsOn(node.name)
-    .filter((pod) => node.ready && isService(pod) && isStarting(pod))
-    .map((pod) => workloadFinding('WorkloadUnhealthy', workloadKeyOf(pod) ?? '', describePods([pod])));
+/** A pod's successor is compared with it, so it has to have shown whether it works, is down, or keeps breaking. */
+function unsettledFinding(
+  facts: JudgeFacts,
+  own: Replacement,
+  node: Node,
+  service: ServiceState,
+): Finding | undefined {
+  const { key, available, record } = service;
+  const old = podsOnOldVersion(facts, service);
+  const here = old.filter(({ nodeName }) => nodeName === node.name);
+  const isLast = here.length === old.length;
+  if (isUnstable(facts, here) || (!isLast && isProven(record, versionOfReplacement(own)))) return undefined;
+
+  const starting = here.filter(
+    (pod) => !available.includes(pod) && !isDown(pod, facts.settings.healthTimeoutMs, facts.nowMs),
+  );
+  if (starting.length > 0) return workloadFinding('WorkloadUnhealthy', key, describePods(starting));
+  const [recovered] = isLast ? here.filter((pod) => pod.ready && hasJustRecovered(facts, pod)) : [];
+  if (!recovered) return undefined;
+  const message = `Pod ${qualifiedName(recovered)} has lately restarted or lost its readiness. It is the last on the old version, so Mortise first watches whether it stays up there.`;
+  return workloadFinding('WorkloadUnhealthy', key, message);
 }
 
 export interface Evictions {
@@ -133,21 +151,29 @@ export interface Evictions {
 /** At least half of each service stays available on a version that it is proven on, with or without a PDB. */
 export function evictionsFrom(facts: JudgeFacts, own: Replacement, node: Node): Evictions {
   const pods = facts.cluster.podsOn(node.name).filter((pod) => isLive(pod) && !pod.isDaemon && !pod.isStatic);
-  const limited = (isOverdue(facts, own, node) ? [] : servicesAtStake(facts, node)).flatMap((service) => {
-    const { key, available, expected } = service;
-    const onTrial = isGoingBack(own) ? [] : podsOnTrial(facts, key);
-    const safe = available.filter((pod) => !onTrial.includes(pod));
-    const isUntried =
-      onTrial.length > 0 || (!isGoingBack(own) && !isProven(facts.recordOf(key), versionOfReplacement(own)));
-    const limit = Math.min(halfOf(service), isUntried ? healableOf(facts, service) : Infinity);
-    const room = limit - (expected - safe.length);
-    const here = inEvictionOrder(
-      available.filter(({ nodeName }) => nodeName === node.name),
-      node,
-    );
-    const staying = here.slice(Math.max(0, room));
-    return staying.length > 0 ? { service, staying, isOnTrial: onTrial.length > 0 } : [];
-  });
+  const limited = (isOverdue(facts, own, node) ? [] : servicesAtStake(facts, node, own)).flatMap(
+    (service) => {
+      const { key, available, expected } = service;
+      const onTrial = isGoingBack(own) ? [] : podsOnTrial(facts, key);
+      const safe = available.filter((pod) => !onTrial.includes(pod));
+      const isUntried =
+        onTrial.length > 0 ||
+        (!isGoingBack(own) && !isProven(facts.recordOf(key), versionOfReplacement(own)));
+      const limit = Math.min(halfOf(service), isUntried ? healableOf(facts, service) : Infinity);
+      const room = limit - (expected - safe.length);
+      const here = inEvictionOrder(
+        available.filter(({ nodeName }) => nodeName === node.name),
+        node,
+      );
+      // In an outage, the pods that are down on the old version are what shows that the new one is not to blame.
+      const down = service.isShort && !mayGainByLeaving(node, own) ? service.live : [];
+      const staying = [
+        ...here.slice(Math.max(0, room)),
+        ...down.filter((pod) => pod.nodeName === node.name && !available.includes(pod)),
+      ];
+      return staying.length > 0 ? { service, staying, isOnTrial: onTrial.length > 0 } : [];
+    },
+  );
 
   const staying = new Set(limited.flatMap((one) => one.staying));
   return {

@@ -35,6 +35,8 @@ export interface ServiceState extends WorkloadState {
   /** It is absent if the service has not been seen on an old node. */
   record?: ServiceRecord;
   expected: number;
+  /** How many of its pods may be down with no version to blame. */
+  failing: number;
   isShort: boolean;
 }
 
@@ -99,15 +101,28 @@ export class JudgeFacts {
       ?.workloads.find((one) => one.key === key);
     const stored = this.recordOf(key);
     const record = stored?.ready === undefined && ofDrain ? { ...stored, ...fromDrain(ofDrain) } : stored;
-    const expected = expectedOf(workload, record?.ready ?? 0, this.movers(key).length > 0);
+    const isEvicted = this.movers(key).length > 0 || this.status.healing?.workloads.includes(key) === true;
+    const expected = expectedOf(workload, record?.ready ?? 0, isEvicted);
     const service = Object.assign(workload, {
       record: record?.ready === undefined ? undefined : record,
       expected,
+      failing: stillFailing(workload, record),
       isShort: workload.available.length < expected,
     });
     this.services.set(key, service);
     return service;
   }
+}
+
+/** Once any of the pods that were down has recovered, whatever ailed them has passed. */
+function stillFailing({ live, available }: WorkloadState, record: ServiceRecord | undefined): number {
+  const { ready = 0, failing = 0 } = record ?? {};
+  return available.length > ready && live.length - available.length < failing ? 0 : failing;
+}
+
+/** A deadline that the rollout has not set itself is a user's word that the node has to go. */
+export function isForced({ deadline, rollout }: Node): boolean {
+  return deadline !== undefined && deadline.text !== rollout?.deadline;
 }
 
 function fromDrain({ key, ready, wasFailing }: Replacement['workloads'][number]): ServiceRecord {

@@ -7,7 +7,6 @@ import type { Finding } from '../lifecycle/blocker.js';
 import { isRecreated } from '../placement/drains.js';
 import { barriersOf } from '../placement/host.js';
 import { oneLine } from '../primitives/text.js';
-import { isUnstable } from './baselines.js';
 import type { JudgeFacts } from './facts.js';
 import { describePods } from './pods.js';
 import { describeWorkload, workloadFinding } from './workload.js';
@@ -45,7 +44,7 @@ export function missingDaemons(
     const key = workloadKeyOf(pod) ?? '';
     const { live, available, placement } = facts.service(key);
     const isThere = ({ nodeName }: Pod): boolean => nodeName === fresh.name;
-    if (available.some(isThere) || !available.includes(pod) || isUnstable(facts, [pod])) return [];
+    if (available.some(isThere) || !available.includes(pod)) return [];
 
     const there = live.filter(isThere);
     const fits =

@@ -43,7 +43,7 @@ function faultOf(facts: JudgeFacts, service: ServiceState, pod: Pod, breaksMs: n
     message: describePods([pod]) + more,
     version: facts.versionOf(pod),
   });
-  const isExcused = service.record?.wasUnstable === true;
+  const isExcused = service.record?.wasUnstable === true && podsOnOldVersion(facts, service).length === 0;
   if (!isExcused && isCrashLooping(pod) && changedAtMs(pod) > sinceMs) return harm('PodsCrashing');
   if (!isExcused && breaksMs.filter((atMs) => atMs > sinceMs).length >= HARMFUL_BREAKS)
     return pod.restarts
@@ -62,7 +62,7 @@ function blamedSinceMs(facts: JudgeFacts, service: ServiceState, pod: Pod): numb
   if (isPassedOver(facts, service, pod) || (peers.length === 0 && !record)) return undefined;
 
   const working = peers.filter(({ ready }) => ready);
-  const troubled = peers.length - working.length - (record?.failing ?? 0);
+  const troubled = peers.length - working.length - service.failing;
   if (troubled > 0 && troubled >= working.length) return undefined;
 
   // After an outage on both versions, this pod gets time to recover as the others have.

@@ -1,6 +1,6 @@
 // Rule 5: a halt heals. The harmed pods go back to the old version, from whichever new node they are on.
 import type { RolloutStatus } from '../api/node-rollout.js';
-import type { Pod } from '../kubernetes/objects.js';
+import { isFinished, type Pod } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { isLeaving } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
@@ -51,6 +51,10 @@ export function planHealing(facts: JudgeFacts): Healing {
   };
 }
 
+function isSinceHalt({ status }: JudgeFacts, { createdAtMs }: Pod): boolean {
+  return createdAtMs + SECOND_MS > (status.halt?.atMs ?? 0);
+}
+
 function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean): Healing {
   const { key, live, available, isShort, record } = service;
   const onNew = live.filter((pod) => isService(pod) && facts.versionOf(pod) !== undefined);
@@ -69,12 +73,18 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
   const cutoffMs = (facts.status.healing?.sinceMs ?? Infinity) + SCHEDULER_LAG_MS;
   const isMovable = ({ createdAtMs }: Pod): boolean => createdAtMs <= cutoffMs;
   // Available pods go one at a time, and only while the service is whole.
-  const next = isShort
-    ? []
-    : atRisk
-        .filter(isMovable)
-        .sort((a, b) => byText(a.name, b.name))
-        .slice(0, 1);
+  const isMoving = service.pods.some((pod) =>
+    pod.deletion
+      ? !isFinished(pod)
+      : live.includes(pod) && !available.includes(pod) && isSinceHalt(facts, pod),
+  );
+  const next =
+    isShort || isMoving || failing.some(isMovable)
+      ? []
+      : atRisk
+          .filter(isMovable)
+          .sort((a, b) => byText(a.name, b.name))
+          .slice(0, 1);
   const left = [...failing, ...atRisk.filter((pod) => isNamed || isMovable(pod))];
   const evidence = failing.length > 0 ? ` ${describePods(failing)}` : '';
   const finding =
@@ -90,8 +100,8 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
 
 /** Pods that cannot be evicted are given up on sooner, unless others are still starting on the old version. */
 export function healingTimeoutMs(facts: JudgeFacts, isBlocked: boolean): number {
-  const isStarting = ({ live, available }: ServiceState): boolean =>
+  const isRecovering = ({ live, available }: ServiceState): boolean =>
     live.some((pod) => !available.includes(pod) && facts.versionOf(pod) === undefined);
   const harmed = (facts.status.healing?.workloads ?? []).map((key) => facts.service(key));
-  return isBlocked && !harmed.some(isStarting) ? facts.startUpMs : facts.settings.healthTimeoutMs;
+  return isBlocked && !harmed.some(isRecovering) ? facts.startUpMs : facts.settings.healthTimeoutMs;
 }

@@ -44,7 +44,7 @@ export function isAvailable(pod: Pod, node: Node | undefined, minReadyMs: number
   return minReadyMs === 0 || nowMs >= unreadySinceMs(pod) + minReadyMs;
 }
 
-export function keepsRestarting({ restarts }: Pod, sinceMs: number): boolean {
+function keepsRestarting({ restarts }: Pod, sinceMs: number): boolean {
   return restarts !== undefined && restarts.count >= MANY_RESTARTS && restarts.lastAtMs >= sinceMs;
 }
 
@@ -52,6 +52,11 @@ export function keepsRestarting({ restarts }: Pod, sinceMs: number): boolean {
 export function isCrashLooping({ ready, restarts, createdAtMs }: Pod): boolean {
   if (ready || !restarts || restarts.count < CRASH_LOOP_RESTARTS) return false;
   return restarts.lastAtMs - createdAtMs < restarts.count * BACKOFF_RESETS_MS;
+}
+
+/** Whether a pod that is not Ready has had its time, and is not merely starting. */
+export function isDown(pod: Pod, timeoutMs: number, nowMs: number): boolean {
+  return isCrashLooping(pod) || (!pod.ready && nowMs >= unreadySinceMs(pod) + timeoutMs);
 }
 
 export function describePods(pods: readonly Pod[]): string {

@@ -1,11 +1,13 @@
 // Rule 1: each service is proven on each version before it depends on it.
 import type { Replacement, ServiceRecord, Trial } from '../api/node-rollout.js';
 import { isLive, type Node, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import { hasReplicaSet } from '../kubernetes/operators.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { isLeaving } from '../ownership/owner.js';
 import { earliest, formatTimestamp, SECOND_MS } from '../primitives/time.js';
 import { versionOfReplacement } from '../rollout/replacement.js';
-import { isUnstable, podsOnOldVersion } from './baselines.js';
+import { podsOnOldVersion } from './baselines.js';
+import { isUnstable } from './breaks.js';
 import type { JudgeFacts, NewNode, ServiceState } from './facts.js';
 import { changedAtMs, isService, unreadySinceMs } from './pods.js';
 import { describeWorkload, servicesAmong, subjectOfWorkload } from './workload.js';
@@ -30,13 +32,21 @@ export function isProven(record: ServiceRecord | undefined, version: string | un
 
 /** Whether the pod's failure says nothing of its node: the service had as many failing before, or a deploy has brought it. */
 export function isPassedOver(facts: JudgeFacts, service: ServiceState, pod: Pod): boolean {
-  const { record, available, isShort } = service;
+  const { key, record, live, available, isShort, failing } = service;
   if (available.includes(pod)) return false;
-  if (record?.failing && !isShort) return true;
-  const worksOnOld =
-    (record !== undefined && record.revision === pod.revision) ||
-    available.some((other) => other.revision === pod.revision && facts.versionOf(other) === undefined);
-  return !worksOnOld && (!isShort || isProven(record, facts.versionOf(pod)));
+  if (failing > 0 && !isShort) return true;
+  const worksOnOld = ({ revision }: Pod): boolean =>
+    record?.revisions?.includes(revision ?? '') === true ||
+    available.some((other) => other.revision === revision && facts.versionOf(other) === undefined);
+  // A service that only its drain has recorded has no revisions, and is taken to have had this one.
+  if (worksOnOld(pod) || (record !== undefined && record.revisions === undefined)) return false;
+
+  // A ReplicaSet recreates an evicted pod as it was. Other controllers give it their newest template.
+  const mayBeMoved = facts.movers(key).length > 0 && !hasReplicaSet(pod);
+  // With nothing to compare, the version is blamed only if the service is down, and going back is the way to find out.
+  const isBlamed =
+    isShort && !isProven(record, facts.versionOf(pod)) && (mayBeMoved || !live.some(worksOnOld));
+  return !isBlamed;
 }
 
 /** The service's pods that run on a version that it is not proven on. */
@@ -50,12 +60,12 @@ function candidatesOf(facts: JudgeFacts, key: string): Pod[] {
   return service.live.filter((pod) => {
     const version = facts.versionOf(pod);
     if (version === undefined || isProven(facts.recordOf(key), version)) return false;
-    return isInUse(facts.cluster.nodeNamed(pod.nodeName ?? '')) && !isPassedOver(facts, service, pod);
+    return facts.cluster.nodeNamed(pod.nodeName ?? '')?.ready === true && !isPassedOver(facts, service, pod);
   });
 }
 
-function isInUse(node: Node | undefined): boolean {
-  return node?.ready === true && !isLeaving(node);
+function isInUse(node: Node): boolean {
+  return node.ready && !isLeaving(node);
 }
 
 export function trialsOf(facts: JudgeFacts, key: string): Trials {

@@ -3,12 +3,13 @@ import type { Replacement, RolloutStatus, ServiceRecord, Trial } from '../api/no
 import { isFinished, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { byText } from '../primitives/text.js';
-import { bounded } from './baselines.js';
+import { bounded, podsOnOldVersion } from './baselines.js';
 import { updatedBreaks } from './breaks.js';
 import { type Harm, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
 import { combined, harmToNodes, harmToService, isJudged } from './harm.js';
 import { changedAtMs, isBatch } from './pods.js';
 import { isPassedOver, NODES_KEY, trialFinding, trialsOf, workloadsOn } from './trials.js';
+import { servicesAmong } from './workload.js';
 
 const MAX_LISTED = 50;
 
@@ -26,8 +27,12 @@ export function workloadsOnNewNodes(facts: JudgeFacts): string[] {
 
 export function watch(facts: JudgeFacts): Watched {
   const keys = workloadsOnNewNodes(facts);
-  const live = keys.flatMap((key) => facts.service(key).live.filter((pod) => isJudged(facts, pod)));
-  const breaks = updatedBreaks(facts, live, failedPods(facts));
+  const onNew = keys.map((key) => facts.service(key).live.filter((pod) => isJudged(facts, pod)));
+  const live = onNew.flat();
+  // The pods that are about to move are watched too, since they are what their successors are compared with.
+  const leaving = servicesAmong(facts.status.underWay.flatMap(({ name }) => facts.cluster.podsOn(name)));
+  const onOld = [...new Set([...keys, ...leaving])].map((key) => podsOnOldVersion(facts, facts.service(key)));
+  const breaks = updatedBreaks(facts, [...onNew, ...onOld], failedPods(facts));
   const troubled = new Set([...keys, ...breaks.flatMap(({ id }) => (id.includes('/') ? id : []))]);
   const harms = [...troubled].flatMap((key) => harmToService(facts, key, breaks) ?? []);
   const harm = combined([...harms, ...[harmToNodes(facts) ?? []].flat()]);
@@ -51,7 +56,7 @@ export function watch(facts: JudgeFacts): Watched {
       passedOver: orNone([...new Set(named)]),
     },
     harm,
-    size: live.length,
+    size: onOld.reduce((sum, { length }) => sum + length, live.length),
   };
 }
 

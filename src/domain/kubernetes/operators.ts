@@ -54,3 +54,7 @@ export function workloadOf(
   const isAdvanced = apiVersion.startsWith('apps.kruise.io/') && ['StatefulSet', 'DaemonSet'].includes(kind);
   return { kind: isAdvanced ? `Advanced${kind}` : kind, name };
 }
+
+export function hasReplicaSet({ controller }: { controller?: { kind: string } }): boolean {
+  return OWNERS_OF_REPLICA_SETS.some(({ kind }) => kind === controller?.kind);
+}

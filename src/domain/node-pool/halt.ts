@@ -123,6 +123,7 @@ export function haltFinding(facts: RolloutFacts): Finding | undefined {
     subject: `nodeclaim/${claim}`,
     message: [
       `Replacement ${claim} failed (${reason}): ${message}`,
+      ...(halt.unhealed === undefined ? [] : [`Not every pod could be moved back: ${halt.unhealed}`]),
       ...describeRollback(rollbackOf(facts), halt),
       outlook,
     ].join(' '),

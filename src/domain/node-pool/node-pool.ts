@@ -38,6 +38,8 @@ export const halt = cause.extend({
   images: z.array(z.string()).optional(),
   /** The proven AMIs that EC2 no longer has. */
   deregistered: z.array(z.string()).optional(),
+  /** Why not every harmed pod could be moved back to an old node. */
+  unhealed: z.string().optional(),
   /** Why going back to the proven AMIs has failed too. */
   rollbackFailure: z.string().optional(),
   /** When going back is tried again, if that failure was not the proven AMIs' fault. */

@@ -33,6 +33,9 @@ function pendingHalt(facts: PoolFacts, groups: MemberGroups, nowMs: number): Ann
   if (halt && isCurrent(halt.revision, facts) && !halt.isRecorded) {
     return haltAnnotations(facts, { ...halt, claim: halt.claim ?? halt.node }, nowMs, halt);
   }
+  const [unhealed] = pool.record?.status.healing?.blockers ?? [];
+  if (current && unhealed && current.unhealed === undefined)
+    return { [ROLLOUT.halted]: JSON.stringify({ ...current, unhealed: unhealed.message }) };
   if (current && nowMs >= (current.rollbackRetryAtMs ?? Infinity))
     return {
       [ROLLOUT.halted]: JSON.stringify({

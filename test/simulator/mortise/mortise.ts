@@ -49,7 +49,7 @@ export class Mortise {
       phase: (halt && 'Halted') ?? (isOver ? 'Complete' : isSoaking ? 'Soaking' : 'Progressing'),
       halt,
       underWay,
-      blockers: blockers?.first.filter(({ kind }) => kind !== 'RolloutHalted') ?? [],
+      blockers: blockers?.first.filter(({ kind }) => kind !== 'RolloutHalted' || pool.halt?.unhealed) ?? [],
       endedAtMs: this.endedAtMs,
     };
   }

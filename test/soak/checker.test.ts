@@ -195,4 +195,166 @@ slowDescribe("the soak's checker @e2e", () => {
     );
     await assertFinds(/^nothing foreign touched: patch of nodes/, /^nothing foreign touched: ec2:CreateTags/);
   });
+
+  it("finds both replicas of a service evicted from a pool's node before either is back", async () => {
+    const nodeSelector = { fits: 'web' };
+    const [node] = await scene.unclaimedNodes(1, {
+      labels: { 'karpenter.sh/nodepool': 'any', ...nodeSelector },
+    });
+    const [first, second] = await scene.workload('Deployment', 'web', 2, { nodeSelector });
+    // Their successors then stay Pending, however slow this test is.
+    await scene.patchNode(node, { metadata: { labels: { fits: null } } });
+    const evict = async (pod) => {
+      await evictPod(api, pod);
+      await until('the pod is gone', async () => !(await scene.readPod(pod.name)));
+    };
+    await evict(first);
+    await assertFinds();
+    await evict(second);
+    await assertFinds(/^services stay up: .*\/web fell to 0 of 2/);
+  });
+});
+
+describe("the soak's checker, on the promise of a rollout", () => {
+  const BAD = { 'sandbox.mortise.sh/crash-pods-after': '0s' };
+  const STURDY = { 'sandbox.mortise.sh/sturdy': 'true' };
+
+  /** Writes by hand what a Recorder would have seen. The service `web` begins with a Ready pod on each of two old nodes. */
+  class Recording {
+    private readonly changes = [];
+    private readonly kubernetesWrites = [];
+    private readonly objects = new Map();
+
+    constructor(
+      private readonly owner,
+      private readonly podLabels = {},
+    ) {
+      const spec = { replicas: 2, selector: { matchLabels: { app: 'web' } } };
+      this.put('Deployment', 'ns/web', { spec });
+      for (const name of ['a', 'b']) this.node(`old-${name}`).pod(name, `old-${name}`, true);
+      this.phase('Replacing');
+    }
+
+    put(kind, key, { metadata, spec = {}, status = {} }, gone = false) {
+      const [name, namespace] = key.split('/').reverse();
+      const object = { kind, metadata: { name, namespace, uid: key, ...metadata }, spec, status };
+      this.objects.set(key, object);
+      this.changes.push({ revision: this.changes.length + 1, seenAtMs: 0, kind, key, object, gone });
+      return this;
+    }
+
+    remove(key) {
+      return this.put(this.objects.get(key).kind, key, this.objects.get(key), true);
+    }
+
+    node(name, labels = {}) {
+      const key = this.owner === 'NodePool' ? 'karpenter.sh/nodepool' : 'group';
+      return this.put('Node', name, { metadata: { labels: { [key]: 'fleet', ...labels } } });
+    }
+
+    pod(name, nodeName, isReady) {
+      return this.put('Pod', `ns/${name}`, {
+        metadata: { labels: { app: 'web', ...this.podLabels } },
+        spec: { nodeName },
+        status: { conditions: [{ type: 'Ready', status: isReady ? 'True' : 'False' }] },
+      });
+    }
+
+    evict(name) {
+      this.kubernetesWrites.push({
+        verb: 'create',
+        resource: 'pods',
+        subresource: 'eviction',
+        namespace: 'ns',
+        name,
+      });
+      return this.remove(`ns/${name}`);
+    }
+
+    /** The pod that replaces it is named `<name>2`. */
+    move(name, isReady, labels = {}) {
+      return this.node(`new-${name}`, labels).evict(name).pod(`${name}2`, `new-${name}`, isReady);
+    }
+
+    phase(phase) {
+      const halt = phase === 'Halted' ? { reason: 'PodsCrashing' } : undefined;
+      const annotations = { 'mortise.sh/halted': JSON.stringify(halt) };
+      return this.owner === 'NodePool'
+        ? this.put('NodePool', 'fleet', { metadata: { annotations } })
+        : this.put('NodeRollout', 'patch', {
+            spec: { target: { autoScalingGroup: 'fleet' } },
+            status: { phase, halt },
+          });
+    }
+
+    complete() {
+      return this.remove('old-a').remove('old-b').phase('Complete');
+    }
+
+    get violations() {
+      const left = { instances: [], templates: [], profiles: [], workflowIds: [] };
+      const { changes, kubernetesWrites } = this;
+      const rest = { awsWrites: [], shutdowns: new Map(), foreignIds: [], forcedNodes: [] };
+      return violationsIn({ changes, kubernetesWrites, left, ...rest });
+    }
+  }
+
+  const halted = (run) => run.move('a', false, BAD).phase('Halted');
+  const [DOWN, THROUGH, SHORT] = [
+    /^services stay up: ns\/web fell to 0 of 2/,
+    /^no bad image gets through/,
+    /^a halt heals: ns\/web .* 1 of 2/,
+  ];
+  const CASES = [
+    ['passes a good image, one pod at a time', (run) => run.move('a', true).move('b', true).complete()],
+    ['passes a halt that puts the pod back', (run) => halted(run).evict('a2').pod('a3', 'old-a', true)],
+    ['passes an outage that no eviction caused', (run) => run.move('a', false).pod('b', 'old-b', false)],
+    [
+      'passes a service that its user deletes',
+      (run) => run.move('a', true).remove('ns/web').remove('ns/b').remove('ns/a2'),
+    ],
+    [
+      'finds the second pod evicted before the first is back',
+      (run) => run.move('a', false).move('b', true),
+      DOWN,
+    ],
+    [
+      'finds a rollback that evicts both pods at once',
+      (run) => run.move('a', true).move('b', true).evict('a2').evict('b2'),
+      DOWN,
+    ],
+    [
+      'finds pods that all crash after they have moved',
+      (run) =>
+        run.move('a', true, BAD).move('b', true, BAD).pod('a2', 'new-a', false).pod('b2', 'new-b', false),
+      DOWN,
+    ],
+    [
+      'finds a bad image that took every node',
+      (run) => run.move('a', true, BAD).move('b', true, BAD).complete(),
+      THROUGH,
+    ],
+    ['finds a service that a halt leaves short', halted, SHORT],
+    ['finds one that is short when it is deleted', (run) => halted(run).remove('ns/web'), SHORT],
+    [
+      'finds one that is short when the halt is lifted',
+      (run) => halted(run).phase('Replacing').pod('a2', 'new-a', true),
+      SHORT,
+    ],
+  ];
+
+  for (const owner of ['NodeRollout', 'NodePool']) {
+    for (const [title, play, ...patterns] of CASES)
+      it(`${title}, under a ${owner}`, () => {
+        const { violations } = play(new Recording(owner));
+        assert.equal(violations.length, patterns.length, violations.join('\n'));
+        patterns.forEach((pattern, index) => assert.match(violations[index], pattern));
+      });
+
+    it(`passes an image that could crash none of the pods there, under a ${owner}`, () =>
+      assert.deepEqual(
+        new Recording(owner, STURDY).move('a', true, BAD).move('b', true, BAD).complete().violations,
+        [],
+      ));
+  }
 });

@@ -7,11 +7,15 @@ const OUR_FINALIZER = /^(mortise\.sh|karpenter\.sh|karpenter\.k8s\.aws)\/termina
 const ENDS_AN_INSTANCE = /:(TerminateInstance|CompleteLifecycleAction)/;
 const CLAIM_UID = 'mortise.sh/nodeclaim-uid';
 const CLASS_NAME = 'karpenter.k8s.aws/ec2nodeclass';
+const POOL = 'karpenter.sh/nodepool';
+/** The stand-in for the kubelet crashes every pod on a Node with the first label, unless the pod has the second. */
+const [BAD_IMAGE, STURDY] = ['sandbox.mortise.sh/crash-pods-after', 'sandbox.mortise.sh/sturdy'];
 /** Kubernetes keeps whole seconds. */
 const ROUNDING_MS = 1000;
 
 const instanceOf = ({ spec, status }) => (spec.providerID ?? status?.providerID)?.split('/').at(-1);
 const annotation = (object, key) => object?.metadata.annotations?.[key];
+const label = (object, key) => object?.metadata.labels?.[key];
 const isGuarded = ({ metadata }) => metadata.finalizers?.some((name) => OUR_FINALIZER.test(name));
 const tagIn = (params, key) =>
   params.get([...params].find(([, v]) => v === key)?.[0].replace(/Key$/, 'Value'));
@@ -30,6 +34,15 @@ class Playback {
       else this.objects.set(`${kind}/${key}`, object);
     }
     return this;
+  }
+
+  /** Plays every change, and gives each with the version that it replaced. `after` is absent once the object has gone. */
+  *steps() {
+    for (const { kind, key, object, revision, gone } of this.changes) {
+      const before = this.get(kind, key);
+      this.upTo(revision);
+      yield { kind, key, object, before, after: gone ? undefined : object };
+    }
   }
 
   get(kind, key) {
@@ -183,12 +196,124 @@ function* nothingForeignTouched({ kubernetesWrites, awsWrites, foreignIds }) {
       yield `${action} of ${id}`;
 }
 
+// The promise of a rollout. A service is a Deployment, and a fleet is the Nodes of one group or pool.
+
+const nameOf = ({ metadata }) => `${metadata.namespace}/${metadata.name}`;
+const isServing = (pod) =>
+  pod !== undefined &&
+  !pod.metadata.deletionTimestamp &&
+  (pod.status.conditions ?? []).some(({ type, status }) => type === 'Ready' && status === 'True');
+const isPodOf = (service, pod) =>
+  service.metadata.namespace === pod.metadata.namespace &&
+  Object.entries(service.spec.selector.matchLabels).every(([key, value]) => label(pod, key) === value);
+const serviceOf = (cluster, pod) => cluster.all('Deployment').find((service) => isPodOf(service, pod));
+const readyIn = (cluster, service) =>
+  cluster.all('Pod').filter((pod) => isPodOf(service, pod) && isServing(pod)).length;
+
+/** The name of the group or pool that a Node is in, or that a NodePool or a NodeRollout replaces. */
+function fleetOf(object) {
+  if (object?.kind === 'NodePool') return object.metadata.name;
+  if (object?.kind === 'NodeRollout')
+    return object.spec.target.autoScalingGroup ?? object.spec.target.nodePool;
+  return label(object, POOL) ?? label(object, 'group');
+}
+
+/** An outage is the rollout's if the pod that tips the service over was evicted, or came after an eviction and failed. */
+function* servicesStayUp({ changes, kubernetesWrites }) {
+  const evicted = new Set(
+    kubernetesWrites
+      .filter(({ subresource }) => subresource === 'eviction')
+      .map(({ namespace, name }) => `${namespace}/${name}`),
+  );
+  const [moving, successors] = [new Set(), new Set()];
+  const cluster = new Playback(changes);
+  const isBeingReplaced = (node) =>
+    label(node, POOL) !== undefined ||
+    (node && cluster.all('NodeRollout').some((one) => fleetOf(one) === fleetOf(node)));
+
+  for (const { kind, key, object, before, after } of cluster.steps()) {
+    const service = kind === 'Pod' && serviceOf(cluster, object);
+    if (!service) continue;
+    const { uid } = service.metadata;
+    if (!before && moving.has(uid)) successors.add(key);
+    const isRemoved = !after || after.metadata.deletionTimestamp !== undefined;
+    const isEvicted =
+      isRemoved && evicted.has(key) && isBeingReplaced(cluster.get('Node', object.spec.nodeName));
+    if (isEvicted) moving.add(uid);
+
+    const isRolloutsDoing = isRemoved ? isEvicted : successors.has(key);
+    if (!isRolloutsDoing || !isServing(before) || isServing(after)) continue;
+    const [ready, { replicas }] = [readyIn(cluster, service), service.spec];
+    if (replicas >= 2 && ready < replicas / 2)
+      yield `${nameOf(service)} fell to ${ready} of ${replicas} when pod ${key} ${isEvicted ? 'was evicted' : 'failed'}`;
+  }
+}
+
+/** A pool has no phase, so its replacement is complete once its last good Node has gone. */
+function* badImagesHalt({ changes }) {
+  const cluster = new Playback(changes);
+  for (const { kind, key, object, before, after } of cluster.steps()) {
+    const hasCompleted =
+      kind === 'NodeRollout' && after?.status?.phase === 'Complete' && before?.status?.phase !== 'Complete';
+    const hasLostGoodNode = kind === 'Node' && !after && label(object, POOL) && !label(object, BAD_IMAGE);
+    if (!hasCompleted && !hasLostGoodNode) continue;
+
+    const nodes = cluster.all('Node').filter((node) => fleetOf(node) === fleetOf(object));
+    const bad = nodes.filter((node) => label(node, BAD_IMAGE)).map(({ metadata }) => metadata.name);
+    if (hasLostGoodNode && bad.length < nodes.length) continue;
+    for (const pod of cluster
+      .all('Pod')
+      .filter((one) => bad.includes(one.spec.nodeName) && !label(one, STURDY))) {
+      const service = serviceOf(cluster, pod);
+      const ending = hasCompleted
+        ? `NodeRollout ${key} is Complete`
+        : `NodePool ${fleetOf(object)} has no good Node left`;
+      if (service) yield `${ending}, with ${nameOf(service)} on an image that crashes it`;
+    }
+  }
+}
+
+/** A halt has until it is lifted, the service is deleted or the run ends to make the fleet's services whole. */
+function* haltsHeal({ changes }) {
+  const isHalted = (object) => Boolean(object?.status?.halt ?? annotation(object, 'mortise.sh/halted'));
+  const [halted, fleets] = [new Set(), new Map()];
+  const cluster = new Playback(changes);
+  function* shortAmong(services) {
+    for (const service of services) {
+      const [fleet, { replicas }] = [fleets.get(service.metadata.uid), service.spec];
+      const ready = halted.has(fleet) ? readyIn(cluster, service) : replicas;
+      if (ready < replicas)
+        yield `${nameOf(service)} was left at ${ready} of ${replicas} by the halt of ${fleet}`;
+    }
+  }
+
+  for (const { kind, object, before, after } of cluster.steps()) {
+    if (kind === 'Pod') {
+      const fleet = fleetOf(cluster.get('Node', object.spec.nodeName));
+      const service = fleet && serviceOf(cluster, object);
+      if (service) fleets.set(service.metadata.uid, fleet);
+    } else if (kind === 'Deployment') {
+      if (!after) yield* shortAmong([object]);
+    } else if (isHalted(after)) {
+      halted.add(fleetOf(object));
+    } else if (after && isHalted(before)) {
+      yield* shortAmong(
+        cluster.all('Deployment').filter(({ metadata }) => fleets.get(metadata.uid) === fleetOf(object)),
+      );
+      halted.delete(fleetOf(object));
+    }
+  }
+  yield* shortAmong(cluster.all('Deployment'));
+}
+
 /** These hold at every moment. */
 const ALWAYS = {
   'drained before terminated': drainedFirst,
   'protections kept': protectionsKept,
   'finalizers last': finalizersLast,
   'nothing foreign touched': nothingForeignTouched,
+  'services stay up': servicesStayUp,
+  'no bad image gets through': badImagesHalt,
 };
 
 /** These hold once the faults and the work have stopped. */
@@ -196,6 +321,7 @@ const IN_THE_END = {
   'one instance for each claim': oneInstanceEach,
   'nothing leaked': nothingLeaked,
   'nothing stuck': nothingStuck,
+  'a halt heals': haltsHeal,
 };
 
 const judge = (invariants, evidence) =>

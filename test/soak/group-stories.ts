@@ -2,66 +2,113 @@
 import assert from 'node:assert/strict';
 import { UpdateAutoScalingGroupCommand } from '@aws-sdk/client-auto-scaling';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
+import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { NodeGroup } from '../../src/sandbox/node-group.js';
 import { createRollout } from '../support/rollout-scene.js';
+import { SHORT_SOAK } from './stage.js';
+
+/** With two, an uneven group would end a member by itself once a rollout has resumed AZRebalance. */
+const ONE_ZONE = { AvailabilityZones: ['us-west-2a'] };
 
 function nodesOf(stage, group) {
   return stage.company.storage.all('Node').filter(({ metadata }) => metadata.labels.group === group.name);
 }
 
-/** Runs `story` on a group of one with an app, and checks that it ends with one member and its sizes as they were. */
-async function withGroup(stage, story) {
-  const group = await NodeGroup.create(stage.sandbox, `${stage.namespace}-group`, { size: 1 });
+/**
+ * Runs `story` on a group, and checks that it ends with its sizes as they were. `deploy` resolves to the functions
+ * that delete its workloads, and `story` to whether the old members are to stay.
+ */
+async function withGroup(stage, size, deploy, story) {
+  const group = await NodeGroup.create(stage.sandbox, `${stage.namespace}-group`, {
+    size,
+    ...(size > 1 && ONE_ZONE),
+  });
   const settled = () =>
     stage.waitUntil(`${group.name} is as it was`, () => {
-      const [node, ...others] = nodesOf(stage, group);
+      const nodes = nodesOf(stage, group).map(({ metadata }) => metadata);
       const { MaxSize, DesiredCapacity } = group.state.settings;
       assert.deepEqual(
-        [others.length, group.members.length, MaxSize, DesiredCapacity, [...group.state.suspended]],
-        [0, 1, 1, 1, []],
+        [nodes.length, group.members.length, MaxSize, DesiredCapacity, [...group.state.suspended]],
+        [size, size, size, size, []],
       );
-      return node.metadata.finalizers && !node.metadata.annotations['mortise.sh/rollout'] && node.metadata;
+      return (
+        nodes.every(({ finalizers, annotations }) => finalizers && !annotations['mortise.sh/rollout']) &&
+        nodes
+      );
     });
   const old = await settled();
-  const removeApp = await stage.app({ group: group.name }, 1);
+  const removals = await deploy(stage, { group: group.name });
 
-  const isToStay = await story(group, old);
+  const areToStay = await story(group, old);
   const last = await settled();
-  assert.equal(last.uid === old.uid, isToStay);
-  await removeApp();
+  assert.equal(last.filter(({ uid }) => old.some((one) => one.uid === uid)).length, areToStay ? size : 0);
+  for (const remove of removals) await remove();
   await group.client.send(
     new UpdateAutoScalingGroupCommand({ AutoScalingGroupName: group.name, MinSize: 0, DesiredCapacity: 0 }),
   );
-  await stage.gone('Node', last);
+  for (const node of last) await stage.gone('Node', node);
 }
 
-async function rollOut(stage, group, phase) {
-  const rollout = await createRollout(stage, group, { soak: '2s' });
-  await stage.waitUntil(
-    `${rollout.name} has ended`,
-    () => stage.stored('NodeRollout', rollout).status.endedAtMs,
-  );
-  assert.equal(stage.stored('NodeRollout', rollout).status.phase, phase);
+const onePod = async (stage, nodeSelector) => [await stage.app(nodeSelector, 1)];
+const oneService = async (stage, nodeSelector) => [await stage.service('web', nodeSelector)];
+/** No node runs both, so a canary that has only the sturdy one proves nothing about the other. */
+const twoServices = async (stage, nodeSelector) => [
+  await stage.service('sturdy', nodeSelector, { [POD_BEHAVIOUR.sturdy]: 'true' }),
+  await stage.service('fragile', nodeSelector),
+];
+
+/** Each node gets the time of one step. A resumed rollout has to end after the halt `earlier` did. */
+async function ended(stage, rollout, phase, earlier) {
+  const statusNow = () => stage.stored('NodeRollout', rollout).status;
+  const hasEnded = () => statusNow().endedAtMs > (earlier?.endedAtMs ?? 0);
+  for (let replaced = 0; ; replaced++) {
+    await stage.waitUntil(
+      `${rollout.name} has ended, or replaced more than ${replaced}`,
+      () => hasEnded() || statusNow().replaced > replaced,
+    );
+    if (hasEnded()) break;
+  }
+  assert.equal(statusNow().phase, phase);
+  return statusNow();
+}
+
+async function rollOut(stage, group, phase, afterwards) {
+  const rollout = await createRollout(stage, group, { soak: SHORT_SOAK });
+  const status = await ended(stage, rollout, phase);
+  await afterwards?.(rollout, status);
   await stage.api.delete(`${NODE_ROLLOUTS.path}/${rollout.name}`);
 }
 
 export const GROUP_STORIES = {
   groupRolledOut: (stage) =>
-    withGroup(stage, async (group) => {
+    withGroup(stage, 2, oneService, async (group) => {
       await group.publish();
       await rollOut(stage, group, 'Complete');
       return false;
     }),
 
   groupHalted: (stage) =>
-    withGroup(stage, async (group) => {
+    withGroup(stage, 2, oneService, async (group) => {
       await group.publish({ crashesPodsAfter: '0s' });
       await rollOut(stage, group, 'Halted');
       return true;
     }),
 
+  groupHaltedByOneService: (stage) =>
+    withGroup(stage, 4, twoServices, async (group) => {
+      await group.publish({ crashesPodsAfter: '0s' });
+      await rollOut(stage, group, 'Halted', async (rollout, halted) => {
+        for (const name of ['sturdy', 'fragile']) await stage.whole(name, 2);
+        await group.publish();
+        const spec = { resumedAt: new Date().toISOString() };
+        await stage.api.patch(`${NODE_ROLLOUTS.path}/${rollout.name}`, 'merge', { spec });
+        await ended(stage, rollout, 'Complete', halted);
+      });
+      return false;
+    }),
+
   groupRepaired: (stage) =>
-    withGroup(stage, async (_group, old) => {
+    withGroup(stage, 1, onePod, async (_group, [old]) => {
       await stage.sandbox.kubelet.report(old.name, { type: 'StorageReady', status: 'False' });
       await stage.gone('Node', old);
       return false;

@@ -89,8 +89,10 @@ export const OWN_STORIES = {
   async rolledOut(stage) {
     const pool = await stage.addPool(stage.company.nodeClass, { replicas: 2 });
     await filled(stage, pool, 2);
+    const removeService = await stage.service('web', { 'karpenter.sh/nodepool': pool.name });
     await stage.editPool(pool, { template: { metadata: { labels: { version: 'new' } } } });
     await replaced(stage, pool, 2);
+    await removeService();
     await removePool(stage, pool);
   },
 
@@ -111,17 +113,17 @@ export const OWN_STORIES = {
     ];
     stage.sandbox.kubelet.crashingImages.set(bad, '0s');
     const nodeClass = await stage.addClass({ amiFamily: 'AL2023', amiSelectorTerms: [{ id: good }] });
-    const pool = await stage.addPool(nodeClass, { replicas: 1 });
-    await filled(stage, pool, 1);
-    const removeApp = await stage.app({ 'karpenter.sh/nodepool': pool.name }, 1);
+    const pool = await stage.addPool(nodeClass, { replicas: 2 });
+    await filled(stage, pool, 2);
+    const removeService = await stage.service('web', { 'karpenter.sh/nodepool': pool.name });
 
     await stage.editClass(nodeClass, { amiSelectorTerms: [{ id: bad }] });
     await stage.waitUntil(`${pool.name} has halted`, () =>
       /PodsCrashing/.test(stage.stored('NodePool', pool).metadata.annotations['mortise.sh/halted']),
     );
-    await stage.editPool(pool, { replicas: 2 });
-    await filled(stage, pool, 2, ({ status }) => status.imageID === good);
-    await removeApp();
+    await stage.editPool(pool, { replicas: 3 });
+    await filled(stage, pool, 3, ({ status }) => status.imageID === good);
+    await removeService();
     await removePool(stage, pool);
     await stage.deleteClass(nodeClass);
     await stage.gone('EC2NodeClass', nodeClass);

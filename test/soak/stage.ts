@@ -1,14 +1,18 @@
 import { hasStatus, KubeError } from '../../src/clients/kubernetes/errors.js';
+import { NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { parseNode } from '../../src/clients/kubernetes/nodes.js';
 import { parsePod } from '../../src/clients/kubernetes/pods.js';
 import { pause } from '../../src/clients/retry.js';
-import { objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
+import { HOSTNAME_LABEL, SOAK } from '../../src/domain/kubernetes/names.js';
+import { objectPath, poolManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
 import { TeardownScene } from '../support/teardown-scene.js';
 
 /** Faults slow a story down. One that waits this long for a single step is stuck. */
 const STUCK_AFTER_MS = 8 * 60_000;
+/** For rollouts and pools. Their default would outlast a story's patience. */
+export const SHORT_SOAK = '2s';
 /** A server that is starting refuses even its administrator. */
 const PASSING_STATUSES = [401, 403, 429, 500, 503, 504];
 
@@ -88,19 +92,53 @@ export class Stage extends TeardownScene {
     return this.waitUntil(`${node.name} is claimed`, () => this.stored('Node', node).metadata.finalizers);
   }
 
+  async addPool(nodeClass, spec, claimSpec = {}, name = `${this.namespace}-pool-${++this.poolCount}`) {
+    const manifest = poolManifest(name, nodeClass.name, spec, claimSpec);
+    manifest.metadata.annotations = { [SOAK]: SHORT_SOAK };
+    const { uid } = (await this.api.create(NODE_POOLS.path, manifest)).metadata;
+    return { name, uid };
+  }
+
+  /**
+   * Two replicas, each on a node that has no other pod of this story's services. It has no PDB, so only Mortise
+   * keeps it up. Resolves to the function that deletes it, which waits until it is whole.
+   */
+  async service(name, nodeSelector, labels = {}) {
+    const apart = { labelSelector: { matchLabels: { service: 'true' } }, topologyKey: HOSTNAME_LABEL };
+    const affinity = { podAntiAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [apart] } };
+    const remove = await this.app(nodeSelector, 2, {
+      name,
+      labels: { service: 'true', ...labels },
+      affinity,
+    });
+    return async () => {
+      await this.whole(name, 2);
+      await remove();
+    };
+  }
+
+  async whole(name, replicas) {
+    const isServing = ({ metadata, status }) =>
+      metadata.namespace === this.namespace &&
+      metadata.labels?.app === name &&
+      !metadata.deletionTimestamp &&
+      readyStatusOf({ status });
+    await this.waitUntil(
+      `${name} has ${replicas} Ready pods`,
+      () => this.company.storage.all('Pod').filter(isServing).length >= replicas,
+    );
+  }
+
   /** A Deployment that stays on the nodes with these labels. Resolves to the function that deletes it. */
-  async app(nodeSelector, replicas) {
-    const deployment = workloadManifest('Deployment', 'app', {
+  async app(nodeSelector, replicas, { name = 'app', labels = {}, ...pod } = {}) {
+    const deployment = workloadManifest('Deployment', name, {
       namespace: this.namespace,
       replicas,
-      pod: { nodeSelector },
+      labels,
+      pod: { nodeSelector, ...pod },
     });
     await this.sandbox.create(deployment);
-    const running = () =>
-      this.company.storage
-        .all('Pod')
-        .filter(({ metadata, status }) => metadata.namespace === this.namespace && status.podIP);
-    await this.waitUntil('its pods run', () => running().length === replicas);
+    await this.whole(name, replicas);
     // A ReplicaSet does not replace a pod that came and went while its watch was down, whoever evicted it.
     await until(
       'its Deployment counts them',

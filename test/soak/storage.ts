@@ -8,6 +8,7 @@ import { until } from '../../src/sandbox/until.js';
 const KINDS = {
   minions: 'Node',
   pods: 'Pod',
+  deployments: 'Deployment',
   'karpenter.sh/nodeclaims': 'NodeClaim',
   'karpenter.sh/nodepools': 'NodePool',
   'mortise.sh/noderollouts': 'NodeRollout',
@@ -60,7 +61,7 @@ export class Storage {
     await until("etcd's watch has caught up", () => this.seenRevision >= revision);
   }
 
-  /** A pod's key is `<namespace>/<name>`. */
+  /** A pod's or a Deployment's key is `<namespace>/<name>`. */
   get(kind, key) {
     return this.objects.get(kind).get(key);
   }

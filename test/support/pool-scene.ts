@@ -18,7 +18,7 @@ export const nodeOf = ({ status }) => ({
 
 /** A scene with NodePools. A pool is passed around as its name and UID. */
 export class PoolScene extends ClaimScene {
-  private poolCount = 0;
+  protected poolCount = 0;
 
   countNodes() {
     return ReadyNodeCount.follow(this.api, this.ending.signal);

@@ -9,6 +9,7 @@ import {
   SuspendProcessesCommand,
   TerminateInstanceInAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
+import { nodePath } from '../src/clients/kubernetes/nodes.js';
 import { isolated } from '../src/sandbox/environment.js';
 import { POD_BEHAVIOUR } from '../src/sandbox/kubelet.js';
 import { MORTISE_BIN } from '../src/sandbox/mortise-process.js';
@@ -22,8 +23,49 @@ const SECONDS = { boot: 30, podExit: 5, podStart: 10 };
 const FLOOR_SECONDS = 2 * SECONDS.boot + NODE_COUNT * (SECONDS.podExit + SECONDS.podStart);
 const PATIENCE = { timeoutMs: 20 * 60_000, everyMs: 200 };
 
-/** A group on an old version, with a pod of each Deployment for each node. */
-async function outdatedGroup(arena, name, options) {
+const SOAKED = { seconds: 60, surge: 4 };
+/** The ten services of the soaked rollout. Those of one band have a replica for each of its nodes, and begin there. */
+const BANDS = [
+  { apps: ['a', 'b', 'c', 'd'], nodes: 7 },
+  { apps: ['e', 'f', 'g'], nodes: 7 },
+  { apps: ['h', 'i', 'j'], nodes: 6 },
+];
+
+function deploy(arena, { name }, apps, replicas) {
+  const labels = {
+    [POD_BEHAVIOUR.exitAfter]: `${SECONDS.podExit}s`,
+    [POD_BEHAVIOUR.readyAfter]: `${SECONDS.podStart}s`,
+  };
+  return Promise.all(
+    apps.map((app) =>
+      arena.workload('Deployment', `${name}-${app}`, replicas, { labels, nodeSelector: { group: name } }),
+    ),
+  );
+}
+
+const everywhere = (arena, group) => deploy(arena, group, DEPLOYMENTS, NODE_COUNT);
+
+/** Only a passing cordon keeps the pods to their band, so afterwards any node of the group can take any of them. */
+async function inBands(arena, group) {
+  const nodes = await group.nodes();
+  const openOnly = async (open) => {
+    for (const node of nodes)
+      await arena.api.patch(nodePath(node.name), 'merge', { spec: { unschedulable: !open.includes(node) } });
+  };
+  const [left, services] = [[...nodes], []];
+  for (const band of BANDS) {
+    await openOnly(left.splice(0, band.nodes));
+    services.push(...(await deploy(arena, group, band.apps, band.nodes)));
+  }
+  await openOnly(nodes);
+  await until('no cordon is left', async () =>
+    (await group.nodes()).every(({ taints }) => taints.length === 0),
+  );
+  return services;
+}
+
+/** A group on an old version. `services` has the pods of each Deployment that `fill` has put on it. */
+async function outdatedGroup(arena, name, options, fill = everywhere) {
   const { sandbox, namespace } = arena;
   sandbox.kubelet.bootMs = 0;
   const group = await NodeGroup.create(sandbox, name, {
@@ -33,18 +75,11 @@ async function outdatedGroup(arena, name, options) {
   });
   await until('its members have joined', async () => (await group.nodes()).length === NODE_COUNT);
 
-  const labels = {
-    [POD_BEHAVIOUR.exitAfter]: `${SECONDS.podExit}s`,
-    [POD_BEHAVIOUR.readyAfter]: `${SECONDS.podStart}s`,
-  };
-  await Promise.all(
-    DEPLOYMENTS.map((app) =>
-      arena.workload('Deployment', `${name}-${app}`, NODE_COUNT, { labels, nodeSelector: { group: name } }),
-    ),
-  );
+  const services = await fill(arena, group);
   await group.publish();
   sandbox.kubelet.bootMs = SECONDS.boot * 1000;
   return Object.assign(group, {
+    services,
     remove: () => sandbox.shell(`kubectl -n ${namespace} delete deployments --all`),
   });
 }
@@ -85,7 +120,7 @@ async function script(arena, group, surge) {
   await until('the old Nodes are gone', async () => (await group.nodes()).length === NODE_COUNT, PATIENCE);
 }
 
-async function mortise(arena, group, surge) {
+async function mortise(arena, group, surge, soak = '0') {
   const { stdout } = await promisify(execFile)(
     MORTISE_BIN,
     [
@@ -93,7 +128,7 @@ async function mortise(arena, group, surge) {
       'start',
       `asg/${group.name}`,
       `--max-surge=${surge}`,
-      '--soak=0',
+      `--soak=${soak}`,
       '--yes',
       '--wait',
       '-o',
@@ -119,7 +154,7 @@ async function measure(arena, contender, group, surge) {
   stop.abort();
   return {
     seconds: (Date.now() - startedAtMs) / 1000,
-    evictionsEach: ((await evictions()) - before) / (NODE_COUNT * DEPLOYMENTS.length),
+    evictionsEach: ((await evictions()) - before) / group.services.flat().length,
     short: NODE_COUNT - count.fewest,
   };
 }
@@ -148,7 +183,59 @@ async function race(arena, scriptsSurge, surge, limitOf) {
   ];
 }
 
+/** How many nodes it takes to run every service, if each is the one that runs most of those that are left. */
+function greedyCoverOf(services) {
+  let left = services.map((pods) => new Set(pods.map(({ nodeName }) => nodeName)));
+  let size = 0;
+  for (; left.length > 0; size++) {
+    const leftAfter = (name) => left.filter((nodes) => !nodes.has(name));
+    [left] = left.flatMap((nodes) => [...nodes].map(leftAfter)).sort((a, b) => a.length - b.length);
+  }
+  return size;
+}
+
+/**
+ * What no order of the work can beat, with one drain at a time and each old node kept until its new one has its pods.
+ * A move is the longer of a pod's exit and its successor's start, since a Deployment runs the two side by side.
+ *
+ * - No old node goes before one boot, one move and one soak are over. Only then can a node beyond the first surge
+ *   be launched. It boots, and the old nodes that the first surge left out then move one after another.
+ * - Each node takes up a place in the surge for a boot and a move, and each node of the cover for a soak too.
+ *
+ * The floor is the greater of the two. It allows nothing for API calls, scheduling or shutdowns.
+ */
+function soakedFloorSeconds(cover) {
+  const { boot, podExit, podStart } = SECONDS;
+  const { seconds: soak, surge } = SOAKED;
+  const move = Math.max(podExit, podStart);
+  return Math.max(
+    boot + move + soak + boot + (NODE_COUNT - surge) * move,
+    (NODE_COUNT * (boot + move) + cover * soak) / surge,
+  );
+}
+
+async function rolloutSoaked(arena) {
+  await arena.startBoth();
+  const group = await outdatedGroup(arena, 'soaked', {}, inBands);
+  const cover = greedyCoverOf(group.services);
+  assert.ok(cover >= BANDS.length, 'a node runs the services of two bands');
+
+  const soaking = (...args) => mortise(...args, `${SOAKED.seconds}s`);
+  const { seconds, evictionsEach } = await measure(arena, soaking, group, SOAKED.surge);
+  const query = { fieldSelector: 'involvedObject.kind=NodeRollout,reason=CanaryPassed' };
+  const soaks = (await arena.api.get('/api/v1/events', { query })).items.length;
+  assert.ok(soaks > 0, 'no soak was reported');
+
+  const work = `A rollout of ${NODE_COUNT} nodes and ${group.services.length} services with a soak of ${SOAKED.seconds} s`;
+  return [
+    { work: `${work}: soaks`, mortise: soaks, limit: cover },
+    { work: `${work}, s`, mortise: seconds, limit: 1.25 * soakedFloorSeconds(cover) },
+    { work: `${work}: evictions a pod`, mortise: evictionsEach, limit: 1.05 },
+  ];
+}
+
 export const ROLLOUTS = {
   rollout: (arena) => race(arena, 4, '4', ({ seconds }) => 0.8 * seconds),
   rolloutAtOnce: (arena) => race(arena, NODE_COUNT, '100%', () => 1.25 * FLOOR_SECONDS),
+  rolloutSoaked,
 };

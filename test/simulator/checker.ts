@@ -35,6 +35,7 @@ export class Checker {
   private readonly since = new Map();
   /** How Mortise came to depend on a node that has a fault of its own, if it did. */
   private met = undefined;
+  private wasHaltedForRoom = false;
 
   constructor(
     private readonly world,
@@ -66,6 +67,9 @@ export class Checker {
     const status = this.statusOf();
     this.forgetArrived();
     for (const workload of this.services) this.checkHalf(workload);
+    // Whatever the image, it is right to go back when a pod that Mortise evicted has since lost every node that it fitted.
+    if (!status.halt)
+      this.wasHaltedForRoom = [...this.moving.keys()].some((pod) => !pod.machine && isActive(pod));
 
     const isMoving =
       this.moving.size > 0 ||
@@ -94,12 +98,14 @@ export class Checker {
     const status = this.statusOf();
     const { phase, halt, endedAtMs } = status;
     if (this.hasError) return 'Error';
-    if (halt && !fault) this.breach('false halt', `A good image was halted: ${halt.message}`);
+    if (halt && !fault && !this.wasHaltedForRoom)
+      this.breach('false halt', `A good image was halted: ${halt.message}`);
     if (endedAtMs === undefined) return this.checkStall(status);
 
     if (phase === 'Complete') this.checkComplete();
     if (phase === 'Halted' && blockersIn(status).length === 0) this.checkHealed(endedAtMs);
     this.checkAsFound(phase);
+    if (phase === 'Halted' && !fault && this.wasHaltedForRoom) return 'Halted for room';
     return phase === 'Halted' && blockersIn(status).length > 0 ? 'Halted, blocked' : phase;
   }
 

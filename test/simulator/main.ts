@@ -25,7 +25,7 @@ const [seed, count, jobs] = ['seed', 'count', 'jobs'].map((name) => {
   return process.exit(2);
 });
 
-const url = bundleSimulator();
+const url = await bundleSimulator();
 const { KINDS, scenarioOf, tell } = await import(url);
 if (values.story) console.log(await tell(scenarioOf(seed), { isShrunk: !values.whole }));
 else await report();

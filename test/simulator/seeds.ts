@@ -2,6 +2,7 @@
 import { play } from './play.js';
 import { kindsIn, scenarioOf } from './scenario.js';
 
+export { play } from './play.js';
 export { KINDS, scenarioOf } from './scenario.js';
 export { tell } from './story.js';
 

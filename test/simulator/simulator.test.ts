@@ -5,7 +5,7 @@ import { tell } from './story.js';
 
 describe('the simulator', () => {
   it('finds no breach in as many rollouts as fit in 20 s', async () => {
-    const { playSeeds } = await import(bundleSimulator());
+    const { playSeeds } = await import(await bundleSimulator());
     const { played, failures } = await playSeeds({ first: 1, forMs: 20_000 });
     assert.ok(played >= 10, `only ${played} rollouts were played`);
     if (failures.length > 0)

@@ -12,7 +12,7 @@ import { unrecoveredWorkloads } from '../../src/domain/termination/recovery.js';
 import { aLiveNode, aPdb, NOW, seconds } from '../support/facts.js';
 import { ago, aReplacement, judgeFacts, minutes, VERSION, WEB, webPod } from '../support/judge-facts.js';
 
-const known = (ready, fields = {}) => ({ services: [{ key: WEB, ready, ...fields }] });
+const known = (ready, fields = {}) => ({ services: [{ key: WEB, ready, revisions: [''], ...fields }] });
 const PROVEN = { provenOn: [VERSION] };
 const stayed = (fields) => webPod('stayed', 'other', fields);
 const moved = (minutesAgo, fields) => webPod('moved', 'new', { createdAtMs: ago(minutesAgo), ...fields });
@@ -65,7 +65,7 @@ describe('the trial of a service', () => {
     [
       'passes after three soaks if the service keeps restarting on the old version too',
       [stayed(restarted(40, 2)), moved(31, restarted(6, 2))],
-      {},
+      { status: { ...known(2), breaks: [{ id: 'uid-stayed', timesMs: [12, 7, 2].map(ago) }] } },
       'passed',
     ],
   ])
@@ -274,10 +274,22 @@ describe('a drain', () => {
       undefined,
     ],
     [
-      'starts if only the failing pod is on its node',
+      'starts if the failing pod is on its own sick node',
       [webPod('a', 'old', { ready: false }), stayed()],
-      {},
+      { nodes: { old: { pressure: {} } } },
       undefined,
+    ],
+    [
+      'waits out an outage, which its pod shows to be on both versions',
+      [webPod('a', 'old', { ready: false }), moved(20, { ready: false })],
+      { status: known(2, PROVEN) },
+      'WorkloadUnhealthy',
+    ],
+    [
+      'watches a last old pod that has just restarted',
+      [webPod('a', 'old', restarted(1, 5))],
+      { status: known(1) },
+      'WorkloadUnhealthy',
     ],
     ['waits while one is on trial', [webPod('a', 'old'), moved(1)], {}, 'OnTrial'],
     ['waits for its turn', two, { status: { underWay: [draining] } }, 'WaitingForTurn'],

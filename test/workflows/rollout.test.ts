@@ -109,7 +109,7 @@ describe('rollOutNodes', () => {
     const run = await startScripted('rollOutNodes', { target });
     await run.answer('planRollout', DONE);
     for (let phases = 0; phases < 2; phases++) await run.answer('chooseNextNodes', STOPPED);
-    await run.answer('finishRollout', { ...DONE, outcome: 'Halted', message: 'Pods crash.' });
+    await run.answer('finishRollout', { ...DONE, outcome: 'Halted', isHalted: true, message: 'Pods crash.' });
 
     await assert.rejects(run.result(), ({ type, message, nonRetryable, category, details: [story] }) => {
       assert.deepEqual([type, message, nonRetryable, category], ['Halted', 'Pods crash.', true, 'BENIGN']);

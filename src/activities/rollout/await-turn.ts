@@ -42,7 +42,7 @@ export async function awaitDrainTurn(scope: ReplacementScope): Promise<StepState
     return withDrainBegun(now, own, old, {
       drainBeganAtMs: now.nowMs,
       isMoving: true,
-      isCanary: own.isCanary || (old !== undefined && hasAnythingToProve(now, own, old)),
+      isCanary: old !== undefined && !isDead(old, now) && (own.isCanary || hasAnythingToProve(now, own, old)),
       drainTimeoutMs: isRepair ? scope.services.repair?.drainTimeoutMs : own.drainTimeoutMs,
     });
   });

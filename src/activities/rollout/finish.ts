@@ -15,7 +15,9 @@ import { heal } from './heal.js';
 import { restoreGroup } from './restore-group.js';
 import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './scope.js';
 
-export async function finishRollout(scope: RolloutScope): Promise<StepState<RolloutEnding>> {
+export async function finishRollout(
+  scope: RolloutScope,
+): Promise<StepState<RolloutEnding & { isHalted?: boolean }>> {
   const { services, target, signal } = scope;
   const { underWay, endedAtMs } = scope.rollout.status;
   const isLeft = endedAtMs === undefined && !isStopping(scope.rollout) && scope.rollout.status.remaining > 0;
@@ -43,14 +45,14 @@ export async function finishRollout(scope: RolloutScope): Promise<StepState<Roll
     endedAtMs: status.endedAtMs ?? scope.nowMs,
   }));
   const ending = { outcome: status.phase ?? '', message: status.message ?? '' };
-  if (endedAtMs === undefined && ending.outcome !== 'Halted')
-    scope.event('Normal', ending.outcome, ending.message);
+  const isHalted = status.phase === 'Halted';
+  if (endedAtMs === undefined && !isHalted) scope.event('Normal', ending.outcome, ending.message);
   await services.rollouts.setFinalizer(
     target.rollout,
     (rollout) => rollout.status.endedAtMs === undefined,
     signal,
   );
-  return { ...DONE, ...ending, ...(isToBeRetried(scope.rollout) && { outcome: UNFINISHED }) };
+  return { ...DONE, ...ending, isHalted, ...(isToBeRetried(scope.rollout) && { outcome: UNFINISHED }) };
 }
 
 function isGoing(node: Node): boolean {

@@ -13,10 +13,10 @@ import {
 import { protectionOf } from '../termination/pods.js';
 import { podsOnOldVersion } from './baselines.js';
 import { hasJustRecovered, isUnstable } from './breaks.js';
-import { halfOf, isDead, isForced, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
+import { isDead, isForced, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';
 import { describePods, isDown } from './pods.js';
-import { isProven, podsOnTrial, trialFinding, trialsOf } from './trials.js';
+import { isPassedOver, isProven, podsOnTrial, trialFinding, trialsOf } from './trials.js';
 import { type ClusterView, describeWorkload, servicesAmong, workloadFinding } from './workload.js';
 
 /** Each drain records its services. This keeps those lists, taken together, well inside a pool's annotations. */
@@ -112,7 +112,7 @@ function whyServiceWaits(
   const mayShare =
     !isGoingBack(own) &&
     isProven(facts.recordOf(key), versionOfReplacement(own)) &&
-    expected - staying <= halfOf(service);
+    expected - staying <= halfOf(expected);
   return mayShare
     ? undefined
     : waitingForTurn(`Another drain is moving the pods of ${describeWorkload(key)}.`);
@@ -151,40 +151,66 @@ export interface Evictions {
 /** At least half of each service stays available on a version that it is proven on, with or without a PDB. */
 export function evictionsFrom(facts: JudgeFacts, own: Replacement, node: Node): Evictions {
   const pods = facts.cluster.podsOn(node.name).filter((pod) => isLive(pod) && !pod.isDaemon && !pod.isStatic);
-  const limited = (isOverdue(facts, own, node) ? [] : servicesAtStake(facts, node, own)).flatMap(
-    (service) => {
-      const { key, available, expected } = service;
-      const onTrial = isGoingBack(own) ? [] : podsOnTrial(facts, key);
-      const safe = available.filter((pod) => !onTrial.includes(pod));
-      const isUntried =
-        onTrial.length > 0 ||
-        (!isGoingBack(own) && !isProven(facts.recordOf(key), versionOfReplacement(own)));
-      const limit = Math.min(halfOf(service), isUntried ? healableOf(facts, service) : Infinity);
-      const room = limit - (expected - safe.length);
-      const here = inEvictionOrder(
-        available.filter(({ nodeName }) => nodeName === node.name),
-        node,
-      );
-      // In an outage, the pods that are down on the old version are what shows that the new one is not to blame.
-      const down = service.isShort && !mayGainByLeaving(node, own) ? service.live : [];
-      const staying = [
-        ...here.slice(Math.max(0, room)),
-        ...down.filter((pod) => pod.nodeName === node.name && !available.includes(pod)),
-      ];
-      return staying.length > 0 ? { service, staying, isOnTrial: onTrial.length > 0 } : [];
-    },
-  );
+  const services = isOverdue(facts, own, node) ? [] : servicesAtStake(facts, node, own);
+  const limited = services
+    .map((service) => limitOf(facts, own, node, service))
+    .filter(({ staying }) => staying.length > 0);
 
   const staying = new Set(limited.flatMap((one) => one.staying));
   return {
     allowed: pods.filter((pod) => !staying.has(pod)),
-    findings: limited.flatMap(({ service, isOnTrial }) =>
-      isOnTrial
-        ? trialsOf(facts, service.key).open.map(trialFinding)
-        : (shortFinding(service) ??
-          waitingForTurn(`At most half of ${describeWorkload(service.key)} moves at a time.`)),
-    ),
+    findings: limited.flatMap(({ findings }) => findings),
   };
+}
+
+/** The service's pods that have to stay on the node for now, and why. */
+function limitOf(
+  facts: JudgeFacts,
+  own: Replacement,
+  node: Node,
+  service: ServiceState,
+): { staying: Pod[]; findings: Finding[] } {
+  const { key, live, available, isShort } = service;
+  const onTrial = isGoingBack(own) ? [] : podsOnTrial(facts, key);
+  const size = sizeOf(facts, service, onTrial);
+  const isUntried =
+    onTrial.length > 0 || (!isGoingBack(own) && !isProven(facts.recordOf(key), versionOfReplacement(own)));
+  const limit = Math.min(halfOf(size), isUntried ? healableOf(facts, service) : Infinity);
+  const away = size - available.filter((pod) => !onTrial.includes(pod)).length;
+
+  const isHere = ({ nodeName }: Pod): boolean => nodeName === node.name;
+  const working = inEvictionOrder(available.filter(isHere), node).slice(Math.max(0, limit - away));
+  // In an outage, the pods that are down on the old version are what shows that the new one is not to blame.
+  const down =
+    isShort && !mayGainByLeaving(node, own)
+      ? live.filter((pod) => isHere(pod) && !available.includes(pod))
+      : [];
+  const findings =
+    onTrial.length > 0
+      ? trialsOf(facts, key).open.map(trialFinding)
+      : [
+          shortFinding(service) ??
+            waitingForTurn(`At most half of ${describeWorkload(key)} moves at a time.`),
+        ];
+  return { staying: [...working, ...down], findings };
+}
+
+/** A service may have grown since it was counted, so the pods that are starting or on trial count too. */
+function sizeOf(facts: JudgeFacts, service: ServiceState, onTrial: readonly Pod[]): number {
+  const { live, expected, replicas = Infinity } = service;
+  const members = live.filter(
+    (pod) =>
+      onTrial.includes(pod) ||
+      (facts.cluster.nodeNamed(pod.nodeName ?? '')?.ready === true &&
+        !isDown(pod, facts.settings.healthTimeoutMs, facts.nowMs) &&
+        !isPassedOver(facts, service, pod)),
+  );
+  return Math.min(replicas, Math.max(expected, members.length));
+}
+
+/** How many of a service's pods may be away, or on a version that is not proven, at one time. */
+function halfOf(size: number): number {
+  return Math.max(1, Math.floor(size / 2));
 }
 
 /** A PDB refuses to give up even a failing pod once too few are healthy, so no more go on trial than a halt could evict again. */

@@ -134,11 +134,6 @@ export function shortFinding(service: ServiceState, when = 'before the rollout')
   return message === undefined ? undefined : workloadFinding('WorkloadUnhealthy', service.key, message);
 }
 
-/** How many of a service's pods may be away, or on a version that is not proven, at one time. */
-export function halfOf({ expected }: ServiceState): number {
-  return Math.max(1, Math.floor(expected / 2));
-}
-
 /** A kubelet that restarts is not Ready for a moment, which does not make its node dead. */
 export function isDead({ ready, readyChangedAtMs = 0 }: Node, { startUpMs, nowMs }: JudgeFacts): boolean {
   return !ready && nowMs >= readyChangedAtMs + startUpMs / 2;

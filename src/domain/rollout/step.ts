@@ -54,7 +54,7 @@ export interface RolloutActivities {
   planRollout: RolloutStep;
   /** It is `stopped` once no more nodes will start. Asked for a canary, it answers with no node once one has passed. */
   chooseNextNodes: (request: NextNodesRequest) => Promise<StepAnswer<{ nodes: Identity[] }>>;
-  finishRollout: RolloutStep<RolloutEnding>;
+  finishRollout: RolloutStep<RolloutEnding & { isHalted?: boolean }>;
 }
 
 type ReplacementStep<Value = object> = (

@@ -132,22 +132,20 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
   );
 }
 
-/** Each service is created while the nodes that it is to stay off are cordoned, so nothing pins it afterwards. */
+/** Each service is created while the nodes that it is to stay off are tainted, so nothing pins it afterwards. */
 async function openServices(sandbox: Sandbox, group: NodeGroup, signal: AbortSignal): Promise<void> {
   const nodes = await group.nodes();
-  const cordonAllBut = (open: readonly number[]): Promise<unknown> =>
+  const taintAllBut = (open: readonly number[]): Promise<unknown> =>
     Promise.all(
-      nodes.map(({ name }, index) =>
-        sandbox.api.patch(nodePath(name), 'merge', { spec: { unschedulable: !open.includes(index) } }),
-      ),
+      nodes.map(({ name }, index) => {
+        const taints = open.includes(index) ? [] : [{ key: 'closed', effect: 'NoSchedule' }];
+        return sandbox.api.patch(nodePath(name), 'merge', { spec: { taints } });
+      }),
     );
-  const isSettled = async (open: readonly number[]): Promise<boolean> =>
-    (await group.nodes()).filter(({ taints }) => taints.length === 0).length === open.length;
 
   await sandbox.create({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'shop' } });
   for (const { name, replicas, onNodes } of SERVICES) {
-    await cordonAllBut(onNodes);
-    await until('the cordons have taken effect', () => isSettled(onNodes), { signal });
+    await taintAllBut(onNodes);
     const labels: Labels = name === 'db' ? {} : { [POD_BEHAVIOUR.sturdy]: 'true' };
     const spread = {
       maxSkew: 1,
@@ -163,6 +161,5 @@ async function openServices(sandbox: Sandbox, group: NodeGroup, signal: AbortSig
       replicas;
     await until(`${name} is Ready`, isUp, { signal });
   }
-  await cordonAllBut([...nodes.keys()]);
-  await until('no node is cordoned', () => isSettled([...nodes.keys()]), { signal });
+  await taintAllBut([...nodes.keys()]);
 }

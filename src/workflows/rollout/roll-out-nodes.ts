@@ -71,7 +71,7 @@ export async function rollOutNodes(
     ending.status === 'done' ? ending : { outcome: 'Deleted', message: 'The NodeRollout is gone.' };
   run.show(outcome, undefined, message);
   const result = { outcome, message, ...run.journal };
-  if (outcome === HALTED) throw haltOf(result);
+  if (ending.status === 'done' && ending.isHalted) throw haltOf(result);
   return result;
 }
 

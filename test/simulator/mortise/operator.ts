@@ -85,7 +85,11 @@ export class Operator {
     const reason = node ? 'InitializationFailed' : 'RegistrationFailed';
     if ('mortise.sh/replaces' in annotations) {
       const facts = rolloutFactsOf(pools.get(name), classes.get(name));
-      const halt = haltAnnotations(facts, { reason, message: 'Its node did not come up.', claim });
+      const halt = haltAnnotations(
+        facts,
+        { reason, message: 'Its node did not come up.', claim },
+        this.world.nowMs,
+      );
       this.world.pools.patch(name, { metadata: { annotations: halt } });
     }
     this.world.tell(`NodeClaim ${claim} is deleted: ${reason}.`);

@@ -1,0 +1,45 @@
+import assert from 'node:assert/strict';
+import { bundleSimulator } from './bundle.js';
+
+const MOST_SEEDS = 300;
+
+/** For each rule: the exports of the judge that switch it off, and the breach that the checker must then find. */
+const RULES = {
+  '1, that each service is proven': {
+    breach: 'got through',
+    trials: `export const trialsOf = (facts, key) => ({ open: [], passed: Object.values(real.trialsOf(facts, key)).flat() });
+      export const podsOnTrial = () => [], trialsAwaitedBy = () => [];`,
+  },
+  '2, that a new node is fit': {
+    breach: 'rule 2',
+    fitness: `export const whyUnfit = (facts, { ready }) => (ready ? undefined : 'It is not Ready.');
+      export const missingDaemons = () => [];`,
+  },
+  '3, that everything is watched': {
+    breach: 'deadlock',
+    harm: 'export const harmToService = () => undefined, harmToNodes = () => undefined;',
+  },
+  '4, that no drain digs deeper': {
+    breach: 'half',
+    drains: `export const whyNoDrain = () => [], shortagesOn = () => [];
+      export const evictionsFrom = ({ cluster }, own, { name }) =>
+        ({ allowed: cluster.podsOn(name).filter((pod) => !pod.isDaemon && !pod.deletion), findings: [] });`,
+  },
+  '5, that a halt heals': { breach: 'rule 5', healing: 'export const needsHealing = () => false;' },
+  '6, that little is borrowed': {
+    breach: 'rule 6: taint',
+    borrowing: 'export const wantsOldNodesTainted = ({ status }) => !status.halt, idleGroups = () => [];',
+  },
+};
+
+describe("the simulator's checker", () => {
+  for (const [rule, { breach, ...overrides }] of Object.entries(RULES))
+    it(`finds a breach without rule ${rule}`, async () => {
+      const { play, scenarioOf } = await import(await bundleSimulator(overrides));
+      for (let seed = 1; seed <= MOST_SEEDS; seed++) {
+        const { breaches } = await play(scenarioOf(seed));
+        if (breaches.some((one) => one.rule === breach)) return;
+      }
+      assert.fail(`None of ${MOST_SEEDS} seeds had the breach "${breach}".`);
+    });
+});

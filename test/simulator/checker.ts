@@ -35,6 +35,7 @@ export class Checker {
   private readonly since = new Map();
   /** How Mortise came to depend on a node that has a fault of its own, if it did. */
   private met = undefined;
+  private readonly terminated = new Set();
   private wasHaltedForRoom = false;
 
   constructor(
@@ -127,7 +128,8 @@ export class Checker {
   }
 
   private accountOf(workload) {
-    if (!this.accounts.has(workload)) this.accounts.set(workload, { atStart: 0, most: 0, owed: [] });
+    if (!this.accounts.has(workload))
+      this.accounts.set(workload, { atStart: 0, most: 0, owed: [], metFaultOn: new Set() });
     return this.accounts.get(workload);
   }
 
@@ -195,7 +197,8 @@ export class Checker {
         'half',
         `Mortise has taken down ${down} of the ${workload.replicas} replicas of ${workload.name}.`,
       );
-    account.hasMetFault ||= workload.pods.some((pod) => this.moved.has(pod) && isDoomed(pod));
+    for (const pod of workload.pods)
+      if (this.moved.has(pod) && isDoomed(pod)) account.metFaultOn.add(pod.machine);
   }
 
   private checkDrain(machine) {
@@ -243,6 +246,7 @@ export class Checker {
 
   private checkTermination(machine) {
     if (!machine.isAlive) return;
+    this.terminated.add(machine);
     const running = [...machine.pods].find((pod) => pod.workload.isService && isActive(pod));
     if (running) this.breach('undrained', `${machine.name} was terminated while it ran ${running.name}.`);
     if (!isOld(machine)) return;
@@ -267,9 +271,10 @@ export class Checker {
 
   private checkComplete() {
     const { world } = this;
-    // A service that has been scaled to nothing may never have shown the fault.
+    // A service that has been scaled to nothing, or whose new node was lost in its trial, may never have shown the fault.
+    const wasKept = (machine) => machine.isAlive || this.terminated.has(machine);
     const harmed = this.services.find(
-      (workload) => this.accountOf(workload).hasMetFault && workload.replicas > 0,
+      (workload) => [...this.accountOf(workload).metFaultOn].some(wasKept) && workload.replicas > 0,
     );
     const met = this.met ?? (harmed && `Mortise moved a pod of ${harmed.name} to it`);
     if (met) this.breach('got through', `A bad image ended Complete, though ${met}.`);
@@ -314,12 +319,15 @@ export class Checker {
     );
     const isStranded = (pod) =>
       !registered.some((other) => other !== pod.machine && fits(this.world, pod, other));
+    const hostsOf = (pod) =>
+      registered.filter((other) => other !== pod.machine && fits(this.world, pod, other));
+    /** Whether more of its pods can go only to these hosts than those have room for. */
+    const overfills = (own, hosts) =>
+      own.filter((pod) => hostsOf(pod).every((host) => hosts.includes(host))).length >
+      hosts.reduce((free, host) => free + scenario.room - loadOf(host), 0);
     const lacksSlots = (machine) => {
       const own = pods.filter((pod) => pod.machine === machine);
-      const hosts = registered.filter(
-        (other) => other !== machine && own.some((pod) => fits(this.world, pod, other)),
-      );
-      return own.length > hosts.reduce((free, other) => free + scenario.room - loadOf(other), 0);
+      return [...own.map(hostsOf), [...new Set(own.flatMap(hostsOf))]].some((hosts) => overfills(own, hosts));
     };
     const isLeaving = (machine) => !machine || isOld(machine) !== Boolean(this.spec.aborted);
     return (

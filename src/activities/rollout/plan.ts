@@ -2,8 +2,7 @@
 import { listCustom } from '../../clients/kubernetes/karpenter.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
-import { baselineOf, bounded } from '../../domain/judge/baselines.js';
-import { servicesAmong } from '../../domain/judge/workload.js';
+import { baselinesOn } from '../../domain/judge/baselines.js';
 import { ROLLOUT_MARK } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { type Preflight, preflightInSlices } from '../../domain/preflight/preflight.js';
@@ -74,16 +73,15 @@ export async function planRollout(scope: RolloutScope): Promise<StepState> {
 
   const { findings, forecast } = preflight;
   const facts = (await factsReader(scope))();
-  const keys = servicesAmong(plan.old.flatMap(({ node }) => facts.cluster.podsOn(node.name)));
   const countOf = (wanted: string): number => findings.filter(({ verdict }) => verdict === wanted).length;
   const remaining = plan.old.length;
   const { status } = await scope.update(({ status }) => ({
     ...status,
     ...outlookOf(services.cache, plan, rollout.settings, facts.nowMs),
     plannedAtMs: facts.nowMs,
-    services: bounded(
+    services: baselinesOn(
       facts,
-      keys.map((key) => baselineOf(facts, key)),
+      plan.old.map(({ node }) => node),
     ),
     remaining,
     total: status.replaced + remaining,

@@ -75,3 +75,12 @@ export function withDrainBegun(
     hasDrained: true,
   };
 }
+
+/** How the services on these nodes stand before anything has been moved. */
+export function baselinesOn(facts: JudgeFacts, nodes: readonly Node[]): ServiceRecord[] {
+  const keys = servicesAmong(nodes.flatMap(({ name }) => facts.cluster.podsOn(name)));
+  return bounded(
+    facts,
+    keys.map((key) => baselineOf(facts, key)),
+  );
+}

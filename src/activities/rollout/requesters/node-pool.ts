@@ -1,4 +1,6 @@
 import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS, readCustom } from '../../../clients/kubernetes/karpenter.js';
+import { baselinesOn } from '../../../domain/judge/baselines.js';
+import { NODE_POOL_LABEL } from '../../../domain/kubernetes/names.js';
 import type { Node } from '../../../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../../../domain/node-claim/node-claim.js';
 import type { NodeClass } from '../../../domain/node-class/node-class.js';
@@ -7,6 +9,7 @@ import { judgeReplacement, type ReplacementVerdict } from '../../../domain/node-
 import { rolloutFactsOf } from '../../../domain/node-pool/revision.js';
 import { allFinished } from '../../../domain/primitives/all-finished.js';
 import { withGivenBack } from '../../../domain/rollout/record.js';
+import { factsReader } from '../judging.js';
 import { type ReplacementScope, STOPPED } from '../scope.js';
 import type { Requester } from './requester.js';
 import { endUnplanned, markOldNode } from './unplanned.js';
@@ -14,10 +17,26 @@ import { endUnplanned, markOldNode } from './unplanned.js';
 export const nodePoolRequester: Requester = {
   hasHooks: true,
   isPlanned: false,
-  takeOldNode: markOldNode,
+  async takeOldNode(scope) {
+    await recordBaselines(scope);
+    await markOldNode(scope);
+  },
   reconsider,
   end: endUnplanned,
 };
+
+/** A pool has no plan, so its first replacement counts the services of all its nodes. */
+async function recordBaselines(scope: ReplacementScope): Promise<void> {
+  if (scope.rollout.status.services !== undefined) return;
+  const nodes = scope.services.cache.nodes
+    .all()
+    .filter(({ labels }) => labels[NODE_POOL_LABEL] === scope.rollout.name);
+  const factsOf = await factsReader(scope);
+  await scope.update((set) => ({
+    ...set.status,
+    services: set.status.services ?? baselinesOn(factsOf(set), nodes),
+  }));
+}
 
 async function reconsider(scope: ReplacementScope, old: Node): Promise<typeof STOPPED | undefined> {
   const { api, cache } = scope.services;

@@ -155,8 +155,12 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
     const [namespace = '', kind, name = ''] = key.split('/');
     const pods = this.pods.group(`workload/${key}`);
     if (kind !== 'Deployment') return { pods };
-    const { replicas = 0, minReadyMs = 0 } = this.deployments.get(qualifiedName({ namespace, name })) ?? {};
-    return { pods, replicas, minReadyMs };
+    const {
+      replicas = 0,
+      minReadyMs = 0,
+      wantsSurge,
+    } = this.deployments.get(qualifiedName({ namespace, name })) ?? {};
+    return { pods, replicas, minReadyMs, wantsSurge };
   }
 
   /** `controllerOf` knows the workloads that are not Deployments. */

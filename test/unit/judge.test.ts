@@ -8,8 +8,9 @@ import { planSoaks } from '../../src/domain/judge/soaks.js';
 import { trialsOf } from '../../src/domain/judge/trials.js';
 import { harmOfLack, watch } from '../../src/domain/judge/watch.js';
 import { emptyStatus } from '../../src/domain/rollout/record.js';
+import { decidePod } from '../../src/domain/termination/pods.js';
 import { unrecoveredWorkloads } from '../../src/domain/termination/recovery.js';
-import { aLiveNode, aPdb, NOW, seconds } from '../support/facts.js';
+import { aLiveNode, aPdb, deadlineAt, NOW, seconds } from '../support/facts.js';
 import { ago, aReplacement, judgeFacts, minutes, VERSION, WEB, webPod } from '../support/judge-facts.js';
 
 const known = (ready, fields = {}) => ({ services: [{ key: WEB, ready, revisions: [''], ...fields }] });
@@ -176,6 +177,44 @@ describe('harm', () => {
     ['a slow start', [stayed(), down(9)], {}, undefined],
     ['a pod that never starts', [stayed(), down(11)], {}, 'WorkloadUnhealthy'],
     ['three failures at boot', [stayed(), down(1, restarted(3, 0))], {}, undefined],
+    [
+      'a pod that has waited for room, and has just been given a node',
+      [stayed(), down(30, { readySinceMs: NOW, startedAtMs: undefined })],
+      {},
+      undefined,
+    ],
+    [
+      'a pod whose node has only just become Ready',
+      [stayed(), down(11)],
+      { nodes: { new: { readyChangedAtMs: NOW } } },
+      undefined,
+    ],
+    [
+      'a blip, weeks after a crash loop',
+      [stayed(), down(20_000, { ...restarted(6, 19_995), readySinceMs: NOW })],
+      {},
+      undefined,
+    ],
+    [
+      'one stuck pod among many that are proven',
+      [...podsOn('new', 20), down(11)],
+      { status: known(21, PROVEN) },
+      undefined,
+    ],
+    [
+      'a pod that an operator recreated from a newer template',
+      [stayed(), down(5, { ...restarted(6, 0), revision: 'next' })].map((pod) => ({
+        ...pod,
+        controller: { kind: 'StatefulSet', name: 'web' },
+      })),
+      {
+        status: {
+          ...known(2, { key: 'ns/StatefulSet/web' }),
+          underWay: [aReplacement('old', { healthyAtMs: NOW, workloads: [{ key: 'ns/StatefulSet/web' }] })],
+        },
+      },
+      'PodsCrashing',
+    ],
     ['a crash loop', [stayed(), down(5, restarted(6, 0))], {}, 'PodsCrashing'],
     ['one exit in the soak', [stayed(), moved(5, restarted(1, 0))], {}, undefined],
     [
@@ -231,6 +270,23 @@ describe('harm', () => {
   ])
     it(`is ${expected ? '' : 'not '}seen in ${what}`, () =>
       assert.equal(watch(judgeFacts({ pods, status: known(2), ...more })).harm?.reason, expected));
+
+  it('is seen in a pod that begins to flap while the record is full of others that always have', () => {
+    const noise = Array.from({ length: 60 }, (_, index) =>
+      webPod(`noisy-${index}`, 'new', {
+        readySinceMs: ago(1),
+        controller: { kind: 'Deployment', name: `noisy-${index}` },
+      }),
+    );
+    let status = { ...known(2), breaks: noise.map(({ uid }) => ({ id: uid, timesMs: [3, 2, 1].map(ago) })) };
+    const harms = [3, 2, 1].map((minutesAgo) => {
+      const pods = [...noise, stayed(), down(9, { readySinceMs: ago(minutesAgo) })];
+      const { findings, harm } = watch(judgeFacts({ pods, status }));
+      status = { ...status, ...findings };
+      return harm?.reason;
+    });
+    assert.deepEqual(harms, [undefined, undefined, 'WorkloadUnhealthy']);
+  });
 
   it('is not excused by one restart on the old node', () => {
     const before = baselineOf(
@@ -320,12 +376,43 @@ describe('a drain', () => {
     ['no more while half are on trial', [...podsOn('old', 1), moved(1)], known(2), [], 0],
     ['the rest once they are proven', [...podsOn('old', 1), moved(11)], known(2), [], 1],
     ['no more untried pods than their PDB would let go back', podsOn('old', 6), known(6), oneSpare, 1],
+    [
+      'every pod that the drain leaves running anyway',
+      podsOn('old', 2, { tolerations: [{ key: 'karpenter.sh/disrupted', operator: 'Exists' }] }),
+      known(2),
+      [],
+      2,
+    ],
     ['every batch pod', podsOn('old', 4, { isBatch: true }), {}, [], 4],
   ])
     it(`may evict ${what}`, () => {
       const facts = judgeFacts({ pods, status, pdbs });
       assert.equal(evictionsFrom(facts, own, facts.cluster.nodeNamed('old')).allowed.length, expected);
     });
+});
+
+describe('a pod that its rollout has not let go', () => {
+  const verdictOn = (fields, mark = {}) => {
+    const rollout = { role: 'old', isDraining: true, evictable: [], ...mark };
+    const node = aLiveNode({ rollout, ...fields });
+    return decidePod(webPod('a', 'node'), { nowMs: NOW, node, deadlineMs: node.deadline?.atMs }).action;
+  };
+  const [soon, later] = [NOW, NOW + minutes(10)].map(deadlineAt);
+
+  it("waits until a user's deadline makes it due, or the Node is deleted", () =>
+    assert.deepEqual(
+      [{}, later, soon, { deletedAtMs: NOW }].map((fields) => verdictOn(fields)),
+      ['wait', 'wait', 'delete', 'evict'],
+    ));
+
+  it("outwaits the rollout's own deadline, and waits once the window has closed", () =>
+    assert.deepEqual(
+      [
+        verdictOn(soon, { deadline: soon.deadline.text }),
+        verdictOn({}, { evictable: undefined, evictsUntilMs: NOW }),
+      ],
+      ['wait', 'wait'],
+    ));
 });
 
 describe('healing', () => {
@@ -352,7 +439,7 @@ describe('the taint on the old nodes', () => {
   const allProven = { soaks: { left: 0 }, canaryPassed: {} };
   for (const [what, status, settings, expected] of [
     ['while a drain moves pods', { underWay: [{ isMoving: true }] }, {}, true],
-    ['in a soak', { underWay: [{}], soaks: { left: 0 }, trials: [{}] }, {}, false],
+    ['in a soak', { underWay: [{}], soaks: { left: 0 }, trials: [{ key: WEB }], ...known(2) }, {}, false],
     ['once everything is proven', allProven, {}, true],
     ['in a pause', allProven, { isPaused: true }, false],
     ['after a halt', { underWay: [{ isMoving: true }], halt: {} }, {}, false],

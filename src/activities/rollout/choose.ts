@@ -56,7 +56,7 @@ export async function chooseNextNodes(
   const waiting = waitingAmong(scope.markedNodes, underWay);
   const obstacle = whyNoStart(rollout, scope.nowMs);
   await giveBack(scope, obstacle !== undefined);
-  if (waiting.length + underWay.length === 0) return complete(scope);
+  if (waiting.length + underWay.length === 0) return complete(scope, facts);
   if (waiting.length + underWay.length !== remaining)
     await scope.update(({ status }) => withCounts(status, scope.markedNodes));
 
@@ -94,12 +94,11 @@ async function giveBack(scope: RolloutScope, isResting: boolean): Promise<void> 
 }
 
 /** A rollout is complete only once a fresh read shows that no old node is left, and that nothing on the new ones is in doubt. */
-async function complete(scope: RolloutScope): Promise<Choice> {
+async function complete(scope: RolloutScope, facts: JudgeFacts): Promise<Choice> {
   if (scope.rollout.status.remaining > 0) await scope.update(({ status }) => withCounts(status, []));
-  const facts = await judge(scope, { isFinal: true });
-  if (!facts) return STOPPED;
   const doubts = whyNotComplete(facts);
-  if (doubts.length > 0) return notYet(...doubts);
+  if (doubts.length > 0) return { ...notYet(...doubts), gapMs: GAP_MS_A_NODE * facts.newNodes.size };
+  if (!(await judge(scope, { isFinal: true }))) return STOPPED;
 
   const booting = await surveyGroups(scope, { isFinal: true });
   if (booting.length > 0) return { ...notYet(...booting), gapMs: 2 * SECOND_MS };

@@ -265,7 +265,7 @@ async function takeBack(scope: ReplacementScope, name: string): Promise<StepStat
   if (await settleOwnChange(scope, name, scope.replacement.uid)) return notYet();
   const { surge, instanceId, newInstanceId } = scope.replacement;
   const group = surge && (await scope.services.groupCapacity.read(name, LAUNCH_POLL_MS));
-  if (!group) return DONE;
+  if (!group) return keepIfMember(scope, name);
 
   if (surge === 'Standby') {
     const now = await scope.services.groupCapacity.read(name);
@@ -289,6 +289,16 @@ async function takeBack(scope: ReplacementScope, name: string): Promise<StepStat
     await request(scope, name, (latest) => (isShort(latest) ? { action: 'Lower', instanceId } : undefined));
   else if (!hasNewcomers(scope, now)) await scope.record({ surge: undefined });
   return notYet();
+}
+
+/** With no surge left to take back, a new node that is still a member is one that the group needs, as when the old one has gone. */
+async function keepIfMember(scope: ReplacementScope, name: string): Promise<StepState> {
+  const { newNode, replacement, services } = scope;
+  if (!scope.hasMarked(newNode) || isPastSaving(newNode)) return DONE;
+  const group = await services.groupCapacity.read(name);
+  if (group && isActive(memberOf(group, replacement.newInstanceId)))
+    await scope.mark(newNode, { role: 'new' }, { taint: null });
+  return DONE;
 }
 
 /** A spare that has joined is drained like any node, and its termination lowers the desired capacity. */

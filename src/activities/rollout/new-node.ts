@@ -105,7 +105,7 @@ export async function checkNewNode(scope: ReplacementScope, facts: JudgeFacts): 
     : notYet(...daemons.map(({ finding }) => finding));
 }
 
-/** Where Mortise launches nothing, the nodes that have come in place of the earlier ones have to be fit. */
+/** Where Mortise launches nothing, a node that has come in place of an earlier one has to be fit. */
 function checkSuccessors(
   scope: ReplacementScope,
   facts: JudgeFacts,
@@ -113,12 +113,14 @@ function checkSuccessors(
 ): Promise<StepState> {
   const isAsked =
     old && versionOfReplacement(scope.replacement) === undefined && awaitsTurn(scope.replacement);
-  const findings = (isAsked ? successorsOf(old, facts.newNodes) : []).flatMap((node): Finding[] => {
+  const problems = (isAsked ? successorsOf(old, facts.newNodes) : []).map((node): Finding[] => {
     const message = whyUnfit(facts, node, old);
     return message
       ? [{ kind: 'NodeNotInitialized', subject: `node/${node.name}`, message, clearsByItself: true }]
-      : [];
+      : missingDaemons(facts, node, old).map(({ finding }) => finding);
   });
+  // In a busy group some node is always booting, and one that is fit shows that the version can be.
+  const findings = problems.some(({ length }) => length === 0) ? [] : problems.flat();
   return awaitFit(scope, 'NodeNotJoined', findings, scope.rollout.settings.joinTimeoutMs);
 }
 

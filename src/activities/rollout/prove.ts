@@ -51,6 +51,10 @@ export async function checkTrials(
   scope: ReplacementScope,
   options?: { isFinal: boolean },
 ): Promise<StepState<{ trials: Trial[]; facts: JudgeFacts }>> {
+  // A step that has to wait anyway is spared the whole watch.
+  const first = options && (await checkTrials(scope));
+  if (first && (first.status !== 'done' || first.trials.length > 0)) return first;
+
   const health = await checkHealth(scope, options);
   if (!health) return STOPPED;
   const { facts, state } = health;

@@ -100,6 +100,8 @@ export function parsePod(raw: unknown): Pod {
     replicaSet: maker && controller?.kind === 'Deployment' ? { name: maker.name, uid: maker.uid } : undefined,
   });
   const trouble = troubleOf([...status.initContainerStatuses, ...status.containerStatuses]);
+  const readiness = status.conditions.find(({ type }) => type === 'Ready');
+  const binding = status.conditions.find(({ type, status }) => type === 'PodScheduled' && status === 'True');
   // Nothing is spread into this object, because V8 would then store it in a form that takes far more memory.
   return {
     name,
@@ -115,7 +117,7 @@ export function parsePod(raw: unknown): Pod {
     replicaSet: owners.replicaSet,
     surge: surge && { atMs: surge.atMs, templateHash: surge.templateHash },
     surgeFailed: surged && !surge,
-    readySinceMs: status.conditions.find(({ type }) => type === 'Ready')?.lastTransitionTime ?? undefined,
+    readySinceMs: (readiness ?? binding)?.lastTransitionTime ?? undefined,
     revision: revisionOf(templateLabels),
     isBatch: spec.restartPolicy !== 'Always',
     endsWithNode: endsWithNode(labels, metadata.annotations),

@@ -1,16 +1,21 @@
 // Rule 6: borrow little, and briefly.
-import type { GroupRecord, Replacement } from '../api/node-rollout.js';
+import type { GroupRecord, Replacement, Trial } from '../api/node-rollout.js';
 import type { Node, Pod } from '../kubernetes/objects.js';
 import { isStopping, type ReplacementSet, whyNoStart } from '../rollout/replacement.js';
 import { decidePod } from '../termination/pods.js';
 import type { JudgeFacts } from './facts.js';
+import { NODES_KEY } from './trials.js';
 
 /** With the old nodes tainted, every new pod of the cluster prefers the new ones, and not only those that a drain moves. */
 export function wantsOldNodesTainted(set: ReplacementSet, nowMs: number): boolean {
-  const { underWay, blockers, soaks, trials } = set.status;
+  const { underWay, blockers, soaks, trials = [], services = [] } = set.status;
   if (isStopping(set)) return false;
   if (underWay.some(({ isMoving }) => isMoving)) return true;
-  const isAllProven = soaks?.left === 0 && trials === undefined && set.status.canaryPassed !== undefined;
+  // A busy cluster always has some new workload on trial, which no drain is waiting to move.
+  const isOfOldNodes = ({ key }: Trial): boolean =>
+    key === NODES_KEY || services.some((one) => one.key === key && one.ready !== undefined);
+  const isAllProven =
+    soaks?.left === 0 && !trials.some(isOfOldNodes) && set.status.canaryPassed !== undefined;
   return isAllProven && (underWay.length > 0 || blockers.length === 0) && !whyNoStart(set, nowMs);
 }
 

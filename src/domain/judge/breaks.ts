@@ -6,7 +6,7 @@ import { changedAtMs, hasLostReadiness, unreadySinceMs } from './pods.js';
 
 /** One break may be chance, and so may two. */
 export const HARMFUL_BREAKS = 3;
-const MAX_RECORDED = 50;
+const MAX_RECORDED = 40;
 /** The same trouble in more of a service's pods says nothing new. */
 const MAX_PODS_A_SIDE = 3;
 
@@ -37,7 +37,16 @@ export function updatedBreaks(
       .sort((a, b) => a - b)
       .slice(-HARMFUL_BREAKS),
   }));
-  return mostBroken([...ofFailed, ...ofLive]).slice(0, MAX_RECORDED);
+  return mostBroken([...ofFailed, ...ofLive]);
+}
+
+/** Pods that have long been breaking must not take the room of one that has only begun to. */
+export function recordedBreaks(all: readonly Breaks[]): Breaks[] {
+  const isFull = ({ timesMs }: Breaks): boolean => timesMs.length >= HARMFUL_BREAKS;
+  return [
+    ...all.filter(isFull).slice(0, MAX_RECORDED),
+    ...all.filter((one) => !isFull(one)).slice(0, MAX_RECORDED),
+  ];
 }
 
 function mostBroken(all: readonly Breaks[]): Breaks[] {

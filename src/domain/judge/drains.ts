@@ -10,7 +10,8 @@ import {
   type ReplacementSet,
   versionOfReplacement,
 } from '../rollout/replacement.js';
-import { protectionOf } from '../termination/pods.js';
+import { hookOwnersOn } from '../termination/hook-time.js';
+import { decidePod, protectionOf } from '../termination/pods.js';
 import { podsOnOldVersion } from './baselines.js';
 import { hasJustRecovered, isUnstable } from './breaks.js';
 import { isDead, isForced, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
@@ -36,16 +37,14 @@ function servicesAtStake(facts: JudgeFacts, node: Node, own?: Replacement): Serv
     : services;
 }
 
-/** The time that a repair gives a drain counts as a deadline. */
+/** A repair waits for the services on its node only as long as it would for their PDBs. */
 function isOverdue(
   facts: JudgeFacts,
   { cause, drainTimeoutMs, joinedAtMs }: Replacement,
   node: Node,
 ): boolean {
   const isRepair = cause?.reason === 'Unhealthy' && node.rollout?.role === 'old';
-  return (
-    isForced(node) || (isRepair && facts.nowMs >= (joinedAtMs ?? Infinity) + (drainTimeoutMs ?? Infinity))
-  );
+  return isRepair && facts.nowMs >= (joinedAtMs ?? Infinity) + (drainTimeoutMs ?? Infinity);
 }
 
 /** Why `node`, which is the replacement's old node or its new one, may not begin to drain. */
@@ -54,7 +53,7 @@ export function whyNoDrain(facts: JudgeFacts, own: Replacement, node: Node): Fin
   if (isDead(node, facts)) return [];
   const turn = turnFinding(facts.cluster, facts, node);
   if (turn) return [turn];
-  if (isOverdue(facts, own, node)) return [];
+  if (isForced(node) || isOverdue(facts, own, node)) return [];
   return servicesAtStake(facts, node, own).flatMap(
     (service) =>
       whyServiceWaits(facts, own, node, service) ??
@@ -178,7 +177,12 @@ function limitOf(
   const limit = Math.min(halfOf(size), isUntried ? healableOf(facts, service) : Infinity);
   const away = size - available.filter((pod) => !onTrial.includes(pod)).length;
 
-  const isHere = ({ nodeName }: Pod): boolean => nodeName === node.name;
+  // A pod that the drain leaves running would take up the room for ever.
+  const keptForHooks = hookOwnersOn({ node, pods: facts.cluster.podsOn(node.name) });
+  const isHere = (pod: Pod): boolean =>
+    pod.nodeName === node.name &&
+    !keptForHooks.includes(pod) &&
+    decidePod(pod, { nowMs: facts.nowMs, node }).action !== 'leave';
   const working = inEvictionOrder(available.filter(isHere), node).slice(Math.max(0, limit - away));
   // In an outage, the pods that are down on the old version are what shows that the new one is not to blame.
   const down =

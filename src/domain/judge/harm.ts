@@ -7,11 +7,13 @@ import { podsOnOldVersion } from './baselines.js';
 import { HARMFUL_BREAKS } from './breaks.js';
 import type { Harm, JudgeFacts, ServiceState } from './facts.js';
 import { changedAtMs, describePods, isCrashLooping, unreadySinceMs } from './pods.js';
-import { isPassedOver } from './trials.js';
+import { isPassedOver, isProven } from './trials.js';
 import { describeWorkload } from './workload.js';
 
 const MAX_NAMED_HARMS = 3;
 const MANY_NODES = 3;
+/** The share of a version's nodes, or of a proven service's pods on it, that is more than bad luck. */
+const TELLING_SHARE = 0.1;
 
 /** The pods of a node that is down or is being ended fail for that reason, which `harmToNodes` judges. */
 export function isJudged(facts: JudgeFacts, pod: Pod): boolean {
@@ -30,8 +32,22 @@ export function harmToService(facts: JudgeFacts, key: string, breaks: readonly B
     (pod) => (!pod.ready || breaksOf(pod.uid).length >= HARMFUL_BREAKS) && isJudged(facts, pod),
   );
   const faults = suspects.flatMap((pod) => faultOf(facts, service, pod, breaksOf(pod.uid)) ?? []);
-  const harm = combined(faults) ?? harmOfFailures(facts, service, breaksOf(key));
+  const harm =
+    combined(faults.filter((fault) => isTelling(facts, service, fault, faults))) ??
+    harmOfFailures(facts, service, breaksOf(key));
   return harm && { ...harm, workloads: [key] };
+}
+
+/** Once a service is proven on a version, a few failing pods among many healthy ones have causes of their own. */
+function isTelling(
+  facts: JudgeFacts,
+  { record, live }: ServiceState,
+  { version }: Harm,
+  faults: readonly Harm[],
+): boolean {
+  if (!isProven(record, version)) return true;
+  const there = live.filter((pod) => facts.versionOf(pod) === version).length;
+  return faults.filter((fault) => fault.version === version).length >= there * TELLING_SHARE;
 }
 
 function faultOf(facts: JudgeFacts, service: ServiceState, pod: Pod, breaksMs: number[]): Harm | undefined {
@@ -50,7 +66,10 @@ function faultOf(facts: JudgeFacts, service: ServiceState, pod: Pod, breaksMs: n
       ? harm('PodsCrashing')
       : harm('WorkloadUnhealthy', ` It has lost its readiness ${counted(HARMFUL_BREAKS, 'time')}.`);
 
-  const overdueAtMs = Math.max(unreadySinceMs(pod), sinceMs) + facts.settings.healthTimeoutMs;
+  // A pod cannot start before its node has.
+  const { readyChangedAtMs = 0 } = facts.cluster.nodeNamed(pod.nodeName ?? '') ?? {};
+  const overdueAtMs =
+    Math.max(unreadySinceMs(pod), readyChangedAtMs, sinceMs) + facts.settings.healthTimeoutMs;
   if (pod.ready || facts.nowMs < overdueAtMs) return undefined;
   return harm(pod.restarts ? 'PodsCrashing' : 'WorkloadUnhealthy');
 }
@@ -120,7 +139,7 @@ export function harmToNodes(facts: JudgeFacts): Harm | undefined {
     const count = bad.filter((other) => other.version === version).length;
     const share = count / judged.filter((other) => other.version === version).length;
     const oldShare = oldNodes.filter(isAlike).length / Math.max(1, oldNodes.length);
-    return (share > 0.5 || count >= MANY_NODES) && share > 2 * oldShare;
+    return (share > 0.5 || (count >= MANY_NODES && share >= TELLING_SHARE)) && share > 2 * oldShare;
   });
   return combined(
     harmed.map(({ node, version }) => ({

@@ -2,9 +2,10 @@
 import type { RolloutStatus } from '../api/node-rollout.js';
 import { isFinished, type Pod } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
-import { isLeaving } from '../ownership/owner.js';
+import { isLeaving, neverManaged } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
+import { replacementWith } from '../rollout/record.js';
 import { type JudgeFacts, type NewNode, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';
 import { describePods, isService } from './pods.js';
@@ -17,6 +18,8 @@ export const HARMS = ['PodsCrashing', 'WorkloadUnhealthy', 'NodeNotReady'];
 
 /** The scheduler may place a pod or two before it sees a taint. A later pod tolerates it, and would only come back again. */
 const SCHEDULER_LAG_MS = 5 * SECOND_MS;
+
+const SHARE_AT_A_TIME = 0.1;
 
 export interface Healing {
   /** The pods to evict now. */
@@ -35,7 +38,10 @@ export function suspectNodes(facts: JudgeFacts): NewNode[] {
   const versions = new Set(harmed.map((pod) => facts.versionOf(pod)));
   return [...facts.newNodes.values()].filter(
     ({ node, version, isOnlyDestination }) =>
-      !isLeaving(node) && !node.released && (!isOnlyDestination || versions.has(version)),
+      !isLeaving(node) &&
+      !node.released &&
+      !neverManaged(node) &&
+      (!isOnlyDestination || versions.has(version)),
   );
 }
 
@@ -65,14 +71,21 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
     const node = facts.cluster.nodeNamed(nodeName);
     return node !== undefined && badConditionOf(node) !== undefined;
   };
-  const onTrial = record ? podsOnTrial(facts, key) : [];
+  // The drain that removes a new node starts such a pod's successor first.
+  const isSurgedLater = ({ nodeName = '' }: Pod): boolean => {
+    const node = facts.cluster.nodeNamed(nodeName);
+    return (
+      service.wantsSurge === true && node !== undefined && replacementWith(facts.status, node) !== undefined
+    );
+  };
+  const onTrial = (record ? podsOnTrial(facts, key) : []).filter((pod) => !isSurgedLater(pod));
   const atRisk = onNew.filter(
     (pod) => available.includes(pod) && (isNamed || onTrial.includes(pod) || isOnBadNode(pod)),
   );
 
   const cutoffMs = (facts.status.healing?.sinceMs ?? Infinity) + SCHEDULER_LAG_MS;
   const isMovable = ({ createdAtMs }: Pod): boolean => createdAtMs <= cutoffMs;
-  // Available pods go one at a time, and only while the service is whole.
+  // Available pods go a few at a time, and only while the service is whole.
   const isMoving = service.pods.some((pod) =>
     pod.deletion
       ? !isFinished(pod)
@@ -84,7 +97,7 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
       : atRisk
           .filter(isMovable)
           .sort((a, b) => byText(a.name, b.name))
-          .slice(0, 1);
+          .slice(0, Math.ceil(live.length * SHARE_AT_A_TIME));
   const left = [...failing, ...atRisk.filter((pod) => isNamed || isMovable(pod))];
   const evidence = failing.length > 0 ? ` ${describePods(failing)}` : '';
   const finding =

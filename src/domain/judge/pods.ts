@@ -34,8 +34,8 @@ export function unreadySinceMs({ readySinceMs = 0, createdAtMs }: Pod): number {
 }
 
 /** The kubelet dates the Ready condition as it starts the pod, so a later date on a false one is a loss of readiness. */
-export function hasLostReadiness({ ready, readySinceMs = 0, startedAtMs, createdAtMs }: Pod): boolean {
-  return !ready && readySinceMs > (startedAtMs ?? createdAtMs) + SECOND_MS;
+export function hasLostReadiness({ ready, readySinceMs = 0, startedAtMs = Infinity }: Pod): boolean {
+  return !ready && readySinceMs > startedAtMs + SECOND_MS;
 }
 
 /** A pod on a machine that has died goes on saying that it is Ready, so its Node is asked too. */
@@ -48,10 +48,12 @@ function keepsRestarting({ restarts }: Pod, sinceMs: number): boolean {
   return restarts !== undefined && restarts.count >= MANY_RESTARTS && restarts.lastAtMs >= sinceMs;
 }
 
-/** A pod that has gathered its restarts over weeks is not in a loop. */
-export function isCrashLooping({ ready, restarts, createdAtMs }: Pod): boolean {
+/** A pod that has gathered its restarts over weeks, or had them all long ago, is not in a loop. */
+export function isCrashLooping(pod: Pod): boolean {
+  const { ready, restarts, createdAtMs } = pod;
   if (ready || !restarts || restarts.count < CRASH_LOOP_RESTARTS) return false;
-  return restarts.lastAtMs - createdAtMs < restarts.count * BACKOFF_RESETS_MS;
+  const isRecent = restarts.lastAtMs > unreadySinceMs(pod) - BACKOFF_RESETS_MS;
+  return isRecent && restarts.lastAtMs - createdAtMs < restarts.count * BACKOFF_RESETS_MS;
 }
 
 /** Whether a pod that is not Ready has had its time, and is not merely starting. */

@@ -42,7 +42,9 @@ export function isPassedOver(facts: JudgeFacts, service: ServiceState, pod: Pod)
   if (worksOnOld(pod) || (record !== undefined && record.revisions === undefined)) return false;
 
   // A ReplicaSet recreates an evicted pod as it was. Other controllers give it their newest template.
-  const mayBeMoved = facts.movers(key).length > 0 && !hasReplicaSet(pod);
+  const mayBeMoved =
+    !hasReplicaSet(pod) &&
+    facts.status.underWay.some(({ workloads }) => workloads.some((one) => one.key === key));
   // With nothing to compare, the version is blamed only if the service is down, and going back is the way to find out.
   const isBlamed =
     isShort && !isProven(record, facts.versionOf(pod)) && (mayBeMoved || !live.some(worksOnOld));

@@ -4,7 +4,7 @@ import { isFinished, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { byText } from '../primitives/text.js';
 import { bounded, podsOnOldVersion } from './baselines.js';
-import { updatedBreaks } from './breaks.js';
+import { recordedBreaks, updatedBreaks } from './breaks.js';
 import { type Harm, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
 import { combined, harmToNodes, harmToService, isJudged } from './harm.js';
 import { changedAtMs, isBatch } from './pods.js';
@@ -52,7 +52,7 @@ export function watch(facts: JudgeFacts): Watched {
     findings: {
       services: proven.length > 0 ? withProofs(facts, proven) : facts.status.services,
       trials: orNone(trials.flatMap(({ open }) => open)),
-      breaks: orNone(breaks),
+      breaks: breaks.length > 0 ? recordedBreaks(breaks) : undefined,
       passedOver: orNone([...new Set(named)]),
     },
     harm,

@@ -15,6 +15,7 @@ export interface Controller {
 export interface Workload extends Partial<Controller> {
   /** On every node. */
   pods: readonly Pod[];
+  wantsSurge?: boolean;
 }
 
 /** The cluster as the judge sees it. A workload's key is `namespace/Kind/name`. */
@@ -33,10 +34,10 @@ export interface WorkloadState extends Workload {
 }
 
 export function workloadStateOf({ workloadOf, nodeNamed, nowMs }: ClusterView, key: string): WorkloadState {
-  const { pods, replicas, minReadyMs = 0, placement } = workloadOf(key);
+  const { pods, replicas, minReadyMs = 0, placement, wantsSurge } = workloadOf(key);
   const live = pods.filter(isLive);
   const available = live.filter((pod) => isAvailable(pod, nodeNamed(pod.nodeName ?? ''), minReadyMs, nowMs));
-  return { key, pods, replicas, minReadyMs, placement, live, available };
+  return { key, pods, replicas, minReadyMs, placement, wantsSurge, live, available };
 }
 
 export function servicesAmong(pods: readonly Pod[]): string[] {

@@ -171,6 +171,7 @@ export interface Pod extends Identity {
   labels: Labels;
   phase: string;
   ready: boolean;
+  /** When its readiness last changed or, until its kubelet has reported any, when it was given a node. */
   readySinceMs?: number;
   /** Present once a container of it has restarted. The count is of the one that has done so most often. */
   restarts?: { count: number; lastAtMs: number };

@@ -22,7 +22,7 @@ export function cutoffFor(pods: readonly Pod[], facts: HookTimeFacts): number | 
 }
 
 /** The pods that have a pre-terminate hook's annotation, or that such an annotation on the Node names as its owner. */
-export function hookOwnersOn({ node, pods }: HookTimeFacts): Pod[] {
+export function hookOwnersOn({ node, pods }: Pick<HookTimeFacts, 'node' | 'pods'>): Pod[] {
   const hasEnded = (name: string): boolean =>
     (node.hooks?.runs ?? []).some(
       (run) =>

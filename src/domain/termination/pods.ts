@@ -61,9 +61,13 @@ export function decidePod(pod: Pod, clock: DrainClock): Verdict {
   const reason = reasonToStay(pod, clock);
   if (reason) return { action: 'leave', reason };
   if (pod.deletion) return decideTerminating(pod.deletion, deadlineMs);
-  if (awaitsRollout(pod, clock)) return { action: 'wait', reason: 'rollout' };
 
   const dueAtMs = deadlineMs === undefined ? undefined : deadlineMs - pod.graceMs;
+  // A user's deadline outranks a rollout once the pod is due. The rollout's own is renewed whenever it lets more pods go.
+  const outrankedAtMs = node.deadline?.text === node.rollout?.deadline ? undefined : dueAtMs;
+  if (awaitsRollout(pod, clock) && nowMs < (outrankedAtMs ?? Infinity))
+    return { action: 'wait', reason: 'rollout', changesAtMs: outrankedAtMs };
+
   const removals = isLate(pod, node) ? (node.lateRemovals[workloadKeyOf(pod) ?? ''] ?? 0) : 0;
   if (removals > 0 && goesLast(pod, clock))
     return { action: 'leave', reason: 'came back after its eviction' };
@@ -109,11 +113,10 @@ function reasonToStay(pod: Pod, clock: DrainClock): StayReason | undefined {
   return isStuck ? 'stuck terminating' : undefined;
 }
 
-/** A rollout moves a node's pods a few at a time. A user's deadline outranks that, and so does a notice from AWS. */
+/** A rollout moves a node's pods a few at a time. A notice from AWS outranks that. */
 function awaitsRollout({ uid }: Pod, { node, nowMs }: DrainClock): boolean {
-  const { evictable, evictsUntilMs = Infinity, deadline } = node.rollout ?? {};
-  if (!isKeptByRollout(node) || node.deadline?.text !== deadline || node.notices.cause !== undefined)
-    return false;
+  const { evictable, evictsUntilMs = Infinity } = node.rollout ?? {};
+  if (!isKeptByRollout(node) || node.notices.cause !== undefined) return false;
   return nowMs >= evictsUntilMs || evictable?.includes(uid) === false;
 }
 

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { playCase } from './case.js';
 import { scaleReplicaSet } from './world/controllers.js';
+import { terminateMember } from './world/groups.js';
 import { serve } from './world/kubelet.js';
 import { START_MS } from './world/timeline.js';
 
@@ -310,6 +311,29 @@ describe('a good image', () => {
     it(`gets through when ${what} fails three times at boot and is then Ready`, () =>
       playCase({ workloads }, completes));
 
+  it('gets through when Temporal is down for a join timeout, and a later request takes the first instance', () =>
+    playCase(
+      {
+        groups: [{ name: 'amd', nodes: 2, bootS: 60, surge: 'Raised' }],
+        spec: { maxSurge: 2, joinTimeout: '15m' },
+        events: [{ on: 'start', afterS: 5, kind: 'temporalDown', forS: 900 }],
+      },
+      completes,
+    ));
+
+  it('gets through when an instance is lost before Mortise has seen it join', () =>
+    playCase(
+      {
+        groups: [{ name: 'amd', nodes: 2, bootS: 60, surge: 'Standby' }],
+        spec: { joinTimeout: '5m' },
+        events: [
+          { on: 'start', afterS: 20, kind: 'temporalDown', forS: 300 },
+          { on: 'launch', afterS: 245, kind: 'lostInstance', isNew: true },
+        ],
+      },
+      completes,
+    ));
+
   it('gets through one exit with code 0', () =>
     playCase(
       {
@@ -321,6 +345,41 @@ describe('a good image', () => {
 });
 
 describe('the end of a rollout', () => {
+  it('comes after an abort whose old node is lost on the way back', () => {
+    let old;
+    const noteCanary = ({ world }) =>
+      void (old = world.registered.find(({ node }) => node.spec.unschedulable));
+    return playCase(
+      {
+        workloads: [web([0, 1, 2])],
+        events: [
+          { on: 'eviction', afterS: 100, run: noteCanary },
+          { on: 'eviction', afterS: 120, kind: 'abort' },
+          { on: 'eviction', nth: 2, afterS: 1, run: ({ world }) => void terminateMember(world, old) },
+        ],
+      },
+      ({ outcome }) => assert.equal(outcome, 'Aborted'),
+    );
+  });
+
+  it('names the pods that a halt cannot move back for want of room, and leaves none Pending', () =>
+    playCase(
+      {
+        nodes: 2,
+        room: 6,
+        workloads: [{ name: 'api', on: [0] }, db([1]), web([1, 0, 0, 0, 0, 1], { kind: 'StatefulSet' })],
+        fault: { kind: 'neverStarts' },
+        events: [{ on: 'eviction', afterS: 5, kind: 'lostInstance', node: 0 }],
+      },
+      ({ status, history }) => {
+        assert.ok(status.healing.blockers.some(({ kind }) => kind === 'NowhereToGo'));
+        const evictedBack = history.filter(
+          ({ what, atMs }) => what === 'eviction' && atMs >= status.halt.atMs,
+        );
+        assert.equal(evictedBack.length, 3);
+      },
+    ));
+
   it('leaves no member behind that was still booting at the start', () =>
     playCase(
       { groups: [{ name: 'amd', nodes: 2, surge: 'Standby', isBooting: true }], workloads: [web([0, 1])] },

@@ -36,7 +36,9 @@ export class Checker {
   /** How Mortise came to depend on a node that has a fault of its own, if it did. */
   private met = undefined;
   private readonly terminated = new Set();
-  private wasHaltedForRoom = false;
+  private readonly evicted = new Set();
+  /** Why it would be right to halt just now although the image is good, if it would. */
+  private excuse = undefined;
 
   constructor(
     private readonly world,
@@ -68,9 +70,7 @@ export class Checker {
     const status = this.statusOf();
     this.forgetArrived();
     for (const workload of this.services) this.checkHalf(workload);
-    // Whatever the image, it is right to go back when a pod that Mortise evicted has since lost every node that it fitted.
-    if (!status.halt)
-      this.wasHaltedForRoom = [...this.moving.keys()].some((pod) => !pod.machine && isActive(pod));
+    if (!status.halt) this.excuse = this.excuseToHalt();
 
     const isMoving =
       this.moving.size > 0 ||
@@ -99,15 +99,27 @@ export class Checker {
     const status = this.statusOf();
     const { phase, halt, endedAtMs } = status;
     if (this.hasError) return 'Error';
-    if (halt && !fault && !this.wasHaltedForRoom)
-      this.breach('false halt', `A good image was halted: ${halt.message}`);
+    if (halt && !fault && !this.excuse) this.breach('false halt', `A good image was halted: ${halt.message}`);
     if (endedAtMs === undefined) return this.checkStall(status);
 
     if (phase === 'Complete') this.checkComplete();
     if (phase === 'Halted' && blockersIn(status).length === 0) this.checkHealed(endedAtMs);
     this.checkAsFound(phase);
-    if (phase === 'Halted' && !fault && this.wasHaltedForRoom) return 'Halted for room';
+    if (phase === 'Halted' && !fault && this.excuse) return `Halted for ${this.excuse}`;
     return phase === 'Halted' && blockersIn(status).length > 0 ? 'Halted, blocked' : phase;
+  }
+
+  /** It is right to go back when an evicted pod has lost every node that it fitted, or a failing service its last old one. */
+  private excuseToHalt() {
+    if ([...this.moving.keys()].some((pod) => !pod.machine && isActive(pod))) return 'room';
+    const isOnOldNode = (pod) => isActive(pod) && pod.machine && isOld(pod.machine);
+    const hasLostComparison = ({ outage, pods }) =>
+      outage &&
+      this.world.machines.some(
+        (machine) => isOld(machine) && !machine.isAlive && !this.terminated.has(machine),
+      ) &&
+      !pods.some((pod) => isOnOldNode(pod) && pod.machine.isAlive);
+    return this.services.some(hasLostComparison) ? 'want of a comparison' : undefined;
   }
 
   private breach(rule, message) {
@@ -129,7 +141,7 @@ export class Checker {
 
   private accountOf(workload) {
     if (!this.accounts.has(workload))
-      this.accounts.set(workload, { atStart: 0, most: 0, owed: [], metFaultOn: new Set() });
+      this.accounts.set(workload, { atStart: 0, most: 0, owed: [], doomed: new Set() });
     return this.accounts.get(workload);
   }
 
@@ -178,7 +190,8 @@ export class Checker {
     const isOurs = (pod) =>
       this.moved.has(pod) && isActive(pod) && !pod.isReady && (this.moving.has(pod) || isDoomed(pod));
     const isWorlds = (pod) => pod.machine?.isAlive === false || pod.revision === workload.brokenRevision;
-    const missing = workload.replicas - workload.pods.filter(isActive).length;
+    const isSound = (pod) => isActive(pod) && (pod.isReady || pod.revision !== workload.brokenRevision);
+    const missing = workload.replicas - workload.pods.filter(isSound).length;
     const owed = Math.max(0, Math.min(this.accountOf(workload).owed.length, missing));
     const down = owed + workload.pods.filter((pod) => isOurs(pod) && !isWorlds(pod)).length;
     // The extra pod of a rolling deploy serves too.
@@ -197,8 +210,7 @@ export class Checker {
         'half',
         `Mortise has taken down ${down} of the ${workload.replicas} replicas of ${workload.name}.`,
       );
-    for (const pod of workload.pods)
-      if (this.moved.has(pod) && isDoomed(pod)) account.metFaultOn.add(pod.machine);
+    for (const pod of workload.pods) if (this.moved.has(pod) && isDoomed(pod)) account.doomed.add(pod);
   }
 
   private checkDrain(machine) {
@@ -222,6 +234,7 @@ export class Checker {
 
   private checkEviction(pod) {
     const { workload, machine, name } = pod;
+    this.evicted.add(pod);
     if (!machine) return;
     const isGoingBack = this.statusOf().halt || this.spec.aborted || !isOld(machine);
     if (this.isBarred() && !isGoingBack && machine.isAlive)
@@ -273,8 +286,15 @@ export class Checker {
     const { world } = this;
     // A service that has been scaled to nothing, or whose new node was lost in its trial, may never have shown the fault.
     const wasKept = (machine) => machine.isAlive || this.terminated.has(machine);
+    // Nor may one whose pod a deploy or a scale-down has taken away, with no other left on the image.
+    const wasWithdrawn = (pod) =>
+      pod.deletedAtMs !== undefined &&
+      !this.evicted.has(pod) &&
+      !pod.workload.pods.some((other) => isActive(other) && isDoomed(other));
     const harmed = this.services.find(
-      (workload) => [...this.accountOf(workload).metFaultOn].some(wasKept) && workload.replicas > 0,
+      (workload) =>
+        [...this.accountOf(workload).doomed].some((pod) => wasKept(pod.machine) && !wasWithdrawn(pod)) &&
+        workload.replicas > 0,
     );
     const met = this.met ?? (harmed && `Mortise moved a pod of ${harmed.name} to it`);
     if (met) this.breach('got through', `A bad image ended Complete, though ${met}.`);
@@ -321,9 +341,9 @@ export class Checker {
       !registered.some((other) => other !== pod.machine && fits(this.world, pod, other));
     const hostsOf = (pod) =>
       registered.filter((other) => other !== pod.machine && fits(this.world, pod, other));
-    /** Whether more of its pods can go only to these hosts than those have room for. */
+    /** Whether the scheduler could fill these hosts with its other pods, before one that can go only there. */
     const overfills = (own, hosts) =>
-      own.filter((pod) => hostsOf(pod).every((host) => hosts.includes(host))).length >
+      own.filter((pod) => hostsOf(pod).some((host) => hosts.includes(host))).length >
       hosts.reduce((free, host) => free + scenario.room - loadOf(host), 0);
     const lacksSlots = (machine) => {
       const own = pods.filter((pod) => pod.machine === machine);

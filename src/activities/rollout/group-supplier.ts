@@ -4,6 +4,7 @@ import { deleteObject } from '../../clients/kubernetes/karpenter.js';
 import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
 import { isDying } from '../../domain/aws/instance.js';
+import { restartJoinClock, withLaunchAsked } from '../../domain/judge/joining.js';
 import { isFinished } from '../../domain/kubernetes/objects.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { isManaged } from '../../domain/ownership/owner.js';
@@ -99,6 +100,7 @@ async function ask(scope: ReplacementScope, name: string): Promise<StepState> {
   // balancers at once, and leaving it runs the launch hooks again, which a machine that booted long ago may not complete.
   const action =
     group.hasLoadBalancers || (await groupCapacity.hasLaunchHooks(name)) ? 'Raise' : 'EnterStandby';
+  await scope.update(({ status }) => withLaunchAsked(status, name, scope.nowMs));
   const isAsked = await request(scope, name, (_group, { instanceId, surge }) =>
     surge ? undefined : { action, instanceId },
   );
@@ -168,7 +170,8 @@ async function pair(scope: ReplacementScope, group: Group): Promise<void> {
       isMarkedIn(scope),
     );
     const member = own.newInstanceId === undefined ? choosePair(own, newcomers, status.underWay) : undefined;
-    return member ? withReplacement(status, own.uid, { newInstanceId: member.id }) : status;
+    const joinClock = restartJoinClock(own, scope.nowMs);
+    return member ? withReplacement(status, own.uid, { newInstanceId: member.id, joinClock }) : status;
   });
 }
 

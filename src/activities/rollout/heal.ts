@@ -2,8 +2,16 @@
 import { evictPod } from '../../clients/kubernetes/pods.js';
 import type { RolloutStatus } from '../../domain/api/node-rollout.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
-import { healingTimeoutMs, needsHealing, planHealing, suspectNodes } from '../../domain/judge/healing.js';
+import {
+  harmedAfter,
+  healingTimeoutMs,
+  needsHealing,
+  planHealing,
+  suspectNodes,
+} from '../../domain/judge/healing.js';
+import { isService } from '../../domain/judge/pods.js';
 import { type Node, type Pod, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
+import { hasReplicaSet } from '../../domain/kubernetes/operators.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { isLeaving, needsUndoing } from '../../domain/ownership/owner.js';
 import { nowhereFinding, simulateDrains } from '../../domain/placement/drains.js';
@@ -36,6 +44,9 @@ export async function heal(scope: Scope): Promise<StepState> {
     return { ...notYet(...findings), gapMs: EVICTION_GAP_MS };
   }
 
+  const workloads = harmedAfter(facts, evictions);
+  if (workloads.length > (facts.status.healing?.workloads.length ?? 0))
+    await recordHealing(scope, { workloads });
   const obstacles = await evictAll(scope, facts, evictions);
   if (obstacles.length < evictions.length) await recordHealing(scope, { movedAtMs: facts.nowMs });
   else if (facts.nowMs >= movedAtMs + healingTimeoutMs(facts, obstacles.length > 0))
@@ -55,15 +66,22 @@ async function evictAll(
   const nodes = [...new Set(pods.flatMap(({ nodeName = '' }) => cluster.nodeNamed(nodeName) ?? []))];
   const isMoved = ({ uid, nodeName }: Pod): boolean =>
     pods.some((pod) => pod.uid === uid) || !nodes.some(({ name }) => name === nodeName);
+  // A StatefulSet's pod has no successor until it has exited, and will need room then.
+  const exiting = facts.pods
+    .filter((pod) => pod.deletion && !isMoved(pod) && !hasReplicaSet(pod))
+    .map((pod): Pod => ({ ...pod, deletion: undefined }))
+    .filter(isService);
   // An autoscaler would only launch the version that did the harm.
   const moves = simulateDrains(
-    { ...facts, pods: facts.pods.filter(isMoved), autoscaler: undefined },
+    { ...facts, pods: [...facts.pods.filter(isMoved), ...exiting], autoscaler: undefined },
     nodes,
     () => false,
   );
 
+  const crowdedOut = moves.find((one) => exiting.includes(one.pod) && nowhereFinding(one));
+
   async function evict(pod: Pod, node: Node): Promise<Finding | undefined> {
-    const move = moves.find((one) => one.pod.uid === pod.uid);
+    const move = crowdedOut ?? moves.find((one) => one.pod.uid === pod.uid);
     const clock = { nowMs, node: { ...node, rollout: undefined } };
     const isProtected = decidePod(pod, clock).action === 'wait';
     const obstacle =

@@ -1,6 +1,7 @@
 // The steps that bring up a new node.
 import type { JudgeFacts } from '../../domain/judge/facts.js';
 import { missingDaemons, whyUnfit } from '../../domain/judge/fitness.js';
+import { joiningSinceMs } from '../../domain/judge/joining.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { ACCESS_ENTRY_ADVICE, type BlockerKind, type Finding } from '../../domain/lifecycle/blocker.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
@@ -143,7 +144,7 @@ async function awaitFit(
 async function awaitJoining(scope: ReplacementScope, waiting: NotYet): Promise<StepState> {
   const { replacement, rollout } = scope;
   const { joinTimeoutMs } = rollout.settings;
-  if (waiting.findings.length === 0 || scope.nowMs < (replacement.askedAtMs ?? Infinity) + joinTimeoutMs)
+  if (waiting.findings.length === 0 || scope.nowMs < joiningSinceMs(replacement) + joinTimeoutMs)
     return waiting;
 
   // The halt must not wait for a permission that only improves its message.

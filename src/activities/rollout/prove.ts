@@ -1,5 +1,6 @@
 // The steps that keep an old machine until the services that have left it are whole, and proven on the new version.
 import type { Trial } from '../../domain/api/node-rollout.js';
+import { hasPodsToSchedule } from '../../domain/judge/borrowing.js';
 import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
 import { hasProvenAnything, trialFinding, trialsAwaitedBy } from '../../domain/judge/trials.js';
 import { harmOfLack, recoveryOf } from '../../domain/judge/watch.js';
@@ -58,6 +59,10 @@ export async function checkTrials(
   const health = await checkHealth(scope, options);
   if (!health) return STOPPED;
   const { facts, state } = health;
+  if (scope.replacement.isMoving && !hasPodsToSchedule(facts, scope.replacement)) {
+    await scope.record({ isMoving: undefined });
+    await syncOldTaints(scope);
+  }
   const old = facts.cluster.nodeNamed(scope.replacement.name);
   // A dead machine is no way back, and a StatefulSet's pod starts again only once its Node has gone.
   if (old && isDead(old, facts)) return { ...DONE, trials: [], facts };

@@ -1,6 +1,7 @@
 // Who adds a node ahead of an old one, and takes it back: an Auto Scaling group, a NodePool, or nobody.
 import type { Replacement } from '../../domain/api/node-rollout.js';
 import { wasReclaimed } from '../../domain/aws/instance.js';
+import { restartJoinClock } from '../../domain/judge/joining.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { notYet, type ReplacementScope, type StepState } from './scope.js';
 
@@ -25,9 +26,8 @@ const MAX_LOSSES = 3;
 /** Records that the new node has gone, and starts the wait for its successor. `forgotten` is what no longer holds of it. */
 export async function noteLoss(scope: ReplacementScope, forgotten: Partial<Replacement>): Promise<StepState> {
   const { name, newInstanceId = '', joinedAtMs, losses: before = 0 } = scope.replacement;
-  // The clock runs on for one that never joined, or a group that keeps replacing dead instances would never time out.
   if (joinedAtMs === undefined) {
-    await scope.record(forgotten);
+    await scope.record({ ...forgotten, joinClock: restartJoinClock(scope.replacement, scope.nowMs) });
     return notYet();
   }
 
@@ -41,6 +41,7 @@ export async function noteLoss(scope: ReplacementScope, forgotten: Partial<Repla
   await scope.record({
     ...forgotten,
     losses,
+    joinClock: undefined,
     joinedAtMs: undefined,
     unfitSinceMs: undefined,
     askedAtMs: scope.nowMs,

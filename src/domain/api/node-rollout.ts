@@ -116,6 +116,8 @@ const replacement = z
     newInstanceId: text.optional(),
     /** When a new node was asked for, or the last one was lost. */
     askedAtMs: z.number().optional(),
+    /** When an instance last came or went before any had joined, and how often that has restarted the join timeout. */
+    joinClock: z.object({ sinceMs: z.number(), restarts: z.int() }).optional(),
     joinedAtMs: z.number().optional(),
     /** Since when the new node, which has joined, has not been fit for pods. */
     unfitSinceMs: z.number().optional(),

@@ -14,28 +14,32 @@ export function wantsOldNodesTainted(set: ReplacementSet, nowMs: number): boolea
   // A busy cluster always has some new workload on trial, which no drain is waiting to move.
   const isOfOldNodes = ({ key }: Trial): boolean =>
     key === NODES_KEY || services.some((one) => one.key === key && one.ready !== undefined);
+  const hasCanary = underWay.some(({ isCanary, provenAtMs }) => isCanary && provenAtMs === undefined);
   const isAllProven =
-    soaks?.left === 0 && !trials.some(isOfOldNodes) && set.status.canaryPassed !== undefined;
+    soaks?.left === 0 && !hasCanary && !trials.some(isOfOldNodes) && set.status.canaryPassed !== undefined;
   return isAllProven && (underWay.length > 0 || blockers.length === 0) && !whyNoStart(set, nowMs);
 }
 
 /** Whether the drain is about to evict a pod, or one that it has evicted has yet to be given a node. */
 export function isMovingPods(
   facts: JudgeFacts,
-  { workloads }: Replacement,
+  replacement: Replacement,
   old: Node,
   allowed: readonly Pod[],
 ): boolean {
   const clock = { nowMs: facts.nowMs, node: { ...old, rollout: undefined } };
-  const awaitsNode = (key: string): boolean => {
-    const { live, expected } = facts.service(key);
-    return live.filter(({ nodeName }) => nodeName !== undefined).length < expected;
-  };
   return (
     (old.hold === undefined &&
       allowed.some((pod) => ['evict', 'delete'].includes(decidePod(pod, clock).action))) ||
-    workloads.some(({ key }) => awaitsNode(key))
+    hasPodsToSchedule(facts, replacement)
   );
+}
+
+export function hasPodsToSchedule(facts: JudgeFacts, { workloads }: Replacement): boolean {
+  return workloads.some(({ key }) => {
+    const { live, expected } = facts.service(key);
+    return live.filter(({ nodeName }) => nodeName !== undefined).length < expected;
+  });
 }
 
 /** The groups that have something borrowed, and no node under way that needs it. */

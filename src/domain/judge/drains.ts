@@ -3,6 +3,7 @@ import type { Replacement } from '../api/node-rollout.js';
 import { isLive, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { byText, counted } from '../primitives/text.js';
+import { SECOND_MS } from '../primitives/time.js';
 import {
   holdsTurn,
   isGoingBack,
@@ -23,6 +24,9 @@ import { type ClusterView, describeWorkload, servicesAmong, workloadFinding } fr
 /** Each drain records its services. This keeps those lists, taken together, well inside a pool's annotations. */
 const MAX_RECORDED_BYTES = 40_000;
 const BYTES_A_SERVICE = 45;
+
+/** A StatefulSet creates a pod only once its predecessor has gone, which is just when the drain ends. */
+const RECREATION_MS = 10 * SECOND_MS;
 
 /** A pod that fails on a sick node, or on the version that is being undone, can only gain by leaving. */
 function mayGainByLeaving(node: Node, own?: Replacement): boolean {
@@ -102,6 +106,7 @@ function whyServiceWaits(
   if (trial) return trialFinding(trial);
   const others = facts.movers(key).filter(({ uid }) => uid !== own.uid);
   if (others.length === 0) return shortFinding(service);
+  if (service.isShort && !isShortByDrains(facts, service, others)) return shortFinding(service);
 
   const isLeavingNode = (name = ''): boolean =>
     name === node.name ||
@@ -115,6 +120,22 @@ function whyServiceWaits(
   return mayShare
     ? undefined
     : waitingForTurn(`Another drain is moving the pods of ${describeWorkload(key)}.`);
+}
+
+/** Whether each pod that is not available could be the successor of one that these drains have evicted. */
+function isShortByDrains(facts: JudgeFacts, service: ServiceState, drains: readonly Replacement[]): boolean {
+  const isSuccessor = ({ createdAtMs, nodeName = '' }: Pod): boolean =>
+    facts.cluster.nodeNamed(nodeName)?.ready !== false &&
+    drains.some(
+      ({ name, drainBeganAtMs = Infinity, drainedAtMs = Infinity }) =>
+        facts.cluster.nodeNamed(name)?.ready !== false &&
+        createdAtMs + SECOND_MS > drainBeganAtMs &&
+        createdAtMs <= drainedAtMs + RECREATION_MS,
+    );
+  const strangers = service.live.filter(
+    (pod) => !service.available.includes(pod) && !isSuccessor(pod) && !isPassedOver(facts, service, pod),
+  );
+  return strangers.length <= service.failing;
 }
 
 /** A pod's successor is compared with it, so it has to have shown whether it works, is down, or keeps breaking. */

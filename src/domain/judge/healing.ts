@@ -1,15 +1,16 @@
 // Rule 5: a halt heals. The harmed pods go back to the old version, from whichever new node they are on.
 import type { RolloutStatus } from '../api/node-rollout.js';
-import { isFinished, type Pod } from '../kubernetes/objects.js';
+import { isFinished, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { isLeaving, neverManaged } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import { replacementWith } from '../rollout/record.js';
+import { podsOnOldVersion } from './baselines.js';
 import { type JudgeFacts, type NewNode, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';
 import { describePods, isService } from './pods.js';
-import { isPassedOver, podsOnTrial } from './trials.js';
+import { isPassedOver, isProven, podsOnTrial } from './trials.js';
 import { workloadsOnNewNodes } from './watch.js';
 import { describeWorkload, workloadFinding } from './workload.js';
 
@@ -78,9 +79,10 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
       service.wantsSurge === true && node !== undefined && replacementWith(facts.status, node) !== undefined
     );
   };
-  const onTrial = (record ? podsOnTrial(facts, key) : []).filter((pod) => !isSurgedLater(pod));
+  const worksOnOld = record !== undefined || podsOnOldVersion(facts, service).some(({ ready }) => ready);
+  const onTrial = (worksOnOld ? podsOnTrial(facts, key) : []).filter((pod) => !isSurgedLater(pod));
   const atRisk = onNew.filter(
-    (pod) => available.includes(pod) && (isNamed || onTrial.includes(pod) || isOnBadNode(pod)),
+    (pod) => pod.ready && !failing.includes(pod) && (isNamed || onTrial.includes(pod) || isOnBadNode(pod)),
   );
 
   const cutoffMs = (facts.status.healing?.sinceMs ?? Infinity) + SCHEDULER_LAG_MS;
@@ -109,6 +111,15 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
         )
       : isNamed && shortFinding(service);
   return { evictions: [...failing.filter(isMovable), ...next], findings: finding ? [finding] : [] };
+}
+
+/** The services that healing has to see whole again, once it has evicted these pods. A proven one's failure has a cause of its own. */
+export function harmedAfter(facts: JudgeFacts, evicted: readonly Pod[]): string[] {
+  const keys = evicted.flatMap((pod) => {
+    const key = workloadKeyOf(pod) ?? '';
+    return pod.ready || isProven(facts.recordOf(key), facts.versionOf(pod)) ? [] : key;
+  });
+  return [...new Set([...(facts.status.healing?.workloads ?? []), ...keys])];
 }
 
 /** Pods that cannot be evicted are given up on sooner, unless others are still starting on the old version. */

@@ -252,6 +252,16 @@ spec:
                         type: string
                       askedAtMs:
                         type: number
+                      joinClock:
+                        type: object
+                        properties:
+                          sinceMs:
+                            type: number
+                          restarts:
+                            type: integer
+                        required:
+                          - sinceMs
+                          - restarts
                       joinedAtMs:
                         type: number
                       unfitSinceMs:
@@ -543,8 +553,10 @@ spec:
                         type: integer
                       wasUnstable:
                         type: boolean
-                      revision:
-                        type: string
+                      revisions:
+                        type: array
+                        items:
+                          type: string
                       provenOn:
                         type: array
                         items:

@@ -190,8 +190,7 @@ export class Checker {
     const isOurs = (pod) =>
       this.moved.has(pod) && isActive(pod) && !pod.isReady && (this.moving.has(pod) || isDoomed(pod));
     const isWorlds = (pod) => pod.machine?.isAlive === false || pod.revision === workload.brokenRevision;
-    const isSound = (pod) => isActive(pod) && (pod.isReady || pod.revision !== workload.brokenRevision);
-    const missing = workload.replicas - workload.pods.filter(isSound).length;
+    const missing = workload.replicas - workload.pods.filter(isActive).length;
     const owed = Math.max(0, Math.min(this.accountOf(workload).owed.length, missing));
     const down = owed + workload.pods.filter((pod) => isOurs(pod) && !isWorlds(pod)).length;
     // The extra pod of a rolling deploy serves too.
@@ -223,7 +222,9 @@ export class Checker {
     for (const workload of this.services) {
       if (!workload.pods.some((pod) => pod.machine === machine && isUp(pod) && !isDoomed(pod))) continue;
       const short = this.wantedOf(workload) - readyOf(workload);
-      const allowed = others.size < parallel ? this.takenDown(workload) : 0;
+      // In a deploy, an evicted pod's successor may have another revision, or be the deploy's extra pod.
+      const owed = workload.deploy ? this.accountOf(workload).owed.length : 0;
+      const allowed = others.size < parallel ? this.takenDown(workload) + owed : 0;
       if (short > allowed && machine.isAlive)
         this.breach(
           'rule 4: drain',

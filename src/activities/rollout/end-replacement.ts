@@ -7,8 +7,9 @@ import type { Node, RolloutMark, RolloutRef } from '../../domain/kubernetes/obje
 import { isManaged, needsUndoing } from '../../domain/ownership/owner.js';
 import { describeRollout } from '../../domain/rollout/names.js';
 import { isPastSaving, optInRefusal } from '../../domain/rollout/plan.js';
-import { awaitingNode, isStopping } from '../../domain/rollout/replacement.js';
+import { awaitingNode, isGoingBack, isStopping } from '../../domain/rollout/replacement.js';
 import { allowEvictions, deadlineFor } from './drain.js';
+import { movePodsBack } from './move-back.js';
 import { checkHealth, checkTrials } from './prove.js';
 import { checkWanted, requesterOf } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
@@ -106,6 +107,8 @@ export async function concludeReplacement(
     if ((shutdownAtMs ?? groupAskedAtMs) === undefined && !isHandedOver) return notYet(...awaitingNode(old));
   }
 
+  const moved = isGoingBack(scope.replacement) ? await movePodsBack(scope) : DONE;
+  if (moved.status !== 'done') return moved;
   const concluded = await supplierOf(scope.replacement).conclude(scope);
   if (concluded.status !== 'done') return concluded;
   // It is too late to go back, but harm still keeps the next node from being drained.

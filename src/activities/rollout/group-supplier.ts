@@ -28,6 +28,7 @@ import {
 import { isPastSaving } from '../../domain/rollout/plan.js';
 import {
   awaitingNode,
+  isGoingBack,
   type ReplacementSet,
   withGroup,
   withReplacement,
@@ -246,20 +247,33 @@ async function conclude(scope: ReplacementScope, name: string): Promise<StepStat
     return shrink(scope, group, instanceId);
   }
 
-  // The group has replaced the old node by itself, and so has one too many. Our own new node stays.
-  const { newInstanceId } = scope.replacement;
-  if (newInstanceId) await keepNewNode(scope, name, newInstanceId);
-  return takeBack(scope, name);
+  // The group has replaced the old node by itself, and so has one too many.
+  if (isGoingBack(scope.replacement) || scope.replacement.newInstanceId === undefined)
+    return takeBack(scope, name);
+  await keepOneNewNode(scope, group);
+  return notYet();
 }
 
-async function keepNewNode(scope: ReplacementScope, name: string, instanceId: string): Promise<void> {
+/** Our own new node stays, unless only the group's is in the old node's zone, where its volumes are. */
+async function keepOneNewNode(scope: ReplacementScope, group: Group): Promise<void> {
   await scope.update((rollout) => {
-    const { uid, step } = scope.replacementIn(rollout);
-    if (step === 'RollingBack') return rollout.status;
-    const status = withGroup(rollout.status, name, {
-      bystanders: [...groupRecordIn(rollout, name).bystanders, instanceId],
+    const { uid, step, zone, newInstanceId } = scope.replacementIn(rollout);
+    if (step === 'RollingBack' || newInstanceId === undefined) return rollout.status;
+    const record = groupRecordIn(rollout, group.name);
+    const { underWay } = rollout.status;
+    const isOnlyOneDue = !underWay.some((one) => one.group === group.name && awaitsLaunch(one));
+    const better =
+      isOnlyOneDue && memberOf(group, newInstanceId)?.zone !== zone
+        ? newcomersOf(group, record, underWay, isMarkedIn(scope)).find((member) => member.zone === zone)
+        : undefined;
+    const status = withGroup(rollout.status, group.name, {
+      bystanders: [...record.bystanders, better?.id ?? newInstanceId],
     });
-    return withReplacement(status, uid, { step: 'RollingBack', newInstanceId: undefined });
+    return withReplacement(status, uid, {
+      step: 'RollingBack',
+      workloads: [],
+      newInstanceId: better && newInstanceId,
+    });
   });
 }
 

@@ -3,11 +3,11 @@ import { evictPod } from '../../clients/kubernetes/pods.js';
 import type { RolloutStatus } from '../../domain/api/node-rollout.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
 import {
-  harmedAfter,
   healingTimeoutMs,
   needsHealing,
   planHealing,
   suspectNodes,
+  withEvictionsNoted,
 } from '../../domain/judge/healing.js';
 import { isService } from '../../domain/judge/pods.js';
 import { type Node, type Pod, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
@@ -34,7 +34,8 @@ export async function heal(scope: Scope): Promise<StepState> {
     node.rollout?.role === 'old' && !isPastSaving(node) && (node.rollout.isDraining ?? needsUndoing(node));
   if (!(await syncOldTaints(scope)) || scope.markedNodes.some(isCordoned)) return notYet();
 
-  const facts = (await factsReader(scope))();
+  const factsOf = await factsReader(scope);
+  const facts = factsOf();
   const { evictions, findings } = planHealing(facts);
   if (findings.length === 0) return endHealing(scope, []);
   if (!(await taintSuspects(scope, facts))) return notYet(...findings);
@@ -44,9 +45,7 @@ export async function heal(scope: Scope): Promise<StepState> {
     return { ...notYet(...findings), gapMs: EVICTION_GAP_MS };
   }
 
-  const workloads = harmedAfter(facts, evictions);
-  if (workloads.length > (facts.status.healing?.workloads.length ?? 0))
-    await recordHealing(scope, { workloads });
+  if (evictions.length > 0) await scope.update((set) => withEvictionsNoted(factsOf(set), evictions));
   const obstacles = await evictAll(scope, facts, evictions);
   if (obstacles.length < evictions.length) await recordHealing(scope, { movedAtMs: facts.nowMs });
   else if (facts.nowMs >= movedAtMs + healingTimeoutMs(facts, obstacles.length > 0))

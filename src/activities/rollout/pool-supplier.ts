@@ -8,7 +8,7 @@ import {
   readCustom,
 } from '../../clients/kubernetes/karpenter.js';
 import { karpenterMetrics } from '../../clients/metrics.js';
-import { parseProviderId } from '../../domain/aws/instance.js';
+import { parseProviderId, wasReclaimed } from '../../domain/aws/instance.js';
 import { withoutCommands } from '../../domain/explain/stall.js';
 import { DELETION_CAUSE, NODE_POOL_LABEL, ROLLOUT, ROLLOUT_MARK } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
@@ -179,7 +179,7 @@ async function needsOfNode(
 }
 
 async function follow(scope: ReplacementScope, name: string): Promise<StepState> {
-  const { claimName, joinedAtMs, newInstanceId } = scope.replacement;
+  const { claimName, joinedAtMs, joinClock, newInstanceId } = scope.replacement;
   const claim = await readClaim(scope);
   if (claim && claim.deletedAtMs === undefined) {
     const id = parseProviderId(claim.status.providerID)?.id;
@@ -200,20 +200,27 @@ async function follow(scope: ReplacementScope, name: string): Promise<StepState>
   const oldClaim = seen && (await readCustom(scope.services.api, NODE_CLAIMS, seen.name, scope.signal));
   if (!old || isPastSaving(old) || oldClaim?.deletedAtMs !== undefined) return DONE;
 
-  if (claimName !== undefined && joinedAtMs === undefined && !scope.newNode?.notices.cause) {
+  if (claimName !== undefined && joinedAtMs === undefined && !(await wasInterrupted(scope))) {
     // A claim that fails halts its pool by itself, and one that was only deleted is launched again.
     if (scope.rollout.kind === 'NodePool') return STOPPED;
     const { halt } = (await readCustom(scope.services.api, NODE_POOLS, name, scope.signal)) ?? {};
     const cause = claim?.annotations[DELETION_CAUSE] ?? (halt?.claim === claimName ? halt.message : '');
-    return scope.halt({
-      reason: 'NodeNotJoined',
-      message: `NodeClaim ${claimName} was deleted before its node was Ready. ${cause}`,
-    });
+    if (cause || joinClock)
+      return scope.halt({
+        reason: 'NodeNotJoined',
+        message: `NodeClaim ${claimName} was deleted before its node was Ready. ${cause}`,
+      });
   }
 
   if (claimName !== undefined) return noteLoss(scope, { claimName: undefined, newInstanceId: undefined });
   const asked = await ask(scope, name, old);
   return asked.status === 'done' ? notYet() : asked;
+}
+
+async function wasInterrupted({ newNode, replacement, services }: ReplacementScope): Promise<boolean> {
+  const id = replacement.newInstanceId;
+  if (newNode?.notices.cause) return true;
+  return id !== undefined && wasReclaimed(await services.instances.read({ id, zone: '' }));
 }
 
 async function takeBack(scope: ReplacementScope, name: string): Promise<StepState> {

@@ -14,7 +14,10 @@ export function wantsOldNodesTainted(set: ReplacementSet, nowMs: number): boolea
   // A busy cluster always has some new workload on trial, which no drain is waiting to move.
   const isOfOldNodes = ({ key }: Trial): boolean =>
     key === NODES_KEY || services.some((one) => one.key === key && one.ready !== undefined);
-  const hasCanary = underWay.some(({ isCanary, provenAtMs }) => isCanary && provenAtMs === undefined);
+  const hasCanary = underWay.some(
+    (one) =>
+      (one.isCanary && one.provenAtMs === undefined) || one.blockers.some(({ kind }) => kind === 'OnTrial'),
+  );
   const isAllProven =
     soaks?.left === 0 && !hasCanary && !trials.some(isOfOldNodes) && set.status.canaryPassed !== undefined;
   return isAllProven && (underWay.length > 0 || blockers.length === 0) && !whyNoStart(set, nowMs);

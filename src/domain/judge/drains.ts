@@ -124,13 +124,13 @@ function whyServiceWaits(
 
 /** Whether each pod that is not available could be the successor of one that these drains have evicted. */
 function isShortByDrains(facts: JudgeFacts, service: ServiceState, drains: readonly Replacement[]): boolean {
-  const isSuccessor = ({ createdAtMs, nodeName = '' }: Pod): boolean =>
-    facts.cluster.nodeNamed(nodeName)?.ready !== false &&
+  const nodeNames = [...drains.map(({ name }) => name), ...service.pods.map(({ nodeName = '' }) => nodeName)];
+  if (nodeNames.some((name) => facts.cluster.nodeNamed(name)?.ready === false)) return false;
+
+  const isSuccessor = ({ createdAtMs }: Pod): boolean =>
     drains.some(
-      ({ name, drainBeganAtMs = Infinity, drainedAtMs = Infinity }) =>
-        facts.cluster.nodeNamed(name)?.ready !== false &&
-        createdAtMs + SECOND_MS > drainBeganAtMs &&
-        createdAtMs <= drainedAtMs + RECREATION_MS,
+      ({ drainBeganAtMs = Infinity, drainedAtMs = Infinity }) =>
+        createdAtMs + SECOND_MS > drainBeganAtMs && createdAtMs <= drainedAtMs + RECREATION_MS,
     );
   const strangers = service.live.filter(
     (pod) => !service.available.includes(pod) && !isSuccessor(pod) && !isPassedOver(facts, service, pod),

@@ -6,13 +6,13 @@ import { isLeaving, neverManaged } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import { replacementWith } from '../rollout/record.js';
-import { podsOnOldVersion } from './baselines.js';
+import { baselineOf, bounded, podsOnOldVersion } from './baselines.js';
 import { type JudgeFacts, type NewNode, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';
 import { describePods, isService } from './pods.js';
 import { isPassedOver, isProven, podsOnTrial } from './trials.js';
 import { workloadsOnNewNodes } from './watch.js';
-import { describeWorkload, workloadFinding } from './workload.js';
+import { describeWorkload, servicesAmong, workloadFinding } from './workload.js';
 
 /** These halts come after pods may have run on the new version. */
 export const HARMS = ['PodsCrashing', 'WorkloadUnhealthy', 'NodeNotReady'];
@@ -113,13 +113,20 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
   return { evictions: [...failing.filter(isMovable), ...next], findings: finding ? [finding] : [] };
 }
 
-/** The services that healing has to see whole again, once it has evicted these pods. A proven one's failure has a cause of its own. */
-export function harmedAfter(facts: JudgeFacts, evicted: readonly Pod[]): string[] {
-  const keys = evicted.flatMap((pod) => {
-    const key = workloadKeyOf(pod) ?? '';
-    return pod.ready || isProven(facts.recordOf(key), facts.versionOf(pod)) ? [] : key;
-  });
-  return [...new Set([...(facts.status.healing?.workloads ?? []), ...keys])];
+/** The status with what has to be known of these pods' services once the pods have been evicted. */
+export function withEvictionsNoted(facts: JudgeFacts, pods: readonly Pod[]): RolloutStatus {
+  const { status } = facts;
+  if (!status.healing) return status;
+  // A proven service's failure has a cause of its own, so healing does not wait for it to be whole.
+  const failing = pods.filter(
+    (pod) => !pod.ready && !isProven(facts.recordOf(workloadKeyOf(pod) ?? ''), facts.versionOf(pod)),
+  );
+  const workloads = [...new Set([...status.healing.workloads, ...servicesAmong(failing)])];
+  // Without a count, a drain would not see that the service is short.
+  const uncounted = servicesAmong(pods).filter((key) => !facts.service(key).record);
+  const others = (status.services ?? []).filter(({ key }) => !uncounted.includes(key));
+  const services = bounded(facts, [...others, ...uncounted.map((key) => baselineOf(facts, key))]);
+  return { ...status, services, healing: { ...status.healing, workloads } };
 }
 
 /** Pods that cannot be evicted are given up on sooner, unless others are still starting on the old version. */

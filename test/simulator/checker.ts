@@ -112,13 +112,15 @@ export class Checker {
   /** It is right to go back when an evicted pod has lost every node that it fitted, or a failing service its last old one. */
   private excuseToHalt() {
     if ([...this.moving.keys()].some((pod) => !pod.machine && isActive(pod))) return 'room';
-    const isOnOldNode = (pod) => isActive(pod) && pod.machine && isOld(pod.machine);
-    const hasLostComparison = ({ outage, pods }) =>
-      outage &&
-      this.world.machines.some(
-        (machine) => isOld(machine) && !machine.isAlive && !this.terminated.has(machine),
-      ) &&
-      !pods.some((pod) => isOnOldNode(pod) && pod.machine.isAlive);
+    const hasLostOldNode = this.world.machines.some(
+      (one) => isOld(one) && !one.isAlive && !this.terminated.has(one),
+    );
+    const hasLostComparison = ({ outage, pods, deploy, revision }) => {
+      const placed = pods.filter((pod) => isActive(pod) && pod.machine?.isAlive);
+      const isAlone = (pod) =>
+        !placed.some((other) => isOld(other.machine) && other.revision === pod.revision);
+      return outage && (hasLostOldNode || deploy || revision > 1) && placed.some(isAlone);
+    };
     return this.services.some(hasLostComparison) ? 'want of a comparison' : undefined;
   }
 
@@ -201,6 +203,7 @@ export class Checker {
     const account = this.accountOf(workload);
     account.hasRunOnOld ||=
       !this.statusOf().halt && workload.pods.some((pod) => isUp(pod) && isOld(pod.machine));
+    account.atStart = Math.min(account.atStart, workload.replicas);
     account.most = Math.max(account.most, workload.replicas);
     if (!this.world.scenario.fault) return;
     const down = workload.outage ? 0 : this.takenDown(workload);

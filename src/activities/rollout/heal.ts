@@ -24,6 +24,7 @@ import { about, protectedFinding } from '../../domain/termination/pod-findings.j
 import { decidePod } from '../../domain/termination/pods.js';
 import { factsReader, syncOldTaints } from './judging.js';
 import { DONE, notYet, type Scope, type StepState, writeEach } from './scope.js';
+import { surveyNewMembers } from './survey.js';
 
 const EVICTION_GAP_MS = 500;
 
@@ -34,6 +35,7 @@ export async function heal(scope: Scope): Promise<StepState> {
     node.rollout?.role === 'old' && !isPastSaving(node) && (node.rollout.isDraining ?? needsUndoing(node));
   if (!(await syncOldTaints(scope)) || scope.markedNodes.some(isCordoned)) return notYet();
 
+  await surveyNewMembers(scope);
   const factsOf = await factsReader(scope);
   const facts = factsOf();
   const { evictions, findings } = planHealing(facts);

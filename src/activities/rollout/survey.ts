@@ -8,11 +8,11 @@ import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { isLeaving, isManaged } from '../../domain/ownership/owner.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { isActive, isOnVersion } from '../../domain/rollout/group.js';
+import { type GroupMember, isActive, isOnVersion } from '../../domain/rollout/group.js';
 import { sortOut } from '../../domain/rollout/plan.js';
 import { replacementWith } from '../../domain/rollout/record.js';
 import { versionOfReplacement, withGroup } from '../../domain/rollout/replacement.js';
-import type { RolloutScope, STOPPED } from './scope.js';
+import type { RolloutScope, Scope, STOPPED } from './scope.js';
 
 const SURVEY_MS = 2 * SECOND_MS;
 /** Auto Scaling's reads may lag, so a Node that is in none of the groups is asked about for this long. */
@@ -43,8 +43,15 @@ export async function surveyGroups(scope: RolloutScope, { isFinal = false } = {}
   return findings.flat();
 }
 
-async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: number): Promise<Finding[]> {
-  const { aws, cache, groupCapacity } = scope.services;
+/** After a halt the groups still launch the new version, and a pod that is moved back must not land on it. */
+export async function surveyNewMembers(scope: Scope): Promise<void> {
+  const planned = scope.rollout.status.groups.filter(({ version }) => version);
+  await allFinished(planned.map((record) => recordUpToDate(scope, record, SURVEY_MS)));
+}
+
+/** It resolves to the members that are not on the new version. */
+async function recordUpToDate(scope: Scope, record: GroupRecord, maxAgeMs: number): Promise<GroupMember[]> {
+  const { aws, groupCapacity } = scope.services;
   const { name, version } = record;
   const members = ((await groupCapacity.read(name, maxAgeMs))?.members ?? []).filter(isActive);
   const instances = version.includes(' with ')
@@ -52,17 +59,23 @@ async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: n
     : [];
   const current = members.filter((member, index) => isOnVersion(member, instances[index]?.imageId, version));
 
-  const { spec, status } = scope.rollout;
   const upToDate = current.map(({ id }) => id).sort();
   if (upToDate.some((id) => !record.upToDate?.includes(id)))
     await scope.update((now) => withGroup(now.status, name, { upToDate }));
+  return members.filter((member) => !current.includes(member));
+}
 
+async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: number): Promise<Finding[]> {
+  const { cache } = scope.services;
+  const { name } = record;
+  const members = await recordUpToDate(scope, record, maxAgeMs);
+  const { spec, status } = scope.rollout;
   const { autoScalingGroup, nodeSelector } = spec.target;
   const isTargeted = ({ labels }: Node): boolean =>
     nodeSelector === undefined ? autoScalingGroup === name : matches(parseSelector(nodeSelector), labels);
   const isTaken = (id: string): boolean =>
     status.underWay.some((one) => one.instanceId === id || one.newInstanceId === id);
-  const outdated = members.filter((member) => !current.includes(member) && !isTaken(member.id));
+  const outdated = members.filter(({ id }) => !isTaken(id));
   const late = outdated
     .flatMap(({ id }) => cache.nodesOn(id).slice(0, 1))
     .filter((node) => !node.rollout && (isTargeted(node) || scope.isDueForRepair(node)));

@@ -72,6 +72,7 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
   await tell.sees('db gets a trial of its own, with its old machine kept', async () =>
     (await statusOf('january'))?.trials?.some(({ key }) => key === 'shop/Deployment/db'),
   );
+  tell.checks(`there have never been fewer than ${SIZE} Ready, schedulable nodes`, ready.fewest === SIZE);
   await run('mortise rollout status january');
   await tell.sees('db crashes, and the rollout halts', async () => (await statusOf('january'))?.halt);
   await tell.sees(
@@ -87,6 +88,8 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
   );
 
   tell.chapter('3. The group is pointed back, so that a scale-up cannot launch the bad image');
+  // The halt has closed the new nodes to pods on purpose, for as long as it healed.
+  const readySinceHalt = await ReadyNodeCount.follow(api, signal);
   await run('mortise rollout undo january --yes');
   tell.checks('the group launches version 1 again', group.state.settings.LaunchTemplate?.Version === '1');
   await tell.sees(
@@ -120,7 +123,10 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
   const { settings, suspended } = group.state;
   tell.checks('every member is on version 3', versions() === '3,3,3');
   await tell.sees('every pod is Ready', isShopOpen);
-  tell.checks(`there were never fewer than ${SIZE} Ready, schedulable nodes`, ready.fewest === SIZE);
+  tell.checks(
+    `since the halt, there were never fewer than ${SIZE} Ready, schedulable nodes`,
+    readySinceHalt.fewest === SIZE,
+  );
   tell.checks(
     "the group's sizes and processes are as they were found",
     [settings.MinSize, settings.MaxSize, settings.DesiredCapacity].every((size) => size === SIZE) &&

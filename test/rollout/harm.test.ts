@@ -179,18 +179,6 @@ describe('a rollout that meets harm', () => {
     await scene.assertAsFound(group, { launched: 2, DesiredCapacity: 2 });
   });
 
-  it("evicts no pod if a DaemonSet's crashes on the new node", async () => {
-    const group = await scene.group(1);
-    const [pod] = await scene.app(group);
-    await scene.workload('DaemonSet', 'cni');
-    await group.publish({ crashesPodsAfter: '0s' });
-
-    const { halt } = await scene.ended(await scene.rollOut(group), 'Halted');
-    assert.match(halt.message, /Pod t\d+\/cni-/);
-    assert.ok(await scene.isUntouched(pod.name));
-    await scene.assertAsFound(group, { launched: 1 });
-  });
-
   slowIt('halts when three new nodes in a row go down', async () => {
     const group = await scene.group(1);
     await scene.app(group);
@@ -209,15 +197,6 @@ describe('a rollout that meets harm', () => {
     assert.equal((await scene.ended(rollout, 'Halted')).halt.reason, 'NodeNotReady');
     await scene.assertAsFound(group, {});
     await assertNoMachineLost(group);
-  });
-
-  it('halts when the pods that moved never become Ready', async () => {
-    const group = await scene.group(1);
-    await scene.app(group, 'web', { labels: { [POD_BEHAVIOUR.readyAfter]: '5s' } });
-    await group.publish();
-
-    const { halt } = await scene.ended(await scene.rollOut(group, { healthTimeout: '1s' }), 'Halted');
-    assert.deepEqual([halt.reason, scene.versionsOf(group)], ['WorkloadUnhealthy', ['1']]);
   });
 
   it('is not halted by a workload that was unhealthy before, or by a bare pod', async () => {

@@ -90,6 +90,12 @@ describe('a bad image', () => {
       haltsAndHeals('web', 2),
     ));
 
+  it('halts when the pods that moved never become Ready', () =>
+    playCase({ workloads: [web([0, 1, 2])], fault: { kind: 'neverReady' } }, (played) => {
+      haltsAndHeals('web', 2)(played);
+      assert.deepEqual([played.status.halt.reason, played.oldMachines], ['WorkloadUnhealthy', 3]);
+    }));
+
   it('halts when the kubelet evicts every pod from the canary', () =>
     playCase(
       { workloads: [web([0, 1, 2])], fault: { kind: 'kubeletEvicts', afterS: 120, withCondition: true } },

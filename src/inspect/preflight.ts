@@ -21,7 +21,7 @@ import type { Snapshot } from './snapshot.js';
 const placements = new WeakMap<Snapshot, Promise<PlacementFacts>>();
 
 /** It loads every pod, since each takes room. Returns undefined if the pods cannot be listed. */
-export async function placementFactsOf(snapshot: Snapshot): Promise<PlacementFacts | undefined> {
+async function placementFactsOf(snapshot: Snapshot): Promise<PlacementFacts | undefined> {
   if (!placements.has(snapshot)) placements.set(snapshot, readPlacementFacts(snapshot));
   const facts = await placements.get(snapshot);
   return snapshot.cache.pods.problem === undefined ? facts : undefined;

@@ -5,7 +5,7 @@ import { ARGO_HASH_LABEL } from '../../domain/kubernetes/names.js';
 import { workloadOf } from '../../domain/kubernetes/operators.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Informer, Resource } from './informer.js';
-import { equalities, metadata, nodeSelectorTerms, parseObject, stringMap } from './schemas.js';
+import { equalities, metadata, nodeAffinity, parseObject, stringMap } from './schemas.js';
 
 /** `key` is that of the workload, as `namespace/Kind/name`. An Argo Rollout has one of these for each of its ReplicaSets. */
 export interface ControllerPart extends Controller {
@@ -23,11 +23,7 @@ const controllerSchema = z.object({
         nodeSelector: stringMap,
         affinity: z
           .object({
-            nodeAffinity: z
-              .object({
-                requiredDuringSchedulingIgnoredDuringExecution: z.object({ nodeSelectorTerms }).optional(),
-              })
-              .optional(),
+            nodeAffinity,
           })
           .optional(),
       }),

@@ -172,7 +172,7 @@ function troubleOf(
   };
 }
 
-export function workloadGroupOf(pod: Pod): string | undefined {
+function workloadGroupOf(pod: Pod): string | undefined {
   const workload = workloadKeyOf(pod);
   return workload && `workload/${workload}`;
 }

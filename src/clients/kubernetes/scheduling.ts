@@ -16,7 +16,7 @@ import {
   equalities,
   listOf,
   metadata,
-  nodeSelectorTerms,
+  nodeAffinity,
   parseObject,
   requirements,
   stringMap,
@@ -76,11 +76,7 @@ const specSchema = z.object({
   nodeSelector: stringMap,
   affinity: z
     .object({
-      nodeAffinity: z
-        .object({
-          requiredDuringSchedulingIgnoredDuringExecution: z.object({ nodeSelectorTerms }).optional(),
-        })
-        .optional(),
+      nodeAffinity,
       podAffinity: requiredTerms,
       podAntiAffinity: requiredTerms,
     })

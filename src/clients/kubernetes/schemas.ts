@@ -133,3 +133,7 @@ export const nodeSelectorTerms = listOf(
       fields: matchFields,
     })),
 );
+
+export const nodeAffinity = z
+  .object({ requiredDuringSchedulingIgnoredDuringExecution: z.object({ nodeSelectorTerms }).optional() })
+  .optional();

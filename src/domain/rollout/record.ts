@@ -20,7 +20,7 @@ const MAX_BLOCKERS = 2;
 const MAX_MESSAGE_LENGTH = 400;
 
 /** This keeps a disagreement between whoever starts a replacement and its steps from becoming a busy loop. */
-export const RETRY_AFTER_MS = 2 * SECOND_MS;
+const RETRY_AFTER_MS = 2 * SECOND_MS;
 
 export function emptyStatus(): RolloutStatus {
   return recordedStatus.parse({});

@@ -143,7 +143,7 @@ export class Checker {
 
   private accountOf(workload) {
     if (!this.accounts.has(workload))
-      this.accounts.set(workload, { atStart: 0, most: 0, owed: [], doomed: new Set() });
+      this.accounts.set(workload, { atStart: 0, most: 0, owed: [], lookedReady: 0, doomed: new Set() });
     return this.accounts.get(workload);
   }
 
@@ -204,6 +204,7 @@ export class Checker {
     account.hasRunOnOld ||=
       !this.statusOf().halt && workload.pods.some((pod) => isUp(pod) && isOld(pod.machine));
     account.atStart = Math.min(account.atStart, workload.replicas);
+    account.lookedReady = workload.pods.filter((pod) => isUp(pod) && !pod.machine.isAlive).length;
     account.most = Math.max(account.most, workload.replicas);
     if (!this.world.scenario.fault) return;
     const down = workload.outage ? 0 : this.takenDown(workload);
@@ -224,7 +225,8 @@ export class Checker {
     ]);
     for (const workload of this.services) {
       if (!workload.pods.some((pod) => pod.machine === machine && isUp(pod) && !isDoomed(pod))) continue;
-      const short = this.wantedOf(workload) - readyOf(workload);
+      // A pod on a machine that has died looks Ready until this very instant, when the drain may already be decided.
+      const short = this.wantedOf(workload) - readyOf(workload) - this.accountOf(workload).lookedReady;
       // In a deploy, an evicted pod's successor may have another revision, or be the deploy's extra pod.
       const owed = workload.deploy ? this.accountOf(workload).owed.length : 0;
       const allowed = others.size < parallel ? this.takenDown(workload) + owed : 0;
@@ -325,6 +327,16 @@ export class Checker {
   private checkStall(status) {
     const blockers = blockersIn(status);
     if (status.halt && blockers.length > 0) return 'Halted, blocked';
+    // An aborted rollout replaces nothing more, so with repair off it takes a person to remove a dead node.
+    const isInTheWay = ({ isAlive, pods }) =>
+      !isAlive && [...pods].some((pod) => pod.workload.isService && !pod.isGone);
+    if (
+      this.spec.aborted &&
+      !this.world.scenario.hasRepair &&
+      blockers.length > 0 &&
+      this.world.registered.some(isInTheWay)
+    )
+      return 'Blocked by a dead node';
     const hasUnfitNode = status.underWay.some(({ newInstanceId }) =>
       this.world.machines.some(({ id, fault }) => id === newInstanceId && UNFIT_FAULTS.includes(fault?.kind)),
     );

@@ -58,20 +58,22 @@ export async function heal(scope: Scope): Promise<StepState> {
 /** Resolves to a finding for each pod that could not be evicted. */
 async function evictAll(
   scope: Scope,
-  { cluster, nowMs }: JudgeFacts,
+  { cluster, newNodes, nowMs }: JudgeFacts,
   pods: readonly Pod[],
 ): Promise<Finding[]> {
   if (pods.length === 0) return [];
   const { api, placement } = scope.services;
   const facts = await placement.facts(scope.signal);
-  const nodes = [...new Set(pods.flatMap(({ nodeName = '' }) => cluster.nodeNamed(nodeName) ?? []))];
-  const isMoved = ({ uid, nodeName }: Pod): boolean =>
-    pods.some((pod) => pod.uid === uid) || !nodes.some(({ name }) => name === nodeName);
   // A StatefulSet's pod has no successor until it has exited, and will need room then.
   const exiting = facts.pods
-    .filter((pod) => pod.deletion && !isMoved(pod) && !hasReplicaSet(pod))
+    .filter((pod) => pod.deletion && newNodes.has(pod.nodeName ?? '') && !hasReplicaSet(pod))
     .map((pod): Pod => ({ ...pod, deletion: undefined }))
     .filter(isService);
+  const nodes = [
+    ...new Set([...exiting, ...pods].flatMap(({ nodeName = '' }) => cluster.nodeNamed(nodeName) ?? [])),
+  ];
+  const isMoved = ({ uid, nodeName }: Pod): boolean =>
+    pods.some((pod) => pod.uid === uid) || !nodes.some(({ name }) => name === nodeName);
   // An autoscaler would only launch the version that did the harm.
   const moves = simulateDrains(
     { ...facts, pods: [...facts.pods.filter(isMoved), ...exiting], autoscaler: undefined },

@@ -1,13 +1,13 @@
 // Moves the pods off a new node that is to be removed.
 import { withDrainBegun } from '../../domain/judge/baselines.js';
-import { evictionsFrom, whyNoDrain } from '../../domain/judge/drains.js';
+import { evictionsFrom, shortagesOn, whyNoDrain } from '../../domain/judge/drains.js';
 import { isDead } from '../../domain/judge/facts.js';
 import { needsHealing } from '../../domain/judge/healing.js';
 import { isService } from '../../domain/judge/pods.js';
 import { recoveryOf } from '../../domain/judge/watch.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { isPastSaving } from '../../domain/rollout/plan.js';
-import { awaitingNode, isGoingBack } from '../../domain/rollout/replacement.js';
+import { awaitingNode, isGoingBack, isStopping } from '../../domain/rollout/replacement.js';
 import { allowEvictions, unstartedDrain } from './drain.js';
 import { heal } from './heal.js';
 import { factsReader, syncOldTaints } from './judging.js';
@@ -42,7 +42,11 @@ async function drainNewNode(scope: ReplacementScope): Promise<StepState> {
 
   if (own.newDrainBeganAtMs === undefined) {
     if (!hasServices) return DONE;
-    const waits = whyNoDrain(facts, own, node);
+    // While the rollout goes on, the pods that are failing here may yet show that the version is bad.
+    const waits = [
+      ...whyNoDrain(facts, own, node),
+      ...(isStopping(scope.rollout) ? [] : shortagesOn(facts, node)),
+    ];
     const wait = waits.length > 0 ? notYet(...waits) : await findUnschedulablePods(scope, node);
     if (wait.findings.length > 0) return wait;
     await scope.update((set) => {

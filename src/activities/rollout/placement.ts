@@ -7,7 +7,7 @@ import type { PlacementFacts } from '../../domain/placement/cluster.js';
 import { awaitsRemovalFinding, nowhereFinding, simulateDrains } from '../../domain/placement/drains.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { waitingAmong } from '../../domain/rollout/order.js';
-import { holdsTurn, isGoingBack } from '../../domain/rollout/replacement.js';
+import { holdsTurn, isGoingBack, isStopping } from '../../domain/rollout/replacement.js';
 import { type NotYet, notYet, type ReplacementScope } from './scope.js';
 
 const FIT_POLL_MS = 2 * SECOND_MS;
@@ -28,8 +28,13 @@ export async function findUnschedulablePods(scope: ReplacementScope, node: Node)
     );
   // Pods that went to another old node would have nowhere to go when its own turn came.
   const leaving = settings.drainOnly ? waitingAmong(scope.markedNodes, status.underWay) : [];
+  // After a halt or an abort, every new node under way is about to be removed.
+  const spares = isStopping(scope.rollout)
+    ? status.underWay.flatMap((one) => cache.nodesOn(one.newInstanceId))
+    : [];
+  const closed = new Set([...leaving, ...spares].map(({ name }) => name));
   const nodes = facts.nodes.map((other) =>
-    leaving.includes(other) ? { ...other, unschedulable: true } : other,
+    closed.has(other.name) ? { ...other, unschedulable: true } : other,
   );
   const autoscaler = isGoingForward ? await autoscalerFor(scope, node, facts) : facts.autoscaler;
   const moves = simulateDrains({ ...facts, nodes, autoscaler }, [...draining, node], () => false).filter(

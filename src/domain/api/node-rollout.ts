@@ -246,6 +246,8 @@ export const nodeRolloutStatus = z
     healing: z
       .object({
         workloads: z.array(text),
+        /** The services whose pods have been evicted to heal, whether or not they were harmed. */
+        moved: z.array(text).optional(),
         sinceMs: z.number().optional(),
         movedAtMs: z.number().optional(),
         endedAtMs: z.number().optional(),

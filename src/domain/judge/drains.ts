@@ -1,6 +1,7 @@
 // Rule 4: never dig deeper. These decide when a drain may start, forward or back, and which pods it may evict.
 import type { Replacement } from '../api/node-rollout.js';
-import { isLive, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { isFinished, isLive, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { hasReplicaSet } from '../kubernetes/operators.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { byText, counted } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
@@ -230,7 +231,9 @@ function sizeOf(facts: JudgeFacts, service: ServiceState, onTrial: readonly Pod[
         !isDown(pod, facts.settings.healthTimeoutMs, facts.nowMs) &&
         !isPassedOver(facts, service, pod)),
   );
-  return Math.min(replicas, Math.max(expected, members.length));
+  // An evicted pod may have no successor yet.
+  const exiting = service.pods.filter((pod) => pod.deletion && !isFinished(pod) && !hasReplicaSet(pod));
+  return Math.min(replicas, Math.max(expected, members.length + exiting.length));
 }
 
 /** How many of a service's pods may be away, or on a version that is not proven, at one time. */

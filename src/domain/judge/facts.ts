@@ -90,6 +90,12 @@ export class JudgeFacts {
     );
   }
 
+  /** Whether a halt has to see the service whole again, because it was harmed or its pods have been moved back. */
+  isHealing(key: string): boolean {
+    const { workloads = [], moved = [] } = this.status.healing ?? {};
+    return workloads.includes(key) || moved.includes(key);
+  }
+
   service(key: string): ServiceState {
     const known = this.services.get(key);
     if (known) return known;
@@ -101,7 +107,7 @@ export class JudgeFacts {
       ?.workloads.find((one) => one.key === key);
     const stored = this.recordOf(key);
     const record = stored?.ready === undefined && ofDrain ? { ...stored, ...fromDrain(ofDrain) } : stored;
-    const isEvicted = this.movers(key).length > 0 || this.status.healing?.workloads.includes(key) === true;
+    const isEvicted = this.movers(key).length > 0 || this.isHealing(key);
     const expected = expectedOf(workload, record?.ready ?? 0, isEvicted);
     const service = Object.assign(workload, {
       record: record?.ready === undefined ? undefined : record,

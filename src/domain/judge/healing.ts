@@ -1,6 +1,6 @@
 // Rule 5: a halt heals. The harmed pods go back to the old version, from whichever new node they are on.
-import type { RolloutStatus } from '../api/node-rollout.js';
-import { isFinished, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import type { RolloutStatus, ServiceRecord } from '../api/node-rollout.js';
+import { isFinished, type Pod } from '../kubernetes/objects.js';
 import type { Finding } from '../lifecycle/blocker.js';
 import { isLeaving, neverManaged } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
@@ -10,7 +10,7 @@ import { baselineOf, bounded, podsOnOldVersion } from './baselines.js';
 import { type JudgeFacts, type NewNode, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';
 import { describePods, isService } from './pods.js';
-import { isPassedOver, isProven, podsOnTrial } from './trials.js';
+import { isPassedOver, podsOnTrial } from './trials.js';
 import { workloadsOnNewNodes } from './watch.js';
 import { describeWorkload, servicesAmong, workloadFinding } from './workload.js';
 
@@ -48,8 +48,8 @@ export function suspectNodes(facts: JudgeFacts): NewNode[] {
 
 /** A service that is still on trial goes back too, since its turn to fail may only be later. */
 export function planHealing(facts: JudgeFacts): Healing {
-  const harmed = facts.status.healing?.workloads ?? [];
-  const plans = [...new Set([...harmed, ...workloadsOnNewNodes(facts)])].map((key) =>
+  const { workloads: harmed = [], moved = [] } = facts.status.healing ?? {};
+  const plans = [...new Set([...harmed, ...moved, ...workloadsOnNewNodes(facts)])].map((key) =>
     healService(facts, facts.service(key), harmed.includes(key)),
   );
   return {
@@ -65,8 +65,10 @@ function isSinceHalt({ status }: JudgeFacts, { createdAtMs }: Pod): boolean {
 function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean): Healing {
   const { key, live, available, isShort, record } = service;
   const onNew = live.filter((pod) => isService(pod) && facts.versionOf(pod) !== undefined);
+  // A deploy's pod that was passed over may be failing for the same reason as the harmed ones.
+  const wasFailing = (pod: Pod): boolean => service.failing > 0 && isPassedOver(facts, service, pod);
   const failing = onNew.filter(
-    (pod) => !available.includes(pod) && (isNamed || (!pod.ready && !isPassedOver(facts, service, pod))),
+    (pod) => !available.includes(pod) && (isNamed || (!pod.ready && !wasFailing(pod))),
   );
   const isOnBadNode = ({ nodeName = '' }: Pod): boolean => {
     const node = facts.cluster.nodeNamed(nodeName);
@@ -109,7 +111,7 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
           key,
           `${describeWorkload(key)} has pods on the new version.${evidence}`,
         )
-      : isNamed && shortFinding(service);
+      : facts.isHealing(key) && shortFinding(service);
   return { evictions: [...failing.filter(isMovable), ...next], findings: finding ? [finding] : [] };
 }
 
@@ -117,16 +119,15 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
 export function withEvictionsNoted(facts: JudgeFacts, pods: readonly Pod[]): RolloutStatus {
   const { status } = facts;
   if (!status.healing) return status;
-  // A proven service's failure has a cause of its own, so healing does not wait for it to be whole.
-  const failing = pods.filter(
-    (pod) => !pod.ready && !isProven(facts.recordOf(workloadKeyOf(pod) ?? ''), facts.versionOf(pod)),
-  );
-  const workloads = [...new Set([...status.healing.workloads, ...servicesAmong(failing)])];
   // Without a count, a drain would not see that the service is short.
-  const uncounted = servicesAmong(pods).filter((key) => !facts.service(key).record);
+  const keys = servicesAmong(pods);
+  const uncounted = keys.filter((key) => !facts.service(key).record);
   const others = (status.services ?? []).filter(({ key }) => !uncounted.includes(key));
   const services = bounded(facts, [...others, ...uncounted.map((key) => baselineOf(facts, key))]);
-  return { ...status, services, healing: { ...status.healing, workloads } };
+  const isMoved = ({ key }: ServiceRecord): boolean =>
+    status.healing?.moved?.includes(key) === true || keys.includes(key);
+  const moved = services.filter(isMoved).map(({ key }) => key);
+  return { ...status, services, healing: { ...status.healing, moved } };
 }
 
 /** Pods that cannot be evicted are given up on sooner, unless others are still starting on the old version. */

@@ -129,6 +129,39 @@ describe('a bad image', () => {
 });
 
 describe('a rollout causes no outage', () => {
+  it('keeps the only node in reach of a volume, when the group has replaced a lost node by itself', () =>
+    playCase(
+      {
+        zones: 3,
+        groups: [{ name: 'amd', nodes: 2, bootS: 60, surge: 'Raised' }],
+        workloads: [db([1, 0], { hasVolumes: true }), web([1, 0])],
+        fault: { kind: 'neverStarts', workload: 'web' },
+        events: [{ on: 'launch', afterS: 110, kind: 'lostInstance', node: 0 }],
+      },
+      ({ ready }) => assert.equal(ready('db'), 2),
+    ));
+
+  it('moves no more than half of a StatefulSet that has grown since the plan', () =>
+    playCase(
+      {
+        nodes: 2,
+        workloads: [db([1, 0, 0, 0, 0], { startS: 240 })],
+        fault: { kind: 'neverStarts' },
+        events: [{ on: 'launch', afterS: 5, kind: 'scaleUp', workload: 'db', by: 2 }],
+      },
+      haltsAndHeals('db', 3),
+    ));
+
+  it('moves no pod back onto a node that the group launches after the halt', () =>
+    playCase(
+      {
+        workloads: [web([2]), db([1, 2, 2, 2, 0], { startS: 240, pdb: 'IfHealthyBudget' })],
+        fault: { kind: 'flaps', afterS: 5, upS: 30, downS: 10 },
+        events: [{ on: 'eviction', afterS: 5, kind: 'lostInstance', node: 0 }],
+      },
+      ({ world }) => assert.ok(world.workload('db').pods.every(({ machine }) => machine.version === 1)),
+    ));
+
   for (const [who, more] of [
     ['a StatefulSet', {}],
     ['a StatefulSet behind a PDB', { pdb: 'IfHealthyBudget' }],

@@ -439,8 +439,14 @@ describe('the taint on the old nodes', () => {
   const allProven = { soaks: { left: 0 }, canaryPassed: {} };
   for (const [what, status, settings, expected] of [
     ['while a drain moves pods', { underWay: [{ isMoving: true }] }, {}, true],
-    ['in a soak', { underWay: [{}], soaks: { left: 0 }, trials: [{ key: WEB }], ...known(2) }, {}, false],
+    [
+      'in a soak',
+      { underWay: [{ blockers: [] }], soaks: { left: 0 }, trials: [{ key: WEB }], ...known(2) },
+      {},
+      false,
+    ],
     ['once everything is proven', allProven, {}, true],
+    ['while the last canary boots', { ...allProven, underWay: [{ isCanary: true }] }, {}, false],
     ['in a pause', allProven, { isPaused: true }, false],
     ['after a halt', { underWay: [{ isMoving: true }], halt: {} }, {}, false],
   ])

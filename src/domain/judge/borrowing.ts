@@ -15,8 +15,7 @@ export function wantsOldNodesTainted(set: ReplacementSet, nowMs: number): boolea
   const isOfOldNodes = ({ key }: Trial): boolean =>
     key === NODES_KEY || services.some((one) => one.key === key && one.ready !== undefined);
   const hasCanary = underWay.some(
-    (one) =>
-      (one.isCanary && one.provenAtMs === undefined) || one.blockers.some(({ kind }) => kind === 'OnTrial'),
+    (one) => one.isCanary || one.blockers.some(({ kind }) => kind === 'OnTrial'),
   );
   const isAllProven =
     soaks?.left === 0 && !hasCanary && !trials.some(isOfOldNodes) && set.status.canaryPassed !== undefined;

@@ -647,6 +647,10 @@ spec:
                       type: array
                       items:
                         type: string
+                    moved:
+                      type: array
+                      items:
+                        type: string
                     sinceMs:
                       type: number
                     movedAtMs:

@@ -373,6 +373,19 @@ describe('a good image', () => {
       completes,
     ));
 
+  it('gets through one exit of a pod that had its restarts in an outage before its soak', () =>
+    playCase(
+      {
+        groups: [{ name: 'amd', nodes: 2, bootS: 60, isPool: true }],
+        workloads: [db([1, 0], { startS: 30 })],
+        events: [
+          { on: 'eviction', afterS: 5, kind: 'outage', workload: 'db', how: 'crashes', forS: 900 },
+          { on: 'terminate', afterS: 95, kind: 'cleanExit', workload: 'db' },
+        ],
+      },
+      completes,
+    ));
+
   it('gets through one exit with code 0', () =>
     playCase(
       {
@@ -400,6 +413,18 @@ describe('the end of a rollout', () => {
       ({ outcome }) => assert.equal(outcome, 'Aborted'),
     );
   });
+
+  it('names a service whose pod a bad node has evicted, and which fits nowhere else', () =>
+    playCase(
+      {
+        nodes: 2,
+        room: 3,
+        workloads: [db([0, 1, 0, 1])],
+        fault: { kind: 'kubeletEvicts', afterS: 410 },
+        events: [{ on: 'launch', afterS: 170, kind: 'lostInstance', node: 0 }],
+      },
+      ({ outcome }) => assert.equal(outcome, 'Halted, blocked'),
+    ));
 
   it('names the pods that a halt cannot move back for want of room, and leaves none Pending', () =>
     playCase(

@@ -60,7 +60,11 @@ function faultOf(facts: JudgeFacts, service: ServiceState, pod: Pod, breaksMs: n
     version: facts.versionOf(pod),
   });
   const isExcused = service.record?.wasUnstable === true && podsOnOldVersion(facts, service).length === 0;
-  if (!isExcused && isCrashLooping(pod) && changedAtMs(pod) > sinceMs) return harm('PodsCrashing');
+  // A pod that has been through a soak may have had its restarts before that, so only its later breaks count.
+  const hasSoaked =
+    isProven(service.record, facts.versionOf(pod)) && pod.createdAtMs + facts.memoryMs < facts.nowMs;
+  if (!isExcused && !hasSoaked && isCrashLooping(pod) && changedAtMs(pod) > sinceMs)
+    return harm('PodsCrashing');
   if (!isExcused && breaksMs.filter((atMs) => atMs > sinceMs).length >= HARMFUL_BREAKS)
     return pod.restarts
       ? harm('PodsCrashing')

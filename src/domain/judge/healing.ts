@@ -49,13 +49,24 @@ export function suspectNodes(facts: JudgeFacts): NewNode[] {
 /** A service that is still on trial goes back too, since its turn to fail may only be later. */
 export function planHealing(facts: JudgeFacts): Healing {
   const { workloads: harmed = [], moved = [] } = facts.status.healing ?? {};
-  const plans = [...new Set([...harmed, ...moved, ...workloadsOnNewNodes(facts)])].map((key) =>
+  const stranded = (facts.status.services ?? [])
+    .map(({ key }) => key)
+    .filter((key) => isStranded(facts, key));
+  const plans = [...new Set([...harmed, ...moved, ...stranded, ...workloadsOnNewNodes(facts)])].map((key) =>
     healService(facts, facts.service(key), harmed.includes(key)),
   );
   return {
     evictions: plans.flatMap(({ evictions }) => evictions),
     findings: plans.flatMap(({ findings }) => findings),
   };
+}
+
+/** A bad node's kubelet evicts pods by itself, and their successors may have no node to go to. */
+function isStranded(facts: JudgeFacts, key: string): boolean {
+  return (
+    facts.status.halt?.reason === 'NodeNotReady' &&
+    facts.service(key).live.some(({ nodeName }) => nodeName === undefined)
+  );
 }
 
 function isSinceHalt({ status }: JudgeFacts, { createdAtMs }: Pod): boolean {
@@ -111,7 +122,7 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
           key,
           `${describeWorkload(key)} has pods on the new version.${evidence}`,
         )
-      : facts.isHealing(key) && shortFinding(service);
+      : (facts.isHealing(key) || isStranded(facts, key)) && shortFinding(service);
   return { evictions: [...failing.filter(isMovable), ...next], findings: finding ? [finding] : [] };
 }
 

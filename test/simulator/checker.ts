@@ -111,15 +111,25 @@ export class Checker {
 
   /** It is right to go back when an evicted pod has lost every node that it fitted, or a failing service its last old one. */
   private excuseToHalt() {
-    if ([...this.moving.keys()].some((pod) => !pod.machine && isActive(pod))) return 'room';
+    const isUnplaced = (pod) => !pod.machine && isActive(pod);
+    const isShortOfRoom = (workload) =>
+      workload.pods.some(isUnplaced) &&
+      readyOf(workload) < this.wantedOf(workload) &&
+      [...this.evicted].some((pod) => pod.workload === workload);
+    if ([...this.moving.keys()].some(isUnplaced) || this.services.some(isShortOfRoom)) return 'room';
     const hasLostOldNode = this.world.machines.some(
       (one) => isOld(one) && !one.isAlive && !this.terminated.has(one),
     );
-    const hasLostComparison = ({ outage, pods, deploy, revision }) => {
+    const hasLostComparison = (workload) => {
+      const { pods, deploy, revision } = workload;
       const placed = pods.filter((pod) => isActive(pod) && pod.machine?.isAlive);
       const isAlone = (pod) =>
         !placed.some((other) => isOld(other.machine) && other.revision === pod.revision);
-      return outage && (hasLostOldNode || deploy || revision > 1) && placed.some(isAlone);
+      return (
+        this.accountOf(workload).isInOutage &&
+        (hasLostOldNode || deploy || revision > 1) &&
+        placed.some(isAlone)
+      );
     };
     return this.services.some(hasLostComparison) ? 'want of a comparison' : undefined;
   }
@@ -204,7 +214,14 @@ export class Checker {
     account.hasRunOnOld ||=
       !this.statusOf().halt && workload.pods.some((pod) => isUp(pod) && isOld(pod.machine));
     account.atStart = Math.min(account.atStart, workload.replicas);
-    account.lookedReady = workload.pods.filter((pod) => isUp(pod) && !pod.machine.isAlive).length;
+    const looksFine = (pod) => isUp(pod) || (this.moving.has(pod) && pod.machine.isReady);
+    account.lookedReady = workload.pods.filter(
+      (pod) => pod.machine?.isAlive === false && looksFine(pod),
+    ).length;
+    // A pod that has crashed through an outage stays down until the kubelet's backoff is over.
+    account.isInOutage =
+      Boolean(workload.outage) ||
+      (account.isInOutage && workload.pods.some((pod) => isActive(pod) && pod.waiting));
     account.most = Math.max(account.most, workload.replicas);
     if (!this.world.scenario.fault) return;
     const down = workload.outage ? 0 : this.takenDown(workload);
@@ -214,6 +231,10 @@ export class Checker {
         `Mortise has taken down ${down} of the ${workload.replicas} replicas of ${workload.name}.`,
       );
     for (const pod of workload.pods) if (this.moved.has(pod) && isDoomed(pod)) account.doomed.add(pod);
+    // A service may never show the fault once a deploy or a scale-down has taken its last pod off the image.
+    if (!workload.pods.some((pod) => isActive(pod) && isDoomed(pod)))
+      for (const pod of account.doomed)
+        if (pod.deletedAtMs !== undefined && !this.evicted.has(pod)) account.doomed.delete(pod);
   }
 
   private checkDrain(machine) {
@@ -292,15 +313,9 @@ export class Checker {
     const { world } = this;
     // A service that has been scaled to nothing, or whose new node was lost in its trial, may never have shown the fault.
     const wasKept = (machine) => machine.isAlive || this.terminated.has(machine);
-    // Nor may one whose pod a deploy or a scale-down has taken away, with no other left on the image.
-    const wasWithdrawn = (pod) =>
-      pod.deletedAtMs !== undefined &&
-      !this.evicted.has(pod) &&
-      !pod.workload.pods.some((other) => isActive(other) && isDoomed(other));
     const harmed = this.services.find(
       (workload) =>
-        [...this.accountOf(workload).doomed].some((pod) => wasKept(pod.machine) && !wasWithdrawn(pod)) &&
-        workload.replicas > 0,
+        [...this.accountOf(workload).doomed].some((pod) => wasKept(pod.machine)) && workload.replicas > 0,
     );
     const met = this.met ?? (harmed && `Mortise moved a pod of ${harmed.name} to it`);
     if (met) this.breach('got through', `A bad image ended Complete, though ${met}.`);
@@ -316,9 +331,10 @@ export class Checker {
         (pod) => pod.fault && isActive(pod) && pod.machine.isAlive && pod.startedAtMs < endedAtMs - SLACK_MS,
       );
       const isMoved = harmed && (this.moved.has(harmed) || !harmed.isReady || harmed.restarts > 0);
+      const isShort = readyOf(workload) < this.wantedOf(workload);
       if (isMoved)
         this.breach('rule 5', `The halt has ended, and ${harmed.name} is still on ${harmed.machine.name}.`);
-      else if (this.takenDown(workload) > 0 && !this.accountOf(workload).hadOutage)
+      else if (isShort && this.takenDown(workload) > 0 && !this.accountOf(workload).hadOutage)
         this.breach('rule 5', `The halt has ended, and a replica of ${workload.name} is still down.`);
     }
   }
@@ -340,7 +356,8 @@ export class Checker {
     const hasUnfitNode = status.underWay.some(({ newInstanceId }) =>
       this.world.machines.some(({ id, fault }) => id === newInstanceId && UNFIT_FAULTS.includes(fault?.kind)),
     );
-    if (blockers.length > 0 && !hasUnfitNode && this.lacksRoom()) return 'Blocked for room';
+    if (blockers.length > 0 && (this.spec.aborted || !hasUnfitNode) && this.lacksRoom())
+      return 'Blocked for room';
     const why =
       blockers.map(({ kind, message }) => `${kind}: ${message}`).join(' ') || 'It names no blocker.';
     this.breach('deadlock', `It never ended. ${why}`);

@@ -126,6 +126,42 @@ describe('a bad image', () => {
         assert.equal(played.oldMachines, 3);
       },
     ));
+
+  it('is not excused by an outage on the old version that has long been over', () =>
+    playCase(
+      {
+        nodes: 2,
+        spec: { soak: '2m' },
+        workloads: [web([0, 0], { startS: 240, hasRestarted: true })],
+        fault: { kind: 'crashes', workload: 'web', afterS: 45 },
+        events: [
+          { afterS: 5, kind: 'outage', workload: 'web', how: 'crashes', forS: 60 },
+          { afterS: 30, kind: 'temporalDown', forS: 300 },
+        ],
+      },
+      ({ status, all }) => {
+        assert.equal(status.halt?.reason, 'PodsCrashing');
+        assert.equal(all('eviction').filter(({ atMs }) => atMs < status.halt.atMs).length, 1);
+      },
+    ));
+
+  it("keeps a pool's last old machine for a trial whose own old machine has died", () =>
+    playCase(
+      {
+        // With this seed, the scheduler puts the evicted pod on the new node.
+        seed: 213015,
+        isDrift: true,
+        spec: { soak: '2m' },
+        groups: [{ name: 'amd', nodes: 2, bootS: 120, isPool: true }],
+        workloads: [web([1])],
+        fault: { kind: 'neverStarts', workload: 'web' },
+        events: [{ on: 'launch', afterS: 380, kind: 'deadNode', node: 1 }],
+      },
+      ({ outcome, ready, story }) => {
+        assert.deepEqual([outcome, ready('web')], ['Halted', 1]);
+        assert.doesNotMatch(JSON.stringify(story), /CanaryPassed/);
+      },
+    ));
 });
 
 describe('a rollout causes no outage', () => {
@@ -293,6 +329,60 @@ describe('a rollout causes no outage', () => {
         assert.equal(afterHalt.find(({ what }) => what === 'hook' || what === 'cordon').what, 'hook');
       },
     ));
+
+  it('heals what the new version harms while an abort is going back', () =>
+    playCase(
+      {
+        groups: ['amd', 'arm'].map((name) => ({ name, nodes: 2, surge: 'Standby' })),
+        workloads: [web([1, 3])],
+        fault: { kind: 'neverReady', group: 'arm' },
+        events: [
+          { on: 'eviction', afterS: 30, kind: 'deadNode', node: 3 },
+          { on: 'terminate', afterS: 35, kind: 'abort' },
+        ],
+      },
+      ({ outcome, ready }) => assert.deepEqual([outcome, ready('web')], ['Aborted', 2]),
+    ));
+
+  it('takes no pod back from a sick new node that is Ready there, while its service is short', () =>
+    playCase(
+      {
+        nodes: 2,
+        workloads: [web([0, 0, 0, 1], { bootCrashes: 3 })],
+        fault: { kind: 'lateCondition', afterS: 25 },
+        events: [
+          { afterS: 80, kind: 'lostInstance', node: 1 },
+          { on: 'launch', afterS: 120, kind: 'abort' },
+        ],
+      },
+      ({ outcome }) => assert.equal(outcome, 'Aborted'),
+    ));
+
+  it('does not put a moved pod that has since lost its readiness down to a parallel drain', () =>
+    playCase(
+      {
+        spec: { soak: '3m', parallel: 2 },
+        groups: [{ name: 'amd', nodes: 3, bootS: 120, surge: 'Standby' }],
+        workloads: [web([0, 1, 0, 0], { startS: 240 })],
+        events: [{ on: 'terminate', afterS: 200, kind: 'cleanExit', workload: 'web' }],
+      },
+      completes,
+    ));
+
+  it('does not put the pod of a lost machine down to a parallel drain', () =>
+    playCase(
+      {
+        spec: { soak: '2m', parallel: 2 },
+        groups: ['amd', 'arm'].map((name) => ({ name, nodes: 2, surge: 'Raised' })),
+        workloads: [
+          web([0, 1, 2, 3]),
+          { name: 'api', group: 'arm', on: [2], startS: 240 },
+          { name: 'agent', kind: 'OpenKruise', startS: 30 },
+        ],
+        events: [{ on: 'terminate', afterS: 55, kind: 'lostInstance', node: 4 }],
+      },
+      completes,
+    ));
 });
 
 describe('a good image', () => {
@@ -394,6 +484,22 @@ describe('a good image', () => {
       },
       completes,
     ));
+
+  it('goes on once a hold is lifted, if a pod has come to need the new node meanwhile', () =>
+    playCase(
+      {
+        zones: 2,
+        startS: 400,
+        spec: { soak: '2m' },
+        groups: [{ name: 'amd', nodes: 2, bootS: 120, surge: 'Raised' }],
+        workloads: [db([0, 1], { hasVolumes: true }), DAEMON_SET],
+        events: [
+          { on: 'before', kind: 'deadNode', node: 1 },
+          { afterS: 230, kind: 'hold', node: 1, forS: 60 },
+        ],
+      },
+      completes,
+    ));
 });
 
 describe('the end of a rollout', () => {
@@ -488,4 +594,21 @@ describe('the end of a rollout', () => {
       },
     );
   });
+
+  it('is reached by an abort although a pod on a dead node never finishes exiting', () =>
+    playCase(
+      {
+        zones: 2,
+        hasRepair: true,
+        startS: 60,
+        groups: [{ name: 'amd', nodes: 2, bootS: 120, surge: 'Raised' }],
+        workloads: [web([0], { kind: 'StatefulSet' }), db([1, 0], { hasVolumes: true })],
+        fault: { kind: 'neverStarts', workload: 'web' },
+        events: [
+          { on: 'before', kind: 'deadNode', node: 0 },
+          { on: 'eviction', afterS: 60, kind: 'abort' },
+        ],
+      },
+      ({ outcome }) => assert.equal(outcome, 'Aborted'),
+    ));
 });

@@ -27,14 +27,23 @@ export async function factsReader(scope: Scope): Promise<(set?: ReplacementSet) 
 }
 
 /**
- * Watches everything on the new version, and halts at any harm, in which case it resolves to undefined.
+ * Watches the new version, and resolves to undefined if the rollout has halted or has been aborted.
  * What cannot be taken back has to pass `isFinal`, so that it never rests on an earlier look.
  */
-export async function judge(scope: Scope, { isFinal = false } = {}): Promise<JudgeFacts | undefined> {
+export async function judge(scope: Scope, options?: { isFinal?: boolean }): Promise<JudgeFacts | undefined> {
+  const facts = isStopping(scope.rollout) ? undefined : await watchNewVersion(scope, options);
+  return isStopping(scope.rollout) ? undefined : facts;
+}
+
+/** Records how everything on the new version is faring, and halts at any harm, in which case it resolves to undefined. */
+export async function watchNewVersion(
+  scope: Scope,
+  { isFinal = false } = {},
+): Promise<JudgeFacts | undefined> {
   const factsOf = await factsReader(scope);
   const facts = factsOf();
   const { services, rollout } = scope;
-  if (isStopping(rollout)) return undefined;
+  if (rollout.status.halt) return undefined;
   const dueAtMs = nextWatches.get(services) ?? new LRUCache<string, number>({ max: 100 });
   nextWatches.set(services, dueAtMs);
   if (!isFinal && facts.nowMs < (dueAtMs.get(rollout.uid) ?? 0)) return facts;
@@ -49,7 +58,7 @@ export async function judge(scope: Scope, { isFinal = false } = {}): Promise<Jud
   if (isRecorded) return facts;
 
   const written = await scope.update((set) =>
-    isStopping(set) ? set.status : { ...set.status, ...watch(factsOf(set)).findings },
+    set.status.halt ? set.status : { ...set.status, ...watch(factsOf(set)).findings },
   );
   for (const key of written.status.passedOver?.filter((key) => !facts.status.passedOver?.includes(key)) ?? [])
     scope.event(
@@ -57,7 +66,7 @@ export async function judge(scope: Scope, { isFinal = false } = {}): Promise<Jud
       'PassedOver',
       `${describeWorkload(key)} is failing on a new node, and is not known to work on an old one, so that is not taken for harm.`,
     );
-  return isStopping(written) ? undefined : factsOf(written);
+  return written.status.halt ? undefined : factsOf(written);
 }
 
 /** With the taint, the scheduler prefers the new nodes, so that a pod moves once. It resolves to whether all were right already. */

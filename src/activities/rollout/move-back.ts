@@ -10,7 +10,7 @@ import { isPastSaving } from '../../domain/rollout/plan.js';
 import { awaitingNode, isGoingBack, isStopping } from '../../domain/rollout/replacement.js';
 import { allowEvictions, unstartedDrain } from './drain.js';
 import { heal } from './heal.js';
-import { factsReader, syncOldTaints } from './judging.js';
+import { factsReader, syncOldTaints, watchNewVersion } from './judging.js';
 import { findUnschedulablePods } from './placement.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
 
@@ -48,6 +48,8 @@ async function drainNewNode(scope: ReplacementScope): Promise<StepState> {
       ...(isStopping(scope.rollout) ? [] : shortagesOn(facts, node)),
     ];
     const wait = waits.length > 0 ? notYet(...waits) : await findUnschedulablePods(scope, node);
+    // An abort would wait for ever for a service that the new version harms, so that still halts, and is healed.
+    if (waits.length > 0 && scope.rollout.settings.isAborted) await watchNewVersion(scope);
     if (wait.findings.length > 0) return wait;
     await scope.update((set) => {
       const [now, latest] = [factsOf(set), scope.replacementIn(set)];

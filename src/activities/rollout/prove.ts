@@ -118,7 +118,8 @@ export async function concludeSoak(scope: ReplacementScope): Promise<StepState<{
 
   const { nowMs, replacement } = scope;
   const { name, uid, revision } = replacement;
-  const isTried = hasProvenAnything(state.facts, replacement);
+  const old = state.facts.cluster.nodeNamed(name);
+  const isTried = !(old && isDead(old, state.facts)) && hasProvenAnything(state.facts, replacement);
   await scope.update((set) => {
     if (isStopping(set)) return set.status;
     const passed = isTried ? { atMs: nowMs, resumedAt: set.settings.resumedAt ?? '', revision } : undefined;

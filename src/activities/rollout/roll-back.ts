@@ -6,7 +6,10 @@ import { begunHttpHooks } from '../../domain/hooks/sequence.js';
 import { OVERRIDES } from '../../domain/kubernetes/names.js';
 import { needsUndoing } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { isToBePassedOver } from '../../domain/rollout/order.js';
 import { isPastSaving } from '../../domain/rollout/plan.js';
+import { hasBegunToDrain, isStopping } from '../../domain/rollout/replacement.js';
 import {
   concludeReplacement,
   endReplacement,
@@ -16,10 +19,13 @@ import {
   undoDrain,
 } from './end-replacement.js';
 import { movePodsBack } from './move-back.js';
+import { requesterOf } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
 import { supplierOf } from './suppliers.js';
 
-export async function rollBackReplacement(scope: ReplacementScope): Promise<StepState> {
+export async function rollBackReplacement(
+  scope: ReplacementScope,
+): Promise<StepState<{ isResumed?: boolean }>> {
   const old = await scope.readOldNode();
   const { step } = scope.replacement;
   if (old && isLeftCordoned(scope, old)) return leaveCordoned(scope, old);
@@ -71,10 +77,27 @@ export async function rollBackReplacement(scope: ReplacementScope): Promise<Step
   // A repair that has taken the old node over keeps the new one too.
   const isTakenOver = old?.rollout !== undefined && old.rollout.uid !== scope.rollout.uid;
   const moved = isTakenOver ? DONE : await movePodsBack(scope);
+  const isNeeded = moved.status === 'not-yet' && moved.findings.some(({ kind }) => kind === 'NowhereToGo');
+  if (isNeeded && scope.newNode && (await mayGoOn(scope, old))) return goOn(scope, scope.newNode);
   if (moved.status !== 'done') return moved;
 
   const takenBack = await supplierOf(scope.replacement).takeBack(scope);
   if (takenBack.status === 'not-yet')
     return { ...takenBack, gapMs: takenBack.findings.length > 0 ? SECOND_MS : 200 };
   return endReplacement(scope, { isReplaced: false });
+}
+
+/** Whether the replacement went back only because its old node was held, and that hold has since been lifted. */
+async function mayGoOn(scope: ReplacementScope, old: Node | undefined): Promise<boolean> {
+  const { replacement, rollout } = scope;
+  if (hasBegunToDrain(replacement) || replacement.newDrainBeganAtMs !== undefined) return false;
+  if (!requesterOf(scope).isPlanned || isStopping(rollout)) return false;
+  if (!scope.hasMarked(old) || isPastSaving(old) || isToBePassedOver(old)) return false;
+  return (await supplierOf(replacement).follow(scope)).status === 'done';
+}
+
+async function goOn(scope: ReplacementScope, newNode: Node): Promise<StepState<{ isResumed: true }>> {
+  await scope.mark(newNode, { role: 'new' }, { taint: null, isUnderWay: true });
+  await scope.record({ step: 'Ready', blockers: [] });
+  return { ...DONE, isResumed: true };
 }

@@ -12,6 +12,7 @@ import {
 } from '../../domain/api/node-rollout.js';
 import { hookWorkflowOf } from '../../domain/hooks/payload.js';
 import type { HookWorkflow } from '../../domain/hooks/run.js';
+import { HARMS } from '../../domain/judge/healing.js';
 import type { Harm } from '../../domain/judge/facts.js';
 import {
   type Identity,
@@ -213,7 +214,7 @@ export class Scope<Set extends ReplacementSet = ReplacementSet> {
     };
     const healing = { workloads: [...new Set(workloads)].slice(0, MAX_HARMED), blockers: [] };
     const { status } = await this.update((set) =>
-      isStopping(set)
+      set.status.halt !== undefined || (isStopping(set) && !HARMS.includes(reason))
         ? set.status
         : {
             ...set.status,

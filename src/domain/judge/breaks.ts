@@ -53,11 +53,14 @@ function mostBroken(all: readonly Breaks[]): Breaks[] {
   return all.filter(({ timesMs }) => timesMs.length > 0).sort((a, b) => b.timesMs.length - a.timesMs.length);
 }
 
-/** Whether these pods have been seen to break again and again. One outage, however long, is a single break. */
-export function isUnstable({ status: { breaks = [] } }: JudgeFacts, pods: readonly Pod[]): boolean {
-  const broken = pods.filter(({ uid }) =>
-    breaks.some(({ id, timesMs }) => id === uid && timesMs.length >= HARMFUL_BREAKS),
-  );
+/** Whether these pods break again and again. One outage, however long, is a single break. */
+export function isUnstable({ status, nowMs, startUpMs }: JudgeFacts, pods: readonly Pod[]): boolean {
+  // A pod that has gone without a break for longer than its last three took has settled.
+  const isOngoing = ({ timesMs }: Breaks): boolean => {
+    const [firstMs, lastMs] = [Math.min(...timesMs), Math.max(...timesMs)];
+    return timesMs.length >= HARMFUL_BREAKS && nowMs - lastMs <= lastMs - firstMs + startUpMs;
+  };
+  const broken = pods.filter(({ uid }) => status.breaks?.some((one) => one.id === uid && isOngoing(one)));
   return broken.length * 2 > Math.min(pods.length, MAX_PODS_A_SIDE);
 }
 

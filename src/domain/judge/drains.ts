@@ -18,7 +18,7 @@ import { podsOnOldVersion } from './baselines.js';
 import { hasJustRecovered, isUnstable } from './breaks.js';
 import { isDead, isForced, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';
-import { describePods, isDown } from './pods.js';
+import { describePods, hasLostReadiness, isDown } from './pods.js';
 import { isPassedOver, isProven, podsOnTrial, trialFinding, trialsOf } from './trials.js';
 import { type ClusterView, describeWorkload, servicesAmong, workloadFinding } from './workload.js';
 
@@ -38,7 +38,7 @@ function mayGainByLeaving(node: Node, own?: Replacement): boolean {
 function servicesAtStake(facts: JudgeFacts, node: Node, own?: Replacement): ServiceState[] {
   const services = servicesAmong(facts.cluster.podsOn(node.name)).map((key) => facts.service(key));
   return mayGainByLeaving(node, own)
-    ? services.filter(({ available }) => available.some(({ nodeName }) => nodeName === node.name))
+    ? services.filter(({ live }) => node.ready && live.some((pod) => pod.ready && pod.nodeName === node.name))
     : services;
 }
 
@@ -125,13 +125,14 @@ function whyServiceWaits(
 
 /** Whether each pod that is not available could be the successor of one that these drains have evicted. */
 function isShortByDrains(facts: JudgeFacts, service: ServiceState, drains: readonly Replacement[]): boolean {
-  const nodeNames = [...drains.map(({ name }) => name), ...service.pods.map(({ nodeName = '' }) => nodeName)];
-  if (nodeNames.some((name) => facts.cluster.nodeNamed(name)?.ready === false)) return false;
+  const nodeNames = [...drains.map(({ name }) => name), ...service.pods.flatMap((pod) => pod.nodeName ?? [])];
+  if (nodeNames.some((name) => !facts.cluster.nodeNamed(name)?.ready)) return false;
 
-  const isSuccessor = ({ createdAtMs }: Pod): boolean =>
+  const isSuccessor = (pod: Pod): boolean =>
+    !hasLostReadiness(pod) &&
     drains.some(
       ({ drainBeganAtMs = Infinity, drainedAtMs = Infinity }) =>
-        createdAtMs + SECOND_MS > drainBeganAtMs && createdAtMs <= drainedAtMs + RECREATION_MS,
+        pod.createdAtMs + SECOND_MS > drainBeganAtMs && pod.createdAtMs <= drainedAtMs + RECREATION_MS,
     );
   const strangers = service.live.filter(
     (pod) => !service.available.includes(pod) && !isSuccessor(pod) && !isPassedOver(facts, service, pod),
@@ -207,10 +208,8 @@ function limitOf(
     decidePod(pod, { nowMs: facts.nowMs, node }).action !== 'leave';
   const working = inEvictionOrder(available.filter(isHere), node).slice(Math.max(0, limit - away));
   // In an outage, the pods that are down on the old version are what shows that the new one is not to blame.
-  const down =
-    isShort && !mayGainByLeaving(node, own)
-      ? live.filter((pod) => isHere(pod) && !available.includes(pod))
-      : [];
+  const isKept = (pod: Pod): boolean => isShort && (pod.ready || !mayGainByLeaving(node, own));
+  const down = live.filter((pod) => isHere(pod) && !available.includes(pod) && isKept(pod));
   const findings =
     onTrial.length > 0
       ? trialsOf(facts, key).open.map(trialFinding)
@@ -224,15 +223,19 @@ function limitOf(
 /** A service may have grown since it was counted, so the pods that are starting or on trial count too. */
 function sizeOf(facts: JudgeFacts, service: ServiceState, onTrial: readonly Pod[]): number {
   const { live, expected, replicas = Infinity } = service;
+  const isOnReadyNode = ({ nodeName = '' }: Pod): boolean =>
+    facts.cluster.nodeNamed(nodeName)?.ready === true;
   const members = live.filter(
     (pod) =>
       onTrial.includes(pod) ||
-      (facts.cluster.nodeNamed(pod.nodeName ?? '')?.ready === true &&
+      (isOnReadyNode(pod) &&
         !isDown(pod, facts.settings.healthTimeoutMs, facts.nowMs) &&
         !isPassedOver(facts, service, pod)),
   );
   // An evicted pod may have no successor yet.
-  const exiting = service.pods.filter((pod) => pod.deletion && !isFinished(pod) && !hasReplicaSet(pod));
+  const exiting = service.pods.filter(
+    (pod) => pod.deletion && !isFinished(pod) && !hasReplicaSet(pod) && isOnReadyNode(pod),
+  );
   return Math.min(replicas, Math.max(expected, members.length + exiting.length));
 }
 

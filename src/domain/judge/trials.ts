@@ -129,17 +129,22 @@ export function workloadsOn(facts: JudgeFacts, { node, isOnlyDestination }: NewN
 }
 
 /** The trials that keep an old machine: those of the services that have left it, and of its new node with its DaemonSets. */
-export function trialsAwaitedBy(
-  facts: JudgeFacts,
-  { workloads }: Replacement,
-  newNode: Node | undefined,
-): Trial[] {
+export function trialsAwaitedBy(facts: JudgeFacts, own: Replacement, newNode: Node | undefined): Trial[] {
   const daemons = facts.cluster.podsOn(newNode?.name ?? '').filter((pod) => pod.isDaemon && isLive(pod));
-  const own = facts.newNodes.get(newNode?.name ?? '')?.version;
+  const newVersion = facts.newNodes.get(newNode?.name ?? '')?.version;
   const ofVersion = [NODES_KEY, ...daemons.flatMap((pod) => workloadKeyOf(pod) ?? [])]
     .flatMap((key) => trialsOf(facts, key).open)
-    .filter(({ version }) => (own ?? version) === version);
-  return [...workloads.flatMap(({ key }) => trialsOf(facts, key).open), ...ofVersion];
+    .filter(({ version }) => (newVersion ?? version) === version);
+  const keys = [...own.workloads.map(({ key }) => key), ...servicesWithNoWayBack(facts)];
+  return [...keys.flatMap((key) => trialsOf(facts, key).open), ...ofVersion];
+}
+
+/** A service may be on trial with no old machine kept for it, as when that has died. The last old machines then stay for it. */
+function servicesWithNoWayBack({ oldNodes, status: { services = [], underWay } }: JudgeFacts): string[] {
+  const isToCome = (node: Node): boolean => isInUse(node) && !underWay.some(({ uid }) => uid === node.uid);
+  if (oldNodes.some(isToCome)) return [];
+  const kept = new Set(underWay.flatMap(({ workloads }) => workloads.map(({ key }) => key)));
+  return services.flatMap(({ key, ready }) => (ready === undefined || kept.has(key) ? [] : key));
 }
 
 export function describeTried(key: string): string {

@@ -73,6 +73,7 @@ export interface ReplacementActivities {
   /** A soak is not over if a pod has had a break meanwhile, or the new node was lost. */
   concludeSoak: ReplacementStep<{ isOver: boolean }>;
   removeOldNode: ReplacementStep;
-  rollBackReplacement: ReplacementStep;
+  /** With `isResumed`, the new node could not be removed, and the old one is no longer held. */
+  rollBackReplacement: ReplacementStep<{ isResumed?: boolean }>;
   recordBetweenNodesWorkflow: (target: ReplacementTarget, run: HookRun, answer: HookAnswer) => Promise<void>;
 }

@@ -52,7 +52,8 @@ export async function replaceNode(
     isDone(await run.step('Terminating', steps.removeOldNode));
 
   // The old machine is still there, so going back is an uncordon.
-  if (!isReplaced) await run.step('RollingBack', steps.rollBackReplacement);
+  const back = isReplaced ? undefined : await run.step('RollingBack', steps.rollBackReplacement);
+  if (back?.status === 'done' && back.isResumed) await run.continueAsNew();
 
   const outcome = isReplaced ? 'Replaced' : 'Stopped';
   run.show(outcome);

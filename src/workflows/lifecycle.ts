@@ -10,9 +10,9 @@ import {
 import type { Blocked } from '../domain/lifecycle/blocker.js';
 import { type Stage, stageOf } from '../domain/lifecycle/stage.js';
 import { STATUS_QUERY, URGENT } from '../domain/lifecycle/temporal-names.js';
-import { type Journal, noted, summaryOf } from './journal.js';
-import { isHistoryLong, showInSearch, STEP_OPTIONS } from './temporal.js';
-import { WakeUpSignal } from './wake-up-signal.js';
+import { type Journal, noted, summaryOf } from './engine/details.js';
+import { isHistoryLong, showInSearch, STEP_OPTIONS } from './engine/temporal.js';
+import { WakeUpSignal } from './engine/wake-up-signal.js';
 
 /** What sets one kind of object apart. All of it is pure. */
 export interface Lifecycle<Target, State extends Journal, Result> {

@@ -1,8 +1,8 @@
 import { proxyActivities, setCurrentDetails, workflowInfo } from '@temporalio/workflow';
 import type { SweepActivities, SweepReport } from '../activities/sweep.js';
 import { markdownText } from '../domain/primitives/text.js';
-import { report, section } from './journal.js';
-import { STEP_OPTIONS } from './temporal.js';
+import { report, section } from './engine/details.js';
+import { STEP_OPTIONS } from './engine/temporal.js';
 
 interface SweepInput {
   /** At start only templates are adopted. The other parts rely on the Schedule's gap between two sweeps. */

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { sample } from '../../src/domain/primitives/text.js';
-import { openJournal, summaryOf } from '../../src/workflows/journal.js';
-import { termination } from '../../src/workflows/termination/terminate-node.js';
+import { openJournal, summaryOf } from '../../src/workflows/engine/details.js';
+import { termination } from '../../src/workflows/terminate-node.js';
 import { factsOf, NOW } from '../support/facts.js';
 
 describe("a termination's state", () => {

@@ -19,7 +19,7 @@ import { notInClusterFinding } from '../../domain/termination/preconditions.js';
 import { shuttingDownFinding } from '../../domain/termination/stages/await-terminated.js';
 import { endStray, listNodes, terminate } from '../stray-instances.js';
 import type { ClaimWriter } from '../writers.js';
-import { adoptLaunched } from './launch.js';
+import { adoptLaunched } from './launch-instance.js';
 
 /** Names a running claim's instance after its Node, and ends any other that carries the claim's UID. */
 export async function checkInstances(writer: ClaimWriter): Promise<Finding[]> {

@@ -29,7 +29,7 @@ import { backoffMs } from '../../domain/primitives/time.js';
 import { desiredStateOf, noteDrift } from '../drift.js';
 import { type ClaimWriter, Conflict, ObjectWriter, unlessConflict } from '../writers.js';
 import { checkInstances, terminateInstances } from './instances.js';
-import { launch, writeRefusedLabels } from './launch.js';
+import { launch, writeRefusedLabels } from './launch-instance.js';
 
 /** The I/O behind the actions of a claim's stages. `shown` are the blockers that its workflow shows. */
 export function claimOperations(writer: ClaimWriter, shown: readonly Blocker[]): ClaimOperations {

@@ -17,6 +17,7 @@ import { finishRollout } from './finish.js';
 import { addNewNode, awaitNewNode } from './new-node.js';
 import { planRollout } from './plan.js';
 import { awaitHealthyWorkloads, concludeSoak, watchWorkloads } from './prove.js';
+import { runStep } from './reconcile.js';
 import { rollBackReplacement } from './roll-back.js';
 import {
   DONE,
@@ -26,7 +27,6 @@ import {
   type Scope,
   type StepState,
 } from './scope.js';
-import { runStep } from './step.js';
 
 /** One look at each step, by the name under which the workflows call it. */
 export const ROLLOUT_STEPS = { planRollout, chooseNextNodes, finishRollout };

@@ -6,10 +6,10 @@ import type { HookBeat, TerminationInput } from '../../domain/termination/step.j
 import { tellCancelledHooks } from '../hooks/cancellations.js';
 import type { Services } from '../services.js';
 import { heartbeating, stageActivities } from '../temporal.js';
+import { recordAnswer } from './await-hooks.js';
 import { heartbeatHook } from './group.js';
-import { recordAnswer } from './hooks.js';
-import { removeInterfaces } from './interfaces.js';
-import { Step } from './step.js';
+import { Step } from './reconcile.js';
+import { removeInterfaces } from './remove-interfaces.js';
 
 /** The activities that are no stage's. */
 export interface TerminationActivities {

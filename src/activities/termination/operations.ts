@@ -10,13 +10,13 @@ import { successorOf } from '../../domain/termination/shared-instance.js';
 import type { NodeOperations } from '../../domain/termination/stage.js';
 import { pendingAttachments } from '../../domain/termination/volumes.js';
 import { ClaimWriter, unlessConflict } from '../writers.js';
+import { askNodesHook, recordHooks } from './await-hooks.js';
+import { beginRetirement } from './await-turn.js';
+import { removePods } from './drain.js';
 import { nodeEvent } from './events.js';
 import { terminateInGroup } from './group.js';
-import { askNodesHook, recordHooks } from './hooks.js';
 import { countDrained, countTerminated } from './metrics.js';
 import type { NodeState, StepScope } from './node-state.js';
-import { beginRetirement } from './recovery.js';
-import { removePods } from './remove-pods.js';
 
 /** The I/O behind the stages' actions. `planned` are the facts that the action was planned from. */
 export function nodeOperations(state: NodeState, planned: Facts): NodeOperations {

@@ -20,7 +20,7 @@ import {
 import type { TeardownConnections } from '../../inspect/teardown/connect.js';
 import { type EmbeddedTemporal, startEmbeddedTemporal } from '../../workers/embedded-temporal.js';
 import { installRuntime, WorkerHost } from '../../workers/worker.js';
-import type { Journal } from '../../workflows/journal.js';
+import type { Journal } from '../../workflows/engine/details.js';
 import { interruption } from '../interrupt.js';
 import { print } from '../print.js';
 import { dataDirOf } from '../run.js';

@@ -3,7 +3,7 @@ import { FINALIZER } from '../../domain/kubernetes/names.js';
 import type { Node, Pod } from '../../domain/kubernetes/objects.js';
 import { STATUS_QUERY, workflowIdOf, workflowUrl } from '../../domain/lifecycle/temporal-names.js';
 import { missingParts } from '../../domain/termination/stages/cordon.js';
-import type { TerminationResult, TerminationState } from '../../workflows/termination/terminate-node.js';
+import type { TerminationResult, TerminationState } from '../../workflows/terminate-node.js';
 import { CLUSTER_NAME } from '../environment.js';
 import type { Machine } from '../fleet.js';
 import type { Sandbox } from '../sandbox.js';

@@ -20,7 +20,7 @@ function loadWorkflows(sdk) {
     buildSync({
       stdin: {
         contents: "export * from './roll-out-nodes.js'; export * from './replace-node.js';",
-        resolveDir: 'src/workflows/rollout',
+        resolveDir: 'src/workflows',
       },
       bundle: true,
       format: 'cjs',

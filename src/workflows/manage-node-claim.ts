@@ -1,16 +1,23 @@
-import { summaryOfPhase } from '../../domain/lifecycle/stage.js';
-import type { ClaimStepResult, ClaimTarget } from '../../domain/node-claim/plan.js';
-import type { ClaimEnding } from '../../domain/node-claim/stage.js';
-import { CLAIM_STAGES, type ClaimPhase } from '../../domain/node-claim/stages/index.js';
-import { markdownCode, markdownText, sample } from '../../domain/primitives/text.js';
-import { blockersSection, type Journal, noted, openJournal, report, timelineSection } from '../journal.js';
+import { summaryOfPhase } from '../domain/lifecycle/stage.js';
+import type { ClaimStepResult, ClaimTarget } from '../domain/node-claim/plan.js';
+import type { ClaimEnding } from '../domain/node-claim/stage.js';
+import { CLAIM_STAGES, type ClaimPhase } from '../domain/node-claim/stages/index.js';
+import { markdownCode, markdownText, sample } from '../domain/primitives/text.js';
+import {
+  blockersSection,
+  type Journal,
+  noted,
+  openJournal,
+  report,
+  timelineSection,
+} from './engine/details.js';
 import {
   type Lifecycle,
   type LifecycleInput,
   LifecycleRun,
   unknownResult,
   whileBlocked,
-} from '../lifecycle.js';
+} from './lifecycle.js';
 
 interface NodeClaimState extends Journal<ClaimPhase> {
   /** Why Mortise deleted the claim, if it did. */

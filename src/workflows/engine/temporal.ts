@@ -1,7 +1,7 @@
 // How all workflows use Temporal: timeouts, the length of a history, and search attributes.
 import { type ActivityOptions, upsertSearchAttributes, workflowInfo } from '@temporalio/workflow';
-import { SEARCH_ATTRIBUTES } from '../domain/lifecycle/temporal-names.js';
-import type { Journal } from './journal.js';
+import { SEARCH_ATTRIBUTES } from '../../domain/lifecycle/temporal-names.js';
+import type { Journal } from './details.js';
 
 /** Far below Temporal's own suggestion, so that a replay is quick and the UI's history stays readable. */
 const MAX_HISTORY_EVENTS = 500;

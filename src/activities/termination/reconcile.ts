@@ -31,9 +31,9 @@ import { StandingBy } from '../services.js';
 import { blockedOn, isRetry } from '../temporal.js';
 import { deadlineEvent, nodeEvent } from './events.js';
 import { interruptionOf } from './group.js';
-import { leftNoInterfaces } from './interfaces.js';
 import { NodeState, type StepScope } from './node-state.js';
 import { nodeOperations } from './operations.js';
+import { leftNoInterfaces } from './remove-interfaces.js';
 import { describeStatus, StatusWriter } from './status.js';
 
 const CACHE_TIMEOUT_MS = 5 * SECOND_MS;

@@ -1,8 +1,8 @@
 import { condition, patched, proxyActivities } from '@temporalio/workflow';
-import type { TerminationActivities } from '../../activities/termination/index.js';
-import { describeRun } from '../../domain/hooks/run.js';
-import { summaryOfPhase } from '../../domain/lifecycle/stage.js';
-import { URGENT } from '../../domain/lifecycle/temporal-names.js';
+import type { TerminationActivities } from '../activities/termination/index.js';
+import { describeRun } from '../domain/hooks/run.js';
+import { summaryOfPhase } from '../domain/lifecycle/stage.js';
+import { URGENT } from '../domain/lifecycle/temporal-names.js';
 import {
   listed,
   markdownCode,
@@ -11,10 +11,10 @@ import {
   type Sample,
   sample,
   shell,
-} from '../../domain/primitives/text.js';
-import { formatTimestamp } from '../../domain/primitives/time.js';
-import type { Target } from '../../domain/termination/facts.js';
-import { type Phase, TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
+} from '../domain/primitives/text.js';
+import { formatTimestamp } from '../domain/primitives/time.js';
+import type { Target } from '../domain/termination/facts.js';
+import { type Phase, TERMINATION_STAGES } from '../domain/termination/stages/index.js';
 import {
   describeOverride,
   type DrainReport,
@@ -23,8 +23,7 @@ import {
   merged,
   type StepResult,
   type TerminationRecord,
-} from '../../domain/termination/step.js';
-import { HookChild } from '../hooks/hook-child.js';
+} from '../domain/termination/step.js';
 import {
   blockersSection,
   type Journal,
@@ -33,16 +32,17 @@ import {
   report,
   section,
   timelineSection,
-} from '../journal.js';
+} from './engine/details.js';
+import { HookChild } from './engine/hook-child.js';
+import { isHistoryAtItsLimit, isHistoryLong, STEP_OPTIONS } from './engine/temporal.js';
 import {
   type Lifecycle,
   type LifecycleInput,
   LifecycleRun,
   unknownResult,
   whileBlocked,
-} from '../lifecycle.js';
-import { isHistoryAtItsLimit, isHistoryLong, STEP_OPTIONS } from '../temporal.js';
-import { microtasksBetween } from './command-order.js';
+} from './lifecycle.js';
+import { microtasksBetween } from './termination/command-order.js';
 
 export type TerminationResult = Partial<Ending> &
   Pick<TerminationState, 'timeline' | 'omittedEntries' | 'drain' | 'record'>;

@@ -1,12 +1,12 @@
 import { proxyActivities, sleep } from '@temporalio/workflow';
-import type { ReplacementStep } from '../../domain/api/node-rollout.js';
-import { rolloutWorkflowIdOf, workflowIdOf } from '../../domain/lifecycle/temporal-names.js';
-import { markdownCode } from '../../domain/primitives/text.js';
-import type { ReplacementActivities, ReplacementTarget } from '../../domain/rollout/step.js';
-import { HookChild } from '../hooks/hook-child.js';
-import type { Journal } from '../journal.js';
-import { Operation, type OperationInput, type Outcome, unlessOvertaken, workflowLink } from '../operation.js';
-import { isHistoryAtItsLimit, STEP_OPTIONS } from '../temporal.js';
+import type { ReplacementStep } from '../domain/api/node-rollout.js';
+import { rolloutWorkflowIdOf, workflowIdOf } from '../domain/lifecycle/temporal-names.js';
+import { markdownCode } from '../domain/primitives/text.js';
+import type { ReplacementActivities, ReplacementTarget } from '../domain/rollout/step.js';
+import type { Journal } from './engine/details.js';
+import { HookChild } from './engine/hook-child.js';
+import { Operation, type OperationInput, type Outcome, unlessOvertaken, workflowLink } from './engine/run.js';
+import { isHistoryAtItsLimit, STEP_OPTIONS } from './engine/temporal.js';
 
 const steps = proxyActivities<ReplacementActivities>(STEP_OPTIONS);
 

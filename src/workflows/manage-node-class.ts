@@ -1,6 +1,6 @@
-import { stageOf } from '../../domain/lifecycle/stage.js';
-import { CLASS_STAGES, type ClassStepResult, type ClassTarget } from '../../domain/node-class/stages.js';
-import { markdownCode, markdownText } from '../../domain/primitives/text.js';
+import { stageOf } from '../domain/lifecycle/stage.js';
+import { CLASS_STAGES, type ClassStepResult, type ClassTarget } from '../domain/node-class/stages.js';
+import { markdownCode, markdownText } from '../domain/primitives/text.js';
 import {
   blockersSection,
   type Journal,
@@ -9,14 +9,14 @@ import {
   report,
   section,
   timelineSection,
-} from '../journal.js';
+} from './engine/details.js';
 import {
   type Lifecycle,
   type LifecycleInput,
   LifecycleRun,
   unknownResult,
   whileBlocked,
-} from '../lifecycle.js';
+} from './lifecycle.js';
 
 interface NodeClassState extends Journal {
   notes: string[];

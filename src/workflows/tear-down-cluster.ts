@@ -1,14 +1,14 @@
 import { proxyActivities, sleep } from '@temporalio/workflow';
-import { markdownCode } from '../../domain/primitives/text.js';
+import { markdownCode } from '../domain/primitives/text.js';
 import {
   TEARDOWN_PHASES,
   type TeardownActivities,
   type TeardownPhase,
   type TeardownResult,
   type TeardownTarget,
-} from '../../domain/teardown/step.js';
-import { Operation, type OperationInput } from '../operation.js';
-import { isHistoryLong, STEP_OPTIONS } from '../temporal.js';
+} from '../domain/teardown/step.js';
+import { Operation, type OperationInput } from './engine/run.js';
+import { isHistoryLong, STEP_OPTIONS } from './engine/temporal.js';
 
 const activities = proxyActivities<TeardownActivities>(STEP_OPTIONS);
 const CLEAN_PASSES = 2;

@@ -1,6 +1,6 @@
 // Where a workflow stands and how it got there, bounded in size, and the Markdown that the UI shows of it.
-import { type Blocker, blockerKey, sameBlockers } from '../domain/lifecycle/blocker.js';
-import { type Stage, summaryOfPhase } from '../domain/lifecycle/stage.js';
+import { type Blocker, blockerKey, sameBlockers } from '../../domain/lifecycle/blocker.js';
+import { type Stage, summaryOfPhase } from '../../domain/lifecycle/stage.js';
 import {
   listed,
   markdownCode,
@@ -8,8 +8,8 @@ import {
   oneLine,
   type Sample,
   sample,
-} from '../domain/primitives/text.js';
-import { formatTimestamp } from '../domain/primitives/time.js';
+} from '../../domain/primitives/text.js';
+import { formatTimestamp } from '../../domain/primitives/time.js';
 
 const MAX_TIMELINE_ENTRIES = 60;
 /** When the timeline is full, its middle goes: how it began matters as much as where it stands. */

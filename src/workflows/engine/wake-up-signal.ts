@@ -1,7 +1,7 @@
 import { CancellationScope, condition, defineSignal, isCancellation, setHandler } from '@temporalio/workflow';
-import type { Blocked } from '../domain/lifecycle/blocker.js';
-import { WAKE_UP_SIGNAL } from '../domain/lifecycle/temporal-names.js';
-import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
+import type { Blocked } from '../../domain/lifecycle/blocker.js';
+import { WAKE_UP_SIGNAL } from '../../domain/lifecycle/temporal-names.js';
+import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 
 /** The operator wakes a blocked workflow. This timer matters only while no operator runs. */
 const FALLBACK_MS = 10 * MINUTE_MS;

@@ -1,8 +1,8 @@
 import { continueAsNew, proxyActivities } from '@temporalio/workflow';
-import type { TerminationActivities } from '../../activities/termination/index.js';
-import type { Target } from '../../domain/termination/facts.js';
-import { STEP_OPTIONS } from '../temporal.js';
-import { WakeUpSignal } from '../wake-up-signal.js';
+import type { TerminationActivities } from '../activities/termination/index.js';
+import type { Target } from '../domain/termination/facts.js';
+import { STEP_OPTIONS } from './engine/temporal.js';
+import { WakeUpSignal } from './engine/wake-up-signal.js';
 
 const { tellCancelledHooks } = proxyActivities<TerminationActivities>(STEP_OPTIONS);
 

@@ -1,14 +1,14 @@
-import type { Identity } from '../../domain/kubernetes/objects.js';
-import { summaryOfPhase } from '../../domain/lifecycle/stage.js';
-import { replacementWorkflowIdOf } from '../../domain/lifecycle/temporal-names.js';
+import type { Identity } from '../domain/kubernetes/objects.js';
+import { summaryOfPhase } from '../domain/lifecycle/stage.js';
+import { replacementWorkflowIdOf } from '../domain/lifecycle/temporal-names.js';
 import {
   POOL_STAGES,
   type PoolCounts,
   type PoolPhase,
   type PoolStepResult,
   type PoolTarget,
-} from '../../domain/node-pool/step.js';
-import { markdownCode } from '../../domain/primitives/text.js';
+} from '../domain/node-pool/step.js';
+import { markdownCode } from '../domain/primitives/text.js';
 import {
   blockersSection,
   type Journal,
@@ -17,15 +17,15 @@ import {
   report,
   section,
   timelineSection,
-} from '../journal.js';
+} from './engine/details.js';
+import { workflowLink } from './engine/run.js';
 import {
   type Lifecycle,
   type LifecycleInput,
   LifecycleRun,
   unknownResult,
   whileBlocked,
-} from '../lifecycle.js';
-import { workflowLink } from '../operation.js';
+} from './lifecycle.js';
 
 interface NodePoolState extends Journal<PoolPhase> {
   counts?: PoolCounts;

@@ -8,11 +8,10 @@ import {
   setHandler,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { Blocker } from '../domain/lifecycle/blocker.js';
-import { STATUS_QUERY, workflowUrl } from '../domain/lifecycle/temporal-names.js';
-import { markdownText, type Sample } from '../domain/primitives/text.js';
-import type { StepAnswer, StepRequest, Waiting } from '../domain/rollout/step.js';
-import type { HookChild } from './hooks/hook-child.js';
+import type { Blocker } from '../../domain/lifecycle/blocker.js';
+import { STATUS_QUERY, workflowUrl } from '../../domain/lifecycle/temporal-names.js';
+import { markdownText, type Sample } from '../../domain/primitives/text.js';
+import type { StepAnswer, StepRequest, Waiting } from '../../domain/rollout/step.js';
 import {
   blockersSection,
   type Journal,
@@ -21,7 +20,8 @@ import {
   report,
   summaryOf,
   timelineSection,
-} from './journal.js';
+} from './details.js';
+import type { HookChild } from './hook-child.js';
 import { isHistoryLong, showInSearch } from './temporal.js';
 import { WakeUpSignal } from './wake-up-signal.js';
 

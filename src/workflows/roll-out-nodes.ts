@@ -8,20 +8,20 @@ import {
   sleep,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { Identity } from '../../domain/kubernetes/objects.js';
-import { HALTED, replacementWorkflowIdOf, SEARCH_ATTRIBUTES } from '../../domain/lifecycle/temporal-names.js';
-import { markdownCode, markdownText, shell } from '../../domain/primitives/text.js';
-import { MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
+import type { Identity } from '../domain/kubernetes/objects.js';
+import { HALTED, replacementWorkflowIdOf, SEARCH_ATTRIBUTES } from '../domain/lifecycle/temporal-names.js';
+import { markdownCode, markdownText, shell } from '../domain/primitives/text.js';
+import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
 import {
   type NextNodesRequest,
   type RolloutActivities,
   type RolloutEnding,
   type RolloutTarget,
   UNFINISHED,
-} from '../../domain/rollout/step.js';
-import { type Journal, section } from '../journal.js';
-import { Operation, type OperationInput, unlessOvertaken, workflowLink } from '../operation.js';
-import { isHistoryAtItsLimit, isHistoryLong, STEP_OPTIONS } from '../temporal.js';
+} from '../domain/rollout/step.js';
+import { type Journal, section } from './engine/details.js';
+import { Operation, type OperationInput, unlessOvertaken, workflowLink } from './engine/run.js';
+import { isHistoryAtItsLimit, isHistoryLong, STEP_OPTIONS } from './engine/temporal.js';
 import { replaceNode } from './replace-node.js';
 
 const steps = proxyActivities<RolloutActivities>(STEP_OPTIONS);

@@ -1,4 +1,3 @@
-import { NODE_CLASSES } from '../clients/kubernetes/karpenter.js';
 import { recordSweepFindings } from '../clients/kubernetes/notifications.js';
 import { TemplateWorkflows } from '../clients/temporal/template-workflows.js';
 import type { WorkflowClient } from '../clients/temporal/workflow-client.js';
@@ -8,15 +7,16 @@ import { HOUR_MS } from '../domain/primitives/time.js';
 import type { RepairSettings } from '../domain/repair/settings.js';
 import type { Policy } from '../domain/termination/policy.js';
 import { clusterDetailsReader, type GivenDetails } from '../inspect/cluster-details.js';
-import { createTemplateActivity, deleteTemplateActivity } from './launch-template.js';
+import { hookActivities } from './hooks/await-hook-workflow.js';
+import { launchTemplateActivities } from './launch-template.js';
 import { nodeClaimActivities } from './node-claim/index.js';
 import { SpotInterruptions } from './node-claim/spot-interruptions.js';
 import { nodeClassActivities } from './node-class/index.js';
 import { nodePoolActivities } from './node-pool/index.js';
 import { rolloutActivities } from './rollout/index.js';
 import { PlacementCache } from './rollout/placement-cache.js';
-import type { AwsServices, OwnServices, Services } from './services.js';
-import { awsSweepActivities, clusterSweepActivities } from './sweep.js';
+import type { OwnServices, Services } from './services.js';
+import { sweepActivities } from './sweep.js';
 import { terminationActivities } from './termination/index.js';
 
 export interface WorkerSettings {
@@ -58,9 +58,6 @@ export function activitiesOf(
     karpenter: cache.karpenter,
     account: { cluster: clusterName, clusterUid, region: aws.region },
     workflows,
-    // A missing CRD fails this list, since to a sweep "no classes" would mean "delete everything".
-    listNodeClasses: async (signal) =>
-      (await api.list(NODE_CLASSES.path, NODE_CLASSES.parse, { signal })).items,
     templateWorkflows: new TemplateWorkflows(workflows, clusterName, templateIdleMs),
     clusterDetails: clusterDetailsReader({ ...cluster, name: clusterName }, aws.eks, api),
     timeouts,
@@ -82,16 +79,11 @@ export function activitiesOf(
       repair,
       placement: new PlacementCache(services, stopping),
     }),
+    ...hookActivities(workflows),
     ...nodeClassActivities(own),
-    ...awsActivities(own),
-    ...createTemplateActivity(own),
+    ...launchTemplateActivities(own),
     ...nodeClaimActivities(own),
     ...nodePoolActivities(own),
-    ...clusterSweepActivities(own),
+    ...sweepActivities(own),
   };
-}
-
-/** The activities that read and write only AWS. A worker with these needs no cluster. */
-export function awsActivities(services: AwsServices | undefined): object {
-  return { ...deleteTemplateActivity(services), ...awsSweepActivities(services) };
 }

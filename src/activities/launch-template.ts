@@ -12,10 +12,10 @@ import {
 } from '../domain/launch/record.js';
 import { isClusterResource, type Template, templateOf } from '../domain/launch/template.js';
 import type { Finding } from '../domain/lifecycle/blocker.js';
-import { unconfirmedFinding } from '../domain/node-class/stages.js';
+import { unconfirmedFinding } from '../domain/node-class/findings.js';
 import { NOT_OWN_MODE } from '../domain/ownership/standby.js';
 import { findingOfFailure } from './failures.js';
-import { assertInCharge, type AwsServices, type OwnServices, StandingBy } from './services.js';
+import { assertInCharge, type OwnServices, StandingBy } from './services.js';
 import { heartbeating, isRetry } from './temporal.js';
 
 /** Each activity makes one attempt, so that its workflow can answer the launches that are waiting. */
@@ -24,17 +24,12 @@ export interface LaunchTemplateActivities {
   deleteLaunchTemplate: (target: TemplateTarget, id?: string) => Promise<TemplateDeletion>;
 }
 
-export function createTemplateActivity(services: OwnServices | undefined): Partial<LaunchTemplateActivities> {
+export function launchTemplateActivities(services: OwnServices | undefined): LaunchTemplateActivities {
   return {
     createLaunchTemplate: async ({ name }, recipe) =>
       services
         ? heartbeating((signal) => create(services, name, recipe, signal))
         : { outcome: 'refused', reason: 'LaunchFailed', message: NOT_OWN_MODE, clearsByItself: false },
-  };
-}
-
-export function deleteTemplateActivity(services: AwsServices | undefined): Partial<LaunchTemplateActivities> {
-  return {
     deleteLaunchTemplate: async ({ name }, id) =>
       services ? heartbeating((signal) => remove(services, name, id, signal)) : { outcome: 'left-alone' },
   };
@@ -103,7 +98,7 @@ async function create(
 
 /** This deletes only by id, so that an attempt which runs late cannot hit a new template of the same name. */
 async function remove(
-  services: AwsServices,
+  services: OwnServices,
   name: string,
   id: string | undefined,
   signal: AbortSignal,

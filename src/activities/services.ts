@@ -9,7 +9,7 @@ import type { Log } from '../clients/log.js';
 import type { TemplateWorkflows } from '../clients/temporal/template-workflows.js';
 import type { WorkflowClient } from '../clients/temporal/workflow-client.js';
 import type { Timeouts } from '../domain/node-claim/stage.js';
-import type { Account, NodeClass } from '../domain/node-class/node-class.js';
+import type { Account } from '../domain/node-class/node-class.js';
 import type { ClusterDetails } from '../domain/user-data/bootstrap.js';
 import type { ClusterCache } from '../inspect/cluster-cache.js';
 import type { ControllerCache } from '../inspect/controller-cache.js';
@@ -38,24 +38,15 @@ export interface Services extends KubernetesClients, AwsClients {
   own?: OwnServices;
 }
 
-/** All that the activities which write only to AWS need. None of it requires a cluster. */
-export interface AwsServices extends AwsClients {
-  log: Log;
+/** What own mode adds. */
+export interface OwnServices extends Services {
   account: Account;
+  karpenter: KarpenterCache;
+  workflows: WorkflowClient;
   templateWorkflows: TemplateWorkflows;
   sweepMs: number;
   /** Passes on what a sweep has left of one kind of resource, if anyone wants to be told. */
   noteLeaks?: (kind: string, messages: readonly string[], signal: AbortSignal) => Promise<void>;
-  /** Whether a Karpenter is running, which Mortise must not work against. */
-  karpenter: { standbyReason: string | undefined };
-  /** The classes that may still own something in AWS. It rejects if that cannot be known. */
-  listNodeClasses: (signal: AbortSignal) => Promise<NodeClass[]>;
-}
-
-/** What own mode adds. */
-export interface OwnServices extends Services, AwsServices {
-  karpenter: KarpenterCache;
-  workflows: WorkflowClient;
   clusterDetails: (needsCidr: boolean) => Promise<ClusterDetails>;
   refreshMs: number;
   timeouts: Timeouts;
@@ -67,7 +58,7 @@ export interface OwnServices extends Services, AwsServices {
 export class StandingBy extends Error {}
 
 /** Call before every change, in Kubernetes or in AWS. */
-export function assertInCharge({ karpenter }: AwsServices, signal: AbortSignal): void {
+export function assertInCharge({ karpenter }: OwnServices, signal: AbortSignal): void {
   signal.throwIfAborted();
   if (karpenter.standbyReason) throw new StandingBy(karpenter.standbyReason);
 }

@@ -1,6 +1,6 @@
 // The sweep's activities. AWS is always listed before Kubernetes, so that a resource's owner is never the newer.
 import { findingOf } from '../clients/aws/call.js';
-import { NODE_CLAIMS } from '../clients/kubernetes/karpenter.js';
+import { NODE_CLAIMS, NODE_CLASSES } from '../clients/kubernetes/karpenter.js';
 import type { Log } from '../clients/log.js';
 import { leakCounts, metrics } from '../clients/metrics.js';
 import { lifecycleSpec } from '../clients/temporal/workflow-client.js';
@@ -20,7 +20,7 @@ import { NOT_OWN_MODE, standbyFinding } from '../domain/ownership/standby.js';
 import { allFinished } from '../domain/primitives/all-finished.js';
 import { messageOf } from '../domain/primitives/errors.js';
 import { listed, oneLine, type Sample, sample } from '../domain/primitives/text.js';
-import { assertInCharge, type AwsServices, type OwnServices } from './services.js';
+import { assertInCharge, type OwnServices } from './services.js';
 import { endStray, listNodes } from './stray-instances.js';
 import { heartbeating } from './temporal.js';
 import { ClaimWriter, unlessConflict } from './writers.js';
@@ -30,26 +30,21 @@ export type SweepActivities = Record<
   (suspects: string[]) => Promise<SweepReport>
 >;
 
-export function awsSweepActivities(services: AwsServices | undefined): Partial<SweepActivities> {
+export function sweepActivities(services: OwnServices | undefined): SweepActivities {
   return {
     adoptLaunchTemplates: activityFor(services, 'launch templates', 'launch_template', adoptTemplates),
     sweepProfiles: activityFor(services, 'instance profiles', 'instance_profile', sweepProfiles),
-  };
-}
-
-export function clusterSweepActivities(services: OwnServices | undefined): Partial<SweepActivities> {
-  return {
     sweepNodeClaims: activityFor(services, 'NodeClaims', 'nodeclaim', sweepClaims),
     sweepInstances: activityFor(services, 'instances', 'instance', sweepInstances),
   };
 }
 
 /** A part that fails reports it and holds up no other. The next sweep is its retry. */
-function activityFor<S extends AwsServices>(
-  services: S | undefined,
+function activityFor(
+  services: OwnServices | undefined,
   what: string,
   kind: string,
-  part: (scope: SweepScope<S>) => Promise<void>,
+  part: (scope: SweepScope) => Promise<void>,
 ): (suspects: string[]) => Promise<SweepReport> {
   return async (suspects) => {
     if (!services) return skipped(NOT_OWN_MODE);
@@ -123,8 +118,8 @@ class SweepReporter {
   }
 }
 
-interface SweepScope<S = AwsServices> {
-  services: S;
+interface SweepScope {
+  services: OwnServices;
   signal: AbortSignal;
   reporter: SweepReporter;
   /** What this part suspected in the sweep before. */
@@ -150,7 +145,7 @@ export async function adoptTemplates(scope: SweepScope): Promise<void> {
   );
 }
 
-async function sweepClaims({ services, signal, reporter, suspects }: SweepScope<OwnServices>): Promise<void> {
+async function sweepClaims({ services, signal, reporter, suspects }: SweepScope): Promise<void> {
   const { cache, karpenter, instances } = services;
   if (cache.nodes.problem) throw new Error(cache.nodes.problem);
   const checks = karpenter.claims.all().map(async (claim) => {
@@ -170,7 +165,7 @@ async function sweepClaims({ services, signal, reporter, suspects }: SweepScope<
   await allFinished(checks);
 }
 
-export async function sweepInstances(scope: SweepScope<OwnServices>): Promise<void> {
+export async function sweepInstances(scope: SweepScope): Promise<void> {
   const { services, signal, reporter, suspects } = scope;
   const { account, api, aws, workflows } = services;
   const instances = await aws.finder.tagged({ [TAGS.cluster]: account.cluster, [NODE_CLASS_LABEL]: '*' });
@@ -207,7 +202,10 @@ export async function sweepProfiles(scope: SweepScope): Promise<void> {
   const { account, aws } = scope.services;
   const candidates = (await aws.profiles.list()).filter((profile) => isOrphanedProfile(profile, account, []));
   if (candidates.length === 0) return;
-  const classes = await scope.services.listNodeClasses(scope.signal);
+  // A missing CRD fails this list, since here "no classes" would mean "delete everything".
+  const { items: classes } = await scope.services.api.list(NODE_CLASSES.path, NODE_CLASSES.parse, {
+    signal: scope.signal,
+  });
   for (const { name } of candidates.filter((profile) => isOrphanedProfile(profile, account, classes))) {
     await deleteOrphan(scope, name).catch((error: unknown) =>
       scope.reporter.report(explain(findingOf(error, `instance-profile/${name}`))),

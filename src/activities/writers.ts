@@ -22,7 +22,8 @@ import { DELETION_CAUSE, PROFILE_LEDGER } from '../domain/kubernetes/names.js';
 import type { Identity } from '../domain/kubernetes/objects.js';
 import type { Labels } from '../domain/kubernetes/selectors.js';
 import { launchAnnotation, type LaunchRecord } from '../domain/launch/record.js';
-import type { Blocked, Blocker } from '../domain/lifecycle/blocker.js';
+import { type Blocker, explain, type Finding } from '../domain/lifecycle/blocker.js';
+import type { Waiting } from '../domain/lifecycle/step.js';
 import { launchedProviderId, type NodeClaim, updatedConditions } from '../domain/node-claim/node-claim.js';
 import type { Cause } from '../domain/node-claim/stage.js';
 import type { Account, NodeClass, ProfileLedger } from '../domain/node-class/node-class.js';
@@ -46,7 +47,7 @@ export async function retryOnConflict<T>(
     signal,
   }: { kind: Kind; object: Identity; shown: readonly Blocker[]; signal: AbortSignal },
   pass: () => Promise<T>,
-): Promise<T | Blocked> {
+): Promise<T | Waiting> {
   for (;;) {
     const startedAtMs = Date.now();
     try {
@@ -111,6 +112,12 @@ export class ObjectWriter<T extends Versioned & { annotations: Labels }> {
     const { name, uid } = this.object;
     const subject = { apiVersion: apiVersionOf(kind), kind: kind.kind, name, uid };
     this.services.events.recordAndLog(subject, type, reason, message, { [kind.kind.toLowerCase()]: name });
+  }
+
+  /** Records an Event for each finding that needs a person. Its reason is the finding's kind, unless one is given. */
+  warnOfLasting(findings: readonly Finding[], reason?: string): void {
+    for (const finding of findings)
+      if (!finding.clearsByItself) this.event('Warning', reason ?? finding.kind, explain(finding));
   }
 }
 

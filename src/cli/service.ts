@@ -92,7 +92,7 @@ async function reachTemporal(
     address,
     workflows: new WorkflowClient(client, taskQueue, log),
     problem: async () => (await embedded?.problem()) ?? temporalProblem(client),
-    workerFor: (activities) => new WorkerHost({ temporal, taskQueue, log, activities }),
+    workerFor: (activities) => new WorkerHost({ temporal, client, taskQueue, log, activities }),
   };
 }
 

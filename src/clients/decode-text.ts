@@ -1,12 +1,10 @@
 import { UserError } from '../domain/primitives/errors.js';
 
+const BY_BYTE_ORDER_MARK: Partial<Record<string, string>> = { fffe: 'utf-16le', feff: 'utf-16be' };
+
 /** Decodes UTF-8, or the UTF-16 that PowerShell's `>` writes. kubectl takes both. */
 export function decodeText(bytes: Buffer): string {
-  const [first, second] = bytes;
-  // Without a byte order mark, UTF-16 shows by the zero half of its first character.
-  let encoding = 'utf-8';
-  if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) encoding = 'utf-16le';
-  if ((first === 0xfe && second === 0xff) || first === 0) encoding = 'utf-16be';
+  const encoding = BY_BYTE_ORDER_MARK[bytes.toString('hex', 0, 2)] ?? 'utf-8';
   try {
     return new TextDecoder(encoding, { fatal: true }).decode(bytes);
   } catch {

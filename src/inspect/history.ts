@@ -1,23 +1,16 @@
 // The record of a node's end, from Temporal. A run that has finished needs no worker to be read.
 import { isIPv4 } from 'node:net';
-import { type Client, type WorkflowExecutionInfo, WorkflowFailedError } from '@temporalio/client';
-import { ApplicationFailure, defaultPayloadConverter } from '@temporalio/common';
+import type { Client, WorkflowExecutionInfo } from '@temporalio/client';
 import pLimit from 'p-limit';
 import * as z from 'zod';
-import { within } from '../clients/retry.js';
 import { GRPC, hasGrpcCode } from '../clients/temporal/client.js';
 import type { HookRun } from '../domain/hooks/run.js';
-import { hookRunSchema } from '../domain/hooks/schemas.js';
 import { ambiguousName } from '../domain/kubernetes/node-names.js';
-import { HALTED } from '../domain/lifecycle/temporal-names.js';
-import { overrideSchema } from '../domain/overrides/log.js';
-import { lenientList } from '../domain/primitives/lenient-list.js';
 import { unknownName } from '../domain/primitives/nearest.js';
-import { SECOND_MS } from '../domain/primitives/time.js';
 import { unaccounted } from '../domain/termination/step.js';
+import { decoded, joined, readRunState, type RunState } from './run-state.js';
 
 const MAX_RUNS = 1000;
-const QUERY_TIMEOUT_MS = 3 * SECOND_MS;
 const TERMINATIONS = "WorkflowType = 'terminateNode' AND ExecutionStatus != 'ContinuedAsNew'";
 const OURS =
   "WorkflowType IN ('terminateNode', 'manageNodeClaim', 'rollOutNodes') AND ExecutionStatus != 'ContinuedAsNew'";
@@ -27,31 +20,7 @@ const KINDS_BY_WORKFLOW: Partial<Record<string, Story['kind']>> = {
   rollOutNodes: 'NodeRollout',
 };
 
-const names = z.array(z.string()).default([]);
-const sampled = z.object({ first: names, total: z.number() });
-const stateSchema = z.object({
-  outcome: z.string().optional(),
-  message: z.string().optional(),
-  cause: z.string().optional(),
-  nodeName: z.string().optional(),
-  instanceId: z.string().optional(),
-  timeline: z.array(z.object({ atMs: z.number(), phase: z.string(), blockedBy: sampled.optional() })),
-  omittedEntries: z.number().default(0),
-  drain: z.object({ notDrained: sampled }).optional(),
-  record: z
-    .object({
-      trigger: z.string().optional(),
-      found: names,
-      evicted: names,
-      deleted: names,
-      overrides: z.array(overrideSchema).default([]),
-      hooks: lenientList(hookRunSchema).default([]),
-    })
-    .optional(),
-});
 const inputSchema = z.object({ target: z.object({ instance: z.object({ id: z.string() }) }) });
-
-type State = z.output<typeof stateSchema>;
 
 export interface Story {
   kind: 'Node' | 'NodeClaim' | 'NodeRollout';
@@ -66,10 +35,10 @@ export interface Story {
   trigger: string;
   startedAtMs: number;
   endedAtMs?: number;
-  timeline: State['timeline'];
+  timeline: RunState['timeline'];
   omittedEntries: number;
   pods?: Record<'evicted' | 'deleted' | 'unknown' | 'stayed', string[]>;
-  overrides: NonNullable<State['record']>['overrides'];
+  overrides: NonNullable<RunState['record']>['overrides'];
   hooks: HookRun[];
 }
 
@@ -77,13 +46,14 @@ export interface Story {
 export async function storiesOf(client: Client, cluster: string | undefined, name: string): Promise<Story[]> {
   const exact = await findRuns(client, cluster, name);
   const runs = exact.length > 0 ? exact : await findByShortName(client, cluster, name);
-  const stories = await Promise.all(runs.map((run) => storyOf(client, run)));
+  const stories = await storiesOfRuns(client, runs);
   const nodeNames = stories.flatMap(({ kind, nodeName, name: own }) =>
     kind === 'NodeClaim' && own === name && nodeName ? nodeName : [],
   );
   const more = (await Promise.all(nodeNames.map((nodeName) => findRuns(client, cluster, nodeName)))).flat();
-  const added = await Promise.all(
-    more.filter(({ runId }) => !runs.some((run) => run.runId === runId)).map((run) => storyOf(client, run)),
+  const added = await storiesOfRuns(
+    client,
+    more.filter(({ runId }) => !runs.some((run) => run.runId === runId)),
   );
   if (stories.length > 0) return [...stories, ...added].sort((a, b) => a.startedAtMs - b.startedAtMs);
 
@@ -105,8 +75,10 @@ export async function latestStories(
   const runs = (await list(client, cluster, TERMINATIONS)).sort(
     (a, b) => a.startTime.getTime() - b.startTime.getTime(),
   );
-  const stories = await pLimit(20).map(runs.slice(-limit), (run) => storyOf(client, run));
-  return { stories, isCut: runs.length > limit };
+  const ids = [...new Set(runs.map(({ workflowId }) => workflowId).reverse())].slice(0, limit);
+  const latest = runs.filter(({ workflowId }) => ids.includes(workflowId));
+  const stories = (await storiesOfRuns(client, latest)).sort((a, b) => a.startedAtMs - b.startedAtMs);
+  return { stories: stories.slice(-limit), isCut: runs.length > latest.length || stories.length > limit };
 }
 
 /** A Node that has gone has no addresses left, but EC2 names a node after its IP address. */
@@ -187,33 +159,43 @@ async function instanceOf(
     execution: { workflowId, runId },
     maximumPageSize: 1,
   });
-  const [input] = history?.events?.[0]?.workflowExecutionStartedEventAttributes?.input?.payloads ?? [];
-  return input && inputSchema.safeParse(defaultPayloadConverter.fromPayload(input)).data?.target.instance.id;
+  return decoded(inputSchema, history?.events?.[0]?.workflowExecutionStartedEventAttributes?.input)?.target
+    .instance.id;
 }
 
-/** A halted rollout fails with its result in the details. An earlier release returned it, as other runs do. */
-async function readState(
-  client: Client,
-  { workflowId, runId, status }: WorkflowExecutionInfo,
-): Promise<unknown> {
-  const handle = client.workflow.getHandle(workflowId, runId);
-  if (status.name === 'COMPLETED') return handle.result();
-  if (status.name === 'FAILED') {
-    const error: unknown = await handle.result().catch((error: unknown) => error);
-    const cause = error instanceof WorkflowFailedError ? error.cause : undefined;
-    if (cause instanceof ApplicationFailure && cause.type === HALTED) return cause.details?.[0];
+/** A run that was cut short, as by an upgrade, is told together with the one that took its place. */
+async function storiesOfRuns(client: Client, runs: readonly WorkflowExecutionInfo[]): Promise<Story[]> {
+  const endOf = ({ closeTime }: WorkflowExecutionInfo): number => closeTime?.getTime() ?? Number.MAX_VALUE;
+  const read = await pLimit(20).map(
+    runs.toSorted((a, b) => endOf(a) - endOf(b)),
+    async (run) => ({
+      run,
+      state: await readRunState(client, run).catch(() => undefined),
+    }),
+  );
+
+  const told: typeof read = [];
+  for (const { run, state } of read) {
+    const index = told.findIndex(
+      (one) => one.run.workflowId === run.workflowId && one.state && !one.state.outcome,
+    );
+    const earlier = index < 0 ? undefined : told.splice(index, 1)[0]?.state;
+    told.push({ run, state: earlier && state ? joined(earlier, state) : (state ?? earlier) });
   }
-  return within(QUERY_TIMEOUT_MS, handle.query('status'));
+  return pLimit(20).map(told, ({ run, state }) => storyOf(client, run, state));
 }
 
-async function storyOf(client: Client, run: WorkflowExecutionInfo): Promise<Story> {
+async function storyOf(
+  client: Client,
+  run: WorkflowExecutionInfo,
+  state: RunState | undefined,
+): Promise<Story> {
   const { workflowId, runId, type, status, startTime, closeTime } = run;
-  const state = stateSchema.safeParse(await readState(client, run).catch(() => undefined)).data;
   const { record, drain } = state ?? {};
   const isOpen = status.name === 'RUNNING';
   const unread = isOpen
     ? 'No worker answered, so only its start is known.'
-    : `The run ended as ${status.name.toLowerCase()}; the next one carried on.`;
+    : `The run ended as ${status.name.toLowerCase()}, and no other has taken its place.`;
   return {
     kind: KINDS_BY_WORKFLOW[type] ?? 'NodeClaim',
     name: partsOf(workflowId).name,

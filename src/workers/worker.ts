@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { setFlagsFromString } from 'node:v8';
 import { activityInfo, ApplicationFailure } from '@temporalio/activity';
+import type { Client } from '@temporalio/client';
 import {
   DefaultLogger,
   type LogEntry,
@@ -13,6 +14,7 @@ import {
 import type { Log } from '../clients/log.js';
 import { persist } from '../clients/retry.js';
 import type { TemporalSettings } from '../clients/temporal/client.js';
+import { resetOutdatedRuns } from '../clients/temporal/outdated-runs.js';
 import { messageOf } from '../domain/primitives/errors.js';
 
 export const WORKFLOW_BUNDLE = fileURLToPath(new URL('../../dist/workflow-bundle.js', import.meta.url));
@@ -37,6 +39,7 @@ function unknownActivity(): never {
 
 interface WorkerSpec {
   temporal: TemporalSettings;
+  client: Client;
   taskQueue: string;
   activities: object;
   log: Log;
@@ -53,7 +56,10 @@ export class WorkerHost {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    await persist('run the Temporal worker', () => this.runOnce(signal), this.spec.log, signal);
+    const { client, taskQueue, log } = this.spec;
+    // This comes before the first poll, since a run that fails to replay would cancel its hook's workflow.
+    await client.withAbortSignal(signal, () => resetOutdatedRuns(client, taskQueue, log));
+    await persist('run the Temporal worker', () => this.runOnce(signal), log, signal);
   }
 
   private async runOnce(signal: AbortSignal): Promise<void> {
@@ -70,6 +76,9 @@ export class WorkerHost {
         workflowBundle: { codePath: WORKFLOW_BUNDLE },
         // A step that waits costs a timer and no thread, and gives up its slot within two quiet minutes.
         maxConcurrentActivityTaskExecutions: 2000,
+        // A brief step runs inside its workflow's task, and may wait there for a batch of calls to EC2.
+        maxConcurrentWorkflowTaskExecutions: 200,
+        maxConcurrentLocalActivityExecutions: 200,
         // Histories are short, so one that has left the cache is cheap to replay.
         maxCachedWorkflows: 250,
         // Shorter than the gap between our heartbeats, so that none is held back.

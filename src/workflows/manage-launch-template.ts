@@ -11,17 +11,11 @@ import {
 import type { LaunchTemplateActivities } from '../activities/launch-template.js';
 import type { Provision, TemplateTarget, TemplateUse } from '../domain/launch/record.js';
 import { dated, type Finding } from '../domain/lifecycle/blocker.js';
+import { type Journal, noted, openJournal } from '../domain/lifecycle/journal.js';
 import { STATUS_QUERY, TEMPLATE_UPDATES } from '../domain/lifecycle/temporal-names.js';
 import { markdownCode, sample } from '../domain/primitives/text.js';
 import { backoffMs, formatTimestamp, SECOND_MS } from '../domain/primitives/time.js';
-import {
-  blockersSection,
-  type Journal,
-  noted,
-  openJournal,
-  report,
-  timelineSection,
-} from './engine/details.js';
+import { blockersSection, report, timelineSection } from './engine/details.js';
 import { isHistoryLong, showInSearch, STEP_OPTIONS } from './engine/temporal.js';
 
 /** The only creator and deleter of one launch template. Launches ask it with the update `use`. */

@@ -1,80 +1,63 @@
-import { summaryOfPhase } from '../domain/lifecycle/stage.js';
-import type { ClaimStepResult, ClaimTarget } from '../domain/node-claim/plan.js';
+import type { ClaimSteps } from '../activities/node-claim/index.js';
+import { type Journal, openJournal } from '../domain/lifecycle/journal.js';
+import type { ClaimReport, ClaimTarget } from '../domain/node-claim/plan.js';
 import type { ClaimEnding } from '../domain/node-claim/stage.js';
-import { CLAIM_STAGES, type ClaimPhase } from '../domain/node-claim/stages/index.js';
+import { CLAIM_PHASES, type ClaimPhase } from '../domain/node-claim/stages/index.js';
 import { markdownCode, markdownText, sample } from '../domain/primitives/text.js';
-import {
-  blockersSection,
-  type Journal,
-  noted,
-  openJournal,
-  report,
-  timelineSection,
-} from './engine/details.js';
-import {
-  type Lifecycle,
-  type LifecycleInput,
-  LifecycleRun,
-  unknownResult,
-  whileBlocked,
-} from './lifecycle.js';
+import { detailsOf } from './engine/details.js';
+import { type Definition, Run, type RunInput } from './engine/run.js';
+import { proxySteps } from './engine/steps.js';
 
-interface NodeClaimState extends Journal<ClaimPhase> {
-  /** Why Mortise deleted the claim, if it did. */
-  cause?: string;
-  nodeName?: string;
-  instanceId?: string;
-  ending?: ClaimEnding;
-}
+const steps = proxySteps<ClaimSteps>({
+  brief: ['registerNode', 'initializeNode', 'runUntilExpiry', 'deleteNode', 'endInstances'],
+});
+
+type NodeClaimState = Journal & ClaimReport;
 
 type NodeClaimResult = Partial<ClaimEnding> &
   Pick<NodeClaimState, 'cause' | 'nodeName' | 'instanceId' | 'timeline'>;
 
-/** The whole life of one NodeClaim, through the stages of `CLAIM_STAGES`. */
+/** The whole life of one NodeClaim. */
 export async function manageNodeClaim(
-  input: LifecycleInput<ClaimTarget, NodeClaimState>,
+  input: RunInput<ClaimTarget, NodeClaimState>,
 ): Promise<NodeClaimResult> {
-  const run = new LifecycleRun(nodeClaim, input);
-  const { ending, cause, nodeName, instanceId, timeline } = await run.untilEnded();
+  const run = new Run(input, nodeClaim);
+  // A claim can be deleted at any time, and the steps before `deleteNode` then have nothing left to do.
+  const last = await run.inOrder(async () => {
+    await run.step('Launching', steps.launchInstance);
+    await run.step('Registering', steps.registerNode);
+    await run.step('Initializing', steps.initializeNode);
+    await run.step('Running', steps.runUntilExpiry);
+    // Deleting the Node starts its own `terminateNode`, which drains it and terminates the instance.
+    await run.step('Draining', steps.deleteNode);
+    await run.step('Terminating', steps.endInstances);
+  });
+
+  run.show({ blockers: sample([]), ending: last?.ending });
+  const { ending, cause, nodeName, instanceId, timeline } = run.state;
   return { ...ending, cause, nodeName, instanceId, timeline };
 }
 
-const nodeClaim: Lifecycle<ClaimTarget, NodeClaimState, ClaimStepResult> = {
-  stages: CLAIM_STAGES,
-  firstState: (nowMs) => openJournal(CLAIM_STAGES[0].phase, nowMs),
-
-  advance(state, result, nowMs) {
-    switch (result.status) {
-      case 'moved': {
-        const { phase, cause, nodeName, instanceId } = result;
-        return {
-          next: 'reconcile',
-          state: noted({ ...state, cause: state.cause ?? cause, nodeName, instanceId }, phase, nowMs),
-        };
-      }
-      case 'blocked':
-        return whileBlocked(state, result, nowMs);
-      case 'resting': {
-        const summary = 'Until it expires';
-        const sleepMs = (result.wakeAtMs ?? Infinity) - nowMs;
-        return { next: 'sleep', state: noted(state, state.phase, nowMs), sleepMs, summary };
-      }
-      case 'ended':
-        return { next: 'end', state: { ...state, blockers: sample([]), ending: result.ending } };
-      default:
-        return unknownResult(result);
-    }
-  },
+const nodeClaim: Definition<ClaimTarget, NodeClaimState, { earlier: string[] }, ClaimReport> = {
+  phases: CLAIM_PHASES,
+  firstState: (nowMs) => openJournal('Launching', nowMs),
+  resumes: true,
+  requestOf: (_state, earlier) => ({ earlier }),
+  withReport: (state, { cause, nodeName = state.nodeName, instanceId = state.instanceId }) => ({
+    ...state,
+    cause: state.cause ?? cause,
+    nodeName,
+    instanceId,
+  }),
 
   display({ claim }, state) {
     const { cause, ending, nodeName, instanceId } = state;
     const phase = ending?.outcome ?? state.phase;
-    const details = report(
-      `### ${phase}: NodeClaim ${markdownCode(claim.name)}`,
-      markdownText(ending?.message ?? `${summaryOfPhase(CLAIM_STAGES, state.phase)}.`),
+    const details = detailsOf(
+      { ...state, phase },
+      `NodeClaim ${markdownCode(claim.name)}`,
+      ending?.message ?? `${CLAIM_PHASES[state.phase as ClaimPhase]}.`,
       cause && `**Why it was deleted:** ${markdownText(cause)}`,
-      blockersSection(state),
-      timelineSection(state),
     );
     return { details, phase, node: nodeName, instance: instanceId };
   },

@@ -1,22 +1,12 @@
-import { stageOf } from '../domain/lifecycle/stage.js';
-import { CLASS_STAGES, type ClassStepResult, type ClassTarget } from '../domain/node-class/stages.js';
+import type { ClassSteps } from '../activities/node-class/index.js';
+import { type Journal, openJournal } from '../domain/lifecycle/journal.js';
+import type { ClassReport, ClassTarget } from '../domain/node-class/step.js';
 import { markdownCode, markdownText } from '../domain/primitives/text.js';
-import {
-  blockersSection,
-  type Journal,
-  noted,
-  openJournal,
-  report,
-  section,
-  timelineSection,
-} from './engine/details.js';
-import {
-  type Lifecycle,
-  type LifecycleInput,
-  LifecycleRun,
-  unknownResult,
-  whileBlocked,
-} from './lifecycle.js';
+import { detailsOf, section } from './engine/details.js';
+import { type Definition, Run, type RunInput } from './engine/run.js';
+import { proxySteps } from './engine/steps.js';
+
+const steps = proxySteps<ClassSteps>();
 
 interface NodeClassState extends Journal {
   notes: string[];
@@ -31,57 +21,45 @@ interface NodeClassResult extends Pick<NodeClassState, 'notes' | 'timeline'> {
 
 /** The whole life of one EC2NodeClass. One workflow refreshes it and tears it down, so the two cannot race. */
 export async function manageNodeClass(
-  input: LifecycleInput<ClassTarget, NodeClassState>,
+  input: RunInput<ClassTarget, NodeClassState>,
 ): Promise<NodeClassResult> {
-  const { phase, notes, timeline } = await new LifecycleRun(nodeClass, input).untilEnded();
+  const run = new Run(input, nodeClass);
+  const last = await run.inOrder(async () => {
+    // This repeats on a timer and on each edit, until the class is deleted. No later step creates anything.
+    await run.step('Resolving', steps.refreshNodeClass);
+    await run.step('AwaitingNodeClaims', steps.awaitNodeClaims);
+    await run.step('DeletingResources', steps.deleteProfilesAndTemplates);
+    await run.step('Releasing', steps.removeClassFinalizer);
+  });
+
+  run.enter(last?.status === 'done' ? 'Deleted' : 'Released');
+  const { phase, notes, timeline } = run.state;
   return { outcome: phase, notes, timeline };
 }
 
-const nodeClass: Lifecycle<ClassTarget, NodeClassState, ClassStepResult> = {
-  stages: CLASS_STAGES,
-  firstState: (nowMs) => ({ ...openJournal(CLASS_STAGES[0].phase, nowMs), notes: [], failures: 0 }),
-  inputOf: ({ failures }) => ({ failures }),
-
-  advance(state, result, nowMs) {
-    const following = CLASS_STAGES[CLASS_STAGES.indexOf(stageOf(CLASS_STAGES, state.phase)) + 1];
-    const entering = (phase: string, notes: string[] = []): NodeClassState =>
-      noted({ ...state, notes }, phase, nowMs);
-    switch (result.status) {
-      case 'refreshed': {
-        const { ready, notes, failed, sleepMs } = result;
-        const refreshed = {
-          ...entering(ready ? 'Ready' : 'NotReady', notes),
-          failures: failed ? state.failures + 1 : 0,
-        };
-        return { next: 'sleep', state: refreshed, sleepMs, summary: 'Until the next refresh' };
-      }
-      case 'blocked':
-        return whileBlocked(state, result, nowMs);
-      case 'done':
-        return following
-          ? { next: 'reconcile', state: entering(following.phase) }
-          : { next: 'end', state: entering('Deleted') };
-      case 'ended': {
-        // A retry of the last stage finds that its first attempt has removed the finalizer.
-        const isDeleted = !following && result.finalizerIsOff;
-        const last = isDeleted ? entering('Deleted') : entering('Released', [result.message]);
-        return { next: 'end', state: last };
-      }
-      default:
-        return unknownResult(result);
-    }
+const nodeClass: Definition<ClassTarget, NodeClassState, { failures: number }, ClassReport> = {
+  phases: {
+    // These two say what the last refresh found. They come first so that a run which resumes in one skips no step.
+    Ready: 'Refreshing a Ready class',
+    NotReady: 'Refreshing a class that is not Ready',
+    Resolving: 'Resolving AMIs, subnets, security groups and the instance profile',
+    AwaitingNodeClaims: "Waiting for the class's NodeClaims to go",
+    DeletingResources: 'Deleting launch templates and instance profiles',
+    Releasing: 'Removing the finalizer',
   },
-
-  display: ({ nodeClass: { name } }, state) => ({
-    phase: state.phase,
-    details: report(
-      `### ${state.phase}: EC2NodeClass ${markdownCode(name)}`,
-      blockersSection(state),
-      section(
-        'Notes',
-        state.notes.map((note) => `- ${markdownText(note)}`),
-      ),
-      timelineSection(state),
-    ),
+  firstState: (nowMs) => ({ ...openJournal('Resolving', nowMs), notes: [], failures: 0 }),
+  resumes: true,
+  requestOf: ({ failures }) => ({ failures }),
+  withReport: (state, { status, notes, hasFailed }) => ({
+    ...state,
+    notes: notes ?? (status === 'waiting' ? state.notes : []),
+    failures: hasFailed === false ? 0 : state.failures + Number(hasFailed === true),
   }),
+  display({ nodeClass: { name } }, state) {
+    const notes = section(
+      'Notes',
+      state.notes.map((note) => `- ${markdownText(note)}`),
+    );
+    return { details: detailsOf(state, `EC2NodeClass ${markdownCode(name)}`, undefined, notes) };
+  },
 };

@@ -1,83 +1,50 @@
-import type { Identity } from '../domain/kubernetes/objects.js';
-import { summaryOfPhase } from '../domain/lifecycle/stage.js';
+import { type Journal, openJournal } from '../domain/lifecycle/journal.js';
 import { replacementWorkflowIdOf } from '../domain/lifecycle/temporal-names.js';
 import {
-  POOL_STAGES,
-  type PoolCounts,
+  POOL_PHASES,
   type PoolPhase,
-  type PoolStepResult,
+  type PoolReport,
+  type PoolSteps,
   type PoolTarget,
 } from '../domain/node-pool/step.js';
 import { markdownCode } from '../domain/primitives/text.js';
-import {
-  blockersSection,
-  type Journal,
-  noted,
-  openJournal,
-  report,
-  section,
-  timelineSection,
-} from './engine/details.js';
-import { workflowLink } from './engine/run.js';
-import {
-  type Lifecycle,
-  type LifecycleInput,
-  LifecycleRun,
-  unknownResult,
-  whileBlocked,
-} from './lifecycle.js';
+import { detailsOf, section, workflowLink } from './engine/details.js';
+import { type Definition, Run, type RunInput } from './engine/run.js';
+import { proxySteps } from './engine/steps.js';
 
-interface NodePoolState extends Journal<PoolPhase> {
-  counts?: PoolCounts;
-  replacing?: Identity[];
-}
+const steps = proxySteps<PoolSteps>();
+
+type NodePoolState = Journal & PoolReport;
 
 /**
  * Holds a pool at its replicas, and chooses the drifted and expired nodes to replace. Every claim has a workflow of its
  * own and every replacement a `replaceNode`, so this one carries only counts, however large the pool.
  */
-export async function manageNodePool(input: LifecycleInput<PoolTarget, NodePoolState>): Promise<void> {
-  await new LifecycleRun(nodePool, input).untilEnded();
+export async function manageNodePool(input: RunInput<PoolTarget, NodePoolState>): Promise<void> {
+  const run = new Run(input, nodePool);
+  // A pool has no order of steps. It is reconciled until it has gone, and each reconcile names the phase.
+  await run.inOrder(async () => void (await run.outcomeOf(undefined, steps.reconcileNodePool)));
+  run.enter('Deleted');
 }
 
-const nodePool: Lifecycle<PoolTarget, NodePoolState, PoolStepResult> = {
-  stages: POOL_STAGES,
-  firstState: (nowMs) => openJournal(POOL_STAGES[0].phase, nowMs),
-  startsUnknown: true,
-
-  advance(state, result, nowMs) {
-    switch (result.status) {
-      case 'reconciled': {
-        const { phase, counts, replacing, blockers, sleepMs } = result;
-        const summary = 'Until a node expires, a budget changes or the next reconcile';
-        const reconciled = noted({ ...state, counts, replacing }, phase, nowMs, blockers);
-        return { next: 'sleep', state: reconciled, sleepMs, summary };
-      }
-      case 'blocked':
-        return whileBlocked(state, result, nowMs);
-      case 'overtaken':
-        return { next: 'discard-result' };
-      case 'ended':
-        return { next: 'end', state: noted(state, 'Deleted', nowMs) };
-      default:
-        return unknownResult(result);
-    }
-  },
+const nodePool: Definition<PoolTarget, NodePoolState, object, PoolReport> = {
+  phases: POOL_PHASES,
+  firstState: (nowMs) => openJournal('Scaling', nowMs),
+  withReport: (state, { counts, replacing }) => (counts ? { ...state, counts, replacing } : state),
 
   display({ cluster, pool }, state) {
     const { phase, counts, replacing = [] } = state;
-    const details = report(
-      `### ${phase}: NodePool ${markdownCode(pool.name)}`,
-      `${summaryOfPhase(POOL_STAGES, phase)}.`,
+    const details = detailsOf(
+      state,
+      `NodePool ${markdownCode(pool.name)}`,
+      `${POOL_PHASES[phase as PoolPhase]}.`,
       counts &&
         `${counts.ready} Ready of ${counts.replicas ?? 'no fixed number'}, ${counts.starting} starting, ${counts.leaving} leaving, ${counts.toReplace} to replace.`,
-      blockersSection(state),
       section(
         'Under way',
         replacing.map((node) => `- ${workflowLink(node.name, replacementWorkflowIdOf(cluster, pool, node))}`),
       ),
-      timelineSection(state),
     );
-    return { details, phase };
+    return { details };
   },
 };

@@ -4,11 +4,11 @@ import {
   condition,
   continueAsNew,
   executeChild,
-  proxyActivities,
   sleep,
   workflowInfo,
 } from '@temporalio/workflow';
 import type { Identity } from '../domain/kubernetes/objects.js';
+import { type Journal, openJournal } from '../domain/lifecycle/journal.js';
 import { HALTED, replacementWorkflowIdOf, SEARCH_ATTRIBUTES } from '../domain/lifecycle/temporal-names.js';
 import { markdownCode, markdownText, shell } from '../domain/primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
@@ -19,14 +19,15 @@ import {
   type RolloutTarget,
   UNFINISHED,
 } from '../domain/rollout/step.js';
-import { type Journal, section } from './engine/details.js';
-import { Operation, type OperationInput, unlessOvertaken, workflowLink } from './engine/run.js';
-import { isHistoryAtItsLimit, isHistoryLong, STEP_OPTIONS } from './engine/temporal.js';
+import { detailsOf, section, workflowLink } from './engine/details.js';
+import { Run, type RunInput } from './engine/run.js';
+import { proxySteps } from './engine/steps.js';
+import { isHistoryAtItsLimit, isHistoryLong, race } from './engine/temporal.js';
 import { replaceNode } from './replace-node.js';
 
-const steps = proxyActivities<RolloutActivities>(STEP_OPTIONS);
+const steps = proxySteps<RolloutActivities>();
 
-const PHASES = {
+const PHASES: Record<string, string> = {
   Planning: 'Fixing the old nodes and the target version, and running the pre-flight',
   Canary: 'Replacing one node, and watching its workloads',
   Replacing: 'Replacing the rest',
@@ -36,41 +37,47 @@ const PHASES = {
 /** Continuing as new ends the children, which the next run starts again. So it is put off while there are any. */
 const CHILDREN_GRACE_MS = 10 * MINUTE_MS;
 
-type Rolling = Operation<RolloutTarget>;
+type Rolling = Run<RolloutTarget>;
 
 /** Replaces a set of nodes: first a canary, then the rest, and it stops at the first harm. */
 export async function rollOutNodes(
-  input: OperationInput<RolloutTarget>,
+  input: RunInput<RolloutTarget>,
 ): Promise<Partial<RolloutEnding> & Journal> {
   const { target, carried } = input;
-  const run: Rolling = new Operation(input, {
+  let summary: string | undefined = undefined;
+  const run: Rolling = new Run(input, {
     phases: PHASES,
-    firstPhase: 'Planning',
-    title: `rollout ${markdownCode(target.rollout.name)}`,
-    more: () => [
-      section('Under way', replacements.links()),
-      `Cancelling or terminating this run only restarts it. To stop the rollout, run ${markdownCode(shell`mortise rollout abort ${target.rollout.name}`)}.`,
-    ],
+    firstState: (nowMs) => openJournal('Planning', nowMs),
+    display: ({ rollout }, journal) => ({
+      details: detailsOf(
+        journal,
+        `rollout ${markdownCode(rollout.name)}`,
+        summary ?? PHASES[journal.phase],
+        section('Under way', replacements.links()),
+        `Cancelling or terminating this run only restarts it. To stop the rollout, run ${markdownCode(shell`mortise rollout abort ${rollout.name}`)}.`,
+      ),
+    }),
   });
   const replacements = new Replacements(run, target);
   run.canContinueAsNew = () => replacements.running.size === 0 || isHistoryAtItsLimit();
 
   // Planning again would ask for a new canary, as it has to when a run was lost.
   const isPlanned = carried !== undefined && carried.phase !== 'Planning';
-  if (!isPlanned) await run.step('Planning', steps.planRollout);
+  if (!isPlanned) await run.outcomeOf('Planning', steps.planRollout);
   await replaceNodes(run, replacements, 'Canary');
   await replaceNodes(run, replacements, 'Replacing');
   await condition(() => replacements.running.size === 0);
 
-  const ending = await run.step('Finishing', steps.finishRollout);
+  const ending = await run.outcomeOf('Finishing', steps.finishRollout);
   // A signal that came during the last step may mean that a halted rollout has been resumed.
   if (run.wakeUp.isPending || (ending.status === 'done' && ending.outcome === UNFINISHED))
     await continueAsNew({ target });
 
   const { outcome, message } =
     ending.status === 'done' ? ending : { outcome: 'Deleted', message: 'The NodeRollout is gone.' };
-  run.show(outcome, undefined, message);
-  const result = { outcome, message, ...run.journal };
+  summary = message;
+  run.enter(outcome);
+  const result = { outcome, message, ...run.state };
   if (ending.status === 'done' && ending.isHalted) throw haltOf(result);
   return result;
 }
@@ -104,12 +111,12 @@ async function replaceNodes(
       running: [...replacements.running.keys()],
       isCanary: phase === 'Canary',
     });
-    const next = await unlessOvertaken(
-      () => run.step(phase, steps.chooseNextNodes, request),
+    const next = await race(
+      () => run.outcomeOf(phase, steps.chooseNextNodes, request),
       () => condition(() => replacements.hasFailed),
     );
     if (next === undefined) continue;
-    if (next.status === 'stopped' || next.nodes.length === 0) return;
+    if (next.status !== 'done' || next.nodes.length === 0) return;
     for (const node of next.nodes) replacements.start(node);
   }
 }
@@ -142,7 +149,7 @@ class Replacements {
     });
 
     this.running.set(node.uid, node);
-    this.run.describe();
+    this.run.show();
     void child.then(
       () => this.ended(node),
       () => this.failed(node),
@@ -159,7 +166,7 @@ class Replacements {
   private ended({ uid }: Identity): void {
     this.running.delete(uid);
     this.run.wakeUp.isPending = true;
-    this.run.describe();
+    this.run.show();
   }
 
   private async failed(node: Identity): Promise<void> {

@@ -1,4 +1,5 @@
-import { proxyActivities, sleep } from '@temporalio/workflow';
+import { sleep } from '@temporalio/workflow';
+import { openJournal } from '../domain/lifecycle/journal.js';
 import { markdownCode } from '../domain/primitives/text.js';
 import {
   TEARDOWN_PHASES,
@@ -7,52 +8,55 @@ import {
   type TeardownResult,
   type TeardownTarget,
 } from '../domain/teardown/step.js';
-import { Operation, type OperationInput } from './engine/run.js';
-import { isHistoryLong, STEP_OPTIONS } from './engine/temporal.js';
+import { detailsOf } from './engine/details.js';
+import { Run, type RunInput } from './engine/run.js';
+import { proxySteps } from './engine/steps.js';
+import { isHistoryLong } from './engine/temporal.js';
 
-const activities = proxyActivities<TeardownActivities>(STEP_OPTIONS);
+const steps = proxySteps<TeardownActivities>();
 const CLEAN_PASSES = 2;
 const MAX_PASSES = 10;
 
 /** Deletes what Karpenter or Mortise made for a cluster, and reads again until two passes in a row find nothing. */
-export async function tearDownCluster(input: OperationInput<TeardownTarget>): Promise<TeardownResult> {
+export async function tearDownCluster(input: RunInput<TeardownTarget>): Promise<TeardownResult> {
   const { cluster, region, clusterUid, passIntervalMs } = input.target;
   const isAlive = clusterUid !== undefined;
   const target = { passes: 0, ...input.target };
-  const operation = new Operation(
+  const title = `teardown of ${markdownCode(cluster)} in ${region}`;
+  const phases: Record<string, string> = TEARDOWN_PHASES;
+  const run = new Run<TeardownTarget>(
     { ...input, target },
     {
-      phases: TEARDOWN_PHASES,
-      firstPhase: 'Reading',
-      title: `teardown of ${markdownCode(cluster)} in ${region}`,
-      more: () => [],
+      phases,
+      firstState: (nowMs) => openJournal('Reading', nowMs),
+      display: (_target, journal) => ({ details: detailsOf(journal, title, phases[journal.phase]) }),
     },
   );
 
   async function deleteAll(): Promise<string[]> {
     const refusals: string[] = [];
-    async function run(phase: TeardownPhase, activity: typeof activities.deleteNodePools): Promise<void> {
-      const outcome = await operation.step(phase, activity);
+    async function remove(phase: TeardownPhase, step: typeof steps.deleteNodePools): Promise<void> {
+      const outcome = await run.outcomeOf(phase, step);
       if (outcome.status === 'done') refusals.push(...outcome.refusals);
     }
 
     if (isAlive) {
-      await run('DeletingNodePools', activities.deleteNodePools);
-      await run('DeletingNodeClaims', activities.deleteNodeClaims);
+      await remove('DeletingNodePools', steps.deleteNodePools);
+      await remove('DeletingNodeClaims', steps.deleteNodeClaims);
     }
-    await run('Terminating', activities.terminateClusterInstances);
-    await run('AwaitingTermination', activities.awaitClusterInstances);
+    await remove('Terminating', steps.terminateClusterInstances);
+    await remove('AwaitingTermination', steps.awaitClusterInstances);
     // A class waits for every instance that uses its profile.
-    if (isAlive) await run('DeletingNodeClasses', activities.deleteNodeClasses);
-    await run('DeletingInterfaces', activities.deleteClusterInterfaces);
-    await run('DeletingTemplates', activities.deleteClusterTemplates);
-    await run('DeletingProfiles', activities.deleteClusterProfiles);
+    if (isAlive) await remove('DeletingNodeClasses', steps.deleteNodeClasses);
+    await remove('DeletingInterfaces', steps.deleteClusterInterfaces);
+    await remove('DeletingTemplates', steps.deleteClusterTemplates);
+    await remove('DeletingProfiles', steps.deleteClusterProfiles);
     return refusals;
   }
 
   let last = { count: Infinity, refusals: [] as string[] };
   for (let cleanPasses = 0; ;) {
-    const found = await operation.step('Reading', activities.countClusterResources);
+    const found = await run.outcomeOf('Reading', steps.countClusterResources);
     const count = found.status === 'done' ? found.count : Infinity;
     cleanPasses = count === 0 ? cleanPasses + 1 : 0;
     if (cleanPasses === CLEAN_PASSES) return { refusals: [] };
@@ -67,8 +71,8 @@ export async function tearDownCluster(input: OperationInput<TeardownTarget>): Pr
       };
 
     last = { count, refusals: count > 0 ? await deleteAll() : [] };
-    operation.show('Pausing');
+    run.enter('Pausing');
     await sleep(passIntervalMs, { summary: TEARDOWN_PHASES.Pausing });
-    if (count > 0 && isHistoryLong()) await operation.continueAsNew();
+    if (count > 0 && isHistoryLong()) await run.continueAsNew();
   }
 }

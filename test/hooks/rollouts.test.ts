@@ -1,10 +1,13 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { pino } from 'pino';
 import { parse } from 'yaml';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { Program } from '../../src/clients/programs/program.js';
+import { resetOutdatedRuns } from '../../src/clients/temporal/outdated-runs.js';
 import { parseProviderId } from '../../src/domain/aws/instance.js';
+import { REVISIONS } from '../../src/domain/lifecycle/temporal-names.js';
 import { isManaged } from '../../src/domain/ownership/owner.js';
 import { isolated } from '../../src/sandbox/environment.js';
 import { startExporter, startPrometheus } from '../support/prometheus.js';
@@ -204,6 +207,60 @@ slowDescribe("a hook that is a workflow of the user's @e2e", () => {
     await scene.handle(child.workflowId).terminate();
     startExample({ PARTITIONS: '1' });
     assert.equal((await scene.terminated(node)).record.hooks[0].outcome, 'done');
+  });
+
+  /** Stops Mortise in mid-hook, and migrates the node's run as a release with other steps would. */
+  async function upgradeDuringHook(whileStopped = async (child) => child) {
+    const args = ['run', NO_MINIMUM, `--config=${EXAMPLE}/config.yaml`];
+    await scene.startMortise(args);
+    const node = await scene.node();
+    await scene.annotate(node, { 'mortise.sh/retire': '' });
+    const runsOfHook = async () =>
+      (await children()).filter(({ workflowId }) => workflowId.includes(node.name));
+    const child = await until('the child is started', async () => (await runsOfHook())[0]);
+    const { taskQueue, runId } = await scene.workflow(node).describe();
+    await scene.mortise.kill();
+    await whileStopped(scene.handle(child.workflowId));
+
+    REVISIONS.terminateNode++;
+    await resetOutdatedRuns(scene.sandbox.temporal, taskQueue, pino({ enabled: false })).finally(
+      () => REVISIONS.terminateNode--,
+    );
+    assert.notEqual((await scene.workflow(node).describe()).runId, runId);
+    await scene.startMortise(args);
+    const adopted = () =>
+      until('the new run waits for the hook', async () =>
+        (await scene.workflow(node).describe()).raw.pendingActivities.some(
+          ({ activityType }) => activityType.name === 'awaitHookWorkflow',
+        ),
+      );
+    return { node, child: scene.handle(child.workflowId), runsOfHook, adopted };
+  }
+
+  it('runs on through an upgrade, and is not started twice', async () => {
+    const { node, runsOfHook, adopted } = await upgradeDuringHook();
+    await adopted();
+    startExample({ PARTITIONS: '1' });
+    assert.equal((await scene.terminated(node)).record.hooks[0].outcome, 'done');
+    assert.equal((await runsOfHook()).length, 1);
+  });
+
+  it('is not started again if it has completed during an upgrade', async () => {
+    const { node, runsOfHook } = await upgradeDuringHook(
+      (child) => (startExample({ PARTITIONS: '1' }), child.result()),
+    );
+    assert.equal((await scene.terminated(node)).record.hooks[0].outcome, 'done');
+    assert.equal((await runsOfHook()).length, 1);
+  });
+
+  it('is still cancelled with the retirement after an upgrade', async () => {
+    const { node, child, adopted } = await upgradeDuringHook();
+    await adopted();
+    await scene.annotate(node, { 'mortise.sh/retire': null });
+    await until(
+      'it is asked to cancel',
+      async () => (await child.describe()).raw.workflowExtendedInfo.cancelRequested,
+    );
   });
 
   it('is cancelled with the retirement', async () => {

@@ -324,11 +324,34 @@ for (const version of VERSIONS) {
 
     itCarriesOn(scene);
 
-    it('has finished the blocked Node in the run that the release began', async () => {
-      const handle = scene.temporal.workflow.getHandle(workflowIdsOf(scene.snapshot).node);
-      await until('the run has ended', async () => (await handle.describe()).closeTime);
-      assert.equal((await handle.result()).outcome, 'Terminated');
-      assert.equal((await handle.describe()).runId, scene.snapshot.blockedRunId);
+    it('has migrated the open runs before it polls, so that none of them fails', async () => {
+      assert.ok(scene.mortise.logged("Migrated another release's workflows").count > 10);
+      const failed = [];
+      for await (const { workflowId, type } of scene.temporal.workflow.list({
+        query: "ExecutionStatus = 'Failed'",
+      }))
+        if (type !== 'rollOutNodes') failed.push(workflowId);
+      assert.deepEqual(failed, []);
+    });
+
+    it('tells the blocked Node as one story, from the run that the release began to its end', async () => {
+      const first = scene.temporal.workflow.getHandle(
+        workflowIdsOf(scene.snapshot).node,
+        scene.snapshot.blockedRunId,
+      );
+      const { startTime } = await first.describe();
+      const { items } = await until('the story has ended', async () => {
+        const told = await scene.json(['history', 'blocked'], embedded);
+        return told.items.at(-1).endedAtMs && told;
+      });
+      const [{ outcome, startedAtMs, timeline, pods }, ...others] = items;
+      assert.deepEqual([outcome, startedAtMs, others], ['Terminated', startTime.getTime(), []]);
+      assert.deepEqual(
+        [...new Set(timeline.map(({ phase }) => phase))],
+        ['Cordoning', 'Draining', 'Terminating', 'AwaitingTermination', 'Releasing'],
+      );
+      assert.ok(timeline.some(({ atMs, blockedBy }) => blockedBy && atMs < startedAtMs + 600_000));
+      assert.deepEqual([pods.evicted.includes(`${NAMESPACE}/blocked`), pods.unknown], [true, []]);
     });
 
     if (hasReplacements(version)) describeReplacements(scene, version, { hasReleasesRuns: true });

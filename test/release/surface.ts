@@ -7,9 +7,9 @@ import { parse } from 'yaml';
 import { registry } from '../../src/clients/metrics.js';
 import * as names from '../../src/domain/kubernetes/names.js';
 import { BLOCKER_TRAITS } from '../../src/domain/lifecycle/blocker.js';
-import { CLAIM_STAGES } from '../../src/domain/node-claim/stages/index.js';
-import { POOL_STAGES } from '../../src/domain/node-pool/step.js';
-import { TERMINATION_STAGES } from '../../src/domain/termination/stages/index.js';
+import { CLAIM_PHASES } from '../../src/domain/node-claim/stages/index.js';
+import { POOL_PHASES } from '../../src/domain/node-pool/step.js';
+import { TERMINATION_PHASES } from '../../src/domain/termination/stages/index.js';
 import { isolated } from '../../src/sandbox/environment.js';
 import { CHART } from '../support/chart.js';
 
@@ -176,9 +176,8 @@ export async function crdLines(mortise) {
   );
 }
 
-function phaseLines(kind, stages) {
-  const phases = stages.flatMap(({ phase, otherPhases = {} }) => [phase, ...Object.keys(otherPhases)]);
-  return phases.map((phase) => `${kind} phase ${phase}`);
+function phaseLines(kind, phases) {
+  return Object.keys(phases).map((phase) => `${kind} phase ${phase}`);
 }
 
 /** Only values are listed, since the identifiers that hold them are free to change. */
@@ -186,9 +185,9 @@ export function nameLines() {
   return [
     ...leavesOf({ ...names }).map(({ value }) => `name ${value}`),
     ...Object.keys(BLOCKER_TRAITS).map((kind) => `blocker ${kind}`),
-    ...phaseLines('Node', TERMINATION_STAGES),
-    ...phaseLines('NodeClaim', CLAIM_STAGES),
-    ...phaseLines('NodePool', POOL_STAGES),
+    ...phaseLines('Node', TERMINATION_PHASES),
+    ...phaseLines('NodeClaim', CLAIM_PHASES),
+    ...phaseLines('NodePool', POOL_PHASES),
   ];
 }
 

@@ -11,12 +11,9 @@ slowDescribe('a rollback @e2e', () => {
   const scene = useScene();
   useQuietRuntime();
 
-  /** Runs a worker of a release whose first stage has another activity, for as long as `work` takes. */
+  /** Runs a worker of a release that has another first step, for as long as `work` takes. */
   async function withLaterRelease(snapshotDisks, work) {
-    const code = readFileSync(WORKFLOW_BUNDLE, 'utf8').replace(
-      "activity: 'cordon'",
-      "activity: 'snapshotDisks'",
-    );
+    const code = readFileSync(WORKFLOW_BUNDLE, 'utf8').replace('steps.cordon', 'steps.snapshotDisks');
     const connection = await NativeConnection.connect({ address: scene.sandbox.temporalAddress });
     const { taskQueue } = scene.mortise.logged('Started');
     const worker = await Worker.create({

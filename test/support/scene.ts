@@ -5,7 +5,7 @@ import { CONFIG_MAP_PATH } from '../../src/clients/kubernetes/installation.js';
 import { erasing } from '../../src/clients/kubernetes/overrides.js';
 import { install } from '../../src/clients/programs/conda.js';
 import { FINALIZER } from '../../src/domain/kubernetes/names.js';
-import { STATUS_QUERY, workflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
+import { REVISIONS, STATUS_QUERY, workflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
 import { CLUSTER_NAME } from '../../src/sandbox/environment.js';
 import type { MortiseProcess } from '../../src/sandbox/mortise-process.js';
 import { until } from '../../src/sandbox/until.js';
@@ -207,8 +207,10 @@ export class Scene extends ClusterScene {
 
   /** With RECORD_HISTORIES set, adds a history to the replay test. It never replaces one. */
   async keepHistory(handle, name) {
-    const file = new URL(`../histories/${name}.json`, import.meta.url);
-    if (!process.env.RECORD_HISTORIES || existsSync(file)) return;
+    if (!process.env.RECORD_HISTORIES) return;
+    const revision = REVISIONS[(await handle.describe()).type];
+    const file = new URL(`../histories/${name}${revision ? `.${revision}` : ''}.json`, import.meta.url);
+    if (existsSync(file)) return;
     const history = JSON.parse(historyToJSON(await handle.fetchHistory()));
     // These would name the machine that made the recording.
     const blanks = { identity: '', stackTrace: '', taskQueue: { name: 'mortise' } };

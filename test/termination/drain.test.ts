@@ -52,7 +52,7 @@ describe('draining', () => {
     const { events } = await scene.workflow(node).fetchHistory();
     assert.deepEqual(
       events.flatMap((event) => event.activityTaskScheduledEventAttributes?.activityType.name ?? []),
-      ['cordon', 'drain', 'awaitTerminated'],
+      ['drain', 'awaitTerminated'],
     );
     await scene.event('app', 'Evicted');
     await scene.keepHistory(scene.workflow(node), 'unblocked');

@@ -18,9 +18,9 @@ import {
 import { updatedConditions } from '../../src/domain/node-claim/node-claim.js';
 import { planClaim } from '../../src/domain/node-claim/plan.js';
 import { remainingNodeFinding } from '../../src/domain/node-claim/stages/delete-node.js';
+import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/findings.js';
 import { waitingCondition } from '../../src/domain/node-class/min-age.js';
 import { readinessOf } from '../../src/domain/node-class/node-class.js';
-import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/stages.js';
 import { standbyFinding, standbyReason } from '../../src/domain/ownership/standby.js';
 import { awaitsRemovalFinding, nowhereFinding } from '../../src/domain/placement/drains.js';
 import { planRepairs } from '../../src/domain/repair/plan.js';
@@ -83,7 +83,7 @@ function inStart(stages, nodes) {
       NOW,
     );
   mergeConditions(stages.map((type) => ({ type, status: 'True', reason: type, message: '' })));
-  void plan().action.perform({ patch: ({ status }) => Object.assign(starting.status, status) });
+  Object.assign(starting.status, plan().action.patch.status);
   return plan().findings[0];
 }
 

@@ -44,15 +44,12 @@ describe('a drain-only drain', () => {
     assert.equal(next({ node, instance }).blockers[0].kind, 'InstanceNotInCluster');
   });
 
-  it('announces no termination, at the cordon or in a hold', async () => {
-    const said = [];
+  it('announces no termination, at the cordon or in a hold', () => {
     const { action } = next({
       node: draining({}, { unschedulable: false, taints: [], progress: { retireRequestedAtMs: NOW } }),
     });
-    await action.perform({ cordon: async () => true, event: (...event) => said.push(event.at(-1)) });
-    said.push(next({ node: draining({}, { hold: 'why' }) }).blockers[0].message);
-    assert.equal(said.length, 2);
-    assert.doesNotMatch(said.join(), /terminat/);
+    const [held] = next({ node: draining({}, { hold: 'why' }) }).blockers;
+    for (const { message } of [action, held]) assert.doesNotMatch(message, /terminat/);
   });
 
   it('does not say that the machine is kept only for a while', () => {

@@ -85,18 +85,11 @@ describe("a hook's time", () => {
     const { action, wakeAtMs } = assessed({ notices: { reclaimAtMs: NOW + seconds(120) } });
     assert.deepEqual([action.type, wakeAtMs], ['ask-hook', NOW + seconds(25)]);
 
-    let recorded;
-    void assessed({ notices: { reclaimAtMs: NOW + seconds(95) } }).action.perform({
-      recordHooks: (after) => (recorded = after),
-    });
-    assert.equal(recorded[0].outcome, 'overruled');
+    const { runs } = assessed({ notices: { reclaimAtMs: NOW + seconds(95) } }).action;
+    assert.equal(runs[0].outcome, 'overruled');
   });
 
-  const outcomeOf = ({ action }) => {
-    let recorded;
-    void action.perform({ recordHooks: (after) => (recorded = after), askHook: () => undefined });
-    return recorded?.[0].outcome ?? action.type;
-  };
+  const outcomeOf = ({ action }) => action.runs?.[0].outcome ?? action.type;
 
   it('does not end because the node stops matching, or this worker has another file', () => {
     assert.equal(

@@ -57,29 +57,18 @@ describe("a node's owner", () => {
   const member = { instance: { state: 'running', inCluster: true, group: 'kafka' } };
   const ofClaim = { claimRef: { name: 'claim', uid: 'uid-claim' } };
   const cases = [
-    ['plain', {}, {}, 'deleteNode terminateInEc2'],
-    ['auto-scaling-group', {}, member, 'deleteNode terminateInGroup(kafka)'],
-    [
-      'auto-scaling-group',
-      { notices: { hook: { group: 'warm' } } },
-      {},
-      'deleteNode terminateInGroup(warm) terminateInEc2',
-    ],
-    ['node-claim', ofClaim, { ownsKarpenterNodes: true }, 'deleteReplacedClaim deleteNode terminateInEc2'],
-    ['karpenter', ofClaim, {}, 'deleteNodeClaim deleteNode'],
-    ['karpenter', { labels: { 'karpenter.sh/nodepool': 'a' } }, {}, 'deleteNodeClaim deleteNode'],
-    ['karpenter', { finalizers: ['karpenter.sh/termination'] }, {}, 'deleteNodeClaim deleteNode'],
+    [{}, {}, ['plain', true, undefined]],
+    [{}, member, ['auto-scaling-group', true, 'kafka']],
+    [{ notices: { hook: { group: 'warm' } } }, {}, ['auto-scaling-group', true, 'warm']],
+    [ofClaim, { ownsKarpenterNodes: true }, ['node-claim', true, undefined]],
+    [ofClaim, {}, ['karpenter', false, undefined]],
+    [{ labels: { 'karpenter.sh/nodepool': 'a' } }, {}, ['karpenter', false, undefined]],
+    [{ finalizers: ['karpenter.sh/termination'] }, {}, ['karpenter', false, undefined]],
   ];
-  for (const [kind, fields, known, expected] of cases) {
-    it(`is ${kind} with ${JSON.stringify({ ...fields, ...known })}, and ends it by ${expected}`, async () => {
-      const calls = [];
-      const operationNamed = (name) => async (group) =>
-        calls.push(group ? `${name}(${group})` : name) && group !== 'warm';
-      const operations = new Proxy({}, { get: (_target, name) => operationNamed(name) });
-      const owner = ownerOf(aLiveNode(fields), known);
-      await owner.deleteNode(operations);
-      if (owner.mortiseTerminates) await owner.terminateInstance(operations);
-      assert.deepEqual([owner.kind, calls.join(' ')], [kind, expected]);
+  for (const [fields, known, expected] of cases) {
+    it(`is ${expected[0]} with ${JSON.stringify({ ...fields, ...known })}`, () => {
+      const { kind, mortiseTerminates, group } = ownerOf(aLiveNode(fields), known);
+      assert.deepEqual([kind, mortiseTerminates, group], expected);
     });
   }
 });

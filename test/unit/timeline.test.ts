@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
+import { noted, openJournal } from '../../src/domain/lifecycle/journal.js';
 import { sample } from '../../src/domain/primitives/text.js';
-import { openJournal, summaryOf } from '../../src/workflows/engine/details.js';
-import { termination } from '../../src/workflows/terminate-node.js';
+import { summaryOf } from '../../src/workflows/engine/details.js';
+import { termination } from '../../src/workflows/termination-state.js';
 import { factsOf, NOW } from '../support/facts.js';
 
 describe("a termination's state", () => {
@@ -16,12 +17,13 @@ describe("a termination's state", () => {
       sinceMs: NOW,
     });
     return {
-      status: 'blocked',
+      status: 'waiting',
       blockers: sample(names.map(blocker)),
       drain: { queued: sample(names), notDrained: sample(names, 20) },
     };
   };
-  const advance = (...args) => termination.advance(...args).state;
+  const advance = (before, result, nowMs) =>
+    noted(termination.withReport(before, result), before.phase, nowMs, result.blockers);
   let state = openJournal('Draining', NOW);
   for (let turn = 1; turn <= 500; turn++) state = advance(state, blockedAt(turn), NOW + turn);
 
@@ -36,7 +38,7 @@ describe("a termination's state", () => {
 
   it("stays within Temporal's limits with the longest names", () => {
     assert.ok(Buffer.byteLength(JSON.stringify(state)) < 128 * 1024);
-    assert.ok(Buffer.byteLength(summaryOf(state, termination.stages)) < 400);
+    assert.ok(Buffer.byteLength(summaryOf(state, termination.phases)) < 400);
     assert.ok(Buffer.byteLength(termination.display(factsOf().target, state).details) < 128 * 1024);
   });
 });

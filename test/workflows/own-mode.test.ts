@@ -1,4 +1,6 @@
 import assert from 'node:assert/strict';
+import { FOREVER_MS } from '../../src/domain/lifecycle/step.js';
+import { CLAIM_PHASES } from '../../src/domain/node-claim/stages/index.js';
 import { HOUR_MS, MINUTE_MS } from '../../src/domain/primitives/time.js';
 import { NOW } from '../support/facts.js';
 import { startScripted } from '../support/in-process/scripted-workflow.js';
@@ -6,63 +8,89 @@ import { startScripted } from '../support/in-process/scripted-workflow.js';
 const object = { name: 'a', uid: 'uid-a' };
 const DAY_MS = 24 * HOUR_MS;
 
+const DONE = { status: 'done' };
+const NO_BLOCKERS = { status: 'waiting', blockers: { first: [], total: 0 } };
+
 describe('manageNodeClaim', () => {
-  const start = async () => {
-    const run = await startScripted('manageNodeClaim', { target: { claim: object } });
-    await run.answer('launchInstance', { status: 'moved', phase: 'Running' });
+  const start = () => startScripted('manageNodeClaim', { target: { claim: object } });
+  const resting = (wakeAtMs) => ({ ...NO_BLOCKERS, sleepMs: FOREVER_MS, wakeAtMs });
+  async function running() {
+    const run = await start();
+    await run.answer('launchInstance', { ...DONE, skips: ['Registering', 'Initializing'] });
     return run;
-  };
+  }
+
+  it('takes its steps in the order in which `why` and the operator expect them', async () => {
+    const run = await start();
+    const phases = [];
+    while (run.asked().length > 0) phases.push((await run.answer(run.asked()[0], DONE))[0].phase);
+    assert.deepEqual(phases, Object.keys(CLAIM_PHASES));
+  });
 
   it('sleeps until the claim expires, thirty days on', async () => {
-    const run = await start();
-    await run.answer('tendNodeClaim', { status: 'resting', wakeAtMs: NOW + 30 * DAY_MS });
+    const run = await running();
+    await run.answer('runUntilExpiry', resting(NOW + 30 * DAY_MS));
     await run.skip(30 * DAY_MS - 1);
     assert.deepEqual(run.asked(), []);
     await run.skip(1);
-    assert.deepEqual(run.asked(), ['tendNodeClaim']);
+    assert.deepEqual(run.asked(), ['runUntilExpiry']);
   });
 
   it('sets no timer for a claim that never expires', async () => {
-    const run = await start();
-    await run.answer('tendNodeClaim', { status: 'resting' });
+    const run = await running();
+    await run.answer('runUntilExpiry', resting(undefined));
     assert.deepEqual(
       run.latest().events.map(({ kind }) => kind),
-      ['activity', 'activity'],
+      ['activity', 'marker'],
     );
   });
 });
 
 describe('manageNodeClass', () => {
-  const start = () => startScripted('manageNodeClass', { target: { nodeClass: object } });
-  const TEARDOWN = ['refreshNodeClass', 'awaitNodeClaims', 'deleteClassResources', 'releaseNodeClass'];
+  const start = (carried?) => startScripted('manageNodeClass', { target: { nodeClass: object }, carried });
+  const STEPS = ['refreshNodeClass', 'awaitNodeClaims', 'deleteProfilesAndTemplates', 'removeClassFinalizer'];
+  const refreshed = (hasFailed) => ({
+    ...NO_BLOCKERS,
+    phase: 'Ready',
+    notes: [],
+    hasFailed,
+    sleepMs: MINUTE_MS,
+  });
 
   it('refreshes on its timer, and counts the failures in a row', async () => {
     const run = await start();
     const counts = [];
-    for (const failed of [true, true, false, false]) {
-      const [input] = await run.answer('refreshNodeClass', {
-        status: 'refreshed',
-        ready: true,
-        notes: [],
-        failed,
-        sleepMs: MINUTE_MS,
-      });
-      counts.push(input.failures);
+    for (const hasFailed of [true, true, false, false]) {
+      const [request] = await run.answer('refreshNodeClass', refreshed(hasFailed));
+      counts.push(request.failures);
       assert.deepEqual(run.asked(), []);
       await run.skip(MINUTE_MS);
     }
     assert.deepEqual(counts, [0, 1, 2, 0]);
   });
 
-  for (const [index, activity] of TEARDOWN.entries()) {
-    const outcome = index === TEARDOWN.length - 1 ? 'Deleted' : 'Released';
-    it(`reports ${outcome} if ${activity} finds the finalizer gone`, async () => {
+  it('goes on refreshing a Ready class when it continues as new, and adds nothing to its timeline', async () => {
+    const first = await start();
+    await first.answer('refreshNodeClass', refreshed(false));
+    const next = await start(await first.status());
+    await next.answer('refreshNodeClass', refreshed(false));
+    assert.deepEqual(await next.status(), await first.status());
+  });
+
+  it('deletes the profile before it removes the finalizer', async () => {
+    const run = await start();
+    for (const step of STEPS) await run.answer(step, DONE);
+    assert.equal((await run.result()).outcome, 'Deleted');
+  });
+
+  for (const [index, step] of STEPS.entries())
+    it(`reports Released, and goes no further, if ${step} is stopped`, async () => {
       const run = await start();
-      for (const earlier of TEARDOWN.slice(0, index)) await run.answer(earlier, { status: 'done' });
-      await run.answer(activity, { status: 'ended', finalizerIsOff: true, message: '' });
-      assert.equal((await run.result()).outcome, outcome);
+      for (const earlier of STEPS.slice(0, index)) await run.answer(earlier, DONE);
+      await run.answer(step, { status: 'stopped', notes: ['Why.'] });
+      const { outcome, notes } = await run.result();
+      assert.deepEqual([outcome, notes, run.asked()], ['Released', ['Why.'], []]);
     });
-  }
 });
 
 describe('manageLaunchTemplate', () => {

@@ -1,44 +1,55 @@
 import assert from 'node:assert/strict';
-import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../src/domain/primitives/time.js';
+import { HOUR_MS, MINUTE_MS } from '../../src/domain/primitives/time.js';
 import { TERMINATION_STAGES } from '../../src/domain/termination/stages/index.js';
-import { factsOf, NOW } from '../support/facts.js';
+import { factsOf } from '../support/facts.js';
 import { blockedResult, startScripted } from '../support/in-process/scripted-workflow.js';
 
 const start = () => startScripted('terminateNode', { target: factsOf().target });
-const ended = (outcome) => ({ status: 'ended', ending: { outcome, message: '' } });
+const PHASES = TERMINATION_STAGES.map(({ phase }) => phase);
+const ended = (outcome) => ({ status: 'stopped', ending: { outcome, message: '' } });
+/** The result of a step that finds work for this phase alone. */
+const leaving = (phase, status = 'done') => ({ status, skips: PHASES.filter((other) => other !== phase) });
 
 describe('terminateNode', () => {
-  it('runs the activity of whichever stage the node is in, earlier ones too', async () => {
+  it('takes its steps in the order in which `why` and the operator expect them, and tells each what came before', async () => {
     const run = await start();
-    let running = 'cordon';
-    for (const { phase, activity } of TERMINATION_STAGES.toReversed()) {
-      await run.answer(running, { status: 'moved', phase });
-      assert.deepEqual([run.asked(), (await run.status()).phase], [[activity], phase]);
-      running = activity;
+    await run.answer('cordon', { status: 'undone' });
+    for (const [index, phase] of PHASES.entries()) {
+      const [request] = await run.answer(run.asked()[0], { status: 'done' });
+      assert.deepEqual([request.phase, request.earlier], [phase, PHASES.slice(0, index)]);
     }
+    assert.deepEqual(run.asked(), []);
   });
 
-  it("puts the stages that an activity carried on into on the timeline, in order whatever the worker's clock says", async () => {
+  it('passes over the steps that have nothing to do, and goes back to one that is undone', async () => {
     const run = await start();
-    await run.answer('cordon', { status: 'moved', phase: 'Draining' });
-    await run.skip(MINUTE_MS);
-    const entered = (phase, atMs) => ({ entered: [{ phase, atMs }] });
-    await run.answer('drain', {
-      status: 'moved',
-      phase: 'AwaitingTermination',
-      ...entered('Terminating', NOW + HOUR_MS),
-    });
-    await run.skip(MINUTE_MS);
-    await run.answer('awaitTerminated', {
-      ...ended('Terminated'),
-      ...entered('Releasing', NOW + 90 * SECOND_MS),
-    });
-    await run.answer('removeInterfaces');
-
+    await run.answer('cordon', leaving('Draining'));
+    await run.answer('drain', leaving('Terminating'));
+    await run.answer('terminateInstance', leaving('Draining', 'undone'));
     assert.deepEqual(
-      (await run.result()).timeline.map(({ phase, atMs }) => `${phase} ${(atMs - NOW) / SECOND_MS}`),
-      ['Cordoning 0', 'Draining 0', 'Terminating 60', 'AwaitingTermination 60', 'Releasing 90'],
+      [run.asked(), (await run.status()).timeline.map(({ phase }) => phase)],
+      [['drain'], ['Cordoning', 'Draining', 'Terminating', 'Draining']],
     );
+  });
+
+  it('tries a brief step as a local activity, and hands it to an ordinary one if that fails', async () => {
+    const run = await start();
+    await run.answer('cordon', new Error('It has to wait.'));
+    await run.answer('cordon', leaving('Draining'));
+    assert.deepEqual(
+      run.latest().events.map(({ kind, name }) => `${kind} ${name}`),
+      ['marker cordon', 'activity cordon', 'activity drain'],
+    );
+  });
+
+  it('carries on with the same step when it continues as new', async () => {
+    const first = await start();
+    await first.answer('cordon', leaving('DetachingVolumes'));
+    const next = await startScripted('terminateNode', {
+      target: factsOf().target,
+      carried: await first.status(),
+    });
+    assert.deepEqual(next.argumentsOf('awaitVolumes'), first.argumentsOf('awaitVolumes'));
   });
 
   it('ends with no further activity if the instance has left no network interface', async () => {
@@ -52,7 +63,7 @@ describe('terminateNode', () => {
     const run = await start();
     await run.wake();
     await run.answer('cordon', ended('Cancelled'));
-    await run.answer('cordon', ended('Terminated'));
+    await run.answer('awaitTurn', ended('Terminated'));
     await run.answer('removeInterfaces');
     assert.equal((await run.result()).outcome, 'Terminated');
   });
@@ -69,7 +80,7 @@ describe('terminateNode', () => {
     }
     await run.answer('heartbeatHook', { againInMs: MINUTE_MS });
     await run.wake();
-    await run.answer('cordon', { status: 'moved', phase: 'AwaitingTermination' });
+    await run.answer('cordon', leaving('AwaitingTermination'));
     await run.skip(HOUR_MS);
     assert.deepEqual(run.asked(), ['awaitTerminated']);
   });
@@ -77,8 +88,7 @@ describe('terminateNode', () => {
   it("gives a spot instance's activities priority", async () => {
     const run = await start();
     await run.answer('cordon', {
-      status: 'moved',
-      phase: 'Draining',
+      ...leaving('Draining'),
       interruption: { isSpot: true, notes: [] },
     });
     assert.deepEqual(

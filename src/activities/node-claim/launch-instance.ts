@@ -27,12 +27,14 @@ import { recipeOf } from '../../domain/launch/template.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { isReleased, sinceMs } from '../../domain/node-claim/node-claim.js';
 import { type Cause, type ClaimPlan, giveUp } from '../../domain/node-claim/stage.js';
+import { launchInstanceStage } from '../../domain/node-claim/stages/launch-instance.js';
 import { type ClassReadiness, readinessOf } from '../../domain/node-class/node-class.js';
 import { classHashOf } from '../../domain/node-class/spec.js';
 import { hashAnnotations } from '../../domain/primitives/hash.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
 import { resolveTemplate } from '../launch-template.js';
 import { type ClaimWriter, Conflict } from '../writers.js';
+import type { ClaimStep } from './reconcile.js';
 
 /** A claim and its class may be in one manifest, in either order. */
 const CLASS_ARRIVAL_MS = 5 * SECOND_MS;
@@ -52,8 +54,10 @@ type Attempt =
   | { outcome: 'refused'; refusal: Refusal }
   | { outcome: 'hopeless'; cause: Cause };
 
+export const launchInstance: ClaimStep<{ type: 'launch' }> = { stage: launchInstanceStage, perform: launch };
+
 /** Resolves to undefined once the instance is on record. Otherwise to a wait, or to giving up. */
-export async function launch(writer: ClaimWriter): Promise<ClaimPlan | undefined> {
+async function launch(writer: ClaimWriter): Promise<ClaimPlan | undefined> {
   let missingId: string | undefined;
   const barred = new Map<CapacityType, Refusal>();
   for (let retries = 0; ;) {

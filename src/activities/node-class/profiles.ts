@@ -5,6 +5,7 @@ import { NO_SUCH_ENTITY } from '../../clients/aws/instance-profiles.js';
 import { listCustom, NODE_CLASSES, readCustom } from '../../clients/kubernetes/karpenter.js';
 import { CLAIM_PROFILE_ANNOTATION } from '../../domain/kubernetes/names.js';
 import type { Finding } from '../../domain/lifecycle/blocker.js';
+import { inUseFinding, orphansFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import {
   canServe,
   everHadRole,
@@ -22,7 +23,6 @@ import {
   unrecordedProfile,
   withCurrent,
 } from '../../domain/node-class/node-class.js';
-import { inUseFinding, orphansFinding, unconfirmedFinding } from '../../domain/node-class/stages.js';
 import type { Lookup } from '../../domain/node-class/status.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { type ClassWriter, Conflict } from '../writers.js';

@@ -19,7 +19,7 @@ export async function deleteClaims(writer: PoolWriter): Promise<PoolStepResult> 
   // A claim goes only after a read has shown its instance to be terminated.
   if (remaining.length === 0) {
     await writer.patch(withoutPoolFinalizer(pool));
-    return { status: 'ended' };
+    return { status: 'done' };
   }
 
   await allFinished(
@@ -27,7 +27,7 @@ export async function deleteClaims(writer: PoolWriter): Promise<PoolStepResult> 
   );
   await writer.setStatus({ ...pool.status, nodes: waiting });
   return {
-    status: 'reconciled',
+    status: 'waiting',
     phase: 'Deleting',
     counts: { replicas: 0, ready: waiting, starting: 0, leaving: remaining.length - waiting, toReplace: 0 },
     blockers: sample([]),

@@ -2,18 +2,18 @@ import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { NODE_CLASSES, NODE_POOLS, readCustom } from '../../clients/kubernetes/karpenter.js';
 import { NODE_POOL } from '../../domain/api/kinds.js';
 import { POOL_HASH } from '../../domain/kubernetes/names.js';
-import { dated, distinct, explain, type Finding, kubernetesFinding } from '../../domain/lifecycle/blocker.js';
-import type { StepInput } from '../../domain/lifecycle/stage.js';
+import { dated, distinct, type Finding, kubernetesFinding } from '../../domain/lifecycle/blocker.js';
+import type { StepRequest } from '../../domain/lifecycle/step.js';
 import { hasPoolWorkflow } from '../../domain/node-pool/deletion.js';
 import { isInitialized, isServing, type Member } from '../../domain/node-pool/members.js';
 import { rolloutFactsOf } from '../../domain/node-pool/revision.js';
 import { poolStatus } from '../../domain/node-pool/status.js';
-import {
-  POOL_STAGES,
-  type PoolCounts,
-  type PoolPhase,
-  type PoolStepResult,
-  type PoolTarget,
+import type {
+  PoolCounts,
+  PoolPhase,
+  PoolStepResult,
+  PoolSteps,
+  PoolTarget,
 } from '../../domain/node-pool/step.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { hashAnnotations } from '../../domain/primitives/hash.js';
@@ -22,7 +22,7 @@ import { SECOND_MS } from '../../domain/primitives/time.js';
 import { desiredStateOf, noteDrift } from '../drift.js';
 import { CacheBehind } from '../failures.js';
 import type { OwnServices } from '../services.js';
-import { stageActivities } from '../temporal.js';
+import { heartbeating } from '../temporal.js';
 import { ClaimWriter, Conflict, retryOnConflict, unlessConflict } from '../writers.js';
 import { deleteClaims } from './delete.js';
 import { manage, type PoolOutcome, PoolWriter } from './manage.js';
@@ -33,35 +33,34 @@ const QUIET_REFRESHES = 5;
 const RETRY_MS = 10 * SECOND_MS;
 
 /** Without `services`, in observe mode, it ends a run that an earlier own mode left open. */
-export function nodePoolActivities(services: OwnServices | undefined): object {
-  return stageActivities(
-    POOL_STAGES,
-    async (_stage, input: StepInput<PoolTarget>, signal): Promise<PoolStepResult> => {
-      if (!services) return { status: 'ended' };
-      return retryOnConflict(
-        services,
-        { kind: NODE_POOL, object: input.target.pool, shown: input.shown, signal },
-        () => reconcile(services, input, signal).catch(reportConflict),
-      );
-    },
-  );
+export function nodePoolActivities(services: OwnServices | undefined): PoolSteps {
+  return {
+    reconcileNodePool: (request) =>
+      heartbeating(async (signal): Promise<PoolStepResult> => {
+        if (!services) return { status: 'stopped' };
+        const subject = { kind: NODE_POOL, object: request.target.pool, shown: request.shown, signal };
+        return retryOnConflict(services, subject, () =>
+          reconcile(services, request, signal).catch(reportConflict),
+        );
+      }),
+  };
 }
 
-/** `overtaken` reports a conflict. The workflow retries, so it can take signals and continue as new in a busy pool. */
+/** The workflow tries again after a conflict, so that it can take signals and continue as new in a busy pool. */
 function reportConflict(error: unknown): PoolStepResult {
-  if (error instanceof Conflict) return { status: 'overtaken' };
+  if (error instanceof Conflict) return { status: 'undone' };
   throw error;
 }
 
 /** The order of the reads matters: names are fixed on the pool before their claims exist, and a class is newer than its claims. */
 async function reconcile(
   services: OwnServices,
-  { target, shown }: StepInput<PoolTarget>,
+  { target, shown }: StepRequest<PoolTarget>,
   signal: AbortSignal,
 ): Promise<PoolStepResult> {
   const { api, cache } = services;
   const pool = await readCustom(api, NODE_POOLS, target.pool.name, signal);
-  if (!hasPoolWorkflow(pool, target.pool)) return { status: 'ended' };
+  if (!hasPoolWorkflow(pool, target.pool)) return { status: 'done' };
   const writer = new PoolWriter(services, pool, signal);
   writer.assertInCharge();
   if (pool.deleting) return deleteClaims(writer);
@@ -102,13 +101,13 @@ async function reconcile(
 
   // A halt may block both.
   const findings = distinct([...outcome.scaling, ...outcome.rollout]);
-  for (const finding of sample(findings).first)
-    if (!finding.clearsByItself) writer.event('Warning', 'DisruptionBlocked', explain(finding));
+  writer.warnOfLasting(sample(findings).first, 'DisruptionBlocked');
   const counts = countsOf(members, replicas, outcome.due);
   const quietMs =
     refusals.length > 0 ? RETRY_MS : services.refreshMs * (findings.length > 0 ? 1 : QUIET_REFRESHES);
   return {
-    status: 'reconciled',
+    status: 'waiting',
+    sleepSummary: 'Until a node expires, a budget changes or the next reconcile',
     phase: phaseOf(counts),
     counts,
     replacing: sample(writer.pool.record?.status.underWay.map(({ name, uid }) => ({ name, uid })) ?? [])

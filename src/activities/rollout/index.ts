@@ -1,13 +1,11 @@
+import type { StepRequest } from '../../domain/lifecycle/step.js';
 import type {
   NextNodesRequest,
   ReplacementActivities,
   ReplacementTarget,
   RolloutActivities,
-  RolloutTarget,
-  StepAnswer,
-  StepRequest,
 } from '../../domain/rollout/step.js';
-import { heartbeating } from '../temporal.js';
+import { heartbeating, stepActivities } from '../temporal.js';
 import { awaitDrainTurn } from './await-turn.js';
 import { recordBetweenNodes } from './between-nodes.js';
 import { chooseNextNodes } from './choose.js';
@@ -19,14 +17,7 @@ import { planRollout } from './plan.js';
 import { awaitHealthyWorkloads, concludeSoak, watchWorkloads } from './prove.js';
 import { runStep } from './reconcile.js';
 import { rollBackReplacement } from './roll-back.js';
-import {
-  DONE,
-  ReplacementScope,
-  RolloutScope,
-  type RolloutServices,
-  type Scope,
-  type StepState,
-} from './scope.js';
+import { DONE, ReplacementScope, RolloutScope, type RolloutServices, type StepState } from './scope.js';
 
 /** One look at each step, by the name under which the workflows call it. */
 export const ROLLOUT_STEPS = { planRollout, chooseNextNodes, finishRollout };
@@ -43,16 +34,6 @@ export const REPLACEMENT_STEPS = {
 };
 
 export function rolloutActivities(services: RolloutServices): RolloutActivities & ReplacementActivities {
-  function activitiesOf<S extends Scope, Request extends StepRequest<RolloutTarget>>(
-    steps: Record<string, (scope: S, request: Request) => Promise<StepState>>,
-    scopeOf: (request: Request, signal: AbortSignal) => S,
-  ): Record<string, (request: Request) => Promise<StepAnswer>> {
-    const activityOf = (look: (typeof steps)[string]) => (request: Request) =>
-      heartbeating((signal, show) =>
-        runStep(scopeOf(request, signal), request, (scope) => look(scope, request), show),
-      );
-    return Object.fromEntries(Object.entries(steps).map(([name, look]) => [name, activityOf(look)]));
-  }
   const replacementScopeOf = (
     { target }: StepRequest<ReplacementTarget>,
     signal: AbortSignal,
@@ -71,11 +52,13 @@ export function rolloutActivities(services: RolloutServices): RolloutActivities 
   };
 
   return {
-    ...activitiesOf<RolloutScope, NextNodesRequest>(
-      ROLLOUT_STEPS,
-      ({ target }: NextNodesRequest, signal) => new RolloutScope(services, target, signal),
+    ...stepActivities(ROLLOUT_STEPS, (step, request: NextNodesRequest, signal, show) => {
+      const scope = new RolloutScope(services, request.target, signal);
+      return runStep<RolloutScope, object>(scope, request, () => step(scope, request), show);
+    }),
+    ...stepActivities(REPLACEMENT_STEPS, (step, request: StepRequest<ReplacementTarget>, signal, show) =>
+      runStep<ReplacementScope, object>(replacementScopeOf(request, signal), request, step, show),
     ),
-    ...activitiesOf(REPLACEMENT_STEPS, replacementScopeOf),
     recordBetweenNodesWorkflow,
   } as RolloutActivities & ReplacementActivities;
 }

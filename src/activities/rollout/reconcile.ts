@@ -3,10 +3,10 @@ import { isDeepStrictEqual } from 'node:util';
 import { RolloutGone } from '../../clients/kubernetes/rollouts.js';
 import { reconnectDelayMs } from '../../clients/retry.js';
 import { dated, explain, type Finding, sameBlockers } from '../../domain/lifecycle/blocker.js';
+import type { StepRequest, StepResult } from '../../domain/lifecycle/step.js';
 import { sample } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { recordedBlockers } from '../../domain/rollout/status.js';
-import type { StepAnswer, StepRequest } from '../../domain/rollout/step.js';
 import { CacheBehind, findingOfFailure } from '../failures.js';
 import { Conflict } from '../writers.js';
 import { type NotYet, notYet, ReplacementEnded, type Scope, type StepState, STOPPED } from './scope.js';
@@ -26,7 +26,7 @@ export async function runStep<S extends Scope, Value>(
   { shown, phase = '', hookWorkflowId }: StepRequest<unknown>,
   look: (scope: S) => Promise<StepState<Value>>,
   show: (text: string) => void,
-): Promise<StepAnswer<Value>> {
+): Promise<StepResult<Value>> {
   const { services, target, signal } = scope;
   const { cache, rollouts, clock } = services;
   let since = { findings: shown as readonly Finding[], atMs: clock.now() };

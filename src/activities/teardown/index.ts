@@ -14,12 +14,12 @@ import { pause } from '../../clients/retry.js';
 import { isDying } from '../../domain/aws/instance.js';
 import type { Identity } from '../../domain/kubernetes/objects.js';
 import { awsFinding, dated, type Finding } from '../../domain/lifecycle/blocker.js';
+import type { StepResult } from '../../domain/lifecycle/step.js';
 import { hasPoolFinalizer, unguardedFinding } from '../../domain/node-pool/deletion.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { counted, sample } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import type { StepAnswer } from '../../domain/rollout/step.js';
 import { deletionsIn, type TeardownPlan } from '../../domain/teardown/plan.js';
 import type {
   Deleted,
@@ -182,7 +182,7 @@ function step<Value extends object>(
   run: (target: TeardownTarget, signal: AbortSignal) => Promise<Progress<Value>>,
 ): TeardownStep<Value> {
   return ({ target, shown }) =>
-    heartbeating(async (signal): Promise<StepAnswer<Value>> => {
+    heartbeating(async (signal): Promise<StepResult<Value>> => {
       const progress = await run(target, signal).catch((error: unknown): Progress<Value> => {
         signal.throwIfAborted();
         const finding = findingOfFailure(error, `cluster ${target.cluster}`);

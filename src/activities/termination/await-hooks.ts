@@ -6,12 +6,30 @@ import { type HookAnswer, type HookRun, isSameRun, withAnswer } from '../../doma
 import { hasChanged } from '../../domain/hooks/sequence.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { assess } from '../../domain/termination/assess.js';
+import type { Facts } from '../../domain/termination/facts.js';
+import {
+  awaitPreDrainHooksStage,
+  awaitPreTerminateHooksStage,
+  type HookAction,
+} from '../../domain/termination/stages/await-hooks.js';
 import { askHook, hookEvents } from '../hooks/ask.js';
 import { nodeEvent } from './events.js';
 import type { NodeState, StepScope } from './node-state.js';
+import type { TerminationStep } from './reconcile.js';
+
+export const awaitPreDrainHooks: TerminationStep<HookAction> = { stage: awaitPreDrainHooksStage, perform };
+export const awaitPreTerminateHooks: TerminationStep<HookAction> = {
+  stage: awaitPreTerminateHooksStage,
+  perform,
+};
+
+async function perform(state: NodeState, action: HookAction, { node }: Facts): Promise<void> {
+  if (action.type === 'ask-hook') await askNodesHook(state, action.run, action.untilMs);
+  else await state.wrote(await recordHooks(state.scope, node, action.runs));
+}
 
 /** The Node's version is a precondition, so that nothing lands after a cancellation or over another answer. */
-export async function recordHooks(scope: StepScope, node: Node, runs: readonly HookRun[]): Written {
+async function recordHooks(scope: StepScope, node: Node, runs: readonly HookRun[]): Written {
   // This write takes no abort signal, because it is what keeps the next worker from asking again.
   const written = await annotateIfUnchanged(scope.services.api, node, annotationsOfRuns(runs));
   if (written)
@@ -19,11 +37,7 @@ export async function recordHooks(scope: StepScope, node: Node, runs: readonly H
   return written;
 }
 
-export async function askNodesHook(
-  state: NodeState,
-  run: HookRun,
-  untilMs: number | undefined,
-): Promise<void> {
+async function askNodesHook(state: NodeState, run: HookRun, untilMs: number | undefined): Promise<void> {
   const { scope } = state;
   // A hold, a cancellation or another worker's answer may be newer than the cache.
   await state.rereadNode();

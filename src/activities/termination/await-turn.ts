@@ -23,15 +23,18 @@ import {
   unrecoveredWorkloads,
 } from '../../domain/termination/recovery.js';
 import type { EarlierRetirements } from '../../domain/termination/stage.js';
+import { awaitTurnStage, type BeginRetirement } from '../../domain/termination/stages/await-turn.js';
 import type { Services } from '../services.js';
 import { nodeEvent } from './events.js';
 import type { NodeState, StepScope } from './node-state.js';
+import type { TerminationStep } from './reconcile.js';
 
-export async function beginRetirement(
-  state: NodeState,
-  facts: Facts,
-  earlier: EarlierRetirements,
-): Promise<void> {
+export const awaitTurn: TerminationStep<BeginRetirement> = {
+  stage: awaitTurnStage,
+  perform: beginRetirement,
+};
+
+async function beginRetirement(state: NodeState, { earlier }: BeginRetirement, facts: Facts): Promise<void> {
   const { scope } = state;
   const { node } = facts;
   try {

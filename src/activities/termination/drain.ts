@@ -12,15 +12,33 @@ import { allFinished } from '../../domain/primitives/all-finished.js';
 import type { Facts, PodAnswer } from '../../domain/termination/facts.js';
 import { lateWorkloadOf } from '../../domain/termination/pods.js';
 import type { Deletion, Eviction, Surger, Wave } from '../../domain/termination/stage.js';
-import { answerKey } from '../../domain/termination/stages/drain.js';
+import { answerKey, drainStage, type RemovePods } from '../../domain/termination/stages/drain.js';
 import { merged } from '../../domain/termination/step.js';
 import { deletionEvent, evictionEvents, surgeEvent } from './events.js';
 import type { EvictionAnswer } from './evictor.js';
 import { countRemoval } from './metrics.js';
 import type { NodeState } from './node-state.js';
+import type { TerminationStep } from './reconcile.js';
+
+export const drain: TerminationStep<RemovePods> = {
+  stage: drainStage,
+  // A hold or a release may be newer than the cache, so the wave is planned again on the Node as it is now.
+  async perform(state) {
+    await state.rereadNode();
+    const [facts, wave] = [state.facts(), dueWave(state)];
+    const isStillToEvict = ({ uid }: Pod): boolean =>
+      dueWave(state)?.evictions.some(({ pod }) => pod.uid === uid) ?? false;
+    if (facts && wave) await removePods(state, facts, wave, isStillToEvict);
+  },
+};
+
+function dueWave(state: NodeState): Wave | undefined {
+  const action = state.dueAction();
+  return action?.type === 'remove-pods' ? (action as RemovePods) : undefined;
+}
 
 /** One wave of surges, evictions and deadline deletions. An eviction can wait its turn while its node changes. */
-export async function removePods(
+async function removePods(
   state: NodeState,
   facts: Facts,
   { evictions, deletions, surges, abandons }: Wave,

@@ -1,17 +1,42 @@
 import type { HookAnswer, HookRun } from '../../domain/hooks/run.js';
 import type { Target } from '../../domain/termination/facts.js';
 import type { Policy } from '../../domain/termination/policy.js';
-import { TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
-import type { HookBeat, TerminationInput } from '../../domain/termination/step.js';
+import type { NodeAction } from '../../domain/termination/stage.js';
+import type { HookBeat, TerminationRequest, TerminationStepResult } from '../../domain/termination/step.js';
 import { tellCancelledHooks } from '../hooks/cancellations.js';
 import type { Services } from '../services.js';
-import { heartbeating, stageActivities } from '../temporal.js';
-import { recordAnswer } from './await-hooks.js';
+import { heartbeating, stepActivities } from '../temporal.js';
+import { awaitPreDrainHooks, awaitPreTerminateHooks, recordAnswer } from './await-hooks.js';
+import { awaitTurn } from './await-turn.js';
+import { cordon } from './cordon.js';
+import { drain } from './drain.js';
 import { heartbeatHook } from './group.js';
-import { Step } from './reconcile.js';
+import { reconcile, type TerminationStep } from './reconcile.js';
+import { removeFinalizer } from './remove-finalizer.js';
 import { removeInterfaces } from './remove-interfaces.js';
+import { terminateInstance } from './terminate-instance.js';
+import { awaitLoadBalancers, awaitRollout, awaitTerminated, awaitVolumes } from './waits.js';
 
-/** The activities that are no stage's. */
+/** By the names under which `terminateNode` calls them. */
+const STEPS = {
+  awaitTurn,
+  cordon,
+  awaitPreDrainHooks,
+  drain,
+  awaitRollout,
+  awaitVolumes,
+  awaitLoadBalancers,
+  awaitPreTerminateHooks,
+  terminateInstance,
+  awaitTerminated,
+  removeFinalizer,
+};
+
+export type TerminationSteps = {
+  [Name in keyof typeof STEPS]: (request: TerminationRequest) => Promise<TerminationStepResult>;
+};
+
+/** The activities that run beside the steps, or after them. */
 export interface TerminationActivities {
   removeInterfaces: (target: Target) => Promise<void>;
   heartbeatHook: (target: Target) => Promise<HookBeat>;
@@ -19,11 +44,15 @@ export interface TerminationActivities {
   tellCancelledHooks: (target: Pick<Target, 'cluster' | 'node'>) => Promise<void>;
 }
 
-/** One activity for each stage, under the stage's name, so that a history reads like the runbook. */
 export function terminationActivities(services: Services, policy: Policy): TerminationActivities {
   return {
-    ...stageActivities(TERMINATION_STAGES, (stage, input: TerminationInput, signal, show) =>
-      new Step({ services, policy, target: input.target, signal }, stage, input, show).run(),
+    ...stepActivities(STEPS, (step, request: TerminationRequest, signal, show) =>
+      reconcile(
+        { services, policy, target: request.target, signal },
+        step as TerminationStep<NodeAction>,
+        request,
+        show,
+      ),
     ),
     recordHookWorkflow: (target, run, answer) =>
       heartbeating((signal) =>

@@ -1,17 +1,18 @@
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { within } from '../../clients/retry.js';
 import type { Instance, JoiningInstance } from '../../domain/aws/instance.js';
-import type { Node } from '../../domain/kubernetes/objects.js';
+import type { Node, Pod } from '../../domain/kubernetes/objects.js';
 import type { Blocker } from '../../domain/lifecycle/blocker.js';
 import { asksForTermination } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
+import { assess } from '../../domain/termination/assess.js';
 import type { Facts, PodAnswer, Target } from '../../domain/termination/facts.js';
 import { joiningAmong } from '../../domain/termination/joining.js';
 import type { Policy } from '../../domain/termination/policy.js';
-import type { TerminationStage } from '../../domain/termination/stage.js';
+import type { NodeAction, TerminationStage } from '../../domain/termination/stage.js';
 import { searchFor } from '../../domain/termination/stages/await-load-balancers.js';
 import type { Phase } from '../../domain/termination/stages/index.js';
-import { terminateInstance } from '../../domain/termination/stages/terminate-instance.js';
+import { terminateInstanceStage } from '../../domain/termination/stages/terminate-instance.js';
 import type { TerminationRecord } from '../../domain/termination/step.js';
 import type { Services } from '../services.js';
 
@@ -50,7 +51,7 @@ export class NodeState {
 
   constructor(
     readonly scope: StepScope,
-    public stage: TerminationStage<Phase>,
+    readonly stage: TerminationStage<Phase, NodeAction>,
   ) {
     this.unfollow = scope.services.cache.follow(scope.target.node.name, this.notify);
     scope.signal.addEventListener('abort', this.notify);
@@ -62,15 +63,9 @@ export class NodeState {
     const canReuse = known && 'inCluster' in known && known.inCluster && !this.needsFreshInstance;
     if (canReuse) {
       this.instance = known;
-      this.instanceDueAtMs = Date.now() + this.pollIntervalMs;
+      this.instanceDueAtMs = this.nowMs + this.pollIntervalMs;
     }
     await Promise.all([this.rereadNode(), canReuse ? undefined : this.rereadInstance()]);
-  }
-
-  /** Goes on to another stage without a new activity. */
-  async enter(stage: TerminationStage<Phase>): Promise<void> {
-    this.stage = stage;
-    if (this.needsFreshInstance) await this.rereadInstance();
   }
 
   close(): void {
@@ -84,7 +79,7 @@ export class NodeState {
     const cached = services.cache.nodes.get(target.node.name);
     if (this.node && cached?.uid === this.node.uid) this.adopt(cached);
     if (!this.node || !asksForTermination(this.node)) return undefined;
-    if (Date.now() >= this.answersExpireAtMs) this.answers = undefined;
+    if (this.nowMs >= this.answersExpireAtMs) this.answers = undefined;
     const { instance, earlierBlockers } = this;
     // Asking during the drain is what makes the search run beside it.
     const search = searchFor(this.node, policy);
@@ -98,6 +93,26 @@ export class NodeState {
       joining: this.joining,
       targets: search && services.targetGroups.targetsOf(target.instance.id, search),
     };
+  }
+
+  get nowMs(): number {
+    return this.scope.services.clock.now();
+  }
+
+  /** The action that the whole assessment calls for at this moment, with these pods in place of the cache's. */
+  dueAction(pods?: Pod[]): NodeAction | undefined {
+    const facts = this.facts();
+    if (!facts || this.scope.signal.aborted || this.scope.services.cache.problem || !this.isInCharge)
+      return undefined;
+    return assess({ ...facts, pods: pods ?? facts.pods }, this.nowMs).action;
+  }
+
+  /** Gives the cache up to a second to catch up with the API server. */
+  async awaitCache(): Promise<void> {
+    // Either a pod or the Node is missing from the cache. Only the Node's arrival can be told.
+    const untilMs = this.nowMs + SECOND_MS;
+    const hasArrived = this.isCached ? () => false : () => this.isCached;
+    while (this.nowMs < untilMs && !hasArrived()) await this.nextChange(untilMs);
   }
 
   /** Returns false for a deleted Node of Karpenter's in observe mode, or while standing by. */
@@ -139,7 +154,7 @@ export class NodeState {
     const ridesOut = instance.state === 'unreadable' && 'inCluster' in this.instance && !this.stage.needsEc2;
     if (!ridesOut) this.instance = instance;
     this.instanceIsFresh = true;
-    this.instanceDueAtMs = Date.now() + this.pollIntervalMs;
+    this.instanceDueAtMs = this.nowMs + this.pollIntervalMs;
     this.notify();
   }
 
@@ -154,19 +169,19 @@ export class NodeState {
 
   noteAnswers(answers: Answers): void {
     this.answers = answers;
-    this.answersExpireAtMs = Date.now() + ANSWER_LIFETIME_MS;
+    this.answersExpireAtMs = this.nowMs + ANSWER_LIFETIME_MS;
   }
 
   /** Resolves when the facts may have changed, at `untilMs`, or within a tick. */
   async nextChange(untilMs = Infinity): Promise<void> {
     const { services, target, signal } = this.scope;
-    if (Date.now() >= this.instanceDueAtMs) this.refreshInstance();
+    if (this.nowMs >= this.instanceDueAtMs) this.refreshInstance();
     if (!this.changed) {
-      const wakeAtMs = Math.min(untilMs, this.instanceDueAtMs, Date.now() + TICK_MS);
+      const wakeAtMs = Math.min(untilMs, this.instanceDueAtMs, this.nowMs + TICK_MS);
       let timer: NodeJS.Timeout | undefined;
       await new Promise<void>((resolve) => {
         this.wake = resolve;
-        timer = setTimeout(resolve, Math.max(1, wakeAtMs - Date.now()));
+        timer = setTimeout(resolve, Math.max(1, wakeAtMs - this.nowMs));
       });
       clearTimeout(timer);
     }
@@ -183,7 +198,7 @@ export class NodeState {
 
   /** The terminate call is never sent on the strength of an earlier stage's read. */
   private get needsFreshInstance(): boolean {
-    return this.stage === terminateInstance;
+    return this.stage === terminateInstanceStage;
   }
 
   /** The batcher allows a call a second, so a lone node that polls no faster never waits for its turn. */

@@ -3,15 +3,15 @@ import { type NodeStatus, reportStatus } from '../../clients/kubernetes/nodes.js
 import { withDeadline } from '../../clients/retry.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { type Blocker, explain, type Finding } from '../../domain/lifecycle/blocker.js';
-import { summaryOfPhase } from '../../domain/lifecycle/stage.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { asStored } from '../../domain/primitives/json.js';
 import { counted, sample } from '../../domain/primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import { assess, type Assessment } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
-import { TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
+import { TERMINATION_PHASES } from '../../domain/termination/stages/index.js';
 import { findingOfFailure } from '../failures.js';
+import { reportToClaim } from './claim-conditions.js';
 import { blockerEvents } from './events.js';
 import type { NodeState } from './node-state.js';
 
@@ -24,7 +24,7 @@ type Write = { outcome: 'written' | 'node-gone' } | { outcome: 'failed'; finding
 
 export function describeStatus({ phase, blockers: [first, ...others], queued }: Assessment): string {
   return [
-    `${phase}: ${first ? explain(first) : summaryOfPhase(TERMINATION_STAGES, phase)}`,
+    `${phase}: ${first ? explain(first) : TERMINATION_PHASES[phase]}`,
     others.length > 0 ? `(and ${counted(others.length, 'more blocker')})` : '',
     queued.length > 0 ? `(${counted(queued.length, 'pod')} queued behind)` : '',
   ]
@@ -41,10 +41,10 @@ export class StatusWriter {
   async moving({ node }: Facts, assessment: Assessment): Promise<void> {
     const status = { reason: assessment.phase, message: describeStatus(assessment) };
     const isShown = node.condition?.message === status.message && !node.blocked;
-    if (isShown || Date.now() < this.nextUpdateAtMs) return;
-    this.nextUpdateAtMs = Date.now() + MIN_UPDATE_GAP_MS;
+    if (isShown || this.state.nowMs < this.nextUpdateAtMs) return;
+    this.nextUpdateAtMs = this.state.nowMs + MIN_UPDATE_GAP_MS;
     if ((await this.write(node, status)).outcome === 'failed')
-      this.nextUpdateAtMs = Date.now() + FAILED_UPDATE_GAP_MS;
+      this.nextUpdateAtMs = this.state.nowMs + FAILED_UPDATE_GAP_MS;
   }
 
   /** For a step that failed. If the record can be written, the queue lets other nodes pass. */
@@ -53,7 +53,11 @@ export class StatusWriter {
     const facts = state.facts();
     const [lead] = blockers;
     if (facts && lead)
-      await this.blocked(facts, { ...assess(facts, Date.now()), phase: state.stage.phase, blockers }, lead);
+      await this.blocked(
+        facts,
+        { ...assess(facts, this.state.nowMs), phase: state.stage.phase, blockers },
+        lead,
+      );
     else this.recordInstead(blockers);
   }
 
@@ -69,6 +73,7 @@ export class StatusWriter {
     if (isDeepStrictEqual(node.blocked, asStored(blocked))) return { outcome: 'written' };
     const write = await this.write(node, { reason: lead.kind, message: describeStatus(assessment), blocked });
     if (write.outcome === 'failed') this.recordInstead(blockers);
+    else await reportToClaim(this.state);
     return write;
   }
 

@@ -8,6 +8,7 @@ import { createCommandLog } from '../../clients/log.js';
 import { every, pause } from '../../clients/retry.js';
 import { checkNamespace, createTemporalClient, loadTemporalSettings } from '../../clients/temporal/client.js';
 import { blockerKey, explain } from '../../domain/lifecycle/blocker.js';
+import type { Journal } from '../../domain/lifecycle/journal.js';
 import { STATUS_QUERY } from '../../domain/lifecycle/temporal-names.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { counted, markdownText } from '../../domain/primitives/text.js';
@@ -20,7 +21,6 @@ import {
 import type { TeardownConnections } from '../../inspect/teardown/connect.js';
 import { type EmbeddedTemporal, startEmbeddedTemporal } from '../../workers/embedded-temporal.js';
 import { installRuntime, WorkerHost } from '../../workers/worker.js';
-import type { Journal } from '../../workflows/engine/details.js';
 import { interruption } from '../interrupt.js';
 import { print } from '../print.js';
 import { dataDirOf } from '../run.js';
@@ -60,7 +60,7 @@ export async function runTeardown(
     installRuntime(log);
     const workflowId = teardownWorkflowIdOf(target);
     const activities = teardownActivities({ ...connections, say: (line) => print([line]) });
-    working = new WorkerHost({ temporal, taskQueue: workflowId, activities, log })
+    working = new WorkerHost({ temporal, client, taskQueue: workflowId, activities, log })
       .run(stopping.signal)
       .catch(() => undefined);
 

@@ -181,7 +181,12 @@ export function addFinalizer(api: KubeApi, node: Node, selector: string, signal?
   return write(api, node, { metadata }, signal);
 }
 
-export function removeFinalizer(api: KubeApi, node: Node, finalizer: string, signal?: AbortSignal): Written {
+export function removeNodeFinalizer(
+  api: KubeApi,
+  node: Node,
+  finalizer: string,
+  signal?: AbortSignal,
+): Written {
   const metadata = {
     resourceVersion: node.resourceVersion,
     '$deleteFromPrimitiveList/finalizers': [finalizer],
@@ -245,7 +250,7 @@ export function countLateRemovals(
   return patchMetadata(api, node, { annotations }, signal);
 }
 
-export function cordon(
+export function cordonNode(
   api: KubeApi,
   node: Node,
   { parts, deadlineMs, ephemeralVolumes }: CordonOptions,

@@ -2,6 +2,7 @@
 import {
   type Client,
   WithStartWorkflowOperation,
+  type WorkflowExecutionDescription,
   WorkflowNotFoundError,
   type WorkflowStartOptions,
 } from '@temporalio/client';
@@ -175,6 +176,10 @@ export class WorkflowClient {
     } catch (error) {
       if (!(error instanceof WorkflowNotFoundError)) throw error;
     }
+  }
+
+  describe(workflowId: string): Promise<WorkflowExecutionDescription> {
+    return boundedCall(this.client, () => this.client.workflow.getHandle(workflowId).describe());
   }
 
   /** The ids come from Temporal's search index, which may lag. */

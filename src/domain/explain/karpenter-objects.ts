@@ -8,13 +8,13 @@ import { unreadableFinding } from '../kubernetes/unreadable.js';
 import { type BlockerKind, distinct, type Finding } from '../lifecycle/blocker.js';
 import { driftReasonOf } from '../node-claim/drift.js';
 import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
-import { deleteNode } from '../node-claim/stages/delete-node.js';
-import { endInstances } from '../node-claim/stages/end-instances.js';
+import { deleteNodeStage } from '../node-claim/stages/delete-node.js';
+import { endInstancesStage } from '../node-claim/stages/end-instances.js';
 import { CLAIM_STAGES } from '../node-claim/stages/index.js';
-import { runUntilExpiry } from '../node-claim/stages/run-until-expiry.js';
+import { runUntilExpiryStage } from '../node-claim/stages/run-until-expiry.js';
+import { claimFinding } from '../node-class/findings.js';
 import { AMIS_WAITING } from '../node-class/min-age.js';
 import type { NodeClass } from '../node-class/node-class.js';
-import { claimFinding } from '../node-class/stages.js';
 import { LOOKUP_FAILED } from '../node-class/status.js';
 import { describeDeletion, hasPoolFinalizer, leftOverFinding, planDeletion } from '../node-pool/deletion.js';
 import { rollbackOf } from '../node-pool/halt.js';
@@ -91,7 +91,7 @@ export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: st
   if (deletedAtMs !== undefined) {
     return explanation('NodeClaim', claim, owner, {
       ...common,
-      phase: (nodes.length > 0 ? deleteNode : endInstances).phase,
+      phase: (nodes.length > 0 ? deleteNodeStage : endInstancesStage).phase,
       sinceMs: deletedAtMs,
       waitsFor,
       blockers: claim.blockers.map(withPlainFix),
@@ -99,7 +99,8 @@ export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: st
   }
 
   const { phase, awaits } =
-    CLAIM_STAGES.find((stage) => stage.awaits && !holds(status, stage.awaits.condition)) ?? runUntilExpiry;
+    CLAIM_STAGES.find((stage) => stage.awaits && !holds(status, stage.awaits.condition)) ??
+    runUntilExpiryStage;
   if (!awaits) return explanation('NodeClaim', claim, owner, { ...common, phase, isDryRun: true, waitsFor });
   const condition = conditionOf(status, awaits.condition);
   const { reason = 'AwaitingReconciliation' } = condition ?? {};

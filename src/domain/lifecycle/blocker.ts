@@ -1,5 +1,5 @@
 import type { AwsFailure } from '../aws/instance.js';
-import { oneLine, type Sample } from '../primitives/text.js';
+import { oneLine } from '../primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../primitives/time.js';
 
 interface Traits {
@@ -107,14 +107,6 @@ export interface Blocker {
   fix?: string;
   /** A shell command that puts back what `fix` changed. */
   undo?: string;
-}
-
-/** How a step tells its workflow that it cannot go on. */
-export interface Blocked {
-  status: 'blocked';
-  blockers: Sample<Blocker>;
-  polled: boolean;
-  wakeAtMs?: number;
 }
 
 /** A blocker that may not know yet when it began. */

@@ -20,6 +20,17 @@ export const SEARCH_ATTRIBUTES = {
   blocker: { name: 'MortiseBlocker', type: 'KEYWORD_LIST' },
 } as const;
 
+/**
+ * Raise a workflow's number when its steps change so that an earlier release's histories no longer replay. Each run
+ * has the number in its memo, and a worker that starts has any open run with another number begin again.
+ */
+export const REVISIONS: Partial<Record<string, number>> = {
+  terminateNode: 1,
+  manageNodeClaim: 1,
+  manageNodeClass: 1,
+  manageNodePool: 1,
+};
+
 /** A task of this priority goes ahead of whatever else waits for a worker. */
 export const URGENT = { priorityKey: 1 };
 

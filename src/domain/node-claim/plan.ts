@@ -3,7 +3,8 @@ import { holds, trueCondition } from '../kubernetes/conditions.js';
 import { CLAIM_DEADLINE, KARPENTER_FINALIZER, NODE_CLASS_LABEL } from '../kubernetes/names.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import { unreadableFinding } from '../kubernetes/unreadable.js';
-import type { Blocked, Finding } from '../lifecycle/blocker.js';
+import type { Finding } from '../lifecycle/blocker.js';
+import type { StepRequest } from '../lifecycle/step.js';
 import { supersedes } from '../ownership/current-node.js';
 import { neverManaged } from '../ownership/owner.js';
 import { formatTimestamp } from '../primitives/time.js';
@@ -18,10 +19,9 @@ import {
   deleteClaim,
   giveUp,
   NODE_DELETED,
-  RELEASED,
   setConditions,
 } from './stage.js';
-import { endInstances } from './stages/end-instances.js';
+import { endInstancesStage } from './stages/end-instances.js';
 import { CLAIM_STAGES, type ClaimPhase } from './stages/index.js';
 import { notJoined } from './stages/register-node.js';
 
@@ -30,30 +30,45 @@ export interface ClaimTarget {
   claim: Identity;
 }
 
-export type ClaimStepResult =
-  /** `cause` says why, where Mortise has deleted the claim. */
-  | { status: 'moved'; phase: ClaimPhase; cause?: string; nodeName?: string; instanceId?: string }
-  | Blocked
-  /** `resting` means that there is nothing to do until an edit, or until `wakeAtMs`. */
-  | { status: 'resting'; wakeAtMs?: number }
-  | { status: 'ended'; ending: ClaimEnding };
+/** `earlier` has the phases of the steps that the workflow has put before this one. */
+export type ClaimRequest = StepRequest<ClaimTarget> & { earlier: string[] };
 
-export function planClaim(facts: ClaimFacts, nowMs: number): ClaimPlan & { stage: ClaimStage<ClaimPhase> } {
+/** What a step says besides its status. */
+export interface ClaimReport {
+  /** Why Mortise has deleted the claim, if it has. */
+  cause?: string;
+  nodeName?: string;
+  instanceId?: string;
+  ending?: ClaimEnding;
+}
+
+type AnyStage = ClaimStage<ClaimPhase, { type: string }>;
+
+/** The plan of the first stage that is unfinished. */
+export function planClaim(
+  facts: ClaimFacts,
+  nowMs: number,
+): ClaimPlan<{ type: string }> & { stage: AnyStage } {
+  const stage: AnyStage = CLAIM_STAGES.find(({ isUnfinished }) => isUnfinished(facts)) ?? endInstancesStage;
+  return { stage, ...planStage(stage, facts, nowMs) };
+}
+
+export function planStage<Action>(
+  stage: ClaimStage<ClaimPhase, Action>,
+  facts: ClaimFacts,
+  nowMs: number,
+): ClaimPlan<Action> {
   const { claim, nodes } = facts;
-  const stage = CLAIM_STAGES.find(({ isUnfinished }) => isUnfinished(facts)) ?? endInstances;
   if (isReleased(claim) || nodes.some(({ released }) => released))
-    return {
-      stage,
-      action: { type: 'release', perform: (operations) => operations.release(nodes), ending: RELEASED },
-    };
-  if (claim.unreadable) return { stage, findings: [unreadableFinding(claim.unreadable)] };
+    return { action: { type: 'release', nodes } };
+  if (claim.unreadable) return { findings: [unreadableFinding(claim.unreadable)] };
   const untouchable = nodes.flatMap((node) => untouchableFinding(node) ?? []);
-  if (untouchable.length > 0) return { stage, findings: untouchable };
-  return { stage, ...(planUpkeep(claim, nowMs) ?? planLoss(facts) ?? stage.plan(facts, nowMs)) };
+  if (untouchable.length > 0) return { findings: untouchable };
+  return planUpkeep(claim, nowMs) ?? planLoss(facts) ?? stage.plan(facts, nowMs);
 }
 
 function edit(metadata: ClaimPatch['metadata']): ClaimPlan {
-  return { action: { type: 'edit-claim', perform: (operations) => operations.patch({ metadata }) } };
+  return { action: { type: 'edit-claim', patch: { metadata } } };
 }
 
 function planUpkeep(claim: NodeClaim, nowMs: number): ClaimPlan | undefined {
@@ -94,13 +109,7 @@ function planLoss({ claim, nodes }: ClaimFacts): ClaimPlan | undefined {
     (node) =>
       !hasKarpenterFinalizer(node) && (live.includes(node) || node.finalizers.includes(KARPENTER_FINALIZER)),
   );
-  if (unprotected)
-    return {
-      action: {
-        type: 'add-node-finalizer',
-        perform: (operations) => operations.addNodeFinalizer(unprotected),
-      },
-    };
+  if (unprotected) return { action: { type: 'add-node-finalizer', node: unprotected } };
   // Deleting a Node that the kubelet has left behind says nothing of the instance.
   const current = nodes.filter((node) => !nodes.some((other) => supersedes(other, node)));
   const isLost = current.length === 0 || current.some((node) => !live.includes(node));

@@ -1,28 +1,21 @@
-// What a stage of a NodeClaim's life is, what it can ask its activity to do, and the plans that stages share.
+// The decisions behind one step of a NodeClaim's life, and the plans that steps share. A plan is data.
 import type { Instance } from '../aws/instance.js';
 import type { ConditionUpdate } from '../kubernetes/conditions.js';
 import type { Node, ReplacementCause } from '../kubernetes/objects.js';
 import type { Labels } from '../kubernetes/selectors.js';
-import { type BlockerKind, explain, type Finding } from '../lifecycle/blocker.js';
-import type { Action, Stage } from '../lifecycle/stage.js';
+import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
+import type { Stage } from '../lifecycle/step.js';
 import { formatDuration, formatTimestamp } from '../primitives/time.js';
-import {
-  type NodeClaim,
-  type NodeClaimStatus,
-  type Registration,
-  sinceMs,
-  updatedConditions,
-} from './node-claim.js';
+import { type NodeClaim, type NodeClaimStatus, sinceMs, updatedConditions } from './node-claim.js';
 
-export interface ClaimStage<Phase extends string = string> extends Stage<Phase> {
+/** `Action` is what only this step does. */
+export interface ClaimStage<Phase extends string, Action = never> extends Stage<Phase> {
   isUnfinished: (facts: ClaimFacts) => boolean;
-  plan: (facts: ClaimFacts, nowMs: number) => ClaimPlan;
+  plan: (facts: ClaimFacts, nowMs: number) => ClaimPlan<Action>;
   /** The condition that ends the stage, and the kind of blocker that `why` makes of it until then. */
   awaits?: { condition: string; kind: BlockerKind };
   /** Its action asks EC2 and keeps trying by itself, so the operator need not repeat its signal. */
   retriesItself?: boolean;
-  /** What to do before the workflow sleeps. It resolves to the blockers to report. */
-  beforeSleep?: (operations: ClaimOperations, findings: Finding[]) => Promise<Finding[]>;
 }
 
 export interface Timeouts {
@@ -47,18 +40,30 @@ export interface Cause {
 
 export const NODE_DELETED: Cause = { reason: 'NodeDeleted', message: 'Its Node was deleted.' };
 
-export interface ClaimPlan {
-  action?: ClaimAction;
+export interface ClaimPlan<Action = never> {
+  action?: Action | ClaimAction;
   findings?: Finding[];
   wakeAtMs?: number;
 }
 
-/** It resolves to undefined once something has changed. One that calls EC2 may come back with a plan instead. */
-export interface ClaimAction extends Action<ClaimOperations, ClaimPlan | undefined> {
-  /** Set if it deletes the claim. */
-  cause?: Cause;
-  /** How the run ends if this takes the claim's finalizer off. */
-  ending?: ClaimEnding;
+/** What any step may call for. */
+export type ClaimAction =
+  | { type: 'edit-claim' | 'set-status'; patch: ClaimPatch }
+  | { type: 'give-up' | 'delete-claim'; cause: Cause }
+  | { type: 'add-node-finalizer'; node: Node }
+  | { type: 'release'; nodes: readonly Node[] };
+
+const SHARED_ACTIONS: Record<ClaimAction['type'], true> = {
+  'edit-claim': true,
+  'set-status': true,
+  'give-up': true,
+  'delete-claim': true,
+  'add-node-finalizer': true,
+  release: true,
+};
+
+export function isClaimAction(action: { type: string }): action is ClaimAction {
+  return action.type in SHARED_ACTIONS;
 }
 
 export interface ClaimEnding {
@@ -76,36 +81,13 @@ export interface ClaimPatch {
   status?: NodeClaimStatus;
 }
 
-/** The I/O that actions can ask for. */
-export interface ClaimOperations {
-  event: (type: 'Normal' | 'Warning', reason: string, message: string) => void;
-  patch: (patch: ClaimPatch) => Promise<undefined>;
-  launch: () => Promise<ClaimPlan | undefined>;
-  /** Resolves to whether it wrote. */
-  registerNode: (node: Node, registration: Registration) => Promise<boolean>;
-  addNodeFinalizer: (node: Node) => Promise<undefined>;
-  labelNode: (node: Node, labels: Labels) => Promise<undefined>;
-  removeDisruptedTaint: (node: Node) => Promise<undefined>;
-  deleteNode: (node: Node) => Promise<undefined>;
-  /** Records on the claim's pool that it came up, or why it did not. */
-  reportToPool: (cause?: Cause) => Promise<void>;
-  /** Checks the claim for drift, names its instance, ends any duplicate, and writes labels that were refused. */
-  checkInstance: () => Promise<Finding[]>;
-  endInstances: () => Promise<ClaimPlan | undefined>;
-  /** Writes them on the claim, for `why`. */
-  recordBlockers: (findings: Finding[]) => Promise<Finding[]>;
-  giveUp: (cause: Cause) => Promise<undefined>;
-  delete: (cause: Cause) => Promise<undefined>;
-  release: (nodes: readonly Node[]) => Promise<undefined>;
-}
-
 /** Deletes a claim that never came to work, which counts against its pool. */
 export function giveUp(cause: Cause): ClaimPlan {
-  return { action: { type: 'give-up', cause, perform: (operations) => operations.giveUp(cause) } };
+  return { action: { type: 'give-up', cause } };
 }
 
 export function deleteClaim(cause: Cause): ClaimPlan {
-  return { action: { type: 'delete-claim', cause, perform: (operations) => operations.delete(cause) } };
+  return { action: { type: 'delete-claim', cause } };
 }
 
 /** Returns undefined if the claim has these conditions already. */
@@ -116,15 +98,7 @@ export function setConditions(
   more: NodeClaimStatus = {},
 ): ClaimPlan | undefined {
   const conditions = updatedConditions(claim, updates, nowMs);
-  const perform = (operations: ClaimOperations): Promise<undefined> =>
-    operations.patch({ status: { ...more, conditions } });
-  return conditions && { action: { type: 'set-status', perform } };
-}
-
-export function warnOfLasting(operations: ClaimOperations, findings: Finding[]): Finding[] {
-  for (const finding of findings)
-    if (!finding.clearsByItself) operations.event('Warning', finding.kind, explain(finding));
-  return findings;
+  return conditions && { action: { type: 'set-status', patch: { status: { ...more, conditions } } } };
 }
 
 /** Registration is timed from the launch, and initialization from the registration: both by one condition. */

@@ -20,20 +20,8 @@ export interface Owner {
   takesDisruptedTaint: boolean;
   /** Mortise does Karpenter's work for it, and so counts it in Karpenter's metrics. */
   hasKarpenterMetrics: boolean;
-  /** Ends a retirement, by deleting whatever makes the owner finish the node. */
-  deleteNode: (operations: OwnerOperations) => Promise<void>;
-  terminateInstance: (operations: OwnerOperations) => Promise<void>;
-}
-
-/** The I/O that an owner chooses from. An activity supplies it. */
-export interface OwnerOperations {
-  deleteNode: () => Promise<void>;
-  deleteNodeClaim: () => Promise<void>;
-  /** Deletes the claim if a new node has replaced this one, and records why on it. */
-  deleteReplacedClaim: () => Promise<void>;
-  terminateInEc2: () => Promise<void>;
-  /** Resolves to false if the group turns out not to be the one to do it, as for an instance in its warm pool. */
-  terminateInGroup: (group: string) => Promise<boolean>;
+  /** Only a termination through this Auto Scaling group runs its lifecycle hooks and drains its load balancers. */
+  group?: string;
 }
 
 /** An EC2 Node that opts in through the node selector. */
@@ -46,8 +34,6 @@ const PLAIN: Owner = {
   isDisposable: false,
   takesDisruptedTaint: true,
   hasKarpenterMetrics: false,
-  deleteNode: (operations) => operations.deleteNode(),
-  terminateInstance: (operations) => operations.terminateInEc2(),
 };
 
 /** The Node of a NodeClaim, while Mortise runs in own mode and no Karpenter does. */
@@ -59,11 +45,6 @@ const NODE_CLAIM: Owner = {
   hasNodeClaim: true,
   isDisposable: true,
   hasKarpenterMetrics: true,
-  async deleteNode(operations) {
-    // Only the Node says why it was replaced, and it may be gone before the claim's workflow reads it.
-    await operations.deleteReplacedClaim();
-    await operations.deleteNode();
-  },
 };
 
 /** The Node of a NodeClaim, in observe mode or while a Karpenter runs. */
@@ -73,23 +54,7 @@ const KARPENTER: Owner = {
   mortiseTerminates: false,
   takesDisruptedTaint: false,
   hasKarpenterMetrics: false,
-  async deleteNode(operations) {
-    await operations.deleteNodeClaim();
-    // Karpenter would delete the Node too, but it need not be running. Its finalizer stays.
-    await operations.deleteNode();
-  },
 };
-
-/** Only a termination through the group runs its lifecycle hooks and drains its load balancers. */
-function inGroup(owner: Owner, group: string): Owner {
-  return {
-    ...owner,
-    kind: owner.hasNodeClaim ? owner.kind : 'auto-scaling-group',
-    async terminateInstance(operations) {
-      if (!(await operations.terminateInGroup(group))) await operations.terminateInEc2();
-    },
-  };
-}
 
 /** Given only the Node, the answer is right about the finalizer and the NodeClaim, but not about who terminates. */
 export function ownerOf(
@@ -102,7 +67,9 @@ export function ownerOf(
     (NODE_POOL_LABEL in labels || NODE_CLASS_LABEL in labels || finalizers.includes(KARPENTER_FINALIZER));
   const owner = hasNodeClaim ? (ownsKarpenterNodes ? NODE_CLAIM : KARPENTER) : PLAIN;
   const group = (instance && 'group' in instance ? instance.group : undefined) ?? notices.hook?.group;
-  return group === undefined ? owner : inGroup(owner, group);
+  return group === undefined
+    ? owner
+    : { ...owner, group, kind: hasNodeClaim ? owner.kind : 'auto-scaling-group' };
 }
 
 const CONTROL_PLANE_LABELS = ['node-role.kubernetes.io/control-plane', 'node-role.kubernetes.io/master'];

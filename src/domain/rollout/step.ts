@@ -1,8 +1,7 @@
 // The contract between a rollout's workflows and their activities. Histories store all of it, so it stays small.
-import type { HookAnswer, HookRun, HookWorkflow } from '../hooks/run.js';
+import type { HookAnswer, HookRun } from '../hooks/run.js';
 import type { Identity, RolloutRef } from '../kubernetes/objects.js';
-import type { Blocker } from '../lifecycle/blocker.js';
-import type { Sample } from '../primitives/text.js';
+import type { StepRequest, StepResult } from '../lifecycle/step.js';
 
 export interface RolloutTarget {
   cluster: string;
@@ -12,27 +11,6 @@ export interface RolloutTarget {
 export interface ReplacementTarget extends RolloutTarget {
   node: Identity;
 }
-
-export interface StepRequest<Target> {
-  target: Target;
-  /** The blockers that the workflow shows. */
-  shown: readonly Blocker[];
-  /** The name under which the workflow shows the step. */
-  phase?: string;
-  /** The id of the hook's child workflow that it runs. */
-  hookWorkflowId?: string;
-}
-
-export interface Waiting {
-  status: 'waiting';
-  blockers: Sample<Blocker>;
-  /** Set if the workflow is to sleep until a signal or this long. Otherwise it asks again at once. */
-  sleepMs?: number;
-  hookWorkflow?: HookWorkflow;
-}
-
-/** A step is `stopped` when its rollout is halted or aborted, or its node is no longer the rollout's to replace. */
-export type StepAnswer<Value = object> = ({ status: 'done' } & Value) | { status: 'stopped' } | Waiting;
 
 export interface NextNodesRequest extends StepRequest<RolloutTarget> {
   /** The UIDs of the nodes that have a workflow. */
@@ -48,18 +26,18 @@ export interface RolloutEnding {
   message: string;
 }
 
-type RolloutStep<Value = object> = (request: StepRequest<RolloutTarget>) => Promise<StepAnswer<Value>>;
+type RolloutStep<Value = object> = (request: StepRequest<RolloutTarget>) => Promise<StepResult<Value>>;
 
 export interface RolloutActivities {
   planRollout: RolloutStep;
   /** It is `stopped` once no more nodes will start. Asked for a canary, it answers with no node once one has passed. */
-  chooseNextNodes: (request: NextNodesRequest) => Promise<StepAnswer<{ nodes: Identity[] }>>;
+  chooseNextNodes: (request: NextNodesRequest) => Promise<StepResult<{ nodes: Identity[] }>>;
   finishRollout: RolloutStep<RolloutEnding & { isHalted?: boolean }>;
 }
 
 type ReplacementStep<Value = object> = (
   request: StepRequest<ReplacementTarget>,
-) => Promise<StepAnswer<Value>>;
+) => Promise<StepResult<Value>>;
 
 export interface ReplacementActivities {
   addNewNode: ReplacementStep;

@@ -1,5 +1,5 @@
 // The contract between `tearDownCluster` and its activities.
-import type { StepAnswer, StepRequest } from '../rollout/step.js';
+import type { StepRequest, StepResult } from '../lifecycle/step.js';
 import type { NamedCluster } from './marks.js';
 
 /** More would make each activity's input too large. An instance that is left out is still known for an hour after it ends. */
@@ -38,7 +38,7 @@ export interface Deleted {
 
 export type TeardownStep<Value = Deleted> = (
   request: StepRequest<TeardownTarget>,
-) => Promise<StepAnswer<Value>>;
+) => Promise<StepResult<Value>>;
 
 export interface TeardownActivities {
   countClusterResources: TeardownStep<{ count: number }>;

@@ -10,12 +10,12 @@ import { hasOpenHook } from './group.js';
 import { podsKeptForHooks } from './hook-time.js';
 import { decidePod, type DrainClock } from './pods.js';
 import { isDrainedForKarpenter } from './preconditions.js';
-import type { NodeAction, Plan } from './stage.js';
+import type { NodeAction, RecordAction, TerminationStage } from './stage.js';
 import { type Phase, TERMINATION_STAGES } from './stages/index.js';
 
-export interface Assessment {
+export interface Assessment<Action = NodeAction> {
   phase: Phase;
-  action?: NodeAction;
+  action?: Action | RecordAction;
   /** Those that need a person come first. */
   blockers: Blocker[];
   unsettled: boolean;
@@ -29,11 +29,29 @@ export interface Assessment {
 
 /** What to do next for a Node that asks for termination, and what stands in the way. */
 export function assess(facts: Facts, nowMs: number): Assessment {
-  const { node } = facts;
   const clock = clockOf(facts, nowMs);
-  const { deadlineMs } = clock;
+  for (const stage of TERMINATION_STAGES) {
+    const assessment = assessStage<NodeAction>(stage, facts, clock);
+    if (assessment) return assessment;
+  }
+  throw new Error(`No stage has a plan for node ${facts.node.name}.`);
+}
 
-  const plan = currentPlan(facts, clock);
+/** The phases that have nothing to do just now. The last is never one, since a termination has to end with it. */
+export function idlePhases(facts: Facts, clock: DrainClock): Phase[] {
+  return TERMINATION_STAGES.slice(0, -1).flatMap(({ phase, plan }) => (plan(facts, clock) ? [] : phase));
+}
+
+/** The same as `assess`, for one stage alone. It is undefined if that has nothing to do. */
+export function assessStage<Action>(
+  stage: TerminationStage<Phase, Action>,
+  facts: Facts,
+  clock: DrainClock,
+): Assessment<Action> | undefined {
+  const { node } = facts;
+  const { nowMs, deadlineMs } = clock;
+  const plan = stage.plan(facts, clock);
+  if (!plan) return undefined;
   // A pod that is kept for a hook has to leave in time, whichever stage the node is waiting in.
   const wakeAtMs = earliest(plan.wakeAtMs, clock.keptForHooks?.untilMs);
 
@@ -42,7 +60,7 @@ export function assess(facts: Facts, nowMs: number): Assessment {
   );
   const watching = (plan.watching ?? blockers.map(blockerKey)).toSorted();
   const watched = JSON.stringify([
-    plan.phase,
+    stage.phase,
     wakeAtMs,
     deadlineMs,
     node.ready,
@@ -51,7 +69,7 @@ export function assess(facts: Facts, nowMs: number): Assessment {
     node.notices.reclaimAtMs,
   ]);
   return {
-    phase: plan.phase,
+    phase: stage.phase,
     action: plan.action,
     blockers,
     unsettled: plan.unsettled ?? false,
@@ -76,14 +94,6 @@ export function clockOf(facts: Facts, nowMs: number): DrainClock {
     keptForHooks: isKarpenters || facts.isDrainedByOthers ? undefined : podsKeptForHooks(facts, nowMs),
     isStopped: instance.state === 'stopped' && !isKarpenters,
   };
-}
-
-function currentPlan(facts: Facts, clock: DrainClock): Plan & { phase: Phase } {
-  for (const { phase, plan } of TERMINATION_STAGES) {
-    const planned = plan(facts, clock);
-    if (planned) return { phase, ...planned };
-  }
-  throw new Error(`No stage has a plan for node ${facts.node.name}.`);
 }
 
 function notDrained({ pods }: Facts, clock: DrainClock): string[] {

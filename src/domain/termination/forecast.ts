@@ -9,7 +9,7 @@ import { refusalFinding } from './pdb-findings.js';
 import { pdbCoverageOf, pdbStateKey, refusesEviction } from './pdbs.js';
 import { stuckFinding, waitFinding } from './pod-findings.js';
 import { decidePod, type DrainClock, tierOf, type Verdict } from './pods.js';
-import { awaitTerminated } from './stages/await-terminated.js';
+import { awaitTerminatedStage } from './stages/await-terminated.js';
 import { answerKey } from './stages/drain.js';
 import { type Phase, TERMINATION_STAGES } from './stages/index.js';
 import { decideSurge } from './surge.js';
@@ -31,7 +31,7 @@ export function recordedPhase(node: Node): Phase {
   const stage = isTerminated
     ? undefined
     : TERMINATION_STAGES.find(({ isUnfinishedOn }) => isUnfinishedOn(node));
-  return (stage ?? awaitTerminated).phase;
+  return (stage ?? awaitTerminatedStage).phase;
 }
 
 /** What the API server would answer an eviction with, if that is no. */

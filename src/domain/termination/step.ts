@@ -1,10 +1,9 @@
 // The contract between `terminateNode` and its activities, and the record that they gather. Histories store both,
 // so they stay small.
 import { type Instance, isDying, STALE_READ_MS } from '../aws/instance.js';
-import type { HookRun, HookWorkflow } from '../hooks/run.js';
+import type { HookRun } from '../hooks/run.js';
 import type { Identity } from '../kubernetes/objects.js';
-import type { Blocked } from '../lifecycle/blocker.js';
-import type { StepInput } from '../lifecycle/stage.js';
+import type { StepRequest, StepResult } from '../lifecycle/step.js';
 import type { Override } from '../overrides/log.js';
 import type { Sample } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
@@ -12,14 +11,16 @@ import type { Target } from './facts.js';
 import { describeSurvival } from './shared-instance.js';
 import type { Phase } from './stages/index.js';
 
-export interface TerminationInput extends StepInput<Target> {
+export type TerminationRequest = StepRequest<Target> & TerminationContext;
+
+export interface TerminationContext {
+  /** The phases of the steps that the workflow has put before this one. */
+  earlier: string[];
   phaseSinceMs: number;
-  /** This is the first reconcile: no activity has reported the trigger yet. */
-  isFirstLook?: boolean;
+  /** No step has reported the trigger yet. */
+  isFirstStep?: boolean;
   /** The workflow knows of a lifecycle hook, and is keeping it alive. */
   keepsHook?: boolean;
-  /** The id of the hook's child workflow that it runs. A run that has just continued as new has none. */
-  hookWorkflowId?: string;
 }
 
 /** The drain as a step last saw it. */
@@ -35,21 +36,20 @@ export interface Ending {
   message: string;
 }
 
-export type StepOutcome = { status: 'moved'; phase: Phase } | Blocked | { status: 'ended'; ending: Ending };
+export type TerminationStepResult = StepResult & TerminationReport;
 
-export type StepResult = StepOutcome & {
-  /** The brief stages that the activity carried on into, and when. */
-  entered?: { phase: Phase; atMs: number }[];
+/** What a step says besides its status. */
+export interface TerminationReport {
+  /** Set once the Node no longer asks for termination. */
+  ending?: Ending;
   drain?: DrainReport;
   /** What the step has to add to the termination's record. */
   record?: TerminationRecord;
   /** Absent if AWS has sent no notice. */
   interruption?: Interruption;
-  /** The child workflow that the node waits for. It is `null` if there is none, and absent if the Node could not be read. */
-  hookWorkflow?: HookWorkflow | null;
   /** Set if EC2 has said that the ended instance left no interface of the VPC CNI's. */
   leftNoInterfaces?: boolean;
-};
+}
 
 export interface Interruption {
   isSpot: boolean;

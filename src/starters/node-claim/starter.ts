@@ -11,6 +11,8 @@ import { WorkflowStarter } from '../workflow-starter.js';
 
 /** The operator ignores timeouts, because the workflow has timers for them. */
 const NO_TIMEOUTS = { launchMs: Infinity, registrationMs: Infinity, initializationMs: Infinity };
+type Stage = ClaimStage<string, unknown>;
+
 const FIRST_GAP_MS = 2 * SECOND_MS;
 const MAX_GAP_MS = 10 * MINUTE_MS;
 
@@ -25,10 +27,10 @@ export function watchClaims(
   const { cache } = operator;
   const starter = new WorkflowStarter(operator, 'NodeClaim', claims, isClaimManaged);
   /** The stage that was last signalled, by the name of the claim. */
-  const signalled = new Map<string, { uid: string; stage: ClaimStage; timer?: NodeJS.Timeout }>();
+  const signalled = new Map<string, { uid: string; stage: Stage; timer?: NodeJS.Timeout }>();
 
   /** The stage that has something to do, if one has. */
-  function dueStage(claim: NodeClaim): ClaimStage | undefined {
+  function dueStage(claim: NodeClaim): Stage | undefined {
     if (!isClaimManaged(claim, claim) || cache.nodes.problem) return undefined;
     const { stage, action } = planClaim(
       { claim, nodes: cache.nodesOf(claim), timeouts: NO_TIMEOUTS },
@@ -37,7 +39,7 @@ export function watchClaims(
     return action && stage;
   }
 
-  function signal(claim: NodeClaim, stage: ClaimStage, gapMs: number): void {
+  function signal(claim: NodeClaim, stage: Stage, gapMs: number): void {
     starter.wake(claim);
     const timer = stage.retriesItself
       ? undefined

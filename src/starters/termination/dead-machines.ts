@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import { removeFinalizer } from '../../clients/kubernetes/nodes.js';
+import { removeNodeFinalizer } from '../../clients/kubernetes/nodes.js';
 import { every } from '../../clients/retry.js';
 import { WorkQueue } from '../../clients/work-queue.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
@@ -27,7 +27,7 @@ export function freeDeadMachines(context: ClusterContext): Promise<void> {
       return;
 
     // On a conflict the next poll tries again.
-    if (!(await removeFinalizer(api, node, cache.ownerOf(node).finalizer, signal))) return;
+    if (!(await removeNodeFinalizer(api, node, cache.ownerOf(node).finalizer, signal))) return;
     const message = `Instance ${ref.id} is gone; the operator removed the finalizer, since no worker had.`;
     events.recordAndLog({ kind: 'Node', ...node }, 'Normal', 'Finalized', message, { node: node.name });
   }

@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
 import { spareInstance } from '../../activities/stray-instances.js';
 import type { EventType } from '../../clients/kubernetes/events.js';
-import { addFinalizer, removeFinalizer } from '../../clients/kubernetes/nodes.js';
+import { addFinalizer, removeNodeFinalizer } from '../../clients/kubernetes/nodes.js';
 import { annotateIfUnchanged, releaseNode, undoTermination } from '../../clients/kubernetes/overrides.js';
 import { WorkQueue } from '../../clients/work-queue.js';
 import { DRAINED_BY, FINALIZER } from '../../domain/kubernetes/names.js';
@@ -86,7 +86,7 @@ export class FinalizerController {
   }
 
   private async unmanage(node: Node, reason: string): Promise<boolean> {
-    const written = await removeFinalizer(this.operator.api, node, FINALIZER, this.operator.signal);
+    const written = await removeNodeFinalizer(this.operator.api, node, FINALIZER, this.operator.signal);
     if (written) {
       const message = `Took the finalizer off and left the instance alone, because ${reason}.`;
       this.event(node, 'Normal', 'Unclaimed', message);

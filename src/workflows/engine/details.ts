@@ -1,56 +1,14 @@
-// Where a workflow stands and how it got there, bounded in size, and the Markdown that the UI shows of it.
-import { type Blocker, blockerKey, sameBlockers } from '../../domain/lifecycle/blocker.js';
-import { type Stage, summaryOfPhase } from '../../domain/lifecycle/stage.js';
-import {
-  listed,
-  markdownCode,
-  markdownText,
-  oneLine,
-  type Sample,
-  sample,
-} from '../../domain/primitives/text.js';
+// The Markdown that the Temporal UI shows of a run.
+import { workflowInfo } from '@temporalio/workflow';
+import { type Journal, KEPT_FROM_THE_START } from '../../domain/lifecycle/journal.js';
+import { workflowUrl } from '../../domain/lifecycle/temporal-names.js';
+import { listed, markdownCode, markdownText, oneLine } from '../../domain/primitives/text.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
 
-const MAX_TIMELINE_ENTRIES = 60;
-/** When the timeline is full, its middle goes: how it began matters as much as where it stands. */
-const KEPT_FROM_THE_START = 10;
-
-export interface Journal<Phase extends string = string> {
-  phase: Phase;
-  phaseSinceMs: number;
-  blockers: Sample<Blocker>;
-  timeline: { atMs: number; phase: Phase; blockedBy?: Sample<string> }[];
-  omittedEntries: number;
-}
-
-export function openJournal<Phase extends string>(phase: Phase, nowMs: number): Journal<Phase> {
-  const timeline = [{ atMs: nowMs, phase }];
-  return { phase, phaseSinceMs: nowMs, blockers: sample([]), timeline, omittedEntries: 0 };
-}
-
-export function noted<J extends Journal>(
-  journal: J,
-  phase: J['phase'],
-  nowMs: number,
-  blockers: Sample<Blocker> = sample([]),
-): J {
-  const stays = phase === journal.phase;
-  const next = { ...journal, phase, phaseSinceMs: stays ? journal.phaseSinceMs : nowMs, blockers };
-  if (stays && sameBlockers(blockers.first, journal.blockers.first)) return next;
-
-  const blockedBy =
-    blockers.total > 0
-      ? { first: blockers.first.slice(0, 3).map(blockerKey), total: blockers.total }
-      : undefined;
-  const timeline = [...journal.timeline, { atMs: nowMs, phase, blockedBy }];
-  const omitted = timeline.splice(KEPT_FROM_THE_START, Math.max(0, timeline.length - MAX_TIMELINE_ENTRIES));
-  return { ...next, timeline, omittedEntries: journal.omittedEntries + omitted.length };
-}
-
 /** The line that the Temporal UI shows on an activity or a timer. */
-export function summaryOf({ phase, blockers }: Journal, stages: readonly Stage[]): string {
+export function summaryOf({ phase, blockers }: Journal, phases: Readonly<Record<string, string>>): string {
   const [first] = blockers.first;
-  if (!first) return summaryOfPhase(stages, phase);
+  if (!first) return phases[phase] ?? phase;
   const others = blockers.total > 1 ? ` and ${blockers.total - 1} more` : '';
   return markdownText(oneLine(`Blocked: ${first.kind} on ${first.subject}`, 150)) + others;
 }
@@ -85,4 +43,25 @@ export function report(...paragraphs: (string | false | undefined)[]): string {
 
 export function section(title: string, items: string[]): string {
   return items.length > 0 ? `#### ${title}\n${items.join('\n')}` : '';
+}
+
+/** The usual layout. `more` has the paragraphs that go between the blockers and the timeline. */
+export function detailsOf(
+  journal: Journal,
+  title: string,
+  summary: string | undefined,
+  ...more: (string | false | undefined)[]
+): string {
+  return report(
+    `### ${journal.phase}: ${title}`,
+    summary && markdownText(summary),
+    blockersSection(journal),
+    ...more,
+    timelineSection(journal),
+  );
+}
+
+/** A link within the Temporal UI, wherever that is served. */
+export function workflowLink(text: string, workflowId: string): string {
+  return `[${markdownText(text)}](${workflowUrl('', workflowInfo().namespace, workflowId)})`;
 }

@@ -1,147 +1,199 @@
-// What `rollOutNodes`, `replaceNode` and `tearDownCluster` share: running a step until it answers, and showing where they stand.
+// The one engine of all workflows: run a step until it is done, show what blocks it, and sleep in between.
 import {
-  type ActivityFunctionWithOptions,
   CancellationScope,
   continueAsNew,
   defineQuery,
   setCurrentDetails,
   setHandler,
-  workflowInfo,
 } from '@temporalio/workflow';
 import type { Blocker } from '../../domain/lifecycle/blocker.js';
-import { STATUS_QUERY, workflowUrl } from '../../domain/lifecycle/temporal-names.js';
-import { markdownText, type Sample } from '../../domain/primitives/text.js';
-import type { StepAnswer, StepRequest, Waiting } from '../../domain/rollout/step.js';
-import {
-  blockersSection,
-  type Journal,
-  noted,
-  openJournal,
-  report,
-  summaryOf,
-  timelineSection,
-} from './details.js';
+import { type Journal, noted } from '../../domain/lifecycle/journal.js';
+import type { Done, StepRequest, StepResult, Waiting } from '../../domain/lifecycle/step.js';
+import { STATUS_QUERY, URGENT } from '../../domain/lifecycle/temporal-names.js';
+import type { Sample } from '../../domain/primitives/text.js';
+import { summaryOf } from './details.js';
 import type { HookChild } from './hook-child.js';
-import { isHistoryLong, showInSearch } from './temporal.js';
+import type { Step } from './steps.js';
+import { isHistoryLong, recordRevision, showInSearch } from './temporal.js';
 import { WakeUpSignal } from './wake-up-signal.js';
 
-export interface OperationInput<Target> {
+export interface RunInput<Target, State = Journal> {
   target: Target;
   /** Set when a run continues as new. */
-  carried?: Journal;
+  carried?: State;
 }
 
-interface Appearance {
-  /** The summary of each phase. */
+/** What sets one workflow's runs apart, other than their steps. */
+export interface Definition<Target, State, Extra = object, Report = object> {
+  /** The summary of each phase, in the order of the steps. */
   phases: Readonly<Record<string, string>>;
-  firstPhase: string;
-  title: string;
-  /** Paragraphs of Markdown below the blockers. */
-  more: () => (string | false | undefined)[];
+  firstState: (nowMs: number) => State;
+  /** A run passes over the steps that come before the phase that it starts in. Without this it takes them all. */
+  resumes?: boolean;
+  /** What a step is told besides its target. `earlier` has the phases of the steps that the workflow put before it. */
+  requestOf?: (state: State, earlier: string[]) => Extra;
+  /** Takes in what a step reports besides its status. */
+  withReport?: (state: State, report: Report & StepResult) => State;
+  isUrgent?: (state: State) => boolean;
+  display: (target: Target, state: State) => Display;
 }
 
-type Activity<Request, Value> = ActivityFunctionWithOptions<(request: Request) => Promise<StepAnswer<Value>>>;
+/** `details` is the Markdown of the Temporal UI. The rest goes into search attributes. */
+interface Display {
+  details: string;
+  phase?: string;
+  node?: string;
+  instance?: string;
+}
 
-/** A step that has ended, in one way or the other. */
-export type Outcome<Value = object> = Exclude<StepAnswer<Value>, Waiting>;
+/** The result of a step that is no longer waiting. */
+type Outcome<Result> = Exclude<Result, { status: 'waiting' }>;
+
+const STATUSES = ['done', 'undone', 'stopped', 'waiting'];
+
+/** Leaves the block of `inOrder`, which catches it. */
+class Interruption extends Error {}
 
 /** Every step reads where it stands from Kubernetes or AWS, so a run may begin again from the top at any time. */
-export class Operation<Target> {
+export class Run<Target, State extends Journal = Journal, Extra = object, Report = object> {
+  state: State;
   readonly wakeUp = new WakeUpSignal();
-  journal: Journal;
   /** A run does not continue as new by itself while this says no. */
-  canContinueAsNew = (): boolean => true;
-  /** Set for an operation whose steps may wait for a hook's workflow. */
+  canContinueAsNew = (): boolean => this.hookChild?.canBeRestarted ?? true;
+  /** Set for a workflow whose steps may wait for a hook's workflow. */
   hookChild?: HookChild;
   private readonly target: Target;
+  private earlier: string[] = [];
+  private skips: readonly string[] = [];
+  private last?: Report & StepResult;
+  private isResuming: boolean;
 
   constructor(
-    { target, carried }: OperationInput<Target>,
-    private readonly appearance: Appearance,
+    { target, carried }: RunInput<Target, State>,
+    private readonly definition: Definition<Target, State, Extra, Report>,
   ) {
     this.target = target;
-    this.journal = carried ?? openJournal(appearance.firstPhase, Date.now());
-    setHandler(defineQuery(STATUS_QUERY), () => this.journal);
+    this.state = carried ?? definition.firstState(Date.now());
+    const phases = Object.keys(definition.phases);
+    this.isResuming = definition.resumes === true && phases.includes(this.state.phase);
+    if (this.isResuming) this.skips = phases.slice(0, phases.indexOf(this.state.phase));
+    setHandler(defineQuery(STATUS_QUERY), () => this.state);
+    recordRevision();
   }
 
-  /** Runs an activity until it is done or stopped. In between it shows the blockers, and sleeps if it is told to. */
-  async step<More extends object, Value>(
-    phase: string,
-    activity: Activity<StepRequest<Target> & More, Value>,
-    more: () => More = () => ({}) as More,
-  ): Promise<Outcome<Value>> {
-    this.show(phase, phase === this.journal.phase ? this.journal.blockers : undefined);
+  /** Runs the block's steps until one is stopped, or all are done, and resolves to that result. An undone step restarts the block. */
+  async inOrder(block: () => Promise<void>): Promise<(Report & StepResult) | undefined> {
     for (;;) {
-      const request = {
-        target: this.target,
-        phase,
-        shown: this.journal.blockers.first,
-        hookWorkflowId: this.hookChild?.workflowId,
-        ...more(),
-      };
-      this.wakeUp.isPending = false;
-      const answer = await activity.executeWithOptions({ summary: this.summary }, [request]);
-      this.hookChild?.want(answer.status === 'waiting' ? answer.hookWorkflow : undefined);
-      if (answer.status !== 'waiting') return answer as Outcome<Value>;
+      this.earlier = [];
+      try {
+        await block();
+      } catch (error) {
+        if (!(error instanceof Interruption)) throw error;
+      }
+      if (this.last?.status !== 'undone') return this.last;
+      await this.continueAsNewIfLong();
+    }
+  }
 
-      this.show(phase, answer.blockers);
-      await this.wakeUp.sleep(answer.sleepMs ?? 0, this.summary);
-      if (isHistoryLong() && this.canContinueAsNew()) await this.continueAsNew();
+  /** One line of `inOrder`. It returns only if the step is done, or has nothing to do. */
+  async step<Result extends Report & StepResult>(
+    phase: string,
+    step: Step<StepRequest<Target> & Extra, Result>,
+  ): Promise<Partial<Extract<Result, Done>>> {
+    const outcome = this.skips.includes(phase) ? undefined : await this.outcomeOf(phase, step);
+    if (outcome && outcome.status !== 'done') throw new Interruption();
+    if (!this.earlier.includes(phase)) this.earlier.push(phase);
+    return (outcome ?? {}) as Partial<Extract<Result, Done>>;
+  }
+
+  /** Runs one step until it is no longer waiting. Without a phase, nothing is shown until the step has named one. */
+  async outcomeOf<Result extends Report & StepResult, More extends object = object>(
+    phase: string | undefined,
+    { activity, local }: Step<StepRequest<Target> & Extra & More, Result>,
+    more: () => More = () => ({}) as More,
+  ): Promise<Outcome<Result>> {
+    const isSamePhase = this.isResuming || phase === this.state.phase;
+    if (phase && !isSamePhase) this.state = noted(this.state, phase, Date.now());
+    this.isResuming = false;
+    const request = (): StepRequest<Target> & Extra & More => ({ ...this.request, ...more() });
+    const runActivity = (): Promise<Result> => {
+      if (phase) this.show();
+      const priority = this.definition.isUrgent?.(this.state) ? URGENT : undefined;
+      return activity.executeWithOptions({ summary: this.summary, priority }, [request()]);
+    };
+
+    for (let isPolling = false; ;) {
+      this.wakeUp.isPending = false;
+      let result: Result | undefined = local && !isPolling ? await tryLocally(local, request()) : undefined;
+      // An activity that is between two retries watches nothing, so a signal has to cancel it.
+      result ??= await (isPolling ? this.wakeUp.cancelling(runActivity) : runActivity());
+      if (result === undefined) continue;
+
+      this.takeIn(result);
+      if (result.status !== 'waiting') return result as Outcome<Result>;
+      isPolling = result.isPolled === true;
+      await this.wait(result);
+      await this.continueAsNewIfLong();
     }
   }
 
   continueAsNew(): Promise<never> {
-    return continueAsNew({ target: this.target, carried: this.journal });
+    return continueAsNew({ target: this.target, carried: this.state });
   }
 
-  show(
-    phase = this.journal.phase,
-    blockers?: Sample<Blocker>,
-    summary = this.appearance.phases[phase],
-  ): void {
-    this.journal = noted(this.journal, phase, Date.now(), blockers);
-    this.describe(summary);
-    showInSearch(phase, this.journal);
+  /** Enters a phase that is no step's, such as the outcome of the run. */
+  enter(phase: string, blockers?: Sample<Blocker>): void {
+    this.show(noted(this.state, phase, Date.now(), blockers));
   }
 
-  /** Renews the details alone, which adds nothing to the history. */
-  describe(summary = this.appearance.phases[this.journal.phase]): void {
-    const { journal, appearance } = this;
-    setCurrentDetails(
-      report(
-        `### ${journal.phase}: ${appearance.title}`,
-        summary && markdownText(summary),
-        blockersSection(journal),
-        ...appearance.more(),
-        timelineSection(journal),
-      ),
-    );
+  show(change?: Partial<State>): void {
+    const state = (this.state = { ...this.state, ...change });
+    const { details, phase = state.phase, ...names } = this.definition.display(this.target, state);
+    setCurrentDetails(details);
+    showInSearch(phase, state, names);
+  }
+
+  private get request(): StepRequest<Target> & Extra {
+    const { target, state, hookChild, definition, earlier } = this;
+    const extra = definition.requestOf?.(state, earlier) as Extra;
+    const { phase, blockers } = state;
+    return { target, phase, shown: blockers.first, hookWorkflowId: hookChild?.workflowId, ...extra };
   }
 
   private get summary(): string {
-    const stages = Object.entries(this.appearance.phases).map(([phase, summary]) => ({
-      phase,
-      summary,
-      activity: '',
-    }));
-    return summaryOf(this.journal, stages);
+    return summaryOf(this.state, this.definition.phases);
+  }
+
+  private takeIn(result: Report & StepResult): void {
+    // Another release's activity may answer in words that we do not know. The run fails, and starts again from its object.
+    if (!STATUSES.includes(result.status))
+      throw new Error(`This worker does not know the result ${JSON.stringify(result).slice(0, 200)}.`);
+    this.last = result;
+    this.skips = ('skips' in result ? result.skips : undefined) ?? [];
+    this.state = this.definition.withReport?.(this.state, result) ?? this.state;
+    if (result.hookWorkflow !== 'unknown') this.hookChild?.want(result.hookWorkflow);
+  }
+
+  private async wait({ phase, blockers, sleepMs = 0, wakeAtMs, sleepSummary }: Waiting): Promise<void> {
+    this.enter(phase ?? this.state.phase, blockers);
+    const untilDueMs = Math.max(1, (wakeAtMs ?? Infinity) - Date.now());
+    await this.wakeUp.sleep(Math.min(sleepMs, untilDueMs), sleepSummary ?? this.summary);
+  }
+
+  private async continueAsNewIfLong(): Promise<void> {
+    if (isHistoryLong() && this.canContinueAsNew()) await this.continueAsNew();
   }
 }
 
-/** A link within the Temporal UI, wherever that is served. */
-export function workflowLink(text: string, workflowId: string): string {
-  return `[${markdownText(text)}](${workflowUrl('', workflowInfo().namespace, workflowId)})`;
-}
-
-/** Runs `work`, and cancels it if `other` settles first. It then resolves to undefined. */
-export async function unlessOvertaken<T>(
-  work: () => Promise<T>,
-  other: () => Promise<unknown>,
-): Promise<T | undefined> {
-  const scope = new CancellationScope();
+/** Resolves to undefined if the step has failed, or needs more time than a local activity has. */
+async function tryLocally<Request, Result>(
+  local: (request: Request) => Promise<Result>,
+  request: Request,
+): Promise<Result | undefined> {
   try {
-    return await scope.run(() => Promise.race([work(), other().then(() => undefined)]));
-  } finally {
-    scope.cancel();
+    return await local(request);
+  } catch (error) {
+    if (CancellationScope.current().consideredCancelled) throw error;
+    return undefined;
   }
 }

@@ -1,7 +1,13 @@
-// How all workflows use Temporal: timeouts, the length of a history, and search attributes.
-import { type ActivityOptions, upsertSearchAttributes, workflowInfo } from '@temporalio/workflow';
-import { SEARCH_ATTRIBUTES } from '../../domain/lifecycle/temporal-names.js';
-import type { Journal } from './details.js';
+// How all workflows use Temporal: timeouts, the length of a history, memos and search attributes.
+import {
+  type ActivityOptions,
+  CancellationScope,
+  upsertMemo,
+  upsertSearchAttributes,
+  workflowInfo,
+} from '@temporalio/workflow';
+import type { Journal } from '../../domain/lifecycle/journal.js';
+import { REVISIONS, SEARCH_ATTRIBUTES } from '../../domain/lifecycle/temporal-names.js';
 
 /** Far below Temporal's own suggestion, so that a replay is quick and the UI's history stays readable. */
 const MAX_HISTORY_EVENTS = 500;
@@ -25,6 +31,23 @@ export function isHistoryLong(): boolean {
 export function isHistoryAtItsLimit(): boolean {
   const { historyLength, continueAsNewSuggested } = workflowInfo();
   return continueAsNewSuggested || historyLength >= MAX_BUSY_HISTORY_EVENTS;
+}
+
+/** The run writes this itself, because the operator that started it may be of another release. */
+export function recordRevision(): void {
+  const { workflowType, memo } = workflowInfo();
+  const revision = REVISIONS[workflowType];
+  if (revision !== undefined && memo?.revision !== revision) upsertMemo({ revision });
+}
+
+/** Runs `work`, and cancels it if `other` settles first. It then resolves to undefined. */
+export async function race<T>(work: () => Promise<T>, other: () => Promise<unknown>): Promise<T | undefined> {
+  const scope = new CancellationScope();
+  try {
+    return await scope.run(() => Promise.race([work(), other().then(() => undefined)]));
+  } finally {
+    scope.cancel();
+  }
 }
 
 /** Each upsert is a history event, so only a change is written. */

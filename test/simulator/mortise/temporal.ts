@@ -169,7 +169,6 @@ function sdkOf(temporal, run) {
       ),
     continueAsNew: (input) => Promise.reject(new ContinuedAsNew(input)),
     isCancellation: (error) => error instanceof Cancelled,
-    patched: () => true,
     defineQuery: () => 'query',
     defineSignal: () => 'signal',
     setHandler: (kind, handler) => kind === 'signal' && (run.onSignal = handler),

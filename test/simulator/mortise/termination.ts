@@ -1,6 +1,7 @@
 // Stands in for each node's own `terminateNode`. Which pods go, and when a node is kept, are the real decisions.
 import { shrinkGroup } from '../../../src/activities/rollout/group-changes.js';
-import { cordon, recordProgress } from '../../../src/clients/kubernetes/nodes.js';
+import { cordon } from '../../../src/activities/termination/cordon.js';
+import { cordonNode, recordProgress } from '../../../src/clients/kubernetes/nodes.js';
 import { undoTermination } from '../../../src/clients/kubernetes/overrides.js';
 import { BLOCKED } from '../../../src/domain/kubernetes/names.js';
 import { asksForTermination, isKeptByRollout, needsUndoing } from '../../../src/domain/ownership/owner.js';
@@ -31,7 +32,7 @@ export async function advanceTermination(world, services, machine, signal) {
   if (cordonedAtMs === undefined) {
     world.tell(`${node.name} is cordoned.`);
     world.announce('cordon', machine);
-    return cordon(api, node, { parts: ['unschedulable', 'taint', 'label'], ephemeralVolumes: [] });
+    return cordonNode(api, node, { parts: ['unschedulable', 'taint', 'label'], ephemeralVolumes: [] });
   }
   if (!drain(world, services, node, machine)) return undefined;
   if (drainedAtMs === undefined) return recordProgress(api, node, { drainedAtMs: nowMs });

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { MINUTE_MS, SECOND_MS } from '../../../src/domain/primitives/time.js';
 import { NOW } from '../facts.js';
 import { SkippedClock } from './clocks.js';
 import { WorkflowHost } from './workflow-host.js';
@@ -47,5 +48,6 @@ export async function startScripted(type, input) {
 
 export function blockedResult(kind, fields = {}) {
   const blocker = { kind, subject: 'node/a', message: 'No.', sinceMs: NOW, clearsByItself: true };
-  return { status: 'blocked', blockers: { first: [blocker], total: 1 }, polled: false, ...fields };
+  const sleepMs = fields.isPolled ? SECOND_MS : 10 * MINUTE_MS;
+  return { status: 'waiting', blockers: { first: [blocker], total: 1 }, sleepMs, ...fields };
 }

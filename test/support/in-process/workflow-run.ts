@@ -7,7 +7,7 @@ import { Cancelled, ContinuedAsNew, executing } from './workflow-sdk.js';
 const serialized = (value) => (value === undefined ? undefined : JSON.parse(JSON.stringify(value)));
 
 /** Roughly what each adds to a real history, which decides when a run continues as new. */
-const EVENTS = { activity: 6, timer: 5, signal: 4, update: 5, child: 9 };
+const EVENTS = { activity: 6, marker: 1, timer: 5, signal: 4, update: 5, child: 9 };
 
 /** One run of a workflow, in this process. */
 export class WorkflowRun {
@@ -114,7 +114,7 @@ export class WorkflowRun {
 
   /** Retries until the activity succeeds, as our retry policy has Temporal do. */
   execute(name, args, options, scopeSignal) {
-    this.note('activity', { name, args: serialized(args), ...options });
+    this.note(options.isLocal ? 'marker' : 'activity', { name, args: serialized(args), ...options });
     const isWanted = () => !scopeSignal.aborted && !this.closing.signal.aborted;
     return new Promise((resolve, reject) => {
       scopeSignal.addEventListener(
@@ -125,9 +125,9 @@ export class WorkflowRun {
         const worker = await this.host.nextWorker();
         if (!isWanted()) return;
         try {
-          resolve(serialized(await this.runOn(worker, name, serialized(args), number)));
+          resolve(serialized(await this.runOn(worker, name, serialized(args), number, options.isLocal)));
         } catch (error) {
-          if (error.nonRetryable) return reject(error);
+          if (error.nonRetryable || options.isLocal) return reject(error);
           const delayMs = Math.min(
             error.nextRetryDelay ?? 500 * 2 ** (number - 1),
             this.host.maxRetryDelayMs,
@@ -140,7 +140,7 @@ export class WorkflowRun {
   }
 
   /** An attempt that the workflow has cancelled runs on, as a real one does until its next heartbeat. */
-  private async runOn({ activities, signal }, name, args, attempt) {
+  private async runOn({ activities, signal }, name, args, attempt, isLocal = false) {
     const [cancellation, ended] = [new AbortController(), new AbortController()];
     const died = new Promise((_resolve, reject) => {
       for (const cause of [signal, this.closing.signal])
@@ -149,7 +149,7 @@ export class WorkflowRun {
         });
     });
     const context = {
-      info: { attempt, scheduledTimestampMs: Date.now() },
+      info: { attempt, isLocal, scheduledTimestampMs: Date.now() },
       cancellationSignal: cancellation.signal,
       heartbeat: () => undefined,
     };

@@ -10,12 +10,11 @@ import { KARPENTER_FINALIZER } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
 import type { Finding } from '../../lifecycle/blocker.js';
 import { hasKarpenterFinalizer, type NodeClaim } from '../node-claim.js';
-import { type ClaimStage, setConditions } from '../stage.js';
+import type { ClaimStage } from '../stage.js';
 
 /** Deleting the Node starts its `terminateNode`, which drains it and terminates the instance. */
-export const deleteNode: ClaimStage<'Draining'> = {
+export const deleteNodeStage: ClaimStage<'Draining', { type: 'delete-node'; node: Node }> = {
   phase: 'Draining',
-  activity: 'deleteNode',
   summary: "Waiting for the Node's own workflow to end it",
   // A Node is open to pods from our write to it, which comes before the claim's condition.
   isUnfinished: ({ claim, nodes }) =>
@@ -25,12 +24,11 @@ export const deleteNode: ClaimStage<'Draining'> = {
         (holds(claim.status, 'Registered') && deletedAtMs === undefined),
     ),
 
-  plan({ claim, nodes }, nowMs) {
+  plan({ nodes }) {
     const live = nodes.find((node) => node.deletedAtMs === undefined && hasKarpenterFinalizer(node));
-    if (live)
-      return { action: { type: 'delete-node', perform: (operations) => operations.deleteNode(live) } };
-    const conditions = nodes.slice(0, 1).flatMap((node) => drainConditions(claim, node));
-    return setConditions(claim, conditions, nowMs) ?? { findings: nodes.map(remainingNodeFinding) };
+    return live
+      ? { action: { type: 'delete-node', node: live } }
+      : { findings: nodes.map(remainingNodeFinding) };
   },
 };
 
@@ -40,7 +38,7 @@ export function remainingNodeFinding({ name }: Node): Finding {
 }
 
 /** Derives Karpenter's termination conditions from the progress that is recorded on the Node. */
-function drainConditions({ status }: NodeClaim, { progress, blocked }: Node): ConditionUpdate[] {
+export function drainConditions({ status }: NodeClaim, { progress, blocked }: Node): ConditionUpdate[] {
   const blocker = blocked?.blockers[0];
   const isShuttingDown = progress.shutdownAtMs !== undefined;
   const updates = [

@@ -1,18 +1,21 @@
-import { deleteNode } from './delete-node.js';
-import { endInstances } from './end-instances.js';
-import { initializeNode } from './initialize-node.js';
-import { launchInstance } from './launch-instance.js';
-import { registerNode } from './register-node.js';
-import { runUntilExpiry } from './run-until-expiry.js';
+import { summariesOf } from '../../lifecycle/step.js';
+import { deleteNodeStage } from './delete-node.js';
+import { endInstancesStage } from './end-instances.js';
+import { initializeNodeStage } from './initialize-node.js';
+import { launchInstanceStage } from './launch-instance.js';
+import { registerNodeStage } from './register-node.js';
+import { runUntilExpiryStage } from './run-until-expiry.js';
 
-/** The order of a NodeClaim's life. A claim is in the first stage that is unfinished. */
+/** In the order of `manageNodeClaim`, since `why` and the operator have no run to ask. */
 export const CLAIM_STAGES = [
-  launchInstance,
-  registerNode,
-  initializeNode,
-  runUntilExpiry,
-  deleteNode,
-  endInstances, // It is last, and also for a claim with no Node, because it removes the finalizer.
+  launchInstanceStage,
+  registerNodeStage,
+  initializeNodeStage,
+  runUntilExpiryStage,
+  deleteNodeStage,
+  endInstancesStage, // It is last, and also for a claim with no Node, because it removes the finalizer.
 ] as const;
+
+export const CLAIM_PHASES = summariesOf<ClaimPhase>(CLAIM_STAGES);
 
 export type ClaimPhase = (typeof CLAIM_STAGES)[number]['phase'];

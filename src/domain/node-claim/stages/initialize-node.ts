@@ -2,38 +2,29 @@ import { holds, trueCondition, unknownCondition } from '../../kubernetes/conditi
 import { INITIALIZED_LABEL } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
 import { whyNotInitialized } from '../node-claim.js';
-import {
-  awaitCondition,
-  type ClaimAction,
-  type ClaimFacts,
-  type ClaimOperations,
-  type ClaimPlan,
-  type ClaimStage,
-  setConditions,
-} from '../stage.js';
+import { awaitCondition, type ClaimFacts, type ClaimPlan, type ClaimStage, setConditions } from '../stage.js';
 
-export const initializeNode: ClaimStage<'Initializing'> = {
+export interface MarkInitialized {
+  type: 'mark-initialized';
+  node: Node;
+}
+
+export const initializeNodeStage: ClaimStage<'Initializing', MarkInitialized> = {
   phase: 'Initializing',
-  activity: 'initializeNode',
   summary: 'Waiting for the Node to be ready for pods',
   awaits: { condition: 'Initialized', kind: 'NodeNotInitialized' },
   isUnfinished: ({ claim }) => claim.deletedAtMs === undefined && !holds(claim.status, 'Initialized'),
   plan: planInitialization,
 };
 
-function labelInitialized(node: Node): ClaimAction {
-  async function perform(operations: ClaimOperations): Promise<undefined> {
-    await operations.reportToPool();
-    await operations.labelNode(node, { [INITIALIZED_LABEL]: 'true' });
-  }
-  return { type: 'mark-initialized', perform };
-}
-
-function planInitialization({ claim, nodes: [node], timeouts }: ClaimFacts, nowMs: number): ClaimPlan {
+function planInitialization(
+  { claim, nodes: [node], timeouts }: ClaimFacts,
+  nowMs: number,
+): ClaimPlan<MarkInitialized> {
   if (!node) return {};
   const obstacle = whyNotInitialized(claim, node);
   if (!obstacle) {
-    if (node.labels[INITIALIZED_LABEL] !== 'true') return { action: labelInitialized(node) };
+    if (node.labels[INITIALIZED_LABEL] !== 'true') return { action: { type: 'mark-initialized', node } };
     return setConditions(claim, [trueCondition('Initialized')], nowMs) ?? {};
   }
   const condition = unknownCondition('Initialized', obstacle.reason, obstacle.message);

@@ -1,11 +1,10 @@
 import type { ClaimStage } from '../stage.js';
 
-export const launchInstance: ClaimStage<'Launching'> = {
+export const launchInstanceStage: ClaimStage<'Launching', { type: 'launch' }> = {
   phase: 'Launching',
-  activity: 'launchInstance',
   summary: 'Launching an instance',
   awaits: { condition: 'Launched', kind: 'LaunchFailed' },
   retriesItself: true,
   isUnfinished: ({ claim }) => claim.deletedAtMs === undefined && !claim.status.providerID,
-  plan: () => ({ action: { type: 'launch', perform: (operations) => operations.launch() } }),
+  plan: () => ({ action: { type: 'launch' } }),
 };

@@ -7,22 +7,19 @@ import {
   trueCondition,
   unknownCondition,
 } from '../../kubernetes/conditions.js';
-import { UNREGISTERED_TAINT } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
 import { ACCESS_ENTRY_ADVICE } from '../../lifecycle/blocker.js';
 import { oneLine } from '../../primitives/text.js';
 import {
   hasKarpenterFinalizer,
-  hasUnregisteredTaint,
   isRegistered,
   type NodeClaim,
+  type Registration,
   registrationOf,
 } from '../node-claim.js';
 import {
   awaitCondition,
-  type ClaimAction,
   type ClaimFacts,
-  type ClaimOperations,
   type ClaimPlan,
   type ClaimStage,
   deleteClaim,
@@ -31,24 +28,19 @@ import {
   setConditions,
 } from '../stage.js';
 
-export const registerNode: ClaimStage<'Registering'> = {
+export interface RegisterNode {
+  type: 'register-node';
+  node: Node;
+  registration: Registration;
+}
+
+export const registerNodeStage: ClaimStage<'Registering', RegisterNode> = {
   phase: 'Registering',
-  activity: 'registerNode',
   summary: "Waiting for the instance's Node to join",
   awaits: { condition: 'Registered', kind: 'NodeNotJoined' },
   isUnfinished: ({ claim }) => claim.deletedAtMs === undefined && !holds(claim.status, 'Registered'),
   plan: planRegistration,
 };
-
-function registration(claim: NodeClaim, node: Node): ClaimAction {
-  async function perform(operations: ClaimOperations): Promise<undefined> {
-    const wrote = await operations.registerNode(node, registrationOf(claim, node));
-    if (!wrote || hasUnregisteredTaint(node)) return;
-    const message = `Node ${node.name} joined without the taint ${UNREGISTERED_TAINT.key}, so pods may have landed before its own taints.`;
-    operations.event('Warning', 'UnregisteredTaintMissing', message);
-  }
-  return { type: 'register-node', perform };
-}
 
 export function notJoined(providerId = ''): ConditionUpdate {
   return unknownCondition(
@@ -72,12 +64,16 @@ function planEndedInstance({ status }: NodeClaim, instance: Instance): ClaimPlan
   return giveUp({ reason: 'InstanceTerminated', message: message + advice });
 }
 
-function planRegistration({ claim, nodes, timeouts, instance }: ClaimFacts, nowMs: number): ClaimPlan {
+function planRegistration(
+  { claim, nodes, timeouts, instance }: ClaimFacts,
+  nowMs: number,
+): ClaimPlan<RegisterNode> {
   const [node] = nodes;
   if (!node && instance && isDying(instance)) return planEndedInstance(claim, instance);
   if (node && nodes.length === 1 && conditionOf(claim.status, 'Registered')?.status !== 'False') {
     if (node.deletedAtMs !== undefined) return giveUp(NODE_DELETED);
-    if (!isRegistered(node) || !hasKarpenterFinalizer(node)) return { action: registration(claim, node) };
+    if (!isRegistered(node) || !hasKarpenterFinalizer(node))
+      return { action: { type: 'register-node', node, registration: registrationOf(claim, node) } };
     return setConditions(claim, [trueCondition('Registered')], nowMs, { nodeName: node.name }) ?? {};
   }
 

@@ -1,10 +1,9 @@
-import { hasDisruptedTaint } from '../../kubernetes/objects.js';
+import { hasDisruptedTaint, type Node } from '../../kubernetes/objects.js';
 import { isLeaving } from '../../ownership/owner.js';
-import { type ClaimStage, untilExpiry, warnOfLasting } from '../stage.js';
+import { type ClaimStage, untilExpiry } from '../stage.js';
 
-export const runUntilExpiry: ClaimStage<'Running'> = {
+export const runUntilExpiryStage: ClaimStage<'Running', { type: 'remove-taint'; node: Node }> = {
   phase: 'Running',
-  activity: 'tendNodeClaim',
   summary: 'Running, until it expires or is deleted',
   isUnfinished: ({ claim }) => claim.deletedAtMs === undefined,
   plan({ claim, nodes }, nowMs) {
@@ -13,14 +12,6 @@ export const runUntilExpiry: ClaimStage<'Running'> = {
     const stranded = nodes.find(
       (node) => hasDisruptedTaint(node) && !isLeaving(node) && node.progress.cordonedAtMs === undefined,
     );
-    return stranded
-      ? {
-          action: {
-            type: 'remove-taint',
-            perform: (operations) => operations.removeDisruptedTaint(stranded),
-          },
-        }
-      : untilExpiry(claim, {}, nowMs);
+    return stranded ? { action: { type: 'remove-taint', node: stranded } } : untilExpiry(claim, {}, nowMs);
   },
-  beforeSleep: async (operations) => warnOfLasting(operations, await operations.checkInstance()),
 };

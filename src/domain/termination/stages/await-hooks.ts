@@ -1,16 +1,19 @@
 // The two stages in which users' own systems take part. A node with no hook has no plan in either.
-import type { HookPoint } from '../../hooks/run.js';
+import type { HookPoint, HookRun } from '../../hooks/run.js';
 import { awaitsCancellation, hasChanged, sequenceHooks } from '../../hooks/sequence.js';
 import type { Node, Pod } from '../../kubernetes/objects.js';
 import type { Facts } from '../facts.js';
 import { cutoffFor, hookOwnersOn } from '../hook-time.js';
 import { decidePod, type DrainClock } from '../pods.js';
 import { planPreconditions, skipsToTermination } from '../preconditions.js';
-import type { NodeAction, Plan, TerminationStage } from '../stage.js';
+import type { Plan, TerminationStage } from '../stage.js';
 
-export const awaitPreDrainHooks: TerminationStage<'PreDrainHooks'> = {
+/** A request to a hook ends at `untilMs` at the latest. */
+export type HookAction =
+  { type: 'record-hooks'; runs: readonly HookRun[] } | { type: 'ask-hook'; run: HookRun; untilMs?: number };
+
+export const awaitPreDrainHooksStage: TerminationStage<'PreDrainHooks', HookAction> = {
   phase: 'PreDrainHooks',
-  activity: 'awaitPreDrainHooks',
   summary: 'Waiting for the pre-drain hooks',
   isUnfinishedOn: (node) => hasOpenRun(node, 'pre-drain'),
 
@@ -22,9 +25,8 @@ export const awaitPreDrainHooks: TerminationStage<'PreDrainHooks'> = {
   },
 };
 
-export const awaitPreTerminateHooks: TerminationStage<'PreTerminateHooks'> = {
+export const awaitPreTerminateHooksStage: TerminationStage<'PreTerminateHooks', HookAction> = {
   phase: 'PreTerminateHooks',
-  activity: 'awaitPreTerminateHooks',
   summary: 'Waiting for the pre-terminate hooks',
   isUnfinishedOn: (node) => hasOpenRun(node, 'pre-terminate'),
   plan: (facts, clock) => planHooks('pre-terminate', facts, clock, () => hookOwnersOn(facts)),
@@ -40,7 +42,7 @@ function planHooks(
   facts: Facts,
   { nowMs, isKarpenters }: DrainClock,
   podsLeft: () => Pod[],
-): Plan | undefined {
+): Plan<HookAction> | undefined {
   const { node, pods, policy } = facts;
   const { hooks: configured = [] } = policy;
   const hasAny = configured.length > 0 || node.hooks !== undefined || pods.some(({ hooks }) => hooks);
@@ -65,20 +67,15 @@ function planHooks(
   // A hook does real work, so it waits for whatever an eviction would wait for.
   const unmet = planPreconditions(facts, nowMs);
   if (unmet) return unmet;
-  if (hasChanged(before, runs))
-    return {
-      action: { type: 'record-hooks', perform: (operations) => operations.recordHooks(runs) },
-      findings,
-      watching: [],
-    };
+  if (hasChanged(before, runs)) return { action: { type: 'record-hooks', runs }, findings, watching: [] };
 
   const isToBeAsked =
     current &&
     current.hook.kind !== 'workflow' &&
     facts.askedHook !== current.run.name &&
     !awaitsCancellation(node, current.run);
-  const action: NodeAction | undefined = isToBeAsked
-    ? { type: 'ask-hook', perform: (operations) => operations.askHook(current.run, wakeAtMs) }
+  const action = isToBeAsked
+    ? ({ type: 'ask-hook', run: current.run, untilMs: wakeAtMs } as const)
     : undefined;
   return { action, findings, wakeAtMs };
 }

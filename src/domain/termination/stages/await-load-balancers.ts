@@ -8,9 +8,8 @@ import type { Policy } from '../policy.js';
 import { skipsToTermination } from '../preconditions.js';
 import type { TerminationStage } from '../stage.js';
 
-export const awaitLoadBalancers: TerminationStage<'Deregistering'> = {
+export const awaitLoadBalancersStage: TerminationStage<'Deregistering'> = {
   phase: 'Deregistering',
-  activity: 'awaitLoadBalancers',
   summary: 'Waiting for load balancers to let the instance go',
   isUnfinishedOn: (node) => isBlockedBy(node, 'LoadBalancerTarget'),
 

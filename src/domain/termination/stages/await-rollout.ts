@@ -5,9 +5,8 @@ import { skipsToTermination } from '../preconditions.js';
 import type { TerminationStage } from '../stage.js';
 
 /** A rollout keeps a drained machine until it has seen the pods run elsewhere, so that going back is an uncordon. */
-export const awaitRollout: TerminationStage<'AwaitingRollout'> = {
+export const awaitRolloutStage: TerminationStage<'AwaitingRollout'> = {
   phase: 'AwaitingRollout',
-  activity: 'awaitRollout',
   summary: 'Drained, and kept until its rollout has seen the workloads healthy',
   isUnfinishedOn: isKeptByRollout,
 

@@ -4,9 +4,8 @@ import { formatTimestamp } from '../../primitives/time.js';
 import { isDoneWithInstance, isShuttingDown, planPreconditions } from '../preconditions.js';
 import { record, type TerminationStage } from '../stage.js';
 
-export const awaitTerminated: TerminationStage<'AwaitingTermination'> = {
+export const awaitTerminatedStage: TerminationStage<'AwaitingTermination'> = {
   phase: 'AwaitingTermination',
-  activity: 'awaitTerminated',
   summary: 'Waiting on EC2 to finish terminating the instance',
   needsEc2: true,
   isUnfinishedOn: () => true,

@@ -5,7 +5,13 @@ import type { Facts } from '../facts.js';
 import { fullQueue, isPacedRetirement, letsOthersPass, requestedAtMs } from '../pacing.js';
 import { decidePod, type DrainClock } from '../pods.js';
 import { isDoneWithInstance, isRetirementFinal, planPreconditions } from '../preconditions.js';
-import { type NodeAction, type Plan, record, type TerminationStage } from '../stage.js';
+import {
+  type EarlierRetirements,
+  type NodeAction,
+  type Plan,
+  record,
+  type TerminationStage,
+} from '../stage.js';
 import { planLocalVolumes } from '../volumes.js';
 
 /** Deletion timestamps are whole seconds, so for this long another Node can still appear ahead of ours. */
@@ -14,9 +20,14 @@ const MAX_CLOCK_SKEW_MS = 5 * SECOND_MS;
 /** A node that has not been cordoned by then checks again. */
 const RECOVERY_CHECK_LASTS_MS = MINUTE_MS;
 
-export const awaitTurn: TerminationStage<'Queued'> = {
+/** Records the start of a retirement, unless it has to wait for earlier ones. */
+export interface BeginRetirement extends NodeAction {
+  type: 'begin-retirement';
+  earlier: EarlierRetirements;
+}
+
+export const awaitTurnStage: TerminationStage<'Queued', BeginRetirement> = {
   phase: 'Queued',
-  activity: 'awaitTurn',
   summary: 'Waiting for a turn to drain',
   isUnfinishedOn: ({ progress, blocked, deletedAtMs }) =>
     progress.cordonedAtMs === undefined && (blocked !== undefined || deletedAtMs === undefined),
@@ -51,18 +62,16 @@ export const awaitTurn: TerminationStage<'Queued'> = {
 function planRecovery(
   { node, instance, unrecovered }: Facts,
   { nowMs, deadlineMs }: DrainClock,
-): Plan | undefined {
+): Plan<BeginRetirement> | undefined {
   if (nowMs < (node.progress.recoveryCheckedAtMs ?? -Infinity) + RECOVERY_CHECK_LASTS_MS) return undefined;
   if (unrecovered) return { findings: unrecovered, watching: [] };
   // A node that is down serves nobody, and may itself be what is missing.
   const isDown = !node.ready || isStopped(instance);
   const earlier = deadlineMs === undefined ? (isDown ? 'leave' : 'await') : 'accept';
-  const action: NodeAction = {
-    type: 'begin-retirement',
-    progress: { recoveryCheckedAtMs: nowMs },
-    perform: (operations) => operations.beginRetirement(earlier),
+  return {
+    action: { type: 'begin-retirement', earlier, progress: { recoveryCheckedAtMs: nowMs } },
+    watching: [],
   };
-  return { action, watching: [] };
 }
 
 function planTurn(facts: Facts, clock: DrainClock): Plan | undefined {

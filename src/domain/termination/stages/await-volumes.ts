@@ -7,9 +7,8 @@ import { isDrainedForKarpenter, skipsToTermination } from '../preconditions.js';
 import type { TerminationStage } from '../stage.js';
 import { pendingAttachments } from '../volumes.js';
 
-export const awaitVolumes: TerminationStage<'DetachingVolumes'> = {
+export const awaitVolumesStage: TerminationStage<'DetachingVolumes'> = {
   phase: 'DetachingVolumes',
-  activity: 'awaitVolumes',
   summary: 'Waiting for volumes to detach',
   blockedReason: 'AwaitingVolumeDetachment',
   isUnfinishedOn: (node) => isBlockedBy(node, 'VolumeAttached'),

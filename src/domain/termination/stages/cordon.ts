@@ -4,15 +4,20 @@ import { isOnlyDrained, type Owner } from '../../ownership/owner.js';
 import { SECOND_MS } from '../../primitives/time.js';
 import { neededBackends } from '../local-traffic.js';
 import { isDoneWithInstance, isRetirementFinal } from '../preconditions.js';
-import type { CordonPart, NodeOperations, TerminationStage } from '../stage.js';
+import type { CordonOptions, CordonPart, TerminationStage } from '../stage.js';
 import { ephemeralVolumesOf } from '../volumes.js';
 
 /** This gap keeps a fight with another controller from becoming a busy loop. */
 const RECORDON_GAP_MS = 5 * SECOND_MS;
 
-export const cordon: TerminationStage<'Cordoning'> = {
+/** `message` is that of its Event. */
+export interface Cordon extends CordonOptions {
+  type: 'cordon';
+  message: string;
+}
+
+export const cordonStage: TerminationStage<'Cordoning', Cordon> = {
   phase: 'Cordoning',
-  activity: 'cordon',
   summary: 'Cordoning the node',
   isUnfinishedOn: ({ progress }) => progress.cordonedAtMs === undefined,
 
@@ -42,10 +47,7 @@ export const cordon: TerminationStage<'Cordoning'> = {
     // Once its pod has gone, nothing else would tell an ephemeral volume from one that holds data.
     const options = { parts, deadlineMs, ephemeralVolumes: ephemeralVolumesOf(facts) };
     const message = `Cordoned; instance ${target.instance.id} ${isOnlyDrained(facts) ? 'keeps running' : 'is terminated'} once the node is drained.`;
-    const perform = async (operations: NodeOperations): Promise<void> => {
-      if (await operations.cordon(options)) operations.event('Normal', 'Cordoned', message);
-    };
-    return { action: { type: 'cordon', ...options, perform } };
+    return { action: { type: 'cordon', ...options, message } };
   },
 };
 

@@ -8,21 +8,17 @@ import { pdbCoverageOf, pdbStateKey, unschedulableUnder } from '../pdbs.js';
 import { exitingFinding, stuckFinding, unansweredEvictionFinding, waitFinding } from '../pod-findings.js';
 import { decidePod, type DrainClock, stuckAtMs, type Verdict } from '../pods.js';
 import { planPreconditions, skipsToTermination } from '../preconditions.js';
-import {
-  type NodeAction,
-  type NodeOperations,
-  type Plan,
-  record,
-  type TerminationStage,
-  type Wave,
-} from '../stage.js';
+import { type Plan, record, type TerminationStage, type Wave } from '../stage.js';
 import { decideSurge, type Surge } from '../surge.js';
 import { duePods, type Judged } from '../tiers.js';
 import { planLocalVolumes } from '../volumes.js';
 
-export const drain: TerminationStage<'Draining'> = {
+export interface RemovePods extends Wave {
+  type: 'remove-pods';
+}
+
+export const drainStage: TerminationStage<'Draining', RemovePods> = {
   phase: 'Draining',
-  activity: 'drain',
   summary: 'Evicting pods, tier by tier',
   blockedReason: 'FailedDraining',
   isUnfinishedOn: ({ progress }) => progress.drainedAtMs === undefined,
@@ -33,26 +29,7 @@ export const drain: TerminationStage<'Draining'> = {
   },
 };
 
-/** A hold or a release may be newer than the cache, so the wave is planned again on the Node as it is now. */
-async function removeWave(node: NodeOperations): Promise<void> {
-  await node.reread();
-  const dueWave = (): Wave | undefined => {
-    const action = node.dueAction();
-    return isWave(action) ? action : undefined;
-  };
-  const wave = dueWave();
-  if (wave)
-    await node.removePods(
-      wave,
-      ({ uid }) => dueWave()?.evictions.some(({ pod }) => pod.uid === uid) ?? false,
-    );
-}
-
-function isWave(action: NodeAction | undefined): action is NodeAction & Wave {
-  return action?.perform === removeWave;
-}
-
-function planDrain(facts: Facts, clock: DrainClock): Plan | undefined {
+function planDrain(facts: Facts, clock: DrainClock): Plan<RemovePods> | undefined {
   const { drainedAtMs, cordonedAtMs = clock.nowMs } = facts.node.progress;
   const leaving = facts.pods
     .map((pod) => ({ pod, verdict: decidePod(pod, clock) }))
@@ -77,7 +54,7 @@ function planDrain(facts: Facts, clock: DrainClock): Plan | undefined {
 }
 
 /** What to ask for, or wait for, on behalf of each pod that is due. */
-function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan {
+function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan<RemovePods> {
   const { nowMs } = clock;
   const backends = neededBackends(facts, clock);
   // Until the taint is on, a DaemonSet would put its pod straight back.
@@ -163,10 +140,7 @@ function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan {
   if (obstacles.length > 0) obstacles.push(...backends.map(backendFinding));
   // While something else blocks the drain, pods that are exiting are not reported and cause no signal.
   return {
-    action:
-      Object.values(wave).flat().length > 0
-        ? { type: 'remove-pods', ...wave, perform: removeWave }
-        : undefined,
+    action: Object.values(wave).flat().length > 0 ? { type: 'remove-pods', ...wave } : undefined,
     // Several pods can wait for one that cannot be scheduled.
     findings: [...new Map(obstacles.map((finding) => [blockerKey(finding), finding])).values()],
     unsettled: awaitingWatch,

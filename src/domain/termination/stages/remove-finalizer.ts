@@ -1,13 +1,17 @@
 import { isDoneWithInstance } from '../preconditions.js';
 import { describeSurvival, survivorOf } from '../shared-instance.js';
-import type { NodeOperations, TerminationStage } from '../stage.js';
+import type { TerminationStage } from '../stage.js';
 
-export const removeFinalizer: TerminationStage<'Releasing'> = {
+/** `message` is that of its Event. */
+export interface RemoveFinalizer {
+  type: 'remove-finalizer';
+  message: string;
+}
+
+export const removeFinalizerStage: TerminationStage<'Releasing', RemoveFinalizer> = {
   // Despite the phase's name, this only removes the finalizer. It is not `mortise release`.
   phase: 'Releasing',
-  activity: 'removeFinalizer',
   summary: 'Removing the finalizer',
-  isBrief: true,
   isUnfinishedOn: () => true,
 
   plan(facts, { nowMs }) {
@@ -18,9 +22,6 @@ export const removeFinalizer: TerminationStage<'Releasing'> = {
     const message = survivor
       ? describeSurvival(id, survivor)
       : `Instance ${id} is gone; removed the finalizer.`;
-    const perform = async (node: NodeOperations): Promise<void> => {
-      if (await node.removeFinalizer()) node.event('Normal', 'Finalized', message);
-    };
-    return { action: { type: 'remove-finalizer', perform } };
+    return { action: { type: 'remove-finalizer', message } };
   },
 };

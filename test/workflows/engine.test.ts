@@ -20,7 +20,7 @@ const FIRST_ACTIVITIES = {
 };
 
 for (const [type, activity] of Object.entries(FIRST_ACTIVITIES)) {
-  describe(`the loop of ${type}`, () => {
+  describe(`the engine, in ${type}`, () => {
     const start = (carried?) => startScripted(type, { target, carried });
 
     it('sleeps ten minutes on a blocker, unless a signal or its due time comes first', async () => {
@@ -58,7 +58,7 @@ for (const [type, activity] of Object.entries(FIRST_ACTIVITIES)) {
 
     it("leaves a polled blocker to the activity's retries, which a signal cuts short", async () => {
       const run = await start();
-      await run.answer(activity, blockedResult('AwsDenied', { polled: true }));
+      await run.answer(activity, blockedResult('AwsDenied', { isPolled: true }));
       await run.skip(SECOND_MS);
       const { historyLength } = run.latest();
       for (let attempt = 0; attempt < 3; attempt++) {
@@ -86,11 +86,9 @@ for (const [type, activity] of Object.entries(FIRST_ACTIVITIES)) {
       assert.deepEqual(await run.status(), before);
     });
 
-    it('fails on a phase of a later release, and runs nothing', async () => {
+    it('starts from the top when it is handed a phase of a later release', async () => {
       const carried = { ...(await (await start()).status()), phase: 'Snapshotting' };
-      const run = await start(carried);
-      await assert.rejects(run.result(), /does not know the phase Snapshotting/);
-      assert.deepEqual(run.asked(), []);
+      assert.deepEqual((await start(carried)).asked(), [activity === 'cordon' ? 'awaitTurn' : activity]);
     });
 
     it('fails on a result of a later release, and runs nothing more', async () => {

@@ -1,4 +1,3 @@
-// What a launched claim does in EC2: naming its instance, ending duplicates, and terminating them all.
 import { findingOf } from '../../clients/aws/call.js';
 import { karpenterMetrics, placeOf, secondsSince } from '../../clients/metrics.js';
 import {
@@ -9,46 +8,37 @@ import {
   parseProviderId,
 } from '../../domain/aws/instance.js';
 import { holds, trueCondition } from '../../domain/kubernetes/conditions.js';
-import { CLAIM_TAGGED, KARPENTER_FINALIZER, PROGRESS, TAGS } from '../../domain/kubernetes/names.js';
+import { BLOCKED, KARPENTER_FINALIZER, PROGRESS, TAGS } from '../../domain/kubernetes/names.js';
 import { settlesAtMs, unansweredFinding } from '../../domain/launch/record.js';
-import { awsFinding, type Finding } from '../../domain/lifecycle/blocker.js';
+import { awsFinding, dated, type Finding } from '../../domain/lifecycle/blocker.js';
 import { type NodeClaim, sinceMs } from '../../domain/node-claim/node-claim.js';
 import type { ClaimPlan } from '../../domain/node-claim/stage.js';
+import { endInstancesStage } from '../../domain/node-claim/stages/end-instances.js';
+import { sample } from '../../domain/primitives/text.js';
 import { formatTimestamp, parseTimestamp } from '../../domain/primitives/time.js';
 import { notInClusterFinding } from '../../domain/termination/preconditions.js';
 import { shuttingDownFinding } from '../../domain/termination/stages/await-terminated.js';
 import { endStray, listNodes, terminate } from '../stray-instances.js';
 import type { ClaimWriter } from '../writers.js';
 import { adoptLaunched } from './launch-instance.js';
+import type { ClaimStep } from './reconcile.js';
 
-/** Names a running claim's instance after its Node, and ends any other that carries the claim's UID. */
-export async function checkInstances(writer: ClaimWriter): Promise<Finding[]> {
-  try {
-    const { findings } = await endDuplicates(writer);
-    await nameInstance(writer);
-    return findings.filter(({ kind }) => kind !== 'NodeRemains');
-  } catch (error) {
-    return [findingOf(error, `nodeclaim/${writer.claim.name}`)];
-  }
-}
+export const endInstances: ClaimStep<{ type: 'end-instances' }> = {
+  stage: endInstancesStage,
+  removesFinalizer: true,
+  perform: terminateInstances,
 
-async function nameInstance(writer: ClaimWriter): Promise<void> {
-  const { name, annotations, status } = writer.claim;
-  const { aws } = writer.services;
-  const instance = parseProviderId(status.providerID);
-  if (!instance || !status.nodeName || annotations[CLAIM_TAGGED] === 'true') return;
-  const tags = (await aws.finder.recently(instance.id))?.tags;
-  if (tags?.get(TAGS.cluster) !== writer.services.account.cluster) return;
+  // With its Node gone, the claim itself has to say what keeps it.
+  async beforeSleep(writer, findings, shown) {
+    writer.warnOfLasting(findings);
+    const blockers = dated(findings, [...writer.claim.blockers, ...shown], writer.services.clock.now());
+    await writer.annotate({ [BLOCKED]: JSON.stringify(sample(blockers).first) });
+    return blockers;
+  },
+};
 
-  const missing = Object.entries({ Name: status.nodeName, [TAGS.claim]: name }).filter(
-    ([key]) => !tags.has(key),
-  );
-  writer.assertInCharge();
-  if (missing.length > 0) await aws.fleets.tag(instance.id, Object.fromEntries(missing));
-  await writer.annotate({ [CLAIM_TAGGED]: 'true' });
-}
-
-async function endDuplicates(
+/** Ends any instance that carries the claim's UID and is not its own. */
+export async function endDuplicates(
   writer: ClaimWriter,
 ): Promise<{ duplicates: InstanceDetails[]; findings: Finding[] }> {
   const { services, claim, signal } = writer;
@@ -73,7 +63,7 @@ async function endDuplicates(
 }
 
 /** Resolves to undefined once it has changed the claim. The finalizer goes when reads show that no instance is left. */
-export async function terminateInstances(writer: ClaimWriter): Promise<ClaimPlan | undefined> {
+async function terminateInstances(writer: ClaimWriter): Promise<ClaimPlan | undefined> {
   const subject = `nodeclaim/${writer.claim.name}`;
   try {
     if (await adoptLaunched(writer)) return undefined;

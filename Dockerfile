@@ -5,6 +5,7 @@ RUN npm ci --ignore-scripts
 COPY tsconfig.json ./
 COPY scripts scripts
 COPY src src
+COPY sandbox sandbox
 RUN npm run build
 # All but Temporal's packages are now in dist, so the image keeps only those and what they depend on.
 RUN npm pkg set --json "dependencies=$(node scripts/externals.js)" && npm prune --omit=dev --ignore-scripts

@@ -7,8 +7,8 @@ import tseslint from 'typescript-eslint';
 // A layer may import only those after it.
 const LAYERS = [
   'cli',
-  'sandbox',
   'starters',
+  'controllers',
   'workers',
   'workflows',
   'activities',
@@ -60,7 +60,7 @@ export default defineConfig(
   },
   { files: ['test/**/*.ts', 'bench/**/*.ts'], extends: [tseslint.configs.recommended] },
   {
-    files: ['src/**/*.ts'],
+    files: ['src/**/*.ts', 'sandbox/**/*.ts'],
     extends: [tseslint.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {

@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import pLimit from 'p-limit';
 import { pino } from 'pino';
+import { podSpec } from '../sandbox/manifests.js';
 import { Informer } from '../src/clients/kubernetes/informer.js';
 import { NODES } from '../src/clients/kubernetes/nodes.js';
 import { fullBucket } from '../src/clients/token-bucket.js';
-import { podSpec } from '../src/sandbox/manifests.js';
 import { NO_MINIMUM, Scene, until } from '../test/support/scene.js';
 import { meterProcessors } from './processes.js';
 import { meterTemporal } from './temporal-work.js';

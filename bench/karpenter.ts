@@ -1,7 +1,7 @@
 // The real Karpenter and Mortise in own mode, on the same work. `test/support/karpenter.ts` has Karpenter's settings.
 import pLimit from 'p-limit';
+import { objectPath, workloadManifest } from '../sandbox/manifests.js';
 import { NODE_POOLS } from '../src/clients/kubernetes/karpenter.js';
-import { objectPath, workloadManifest } from '../src/sandbox/manifests.js';
 import { OWN } from '../test/support/class-scene.js';
 import { HAS_KARPENTER } from '../test/support/karpenter.js';
 import { KarpenterScene } from '../test/support/karpenter-scene.js';

@@ -1,7 +1,7 @@
 // Prints the table of docs/performance.md.
 import { cpus } from 'node:os';
 import { Argument, Command } from 'commander';
-import { Sandbox } from '../src/sandbox/sandbox.js';
+import { Sandbox } from '../sandbox/sandbox.js';
 import { Arena } from './arena.js';
 import { SCENARIOS } from './scenarios.js';
 

@@ -1,7 +1,7 @@
 // What the mechanisms that are hardest to understand buy. docs/performance.md has each figure with and without.
+import { until } from '../sandbox/until.js';
 import { pause } from '../src/clients/retry.js';
 import { byText } from '../src/domain/primitives/text.js';
-import { until } from '../src/sandbox/until.js';
 import { NO_MINIMUM } from '../test/support/scene.js';
 import { mortiseIn } from './contenders.js';
 

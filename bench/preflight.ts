@@ -2,9 +2,9 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import pLimit from 'p-limit';
-import { isolated } from '../src/sandbox/environment.js';
-import { nodeManifest, pdbManifest } from '../src/sandbox/manifests.js';
-import { MORTISE_BIN } from '../src/sandbox/mortise-process.js';
+import { isolated } from '../sandbox/aws/environment.js';
+import { nodeManifest, pdbManifest } from '../sandbox/manifests.js';
+import { MORTISE_BIN } from '../src/workers/paths.js';
 import { peakMegabytes } from './processes.js';
 
 const [PODS_A_NODE, REPLICAS] = [30, 10];

@@ -9,13 +9,13 @@ import {
   SuspendProcessesCommand,
   TerminateInstanceInAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
+import { isolated } from '../sandbox/aws/environment.js';
+import { POD_BEHAVIOUR } from '../sandbox/kubelet.js';
+import { NodeGroup } from '../sandbox/node-group.js';
+import { ReadyNodeCount } from '../sandbox/ready-node-count.js';
+import { until } from '../sandbox/until.js';
 import { nodePath } from '../src/clients/kubernetes/nodes.js';
-import { isolated } from '../src/sandbox/environment.js';
-import { POD_BEHAVIOUR } from '../src/sandbox/kubelet.js';
-import { MORTISE_BIN } from '../src/sandbox/mortise-process.js';
-import { NodeGroup } from '../src/sandbox/node-group.js';
-import { ReadyNodeCount } from '../src/sandbox/ready-node-count.js';
-import { until } from '../src/sandbox/until.js';
+import { MORTISE_BIN } from '../src/workers/paths.js';
 
 const NODE_COUNT = 20;
 const DEPLOYMENTS = ['a', 'b', 'c', 'd', 'e'];

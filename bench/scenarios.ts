@@ -1,7 +1,7 @@
 // Each gets a fresh arena, and resolves to rows of the table. A row with a `limit` has a target.
+import { POD_BEHAVIOUR } from '../sandbox/kubelet.js';
+import { objectPath, workloadManifest } from '../sandbox/manifests.js';
 import { pause } from '../src/clients/retry.js';
-import { POD_BEHAVIOUR } from '../src/sandbox/kubelet.js';
-import { objectPath, workloadManifest } from '../src/sandbox/manifests.js';
 import { until } from '../test/support/scene.js';
 import { SHUTDOWN_MS } from './arena.js';
 import { mortiseIn, scriptIn } from './contenders.js';

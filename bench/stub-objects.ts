@@ -1,5 +1,5 @@
 // The objects of a cluster at Kubernetes' limits, as the API server would write them. They are made when asked for.
-import { DEFAULT_NODE_SELECTOR, FINALIZER, MANAGED_BY } from '../src/domain/kubernetes/names.js';
+import { DEFAULT_NODE_SELECTOR, FINALIZER, MANAGED_BY } from '../src/domain/names/names.js';
 
 export const [NODE_COUNT, POD_COUNT] = [5000, 150_000];
 const [DAEMON_SETS, REPLICAS] = [3, 10];

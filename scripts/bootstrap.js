@@ -20,10 +20,13 @@ const HERE = ['--global=false', '--prefix=.'];
 if (!isInstalled)
   refresh(installed, ['package-lock.json'], 'ci', '--include=dev', '--ignore-scripts', ...HERE);
 
-const sources = readdirSync('src', { recursive: true }).map((file) => join('src', file));
+const sources = ['src', 'sandbox'].flatMap((folder) => [
+  folder,
+  ...readdirSync(folder, { recursive: true }).map((file) => join(folder, file)),
+]);
 refresh(
   'dist/workflow-bundle.js',
-  [installed, 'scripts/build.js', 'scripts/externals.js', 'src', ...sources],
+  [installed, 'scripts/build.js', 'scripts/externals.js', ...sources],
   'run',
   '--silent',
   'build',

@@ -3,9 +3,9 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { defaultPayloadConverter } from '@temporalio/common';
 import { historyFromJSON } from '@temporalio/common/proto-utils';
 import { Worker } from '@temporalio/worker';
-import { REVISIONS } from '../src/domain/lifecycle/temporal-names.js';
+import { REVISIONS } from '../src/domain/temporal/names.js';
 import { stateInEvents } from '../src/inspect/run-state.js';
-import { WORKFLOW_BUNDLE } from '../src/workers/worker.js';
+import { WORKFLOW_BUNDLE } from '../src/workers/paths.js';
 import { useQuietRuntime } from './support/temporal-runtime.js';
 
 const folder = new URL('histories/', import.meta.url);

@@ -1,22 +1,22 @@
 import { recordSweepFindings } from '../clients/kubernetes/notifications.js';
 import { TemplateWorkflows } from '../clients/temporal/template-workflows.js';
 import type { WorkflowClient } from '../clients/temporal/workflow-client.js';
-import type { Selector } from '../domain/kubernetes/selectors.js';
+import type { Policy } from '../domain/annotations/policy.js';
 import type { Timeouts } from '../domain/node-claim/stage.js';
+import type { Selector } from '../domain/primitives/label-selectors.js';
 import { HOUR_MS } from '../domain/primitives/time.js';
 import type { RepairSettings } from '../domain/repair/settings.js';
-import type { Policy } from '../domain/termination/policy.js';
 import { clusterDetailsReader, type GivenDetails } from '../inspect/cluster-details.js';
 import { hookActivities } from './hooks/await-hook-workflow.js';
-import { launchTemplateActivities } from './launch-template.js';
+import { launchTemplateActivities } from './launch-template/index.js';
 import { nodeClaimActivities } from './node-claim/index.js';
-import { SpotInterruptions } from './node-claim/spot-interruptions.js';
 import { nodeClassActivities } from './node-class/index.js';
 import { nodePoolActivities } from './node-pool/index.js';
 import { rolloutActivities } from './rollout/index.js';
 import { PlacementCache } from './rollout/placement-cache.js';
-import type { OwnServices, Services } from './services.js';
-import { sweepActivities } from './sweep.js';
+import type { OwnServices, Services } from './shared/services.js';
+import { SpotInterruptions } from './shared/spot-interruptions.js';
+import { sweepActivities } from './sweep/index.js';
 import { terminationActivities } from './termination/index.js';
 
 export interface WorkerSettings {

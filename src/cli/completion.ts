@@ -4,7 +4,7 @@ import type { KubeconfigChoice } from '../clients/kubernetes/config.js';
 import { within } from '../clients/retry.js';
 import { apiVersionOf, NODE_ROLLOUT } from '../domain/api/kinds.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
-import { choicesOf } from './flags.js';
+import { choicesOf } from './shared/flags.js';
 
 export const COMPLETE = '__complete';
 /** A cluster that does not answer must not freeze the prompt. */

@@ -5,15 +5,15 @@ import {
   policyDocument,
   serviceStatements,
   type Statement,
-} from '../domain/aws/iam-policy.js';
-import { type Principal, stackOf, stackPolicies } from '../domain/aws/iam-stack.js';
-import { MAX_POLICY_LENGTH, splitPolicy } from '../domain/aws/policy-parts.js';
-import { teardownStatements } from '../domain/aws/teardown-policy.js';
+} from '../domain/iam/policy.js';
+import { MAX_POLICY_LENGTH, splitPolicy } from '../domain/iam/policy-parts.js';
+import { type Principal, stackOf, stackPolicies } from '../domain/iam/stack.js';
+import { teardownStatements } from '../domain/iam/teardown-policy.js';
 import { UserError } from '../domain/primitives/errors.js';
 import { counted } from '../domain/primitives/text.js';
-import { flag, oneOf, serviceAccount, switchFlag, textMatching } from './flags.js';
-import { asYaml, printJson, warn } from './print.js';
-import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './run.js';
+import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './run/command.js';
+import { flag, oneOf, serviceAccount, switchFlag, textMatching } from './shared/flags.js';
+import { asYaml, printJson, warn } from './shared/print.js';
 
 const DECIDING_FLAGS = [
   'cluster-name',

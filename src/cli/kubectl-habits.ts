@@ -1,8 +1,8 @@
 // What people who use kubectl type without thinking.
 import type { Command } from 'commander';
 import type { KubeconfigChoice } from '../clients/kubernetes/config.js';
-import { flag, textMatching } from './flags.js';
-import { suggestCommandsFor } from './print.js';
+import { flag, textMatching } from './shared/flags.js';
+import { suggestCommandsFor } from './shared/print.js';
 
 const given = textMatching(/./, 'It cannot be empty, or the current cluster would be used in its place.');
 

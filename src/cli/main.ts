@@ -6,7 +6,7 @@ import { oneLine } from '../domain/primitives/text.js';
 import { addCommands } from './commands.js';
 import { COMPLETE, printCompletions } from './completion.js';
 import { fromKubectlSpelling } from './kubectl-habits.js';
-import { printError } from './print.js';
+import { printError } from './shared/print.js';
 
 const EXIT = { failure: 1, misuse: 2 };
 

@@ -8,8 +8,8 @@ import { checkManifests, type Report } from '../domain/manifests/check.js';
 import { readDocuments } from '../domain/manifests/documents.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import { counted, oneLine } from '../domain/primitives/text.js';
-import { flag, outputFlag, switchFlag } from './flags.js';
-import { asYaml, printAs } from './print.js';
+import { flag, outputFlag, switchFlag } from './shared/flags.js';
+import { asYaml, printAs } from './shared/print.js';
 
 type FileReport = Report & { file: string };
 

@@ -1,21 +1,21 @@
 // The commands that start a sandbox: `demo` and `sandbox`.
 import { once } from 'node:events';
 import { Argument, type Command } from 'commander';
-import type { Sandbox } from '../sandbox/sandbox.js';
-import { interruption } from './interrupt.js';
+import type { Sandbox } from '../../sandbox/sandbox.js';
+import { interruption } from './shared/interrupt.js';
 
 // These are imported late, like everything that needs the SDKs.
 const STORIES = {
   termination: {
-    load: async () => (await import('../sandbox/demo/termination-story.js')).tellTerminationStory,
+    load: async () => (await import('../../sandbox/demo/termination-story.js')).tellTerminationStory,
     next: 'kubectl delete node node-2',
   },
   rollout: {
-    load: async () => (await import('../sandbox/demo/rollout-story.js')).tellRolloutStory,
+    load: async () => (await import('../../sandbox/demo/rollout-story.js')).tellRolloutStory,
     next: 'kubectl scale nodepool general --replicas=5 && kubectl get nodeclaims --watch',
   },
   patch: {
-    load: async () => (await import('../sandbox/demo/patch-story.js')).tellPatchStory,
+    load: async () => (await import('../../sandbox/demo/patch-story.js')).tellPatchStory,
     next: 'mortise rollout start asg/workers --all --soak 20s --wait',
   },
 };
@@ -33,8 +33,8 @@ export function addDemoCommand(program: Command): void {
     .addArgument(story)
     .action(async (name: keyof typeof STORIES) => {
       const finished = await withSandbox(async (sandbox, signal) => {
-        const { Narrator } = await import('../sandbox/demo/narrator.js');
-        const { saveExports } = await import('../sandbox/exports.js');
+        const { Narrator } = await import('../../sandbox/demo/narrator.js');
+        const { saveExports } = await import('../../sandbox/exports.js');
         const tellStory = await STORIES[name].load();
         await tellStory(sandbox, new Narrator(signal), signal);
         console.log('\nEvery check held.');
@@ -57,10 +57,10 @@ export function addSandboxCommand(program: Command): void {
     .description('start a local cluster, Temporal and AWS emulator with a few nodes and workloads')
     .action(async () => {
       await withSandbox(async (sandbox, signal) => {
-        const { openShop } = await import('../sandbox/shop.js');
-        const { saveExports } = await import('../sandbox/exports.js');
-        const { addTroublemakers } = await import('../sandbox/troublemakers.js');
-        const { addLeftoversOfOldCluster, addOutdatedGroup } = await import('../sandbox/tutorial.js');
+        const { openShop } = await import('../../sandbox/shop.js');
+        const { saveExports } = await import('../../sandbox/exports.js');
+        const { addTroublemakers } = await import('../../sandbox/troublemakers.js');
+        const { addLeftoversOfOldCluster, addOutdatedGroup } = await import('../../sandbox/tutorial.js');
         await Promise.all([openShop(sandbox, signal), sandbox.account.furnish()]);
         await addTroublemakers(sandbox, signal);
         await Promise.all([addOutdatedGroup(sandbox, signal), addLeftoversOfOldCluster(sandbox)]);
@@ -87,7 +87,7 @@ async function withSandbox(use: (sandbox: Sandbox, signal: AbortSignal) => Promi
   const signal = interruption();
   // With the reader of our output gone (`| head`), stop in the same orderly way.
   process.stdout.on('error', () => process.kill(process.pid, 'SIGTERM'));
-  const { Sandbox } = await import('../sandbox/sandbox.js');
+  const { Sandbox } = await import('../../sandbox/sandbox.js');
   let sandbox: Sandbox | undefined;
   try {
     console.error('Starting etcd, Kubernetes, Temporal and an AWS emulator on loopback');

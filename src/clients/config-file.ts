@@ -1,6 +1,7 @@
 import { X509Certificate } from 'node:crypto';
 import { validateHeaderValue } from 'node:http';
 import { dirname, resolve } from 'node:path';
+import type { ConfiguredHook, HookRun } from '../domain/annotations/hook-run.js';
 import type { FieldPath } from '../domain/api/rules.js';
 import {
   type ConfigFault,
@@ -9,7 +10,6 @@ import {
   isHttpUrl,
   readConfig,
 } from '../domain/config/config.js';
-import type { ConfiguredHook, HookRun } from '../domain/hooks/run.js';
 import type { Subscription } from '../domain/notifications/message.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import { Endpoint } from './endpoint.js';

@@ -1,9 +1,9 @@
 // Every metric of ours. No label names a node or a pod.
 import { LRUCache } from 'lru-cache';
 import { Counter, exponentialBuckets, Gauge, Histogram, Registry, Summary } from 'prom-client';
-import { CAPACITY_TYPE_LABEL, NODE_POOL_LABEL } from '../domain/kubernetes/names.js';
-import type { Labels } from '../domain/kubernetes/selectors.js';
-import { LABELS } from '../domain/launch/labels.js';
+import { LABELS } from '../domain/kubernetes/well-known-labels.js';
+import { CAPACITY_TYPE_LABEL, NODE_POOL_LABEL } from '../domain/names/names.js';
+import type { Labels } from '../domain/primitives/label-selectors.js';
 
 export const registry = new Registry();
 const registers = [registry];

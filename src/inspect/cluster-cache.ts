@@ -13,6 +13,7 @@ import {
   VOLUMES,
 } from '../clients/kubernetes/workloads.js';
 import type { Log } from '../clients/log.js';
+import type { Policy } from '../domain/annotations/policy.js';
 import { type Instance, parseProviderId } from '../domain/aws/instance.js';
 import type { ClusterView, Controller, Workload } from '../domain/judge/workload.js';
 import {
@@ -34,7 +35,6 @@ import { currentFirst, supersedes } from '../domain/ownership/current-node.js';
 import { asksForTermination, mortiseMayEnd, type Owner, ownerOf } from '../domain/ownership/owner.js';
 import type { ClusterFacts, Facts, Fleet, Surging } from '../domain/termination/facts.js';
 import { fleetOf } from '../domain/termination/pacing.js';
-import type { Policy } from '../domain/termination/policy.js';
 import { isLocalTo } from '../domain/termination/volumes.js';
 import type { KarpenterCache } from './karpenter-cache.js';
 

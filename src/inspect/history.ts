@@ -4,7 +4,7 @@ import type { Client, WorkflowExecutionInfo } from '@temporalio/client';
 import pLimit from 'p-limit';
 import * as z from 'zod';
 import { GRPC, hasGrpcCode } from '../clients/temporal/client.js';
-import type { HookRun } from '../domain/hooks/run.js';
+import type { HookRun } from '../domain/annotations/hook-run.js';
 import { ambiguousName } from '../domain/kubernetes/node-names.js';
 import { unknownName } from '../domain/primitives/nearest.js';
 import { unaccounted } from '../domain/termination/step.js';

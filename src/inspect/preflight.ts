@@ -7,12 +7,12 @@ import {
   listVolumeLimits,
 } from '../clients/kubernetes/scheduling.js';
 import { type Node, type Pod, qualifiedName, selects } from '../domain/kubernetes/objects.js';
-import type { Labels } from '../domain/kubernetes/selectors.js';
 import type { PlacementFacts } from '../domain/placement/cluster.js';
 import { isRecreated, type Move, simulateDrains } from '../domain/placement/drains.js';
 import { type Preflight, preflight } from '../domain/preflight/preflight.js';
 import type { PreflightFacts } from '../domain/preflight/report.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
+import type { Labels } from '../domain/primitives/label-selectors.js';
 import { byText } from '../domain/primitives/text.js';
 import type { Facts } from '../domain/termination/facts.js';
 import type { ClusterCache } from './cluster-cache.js';

@@ -4,15 +4,15 @@ import type { KubeApi } from '../clients/kubernetes/api.js';
 import { listCustom, NODE_CLAIMS, NODE_POOLS, readCustom } from '../clients/kubernetes/karpenter.js';
 import type { GroupRecord, RolloutStatus } from '../domain/api/node-rollout.js';
 import { parseProviderId } from '../domain/aws/instance.js';
+import type { Finding } from '../domain/blockers/blocker.js';
 import { type Candidate, planSoaks } from '../domain/judge/soaks.js';
-import { NODE_POOL_LABEL, TAGS } from '../domain/kubernetes/names.js';
 import type { Node } from '../domain/kubernetes/objects.js';
-import { matches, parseSelector, type Selector } from '../domain/kubernetes/selectors.js';
-import type { Finding } from '../domain/lifecycle/blocker.js';
+import { NODE_POOL_LABEL, TAGS } from '../domain/names/names.js';
 import { protectionOf, whyDue } from '../domain/node-pool/members.js';
 import { isPoolManaged } from '../domain/node-pool/node-pool.js';
 import { ownerOf } from '../domain/ownership/owner.js';
 import { allFinished } from '../domain/primitives/all-finished.js';
+import { matches, parseSelector, type Selector } from '../domain/primitives/label-selectors.js';
 import { oneLine, quoted } from '../domain/primitives/text.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import {
@@ -23,7 +23,14 @@ import {
   isInStandby,
   isOutdated,
   versionOf,
-} from '../domain/rollout/group.js';
+} from '../domain/replacement/group.js';
+import { emptyStatus } from '../domain/replacement/record.js';
+import {
+  limitsOf,
+  refusal,
+  type ReplacementSettings,
+  versionOfReplacement,
+} from '../domain/replacement/replacement.js';
 import {
   managedGroupRefusal,
   namesOf,
@@ -33,13 +40,6 @@ import {
   type RolloutPlan,
   sortOut,
 } from '../domain/rollout/plan.js';
-import { emptyStatus } from '../domain/rollout/record.js';
-import {
-  limitsOf,
-  refusal,
-  type ReplacementSettings,
-  versionOfReplacement,
-} from '../domain/rollout/replacement.js';
 import type { NodeRollout } from '../domain/rollout/rollout.js';
 import { protectedUntilMsOf } from '../domain/rollout/status.js';
 import type { ClusterCache } from './cluster-cache.js';

@@ -8,11 +8,11 @@ import {
 import { ApplicationFailure, defaultPayloadConverter, type Payload } from '@temporalio/common';
 import * as z from 'zod';
 import { within } from '../clients/retry.js';
-import { hookRunSchema } from '../domain/hooks/schemas.js';
-import { HALTED, STATUS_QUERY } from '../domain/lifecycle/temporal-names.js';
-import { overrideSchema } from '../domain/overrides/log.js';
+import { hookRunSchema } from '../domain/annotations/hook-schemas.js';
+import { overrideSchema } from '../domain/annotations/override-log.js';
 import { lenientList } from '../domain/primitives/lenient-list.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
+import { HALTED, STATUS_QUERY } from '../domain/temporal/names.js';
 import { merged } from '../domain/termination/step.js';
 
 const QUERY_TIMEOUT_MS = 3 * SECOND_MS;

@@ -12,12 +12,17 @@ import { OWNERS } from '../domain/explain/explanation.js';
 import type { Repairs } from '../domain/explain/health.js';
 import type { NodeFacts } from '../domain/explain/node.js';
 import type { Installation } from '../domain/install/installation.js';
-import { DEFAULT_NODE_SELECTOR } from '../domain/kubernetes/names.js';
 import { ambiguousName, nodesKnownAs } from '../domain/kubernetes/node-names.js';
 import type { Node, Pod } from '../domain/kubernetes/objects.js';
-import { formatSelector, matches, parseSelector, type Selector } from '../domain/kubernetes/selectors.js';
 import { describeUnreadable } from '../domain/kubernetes/unreadable.js';
+import { DEFAULT_NODE_SELECTOR } from '../domain/names/names.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
+import {
+  formatSelector,
+  matches,
+  parseSelector,
+  type Selector,
+} from '../domain/primitives/label-selectors.js';
 import { unknownName } from '../domain/primitives/nearest.js';
 import { byText, oneLine, quoted } from '../domain/primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';

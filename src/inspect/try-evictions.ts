@@ -1,10 +1,10 @@
 // Dry-run evictions, for another tool's drain. They change nothing, and are the only way to hear from a webhook.
 import { evictPod } from '../clients/kubernetes/pods.js';
 import { within } from '../clients/retry.js';
+import type { Finding } from '../domain/blockers/blocker.js';
 import type { Explanation } from '../domain/explain/explanation.js';
 import { UNTRIED_EVICTIONS } from '../domain/explain/other-drains.js';
 import { qualifiedName } from '../domain/kubernetes/objects.js';
-import type { Finding } from '../domain/lifecycle/blocker.js';
 import { formatDuration, SECOND_MS } from '../domain/primitives/time.js';
 import { evictionRefusedFinding } from '../domain/termination/pod-findings.js';
 import type { Snapshot } from './snapshot.js';

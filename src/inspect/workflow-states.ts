@@ -3,13 +3,13 @@ import { type Client, WorkflowNotFoundError } from '@temporalio/client';
 import * as z from 'zod';
 import { readClusterUid } from '../clients/kubernetes/installation.js';
 import { within } from '../clients/retry.js';
+import { parseBlockers } from '../domain/annotations/blocked-record.js';
 import type { Explanation } from '../domain/explain/explanation.js';
 import type { WorkflowState } from '../domain/explain/stall.js';
-import { STATUS_QUERY, taskQueueOf, workflowIdOf } from '../domain/lifecycle/temporal-names.js';
 import { messageOf } from '../domain/primitives/errors.js';
 import { oneLine } from '../domain/primitives/text.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
-import { parseBlockers } from '../domain/termination/blocked-record.js';
+import { STATUS_QUERY, taskQueueOf, workflowIdOf } from '../domain/temporal/names.js';
 import type { Snapshot } from './snapshot.js';
 import { reachTemporal } from './temporal.js';
 

@@ -1,8 +1,8 @@
-import type { Services } from '../activities/services.js';
+import type { Services } from '../activities/shared/services.js';
 import { patchMetadata } from '../clients/kubernetes/nodes.js';
 import { WorkQueue } from '../clients/work-queue.js';
-import { OVERRIDE_RECEIPT, PING } from '../domain/kubernetes/names.js';
 import type { Node } from '../domain/kubernetes/objects.js';
+import { OVERRIDE_RECEIPT, PING } from '../domain/names/names.js';
 import { receiptOf } from '../domain/overrides/overrides.js';
 import { describeOverride } from '../domain/termination/step.js';
 

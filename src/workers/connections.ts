@@ -1,7 +1,7 @@
-import { HookRequests } from '../activities/hooks/requests.js';
-import type { Services } from '../activities/services.js';
-import { Evictor } from '../activities/termination/evictor.js';
-import { PdbQueues } from '../activities/termination/pdb-queues.js';
+import { Evictor } from '../activities/shared/evictor.js';
+import { HookRequests } from '../activities/shared/hook-requests.js';
+import { PdbQueues } from '../activities/shared/pdb-queues.js';
+import type { Services } from '../activities/shared/services.js';
 import { connectEc2 } from '../clients/aws/call.js';
 import { Queue } from '../clients/aws/queue.js';
 import { awsClients } from '../clients/aws/resources.js';

@@ -1,13 +1,13 @@
 // The process's HTTP servers, for health and for metrics.
 import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
-import type { Services } from '../activities/services.js';
+import type { Services } from '../activities/shared/services.js';
 import { metrics, registry, secondsSince } from '../clients/metrics.js';
 import { ROLLOUT_PHASES } from '../domain/api/node-rollout.js';
 import { isOpen } from '../domain/explain/rollout.js';
 import { holds } from '../domain/kubernetes/conditions.js';
-import { DEPRECATED_AMI } from '../domain/kubernetes/names.js';
 import type { Node } from '../domain/kubernetes/objects.js';
+import { DEPRECATED_AMI } from '../domain/names/names.js';
 import { isKeptByRollout } from '../domain/ownership/owner.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import type { NodeRollout } from '../domain/rollout/rollout.js';

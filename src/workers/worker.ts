@@ -1,5 +1,4 @@
 import { once } from 'node:events';
-import { fileURLToPath } from 'node:url';
 import { setFlagsFromString } from 'node:v8';
 import { activityInfo, ApplicationFailure } from '@temporalio/activity';
 import type { Client } from '@temporalio/client';
@@ -16,8 +15,7 @@ import { persist } from '../clients/retry.js';
 import type { TemporalSettings } from '../clients/temporal/client.js';
 import { resetOutdatedRuns } from '../clients/temporal/outdated-runs.js';
 import { messageOf } from '../domain/primitives/errors.js';
-
-export const WORKFLOW_BUNDLE = fileURLToPath(new URL('../../dist/workflow-bundle.js', import.meta.url));
+import { WORKFLOW_BUNDLE } from './paths.js';
 
 /**
  * The SDK gives workflow code 5 s by the wall clock, and aborts it in a way that can take Node down. A process

@@ -8,13 +8,13 @@ import {
   setCurrentDetails,
   setHandler,
 } from '@temporalio/workflow';
-import type { LaunchTemplateActivities } from '../activities/launch-template.js';
-import type { Provision, TemplateTarget, TemplateUse } from '../domain/launch/record.js';
-import { dated, type Finding } from '../domain/lifecycle/blocker.js';
-import { type Journal, noted, openJournal } from '../domain/lifecycle/journal.js';
-import { STATUS_QUERY, TEMPLATE_UPDATES } from '../domain/lifecycle/temporal-names.js';
+import type { LaunchTemplateActivities } from '../activities/launch-template/index.js';
+import { dated, type Finding } from '../domain/blockers/blocker.js';
+import type { Provision, TemplateTarget, TemplateUse } from '../domain/node-claim/launch-record.js';
 import { markdownCode, sample } from '../domain/primitives/text.js';
 import { backoffMs, formatTimestamp, SECOND_MS } from '../domain/primitives/time.js';
+import { type Journal, noted, openJournal } from '../domain/temporal/journal.js';
+import { STATUS_QUERY, TEMPLATE_UPDATES } from '../domain/temporal/names.js';
 import { blockersSection, report, timelineSection } from './engine/details.js';
 import { isHistoryLong, showInSearch, STEP_OPTIONS } from './engine/temporal.js';
 

@@ -1,7 +1,7 @@
 import type { ClassSteps } from '../activities/node-class/index.js';
-import { type Journal, openJournal } from '../domain/lifecycle/journal.js';
 import type { ClassReport, ClassTarget } from '../domain/node-class/step.js';
 import { markdownCode, markdownText } from '../domain/primitives/text.js';
+import { type Journal, openJournal } from '../domain/temporal/journal.js';
 import { detailsOf, section } from './engine/details.js';
 import { type Definition, Run, type RunInput } from './engine/run.js';
 import { proxySteps } from './engine/steps.js';

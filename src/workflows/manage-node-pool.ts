@@ -1,5 +1,3 @@
-import { type Journal, openJournal } from '../domain/lifecycle/journal.js';
-import { replacementWorkflowIdOf } from '../domain/lifecycle/temporal-names.js';
 import {
   POOL_PHASES,
   type PoolPhase,
@@ -8,6 +6,8 @@ import {
   type PoolTarget,
 } from '../domain/node-pool/step.js';
 import { markdownCode } from '../domain/primitives/text.js';
+import { type Journal, openJournal } from '../domain/temporal/journal.js';
+import { replacementWorkflowIdOf } from '../domain/temporal/names.js';
 import { detailsOf, section, workflowLink } from './engine/details.js';
 import { type Definition, Run, type RunInput } from './engine/run.js';
 import { proxySteps } from './engine/steps.js';

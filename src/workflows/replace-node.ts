@@ -1,9 +1,9 @@
 import { proxyActivities, sleep } from '@temporalio/workflow';
 import type { ReplacementStep } from '../domain/api/node-rollout.js';
-import { type Journal, openJournal } from '../domain/lifecycle/journal.js';
-import { rolloutWorkflowIdOf, workflowIdOf } from '../domain/lifecycle/temporal-names.js';
 import { markdownCode } from '../domain/primitives/text.js';
 import type { ReplacementActivities, ReplacementTarget } from '../domain/rollout/step.js';
+import { type Journal, openJournal } from '../domain/temporal/journal.js';
+import { rolloutWorkflowIdOf, workflowIdOf } from '../domain/temporal/names.js';
 import { detailsOf, workflowLink } from './engine/details.js';
 import { HookChild } from './engine/hook-child.js';
 import { type Definition, Run, type RunInput } from './engine/run.js';

@@ -8,8 +8,6 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import type { Identity } from '../domain/kubernetes/objects.js';
-import { type Journal, openJournal } from '../domain/lifecycle/journal.js';
-import { HALTED, replacementWorkflowIdOf, SEARCH_ATTRIBUTES } from '../domain/lifecycle/temporal-names.js';
 import { markdownCode, markdownText, shell } from '../domain/primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
 import {
@@ -19,6 +17,8 @@ import {
   type RolloutTarget,
   UNFINISHED,
 } from '../domain/rollout/step.js';
+import { type Journal, openJournal } from '../domain/temporal/journal.js';
+import { HALTED, replacementWorkflowIdOf, SEARCH_ATTRIBUTES } from '../domain/temporal/names.js';
 import { detailsOf, section, workflowLink } from './engine/details.js';
 import { Run, type RunInput } from './engine/run.js';
 import { proxySteps } from './engine/steps.js';

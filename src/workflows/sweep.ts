@@ -1,5 +1,5 @@
 import { proxyActivities, setCurrentDetails, workflowInfo } from '@temporalio/workflow';
-import type { SweepActivities, SweepReport } from '../activities/sweep.js';
+import type { SweepActivities, SweepReport } from '../activities/sweep/index.js';
 import { markdownText } from '../domain/primitives/text.js';
 import { report, section } from './engine/details.js';
 import { STEP_OPTIONS } from './engine/temporal.js';

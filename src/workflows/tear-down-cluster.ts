@@ -1,5 +1,4 @@
 import { sleep } from '@temporalio/workflow';
-import { openJournal } from '../domain/lifecycle/journal.js';
 import { markdownCode } from '../domain/primitives/text.js';
 import {
   TEARDOWN_PHASES,
@@ -8,6 +7,7 @@ import {
   type TeardownResult,
   type TeardownTarget,
 } from '../domain/teardown/step.js';
+import { openJournal } from '../domain/temporal/journal.js';
 import { detailsOf } from './engine/details.js';
 import { Run, type RunInput } from './engine/run.js';
 import { proxySteps } from './engine/steps.js';

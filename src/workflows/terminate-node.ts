@@ -1,7 +1,7 @@
 import { condition, proxyActivities } from '@temporalio/workflow';
 import type { TerminationActivities, TerminationSteps } from '../activities/termination/index.js';
-import { URGENT } from '../domain/lifecycle/temporal-names.js';
 import { sample } from '../domain/primitives/text.js';
+import { URGENT } from '../domain/temporal/names.js';
 import type { Target } from '../domain/termination/facts.js';
 import type { Ending, TerminationContext, TerminationReport } from '../domain/termination/step.js';
 import { HookChild } from './engine/hook-child.js';

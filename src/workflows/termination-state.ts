@@ -1,6 +1,5 @@
 // What a run of `terminateNode` remembers, tells its steps, and shows in the Temporal UI.
-import { describeRun } from '../domain/hooks/run.js';
-import { type Journal, openJournal } from '../domain/lifecycle/journal.js';
+import { describeRun } from '../domain/annotations/hook-run.js';
 import {
   listed,
   markdownCode,
@@ -11,6 +10,7 @@ import {
   shell,
 } from '../domain/primitives/text.js';
 import { formatTimestamp } from '../domain/primitives/time.js';
+import { type Journal, openJournal } from '../domain/temporal/journal.js';
 import type { Target } from '../domain/termination/facts.js';
 import { type Phase, TERMINATION_PHASES } from '../domain/termination/stages/index.js';
 import {

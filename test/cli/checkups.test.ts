@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { CreateNetworkInterfaceCommand, DescribeSubnetsCommand } from '@aws-sdk/client-ec2';
 import { parse } from 'yaml';
 import { tagList } from '../../src/clients/aws/call.js';
-import { serviceStatements } from '../../src/domain/aws/iam-policy.js';
+import { serviceStatements } from '../../src/domain/iam/policy.js';
 import { describeAccess, kubernetesAccess } from '../../src/domain/install/installation.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { usePoolScene } from '../support/pool-scene.js';

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
+import { workloadManifest } from '../../sandbox/manifests.js';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
-import { workloadManifest } from '../../src/sandbox/manifests.js';
 import { freePort } from '../../src/workers/ports.js';
 import { useClaimScene } from '../support/claim-scene.js';
 import { startCli } from '../support/cli.js';

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { pdbManifest, workloadManifest } from '../../src/sandbox/manifests.js';
+import { pdbManifest, workloadManifest } from '../../sandbox/manifests.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';

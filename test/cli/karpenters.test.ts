@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
+import { workloadManifest } from '../../sandbox/manifests.js';
 import { PODS } from '../../src/clients/kubernetes/pods.js';
-import { workloadManifest } from '../../src/sandbox/manifests.js';
 import { OWN_QUIETLY, tagsOf } from '../support/claim-scene.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { formatTimestamp } from '../../src/domain/primitives/time.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { addGroup } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';

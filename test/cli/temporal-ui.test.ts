@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { chromium } from 'playwright-core';
 import which from 'which';
-import { openShop } from '../../src/sandbox/shop.js';
+import { openShop } from '../../sandbox/shop.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { FULL } from '../support/size.js';
 

@@ -1,12 +1,12 @@
 import assert from 'node:assert/strict';
+import { CLUSTER_NAME, REGION } from '../../sandbox/aws/environment.js';
+import { NodeGroup } from '../../sandbox/node-group.js';
 import { teardownActivities } from '../../src/activities/teardown/index.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
-import { serviceStatements } from '../../src/domain/aws/iam-policy.js';
-import { teardownStatements } from '../../src/domain/aws/teardown-policy.js';
+import { serviceStatements } from '../../src/domain/iam/policy.js';
+import { teardownStatements } from '../../src/domain/iam/teardown-policy.js';
 import { isManaged } from '../../src/domain/ownership/owner.js';
 import { connectTeardown } from '../../src/inspect/teardown/connect.js';
-import { CLUSTER_NAME, REGION } from '../../src/sandbox/environment.js';
-import { NodeGroup } from '../../src/sandbox/node-group.js';
 import { ofType, OWN_QUIETLY, requiring } from '../support/claim-scene.js';
 import { inRegion } from '../support/iam-features.js';
 import { IamWitness } from '../support/iam-witness.js';

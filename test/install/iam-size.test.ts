@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { policyDocument, serviceStatements } from '../../src/domain/aws/iam-policy.js';
-import { stackPolicies } from '../../src/domain/aws/iam-stack.js';
-import { splitPolicy } from '../../src/domain/aws/policy-parts.js';
+import { policyDocument, serviceStatements } from '../../src/domain/iam/policy.js';
+import { splitPolicy } from '../../src/domain/iam/policy-parts.js';
+import { stackPolicies } from '../../src/domain/iam/stack.js';
 import { SEEDED } from '../support/facts.js';
 import { ANYWHERE, inRegion, OPTIONAL_FEATURES } from '../support/iam-features.js';
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
-import { awsActions, serviceStatements } from '../../src/domain/aws/iam-policy.js';
-import { compacted, splitPolicy } from '../../src/domain/aws/policy-parts.js';
-import { teardownStatements } from '../../src/domain/aws/teardown-policy.js';
+import { awsActions, serviceStatements } from '../../src/domain/iam/policy.js';
+import { compacted, splitPolicy } from '../../src/domain/iam/policy-parts.js';
+import { teardownStatements } from '../../src/domain/iam/teardown-policy.js';
 import { simulate } from '../../src/inspect/doctor/simulate.js';
 import { allows } from '../support/iam-conditions.js';
 import { ANYWHERE, inRegion, OPTIONAL_FEATURES } from '../support/iam-features.js';

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { parse } from 'yaml';
 import { partitionOf } from '../../src/clients/aws/partition.js';
-import { serviceStatements } from '../../src/domain/aws/iam-policy.js';
+import { serviceStatements } from '../../src/domain/iam/policy.js';
 import { runTool } from '../support/chart.js';
 import { startCli } from '../support/cli.js';
 import { slowIt } from '../support/size.js';
@@ -61,7 +61,7 @@ function callsOf(file, seen = new Set()) {
 
 describe('mortise iam-policy', () => {
   it('grants exactly the calls that the service can make', async () => {
-    const needed = callsOf('src/cli/service.ts').flatMap((call) => [call, ...(IMPLIED[call] ?? [])]);
+    const needed = callsOf('src/cli/run/service.ts').flatMap((call) => [call, ...(IMPLIED[call] ?? [])]);
     assert.deepEqual(await actionsOf(...EVERYTHING), [...new Set(needed)].sort());
   });
 

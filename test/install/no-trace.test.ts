@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { nodeManifest } from '../../src/sandbox/manifests.js';
-import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
+import { nodeManifest } from '../../sandbox/manifests.js';
+import { MORTISE_BIN } from '../../src/workers/paths.js';
 import { CHART, helm, tokenOf, withToken } from '../support/chart.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { usePoolScene } from '../support/pool-scene.js';

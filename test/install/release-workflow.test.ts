@@ -3,8 +3,8 @@ import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parse } from 'yaml';
+import { isolated } from '../../sandbox/aws/environment.js';
 import { install } from '../../src/clients/programs/conda.js';
-import { isolated } from '../../src/sandbox/environment.js';
 import { runTool } from '../support/chart.js';
 
 describe('the release workflow', () => {

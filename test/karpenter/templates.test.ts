@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseAllDocuments } from 'yaml';
-import { objectPath, serviceManifest } from '../../src/sandbox/manifests.js';
+import { objectPath, serviceManifest } from '../../sandbox/manifests.js';
 import { ofType, requiring } from '../support/claim-scene.js';
 import { OWN } from '../support/class-scene.js';
 import { karpenterDescribe } from '../support/karpenter.js';

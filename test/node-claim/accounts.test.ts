@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
+import { classManifest } from '../../sandbox/manifests.js';
 import { instanceTypeCatalog } from '../../src/clients/aws/instance-types.js';
 import { nodeClassSpec } from '../../src/domain/api/ec2-node-class.js';
 import { chooseMachines } from '../../src/domain/launch/offers.js';
 import { chooseAmis } from '../../src/domain/node-class/amis.js';
-import { classManifest } from '../../src/sandbox/manifests.js';
 import { ofType, ON_DEMAND, OWN_QUIETLY, requiring } from '../support/claim-scene.js';
 import { spotWarning, stateChange, TestQueue } from '../support/interruptions.js';
 import { nodeOf, usePoolScene } from '../support/pool-scene.js';

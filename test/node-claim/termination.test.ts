@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { nodeManifest } from '../../src/sandbox/manifests.js';
+import { nodeManifest } from '../../sandbox/manifests.js';
 import { OWN_QUIETLY, tagsOf, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
 import { slowDescribe, slowIt } from '../support/size.js';

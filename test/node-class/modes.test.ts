@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
+import { objectPath, workloadManifest } from '../../sandbox/manifests.js';
 import { NODE_CLASSES } from '../../src/clients/kubernetes/karpenter.js';
-import { objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
 import { OUR_CRDS, OWN, useClassScene } from '../support/class-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 import { slowIt } from '../support/size.js';

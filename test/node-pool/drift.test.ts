@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { CreateSecurityGroupCommand } from '@aws-sdk/client-ec2';
+import { DISCOVERY_TAGS } from '../../sandbox/aws/account.js';
 import { driftReasonOf } from '../../src/domain/node-claim/drift.js';
-import { DISCOVERY_TAGS } from '../../src/sandbox/account.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';

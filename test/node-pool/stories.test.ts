@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
+import { pdbManifest, workloadManifest } from '../../sandbox/manifests.js';
 import { parsePod, PODS } from '../../src/clients/kubernetes/pods.js';
-import { pdbManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, namesOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
-import { podSpec, serviceManifest } from '../../src/sandbox/manifests.js';
+import { podSpec, serviceManifest } from '../../sandbox/manifests.js';
 import { until, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 import { boundVolume, mounting } from '../support/volumes.js';

@@ -1,6 +1,7 @@
 // Holds the placement rules to the real kube-scheduler, on random clusters.
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
+import { nodeManifest, objectPath } from '../../sandbox/manifests.js';
 import { parseNode } from '../../src/clients/kubernetes/nodes.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import {
@@ -11,7 +12,6 @@ import {
 import { VOLUMES } from '../../src/clients/kubernetes/workloads.js';
 import { SimulatedCluster } from '../../src/domain/placement/cluster.js';
 import { runAtOnce } from '../../src/domain/primitives/sliced.js';
-import { nodeManifest, objectPath } from '../../src/sandbox/manifests.js';
 import { SEEDED } from '../support/facts.js';
 import { until, useScene } from '../support/scene.js';
 import { scaled, sized } from '../support/size.js';

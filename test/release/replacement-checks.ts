@@ -2,8 +2,8 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { DescribeInstancesCommand } from '@aws-sdk/client-ec2';
+import { isolated } from '../../sandbox/aws/environment.js';
 import { Program } from '../../src/clients/programs/program.js';
-import { isolated } from '../../src/sandbox/environment.js';
 import { until } from '../support/scene.js';
 import { GROUPS, hookRuns, isAt, rolloutWhere } from './replacements.js';
 import { NAMESPACE, ROLLOUTS } from './snapshot.js';

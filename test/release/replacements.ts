@@ -1,7 +1,7 @@
 // What `record.ts` leaves in flight since format 2: rollouts, a pool's soak, a repair, hooks and notifications.
 import assert from 'node:assert/strict';
-import { workloadManifest } from '../../src/sandbox/manifests.js';
-import { NodeGroup } from '../../src/sandbox/node-group.js';
+import { workloadManifest } from '../../sandbox/manifests.js';
+import { NodeGroup } from '../../sandbox/node-group.js';
 import { configFlag, Receiver } from '../support/receiver.js';
 import { until } from '../support/scene.js';
 import { NAMESPACE, ROLLOUTS } from './snapshot.js';

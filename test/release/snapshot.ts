@@ -10,7 +10,7 @@ import {
   DescribeSubnetsCommand,
   RunInstancesCommand,
 } from '@aws-sdk/client-ec2';
-import { SimulatedGroup } from '../../src/sandbox/aws/auto-scaling/group.js';
+import { SimulatedGroup } from '../../sandbox/aws/auto-scaling/group.js';
 import { tagsOf } from '../support/claim-scene.js';
 
 export const NAMESPACE = 'release';

@@ -3,7 +3,7 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { Client, Connection } from '@temporalio/client';
-import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
+import { MORTISE_BIN } from '../../src/workers/paths.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { sharedSandbox, startSandbox } from '../support/hooks.js';
 import { PoolScene } from '../support/pool-scene.js';

@@ -1,4 +1,4 @@
-import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
+import { MORTISE_BIN } from '../../src/workers/paths.js';
 import { slowIt } from '../support/size.js';
 import { chartLines, commandAt, commandLines, crdLines, metricLines, nameLines } from './surface.js';
 import { assertStillOffered, checksumsOf, readLines, VERSIONS } from './versions.js';

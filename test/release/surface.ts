@@ -4,13 +4,13 @@ import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import pLimit from 'p-limit';
 import { parse } from 'yaml';
+import { isolated } from '../../sandbox/aws/environment.js';
 import { registry } from '../../src/clients/metrics.js';
-import * as names from '../../src/domain/kubernetes/names.js';
-import { BLOCKER_TRAITS } from '../../src/domain/lifecycle/blocker.js';
+import { BLOCKER_TRAITS } from '../../src/domain/blockers/blocker.js';
+import * as names from '../../src/domain/names/names.js';
 import { CLAIM_PHASES } from '../../src/domain/node-claim/stages/index.js';
 import { POOL_PHASES } from '../../src/domain/node-pool/step.js';
 import { TERMINATION_PHASES } from '../../src/domain/termination/stages/index.js';
-import { isolated } from '../../src/sandbox/environment.js';
 import { CHART } from '../support/chart.js';
 
 /** The help names one of these variables in place of its `MORTISE_` twin only while it is set. */

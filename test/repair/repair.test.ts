@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { readOwnConfigMap } from '../../src/clients/kubernetes/installation.js';
 import { repairRef, repairsIn } from '../../src/clients/kubernetes/repairs.js';
-import { replacementWorkflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
+import { replacementWorkflowIdOf } from '../../src/domain/temporal/names.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { FROZEN, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { configFlag, Receiver } from '../support/receiver.js';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
+import { CRASH_PODS_AFTER } from '../../sandbox/kubelet.js';
 import { listCustom } from '../../src/clients/kubernetes/karpenter.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
-import { CRASH_PODS_AFTER } from '../../src/sandbox/kubelet.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 

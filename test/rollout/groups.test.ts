@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
+import { ReadyNodeCount } from '../../sandbox/ready-node-count.js';
 import { isManaged } from '../../src/domain/ownership/owner.js';
-import { ReadyNodeCount } from '../../src/sandbox/ready-node-count.js';
 import { closedWindow, useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 

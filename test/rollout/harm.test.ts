@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { TerminateInstanceInAutoScalingGroupCommand } from '@aws-sdk/client-auto-scaling';
 import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
-import { workloadManifest } from '../../src/sandbox/manifests.js';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
+import { workloadManifest } from '../../sandbox/manifests.js';
 import { removeRollouts, useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 import { slowDescribe, slowIt } from '../support/size.js';

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { defaultPayloadConverter } from '@temporalio/common';
+import { CLUSTER_NAME } from '../../sandbox/aws/environment.js';
 import { boundedCall } from '../../src/clients/temporal/client.js';
-import { rolloutWorkflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
-import { CLUSTER_NAME } from '../../src/sandbox/environment.js';
+import { rolloutWorkflowIdOf } from '../../src/domain/temporal/names.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 

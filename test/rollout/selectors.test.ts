@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
+import { CRASH_PODS_AFTER } from '../../sandbox/kubelet.js';
+import { workloadManifest } from '../../sandbox/manifests.js';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { listOwnMetadata } from '../../src/clients/kubernetes/overrides.js';
-import { DRAINED_BY } from '../../src/domain/kubernetes/names.js';
-import { CRASH_PODS_AFTER } from '../../src/sandbox/kubelet.js';
-import { workloadManifest } from '../../src/sandbox/manifests.js';
+import { DRAINED_BY } from '../../src/domain/names/names.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import * as sdk from '@aws-sdk/client-auto-scaling';
 import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
-import { NodeGroup } from '../../src/sandbox/node-group.js';
+import { NodeGroup } from '../../sandbox/node-group.js';
 import { until, useScene } from '../support/scene.js';
 
 describe("the sandbox's Auto Scaling", () => {

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { SEARCH_ATTRIBUTES } from '../../src/domain/lifecycle/temporal-names.js';
+import { SEARCH_ATTRIBUTES } from '../../src/domain/temporal/names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe, slowIt } from '../support/size.js';
 

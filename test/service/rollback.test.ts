@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { NativeConnection, Worker } from '@temporalio/worker';
-import { WORKFLOW_BUNDLE } from '../../src/workers/worker.js';
+import { WORKFLOW_BUNDLE } from '../../src/workers/paths.js';
 import { blockedResult } from '../support/in-process/scripted-workflow.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';

@@ -1,10 +1,10 @@
 import assert from 'node:assert/strict';
 import { mkdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { ControlPlane } from '../../sandbox/control-plane.js';
+import { Fleet } from '../../sandbox/fleet.js';
 import { readNode } from '../../src/clients/kubernetes/nodes.js';
 import { createTemporalClient } from '../../src/clients/temporal/client.js';
-import { ControlPlane } from '../../src/sandbox/control-plane.js';
-import { Fleet } from '../../src/sandbox/fleet.js';
 import { processesUsing } from '../support/cli.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe, slowIt } from '../support/size.js';

@@ -13,7 +13,7 @@ import { KubeApi } from '../../src/clients/kubernetes/api.js';
 import { loadKubeConfig } from '../../src/clients/kubernetes/config.js';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { evictPod, podPath } from '../../src/clients/kubernetes/pods.js';
-import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_FINALIZER } from '../../src/domain/kubernetes/names.js';
+import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_FINALIZER } from '../../src/domain/names/names.js';
 import { asChartsAccount } from '../support/chart.js';
 import { useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';

@@ -1,9 +1,9 @@
 // What happens to Auto Scaling groups. Each story leaves its group empty.
 import assert from 'node:assert/strict';
 import { UpdateAutoScalingGroupCommand } from '@aws-sdk/client-auto-scaling';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
+import { NodeGroup } from '../../sandbox/node-group.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
-import { NodeGroup } from '../../src/sandbox/node-group.js';
 import { createRollout } from '../support/rollout-scene.js';
 import { SHORT_SOAK } from './stage.js';
 

@@ -3,7 +3,7 @@ import { cpSync, mkdtempSync, readdirSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';
-import { Sandbox } from '../../src/sandbox/sandbox.js';
+import { Sandbox } from '../../sandbox/sandbox.js';
 import { describeFault, FAULT_GAP_MS, scheduleOf } from './schedule.js';
 import { soak } from './soak.js';
 

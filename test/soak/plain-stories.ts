@@ -1,6 +1,6 @@
 // What happens to plain Nodes. Each story ends its own nodes, and returns once they are gone.
 import { DeregisterTargetsCommand, RegisterTargetsCommand } from '@aws-sdk/client-elastic-load-balancing-v2';
-import { objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
+import { objectPath, workloadManifest } from '../../sandbox/manifests.js';
 import { addGroup, HOOK, spotWarning, stateChange } from '../support/interruptions.js';
 import { attach, boundVolume, mounting } from '../support/volumes.js';
 

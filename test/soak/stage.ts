@@ -1,10 +1,10 @@
+import { objectPath, poolManifest, workloadManifest } from '../../sandbox/manifests.js';
 import { hasStatus, KubeError } from '../../src/clients/kubernetes/errors.js';
 import { NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { parseNode } from '../../src/clients/kubernetes/nodes.js';
 import { parsePod } from '../../src/clients/kubernetes/pods.js';
 import { pause } from '../../src/clients/retry.js';
-import { HOSTNAME_LABEL, SOAK } from '../../src/domain/kubernetes/names.js';
-import { objectPath, poolManifest, workloadManifest } from '../../src/sandbox/manifests.js';
+import { HOSTNAME_LABEL, SOAK } from '../../src/domain/names/names.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
 import { TeardownScene } from '../support/teardown-scene.js';

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { request } from 'node:http';
 import { createInterface } from 'node:readline';
-import { until } from '../../src/sandbox/until.js';
+import { until } from '../../sandbox/until.js';
 
 /** By etcd's prefix. */
 const KINDS = {

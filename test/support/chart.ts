@@ -3,9 +3,9 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { parseAllDocuments } from 'yaml';
+import { CLUSTER_NAME, isolated } from '../../sandbox/aws/environment.js';
+import { until } from '../../sandbox/until.js';
 import { install } from '../../src/clients/programs/conda.js';
-import { CLUSTER_NAME, isolated } from '../../src/sandbox/environment.js';
-import { until } from '../../src/sandbox/until.js';
 
 export const CHART = 'deploy/chart';
 export const REQUIRED = { clusterName: CLUSTER_NAME, temporal: { address: 'temporal:7233' } };

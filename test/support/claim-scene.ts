@@ -7,6 +7,7 @@ import {
   RunInstancesCommand,
   TerminateInstancesCommand,
 } from '@aws-sdk/client-ec2';
+import { nodeManifest, objectPath, workloadManifest } from '../../sandbox/manifests.js';
 import { allPages, tagList } from '../../src/clients/aws/call.js';
 import { readClusterUid } from '../../src/clients/kubernetes/installation.js';
 import { listCustom, NODE_CLAIMS } from '../../src/clients/kubernetes/karpenter.js';
@@ -15,8 +16,7 @@ import {
   taskQueueOf,
   templateWorkflowIdOf,
   workflowIdOf,
-} from '../../src/domain/lifecycle/temporal-names.js';
-import { nodeManifest, objectPath, workloadManifest } from '../../src/sandbox/manifests.js';
+} from '../../src/domain/temporal/names.js';
 import { ClassScene, NO_TIMERS, OWN } from './class-scene.js';
 import { NO_MINIMUM, orGone, until, useScene } from './scene.js';
 

@@ -10,12 +10,12 @@ import {
   GetInstanceProfileCommand,
   ListInstanceProfilesCommand,
 } from '@aws-sdk/client-iam';
+import { NODE_ROLE } from '../../sandbox/aws/account.js';
+import { classManifest } from '../../sandbox/manifests.js';
 import { tagList } from '../../src/clients/aws/call.js';
 import { listCustom, NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
-import { workflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
-import { NODE_ROLE } from '../../src/sandbox/account.js';
-import { classManifest } from '../../src/sandbox/manifests.js';
-import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
+import { workflowIdOf } from '../../src/domain/temporal/names.js';
+import { MORTISE_BIN } from '../../src/workers/paths.js';
 import { orGone, Scene, until, useScene } from './scene.js';
 
 export const OWN = '--karpenter-api=own';

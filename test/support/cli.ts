@@ -1,8 +1,8 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
-import { isolated } from '../../src/sandbox/environment.js';
-import { MORTISE_BIN } from '../../src/sandbox/mortise-process.js';
+import { isolated } from '../../sandbox/aws/environment.js';
+import { MORTISE_BIN } from '../../src/workers/paths.js';
 import { SHORT_LIVED } from './hooks.js';
 
 /** Starts the built command with only these variables. `result` resolves when it has ended. */

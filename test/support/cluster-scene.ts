@@ -1,21 +1,15 @@
 import { readFileSync } from 'node:fs';
 import { pino } from 'pino';
 import { parse } from 'yaml';
+import { nodeManifest, objectPath, pdbManifest, podSpec, workloadManifest } from '../../sandbox/manifests.js';
+import type { Sandbox } from '../../sandbox/sandbox.js';
+import { until } from '../../sandbox/until.js';
 import { hasStatus } from '../../src/clients/kubernetes/errors.js';
 import { Informer } from '../../src/clients/kubernetes/informer.js';
 import { nodePath, NODES, parseNode, readNode } from '../../src/clients/kubernetes/nodes.js';
 import { parsePod, podPath, PODS } from '../../src/clients/kubernetes/pods.js';
 import { PDBS } from '../../src/clients/kubernetes/workloads.js';
-import { FINALIZER } from '../../src/domain/kubernetes/names.js';
-import {
-  nodeManifest,
-  objectPath,
-  pdbManifest,
-  podSpec,
-  workloadManifest,
-} from '../../src/sandbox/manifests.js';
-import type { Sandbox } from '../../src/sandbox/sandbox.js';
-import { until } from '../../src/sandbox/until.js';
+import { FINALIZER } from '../../src/domain/names/names.js';
 import { ApiProxy } from './api-proxy.js';
 import { sumOfSeries } from './prometheus.js';
 import { Webhook } from './webhook.js';

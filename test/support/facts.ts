@@ -1,6 +1,6 @@
 // Builders for the pure rules. Every default is the uneventful case.
-import { DISRUPTED_TAINT, FINALIZER, LOAD_BALANCER_EXCLUSION } from '../../src/domain/kubernetes/names.js';
 import { selects } from '../../src/domain/kubernetes/objects.js';
+import { DISRUPTED_TAINT, FINALIZER, LOAD_BALANCER_EXCLUSION } from '../../src/domain/names/names.js';
 import { ownerOf } from '../../src/domain/ownership/owner.js';
 import { fleetOf } from '../../src/domain/termination/pacing.js';
 

@@ -1,8 +1,8 @@
 // For each blocker of a Node that offers a fix, a way to cause it. `test/cli/paste-fixes.test.ts` pastes them all.
 import { ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
+import { pdbManifest, workloadManifest } from '../../sandbox/manifests.js';
 import { CONFIG_MAP_PATH } from '../../src/clients/kubernetes/installation.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
-import { pdbManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { addGroup } from './interruptions.js';
 import { until } from './scene.js';
 import { boundVolume, mounting } from './volumes.js';

@@ -1,7 +1,7 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { Sandbox } from '../../src/sandbox/sandbox.js';
+import { Sandbox } from '../../sandbox/sandbox.js';
 
 let starting: Promise<Sandbox> | undefined;
 let folder;

@@ -13,9 +13,9 @@ import {
   SendMessageCommand,
   SQSClient,
 } from '@aws-sdk/client-sqs';
-import { FINALIZER } from '../../src/domain/kubernetes/names.js';
-import { NODE_LABEL_TAG } from '../../src/sandbox/aws/auto-scaling/machines.js';
-import { nodeManifest } from '../../src/sandbox/manifests.js';
+import { NODE_LABEL_TAG } from '../../sandbox/aws/auto-scaling/machines.js';
+import { nodeManifest } from '../../sandbox/manifests.js';
+import { FINALIZER } from '../../src/domain/names/names.js';
 import { until } from './scene.js';
 
 export const HOOK = 'drain';

@@ -1,7 +1,7 @@
 // Builders for the judge's rules. The nodes `old` and `other` are on the old version, and `new` and `new-2` on the new one.
 import { JudgeFacts } from '../../src/domain/judge/facts.js';
 import { workloadKeyOf } from '../../src/domain/kubernetes/objects.js';
-import { emptyStatus } from '../../src/domain/rollout/record.js';
+import { emptyStatus } from '../../src/domain/replacement/record.js';
 import { aLiveNode, aPod, NOW, seconds } from './facts.js';
 
 export const minutes = (count) => seconds(60 * count);

@@ -2,8 +2,8 @@
 import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { rootCertificates } from 'node:tls';
+import { isolated } from '../../sandbox/aws/environment.js';
 import { expectOk, Program } from '../../src/clients/programs/program.js';
-import { isolated } from '../../src/sandbox/environment.js';
 import { freePort } from '../../src/workers/ports.js';
 import { OUR_CRDS } from './class-scene.js';
 

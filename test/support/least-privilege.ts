@@ -1,5 +1,5 @@
-import { awsActions } from '../../src/domain/aws/iam-policy.js';
-import { CLUSTER_NAME } from '../../src/sandbox/environment.js';
+import { CLUSTER_NAME } from '../../sandbox/aws/environment.js';
+import { awsActions } from '../../src/domain/iam/policy.js';
 import { asChartsAccount } from './chart.js';
 
 function featuresOf(args, variables) {

@@ -1,11 +1,11 @@
 // Builders for the pure rules of a pool.
+import { classManifest, poolManifest } from '../../sandbox/manifests.js';
 import { nodeClassSpec } from '../../src/domain/api/ec2-node-class.js';
 import { nodePoolSpec } from '../../src/domain/api/node-pool.js';
 import { groupMembers } from '../../src/domain/node-pool/members.js';
 import { planReplacing } from '../../src/domain/node-pool/replacing.js';
 import { planScaling } from '../../src/domain/node-pool/scaling.js';
-import { emptyStatus, recordSpecOf } from '../../src/domain/rollout/record.js';
-import { classManifest, poolManifest } from '../../src/sandbox/manifests.js';
+import { emptyStatus, recordSpecOf } from '../../src/domain/replacement/record.js';
 import { aLiveNode, NOW } from './facts.js';
 
 export const HOUR = 3_600_000;

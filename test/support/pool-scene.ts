@@ -1,10 +1,10 @@
 import assert from 'node:assert/strict';
+import { poolManifest } from '../../sandbox/manifests.js';
+import { ReadyNodeCount } from '../../sandbox/ready-node-count.js';
 import { NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { holds } from '../../src/domain/kubernetes/conditions.js';
-import { workflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
 import { driftReasonOf } from '../../src/domain/node-claim/drift.js';
-import { poolManifest } from '../../src/sandbox/manifests.js';
-import { ReadyNodeCount } from '../../src/sandbox/ready-node-count.js';
+import { workflowIdOf } from '../../src/domain/temporal/names.js';
 import { ClaimScene } from './claim-scene.js';
 import { until, useScene } from './scene.js';
 

@@ -2,9 +2,9 @@ import { once } from 'node:events';
 import { mkdtempSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
+import { until } from '../../sandbox/until.js';
 import { install } from '../../src/clients/programs/conda.js';
 import { expectOk, Program } from '../../src/clients/programs/program.js';
-import { until } from '../../src/sandbox/until.js';
 import { freePort } from '../../src/workers/ports.js';
 
 /** Adds up those series of a metric, in Prometheus's text format, that match every pattern. */

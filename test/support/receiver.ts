@@ -5,7 +5,7 @@ import { createServer as createTlsServer } from 'node:https';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { stringify } from 'yaml';
-import { until } from '../../src/sandbox/until.js';
+import { until } from '../../sandbox/until.js';
 
 /** Every URL has it, so that a test can look for it wherever it must not be. */
 export const TOKEN = 'T0k3n-in-the-path';

@@ -1,15 +1,15 @@
 import assert from 'node:assert/strict';
 import { DescribeInstancesCommand } from '@aws-sdk/client-ec2';
+import { CLUSTER_NAME } from '../../sandbox/aws/environment.js';
+import { NodeGroup } from '../../sandbox/node-group.js';
+import { until } from '../../sandbox/until.js';
 import { listCustom, readCustom } from '../../src/clients/kubernetes/karpenter.js';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
-import { MANAGED_BY } from '../../src/domain/kubernetes/names.js';
-import { rolloutWorkflowIdOf } from '../../src/domain/lifecycle/temporal-names.js';
+import { MANAGED_BY } from '../../src/domain/names/names.js';
 import { isManaged } from '../../src/domain/ownership/owner.js';
 import { hasWorkLeft } from '../../src/domain/rollout/rollout.js';
-import { CLUSTER_NAME } from '../../src/sandbox/environment.js';
-import { NodeGroup } from '../../src/sandbox/node-group.js';
-import { until } from '../../src/sandbox/until.js';
+import { rolloutWorkflowIdOf } from '../../src/domain/temporal/names.js';
 import { orGone } from './cluster-scene.js';
 import { Scene, useScene } from './scene.js';
 

@@ -1,4 +1,4 @@
-import { objectPath } from '../../src/sandbox/manifests.js';
+import { objectPath } from '../../sandbox/manifests.js';
 
 /** A volume bound to the claim `claimName`. No volume controller runs, so its phase is set by hand. */
 export async function boundVolume(

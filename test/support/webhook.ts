@@ -3,8 +3,8 @@ import { readFileSync } from 'node:fs';
 import { createServer } from 'node:https';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
-import { objectPath } from '../../src/sandbox/manifests.js';
-import { until } from '../../src/sandbox/until.js';
+import { objectPath } from '../../sandbox/manifests.js';
+import { until } from '../../sandbox/until.js';
 
 const NAME = 'test.example.com';
 const RULE = {

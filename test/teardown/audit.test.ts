@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
+import { NodeGroup } from '../../sandbox/node-group.js';
 import { HOUR_MS } from '../../src/domain/primitives/time.js';
-import { NodeGroup } from '../../src/sandbox/node-group.js';
 import { until } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 import { useTeardownScene } from '../support/teardown-scene.js';

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
+import { editReply, errorReply, itemsOf } from '../../sandbox/aws/call.js';
 import { teardownActivities } from '../../src/activities/teardown/index.js';
 import { connectTeardown } from '../../src/inspect/teardown/connect.js';
-import { editReply, errorReply, itemsOf } from '../../src/sandbox/aws/call.js';
 import { SEEDED } from '../support/facts.js';
 import { WorkflowHost } from '../support/in-process/workflow-host.js';
 import { scaled, sized } from '../support/size.js';

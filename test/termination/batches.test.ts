@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { EC2Client } from '@aws-sdk/client-ec2';
+import { xmlReply } from '../../sandbox/aws/call.js';
 import { InstanceReader } from '../../src/clients/aws/instance-reader.js';
-import { xmlReply } from '../../src/sandbox/aws/call.js';
 import { useScene } from '../support/scene.js';
 
 const action = 'ec2:DescribeInstances';

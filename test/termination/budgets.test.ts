@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
+import { workloadManifest } from '../../sandbox/manifests.js';
 import { deletePod, evictPod, podPath } from '../../src/clients/kubernetes/pods.js';
-import { SEARCH_ATTRIBUTES } from '../../src/domain/lifecycle/temporal-names.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
-import { workloadManifest } from '../../src/sandbox/manifests.js';
+import { SEARCH_ATTRIBUTES } from '../../src/domain/temporal/names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { TERMINATION_STAGES } from '../../src/domain/termination/stages/index.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { orGone } from '../support/cluster-scene.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';

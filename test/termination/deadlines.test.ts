@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 

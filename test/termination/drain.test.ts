@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
+import { workloadManifest } from '../../sandbox/manifests.js';
 import { podPath, PODS } from '../../src/clients/kubernetes/pods.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
-import { workloadManifest } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 

@@ -1,7 +1,7 @@
 // Every request of a termination against every way that it can fail. Each failure has a node of its own.
 import assert from 'node:assert/strict';
+import { errorReply } from '../../sandbox/aws/call.js';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
-import { errorReply } from '../../src/sandbox/aws/call.js';
 import { throttled } from '../support/api-proxy.js';
 import { addGroup } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';

@@ -4,7 +4,7 @@ import {
   ModifyInstanceAttributeCommand,
   TerminateInstancesCommand,
 } from '@aws-sdk/client-ec2';
-import { nodeManifest, podSpec } from '../../src/sandbox/manifests.js';
+import { nodeManifest, podSpec } from '../../sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 
 const TERMINATE = 'ec2:TerminateInstances';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { DescribeInstancesCommand, ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
+import { objectPath } from '../../sandbox/manifests.js';
 import { NODES } from '../../src/clients/kubernetes/nodes.js';
-import { objectPath } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { scaled, slowIt } from '../support/size.js';
 

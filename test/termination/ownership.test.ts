@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { FINALIZER } from '../../src/domain/kubernetes/names.js';
-import { nodeManifest } from '../../src/sandbox/manifests.js';
+import { nodeManifest } from '../../sandbox/manifests.js';
+import { FINALIZER } from '../../src/domain/names/names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe, slowIt } from '../support/size.js';
 

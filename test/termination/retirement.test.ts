@@ -3,8 +3,8 @@ import {
   DescribeAutoScalingInstancesCommand,
   TerminateInstanceInAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
-import { workloadManifest } from '../../src/sandbox/manifests.js';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
+import { workloadManifest } from '../../sandbox/manifests.js';
 import { addGroup } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 

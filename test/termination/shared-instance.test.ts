@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { isBlockedBy } from '../../src/domain/kubernetes/objects.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { boundVolume } from '../support/volumes.js';
 

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
+import { objectPath } from '../../sandbox/manifests.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
-import { objectPath } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 
 describe('evictions that wait their turn under one PDB', () => {

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { StopInstancesCommand } from '@aws-sdk/client-ec2';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { attach, boundVolume, mounting } from '../support/volumes.js';
 

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { CompleteLifecycleActionCommand } from '@aws-sdk/client-auto-scaling';
 import { ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
-import { errorReply } from '../../src/sandbox/aws/call.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
+import { errorReply } from '../../sandbox/aws/call.js';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { addGroup, HOOK, hookDetail, hookEvent, TestQueue } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { scaled, slowIt } from '../support/size.js';

@@ -5,8 +5,8 @@ import {
   StopInstancesCommand,
   TerminateInstancesCommand,
 } from '@aws-sdk/client-ec2';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { tagList } from '../../src/clients/aws/call.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import {
   healthEvent,

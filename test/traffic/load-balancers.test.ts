@@ -7,9 +7,9 @@ import {
   ElasticLoadBalancingV2Client,
   RegisterTargetsCommand,
 } from '@aws-sdk/client-elastic-load-balancing-v2';
-import { LOAD_BALANCER_EXCLUSION } from '../../src/domain/kubernetes/names.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
-import { serviceManifest, workloadManifest } from '../../src/sandbox/manifests.js';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
+import { serviceManifest, workloadManifest } from '../../sandbox/manifests.js';
+import { LOAD_BALANCER_EXCLUSION } from '../../src/domain/names/names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 

@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import { pino } from 'pino';
+import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
+import { objectPath, serviceManifest, workloadManifest } from '../../sandbox/manifests.js';
 import { Informer } from '../../src/clients/kubernetes/informer.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
-import { POD_BEHAVIOUR } from '../../src/sandbox/kubelet.js';
-import { objectPath, serviceManifest, workloadManifest } from '../../src/sandbox/manifests.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 import { boundVolume, mounting } from '../support/volumes.js';

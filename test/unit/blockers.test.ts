@@ -2,19 +2,19 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
-import { explainClass } from '../../src/domain/explain/karpenter-objects.js';
-import { explainNode } from '../../src/domain/explain/node.js';
-import { trialFinding } from '../../src/domain/judge/trials.js';
-import { recoveryOf } from '../../src/domain/judge/watch.js';
-import { parseSelector } from '../../src/domain/kubernetes/selectors.js';
-import { unansweredFinding } from '../../src/domain/launch/record.js';
 import {
   awsFinding,
   BLOCKER_TRAITS,
   explain,
   kubernetesFinding,
   unexpectedFinding,
-} from '../../src/domain/lifecycle/blocker.js';
+} from '../../src/domain/blockers/blocker.js';
+import { explainClass } from '../../src/domain/explain/karpenter-objects.js';
+import { explainNode } from '../../src/domain/explain/node.js';
+import { unrecoveredWorkloads } from '../../src/domain/judge/retirements.js';
+import { trialFinding } from '../../src/domain/judge/trials.js';
+import { recoveryOf } from '../../src/domain/judge/watch.js';
+import { unansweredFinding } from '../../src/domain/node-claim/launch-record.js';
 import { updatedConditions } from '../../src/domain/node-claim/node-claim.js';
 import { planClaim } from '../../src/domain/node-claim/plan.js';
 import { remainingNodeFinding } from '../../src/domain/node-claim/stages/delete-node.js';
@@ -23,14 +23,14 @@ import { waitingCondition } from '../../src/domain/node-class/min-age.js';
 import { readinessOf } from '../../src/domain/node-class/node-class.js';
 import { standbyFinding, standbyReason } from '../../src/domain/ownership/standby.js';
 import { awaitsRemovalFinding, nowhereFinding } from '../../src/domain/placement/drains.js';
+import { parseSelector } from '../../src/domain/primitives/label-selectors.js';
 import { planRepairs } from '../../src/domain/repair/plan.js';
+import { emptyStatus } from '../../src/domain/replacement/record.js';
+import { pausedFinding, whyNoStart } from '../../src/domain/replacement/replacement.js';
 import { optInRefusal, overlapFinding } from '../../src/domain/rollout/plan.js';
-import { emptyStatus } from '../../src/domain/rollout/record.js';
-import { pausedFinding, whyNoStart } from '../../src/domain/rollout/replacement.js';
 import { assess } from '../../src/domain/termination/assess.js';
 import { refusalFinding } from '../../src/domain/termination/pdb-findings.js';
 import { recreatedFinding, unansweredEvictionFinding } from '../../src/domain/termination/pod-findings.js';
-import { unrecoveredWorkloads } from '../../src/domain/termination/recovery.js';
 import {
   aCordonedNode,
   aDeletedNode,

@@ -1,7 +1,7 @@
 // A drain-only rollout keeps every machine, so nothing may speak or act as if one were to be terminated.
 import assert from 'node:assert/strict';
 import { explainNode } from '../../src/domain/explain/node.js';
-import { CORDON_TAINT } from '../../src/domain/kubernetes/names.js';
+import { CORDON_TAINT } from '../../src/domain/names/names.js';
 import { preflight } from '../../src/domain/preflight/preflight.js';
 import { assess } from '../../src/domain/termination/assess.js';
 import { aCordonedNode, aLiveNode, aPod, factsOf, NOW, seconds } from '../support/facts.js';

@@ -4,12 +4,12 @@ import { wantsOldNodesTainted } from '../../src/domain/judge/borrowing.js';
 import { evictionsFrom, whyNoDrain } from '../../src/domain/judge/drains.js';
 import { missingDaemons, whyUnfit } from '../../src/domain/judge/fitness.js';
 import { planHealing } from '../../src/domain/judge/healing.js';
+import { unrecoveredWorkloads } from '../../src/domain/judge/retirements.js';
 import { planSoaks } from '../../src/domain/judge/soaks.js';
 import { trialsOf } from '../../src/domain/judge/trials.js';
 import { harmOfLack, watch } from '../../src/domain/judge/watch.js';
-import { emptyStatus } from '../../src/domain/rollout/record.js';
+import { emptyStatus } from '../../src/domain/replacement/record.js';
 import { decidePod } from '../../src/domain/termination/pods.js';
-import { unrecoveredWorkloads } from '../../src/domain/termination/recovery.js';
 import { aLiveNode, aPdb, deadlineAt, NOW, seconds } from '../support/facts.js';
 import { ago, aReplacement, judgeFacts, minutes, VERSION, WEB, webPod } from '../support/judge-facts.js';
 

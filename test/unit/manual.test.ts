@@ -4,7 +4,7 @@ import { dirname, join } from 'node:path';
 import { Command } from 'commander';
 import { addCommands } from '../../src/cli/commands.js';
 import { registry } from '../../src/clients/metrics.js';
-import { BLOCKER_TRAITS } from '../../src/domain/lifecycle/blocker.js';
+import { BLOCKER_TRAITS } from '../../src/domain/blockers/blocker.js';
 
 const read = (path) => readFileSync(path, 'utf8');
 const reference = (name) => read(`docs/reference/${name}.md`);

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
-import { DEFAULT_NODE_SELECTOR, FINALIZER } from '../../src/domain/kubernetes/names.js';
-import { parseSelector } from '../../src/domain/kubernetes/selectors.js';
+import { DEFAULT_NODE_SELECTOR, FINALIZER } from '../../src/domain/names/names.js';
 import { decideOptIn } from '../../src/domain/ownership/opt-in.js';
 import { ownerOf } from '../../src/domain/ownership/owner.js';
+import { parseSelector } from '../../src/domain/primitives/label-selectors.js';
 import { aCordonedNode, aDeletedNode, aLiveNode } from '../support/facts.js';
 
 const optedInWith = (labels) => aLiveNode({ labels: { 'mortise.sh/managed': 'true', ...labels } });

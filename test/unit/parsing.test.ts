@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import fc from 'fast-check';
 import { belongsToCluster, parseProviderId } from '../../src/domain/aws/instance.js';
-import { formatSelector, matches, parseSelector } from '../../src/domain/kubernetes/selectors.js';
+import { formatSelector, matches, parseSelector } from '../../src/domain/primitives/label-selectors.js';
 import { markdownCode, markdownText, oneLine, shell } from '../../src/domain/primitives/text.js';
 import {
   backoffMs,

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
+import { poolManifest } from '../../sandbox/manifests.js';
 import { withDrainBegun } from '../../src/domain/judge/baselines.js';
 import { whyNoDrain } from '../../src/domain/judge/drains.js';
 import { checkManifests } from '../../src/domain/manifests/check.js';
@@ -9,8 +10,7 @@ import { groupMembers, inScaleDownOrder, whyNotReplaced } from '../../src/domain
 import { updatedRecords } from '../../src/domain/node-pool/records.js';
 import { judgeReplacement } from '../../src/domain/node-pool/replacing.js';
 import { registrationHealth, withOutcome } from '../../src/domain/node-pool/status.js';
-import { formatRecord } from '../../src/domain/rollout/record.js';
-import { poolManifest } from '../../src/sandbox/manifests.js';
+import { formatRecord } from '../../src/domain/replacement/record.js';
 import { aPod, NOW, SEEDED } from '../support/facts.js';
 import { aReplacement, judgeFacts, webPod } from '../support/judge-facts.js';
 import { aMember, aRecord, HOUR, planFor, poolFacts, TIMEOUTS } from '../support/pool-facts.js';

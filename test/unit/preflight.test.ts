@@ -1,6 +1,6 @@
 // The pre-flight as a worker runs it. Its findings are tried against a real cluster in test/preflight.
 import assert from 'node:assert/strict';
-import { runYielding } from '../../src/activities/yielding.js';
+import { runYielding } from '../../src/activities/rollout/yielding.js';
 import { preflight, preflightInSlices } from '../../src/domain/preflight/preflight.js';
 import { aPod, NOW } from '../support/facts.js';
 import { aHost, largeCluster, preflightFactsOf, replicasOf } from '../support/large-cluster.js';

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { needsOf } from '../../src/domain/placement/needs.js';
 import { planRepairs } from '../../src/domain/repair/plan.js';
 import { unhealthyOf } from '../../src/domain/repair/unhealthy.js';
-import { emptyStatus } from '../../src/domain/rollout/record.js';
+import { emptyStatus } from '../../src/domain/replacement/record.js';
 import { aLiveNode, aPod, NOW, seconds } from '../support/facts.js';
 
 const AFTER_MS = seconds(600);

@@ -1,10 +1,15 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { checkManifests } from '../../src/domain/manifests/check.js';
-import { choosePair, hasLostMember, isOutdated, restoredMaxSize } from '../../src/domain/rollout/group.js';
+import {
+  choosePair,
+  hasLostMember,
+  isOutdated,
+  restoredMaxSize,
+} from '../../src/domain/replacement/group.js';
+import { limitsOf } from '../../src/domain/replacement/replacement.js';
+import { parseWindow, windowAt } from '../../src/domain/replacement/window.js';
 import { inZoneOrder } from '../../src/domain/rollout/order.js';
-import { limitsOf } from '../../src/domain/rollout/replacement.js';
-import { parseWindow, windowAt } from '../../src/domain/rollout/window.js';
 import { aLiveNode, NOW, seconds, SEEDED } from '../support/facts.js';
 
 const minutes = (count) => seconds(60 * count);

@@ -1,12 +1,12 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { codedFailure } from '../../src/clients/aws/call.js';
+import { parseBlockedRecord } from '../../src/domain/annotations/blocked-record.js';
+import { overrideLog } from '../../src/domain/annotations/override-log.js';
 import { INSTANCE_STATES } from '../../src/domain/aws/instance.js';
+import { awsFinding } from '../../src/domain/blockers/blocker.js';
 import { explainNode } from '../../src/domain/explain/node.js';
-import { awsFinding } from '../../src/domain/lifecycle/blocker.js';
-import { overrideLog } from '../../src/domain/overrides/log.js';
 import { assess } from '../../src/domain/termination/assess.js';
-import { parseBlockedRecord } from '../../src/domain/termination/blocked-record.js';
 import {
   aCordonedNode,
   aDeletedNode,

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { assess } from '../../src/domain/termination/assess.js';
-import { WORKFLOW_BUNDLE } from '../../src/workers/worker.js';
+import { WORKFLOW_BUNDLE } from '../../src/workers/paths.js';
 import { aCordonedNode, aDeletedNode, aPod, factsOf, NOW } from '../support/facts.js';
 
 describe("a termination's assessment", () => {

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { noted, openJournal } from '../../src/domain/lifecycle/journal.js';
 import { sample } from '../../src/domain/primitives/text.js';
+import { noted, openJournal } from '../../src/domain/temporal/journal.js';
 import { summaryOf } from '../../src/workflows/engine/details.js';
 import { termination } from '../../src/workflows/termination-state.js';
 import { factsOf, NOW } from '../support/facts.js';

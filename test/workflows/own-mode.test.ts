@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
-import { FOREVER_MS } from '../../src/domain/lifecycle/step.js';
 import { CLAIM_PHASES } from '../../src/domain/node-claim/stages/index.js';
 import { HOUR_MS, MINUTE_MS } from '../../src/domain/primitives/time.js';
+import { FOREVER_MS } from '../../src/domain/temporal/step.js';
 import { NOW } from '../support/facts.js';
 import { startScripted } from '../support/in-process/scripted-workflow.js';
 

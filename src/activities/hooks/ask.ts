@@ -2,11 +2,11 @@ import { targetOf } from '../../clients/config-file.js';
 import { REQUEST_TIMEOUT_MS } from '../../clients/endpoint.js';
 import type { EventType } from '../../clients/kubernetes/events.js';
 import { metrics } from '../../clients/metrics.js';
+import { describeRun, type HookAnswer, type HookRun, isSameRun } from '../../domain/annotations/hook-run.js';
 import { answerOfHttp, answerOfQuery } from '../../domain/hooks/answers.js';
 import { idempotencyKeyOf, payloadOf } from '../../domain/hooks/payload.js';
-import { describeRun, type HookAnswer, type HookRun, isSameRun } from '../../domain/hooks/run.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import type { Services } from '../services.js';
+import type { Services } from '../shared/services.js';
 
 /** Sends one request. The caller has recorded the run, so that every try has the same key. */
 export async function askHook(

@@ -1,8 +1,8 @@
 import { pause } from '../../clients/retry.js';
 import type { WorkflowClient } from '../../clients/temporal/workflow-client.js';
-import type { HookAnswer } from '../../domain/hooks/run.js';
+import type { HookAnswer } from '../../domain/annotations/hook-run.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { heartbeating } from '../temporal.js';
+import { heartbeating } from '../shared/temporal.js';
 
 const POLL_MS = 2 * SECOND_MS;
 

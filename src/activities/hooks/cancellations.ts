@@ -3,14 +3,14 @@ import { targetOf } from '../../clients/config-file.js';
 import { annotationsOfCancelled } from '../../clients/kubernetes/hooks.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { annotateIfUnchanged } from '../../clients/kubernetes/overrides.js';
+import type { HookRun } from '../../domain/annotations/hook-run.js';
 import { answerOfDelivery } from '../../domain/hooks/answers.js';
 import { idempotencyKeyOf, payloadOf } from '../../domain/hooks/payload.js';
-import type { HookRun } from '../../domain/hooks/run.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { HOUR_MS } from '../../domain/primitives/time.js';
 import type { Target } from '../../domain/termination/facts.js';
-import type { Services } from '../services.js';
-import { stillBlocked } from '../temporal.js';
+import type { Services } from '../shared/services.js';
+import { stillBlocked } from '../shared/temporal.js';
 
 /** A receiver that has been down for this long is not told. */
 const GIVE_UP_AFTER_MS = 24 * HOUR_MS;

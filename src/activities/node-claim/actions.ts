@@ -2,10 +2,10 @@
 import { addKarpenterFinalizer } from '../../clients/kubernetes/nodes.js';
 import { releaseNode, releasePatch } from '../../clients/kubernetes/overrides.js';
 import { unknownCondition } from '../../domain/kubernetes/conditions.js';
-import { KARPENTER_FINALIZER, OVERRIDES } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
+import { KARPENTER_FINALIZER, OVERRIDES } from '../../domain/names/names.js';
 import type { Cause, ClaimAction } from '../../domain/node-claim/stage.js';
-import { type ClaimWriter, Conflict } from '../writers.js';
+import { type ClaimWriter, Conflict } from '../shared/writers.js';
 import { reportToPool } from './report-to-pool.js';
 
 export async function performAction(writer: ClaimWriter, action: ClaimAction): Promise<void> {

@@ -7,10 +7,10 @@ import {
   NOT_FOUND_PERSISTS_MS,
   parseProviderId,
 } from '../../domain/aws/instance.js';
+import { awsFinding, dated, type Finding } from '../../domain/blockers/blocker.js';
 import { holds, trueCondition } from '../../domain/kubernetes/conditions.js';
-import { BLOCKED, KARPENTER_FINALIZER, PROGRESS, TAGS } from '../../domain/kubernetes/names.js';
-import { settlesAtMs, unansweredFinding } from '../../domain/launch/record.js';
-import { awsFinding, dated, type Finding } from '../../domain/lifecycle/blocker.js';
+import { BLOCKED, KARPENTER_FINALIZER, PROGRESS, TAGS } from '../../domain/names/names.js';
+import { settlesAtMs, unansweredFinding } from '../../domain/node-claim/launch-record.js';
 import { type NodeClaim, sinceMs } from '../../domain/node-claim/node-claim.js';
 import type { ClaimPlan } from '../../domain/node-claim/stage.js';
 import { endInstancesStage } from '../../domain/node-claim/stages/end-instances.js';
@@ -18,8 +18,8 @@ import { sample } from '../../domain/primitives/text.js';
 import { formatTimestamp, parseTimestamp } from '../../domain/primitives/time.js';
 import { notInClusterFinding } from '../../domain/termination/preconditions.js';
 import { shuttingDownFinding } from '../../domain/termination/stages/await-terminated.js';
-import { endStray, listNodes, terminate } from '../stray-instances.js';
-import type { ClaimWriter } from '../writers.js';
+import { endStray, listNodes, terminate } from '../shared/stray-instances.js';
+import type { ClaimWriter } from '../shared/writers.js';
 import { adoptLaunched } from './launch-instance.js';
 import type { ClaimStep } from './reconcile.js';
 

@@ -1,8 +1,8 @@
-import type { StepResult } from '../../domain/lifecycle/step.js';
 import type { ClaimReport, ClaimRequest } from '../../domain/node-claim/plan.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
-import type { OwnServices } from '../services.js';
-import { stepActivities } from '../temporal.js';
+import type { StepResult } from '../../domain/temporal/step.js';
+import type { OwnServices } from '../shared/services.js';
+import { stepActivities } from '../shared/temporal.js';
 import { deleteNode } from './delete-node.js';
 import { endInstances } from './end-instances.js';
 import { initializeNode } from './initialize-node.js';

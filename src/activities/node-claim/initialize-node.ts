@@ -1,5 +1,5 @@
 import { patchMetadata } from '../../clients/kubernetes/nodes.js';
-import { INITIALIZED_LABEL } from '../../domain/kubernetes/names.js';
+import { INITIALIZED_LABEL } from '../../domain/names/names.js';
 import { initializeNodeStage, type MarkInitialized } from '../../domain/node-claim/stages/initialize-node.js';
 import type { ClaimStep } from './reconcile.js';
 import { reportToPool } from './report-to-pool.js';

@@ -3,13 +3,15 @@ import { AwsError } from '../../clients/aws/call.js';
 import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { NODE_CLASSES } from '../../clients/kubernetes/karpenter.js';
 import { providerIdOf } from '../../domain/aws/instance.js';
+import type { Finding } from '../../domain/blockers/blocker.js';
 import { unknownCondition } from '../../domain/kubernetes/conditions.js';
-import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, TAGS } from '../../domain/kubernetes/names.js';
 import { formatAmounts } from '../../domain/kubernetes/quantity.js';
-import type { Labels } from '../../domain/kubernetes/selectors.js';
+import { withRequiredLabels } from '../../domain/kubernetes/well-known-labels.js';
 import { type CapacityType, resourcesOf } from '../../domain/launch/instance-type.js';
-import { withRequiredLabels } from '../../domain/launch/labels.js';
 import { chooseMachines, describeRequirement, machineLabels } from '../../domain/launch/offers.js';
+import { requirementFaults } from '../../domain/launch/requirements.js';
+import { recipeOf } from '../../domain/launch/template.js';
+import { CLAIM_PROFILE_ANNOTATION, CLASS_HASH, TAGS } from '../../domain/names/names.js';
 import {
   clientTokenOf,
   type FleetRequest,
@@ -21,19 +23,17 @@ import {
   type Refusal,
   refusalOf,
   settlesAtMs,
-} from '../../domain/launch/record.js';
-import { requirementFaults } from '../../domain/launch/requirements.js';
-import { recipeOf } from '../../domain/launch/template.js';
-import type { Finding } from '../../domain/lifecycle/blocker.js';
+} from '../../domain/node-claim/launch-record.js';
 import { isReleased, sinceMs } from '../../domain/node-claim/node-claim.js';
 import { type Cause, type ClaimPlan, giveUp } from '../../domain/node-claim/stage.js';
 import { launchInstanceStage } from '../../domain/node-claim/stages/launch-instance.js';
 import { type ClassReadiness, readinessOf } from '../../domain/node-class/node-class.js';
 import { classHashOf } from '../../domain/node-class/spec.js';
 import { hashAnnotations } from '../../domain/primitives/hash.js';
+import type { Labels } from '../../domain/primitives/label-selectors.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
-import { resolveTemplate } from '../launch-template.js';
-import { type ClaimWriter, Conflict } from '../writers.js';
+import { resolveTemplate } from '../launch-template/index.js';
+import { type ClaimWriter, Conflict } from '../shared/writers.js';
 import type { ClaimStep } from './reconcile.js';
 
 /** A claim and its class may be in one manifest, in either order. */

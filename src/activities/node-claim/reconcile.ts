@@ -3,10 +3,9 @@ import { NODE_CLAIMS, readCustom } from '../../clients/kubernetes/karpenter.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { NODE_CLAIM } from '../../domain/api/kinds.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
-import { DELETION_CAUSE } from '../../domain/kubernetes/names.js';
+import { type Blocker, dated, type Finding, isPolled } from '../../domain/blockers/blocker.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { type Blocker, dated, type Finding, isPolled } from '../../domain/lifecycle/blocker.js';
-import { FOREVER_MS, type StepResult, type Waiting } from '../../domain/lifecycle/step.js';
+import { DELETION_CAUSE } from '../../domain/names/names.js';
 import { isClaimManaged, isReleased, type NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { type ClaimReport, type ClaimRequest, planStage } from '../../domain/node-claim/plan.js';
 import {
@@ -20,10 +19,11 @@ import {
 import { CLAIM_STAGES, type ClaimPhase } from '../../domain/node-claim/stages/index.js';
 import { currentFirst } from '../../domain/ownership/current-node.js';
 import { sample } from '../../domain/primitives/text.js';
-import { CacheBehind } from '../failures.js';
-import type { OwnServices } from '../services.js';
-import { blockedOn } from '../temporal.js';
-import { ClaimWriter, Conflict, retryOnConflict } from '../writers.js';
+import { FOREVER_MS, type StepResult, type Waiting } from '../../domain/temporal/step.js';
+import { CacheBehind } from '../shared/failures.js';
+import type { OwnServices } from '../shared/services.js';
+import { blockedOn } from '../shared/temporal.js';
+import { ClaimWriter, Conflict, retryOnConflict } from '../shared/writers.js';
 import { performAction } from './actions.js';
 
 const DELETED: ClaimEnding = {

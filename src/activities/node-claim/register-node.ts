@@ -1,6 +1,6 @@
 import { register } from '../../clients/kubernetes/nodes.js';
 import { karpenterMetrics, placeOf } from '../../clients/metrics.js';
-import { UNREGISTERED_TAINT } from '../../domain/kubernetes/names.js';
+import { UNREGISTERED_TAINT } from '../../domain/names/names.js';
 import { hasUnregisteredTaint } from '../../domain/node-claim/node-claim.js';
 import { type RegisterNode, registerNodeStage } from '../../domain/node-claim/stages/register-node.js';
 import type { ClaimStep } from './reconcile.js';

@@ -1,13 +1,13 @@
 import { NODE_CLASSES, NODE_POOLS } from '../../clients/kubernetes/karpenter.js';
 import { pause } from '../../clients/retry.js';
-import { LAUNCH_OUTCOMES, ROLLOUT } from '../../domain/kubernetes/names.js';
+import { LAUNCH_OUTCOMES, ROLLOUT } from '../../domain/names/names.js';
 import type { Cause } from '../../domain/node-claim/stage.js';
 import { currentHalt, haltAnnotations } from '../../domain/node-pool/halt.js';
 import { isCurrent, rolloutFactsOf } from '../../domain/node-pool/revision.js';
 import { withOutcome } from '../../domain/node-pool/status.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { backoffMs } from '../../domain/primitives/time.js';
-import { type ClaimWriter, ObjectWriter, unlessConflict } from '../writers.js';
+import { type ClaimWriter, ObjectWriter, unlessConflict } from '../shared/writers.js';
 
 /** Records a claim's outcome on its pool. A failed claim does so before it goes, so the pool never has to guess. */
 export async function reportToPool(writer: ClaimWriter, cause?: Cause): Promise<void> {

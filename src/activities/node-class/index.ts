@@ -3,9 +3,9 @@ import { EC2_NODE_CLASS } from '../../domain/api/kinds.js';
 import { isStillManaged } from '../../domain/node-class/node-class.js';
 import type { ClassRequest, ClassStepResult } from '../../domain/node-class/step.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
-import type { OwnServices } from '../services.js';
-import { stepActivities } from '../temporal.js';
-import { ClassWriter, retryOnConflict } from '../writers.js';
+import type { OwnServices } from '../shared/services.js';
+import { stepActivities } from '../shared/temporal.js';
+import { ClassWriter, retryOnConflict } from '../shared/writers.js';
 import { refreshNodeClass } from './refresh-node-class.js';
 import { awaitNodeClaims, deleteProfilesAndTemplates, removeClassFinalizer } from './teardown.js';
 

@@ -2,8 +2,8 @@ import { AwsError } from '../../clients/aws/call.js';
 import type { Images } from '../../clients/aws/selectors.js';
 import { readMinorVersion } from '../../clients/kubernetes/installation.js';
 import type { AmiTerm } from '../../domain/api/ec2-node-class.js';
-import { AMI_MIN_AGE } from '../../domain/kubernetes/names.js';
-import { awsFinding } from '../../domain/lifecycle/blocker.js';
+import { awsFinding } from '../../domain/blockers/blocker.js';
+import { AMI_MIN_AGE } from '../../domain/names/names.js';
 import {
   type AliasParameter,
   type Ami,
@@ -18,7 +18,7 @@ import { UserError } from '../../domain/primitives/errors.js';
 import { hashOf } from '../../domain/primitives/hash.js';
 import { listed, quoted, sample } from '../../domain/primitives/text.js';
 import { DURATION_ADVICE, durationIn } from '../../domain/primitives/time.js';
-import type { ClassWriter } from '../writers.js';
+import type { ClassWriter } from '../shared/writers.js';
 
 /** Turns a failed AWS call, or an answer that makes no sense, into a failed lookup. */
 export async function attempt<L>(

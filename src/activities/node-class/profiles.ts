@@ -3,8 +3,8 @@ import { randomBytes } from 'node:crypto';
 import { findingOf, hasCode } from '../../clients/aws/call.js';
 import { NO_SUCH_ENTITY } from '../../clients/aws/instance-profiles.js';
 import { listCustom, NODE_CLASSES, readCustom } from '../../clients/kubernetes/karpenter.js';
-import { CLAIM_PROFILE_ANNOTATION } from '../../domain/kubernetes/names.js';
-import type { Finding } from '../../domain/lifecycle/blocker.js';
+import type { Finding } from '../../domain/blockers/blocker.js';
+import { CLAIM_PROFILE_ANNOTATION } from '../../domain/names/names.js';
 import { inUseFinding, orphansFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import {
   canServe,
@@ -25,7 +25,7 @@ import {
 } from '../../domain/node-class/node-class.js';
 import type { Lookup } from '../../domain/node-class/status.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
-import { type ClassWriter, Conflict } from '../writers.js';
+import { type ClassWriter, Conflict } from '../shared/writers.js';
 import { attempt } from './lookups.js';
 
 /** The profile that the class's nodes should get. For a role it is made, adopted or repaired. */

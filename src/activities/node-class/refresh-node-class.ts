@@ -1,6 +1,6 @@
 import type { NodeClassSpec } from '../../domain/api/ec2-node-class.js';
 import type { Condition } from '../../domain/api/rules.js';
-import { CLASS_HASH, NODE_CLASS_FINALIZER, WAITING_AMIS } from '../../domain/kubernetes/names.js';
+import { CLASS_HASH, NODE_CLASS_FINALIZER, WAITING_AMIS } from '../../domain/names/names.js';
 import { classHashOf } from '../../domain/node-class/spec.js';
 import {
   AMIS_DEPRECATED,
@@ -13,7 +13,7 @@ import { allFinished } from '../../domain/primitives/all-finished.js';
 import { hashAnnotations } from '../../domain/primitives/hash.js';
 import { sample } from '../../domain/primitives/text.js';
 import { backoffMs, SECOND_MS } from '../../domain/primitives/time.js';
-import { ClassWriter } from '../writers.js';
+import { ClassWriter } from '../shared/writers.js';
 import { type AmiLookup, lookUpAmis, lookUpList } from './lookups.js';
 import { ensureProfile, pruneProfiles } from './profiles.js';
 

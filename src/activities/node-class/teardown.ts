@@ -1,16 +1,16 @@
 // The steps that tear down a deleted class.
 import { findingOf } from '../../clients/aws/call.js';
-import { BLOCKED, NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../../domain/kubernetes/names.js';
+import { dated, type Finding } from '../../domain/blockers/blocker.js';
 import { isClusterResource, type ListedTemplate } from '../../domain/launch/template.js';
-import { dated, type Finding } from '../../domain/lifecycle/blocker.js';
-import type { Waiting } from '../../domain/lifecycle/step.js';
+import { BLOCKED, NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../../domain/names/names.js';
 import { claimFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import { teardownStatus } from '../../domain/node-class/status.js';
 import type { ClassRequest, ClassStepResult } from '../../domain/node-class/step.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { listed, sample } from '../../domain/primitives/text.js';
-import { blockedOn } from '../temporal.js';
-import { ClassWriter } from '../writers.js';
+import type { Waiting } from '../../domain/temporal/step.js';
+import { blockedOn } from '../shared/temporal.js';
+import { ClassWriter } from '../shared/writers.js';
 import { deleteAllProfiles } from './profiles.js';
 
 export async function awaitNodeClaims(writer: ClassWriter, request: ClassRequest): Promise<ClassStepResult> {

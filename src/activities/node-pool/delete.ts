@@ -4,8 +4,8 @@ import { planDeletion } from '../../domain/node-pool/deletion.js';
 import type { PoolStepResult } from '../../domain/node-pool/step.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { sample } from '../../domain/primitives/text.js';
-import { CacheBehind } from '../failures.js';
-import { ClaimWriter } from '../writers.js';
+import { CacheBehind } from '../shared/failures.js';
+import { ClaimWriter } from '../shared/writers.js';
 import type { PoolWriter } from './manage.js';
 
 const CAUSE = { reason: 'NodePoolDeleted', message: 'Its NodePool was deleted.' };

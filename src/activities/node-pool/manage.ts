@@ -6,15 +6,15 @@ import { listCustom, NODE_CLAIMS, NODE_POOLS } from '../../clients/kubernetes/ka
 import { erasing } from '../../clients/kubernetes/overrides.js';
 import { karpenterMetrics } from '../../clients/metrics.js';
 import type { Replacement } from '../../domain/api/node-rollout.js';
+import type { Finding } from '../../domain/blockers/blocker.js';
+import type { Identity } from '../../domain/kubernetes/objects.js';
 import {
   FINALIZER,
   NODE_POOL_LABEL,
   PENDING_CLAIMS,
   PENDING_REMOVALS,
   ROLLOUT,
-} from '../../domain/kubernetes/names.js';
-import type { Identity } from '../../domain/kubernetes/objects.js';
-import type { Finding } from '../../domain/lifecycle/blocker.js';
+} from '../../domain/names/names.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { hasPoolFinalizer } from '../../domain/node-pool/deletion.js';
 import { currentHalt, imageAnnotations, rollbackOf } from '../../domain/node-pool/halt.js';
@@ -34,10 +34,10 @@ import { allFinished } from '../../domain/primitives/all-finished.js';
 import { asStored } from '../../domain/primitives/json.js';
 import { counted } from '../../domain/primitives/text.js';
 import { earliest } from '../../domain/primitives/time.js';
-import { emptyStatus } from '../../domain/rollout/record.js';
-import { unlessFailed } from '../drift.js';
-import type { OwnServices } from '../services.js';
-import { ClaimWriter, ObjectWriter, unlessConflict } from '../writers.js';
+import { emptyStatus } from '../../domain/replacement/record.js';
+import { unlessFailed } from '../shared/drift.js';
+import type { OwnServices } from '../shared/services.js';
+import { ClaimWriter, ObjectWriter, unlessConflict } from '../shared/writers.js';
 
 export class PoolWriter extends ObjectWriter<NodePool> {
   constructor(services: OwnServices, pool: NodePool, signal: AbortSignal) {

@@ -4,14 +4,14 @@ import { whyNoDrain } from '../../domain/judge/drains.js';
 import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
 import { hasAnythingToProve } from '../../domain/judge/trials.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { holdOn, isToBePassedOver, replacementOf, waitingAmong, zoneOf } from '../../domain/rollout/order.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
 import {
   awaitsTurn,
   hasBegunToDrain,
   isStopping,
   withReplacement,
-} from '../../domain/rollout/replacement.js';
+} from '../../domain/replacement/replacement.js';
+import { holdOn, isToBePassedOver, replacementOf, waitingAmong, zoneOf } from '../../domain/rollout/order.js';
+import { isPastSaving } from '../../domain/rollout/plan.js';
 import { passHooks } from './between-nodes.js';
 import { factsReader, judge } from './judging.js';
 import { checkNewNode } from './new-node.js';

@@ -1,5 +1,5 @@
 // The between-nodes hooks. They run just before a node's drain, so that what they have seen is fresh, and not before the first.
-import { type HookAnswer, type HookRun, withAnswer } from '../../domain/hooks/run.js';
+import { type HookAnswer, type HookRun, withAnswer } from '../../domain/annotations/hook-run.js';
 import { awaitsCancellation, configuredFor, hasChanged, sequenceHooks } from '../../domain/hooks/sequence.js';
 import { turnFinding } from '../../domain/judge/drains.js';
 import type { ClusterView } from '../../domain/judge/workload.js';
@@ -11,7 +11,7 @@ import {
   isStopping,
   type ReplacementSet,
   withReplacement,
-} from '../../domain/rollout/replacement.js';
+} from '../../domain/replacement/replacement.js';
 import { askHook, hookEvents } from '../hooks/ask.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
 

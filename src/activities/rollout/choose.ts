@@ -1,6 +1,7 @@
 // Which old nodes start next. A node is recorded as under way before its workflow is started.
 import { isDeepStrictEqual } from 'node:util';
 import type { RolloutStatus } from '../../domain/api/node-rollout.js';
+import { distinct, type Finding } from '../../domain/blockers/blocker.js';
 import { idleGroups } from '../../domain/judge/borrowing.js';
 import { shortagesOn } from '../../domain/judge/drains.js';
 import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
@@ -9,9 +10,9 @@ import { NODES_KEY, trialFinding } from '../../domain/judge/trials.js';
 import { whyNotComplete } from '../../domain/judge/watch.js';
 import { servicesAmong } from '../../domain/judge/workload.js';
 import type { Identity, Node } from '../../domain/kubernetes/objects.js';
-import { distinct, type Finding } from '../../domain/lifecycle/blocker.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { isBalanced } from '../../domain/rollout/group.js';
+import { isBalanced } from '../../domain/replacement/group.js';
+import { isStopping, limitsOf, whyNoStart } from '../../domain/replacement/replacement.js';
 import {
   holdOn,
   inZoneOrder,
@@ -20,7 +21,6 @@ import {
   waitingAmong,
   withCounts,
 } from '../../domain/rollout/order.js';
-import { isStopping, limitsOf, whyNoStart } from '../../domain/rollout/replacement.js';
 import type { NodeRollout } from '../../domain/rollout/rollout.js';
 import { protectedUntilMsOf } from '../../domain/rollout/status.js';
 import type { NextNodesRequest } from '../../domain/rollout/step.js';

@@ -1,16 +1,16 @@
 // The step that moves an old node's pods. The drain itself is the node's own `terminateNode`, which is told what it may evict.
 import type { Replacement } from '../../domain/api/node-rollout.js';
+import type { Finding } from '../../domain/blockers/blocker.js';
 import { stallFinding } from '../../domain/explain/stall.js';
 import { isMovingPods } from '../../domain/judge/borrowing.js';
 import { type Evictions, evictionsFrom } from '../../domain/judge/drains.js';
 import { isDead } from '../../domain/judge/facts.js';
 import { isService } from '../../domain/judge/pods.js';
 import { isLive, type Node, type Pod, type RolloutMark } from '../../domain/kubernetes/objects.js';
-import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
+import { awaitingNode } from '../../domain/replacement/replacement.js';
+import { windowAt } from '../../domain/replacement/window.js';
 import { isPastSaving } from '../../domain/rollout/plan.js';
-import { awaitingNode } from '../../domain/rollout/replacement.js';
-import { windowAt } from '../../domain/rollout/window.js';
 import { syncOldTaints } from './judging.js';
 import { findUnschedulablePods } from './placement.js';
 import { checkHealth, type Health } from './prove.js';

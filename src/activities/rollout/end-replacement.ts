@@ -2,12 +2,12 @@
 import { annotationsOfRuns } from '../../clients/kubernetes/hooks.js';
 import { undoTermination } from '../../clients/kubernetes/overrides.js';
 import { trialFinding } from '../../domain/judge/trials.js';
-import { ADDED_PARTS, DRAINED_BY, OVERRIDES } from '../../domain/kubernetes/names.js';
 import type { Node, RolloutMark, RolloutRef } from '../../domain/kubernetes/objects.js';
+import { ADDED_PARTS, DRAINED_BY, OVERRIDES } from '../../domain/names/names.js';
 import { isManaged, needsUndoing } from '../../domain/ownership/owner.js';
-import { describeRollout } from '../../domain/rollout/names.js';
+import { describeRollout } from '../../domain/ownership/rollout-names.js';
+import { awaitingNode, isGoingBack, isStopping } from '../../domain/replacement/replacement.js';
 import { isPastSaving, optInRefusal } from '../../domain/rollout/plan.js';
-import { awaitingNode, isGoingBack, isStopping } from '../../domain/rollout/replacement.js';
 import { allowEvictions, deadlineFor } from './drain.js';
 import { movePodsBack } from './move-back.js';
 import { checkHealth, checkTrials } from './prove.js';

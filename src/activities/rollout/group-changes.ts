@@ -15,9 +15,9 @@ import {
   settled,
   shrunkBy,
   widenedFor,
-} from '../../domain/rollout/group.js';
-import { isStopping, type ReplacementSet, withGroup } from '../../domain/rollout/replacement.js';
-import type { Services } from '../services.js';
+} from '../../domain/replacement/group.js';
+import { isStopping, type ReplacementSet, withGroup } from '../../domain/replacement/replacement.js';
+import type { Services } from '../shared/services.js';
 import type { Scope } from './scope.js';
 
 type GroupScope = Pick<Scope, 'update' | 'rollout'> & { services: Pick<Services, 'groupCapacity' | 'clock'> };

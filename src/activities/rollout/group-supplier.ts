@@ -4,9 +4,9 @@ import { deleteObject } from '../../clients/kubernetes/karpenter.js';
 import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
 import { isDying } from '../../domain/aws/instance.js';
+import type { Finding } from '../../domain/blockers/blocker.js';
 import { restartJoinClock, withLaunchAsked } from '../../domain/judge/joining.js';
 import { isFinished } from '../../domain/kubernetes/objects.js';
-import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { isManaged } from '../../domain/ownership/owner.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { oneLine } from '../../domain/primitives/text.js';
@@ -24,15 +24,15 @@ import {
   memberOf,
   newcomersOf,
   versionOf,
-} from '../../domain/rollout/group.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
+} from '../../domain/replacement/group.js';
 import {
   awaitingNode,
   isGoingBack,
   type ReplacementSet,
   withGroup,
   withReplacement,
-} from '../../domain/rollout/replacement.js';
+} from '../../domain/replacement/replacement.js';
+import { isPastSaving } from '../../domain/rollout/plan.js';
 import { targetChanged } from '../../domain/rollout/rollout.js';
 import { changeGroup, groupRecordIn, type GroupRequest, settleOwnChange } from './group-changes.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';

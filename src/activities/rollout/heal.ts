@@ -1,6 +1,7 @@
 // After a halt, moves the harmed pods back to the old version.
 import { evictPod } from '../../clients/kubernetes/pods.js';
 import type { RolloutStatus } from '../../domain/api/node-rollout.js';
+import type { Finding } from '../../domain/blockers/blocker.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
 import {
   healingTimeoutMs,
@@ -12,13 +13,12 @@ import {
 import { isService } from '../../domain/judge/pods.js';
 import { type Node, type Pod, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
 import { hasReplicaSet } from '../../domain/kubernetes/operators.js';
-import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { isLeaving, needsUndoing } from '../../domain/ownership/owner.js';
 import { nowhereFinding, simulateDrains } from '../../domain/placement/drains.js';
 import { byText, oneLine } from '../../domain/primitives/text.js';
+import { replacementWith } from '../../domain/replacement/record.js';
 import { holdOn } from '../../domain/rollout/order.js';
 import { isPastSaving } from '../../domain/rollout/plan.js';
-import { replacementWith } from '../../domain/rollout/record.js';
 import { recordedBlockers } from '../../domain/rollout/status.js';
 import { about, protectedFinding } from '../../domain/termination/pod-findings.js';
 import { decidePod } from '../../domain/termination/pods.js';

@@ -1,11 +1,11 @@
-import type { StepRequest } from '../../domain/lifecycle/step.js';
 import type {
   NextNodesRequest,
   ReplacementActivities,
   ReplacementTarget,
   RolloutActivities,
 } from '../../domain/rollout/step.js';
-import { heartbeating, stepActivities } from '../temporal.js';
+import type { StepRequest } from '../../domain/temporal/step.js';
+import { heartbeating, stepActivities } from '../shared/temporal.js';
 import { awaitDrainTurn } from './await-turn.js';
 import { recordBetweenNodes } from './between-nodes.js';
 import { chooseNextNodes } from './choose.js';

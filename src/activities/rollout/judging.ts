@@ -6,8 +6,8 @@ import { watch } from '../../domain/judge/watch.js';
 import { describeWorkload } from '../../domain/judge/workload.js';
 import { type Node, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { isStopping, type ReplacementSet } from '../../domain/replacement/replacement.js';
 import { isPastSaving } from '../../domain/rollout/plan.js';
-import { isStopping, type ReplacementSet } from '../../domain/rollout/replacement.js';
 import { sortByVersion } from '../../domain/rollout/versions.js';
 import { type RolloutServices, type Scope, writeEach } from './scope.js';
 

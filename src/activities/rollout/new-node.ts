@@ -1,20 +1,20 @@
 // The steps that bring up a new node.
+import { ACCESS_ENTRY_ADVICE, type BlockerKind, type Finding } from '../../domain/blockers/blocker.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
 import { missingDaemons, whyUnfit } from '../../domain/judge/fitness.js';
 import { joiningSinceMs } from '../../domain/judge/joining.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { ACCESS_ENTRY_ADVICE, type BlockerKind, type Finding } from '../../domain/lifecycle/blocker.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { formatDuration } from '../../domain/primitives/time.js';
-import { holdOn } from '../../domain/rollout/order.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
 import {
   awaitsTurn,
   hasBegunToDrain,
   isGoingBack,
   isStopping,
   versionOfReplacement,
-} from '../../domain/rollout/replacement.js';
+} from '../../domain/replacement/replacement.js';
+import { holdOn } from '../../domain/rollout/order.js';
+import { isPastSaving } from '../../domain/rollout/plan.js';
 import { successorsOf } from '../../domain/rollout/versions.js';
 import { judge } from './judging.js';
 import { checkWanted, requesterOf } from './requesters/index.js';

@@ -3,11 +3,12 @@ import { listCustom } from '../../clients/kubernetes/karpenter.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
 import { baselinesOn } from '../../domain/judge/baselines.js';
-import { ROLLOUT_MARK } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
+import { ROLLOUT_MARK } from '../../domain/names/names.js';
 import { type Preflight, preflightInSlices } from '../../domain/preflight/preflight.js';
 import { counted, oneLine } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
+import { isStopping, specRefusal } from '../../domain/replacement/replacement.js';
 import {
   guessedPace,
   isReplacedIn,
@@ -19,16 +20,15 @@ import {
   statusForRetry,
   withPlan,
 } from '../../domain/rollout/plan.js';
-import { isStopping, specRefusal } from '../../domain/rollout/replacement.js';
 import { isToBeRetried, type NodeRollout } from '../../domain/rollout/rollout.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { workloadFactsIn } from '../../inspect/preflight.js';
 import { outlookOf, readRolloutPlan } from '../../inspect/rollout-plan.js';
-import { Conflict } from '../writers.js';
-import { runYielding } from '../yielding.js';
+import { Conflict } from '../shared/writers.js';
 import { factsReader } from './judging.js';
 import { DONE, notYet, type RolloutScope, type StepState, STOPPED, writeEach } from './scope.js';
 import { surveyGroups } from './survey.js';
+import { runYielding } from './yielding.js';
 
 const REFUSAL_POLL_MS = 10 * SECOND_MS;
 const MAX_PREFLIGHT_EVENTS = 10;

@@ -10,10 +10,10 @@ import {
 import { karpenterMetrics } from '../../clients/metrics.js';
 import { parseProviderId, wasReclaimed } from '../../domain/aws/instance.js';
 import { withoutCommands } from '../../domain/explain/stall.js';
-import { DELETION_CAUSE, NODE_POOL_LABEL, ROLLOUT, ROLLOUT_MARK } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import type { MachineNeeds } from '../../domain/launch/record.js';
+import { DELETION_CAUSE, NODE_POOL_LABEL, ROLLOUT, ROLLOUT_MARK } from '../../domain/names/names.js';
 import { driftReasonOf } from '../../domain/node-claim/drift.js';
+import type { MachineNeeds } from '../../domain/node-claim/launch-record.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import {
   haltAnnotations,
@@ -24,18 +24,18 @@ import {
 import { isInitialized, type PoolFacts } from '../../domain/node-pool/members.js';
 import { belongsTo, claimManifest, isPoolManaged } from '../../domain/node-pool/node-pool.js';
 import { rolloutFactsOf } from '../../domain/node-pool/revision.js';
+import { whyNoClaim } from '../../domain/node-pool/rollout.js';
 import { classFinding } from '../../domain/node-pool/scaling.js';
+import { describeRollout } from '../../domain/ownership/rollout-names.js';
 import { isRecreated } from '../../domain/placement/drains.js';
 import { needsOf, runningOn } from '../../domain/placement/needs.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { describeRollout } from '../../domain/rollout/names.js';
+import { awaitingNode, isStopping, withReplacement } from '../../domain/replacement/replacement.js';
 import { isPastSaving, poolVersionOf } from '../../domain/rollout/plan.js';
-import { whyNoClaim } from '../../domain/rollout/pool.js';
-import { awaitingNode, isStopping, withReplacement } from '../../domain/rollout/replacement.js';
 import { targetChanged } from '../../domain/rollout/rollout.js';
 import { newClaimName, PoolWriter } from '../node-pool/manage.js';
-import { assertInCharge, type OwnServices, StandingBy } from '../services.js';
-import { ClaimWriter } from '../writers.js';
+import { assertInCharge, type OwnServices, StandingBy } from '../shared/services.js';
+import { ClaimWriter } from '../shared/writers.js';
 import { requesterOf } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
 import { noteLoss, type Supplier } from './supplier.js';

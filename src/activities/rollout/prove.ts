@@ -5,7 +5,7 @@ import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
 import { hasProvenAnything, trialFinding, trialsAwaitedBy } from '../../domain/judge/trials.js';
 import { harmOfLack, recoveryOf } from '../../domain/judge/watch.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
-import { isStopping, withReplacement } from '../../domain/rollout/replacement.js';
+import { isStopping, withReplacement } from '../../domain/replacement/replacement.js';
 import { judge, syncOldTaints } from './judging.js';
 import { checkNewNode } from './new-node.js';
 import { checkWanted } from './requesters/index.js';

@@ -2,13 +2,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import { RolloutGone } from '../../clients/kubernetes/rollouts.js';
 import { reconnectDelayMs } from '../../clients/retry.js';
-import { dated, explain, type Finding, sameBlockers } from '../../domain/lifecycle/blocker.js';
-import type { StepRequest, StepResult } from '../../domain/lifecycle/step.js';
+import { dated, explain, type Finding, sameBlockers } from '../../domain/blockers/blocker.js';
 import { sample } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { recordedBlockers } from '../../domain/rollout/status.js';
-import { CacheBehind, findingOfFailure } from '../failures.js';
-import { Conflict } from '../writers.js';
+import type { StepRequest, StepResult } from '../../domain/temporal/step.js';
+import { CacheBehind, findingOfFailure } from '../shared/failures.js';
+import { Conflict } from '../shared/writers.js';
 import { type NotYet, notYet, ReplacementEnded, type Scope, type StepState, STOPPED } from './scope.js';
 
 const TICK_MS = SECOND_MS;

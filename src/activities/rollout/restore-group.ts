@@ -1,7 +1,7 @@
 // Gives back what a rollout or a repair has borrowed of an Auto Scaling group.
 import type { GroupRecord } from '../../domain/api/node-rollout.js';
-import { type Group, restoredMaxSize } from '../../domain/rollout/group.js';
-import { withGroup } from '../../domain/rollout/replacement.js';
+import { type Group, restoredMaxSize } from '../../domain/replacement/group.js';
+import { withGroup } from '../../domain/replacement/replacement.js';
 import type { Scope } from './scope.js';
 
 /** Each of these is safe to repeat, so the record is erased only afterwards. */

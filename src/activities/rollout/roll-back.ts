@@ -1,15 +1,15 @@
 // The step that puts the old node and its pods back, and removes the new node.
 import { annotationsOfCancelled } from '../../clients/kubernetes/hooks.js';
 import { annotateIfUnchanged } from '../../clients/kubernetes/overrides.js';
-import { isSameRun } from '../../domain/hooks/run.js';
+import { isSameRun } from '../../domain/annotations/hook-run.js';
 import { begunHttpHooks } from '../../domain/hooks/sequence.js';
-import { OVERRIDES } from '../../domain/kubernetes/names.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { OVERRIDES } from '../../domain/names/names.js';
 import { needsUndoing } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import type { Node } from '../../domain/kubernetes/objects.js';
+import { hasBegunToDrain, isStopping } from '../../domain/replacement/replacement.js';
 import { isToBePassedOver } from '../../domain/rollout/order.js';
 import { isPastSaving } from '../../domain/rollout/plan.js';
-import { hasBegunToDrain, isStopping } from '../../domain/rollout/replacement.js';
 import {
   concludeReplacement,
   endReplacement,

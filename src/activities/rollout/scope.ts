@@ -3,6 +3,8 @@ import pLimit from 'p-limit';
 import type { EventType } from '../../clients/kubernetes/events.js';
 import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
 import { markNode, type MarkOptions } from '../../clients/kubernetes/rollout-marks.js';
+import type { HookWorkflow } from '../../domain/annotations/hook-run.js';
+import type { Policy } from '../../domain/annotations/policy.js';
 import { apiVersionOf, NODE_POOL, NODE_ROLLOUT } from '../../domain/api/kinds.js';
 import {
   type RecordedBlocker,
@@ -10,10 +12,10 @@ import {
   REPLACEMENT_STEPS,
   type RolloutStatus,
 } from '../../domain/api/node-rollout.js';
+import type { Finding } from '../../domain/blockers/blocker.js';
 import { hookWorkflowOf } from '../../domain/hooks/payload.js';
-import type { HookWorkflow } from '../../domain/hooks/run.js';
-import { HARMS } from '../../domain/judge/healing.js';
 import type { Harm } from '../../domain/judge/facts.js';
+import { HARMS } from '../../domain/judge/healing.js';
 import {
   type Identity,
   type Node,
@@ -21,15 +23,13 @@ import {
   type RolloutRef,
   rolloutTaintOf,
 } from '../../domain/kubernetes/objects.js';
-import type { Selector } from '../../domain/kubernetes/selectors.js';
-import type { Finding } from '../../domain/lifecycle/blocker.js';
+import { subjectOfRollout } from '../../domain/ownership/rollout-names.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
+import type { Selector } from '../../domain/primitives/label-selectors.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
 import { isDueForRepair } from '../../domain/repair/plan.js';
 import type { RepairSettings } from '../../domain/repair/settings.js';
-import { subjectOfRollout } from '../../domain/rollout/names.js';
-import { adviceOnHalt } from '../../domain/rollout/plan.js';
 import {
   awaitsTurn,
   isGoingBack,
@@ -39,12 +39,12 @@ import {
   versionOfReplacement,
   whyNoStart,
   withReplacement,
-} from '../../domain/rollout/replacement.js';
+} from '../../domain/replacement/replacement.js';
+import { adviceOnHalt } from '../../domain/rollout/plan.js';
 import type { NodeRollout } from '../../domain/rollout/rollout.js';
 import type { ReplacementTarget, RolloutTarget } from '../../domain/rollout/step.js';
-import type { Policy } from '../../domain/termination/policy.js';
-import { assertInCharge, type Services } from '../services.js';
-import { Conflict, unlessConflict } from '../writers.js';
+import { assertInCharge, type Services } from '../shared/services.js';
+import { Conflict, unlessConflict } from '../shared/writers.js';
 import type { PlacementCache } from './placement-cache.js';
 
 export interface RolloutServices extends Services {

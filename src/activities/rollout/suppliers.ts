@@ -1,10 +1,10 @@
 import type { Replacement } from '../../domain/api/node-rollout.js';
-import { TAGS } from '../../domain/kubernetes/names.js';
+import { TAGS } from '../../domain/names/names.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { isActive, isShort, memberOf } from '../../domain/rollout/group.js';
-import { isStopping } from '../../domain/rollout/replacement.js';
+import { isActive, isShort, memberOf } from '../../domain/replacement/group.js';
+import { isStopping } from '../../domain/replacement/replacement.js';
 import { groupSupplier } from './group-supplier.js';
 import { poolSupplier } from './pool-supplier.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';

@@ -1,17 +1,17 @@
 // Keeps a NodeRollout's picture of its groups true while nodes come and go.
 import type { GroupRecord } from '../../domain/api/node-rollout.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
+import type { Finding } from '../../domain/blockers/blocker.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { matches, parseSelector } from '../../domain/kubernetes/selectors.js';
-import type { Finding } from '../../domain/lifecycle/blocker.js';
 import { isLeaving, isManaged } from '../../domain/ownership/owner.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
+import { matches, parseSelector } from '../../domain/primitives/label-selectors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { type GroupMember, isActive, isOnVersion } from '../../domain/rollout/group.js';
+import { type GroupMember, isActive, isOnVersion } from '../../domain/replacement/group.js';
+import { replacementWith } from '../../domain/replacement/record.js';
+import { versionOfReplacement, withGroup } from '../../domain/replacement/replacement.js';
 import { sortOut } from '../../domain/rollout/plan.js';
-import { replacementWith } from '../../domain/rollout/record.js';
-import { versionOfReplacement, withGroup } from '../../domain/rollout/replacement.js';
 import type { RolloutScope, Scope, STOPPED } from './scope.js';
 
 const SURVEY_MS = 2 * SECOND_MS;

@@ -12,9 +12,8 @@ import {
 } from '../../clients/kubernetes/karpenter.js';
 import { pause } from '../../clients/retry.js';
 import { isDying } from '../../domain/aws/instance.js';
+import { awsFinding, dated, type Finding } from '../../domain/blockers/blocker.js';
 import type { Identity } from '../../domain/kubernetes/objects.js';
-import { awsFinding, dated, type Finding } from '../../domain/lifecycle/blocker.js';
-import type { StepResult } from '../../domain/lifecycle/step.js';
 import { hasPoolFinalizer, unguardedFinding } from '../../domain/node-pool/deletion.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { UserError } from '../../domain/primitives/errors.js';
@@ -27,10 +26,11 @@ import type {
   TeardownStep,
   TeardownTarget,
 } from '../../domain/teardown/step.js';
+import type { StepResult } from '../../domain/temporal/step.js';
 import type { TeardownConnections } from '../../inspect/teardown/connect.js';
 import type { OptionalKind } from '../../inspect/teardown/reader.js';
-import { findingOfFailure } from '../failures.js';
-import { heartbeating } from '../temporal.js';
+import { findingOfFailure } from '../shared/failures.js';
+import { heartbeating } from '../shared/temporal.js';
 
 const MAX_POLL_MS = 30 * SECOND_MS;
 /** How long deleted objects get before the step looks for what blocks them. */

@@ -2,7 +2,7 @@
 import { annotationsOfRuns } from '../../clients/kubernetes/hooks.js';
 import { readNode, type Written } from '../../clients/kubernetes/nodes.js';
 import { annotateIfUnchanged } from '../../clients/kubernetes/overrides.js';
-import { type HookAnswer, type HookRun, isSameRun, withAnswer } from '../../domain/hooks/run.js';
+import { type HookAnswer, type HookRun, isSameRun, withAnswer } from '../../domain/annotations/hook-run.js';
 import { hasChanged } from '../../domain/hooks/sequence.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { assess } from '../../domain/termination/assess.js';

@@ -3,16 +3,7 @@ import { unless } from '../../clients/aws/call.js';
 import { hasStatus } from '../../clients/kubernetes/errors.js';
 import { recordProgress } from '../../clients/kubernetes/nodes.js';
 import { readRetirements, recordRetirement } from '../../clients/kubernetes/retirements.js';
-import type { ClusterView } from '../../domain/judge/workload.js';
-import { TAGS } from '../../domain/kubernetes/names.js';
-import type { Node } from '../../domain/kubernetes/objects.js';
-import { blockerKey, type Finding } from '../../domain/lifecycle/blocker.js';
-import { isLeaving } from '../../domain/ownership/owner.js';
-import { allFinished } from '../../domain/primitives/all-finished.js';
-import { messageOf } from '../../domain/primitives/errors.js';
-import { oneLine } from '../../domain/primitives/text.js';
-import type { Facts } from '../../domain/termination/facts.js';
-import { joiningAmong } from '../../domain/termination/joining.js';
+import { blockerKey, type Finding } from '../../domain/blockers/blocker.js';
 import {
   concerns,
   type GroupState,
@@ -21,10 +12,19 @@ import {
   retirementOf,
   unrecoveredGroup,
   unrecoveredWorkloads,
-} from '../../domain/termination/recovery.js';
+} from '../../domain/judge/retirements.js';
+import type { ClusterView } from '../../domain/judge/workload.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { TAGS } from '../../domain/names/names.js';
+import { isLeaving } from '../../domain/ownership/owner.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
+import { messageOf } from '../../domain/primitives/errors.js';
+import { oneLine } from '../../domain/primitives/text.js';
+import type { Facts } from '../../domain/termination/facts.js';
+import { joiningAmong } from '../../domain/termination/joining.js';
 import type { EarlierRetirements } from '../../domain/termination/stage.js';
 import { awaitTurnStage, type BeginRetirement } from '../../domain/termination/stages/await-turn.js';
-import type { Services } from '../services.js';
+import type { Services } from '../shared/services.js';
 import { nodeEvent } from './events.js';
 import type { NodeState, StepScope } from './node-state.js';
 import type { TerminationStep } from './reconcile.js';

@@ -4,7 +4,7 @@ import { drainConditions } from '../../domain/node-claim/stages/delete-node.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { successorOf } from '../../domain/termination/shared-instance.js';
-import { ClaimWriter, unlessConflict } from '../writers.js';
+import { ClaimWriter, unlessConflict } from '../shared/writers.js';
 import type { NodeState } from './node-state.js';
 
 const WRITE_TIMEOUT_MS = 3 * SECOND_MS;

@@ -1,14 +1,14 @@
 // How a step ends its run, once the Node has gone or is no longer Mortise's to end.
 import { leftCordonedBy } from '../../domain/explain/other-drains.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import type { StepResult } from '../../domain/lifecycle/step.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
 import { oneLine } from '../../domain/primitives/text.js';
+import type { StepResult } from '../../domain/temporal/step.js';
 import { awaitTerminatedStage } from '../../domain/termination/stages/await-terminated.js';
 import { TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
 import { removeFinalizerStage } from '../../domain/termination/stages/remove-finalizer.js';
 import { type Ending, endingWithoutNode } from '../../domain/termination/step.js';
-import { StandingBy } from '../services.js';
+import { StandingBy } from '../shared/services.js';
 import { nodeEvent } from './events.js';
 import type { NodeState, StepScope } from './node-state.js';
 

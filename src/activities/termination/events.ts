@@ -1,8 +1,8 @@
 // What a termination tells the cluster and the log. Event reasons are Karpenter's where it has one.
 import type { EventType } from '../../clients/kubernetes/events.js';
-import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../../domain/kubernetes/names.js';
+import { type Blocker, type BlockerKind, explain } from '../../domain/blockers/blocker.js';
 import { type Pod, qualifiedName } from '../../domain/kubernetes/objects.js';
-import { type Blocker, type BlockerKind, explain } from '../../domain/lifecycle/blocker.js';
+import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../../domain/names/names.js';
 import { quoted } from '../../domain/primitives/text.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
 import { protectionOf } from '../../domain/termination/pods.js';

@@ -2,8 +2,8 @@
 import { AwsError } from '../../clients/aws/call.js';
 import { readNode, recordNotices, recordProgress } from '../../clients/kubernetes/nodes.js';
 import { withDeadline } from '../../clients/retry.js';
+import type { Hook } from '../../domain/annotations/notices.js';
 import { describeNotices } from '../../domain/interruptions/notices.js';
-import type { Hook } from '../../domain/interruptions/notices-schema.js';
 import type { Node, Progress } from '../../domain/kubernetes/objects.js';
 import { asksForTermination } from '../../domain/ownership/owner.js';
 import { messageOf } from '../../domain/primitives/errors.js';

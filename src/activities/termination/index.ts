@@ -1,11 +1,11 @@
-import type { HookAnswer, HookRun } from '../../domain/hooks/run.js';
+import type { HookAnswer, HookRun } from '../../domain/annotations/hook-run.js';
+import type { Policy } from '../../domain/annotations/policy.js';
 import type { Target } from '../../domain/termination/facts.js';
-import type { Policy } from '../../domain/termination/policy.js';
 import type { NodeAction } from '../../domain/termination/stage.js';
 import type { HookBeat, TerminationRequest, TerminationStepResult } from '../../domain/termination/step.js';
 import { tellCancelledHooks } from '../hooks/cancellations.js';
-import type { Services } from '../services.js';
-import { heartbeating, stepActivities } from '../temporal.js';
+import type { Services } from '../shared/services.js';
+import { heartbeating, stepActivities } from '../shared/temporal.js';
 import { awaitPreDrainHooks, awaitPreTerminateHooks, recordAnswer } from './await-hooks.js';
 import { awaitTurn } from './await-turn.js';
 import { cordon } from './cordon.js';

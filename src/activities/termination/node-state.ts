@@ -1,20 +1,20 @@
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { within } from '../../clients/retry.js';
+import type { Policy } from '../../domain/annotations/policy.js';
 import type { Instance, JoiningInstance } from '../../domain/aws/instance.js';
+import type { Blocker } from '../../domain/blockers/blocker.js';
 import type { Node, Pod } from '../../domain/kubernetes/objects.js';
-import type { Blocker } from '../../domain/lifecycle/blocker.js';
 import { asksForTermination } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { assess } from '../../domain/termination/assess.js';
 import type { Facts, PodAnswer, Target } from '../../domain/termination/facts.js';
 import { joiningAmong } from '../../domain/termination/joining.js';
-import type { Policy } from '../../domain/termination/policy.js';
 import type { NodeAction, TerminationStage } from '../../domain/termination/stage.js';
 import { searchFor } from '../../domain/termination/stages/await-load-balancers.js';
 import type { Phase } from '../../domain/termination/stages/index.js';
 import { terminateInstanceStage } from '../../domain/termination/stages/terminate-instance.js';
 import type { TerminationRecord } from '../../domain/termination/step.js';
-import type { Services } from '../services.js';
+import type { Services } from '../shared/services.js';
 
 /** How long an answer stands before the request is worth making again. */
 const ANSWER_LIFETIME_MS = 1.5 * SECOND_MS;

@@ -3,13 +3,13 @@ import { AwsError } from '../../clients/aws/call.js';
 import { KubeUnavailable } from '../../clients/kubernetes/errors.js';
 import { recordProgress } from '../../clients/kubernetes/nodes.js';
 import { metrics, secondsSince } from '../../clients/metrics.js';
+import type { HookWorkflow } from '../../domain/annotations/hook-run.js';
+import { blockerKey, dated, isPolled, reportAtMs } from '../../domain/blockers/blocker.js';
 import { hookWorkflowOf } from '../../domain/hooks/payload.js';
-import type { HookWorkflow } from '../../domain/hooks/run.js';
-import { blockerKey, dated, isPolled, reportAtMs } from '../../domain/lifecycle/blocker.js';
-import type { StepResult, Waiting } from '../../domain/lifecycle/step.js';
 import { overridesOf } from '../../domain/overrides/overrides.js';
 import { sample } from '../../domain/primitives/text.js';
 import { earliest, SECOND_MS } from '../../domain/primitives/time.js';
+import type { StepResult, Waiting } from '../../domain/temporal/step.js';
 import {
   assess,
   type Assessment,
@@ -29,9 +29,9 @@ import {
   type TerminationStepResult,
 } from '../../domain/termination/step.js';
 import { openRecord } from '../../domain/termination/trigger.js';
-import { blockersOfFailure, CacheBehind } from '../failures.js';
-import { StandingBy } from '../services.js';
-import { blockedOn, failIfLocal } from '../temporal.js';
+import { blockersOfFailure, CacheBehind } from '../shared/failures.js';
+import { StandingBy } from '../shared/services.js';
+import { blockedOn, failIfLocal } from '../shared/temporal.js';
 import { reportToClaim } from './claim-conditions.js';
 import { endWithoutNode, leaveToKarpenter } from './ending.js';
 import { deadlineEvent } from './events.js';

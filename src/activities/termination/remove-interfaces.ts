@@ -5,7 +5,7 @@ import { pause, within } from '../../clients/retry.js';
 import { commandToDeleteInterface, type NetworkInterface } from '../../domain/leaks/interfaces.js';
 import { backoffMs, MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import type { Target } from '../../domain/termination/facts.js';
-import type { Services } from '../services.js';
+import type { Services } from '../shared/services.js';
 
 /** EC2 detaches an interface as its instance ends, but may take a while to say so. */
 const PATIENCE_MS = 2 * MINUTE_MS;

@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type NodeStatus, reportStatus } from '../../clients/kubernetes/nodes.js';
 import { withDeadline } from '../../clients/retry.js';
+import { type Blocker, explain, type Finding } from '../../domain/blockers/blocker.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { type Blocker, explain, type Finding } from '../../domain/lifecycle/blocker.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { asStored } from '../../domain/primitives/json.js';
 import { counted, sample } from '../../domain/primitives/text.js';
@@ -10,7 +10,7 @@ import { MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import { assess, type Assessment } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { TERMINATION_PHASES } from '../../domain/termination/stages/index.js';
-import { findingOfFailure } from '../failures.js';
+import { findingOfFailure } from '../shared/failures.js';
 import { reportToClaim } from './claim-conditions.js';
 import { blockerEvents } from './events.js';
 import type { NodeState } from './node-state.js';

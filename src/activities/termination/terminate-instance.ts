@@ -9,7 +9,7 @@ import type { Facts } from '../../domain/termination/facts.js';
 import { successorOf } from '../../domain/termination/shared-instance.js';
 import { type EndNode, terminateInstanceStage } from '../../domain/termination/stages/terminate-instance.js';
 import { pendingAttachments } from '../../domain/termination/volumes.js';
-import { ClaimWriter, unlessConflict } from '../writers.js';
+import { ClaimWriter, unlessConflict } from '../shared/writers.js';
 import { nodeEvent } from './events.js';
 import { terminateInGroup } from './group.js';
 import type { NodeState, StepScope } from './node-state.js';

@@ -1,7 +1,7 @@
 import type { Command, Option } from 'commander';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { UserError } from '../../domain/primitives/errors.js';
-import { duration, flag, outputFlag, selectorFlag, switchFlag, withGivenFlags } from '../flags.js';
+import { duration, flag, outputFlag, selectorFlag, switchFlag, withGivenFlags } from '../shared/flags.js';
 import type { OverrideFlags, Session } from './session.js';
 
 function reason(text: string): string {

@@ -7,7 +7,7 @@ import { forecastPods } from '../../domain/termination/forecast.js';
 import { hooksAhead } from '../../domain/termination/hook-time.js';
 import { protectionOf } from '../../domain/termination/pods.js';
 import { volumesWithData } from '../../domain/termination/volumes.js';
-import { table, titled } from '../print.js';
+import { table, titled } from '../shared/print.js';
 
 export function leavingPods(facts: Facts, nowMs: number): Facts['pods'] {
   const staying = new Set(

@@ -1,6 +1,6 @@
 import { annotateIfUnchanged } from '../../clients/kubernetes/overrides.js';
-import { OVERRIDES } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
+import { OVERRIDES } from '../../domain/names/names.js';
 import { assertManaged } from '../../domain/overrides/overrides.js';
 import { isLeaving, mortiseMayEnd } from '../../domain/ownership/owner.js';
 import { UserError } from '../../domain/primitives/errors.js';
@@ -8,7 +8,7 @@ import { shell } from '../../domain/primitives/text.js';
 import { formatTimestamp, SECOND_MS } from '../../domain/primitives/time.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { isDrainedForKarpenter } from '../../domain/termination/preconditions.js';
-import { print, warn } from '../print.js';
+import { print, warn } from '../shared/print.js';
 import { leavingPods, lossesBy } from './deadline-preview.js';
 import type { Session } from './session.js';
 

@@ -1,7 +1,7 @@
 // The commands `hold` and `resume`, for one node or for all that are under way.
 import { annotateIfUnchanged } from '../../clients/kubernetes/overrides.js';
-import { OVERRIDES } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
+import { OVERRIDES } from '../../domain/names/names.js';
 import { whyDue } from '../../domain/node-pool/members.js';
 import { assertHoldable, isHeldWithAll } from '../../domain/overrides/overrides.js';
 import { asksForTermination, isLeaving } from '../../domain/ownership/owner.js';
@@ -11,7 +11,7 @@ import { counted, quoted, shell } from '../../domain/primitives/text.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
 import { deadlineOf, forceCommand } from '../../domain/termination/deadline.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
-import { indented, print, table, titled, warn } from '../print.js';
+import { indented, print, table, titled, warn } from '../shared/print.js';
 import { lossesBy } from './deadline-preview.js';
 import type { Session } from './session.js';
 

@@ -13,14 +13,14 @@ import type { Written } from '../../clients/kubernetes/nodes.js';
 import { releaseNode, releasePatch } from '../../clients/kubernetes/overrides.js';
 import { within } from '../../clients/retry.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
 import {
   FINALIZER,
   KARPENTER_FINALIZER,
   NODE_CLASS_FINALIZER,
   OVERRIDES,
   TAGS,
-} from '../../domain/kubernetes/names.js';
-import type { Node } from '../../domain/kubernetes/objects.js';
+} from '../../domain/names/names.js';
 import {
   hasKarpenterFinalizer,
   launchedProviderId,
@@ -31,7 +31,7 @@ import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { counted } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
-import { print, table, titled, warn } from '../print.js';
+import { print, table, titled, warn } from '../shared/print.js';
 import { explainRefusal, NodeGone, type Session } from './session.js';
 
 export function releaseAll(session: Session): Promise<void> {

@@ -1,8 +1,8 @@
 // The commands `retire` and `cancel`.
 import { annotateIfUnchanged, undoTermination } from '../../clients/kubernetes/overrides.js';
 import { explainNode, unsafeToEvictWarnings } from '../../domain/explain/node.js';
-import { OVERRIDES, PROGRESS } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
+import { OVERRIDES, PROGRESS } from '../../domain/names/names.js';
 import { assertCancellable, assertRetirable, retirementIn } from '../../domain/overrides/overrides.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { nowhereFinding } from '../../domain/placement/drains.js';
@@ -10,8 +10,8 @@ import { counted, shell } from '../../domain/primitives/text.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
 import { deadlineOf } from '../../domain/termination/deadline.js';
 import { movesOf, willBeReplaced } from '../../inspect/preflight.js';
-import { indented, print, table, titled } from '../print.js';
-import { withProgress } from '../progress.js';
+import { indented, print, table, titled } from '../shared/print.js';
+import { withProgress } from '../shared/progress.js';
 import type { Session } from './session.js';
 
 const MAX_STRANDED_SHOWN = 10;

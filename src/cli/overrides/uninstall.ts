@@ -4,13 +4,13 @@ import { removeInstallation } from '../../clients/kubernetes/installation.js';
 import { patchMetadata, readNode } from '../../clients/kubernetes/nodes.js';
 import { eraseEvents, eraseOwnMetadata, listOwnMetadata } from '../../clients/kubernetes/overrides.js';
 import { pause } from '../../clients/retry.js';
-import { PING, ROLLOUT_MARK } from '../../domain/kubernetes/names.js';
+import { PING, ROLLOUT_MARK } from '../../domain/names/names.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { counted, listed, sample, shell } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
-import { print } from '../print.js';
 import { removeRolloutCrd } from '../rollout/objects.js';
+import { print } from '../shared/print.js';
 import { releaseAll } from './release.js';
 import { explainRefusal, type Session } from './session.js';
 

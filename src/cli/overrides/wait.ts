@@ -4,12 +4,12 @@ import { pino } from 'pino';
 import { Informer } from '../../clients/kubernetes/informer.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { pause } from '../../clients/retry.js';
+import { blockerKey } from '../../domain/blockers/blocker.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { blockerKey } from '../../domain/lifecycle/blocker.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { HOUR_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
-import { print } from '../print.js';
+import { print } from '../shared/print.js';
 
 /** `Gone` is the only success. `Released` means that the Node went and its instance was left running. */
 export type WaitOutcome = 'Gone' | 'Released' | 'Stays' | 'TimedOut';

@@ -1,8 +1,15 @@
 import type { Command } from 'commander';
 import { unknownName } from '../../domain/primitives/nearest.js';
-import { flag, readingCommand, type ReadingFlags, selectorFlag, switchFlag, textMatching } from '../flags.js';
-import { printAs, warn } from '../print.js';
-import { withProgress } from '../progress.js';
+import {
+  flag,
+  readingCommand,
+  type ReadingFlags,
+  selectorFlag,
+  switchFlag,
+  textMatching,
+} from '../shared/flags.js';
+import { printAs, warn } from '../shared/print.js';
+import { withProgress } from '../shared/progress.js';
 import { markdownLines, type PreflightReport, textLines } from './lines.js';
 
 interface Flags extends ReadingFlags {

@@ -4,7 +4,7 @@ import type { Forecast } from '../../domain/preflight/preflight.js';
 import { type PreflightFinding, VERDICTS } from '../../domain/preflight/report.js';
 import { byText, counted, listed, markdownCode, markdownText, sample } from '../../domain/primitives/text.js';
 import { formatDuration } from '../../domain/primitives/time.js';
-import { indented, missingLines, table } from '../print.js';
+import { indented, missingLines, table } from '../shared/print.js';
 
 const MAX_NAMED_NODES = 2;
 

@@ -1,11 +1,11 @@
 // The flags of `mortise rollout` and its subcommands. What they run is loaded late, since the clients take a while.
 import type { Command, Option } from 'commander';
 import type { RolloutSpec } from '../../domain/api/node-rollout.js';
-import { formatSelector, type Selector } from '../../domain/kubernetes/selectors.js';
 import { UserError } from '../../domain/primitives/errors.js';
+import { formatSelector, type Selector } from '../../domain/primitives/label-selectors.js';
 import { quoted } from '../../domain/primitives/text.js';
 import { formatDuration, HOUR_MS, SECOND_MS } from '../../domain/primitives/time.js';
-import { parseWindow } from '../../domain/rollout/window.js';
+import { parseWindow } from '../../domain/replacement/window.js';
 import type { Given } from '../../inspect/snapshot.js';
 import {
   duration,
@@ -16,7 +16,7 @@ import {
   textMatching,
   uiUrlFlag,
   withGivenFlags,
-} from '../flags.js';
+} from '../shared/flags.js';
 
 export interface RolloutFlags extends Given {
   output: string;

@@ -13,7 +13,7 @@ import { SECOND_MS } from '../../domain/primitives/time.js';
 import { MAX_ROLLOUT_NAME_LENGTH, type NodeRollout } from '../../domain/rollout/rollout.js';
 import { Snapshot } from '../../inspect/snapshot.js';
 import { explainRefusal } from '../overrides/session.js';
-import { isStructured, sendTextToStderr, warn } from '../print.js';
+import { isStructured, sendTextToStderr, warn } from '../shared/print.js';
 import type { RolloutFlags } from './command.js';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';

@@ -6,7 +6,9 @@ import type { Node } from '../../domain/kubernetes/objects.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { counted, shell } from '../../domain/primitives/text.js';
 import { formatRoughly, formatTimestamp } from '../../domain/primitives/time.js';
-import { describeLaunch } from '../../domain/rollout/group.js';
+import { describeLaunch } from '../../domain/replacement/group.js';
+import { limitsOf } from '../../domain/replacement/replacement.js';
+import { windowAt } from '../../domain/replacement/window.js';
 import { holdOn } from '../../domain/rollout/order.js';
 import {
   guessedPace,
@@ -17,17 +19,15 @@ import {
   rivalsOf,
   type RolloutPlan,
 } from '../../domain/rollout/plan.js';
-import { limitsOf } from '../../domain/rollout/replacement.js';
 import { describeTarget, type NodeRollout, settingsOf } from '../../domain/rollout/rollout.js';
 import { timeLeftMs } from '../../domain/rollout/status.js';
-import { windowAt } from '../../domain/rollout/window.js';
 import { runPreflight } from '../../inspect/preflight.js';
 import { outlookOf, readRolloutPlan } from '../../inspect/rollout-plan.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
-import { confirm } from '../confirm.js';
 import { findingLines } from '../preflight/lines.js';
-import { indented, print, printAs, printError, titled, warn } from '../print.js';
-import { withProgress } from '../progress.js';
+import { confirm } from '../shared/confirm.js';
+import { indented, print, printAs, printError, titled, warn } from '../shared/print.js';
+import { withProgress } from '../shared/progress.js';
 import type { StartFlags } from './command.js';
 import {
   connectAws,

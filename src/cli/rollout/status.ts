@@ -5,20 +5,21 @@ import { readNode } from '../../clients/kubernetes/nodes.js';
 import { NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
 import { pause } from '../../clients/retry.js';
 import type { Replacement, RolloutPhase, RolloutSpec, RolloutStatus } from '../../domain/api/node-rollout.js';
+import { blockerKey, type Finding } from '../../domain/blockers/blocker.js';
 import { explainRollout } from '../../domain/explain/rollout.js';
 import { describeTried, NODES_KEY } from '../../domain/judge/trials.js';
 import { describeWorkload } from '../../domain/judge/workload.js';
-import { blockerKey, type Finding } from '../../domain/lifecycle/blocker.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { counted, listed, sample } from '../../domain/primitives/text.js';
 import { formatRoughly, formatTimestamp } from '../../domain/primitives/time.js';
-import { isStopping } from '../../domain/rollout/replacement.js';
+import { isStopping } from '../../domain/replacement/replacement.js';
 import { describeTarget, hasWorkLeft, type NodeRollout } from '../../domain/rollout/rollout.js';
 import { timeLeftMs } from '../../domain/rollout/status.js';
 import { linked } from '../../inspect/explain.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { withCausesOfStalls } from '../../inspect/stalls.js';
-import { interruption } from '../interrupt.js';
+import { blockerLines } from '../explain/why.js';
+import { interruption } from '../shared/interrupt.js';
 import {
   age,
   indented,
@@ -30,8 +31,7 @@ import {
   table,
   titled,
   warn,
-} from '../print.js';
-import { blockerLines } from '../why.js';
+} from '../shared/print.js';
 import type { RolloutFlags } from './command.js';
 import { awaitWorker, connectTo, findRollout, listRollouts } from './objects.js';
 

@@ -2,11 +2,11 @@
 import { isOpen } from '../../domain/explain/rollout.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { quoted, shell } from '../../domain/primitives/text.js';
-import { describeLaunch } from '../../domain/rollout/group.js';
+import { describeLaunch } from '../../domain/replacement/group.js';
 import { overlapFinding, rivalsOf, undoableGroups } from '../../domain/rollout/plan.js';
 import type { NodeRollout } from '../../domain/rollout/rollout.js';
-import { confirm } from '../confirm.js';
-import { print, printAs } from '../print.js';
+import { confirm } from '../shared/confirm.js';
+import { print, printAs } from '../shared/print.js';
 import type { RolloutFlags } from './command.js';
 import {
   connectAws,

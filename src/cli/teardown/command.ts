@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { TeardownChoice } from '../../inspect/teardown/connect.js';
-import { duration, flag, folder, interval, outputFlag, switchFlag, withGivenFlags } from '../flags.js';
+import { duration, flag, folder, interval, outputFlag, switchFlag, withGivenFlags } from '../shared/flags.js';
 
 export interface TeardownFlags extends TeardownChoice {
   output: string;

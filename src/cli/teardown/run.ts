@@ -7,9 +7,7 @@ import { teardownActivities } from '../../activities/teardown/index.js';
 import { createCommandLog } from '../../clients/log.js';
 import { every, pause } from '../../clients/retry.js';
 import { checkNamespace, createTemporalClient, loadTemporalSettings } from '../../clients/temporal/client.js';
-import { blockerKey, explain } from '../../domain/lifecycle/blocker.js';
-import type { Journal } from '../../domain/lifecycle/journal.js';
-import { STATUS_QUERY } from '../../domain/lifecycle/temporal-names.js';
+import { blockerKey, explain } from '../../domain/blockers/blocker.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { counted, markdownText } from '../../domain/primitives/text.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
@@ -18,12 +16,14 @@ import {
   type TeardownTarget,
   teardownWorkflowIdOf,
 } from '../../domain/teardown/step.js';
+import type { Journal } from '../../domain/temporal/journal.js';
+import { STATUS_QUERY } from '../../domain/temporal/names.js';
 import type { TeardownConnections } from '../../inspect/teardown/connect.js';
 import { type EmbeddedTemporal, startEmbeddedTemporal } from '../../workers/embedded-temporal.js';
 import { installRuntime, WorkerHost } from '../../workers/worker.js';
-import { interruption } from '../interrupt.js';
-import { print } from '../print.js';
-import { dataDirOf } from '../run.js';
+import { dataDirOf } from '../run/command.js';
+import { interruption } from '../shared/interrupt.js';
+import { print } from '../shared/print.js';
 import type { TeardownFlags } from './command.js';
 
 const PROGRESS_MS = SECOND_MS;

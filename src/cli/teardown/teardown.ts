@@ -1,13 +1,13 @@
 // Shows what a teardown would delete, asks, runs it, and says what is left.
-import { findingOfFailure } from '../../activities/failures.js';
+import { findingOfFailure } from '../../activities/shared/failures.js';
 import type { Leak } from '../../domain/leaks/leak.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { deletionsIn } from '../../domain/teardown/plan.js';
 import { MAX_PROVEN_INSTANCES } from '../../domain/teardown/step.js';
-import { controllerSearches, runSearches } from '../../inspect/controller-leaks.js';
 import { connectTeardown, type TeardownConnections } from '../../inspect/teardown/connect.js';
-import { confirmByName } from '../confirm.js';
+import { controllerSearches, runSearches } from '../../inspect/teardown/controller-leaks.js';
+import { confirmByName } from '../shared/confirm.js';
 import {
   commandLines,
   isStructured,
@@ -17,7 +17,7 @@ import {
   sendTextToStderr,
   table,
   titled,
-} from '../print.js';
+} from '../shared/print.js';
 import type { TeardownFlags } from './command.js';
 import { runTeardown } from './run.js';
 

@@ -3,7 +3,7 @@ import { EC2Client, type Filter } from '@aws-sdk/client-ec2';
 import { NodeHttpHandler } from '@smithy/node-http-handler';
 import * as z from 'zod';
 import type { AwsFailure } from '../../domain/aws/instance.js';
-import { awsFinding, type Finding } from '../../domain/lifecycle/blocker.js';
+import { awsFinding, type Finding } from '../../domain/blockers/blocker.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { oneLine, quoted } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';

@@ -19,11 +19,11 @@ import {
 import { DescribeLaunchTemplateVersionsCommand, type EC2Client } from '@aws-sdk/client-ec2';
 import { LRUCache } from 'lru-cache';
 import type { GroupChange, LaunchSource } from '../../domain/api/node-rollout.js';
-import { TAGS } from '../../domain/kubernetes/names.js';
+import { TAGS } from '../../domain/names/names.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
-import type { Group, Launch, Launches } from '../../domain/rollout/group.js';
+import type { Group, Launch, Launches } from '../../domain/replacement/group.js';
 import { callerFor } from './call.js';
 import type { Images } from './selectors.js';
 

@@ -20,7 +20,7 @@ import {
   type InstanceRef,
   isDying,
 } from '../../domain/aws/instance.js';
-import { TAGS } from '../../domain/kubernetes/names.js';
+import { TAGS } from '../../domain/names/names.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { quoted } from '../../domain/primitives/text.js';
 import { HOUR_MS, MINUTE_MS } from '../../domain/primitives/time.js';

@@ -4,8 +4,8 @@ import {
   paginateDescribeInstanceTypes,
 } from '@aws-sdk/client-ec2';
 import * as z from 'zod';
+import { ARCHITECTURES, INSTANCE_LABEL_PREFIX, LABELS } from '../../domain/kubernetes/well-known-labels.js';
 import { type InstanceType, withReservedEnis } from '../../domain/launch/instance-type.js';
-import { ARCHITECTURES, INSTANCE_LABEL_PREFIX, LABELS } from '../../domain/launch/labels.js';
 import type { INSTANCE_TRAITS } from '../../domain/launch/requirements.js';
 import { HOUR_MS } from '../../domain/primitives/time.js';
 import { remembered } from '../remembered.js';

@@ -1,8 +1,8 @@
 // Reads what StatefulSets, DaemonSets and Argo Rollouts want of their pods.
 import * as z from 'zod';
 import type { Controller } from '../../domain/judge/workload.js';
-import { ARGO_HASH_LABEL } from '../../domain/kubernetes/names.js';
 import { workloadOf } from '../../domain/kubernetes/operators.js';
+import { ARGO_HASH_LABEL } from '../../domain/names/names.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Informer, Resource } from './informer.js';
 import { equalities, metadata, nodeAffinity, parseObject, stringMap } from './schemas.js';

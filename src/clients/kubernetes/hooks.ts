@@ -1,11 +1,11 @@
 // The annotations of hooks.
-import type { HookAnnotation, HookRun } from '../../domain/hooks/run.js';
-import { hookRunSchema } from '../../domain/hooks/schemas.js';
+import type { HookAnnotation, HookRun } from '../../domain/annotations/hook-run.js';
+import { hookRunSchema } from '../../domain/annotations/hook-schemas.js';
 import { begunHttpHooks } from '../../domain/hooks/sequence.js';
-import { HOOK_PREFIXES, HOOKS } from '../../domain/kubernetes/names.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import type { Labels } from '../../domain/kubernetes/selectors.js';
+import { HOOK_PREFIXES, HOOKS } from '../../domain/names/names.js';
 import { parseJson } from '../../domain/primitives/json.js';
+import type { Labels } from '../../domain/primitives/label-selectors.js';
 import { lenientList } from '../../domain/primitives/lenient-list.js';
 
 const runList = lenientList(hookRunSchema);

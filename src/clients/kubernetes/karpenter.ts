@@ -1,13 +1,14 @@
 // Reads and writes NodeClaims, EC2NodeClasses and NodePools.
 import * as z from 'zod';
+import { parseBlockers } from '../../domain/annotations/blocked-record.js';
 import { nodeClassStatus } from '../../domain/api/ec2-node-class.js';
 import { apiVersionOf, EC2_NODE_CLASS, type Kind, NODE_CLAIM, NODE_POOL } from '../../domain/api/kinds.js';
 import { nodeClaimStatus, nodePoolStatus } from '../../domain/api/node-pool.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
-import * as names from '../../domain/kubernetes/names.js';
 import type { Identity } from '../../domain/kubernetes/objects.js';
-import { selectorOf } from '../../domain/launch/labels.js';
-import { launchRecord, machineNeeds } from '../../domain/launch/record.js';
+import { selectorOf } from '../../domain/kubernetes/well-known-labels.js';
+import * as names from '../../domain/names/names.js';
+import { launchRecord, machineNeeds } from '../../domain/node-claim/launch-record.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { amiList } from '../../domain/node-class/amis.js';
 import { waitingAmis } from '../../domain/node-class/min-age.js';
@@ -24,8 +25,7 @@ import {
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { parseJson } from '../../domain/primitives/json.js';
 import { parseDuration } from '../../domain/primitives/time.js';
-import { rolloutRecord } from '../../domain/rollout/record.js';
-import { parseBlockers } from '../../domain/termination/blocked-record.js';
+import { rolloutRecord } from '../../domain/replacement/record.js';
 import type { KubeApi, Query } from './api.js';
 import { ifUnchanged, unlessGone, unlessStatus } from './errors.js';
 import type { Resource } from './informer.js';

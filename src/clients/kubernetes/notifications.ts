@@ -2,7 +2,7 @@
 import { type SweepFindings, sweepFindingsSchema } from '../../domain/notifications/happenings.js';
 import { EMPTY_LEDGER, type Ledger, ledgerSchema } from '../../domain/notifications/ledger.js';
 import { parseJson } from '../../domain/primitives/json.js';
-import type { ReplacementSet } from '../../domain/rollout/replacement.js';
+import type { ReplacementSet } from '../../domain/replacement/replacement.js';
 import type { KubeApi } from './api.js';
 import { ifUnchanged } from './errors.js';
 import { CONFIG_MAP_PATH, type OwnConfigMap, parseOwnConfigMap, readOwnConfigMap } from './installation.js';

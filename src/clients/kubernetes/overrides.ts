@@ -1,9 +1,9 @@
 // The writes of the override commands. The operator and a claim's workflow make them too, for a bare annotation.
 import * as z from 'zod';
-import * as names from '../../domain/kubernetes/names.js';
+import { type Override, overrideLog } from '../../domain/annotations/override-log.js';
 import type { Annotations, Identity, Node } from '../../domain/kubernetes/objects.js';
+import * as names from '../../domain/names/names.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
-import { type Override, overrideLog } from '../../domain/overrides/log.js';
 import type { KubeApi } from './api.js';
 import { annotationsOnUndo } from './hooks.js';
 import {

@@ -1,7 +1,7 @@
 import * as z from 'zod';
-import { DO_NOT_DISRUPT, SAFE_TO_EVICT, SURGED, TEMPLATE_HASH_LABEL } from '../../domain/kubernetes/names.js';
 import { type Identity, type Pod, workloadKeyOf } from '../../domain/kubernetes/objects.js';
 import { endsWithNode, isDaemonSet, revisionOf, workloadOf } from '../../domain/kubernetes/operators.js';
+import { DO_NOT_DISRUPT, SAFE_TO_EVICT, SURGED, TEMPLATE_HASH_LABEL } from '../../domain/names/names.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { parseJson } from '../../domain/primitives/json.js';
 import { oneLine } from '../../domain/primitives/text.js';

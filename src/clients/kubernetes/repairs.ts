@@ -8,8 +8,8 @@ import {
   replacementSetOf,
   type RolloutRecord,
   rolloutRecord,
-} from '../../domain/rollout/record.js';
-import type { ReplacementSet } from '../../domain/rollout/replacement.js';
+} from '../../domain/replacement/record.js';
+import type { ReplacementSet } from '../../domain/replacement/replacement.js';
 import type { KubeApi } from './api.js';
 import { ifUnchanged } from './errors.js';
 import { CONFIG_MAP_PATH, type OwnConfigMap, parseOwnConfigMap } from './installation.js';

@@ -1,6 +1,6 @@
 // The record of the last retirements, in Mortise's ConfigMap. It is there because it has to outlive their Nodes.
+import { type Retirement, retirementSchema } from '../../domain/judge/retirements.js';
 import { parseJson } from '../../domain/primitives/json.js';
-import { type Retirement, retirementSchema } from '../../domain/termination/recovery.js';
 import type { KubeApi } from './api.js';
 import { CONFIG_MAP_PATH, readOwnConfigMap } from './installation.js';
 import { erasing } from './overrides.js';

@@ -1,11 +1,6 @@
 // What a rollout writes on a Node.
-import {
-  DO_NOT_DISRUPT,
-  OVERRIDES,
-  ROLLOUT_MARK,
-  SCALE_DOWN_DISABLED,
-} from '../../domain/kubernetes/names.js';
 import { type Node, type RolloutMark, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
+import { DO_NOT_DISRUPT, OVERRIDES, ROLLOUT_MARK, SCALE_DOWN_DISABLED } from '../../domain/names/names.js';
 import { ownerOf } from '../../domain/ownership/owner.js';
 import type { KubeApi } from './api.js';
 import { write, type Written } from './nodes.js';

@@ -7,8 +7,8 @@ import {
   amountsOf,
   type Scheduling,
 } from '../../domain/kubernetes/scheduling.js';
-import type { Labels, Selector } from '../../domain/kubernetes/selectors.js';
 import type { FailClosedWebhook } from '../../domain/preflight/report.js';
+import type { Labels, Selector } from '../../domain/primitives/label-selectors.js';
 import type { KubeApi } from './api.js';
 import type { Resource } from './informer.js';
 import { parsePod, PODS } from './pods.js';

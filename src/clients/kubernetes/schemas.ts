@@ -2,8 +2,8 @@
 import * as z from 'zod';
 import { type Deadline, type Identity, qualifiedName } from '../../domain/kubernetes/objects.js';
 import type { NodeTerm } from '../../domain/kubernetes/scheduling.js';
-import type { Labels, Requirement } from '../../domain/kubernetes/selectors.js';
 import type { Unreadable } from '../../domain/kubernetes/unreadable.js';
+import type { Labels, Requirement } from '../../domain/primitives/label-selectors.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { LATEST_TIME_MS, parseTimestamp } from '../../domain/primitives/time.js';
 import { KubeUnavailable, UnreadableObject } from './errors.js';

@@ -1,6 +1,5 @@
 // Reads the Deployments, PDBs, Services and volumes that decide how a pod may leave.
 import * as z from 'zod';
-import { NOT_KARPENTER, SURGE, TEMPLATE_HASH_LABEL, TOPOLOGY_LABEL } from '../../domain/kubernetes/names.js';
 import {
   type Attachment,
   type Deployment,
@@ -9,7 +8,8 @@ import {
   type Service,
   type Volume,
 } from '../../domain/kubernetes/objects.js';
-import type { Requirement } from '../../domain/kubernetes/selectors.js';
+import { NOT_KARPENTER, SURGE, TEMPLATE_HASH_LABEL, TOPOLOGY_LABEL } from '../../domain/names/names.js';
+import type { Requirement } from '../../domain/primitives/label-selectors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Resource } from './informer.js';
 import {

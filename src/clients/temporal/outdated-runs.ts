@@ -1,8 +1,8 @@
 // Migrates the open runs that another release began, and that this one cannot replay.
 import { type Client, type WorkflowExecutionInfo, WorkflowNotFoundError } from '@temporalio/client';
 import pLimit from 'p-limit';
-import { REVISIONS } from '../../domain/lifecycle/temporal-names.js';
 import { messageOf } from '../../domain/primitives/errors.js';
+import { REVISIONS } from '../../domain/temporal/names.js';
 import type { Log } from '../log.js';
 import { boundedCall } from './client.js';
 

@@ -1,6 +1,6 @@
 import type { Client } from '@temporalio/client';
-import { SEARCH_ATTRIBUTES } from '../../domain/lifecycle/temporal-names.js';
 import { messageOf } from '../../domain/primitives/errors.js';
+import { SEARCH_ATTRIBUTES } from '../../domain/temporal/names.js';
 import type { Log } from '../log.js';
 import { boundedCall, GRPC, hasGrpcCode } from './client.js';
 

@@ -1,7 +1,7 @@
 import pLimit from 'p-limit';
-import type { Provision, Recipe } from '../../domain/launch/record.js';
-import type { Finding } from '../../domain/lifecycle/blocker.js';
-import { TEMPLATE_UPDATES } from '../../domain/lifecycle/temporal-names.js';
+import type { Finding } from '../../domain/blockers/blocker.js';
+import type { Provision, Recipe } from '../../domain/node-claim/launch-record.js';
+import { TEMPLATE_UPDATES } from '../../domain/temporal/names.js';
 import { templateSpec, type WorkflowClient } from './workflow-client.js';
 
 /** How an activity reaches the workflow of a launch template. Each call starts that workflow if need be. */

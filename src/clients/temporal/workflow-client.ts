@@ -8,6 +8,8 @@ import {
 } from '@temporalio/client';
 import type { Priority, SearchAttributePair, Workflow } from '@temporalio/common';
 import type { Identity, RolloutRef } from '../../domain/kubernetes/objects.js';
+import { markdownText } from '../../domain/primitives/text.js';
+import { MINUTE_MS } from '../../domain/primitives/time.js';
 import {
   replacementWorkflowIdOf,
   rolloutWorkflowIdOf,
@@ -16,9 +18,7 @@ import {
   URGENT,
   WAKE_UP_SIGNAL,
   workflowIdOf,
-} from '../../domain/lifecycle/temporal-names.js';
-import { markdownText } from '../../domain/primitives/text.js';
-import { MINUTE_MS } from '../../domain/primitives/time.js';
+} from '../../domain/temporal/names.js';
 import type { Target } from '../../domain/termination/facts.js';
 import type { Log } from '../log.js';
 import { boundedCall, GRPC, hasGrpcCode } from './client.js';

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../kubernetes/names.js';
+import { NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../names/names.js';
 import {
   blockDeviceMappings,
   connectionTracking,

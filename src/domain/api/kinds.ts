@@ -1,6 +1,6 @@
 import type * as z from 'zod';
-import { NODE_POOL_LABEL } from '../kubernetes/names.js';
 import type { Identity } from '../kubernetes/objects.js';
+import { NODE_POOL_LABEL } from '../names/names.js';
 import { nodeClassSpec, nodeClassStatus } from './ec2-node-class.js';
 import { nodeClaimSpec, nodeClaimStatus, nodePoolSpec, nodePoolStatus } from './node-pool.js';
 import { nodeRolloutSpec, nodeRolloutStatus } from './node-rollout.js';

@@ -1,6 +1,6 @@
 // The NodeRollout API. Its status holds all that a rollout has changed and may have to undo.
 import * as z from 'zod';
-import { hookRunSchema } from '../hooks/schemas.js';
+import { hookRunSchema } from '../annotations/hook-schemas.js';
 import { REPLACEMENT_REASONS } from '../kubernetes/objects.js';
 import {
   conditionList,

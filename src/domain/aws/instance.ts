@@ -1,4 +1,4 @@
-import { TAGS } from '../kubernetes/names.js';
+import { TAGS } from '../names/names.js';
 import { MINUTE_MS } from '../primitives/time.js';
 
 export const INSTANCE_STATES = [

@@ -1,10 +1,10 @@
 // The file of `--config`: hooks and notifications. No message about it quotes a value, since that may be a URL.
 import * as z from 'zod';
+import { type ConfiguredHook, HOOK_POINTS } from '../annotations/hook-run.js';
 import { exactlyOneOf, excludes, fieldName, type FieldPath, parseSpec, withRules } from '../api/rules.js';
-import { type ConfiguredHook, HOOK_POINTS } from '../hooks/run.js';
-import { parseSelector } from '../kubernetes/selectors.js';
 import { readDocuments } from '../manifests/documents.js';
 import { messageOf } from '../primitives/errors.js';
+import { parseSelector } from '../primitives/label-selectors.js';
 import { withoutUrls } from '../primitives/text.js';
 import { parseDuration } from '../primitives/time.js';
 

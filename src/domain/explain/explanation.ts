@@ -1,5 +1,5 @@
+import type { Finding } from '../blockers/blocker.js';
 import type { InstanceStatus, Unhealthy } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import type { PodForecast } from '../termination/forecast.js';
 
 /** What `why` prints of one object, and `status` a line of. */

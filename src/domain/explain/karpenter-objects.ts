@@ -1,11 +1,11 @@
 // Why a NodeClaim, a NodePool or an EC2NodeClass is where it is.
 import type { Condition } from '../api/rules.js';
 import { parseProviderId } from '../aws/instance.js';
+import { type BlockerKind, distinct, type Finding } from '../blockers/blocker.js';
 import { conditionOf, holds } from '../kubernetes/conditions.js';
-import { DELETION_CAUSE, ROLLOUT } from '../kubernetes/names.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import { unreadableFinding } from '../kubernetes/unreadable.js';
-import { type BlockerKind, distinct, type Finding } from '../lifecycle/blocker.js';
+import { DELETION_CAUSE, ROLLOUT } from '../names/names.js';
 import { driftReasonOf } from '../node-claim/drift.js';
 import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
 import { deleteNodeStage } from '../node-claim/stages/delete-node.js';

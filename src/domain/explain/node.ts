@@ -1,17 +1,17 @@
 // Why a Node is where it is, whoever is draining it.
 import { INSTANCE_PROTECTIONS, type InstanceProtection, isStopped } from '../aws/instance.js';
+import { distinct, type Finding, isKnownOnlyByTrying } from '../blockers/blocker.js';
 import { ceilingOf, describeNotices } from '../interruptions/notices.js';
 import { conditionOf, holds } from '../kubernetes/conditions.js';
-import { SAFE_TO_EVICT } from '../kubernetes/names.js';
 import { hasDisruptedTaint, isFinished, type Node, qualifiedName } from '../kubernetes/objects.js';
-import { distinct, type Finding, isKnownOnlyByTrying } from '../lifecycle/blocker.js';
+import { SAFE_TO_EVICT } from '../names/names.js';
 import { sinceMs as conditionSinceMs } from '../node-claim/node-claim.js';
 import { supersedes } from '../ownership/current-node.js';
 import { asksForTermination, isLeaving, mortiseMayEnd, ownerOf } from '../ownership/owner.js';
+import { describeRollout, rolloutCommand } from '../ownership/rollout-names.js';
 import { oneLine, quoted, shell } from '../primitives/text.js';
 import { MINUTE_MS, parseTimestamp, SECOND_MS } from '../primitives/time.js';
 import { isStartingUp } from '../repair/unhealthy.js';
-import { describeRollout, rolloutCommand } from '../rollout/names.js';
 import { clockOf } from '../termination/assess.js';
 import { forceCommand } from '../termination/deadline.js';
 import type { Facts } from '../termination/facts.js';

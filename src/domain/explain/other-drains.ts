@@ -1,5 +1,5 @@
 // Drains by other tools, which Mortise can only look at from outside.
-import { CORDON_TAINT } from '../kubernetes/names.js';
+import type { Finding } from '../blockers/blocker.js';
 import {
   isFinished,
   isJobPod,
@@ -8,7 +8,7 @@ import {
   qualifiedName,
   tolerates,
 } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import { CORDON_TAINT } from '../names/names.js';
 import { parseTimestamp, SECOND_MS } from '../primitives/time.js';
 import type { Facts } from '../termination/facts.js';
 import { forecastPods } from '../termination/forecast.js';

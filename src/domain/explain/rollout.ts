@@ -1,13 +1,13 @@
 import type { RecordedBlocker, RolloutStatus } from '../api/node-rollout.js';
+import { distinct, type Finding } from '../blockers/blocker.js';
 import { skipCommand } from '../hooks/sequence.js';
 import { trialFinding } from '../judge/trials.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
-import { distinct, type Finding } from '../lifecycle/blocker.js';
+import { subjectOfRollout } from '../ownership/rollout-names.js';
 import { oneLine, sample, shell } from '../primitives/text.js';
 import { formatRoughly, formatTimestamp } from '../primitives/time.js';
-import { subjectOfRollout } from '../rollout/names.js';
+import { isStopping, pausedFinding, type ReplacementSet } from '../replacement/replacement.js';
 import { holdOn } from '../rollout/order.js';
-import { isStopping, pausedFinding, type ReplacementSet } from '../rollout/replacement.js';
 import { describeTarget, isAborted, type NodeRollout } from '../rollout/rollout.js';
 import { countsOf, timeLeftMs } from '../rollout/status.js';
 import { type Explanation, needingPeopleFirst, OWNERS } from './explanation.js';

@@ -1,5 +1,5 @@
 // Work that is due and is not being done. The cluster shows only that; the cause is for the worker or Temporal to tell.
-import type { Blocker, Finding } from '../lifecycle/blocker.js';
+import type { Blocker, Finding } from '../blockers/blocker.js';
 import { SECOND_MS } from '../primitives/time.js';
 
 /** A worker that is alive takes a step that is due long before this. */

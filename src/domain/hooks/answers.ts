@@ -1,8 +1,8 @@
 // What a reply means.
 import * as z from 'zod';
+import type { HookAnswer } from '../annotations/hook-run.js';
 import { parseJson } from '../primitives/json.js';
 import { counted, quoted } from '../primitives/text.js';
-import type { HookAnswer } from './run.js';
 
 export type HttpOutcome = { status: number; body: string; isCut: boolean } | { problem: string };
 

@@ -1,6 +1,6 @@
+import type { ConfiguredHook, HookPayload, HookRun, HookWorkflow } from '../annotations/hook-run.js';
 import { parseProviderId } from '../aws/instance.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
-import type { ConfiguredHook, HookPayload, HookRun, HookWorkflow } from './run.js';
 
 export function payloadOf(cluster: string, node: Node, { name, at }: HookRun): HookPayload {
   return {

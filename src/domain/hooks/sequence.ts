@@ -1,11 +1,11 @@
 // Which of a node's hooks at one point are open, and what becomes of each as time passes.
-import { HOOK_PREFIXES } from '../kubernetes/names.js';
+import type { ConfiguredHook, HookAnnotation, HookPoint, HookRun } from '../annotations/hook-run.js';
+import type { Finding } from '../blockers/blocker.js';
 import { isFinished, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
-import { matches, parseSelector } from '../kubernetes/selectors.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import { HOOK_PREFIXES } from '../names/names.js';
+import { matches, parseSelector } from '../primitives/label-selectors.js';
 import { oneLine, quoted, shell } from '../primitives/text.js';
 import { earliest, formatTimestamp } from '../primitives/time.js';
-import type { ConfiguredHook, HookAnnotation, HookPoint, HookRun } from './run.js';
 
 export interface HookFacts {
   node: Node;

@@ -1,6 +1,6 @@
 import * as z from 'zod';
+import { policySchema } from '../annotations/policy.js';
 import { repairSettings } from '../repair/settings.js';
-import { policySchema } from '../termination/policy.js';
 
 /** What a worker publishes of its settings, so that the command line needs only a kubeconfig. It holds no secret. */
 export const installationSchema = z.object({

@@ -1,7 +1,7 @@
 // The interruption notices for an instance, as they are recorded on its Node.
+import type { Hook, Notices } from '../annotations/notices.js';
 import { oneLine } from '../primitives/text.js';
 import { formatDuration, formatTimestamp, HOUR_MS, MINUTE_MS } from '../primitives/time.js';
-import type { Hook, Notices } from './notices-schema.js';
 
 export const SPOT_WARNING_MS = 2 * MINUTE_MS;
 const MAX_HOOK_TIMEOUTS = 100;

@@ -1,4 +1,5 @@
 // Decides the response to a notice. Every response is safe to carry out twice, and in any order.
+import type { Notices } from '../annotations/notices.js';
 import { type Instance, isDying, isStopped, NOT_FOUND_PERSISTS_MS } from '../aws/instance.js';
 import { holds } from '../kubernetes/conditions.js';
 import type { Node } from '../kubernetes/objects.js';
@@ -9,7 +10,6 @@ import { formatTimestamp, MINUTE_MS } from '../primitives/time.js';
 import { endsInstance } from '../repair/unhealthy.js';
 import type { Notice } from './message.js';
 import { SPOT_WARNING_MS } from './notices.js';
-import type { Notices } from './notices-schema.js';
 
 /** How long a notice waits for its Node: twice the default time that a Node has to join. */
 const NODE_TIMEOUT_MS = 30 * MINUTE_MS;

@@ -1,7 +1,7 @@
 // How each service stood on the old version, which is what its pods on the new one are compared with.
 import type { Replacement, RolloutStatus, ServiceRecord } from '../api/node-rollout.js';
 import type { Node, Pod } from '../kubernetes/objects.js';
-import { withReplacement } from '../rollout/replacement.js';
+import { withReplacement } from '../replacement/replacement.js';
 import { isUnstable } from './breaks.js';
 import { isForced, type JudgeFacts, type ServiceState } from './facts.js';
 import { isDown } from './pods.js';

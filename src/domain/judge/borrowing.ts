@@ -1,7 +1,7 @@
 // Rule 6: borrow little, and briefly.
 import type { GroupRecord, Replacement, Trial } from '../api/node-rollout.js';
 import type { Node, Pod } from '../kubernetes/objects.js';
-import { isStopping, type ReplacementSet, whyNoStart } from '../rollout/replacement.js';
+import { isStopping, type ReplacementSet, whyNoStart } from '../replacement/replacement.js';
 import { decidePod } from '../termination/pods.js';
 import type { JudgeFacts } from './facts.js';
 import { NODES_KEY } from './trials.js';

@@ -1,8 +1,8 @@
 // Rule 4: never dig deeper. These decide when a drain may start, forward or back, and which pods it may evict.
 import type { Replacement } from '../api/node-rollout.js';
+import type { Finding } from '../blockers/blocker.js';
 import { isFinished, isLive, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import { hasReplicaSet } from '../kubernetes/operators.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { byText, counted } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import {
@@ -11,7 +11,7 @@ import {
   limitsOf,
   type ReplacementSet,
   versionOfReplacement,
-} from '../rollout/replacement.js';
+} from '../replacement/replacement.js';
 import { hookOwnersOn } from '../termination/hook-time.js';
 import { decidePod, protectionOf } from '../termination/pods.js';
 import { podsOnOldVersion } from './baselines.js';

@@ -1,9 +1,9 @@
 // What the judge is given: the cluster, the record and the time. The rules are in the files beside this one.
 import type { Replacement, RolloutStatus, ServiceRecord } from '../api/node-rollout.js';
+import type { Finding } from '../blockers/blocker.js';
 import type { Node, Pod } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { MINUTE_MS, SECOND_MS } from '../primitives/time.js';
-import { holdsTurn, type ReplacementSet, type ReplacementSettings } from '../rollout/replacement.js';
+import { holdsTurn, type ReplacementSet, type ReplacementSettings } from '../replacement/replacement.js';
 import {
   type ClusterView,
   describeShortage,

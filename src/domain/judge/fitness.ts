@@ -1,11 +1,11 @@
 // Rule 2: a new node is fit before a pod is evicted.
-import { ROLLOUT_MARK } from '../kubernetes/names.js';
+import type { Finding } from '../blockers/blocker.js';
 import { isLive, type Node, type Pod, type Taint, tolerates, workloadKeyOf } from '../kubernetes/objects.js';
 import { matchesAnyTerm } from '../kubernetes/scheduling.js';
-import { matches } from '../kubernetes/selectors.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import { ROLLOUT_MARK } from '../names/names.js';
 import { isRecreated } from '../placement/drains.js';
 import { barriersOf } from '../placement/host.js';
+import { matches } from '../primitives/label-selectors.js';
 import { oneLine } from '../primitives/text.js';
 import type { JudgeFacts } from './facts.js';
 import { describePods } from './pods.js';

@@ -1,11 +1,11 @@
 // Rule 5: a halt heals. The harmed pods go back to the old version, from whichever new node they are on.
 import type { RolloutStatus, ServiceRecord } from '../api/node-rollout.js';
+import type { Finding } from '../blockers/blocker.js';
 import { isFinished, type Pod } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { isLeaving, neverManaged } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
-import { replacementWith } from '../rollout/record.js';
+import { replacementWith } from '../replacement/record.js';
 import { baselineOf, bounded, podsOnOldVersion } from './baselines.js';
 import { type JudgeFacts, type NewNode, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';

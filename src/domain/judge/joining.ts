@@ -1,6 +1,6 @@
 // How long a new node has to join.
 import type { Replacement, RolloutStatus } from '../api/node-rollout.js';
-import { awaitsLaunch } from '../rollout/group.js';
+import { awaitsLaunch } from '../replacement/group.js';
 
 /** These are a launch, its loss and a second launch. With no limit, a group that keeps replacing dead instances would never time out. */
 const MAX_RESTARTS = 3;

@@ -1,7 +1,7 @@
 // Rule 1: which nodes to take, so that few soaks prove everything.
 import type { Replacement, RolloutStatus, Trial } from '../api/node-rollout.js';
 import type { Node, Pod } from '../kubernetes/objects.js';
-import { versionOfReplacement } from '../rollout/replacement.js';
+import { versionOfReplacement } from '../replacement/replacement.js';
 import { isProven, NODES_KEY } from './trials.js';
 import { servicesAmong } from './workload.js';
 

@@ -1,11 +1,11 @@
 // Rule 1: each service is proven on each version before it depends on it.
 import type { Replacement, ServiceRecord, Trial } from '../api/node-rollout.js';
+import type { Finding } from '../blockers/blocker.js';
 import { isLive, type Node, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
 import { hasReplicaSet } from '../kubernetes/operators.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { isLeaving } from '../ownership/owner.js';
 import { earliest, formatTimestamp, SECOND_MS } from '../primitives/time.js';
-import { versionOfReplacement } from '../rollout/replacement.js';
+import { versionOfReplacement } from '../replacement/replacement.js';
 import { podsOnOldVersion } from './baselines.js';
 import { isUnstable } from './breaks.js';
 import type { JudgeFacts, NewNode, ServiceState } from './facts.js';

@@ -1,7 +1,7 @@
 // Rule 3: everything on the new version is watched until the rollout ends, whenever it arrived.
 import type { Replacement, RolloutStatus, ServiceRecord, Trial } from '../api/node-rollout.js';
+import type { Finding } from '../blockers/blocker.js';
 import { isFinished, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { byText } from '../primitives/text.js';
 import { bounded, podsOnOldVersion } from './baselines.js';
 import { recordedBreaks, updatedBreaks } from './breaks.js';

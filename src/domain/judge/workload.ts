@@ -1,7 +1,7 @@
 // Whether a workload is short of pods. Rollouts, pools, repairs and retirements all ask this.
+import type { BlockerKind, Finding } from '../blockers/blocker.js';
 import { isFinished, isLive, type Node, type Pdb, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
 import type { Scheduling } from '../kubernetes/scheduling.js';
-import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
 import { describePods, isAvailable, isService } from './pods.js';
 
 /** What a workload's own object says. An operator's objects are not read, so its workloads have none. */

@@ -1,5 +1,5 @@
 import type { Condition } from '../api/rules.js';
-import { explain, type Finding } from '../lifecycle/blocker.js';
+import { explain, type Finding } from '../blockers/blocker.js';
 import { oneLine, sample } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
 

@@ -1,12 +1,12 @@
 // The little that Mortise knows about each Kubernetes object. Times are epoch milliseconds.
-import type { HookAnnotation, HookRun } from '../hooks/run.js';
-import type { Notices } from '../interruptions/notices-schema.js';
-import type { BlockerKind } from '../lifecycle/blocker.js';
-import type { Override } from '../overrides/log.js';
-import type { BlockedRecord } from '../termination/blocked-record.js';
-import { DISRUPTED_TAINT, ROLLOUT_MARK } from './names.js';
+import type { BlockedRecord } from '../annotations/blocked-record.js';
+import type { HookAnnotation, HookRun } from '../annotations/hook-run.js';
+import type { Notices } from '../annotations/notices.js';
+import type { Override } from '../annotations/override-log.js';
+import type { BlockerKind } from '../blockers/blocker.js';
+import { DISRUPTED_TAINT, ROLLOUT_MARK } from '../names/names.js';
+import { type Labels, matches, type Selector } from '../primitives/label-selectors.js';
 import type { NodeTerm, Scheduling } from './scheduling.js';
-import { type Labels, matches, type Selector } from './selectors.js';
 
 export interface Identity {
   name: string;

@@ -1,6 +1,6 @@
 // What Mortise knows of the pods of well-known operators.
-import { ARGO_HASH_LABEL, ENDS_WITH_NODE, TEMPLATE_HASH_LABEL } from './names.js';
-import type { Labels } from './selectors.js';
+import { ARGO_HASH_LABEL, ENDS_WITH_NODE, TEMPLATE_HASH_LABEL } from '../names/names.js';
+import type { Labels } from '../primitives/label-selectors.js';
 
 export interface OwnerReference {
   apiVersion: string;

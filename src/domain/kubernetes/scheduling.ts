@@ -1,6 +1,6 @@
 // What a pod asks of the scheduler. Only the hard rules are here, since preferences never keep a pod from running.
+import { type Labels, matches, type Selector } from '../primitives/label-selectors.js';
 import { amountOf, type Quantities } from './quantity.js';
-import { type Labels, matches, type Selector } from './selectors.js';
 
 /** By resource, in thousandths, so that sums of CPU stay whole numbers. */
 export type Amounts = Readonly<Record<string, number>>;

@@ -1,4 +1,4 @@
-import type { Finding } from '../lifecycle/blocker.js';
+import type { Finding } from '../blockers/blocker.js';
 
 /** An object that exists and that Mortise cannot make sense of. It is never taken for absent. */
 export interface Unreadable {

@@ -2,9 +2,9 @@
 // https://github.com/aws/karpenter-provider-aws/blob/main/pkg/providers/instancetype/types.go
 import { type AmiFamily, familyOf, type NodeClassSpec } from '../api/ec2-node-class.js';
 import { amountOf, GIB, MIB } from '../kubernetes/quantity.js';
-import type { Labels } from '../kubernetes/selectors.js';
+import { LABELS } from '../kubernetes/well-known-labels.js';
 import { WINDOWS_BUILDS } from '../node-class/amis.js';
-import { LABELS } from './labels.js';
+import type { Labels } from '../primitives/label-selectors.js';
 
 export type CapacityType = 'spot' | 'on-demand';
 type Amounts = Record<string, number>;

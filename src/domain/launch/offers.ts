@@ -1,10 +1,17 @@
 // Which machines a claim can have, and which of them to ask EC2 for next.
 import type { NodeClassSpec } from '../api/ec2-node-class.js';
 import { amountOf, type Quantities } from '../kubernetes/quantity.js';
-import { type Labels, matches, type Requirement } from '../kubernetes/selectors.js';
+import {
+  type ClaimRequirement,
+  describesMachine,
+  LABELS,
+  withRequiredLabels,
+} from '../kubernetes/well-known-labels.js';
+import type { MachineNeeds } from '../node-claim/launch-record.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import { type Ami, amiFor } from '../node-class/amis.js';
 import type { Subnet } from '../node-class/status.js';
+import { type Labels, matches, type Requirement } from '../primitives/label-selectors.js';
 import { byText, counted, oneLine } from '../primitives/text.js';
 import {
   canRun,
@@ -15,8 +22,6 @@ import {
   systemLabels,
   TIERS,
 } from './instance-type.js';
-import { type ClaimRequirement, describesMachine, LABELS, withRequiredLabels } from './labels.js';
-import type { MachineNeeds } from './record.js';
 
 const MAX_TYPES = 60;
 /** Mortise knows no prices. This ranks a spot machine with an on-demand one of a third of its size. */

@@ -1,8 +1,13 @@
 // Requirements that no machine could meet, as far as that can be told with no account to ask.
-import { type Labels, matches, type Requirement, type Selector } from '../kubernetes/selectors.js';
+import {
+  describesMachine,
+  INSTANCE_LABEL_PREFIX,
+  LABEL_VALUE,
+  LABELS,
+} from '../kubernetes/well-known-labels.js';
+import { type Labels, matches, type Requirement, type Selector } from '../primitives/label-selectors.js';
 import { nearestName } from '../primitives/nearest.js';
 import { quoted } from '../primitives/text.js';
-import { describesMachine, INSTANCE_LABEL_PREFIX, LABEL_VALUE, LABELS } from './labels.js';
 
 const CLOSED_VALUES = new Map<string, string[]>([
   [LABELS.arch, ['amd64', 'arm64']],

@@ -1,6 +1,8 @@
 import type { RequestLaunchTemplateData } from '@aws-sdk/client-ec2';
 import { familyOf, type NodeClassSpec } from '../api/ec2-node-class.js';
 import { clusterTag } from '../aws/instance.js';
+import { amountOf, GIB } from '../kubernetes/quantity.js';
+import { withRequiredLabels } from '../kubernetes/well-known-labels.js';
 import {
   CAPACITY_TYPE_LABEL,
   DO_NOT_SYNC_TAINTS,
@@ -8,8 +10,8 @@ import {
   NODE_POOL_LABEL,
   TAGS,
   UNREGISTERED_TAINT,
-} from '../kubernetes/names.js';
-import { amountOf, GIB } from '../kubernetes/quantity.js';
+} from '../names/names.js';
+import type { Recipe, Refusal } from '../node-claim/launch-record.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Account, NodeClass } from '../node-class/node-class.js';
 import { hashOf } from '../primitives/hash.js';
@@ -17,9 +19,7 @@ import { byText } from '../primitives/text.js';
 import type { ClusterDetails } from '../user-data/bootstrap.js';
 import { buildUserData } from '../user-data/build.js';
 import { disksOf } from './instance-type.js';
-import { withRequiredLabels } from './labels.js';
 import type { Choice } from './offers.js';
-import type { Recipe, Refusal } from './record.js';
 
 export interface Template {
   /** A hash of all the rest, and of the class's UID. */

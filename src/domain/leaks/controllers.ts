@@ -1,7 +1,7 @@
 // What a cluster's other controllers leave in AWS. Mortise lists these with a command for each, and never deletes one.
 import { shell } from '../primitives/text.js';
-import { isOwnedBy, type NamedCluster } from '../teardown/marks.js';
 import { BALANCER_CONTROLLER_TAG, CSI_CLUSTER_TAG, type Leak, leakOf } from './leak.js';
+import { isOwnedBy, type NamedCluster } from './marks.js';
 
 type Tags = ReadonlyMap<string, string>;
 

@@ -1,6 +1,6 @@
 // One line of `mortise audit` or `mortise teardown`.
 import { clusterTag } from '../aws/instance.js';
-import { NODE_CLASS_LABEL, TAGS } from '../kubernetes/names.js';
+import { NODE_CLASS_LABEL, TAGS } from '../names/names.js';
 import { VPC_CNI_TAGS } from './interfaces.js';
 
 export interface Leak {

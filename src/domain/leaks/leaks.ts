@@ -8,9 +8,9 @@ import {
   parseProviderId,
 } from '../aws/instance.js';
 import { holds } from '../kubernetes/conditions.js';
-import { FINALIZER, NODE_CLASS_LABEL, TAGS } from '../kubernetes/names.js';
 import type { Node } from '../kubernetes/objects.js';
 import { isClusterResource, type ListedTemplate } from '../launch/template.js';
+import { FINALIZER, NODE_CLASS_LABEL, TAGS } from '../names/names.js';
 import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
 import {
   type Account,

@@ -10,10 +10,10 @@ import {
 } from '../api/kinds.js';
 import { nodeClaimSpec } from '../api/node-pool.js';
 import { fieldName, type FieldPath, parseSpec, type Problem } from '../api/rules.js';
-import { AMI_MIN_AGE, SOAK } from '../kubernetes/names.js';
 import { amountOf } from '../kubernetes/quantity.js';
-import { selectorOf } from '../launch/labels.js';
+import { selectorOf } from '../kubernetes/well-known-labels.js';
 import { requirementFaults } from '../launch/requirements.js';
+import { AMI_MIN_AGE, SOAK } from '../names/names.js';
 import { readNodeClassSpec } from '../node-class/spec.js';
 import { nextFiringMs } from '../node-pool/budgets.js';
 import { type NodePoolSpec, readNodePoolSpec } from '../node-pool/node-pool.js';

@@ -1,12 +1,12 @@
 // Whether a claim still matches its pool and its class. A check that lacks its facts never reports drift.
 import type { InstanceDetails } from '../aws/instance.js';
 import { conditionOf } from '../kubernetes/conditions.js';
-import { CLASS_HASH, DEPRECATED_AMI, POOL_HASH, ROLLOUT } from '../kubernetes/names.js';
-import { matches, type Selector } from '../kubernetes/selectors.js';
+import { CLASS_HASH, DEPRECATED_AMI, POOL_HASH, ROLLOUT } from '../names/names.js';
 import { amiFor } from '../node-class/amis.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import { hasCurrentAnswer } from '../node-class/status.js';
 import { hashAnnotations, stampedHash } from '../primitives/hash.js';
+import { matches, type Selector } from '../primitives/label-selectors.js';
 import type { NodeClaim } from './node-claim.js';
 
 /** What a pool and its class ask of their claims. It is worked out once for the whole pool. */

@@ -1,6 +1,7 @@
 import type * as z from 'zod';
 import type { nodeClaimStatus } from '../api/node-pool.js';
 import type { Condition } from '../api/rules.js';
+import type { Blocker } from '../blockers/blocker.js';
 import {
   conditionOf,
   type ConditionUpdate,
@@ -8,6 +9,10 @@ import {
   readiness,
   unknownCondition,
 } from '../kubernetes/conditions.js';
+import type { Deadline, Identity, Node, Taint } from '../kubernetes/objects.js';
+import { amountOf, type Quantities } from '../kubernetes/quantity.js';
+import type { Unreadable } from '../kubernetes/unreadable.js';
+import type { ClaimRequirement } from '../kubernetes/well-known-labels.js';
 import {
   DO_NOT_SYNC_TAINTS,
   KARPENTER_FINALIZER,
@@ -15,16 +20,11 @@ import {
   OVERRIDES,
   REGISTERED_LABEL,
   UNREGISTERED_TAINT,
-} from '../kubernetes/names.js';
-import type { Deadline, Identity, Node, Taint } from '../kubernetes/objects.js';
-import { amountOf, type Quantities } from '../kubernetes/quantity.js';
-import type { Labels } from '../kubernetes/selectors.js';
-import type { Unreadable } from '../kubernetes/unreadable.js';
-import type { ClaimRequirement } from '../launch/labels.js';
-import type { LaunchRecord, MachineNeeds } from '../launch/record.js';
-import type { Blocker } from '../lifecycle/blocker.js';
+} from '../names/names.js';
 import type { Ami } from '../node-class/amis.js';
+import type { Labels } from '../primitives/label-selectors.js';
 import { byText } from '../primitives/text.js';
+import type { LaunchRecord, MachineNeeds } from './launch-record.js';
 
 export type NodeClaimStatus = z.output<typeof nodeClaimStatus>;
 

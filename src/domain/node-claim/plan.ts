@@ -1,13 +1,13 @@
 // What a claim needs next. The worker does it, and the operator wakes the worker while there is something to do.
+import type { Finding } from '../blockers/blocker.js';
 import { holds, trueCondition } from '../kubernetes/conditions.js';
-import { CLAIM_DEADLINE, KARPENTER_FINALIZER, NODE_CLASS_LABEL } from '../kubernetes/names.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import { unreadableFinding } from '../kubernetes/unreadable.js';
-import type { Finding } from '../lifecycle/blocker.js';
-import type { StepRequest } from '../lifecycle/step.js';
+import { CLAIM_DEADLINE, KARPENTER_FINALIZER, NODE_CLASS_LABEL } from '../names/names.js';
 import { supersedes } from '../ownership/current-node.js';
 import { neverManaged } from '../ownership/owner.js';
 import { formatTimestamp } from '../primitives/time.js';
+import type { StepRequest } from '../temporal/step.js';
 import { claimDeadlineOf } from '../termination/deadline.js';
 import { hasKarpenterFinalizer, isReleased, type NodeClaim } from './node-claim.js';
 import {

@@ -1,11 +1,11 @@
 // The decisions behind one step of a NodeClaim's life, and the plans that steps share. A plan is data.
 import type { Instance } from '../aws/instance.js';
+import type { BlockerKind, Finding } from '../blockers/blocker.js';
 import type { ConditionUpdate } from '../kubernetes/conditions.js';
 import type { Node, ReplacementCause } from '../kubernetes/objects.js';
-import type { Labels } from '../kubernetes/selectors.js';
-import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
-import type { Stage } from '../lifecycle/step.js';
+import type { Labels } from '../primitives/label-selectors.js';
 import { formatDuration, formatTimestamp } from '../primitives/time.js';
+import type { Stage } from '../temporal/step.js';
 import { type NodeClaim, type NodeClaimStatus, sinceMs, updatedConditions } from './node-claim.js';
 
 /** `Action` is what only this step does. */

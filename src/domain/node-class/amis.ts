@@ -1,8 +1,8 @@
 // Where AWS publishes the image behind each alias, and which images a class gets.
 import type * as z from 'zod';
 import { nodeClassStatus } from '../api/ec2-node-class.js';
-import { type Labels, matches } from '../kubernetes/selectors.js';
-import { ARCHITECTURES, LABELS, selectorOf } from '../launch/labels.js';
+import { ARCHITECTURES, LABELS, selectorOf } from '../kubernetes/well-known-labels.js';
+import { type Labels, matches } from '../primitives/label-selectors.js';
 import { byText } from '../primitives/text.js';
 import { earliest } from '../primitives/time.js';
 

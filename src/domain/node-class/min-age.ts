@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
 import { type ConditionUpdate, trueCondition } from '../kubernetes/conditions.js';
-import { AMI_MIN_AGE } from '../kubernetes/names.js';
+import { AMI_MIN_AGE } from '../names/names.js';
 import { listed, sample } from '../primitives/text.js';
 import { earliest, formatTimestamp } from '../primitives/time.js';
 import { uniqueById } from '../primitives/unique.js';

@@ -3,12 +3,12 @@ import * as z from 'zod';
 import type { NodeClassSpec, NodeClassStatus } from '../api/ec2-node-class.js';
 import type { Problem } from '../api/rules.js';
 import { clusterTag } from '../aws/instance.js';
+import type { Blocker } from '../blockers/blocker.js';
 import { conditionOf } from '../kubernetes/conditions.js';
-import { NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../kubernetes/names.js';
 import type { Identity } from '../kubernetes/objects.js';
-import type { Labels } from '../kubernetes/selectors.js';
-import type { Blocker } from '../lifecycle/blocker.js';
+import { NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../names/names.js';
 import { isReleased } from '../node-claim/node-claim.js';
+import type { Labels } from '../primitives/label-selectors.js';
 import { SECOND_MS } from '../primitives/time.js';
 import type { WaitingAmis } from './min-age.js';
 

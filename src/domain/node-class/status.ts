@@ -1,6 +1,7 @@
 // A class's status, worked out from what the lookups answered.
 import type { NodeClassStatus } from '../api/ec2-node-class.js';
 import { describeProblems } from '../api/rules.js';
+import type { Finding } from '../blockers/blocker.js';
 import {
   blockedCondition,
   conditionOf,
@@ -12,7 +13,6 @@ import {
   unknownCondition,
   worstOf,
 } from '../kubernetes/conditions.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { listed, sample } from '../primitives/text.js';
 import type { Ami } from './amis.js';
 import { AMIS_WAITING, waitingCondition } from './min-age.js';

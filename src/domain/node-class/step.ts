@@ -1,6 +1,6 @@
 // The contract between `manageNodeClass` and its steps.
 import type { Identity } from '../kubernetes/objects.js';
-import type { StepRequest, StepResult } from '../lifecycle/step.js';
+import type { StepRequest, StepResult } from '../temporal/step.js';
 
 export interface ClassTarget {
   cluster: string;

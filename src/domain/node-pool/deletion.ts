@@ -1,7 +1,7 @@
 // A deleted pool stays, under a finalizer, until its claims have gone. It deletes them at its budget's pace.
-import { FINALIZER } from '../kubernetes/names.js';
+import type { Finding } from '../blockers/blocker.js';
 import type { Identity } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import { FINALIZER } from '../names/names.js';
 import { isReleased } from '../node-claim/node-claim.js';
 import { counted, shell } from '../primitives/text.js';
 import { allowanceOf } from './budgets.js';

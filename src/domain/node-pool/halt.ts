@@ -1,14 +1,14 @@
 // A pool's halt, and the proven AMIs that it goes back to meanwhile.
 import { familyOf } from '../api/ec2-node-class.js';
+import type { Finding } from '../blockers/blocker.js';
 import { HARMS } from '../judge/healing.js';
-import { CLASS_HASH, ROLLOUT } from '../kubernetes/names.js';
 import type { Annotations } from '../kubernetes/objects.js';
-import type { Labels } from '../kubernetes/selectors.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import { CLASS_HASH, ROLLOUT } from '../names/names.js';
 import { driftReasonOf } from '../node-claim/drift.js';
 import { type Ami, amiFor } from '../node-class/amis.js';
 import { classHashOf } from '../node-class/spec.js';
 import { stampedHash } from '../primitives/hash.js';
+import type { Labels } from '../primitives/label-selectors.js';
 import { oneLine, shell } from '../primitives/text.js';
 import { formatTimestamp, MINUTE_MS } from '../primitives/time.js';
 import { uniqueById } from '../primitives/unique.js';

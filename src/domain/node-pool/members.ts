@@ -1,6 +1,5 @@
 // A pool's claims with their nodes: which count, which are due for replacement, and what protects them.
 import { holds } from '../kubernetes/conditions.js';
-import { DO_NOT_DISRUPT, OVERRIDES, ROLLOUT, ROLLOUT_MARK, SAFE_TO_EVICT } from '../kubernetes/names.js';
 import {
   hasDisruptedTaint,
   isFinished,
@@ -9,6 +8,7 @@ import {
   type ReplacementCause,
 } from '../kubernetes/objects.js';
 import { amountOf } from '../kubernetes/quantity.js';
+import { DO_NOT_DISRUPT, OVERRIDES, ROLLOUT, ROLLOUT_MARK, SAFE_TO_EVICT } from '../names/names.js';
 import { driftReasonOf } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import { expiredAt } from '../node-claim/stage.js';

@@ -2,6 +2,8 @@ import * as z from 'zod';
 import { apiVersionOf, NODE_CLAIM, NODE_POOL, ownerReferenceTo } from '../api/kinds.js';
 import { nodePoolSpec, type nodePoolStatus } from '../api/node-pool.js';
 import { parseSpec, type Problem } from '../api/rules.js';
+import type { Identity } from '../kubernetes/objects.js';
+import { selectorOf, withRequiredLabels } from '../kubernetes/well-known-labels.js';
 import {
   KARPENTER_FINALIZER,
   NODE_CLASS_LABEL,
@@ -9,16 +11,14 @@ import {
   POOL_HASH,
   ROLLOUT,
   SOAK,
-} from '../kubernetes/names.js';
-import type { Identity } from '../kubernetes/objects.js';
-import type { Labels } from '../kubernetes/selectors.js';
-import { selectorOf, withRequiredLabels } from '../launch/labels.js';
+} from '../names/names.js';
 import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
 import { amiList } from '../node-class/amis.js';
 import { hashAnnotations, settingsHashOf } from '../primitives/hash.js';
+import type { Labels } from '../primitives/label-selectors.js';
 import { durationIn, MINUTE_MS, parseDuration } from '../primitives/time.js';
-import { replacementSetOf, type RolloutRecord } from '../rollout/record.js';
-import type { ReplacementSet } from '../rollout/replacement.js';
+import { replacementSetOf, type RolloutRecord } from '../replacement/record.js';
+import type { ReplacementSet } from '../replacement/replacement.js';
 
 export type NodePoolSpec = z.output<typeof nodePoolSpec>;
 export type NodePoolStatus = z.output<typeof nodePoolStatus>;

@@ -1,11 +1,11 @@
 // Keeps a pool's annotations true to what its replacements have found, and to what it would launch now.
 import type { Replacement, RolloutStatus } from '../api/node-rollout.js';
-import { ROLLOUT, ROLLOUT_MARK } from '../kubernetes/names.js';
 import type { Annotations } from '../kubernetes/objects.js';
+import { ROLLOUT, ROLLOUT_MARK } from '../names/names.js';
 import { uncuredDrift } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Timeouts } from '../node-claim/stage.js';
-import { emptyStatus, formatRecord, recordSpecOf } from '../rollout/record.js';
+import { emptyStatus, formatRecord, recordSpecOf } from '../replacement/record.js';
 import { msOf } from '../rollout/rollout.js';
 import { currentHalt, haltAnnotations, isHaltedByHarm, provenImagesOf, rollbackOf } from './halt.js';
 import { isServing, type MemberGroups, type PoolFacts, whyDue } from './members.js';

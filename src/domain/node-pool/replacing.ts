@@ -1,18 +1,18 @@
 // Which of a pool's nodes start their `replaceNode` next, and whether one that has started is still wanted.
 import type { Replacement } from '../api/node-rollout.js';
+import type { Finding } from '../blockers/blocker.js';
 import type { Harm } from '../judge/facts.js';
 import { type Candidate, planSoaks, rankOf, triedBy } from '../judge/soaks.js';
-import { SOAK } from '../kubernetes/names.js';
 import type { Pod, ReplacementCause } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import { SOAK } from '../names/names.js';
 import { uncuredDrift } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import { isLeaving } from '../ownership/owner.js';
 import { byText, quoted } from '../primitives/text.js';
 import { DURATION_ADVICE, earliest, formatDuration, formatTimestamp, HOUR_MS } from '../primitives/time.js';
+import { emptyStatus } from '../replacement/record.js';
+import { hasBegunToDrain, MAX_UNDER_WAY, versionOfReplacement } from '../replacement/replacement.js';
 import { isFreeFor, replacementOf } from '../rollout/order.js';
-import { emptyStatus } from '../rollout/record.js';
-import { hasBegunToDrain, MAX_UNDER_WAY, versionOfReplacement } from '../rollout/replacement.js';
 import { allowanceOf } from './budgets.js';
 import { currentHalt, haltFinding, type Rollback, rollbackOf } from './halt.js';
 import {

@@ -1,5 +1,5 @@
 // Scaling a static pool to its `replicas`.
-import type { Finding } from '../lifecycle/blocker.js';
+import type { Finding } from '../blockers/blocker.js';
 import { isReleased } from '../node-claim/node-claim.js';
 import type { Cause } from '../node-claim/stage.js';
 import { counted as countOf, shell } from '../primitives/text.js';

@@ -1,5 +1,6 @@
 // A pool's status, and what it makes of how its last claims fared.
 import { describeProblems } from '../api/rules.js';
+import type { Finding } from '../blockers/blocker.js';
 import {
   blockedCondition,
   type ConditionUpdate,
@@ -10,7 +11,6 @@ import {
   unknownCondition,
 } from '../kubernetes/conditions.js';
 import { amountOf, formatAmounts } from '../kubernetes/quantity.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Cause } from '../node-claim/stage.js';
 import { counted } from '../primitives/text.js';

@@ -1,6 +1,6 @@
 // The contract between `manageNodePool` and its activity. Nothing in it grows with the pool.
 import type { Identity } from '../kubernetes/objects.js';
-import type { StepRequest, StepResult } from '../lifecycle/step.js';
+import type { StepRequest, StepResult } from '../temporal/step.js';
 
 /** A pool has one step. Its phases only say what the last reconcile found. */
 export const POOL_PHASES = {

@@ -1,18 +1,18 @@
 // What counts as stuck, and the report of each event.
 import * as z from 'zod';
+import { type Blocker, blockerKey, type BlockerKind } from '../blockers/blocker.js';
 import type { NotificationEvent } from '../config/config.js';
 import { summaryOfNode } from '../hooks/payload.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
-import { type Blocker, blockerKey, type BlockerKind } from '../lifecycle/blocker.js';
-import { replacementWorkflowIdOf, workflowIdOf, workflowUrl } from '../lifecycle/temporal-names.js';
 import type { NodePool } from '../node-pool/node-pool.js';
+import { describeRollout } from '../ownership/rollout-names.js';
 import { hashOf } from '../primitives/hash.js';
 import { capitalized, oneLine, shell } from '../primitives/text.js';
 import { formatTimestamp, HOUR_MS, MINUTE_MS } from '../primitives/time.js';
-import { describeRollout } from '../rollout/names.js';
-import type { ReplacementSet } from '../rollout/replacement.js';
+import type { ReplacementSet } from '../replacement/replacement.js';
 import type { NodeRollout } from '../rollout/rollout.js';
 import { countsOf } from '../rollout/status.js';
+import { replacementWorkflowIdOf, workflowIdOf, workflowUrl } from '../temporal/names.js';
 import type { Happening, Troubled } from './ledger.js';
 import type { Report } from './message.js';
 

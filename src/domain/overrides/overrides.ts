@@ -1,13 +1,13 @@
 // What people have asked of a Node, and whether an override can do what it says. Each check throws the reason if not.
+import type { Override } from '../annotations/override-log.js';
 import { parseProviderId } from '../aws/instance.js';
-import { DO_NOT_DISRUPT } from '../kubernetes/names.js';
 import type { Node } from '../kubernetes/objects.js';
+import { DO_NOT_DISRUPT } from '../names/names.js';
 import { isLeaving, neverManaged, type Owner } from '../ownership/owner.js';
+import { describeRollout } from '../ownership/rollout-names.js';
 import { UserError } from '../primitives/errors.js';
 import { capitalized, shell } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
-import { describeRollout } from '../rollout/names.js';
-import type { Override } from './log.js';
 
 /** A retirement's reason, from its annotation. A value that plainly means no starts nothing. */
 export function retirementIn(value: string | undefined): string | undefined {

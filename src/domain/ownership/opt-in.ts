@@ -1,8 +1,8 @@
 // Which plain Nodes get Mortise's finalizer, by the node selector.
 import { parseProviderId } from '../aws/instance.js';
-import { FINALIZER } from '../kubernetes/names.js';
 import type { Node } from '../kubernetes/objects.js';
-import { formatSelector, matches, parseSelector, type Selector } from '../kubernetes/selectors.js';
+import { FINALIZER } from '../names/names.js';
+import { formatSelector, matches, parseSelector, type Selector } from '../primitives/label-selectors.js';
 import { quoted } from '../primitives/text.js';
 import { isLeaving, neverManaged, ownerOf } from './owner.js';
 

@@ -1,7 +1,7 @@
 // Whose node this is. `ownerOf` answers that once, and other code asks the answer for what it needs.
 import type { Instance } from '../aws/instance.js';
-import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL } from '../kubernetes/names.js';
 import type { Node } from '../kubernetes/objects.js';
+import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL } from '../names/names.js';
 import { hasKarpenterFinalizer } from '../node-claim/node-claim.js';
 
 export interface Owner {

@@ -1,5 +1,5 @@
-import { NOT_KARPENTER } from '../kubernetes/names.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import type { Finding } from '../blockers/blocker.js';
+import { NOT_KARPENTER } from '../names/names.js';
 import { MINUTE_MS } from '../primitives/time.js';
 
 export const KARPENTER_LEASE = 'karpenter-leader-election';

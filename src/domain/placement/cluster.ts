@@ -1,8 +1,8 @@
 // A copy of the cluster on which pods can be moved, by the scheduler's hard rules.
-import { CORDON_TAINT, HOSTNAME_LABEL } from '../kubernetes/names.js';
 import { isFinished, type Node, type Pod, qualifiedName, type Volume } from '../kubernetes/objects.js';
 import { amountsOf, type Scheduling } from '../kubernetes/scheduling.js';
-import type { Labels, Selector } from '../kubernetes/selectors.js';
+import { CORDON_TAINT, HOSTNAME_LABEL } from '../names/names.js';
+import type { Labels, Selector } from '../primitives/label-selectors.js';
 import type { Sliced } from '../primitives/sliced.js';
 import { counted, listed, sample } from '../primitives/text.js';
 import { barriersOf, Host, type HostSpec, type Refusal, type Tenant } from './host.js';

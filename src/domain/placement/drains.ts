@@ -1,7 +1,7 @@
 // Drains nodes one after another on a simulated cluster, and tells where each pod would end up.
-import { HOSTNAME_LABEL } from '../kubernetes/names.js';
+import type { Finding } from '../blockers/blocker.js';
 import { isLive, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import { HOSTNAME_LABEL } from '../names/names.js';
 import { runAtOnce, type Sliced } from '../primitives/sliced.js';
 import { byText } from '../primitives/text.js';
 import { about } from '../termination/pod-findings.js';

@@ -1,9 +1,9 @@
 // One node of a simulated cluster, and the scheduler's rules that look at that node alone.
 // https://kubernetes.io/docs/reference/scheduling/config/#scheduling-plugins
-import { CORDON_TAINT, TOPOLOGY_LABEL } from '../kubernetes/names.js';
 import { type Node, type Pod, type Taint, tolerates, type Volume } from '../kubernetes/objects.js';
 import { type Amounts, matchesAnyTerm, type Scheduling } from '../kubernetes/scheduling.js';
-import { type Labels, matches } from '../kubernetes/selectors.js';
+import { CORDON_TAINT, TOPOLOGY_LABEL } from '../names/names.js';
+import { type Labels, matches } from '../primitives/label-selectors.js';
 
 const NOT_READY_TAINT = { key: 'node.kubernetes.io/not-ready', effect: 'NoSchedule' };
 

@@ -2,9 +2,9 @@
 import { parseProviderId } from '../aws/instance.js';
 import { isFinished, type Node, type Pod } from '../kubernetes/objects.js';
 import { matchesAnyTerm, type NodeTerm } from '../kubernetes/scheduling.js';
-import type { Selector } from '../kubernetes/selectors.js';
-import { describesMachine, selectorOf } from '../launch/labels.js';
-import type { MachineNeeds } from '../launch/record.js';
+import { describesMachine, selectorOf } from '../kubernetes/well-known-labels.js';
+import type { MachineNeeds } from '../node-claim/launch-record.js';
+import type { Selector } from '../primitives/label-selectors.js';
 import type { PlacementFacts } from './cluster.js';
 import { isRecreated } from './drains.js';
 

@@ -3,7 +3,7 @@
 // https://github.com/kubernetes/kubernetes/blob/master/pkg/scheduler/framework/plugins/podtopologyspread/filtering.go
 import type { Pod } from '../kubernetes/objects.js';
 import type { AffinityTerm, PodScope, Spread } from '../kubernetes/scheduling.js';
-import { type Labels, matches } from '../kubernetes/selectors.js';
+import { type Labels, matches } from '../primitives/label-selectors.js';
 import type { Host, Refusal, Tenant } from './host.js';
 import { KeyIndex, keysOfPod, keysOfScope } from './scope-index.js';
 

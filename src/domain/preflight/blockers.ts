@@ -1,8 +1,8 @@
 // What would block a drain. The rules are a termination's own, and kubectl's where those differ.
-import { HOOK_POINTS } from '../hooks/run.js';
-import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../kubernetes/names.js';
+import { HOOK_POINTS } from '../annotations/hook-run.js';
+import type { BlockerKind, Finding } from '../blockers/blocker.js';
 import { type Pdb, type Pod, qualifiedName } from '../kubernetes/objects.js';
-import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
+import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../names/names.js';
 import { type Move, remedyForDelay } from '../placement/drains.js';
 import { clockOf } from '../termination/assess.js';
 import type { Facts } from '../termination/facts.js';

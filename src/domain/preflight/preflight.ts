@@ -1,6 +1,6 @@
 // What would block, or be hurt by, draining these nodes one after another.
+import type { Finding } from '../blockers/blocker.js';
 import { type Node, type Pdb, type Pod, selects, workloadKeyOf } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { isManaged } from '../ownership/owner.js';
 import { awaitsRemovalFinding, type Move, simulateDrainsInSlices } from '../placement/drains.js';
 import { KeyIndex, keysOfPod, keysOfScope } from '../placement/scope-index.js';

@@ -1,5 +1,4 @@
 // What a drain would get through, and hurt on the way.
-import { CORDON_TAINT } from '../kubernetes/names.js';
 import {
   isFinished,
   isJobPod,
@@ -8,6 +7,7 @@ import {
   tolerates,
   workloadKeyOf,
 } from '../kubernetes/objects.js';
+import { CORDON_TAINT } from '../names/names.js';
 import { listed, sample } from '../primitives/text.js';
 import type { Facts } from '../termination/facts.js';
 import { scaleCommand } from '../termination/pdb-findings.js';

@@ -1,13 +1,13 @@
 // Which unhealthy nodes of one Auto Scaling group or NodePool are replaced next, and when repair has to stop.
 import type { Replacement, RolloutStatus } from '../api/node-rollout.js';
 import { parseProviderId } from '../aws/instance.js';
+import type { Finding } from '../blockers/blocker.js';
 import type { Node, Unhealthy } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { byText, counted, oneLine } from '../primitives/text.js';
 import { formatTimestamp, HOUR_MS } from '../primitives/time.js';
+import { isEnding } from '../replacement/replacement.js';
 import { holdOn, isFreeFor, replacementOf } from '../rollout/order.js';
 import { isPastSaving, overlapFinding } from '../rollout/plan.js';
-import { isEnding } from '../rollout/replacement.js';
 import type { NodeRollout } from '../rollout/rollout.js';
 import { recordedBlockers } from '../rollout/status.js';
 import { slotsOf } from '../termination/pacing.js';

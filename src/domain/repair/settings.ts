@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { limitSchema } from '../termination/policy.js';
+import { limitSchema } from '../annotations/policy.js';
 
 export const repairSettings = z.object({
   afterMs: z.number(),

@@ -1,13 +1,13 @@
 // Which old nodes go next.
 import type { Replacement, RolloutStatus } from '../api/node-rollout.js';
 import { parseProviderId } from '../aws/instance.js';
-import { DO_NOT_DISRUPT } from '../kubernetes/names.js';
+import type { Finding } from '../blockers/blocker.js';
 import type { Node, RolloutRef } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import { DO_NOT_DISRUPT } from '../names/names.js';
 import { ownerOf } from '../ownership/owner.js';
 import { byText, quoted, shell } from '../primitives/text.js';
+import { limitsOf, type ReplacementSet } from '../replacement/replacement.js';
 import { isPastSaving } from './plan.js';
-import { limitsOf, type ReplacementSet } from './replacement.js';
 
 /** Why a rollout passes over a node for now. */
 export function holdOn(node: Node): Finding | undefined {

@@ -1,15 +1,16 @@
 // Which nodes a rollout takes, and what keeps it from starting.
 import type { GroupRecord, LaunchSource, RolloutStatus } from '../api/node-rollout.js';
 import { parseProviderId } from '../aws/instance.js';
+import type { Finding } from '../blockers/blocker.js';
 import type { Node, RolloutRef } from '../kubernetes/objects.js';
-import { formatSelector, matches, type Selector } from '../kubernetes/selectors.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import { classHashOf } from '../node-class/spec.js';
 import { type NodePoolSpec, poolHashOf } from '../node-pool/node-pool.js';
 import { isManaged, neverManaged, ownerOf } from '../ownership/owner.js';
+import { describeRollout, subjectOfRollout } from '../ownership/rollout-names.js';
 import type { Forecast } from '../preflight/preflight.js';
 import { hashOf } from '../primitives/hash.js';
+import { formatSelector, matches, type Selector } from '../primitives/label-selectors.js';
 import {
   byText,
   capitalized,
@@ -21,10 +22,9 @@ import {
   shellWord,
 } from '../primitives/text.js';
 import { MINUTE_MS } from '../primitives/time.js';
-import { describeLaunch, type Group } from './group.js';
-import { describeRollout, subjectOfRollout } from './names.js';
-import { emptyStatus } from './record.js';
-import { refusal, type ReplacementSet, versionOfReplacement } from './replacement.js';
+import { describeLaunch, type Group } from '../replacement/group.js';
+import { emptyStatus } from '../replacement/record.js';
+import { refusal, type ReplacementSet, versionOfReplacement } from '../replacement/replacement.js';
 import type { NodeRollout } from './rollout.js';
 
 export interface OldNode {

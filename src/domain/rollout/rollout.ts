@@ -2,13 +2,13 @@
 import { nodeRolloutSpec, type RolloutSpec } from '../api/node-rollout.js';
 import { describeProblems, parseSpec, type Problem } from '../api/rules.js';
 import type { Harm } from '../judge/facts.js';
-import { ROLLOUT_MARK } from '../kubernetes/names.js';
-import { parseSelector } from '../kubernetes/selectors.js';
+import { ROLLOUT_MARK } from '../names/names.js';
 import { UserError } from '../primitives/errors.js';
+import { parseSelector } from '../primitives/label-selectors.js';
 import { shell } from '../primitives/text.js';
 import { parseDuration, parseTimestamp } from '../primitives/time.js';
-import type { ReplacementSet, ReplacementSettings } from './replacement.js';
-import { parseWindow } from './window.js';
+import type { ReplacementSet, ReplacementSettings } from '../replacement/replacement.js';
+import { parseWindow } from '../replacement/window.js';
 
 /** The name is the value of a taint. */
 export const MAX_ROLLOUT_NAME_LENGTH = 63;

@@ -1,11 +1,17 @@
 // What people read of a rollout: its phase, its conditions and the time that it has left.
 import type { RecordedBlocker, Replacement, RolloutPhase, RolloutStatus } from '../api/node-rollout.js';
+import { type Blocker, dated, type Finding } from '../blockers/blocker.js';
 import { falseCondition, mergeConditions, trueCondition } from '../kubernetes/conditions.js';
 import type { Pod } from '../kubernetes/objects.js';
-import { type Blocker, dated, type Finding } from '../lifecycle/blocker.js';
 import { counted, oneLine } from '../primitives/text.js';
+import {
+  isEnding,
+  isPaused,
+  limitsOf,
+  type ReplacementSettings,
+  withEnded,
+} from '../replacement/replacement.js';
 import { protectionOf } from '../termination/pods.js';
-import { isEnding, isPaused, limitsOf, type ReplacementSettings, withEnded } from './replacement.js';
 import { isAborted, type NodeRollout } from './rollout.js';
 
 const MAX_RECORDED_BLOCKERS = 5;

@@ -1,7 +1,7 @@
 // The contract between a rollout's workflows and their activities. Histories store all of it, so it stays small.
-import type { HookAnswer, HookRun } from '../hooks/run.js';
+import type { HookAnswer, HookRun } from '../annotations/hook-run.js';
 import type { Identity, RolloutRef } from '../kubernetes/objects.js';
-import type { StepRequest, StepResult } from '../lifecycle/step.js';
+import type { StepRequest, StepResult } from '../temporal/step.js';
 
 export interface RolloutTarget {
   cluster: string;

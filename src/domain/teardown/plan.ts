@@ -1,6 +1,5 @@
 // What a teardown deletes, and what it leaves for a person.
 import { type InstanceDetails, parseProviderId } from '../aws/instance.js';
-import { NODE_CLASS_LABEL, TAGS } from '../kubernetes/names.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import type { ListedTemplate } from '../launch/template.js';
 import {
@@ -12,10 +11,6 @@ import {
 } from '../leaks/interfaces.js';
 import { type Described, type Leak, leakOf } from '../leaks/leak.js';
 import { isProfileNamed } from '../leaks/leaks.js';
-import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
-import type { NodeClass, Profile } from '../node-class/node-class.js';
-import { belongsTo, type NodePool } from '../node-pool/node-pool.js';
-import { listed, sample, shell } from '../primitives/text.js';
 import {
   hasClusterMark,
   hasExactProfileMarks,
@@ -26,7 +21,12 @@ import {
   isOwnedBy,
   mayBeClusterProfile,
   type NamedCluster,
-} from './marks.js';
+} from '../leaks/marks.js';
+import { NODE_CLASS_LABEL, TAGS } from '../names/names.js';
+import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
+import type { NodeClass, Profile } from '../node-class/node-class.js';
+import { belongsTo, type NodePool } from '../node-pool/node-pool.js';
+import { listed, sample, shell } from '../primitives/text.js';
 
 export interface AwsFacts {
   /** Those with the cluster's tag, and those that an interface names. Terminated ones are included. */

@@ -1,6 +1,6 @@
 // The contract between `tearDownCluster` and its activities.
-import type { StepRequest, StepResult } from '../lifecycle/step.js';
-import type { NamedCluster } from './marks.js';
+import type { NamedCluster } from '../leaks/marks.js';
+import type { StepRequest, StepResult } from '../temporal/step.js';
 
 /** More would make each activity's input too large. An instance that is left out is still known for an hour after it ends. */
 export const MAX_PROVEN_INSTANCES = 5000;

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
+import { type Blocker, blockerKey, dated } from '../blockers/blocker.js';
 import { qualifiedName } from '../kubernetes/objects.js';
-import { type Blocker, blockerKey, dated } from '../lifecycle/blocker.js';
 import { isKeptByRollout } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import { earliest } from '../primitives/time.js';

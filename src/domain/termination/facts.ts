@@ -1,3 +1,4 @@
+import type { Policy } from '../annotations/policy.js';
 import type {
   AwsFailure,
   Instance,
@@ -6,6 +7,7 @@ import type {
   Membership,
   Targets,
 } from '../aws/instance.js';
+import type { Blocker, Finding } from '../blockers/blocker.js';
 import type {
   Attachment,
   Deployment,
@@ -17,10 +19,8 @@ import type {
   Volume,
 } from '../kubernetes/objects.js';
 import type { Unreadable } from '../kubernetes/unreadable.js';
-import type { Blocker, Finding } from '../lifecycle/blocker.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Owner } from '../ownership/owner.js';
-import type { Policy } from './policy.js';
 
 /** What one termination is about. None of it can change. */
 export interface Target {

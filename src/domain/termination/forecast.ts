@@ -1,7 +1,7 @@
 // The drain's own rules, applied without trying anything. It is how a reader with no worker behind it explains a node.
-import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../kubernetes/names.js';
+import type { Finding } from '../blockers/blocker.js';
 import { isFinished, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../names/names.js';
 import { byText } from '../primitives/text.js';
 import { assess, type Assessment, clockOf } from './assess.js';
 import type { Facts, PodAnswer } from './facts.js';

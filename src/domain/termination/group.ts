@@ -1,8 +1,8 @@
 // Ending a member of an Auto Scaling group, which has to be done through the group.
+import type { Notices } from '../annotations/notices.js';
 import { type Membership, STALE_READ_MS } from '../aws/instance.js';
-import type { Notices } from '../interruptions/notices-schema.js';
+import type { Finding } from '../blockers/blocker.js';
 import type { Node } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { oneLine, shell } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import type { Facts } from './facts.js';

@@ -1,5 +1,5 @@
 // How much time a termination can spare its hooks, and which pods stay for them.
-import type { HookPoint } from '../hooks/run.js';
+import type { HookPoint } from '../annotations/hook-run.js';
 import { configuredFor, declaredOn, describeConfigured, describeDeclaration } from '../hooks/sequence.js';
 import { ceilingOf } from '../interruptions/notices.js';
 import type { Pod } from '../kubernetes/objects.js';

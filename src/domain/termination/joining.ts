@@ -1,7 +1,7 @@
 // Instances that have been launched and are not yet Ready Nodes. Pods that cannot be scheduled may be waiting for them.
 import type { InstanceDetails, JoiningInstance } from '../aws/instance.js';
-import { TAGS } from '../kubernetes/names.js';
 import type { Node } from '../kubernetes/objects.js';
+import { TAGS } from '../names/names.js';
 import { isLeaving } from '../ownership/owner.js';
 import { byText, oneLine } from '../primitives/text.js';
 import { formatTimestamp, MINUTE_MS } from '../primitives/time.js';

@@ -1,6 +1,6 @@
 // A load balancer reaches a pod of an `externalTrafficPolicy: Local` Service only through the pod's own node.
+import type { Finding } from '../blockers/blocker.js';
 import { type Node, type Pod, qualifiedName, selects, type Service } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { SECOND_MS } from '../primitives/time.js';
 import type { Facts } from './facts.js';
 import { pdbCoverageOf } from './pdbs.js';

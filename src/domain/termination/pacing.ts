@@ -1,9 +1,9 @@
 // The queues of --max-draining and --max-retiring. They are read off the Nodes, so every worker sees the same.
+import type { Limit } from '../annotations/policy.js';
 import type { Node } from '../kubernetes/objects.js';
 import { asksForTermination, ownerOf } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import type { Facts, Fleet } from './facts.js';
-import type { Limit } from './policy.js';
 
 /** When its termination was first asked for. */
 export function requestedAtMs({ progress, deletedAtMs }: Node): number | undefined {

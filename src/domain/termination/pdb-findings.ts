@@ -1,8 +1,8 @@
 // Why a PDB refuses an eviction, and the least harmful way to change that.
-import { SURGE } from '../kubernetes/names.js';
+import type { BlockerKind, Finding } from '../blockers/blocker.js';
 import { type Deployment, type Pdb, type Pod, qualifiedName, selects } from '../kubernetes/objects.js';
-import { matches, type Requirement } from '../kubernetes/selectors.js';
-import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
+import { SURGE } from '../names/names.js';
+import { matches, type Requirement } from '../primitives/label-selectors.js';
 import { oneLine, quoted, shell } from '../primitives/text.js';
 import type { Facts, PodAnswer } from './facts.js';
 import { describeJoining, mayStillJoin } from './joining.js';

@@ -1,10 +1,10 @@
 // The wording of what a pod can block a drain with.
-import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../kubernetes/names.js';
+import type { BlockerKind, Finding } from '../blockers/blocker.js';
 import { isFinished, isJobPod, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
-import type { BlockerKind, Finding } from '../lifecycle/blocker.js';
+import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../names/names.js';
+import { describeRollout, rolloutCommand } from '../ownership/rollout-names.js';
 import { quoted, shell, shellWord } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
-import { describeRollout, rolloutCommand } from '../rollout/names.js';
 import { forceFix } from './deadline.js';
 import type { Facts } from './facts.js';
 import { type DrainClock, lateEvictionAtMs, protectionOf, waitsForSafeToEvict } from './pods.js';

@@ -1,4 +1,3 @@
-import { DISRUPTED_TAINT } from '../kubernetes/names.js';
 import {
   isFinished,
   isJobPod,
@@ -9,6 +8,7 @@ import {
   tolerates,
   workloadKeyOf,
 } from '../kubernetes/objects.js';
+import { DISRUPTED_TAINT } from '../names/names.js';
 import { isKeptByRollout } from '../ownership/owner.js';
 import { earliest, MINUTE_MS, parseDuration, SECOND_MS } from '../primitives/time.js';
 

@@ -1,9 +1,9 @@
 // How far a termination has got, and what must hold before a pod is evicted or an instance is terminated.
 import { clusterTag, isDying, NOT_FOUND_PERSISTS_MS, STALE_READ_MS } from '../aws/instance.js';
-import { CLAIM_DEADLINE, OVERRIDES } from '../kubernetes/names.js';
+import { awsFinding, type Finding } from '../blockers/blocker.js';
 import type { Node } from '../kubernetes/objects.js';
 import { unreadableFinding } from '../kubernetes/unreadable.js';
-import { awsFinding, type Finding } from '../lifecycle/blocker.js';
+import { CLAIM_DEADLINE, OVERRIDES } from '../names/names.js';
 import { isOnlyDrained } from '../ownership/owner.js';
 import { quoted, shell } from '../primitives/text.js';
 import { forceCommand } from './deadline.js';

@@ -1,6 +1,6 @@
 // Before an instance is ended, every other Node that names it has to be accounted for.
+import type { Finding } from '../blockers/blocker.js';
 import { type Identity, type Node, qualifiedName } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { supersedes } from '../ownership/current-node.js';
 import { listed, quoted, sample, shell } from '../primitives/text.js';
 import type { Facts } from './facts.js';

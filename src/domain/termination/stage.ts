@@ -1,7 +1,7 @@
 // The decisions behind one step of a termination. A plan is data, and the step's activity carries it out.
+import type { Finding } from '../blockers/blocker.js';
 import type { Deployment, Node, Pod, Progress } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
-import type { Stage } from '../lifecycle/step.js';
+import type { Stage } from '../temporal/step.js';
 import type { Facts } from './facts.js';
 import type { DrainClock } from './pods.js';
 

@@ -1,12 +1,12 @@
 // The contract between `terminateNode` and its activities, and the record that they gather. Histories store both,
 // so they stay small.
+import type { HookRun } from '../annotations/hook-run.js';
+import type { Override } from '../annotations/override-log.js';
 import { type Instance, isDying, STALE_READ_MS } from '../aws/instance.js';
-import type { HookRun } from '../hooks/run.js';
 import type { Identity } from '../kubernetes/objects.js';
-import type { StepRequest, StepResult } from '../lifecycle/step.js';
-import type { Override } from '../overrides/log.js';
 import type { Sample } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
+import type { StepRequest, StepResult } from '../temporal/step.js';
 import type { Target } from './facts.js';
 import { describeSurvival } from './shared-instance.js';
 import type { Phase } from './stages/index.js';

@@ -1,8 +1,8 @@
 // Starting a pod's replacement before the pod goes. The pod is taken out of its ReplicaSet, which replaces it while
 // it still serves. So `replicas` is never written, and the one write, being to the old pod, cannot count twice.
-import { SURGE, TEMPLATE_HASH_LABEL } from '../kubernetes/names.js';
+import type { Finding } from '../blockers/blocker.js';
 import { type Deployment, isLive, type Pod, qualifiedName, selects } from '../kubernetes/objects.js';
-import type { Finding } from '../lifecycle/blocker.js';
+import { SURGE, TEMPLATE_HASH_LABEL } from '../names/names.js';
 import { quoted, shell } from '../primitives/text.js';
 import { formatTimestamp, MINUTE_MS, SECOND_MS } from '../primitives/time.js';
 import type { ClusterFacts, Facts, Surging } from './facts.js';

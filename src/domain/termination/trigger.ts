@@ -1,9 +1,9 @@
 import { isDying } from '../aws/instance.js';
-import { DELETION_CAUSE } from '../kubernetes/names.js';
 import { qualifiedName } from '../kubernetes/objects.js';
+import { DELETION_CAUSE } from '../names/names.js';
 import { NODE_DELETED } from '../node-claim/stage.js';
+import { describeRollout } from '../ownership/rollout-names.js';
 import { capitalized, oneLine } from '../primitives/text.js';
-import { describeRollout } from '../rollout/names.js';
 import { clockOf } from './assess.js';
 import type { Facts } from './facts.js';
 import { decidePod } from './pods.js';

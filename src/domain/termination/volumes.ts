@@ -1,6 +1,6 @@
+import type { Finding } from '../blockers/blocker.js';
 import { isFinished, type Node, type Pod, qualifiedName, type Volume } from '../kubernetes/objects.js';
 import { matchesAnyTerm } from '../kubernetes/scheduling.js';
-import type { Finding } from '../lifecycle/blocker.js';
 import { isOnlyDrained } from '../ownership/owner.js';
 import { forceCommand } from './deadline.js';
 import type { ClusterFacts, Facts } from './facts.js';

@@ -1,7 +1,7 @@
 // What every family's user data is made from.
 import type { NodeClassSpec } from '../api/ec2-node-class.js';
 import type { Taint } from '../kubernetes/objects.js';
-import type { Labels } from '../kubernetes/selectors.js';
+import type { Labels } from '../primitives/label-selectors.js';
 import { byText } from '../primitives/text.js';
 
 export interface ClusterDetails {

@@ -8,8 +8,8 @@ import {
 } from '@aws-sdk/client-iam';
 import { within } from '../../clients/retry.js';
 import { clusterTag } from '../../domain/aws/instance.js';
-import { NODE_CLASS_LABEL, TAGS } from '../../domain/kubernetes/names.js';
 import { VPC_CNI_TAGS } from '../../domain/leaks/interfaces.js';
+import { NODE_CLASS_LABEL, TAGS } from '../../domain/names/names.js';
 import { REGION_TAG } from '../../domain/node-class/node-class.js';
 import { AWS_TIMEOUT_MS } from './check.js';
 

@@ -15,10 +15,10 @@ import { installationIn, readClusterUid, readPublished } from '../../clients/kub
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { withDeadline } from '../../clients/retry.js';
 import { clusterTag, parseProviderId } from '../../domain/aws/instance.js';
-import { TAGS } from '../../domain/kubernetes/names.js';
+import { isKubeconfigNameOf, type NamedCluster } from '../../domain/leaks/marks.js';
+import { TAGS } from '../../domain/names/names.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { isKubeconfigNameOf, type NamedCluster } from '../../domain/teardown/marks.js';
 
 const ANSWER_MS = 5 * SECOND_MS;
 const NOBODY_THERE = /ENOTFOUND|ECONNREFUSED/;

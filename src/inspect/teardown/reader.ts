@@ -5,13 +5,13 @@ import { listCustom, NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../clients
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { clusterTag, type InstanceDetails } from '../../domain/aws/instance.js';
 import { instanceNamedBy } from '../../domain/leaks/interfaces.js';
-import { UserError } from '../../domain/primitives/errors.js';
 import {
   describeNamesakes,
   type Identities,
   mayBeClusterProfile,
   type NamedCluster,
-} from '../../domain/teardown/marks.js';
+} from '../../domain/leaks/marks.js';
+import { UserError } from '../../domain/primitives/errors.js';
 import {
   type AwsFacts,
   type KubernetesFacts,

@@ -1,9 +1,9 @@
 // The Markdown that the Temporal UI shows of a run.
 import { workflowInfo } from '@temporalio/workflow';
-import { type Journal, KEPT_FROM_THE_START } from '../../domain/lifecycle/journal.js';
-import { workflowUrl } from '../../domain/lifecycle/temporal-names.js';
 import { listed, markdownCode, markdownText, oneLine } from '../../domain/primitives/text.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
+import { type Journal, KEPT_FROM_THE_START } from '../../domain/temporal/journal.js';
+import { workflowUrl } from '../../domain/temporal/names.js';
 
 /** The line that the Temporal UI shows on an activity or a timer. */
 export function summaryOf({ phase, blockers }: Journal, phases: Readonly<Record<string, string>>): string {

@@ -9,7 +9,7 @@ import {
   sleep,
 } from '@temporalio/workflow';
 import type { HookActivities } from '../../activities/hooks/await-hook-workflow.js';
-import type { HookAnswer, HookRun, HookWorkflow } from '../../domain/hooks/run.js';
+import type { HookAnswer, HookRun, HookWorkflow } from '../../domain/annotations/hook-run.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { oneLine, withoutUrls } from '../../domain/primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';

@@ -6,11 +6,11 @@ import {
   setCurrentDetails,
   setHandler,
 } from '@temporalio/workflow';
-import type { Blocker } from '../../domain/lifecycle/blocker.js';
-import { type Journal, noted } from '../../domain/lifecycle/journal.js';
-import type { Done, StepRequest, StepResult, Waiting } from '../../domain/lifecycle/step.js';
-import { STATUS_QUERY, URGENT } from '../../domain/lifecycle/temporal-names.js';
+import type { Blocker } from '../../domain/blockers/blocker.js';
 import type { Sample } from '../../domain/primitives/text.js';
+import { type Journal, noted } from '../../domain/temporal/journal.js';
+import { STATUS_QUERY, URGENT } from '../../domain/temporal/names.js';
+import type { Done, StepRequest, StepResult, Waiting } from '../../domain/temporal/step.js';
 import { summaryOf } from './details.js';
 import type { HookChild } from './hook-child.js';
 import type { Step } from './steps.js';

@@ -6,8 +6,8 @@ import {
   upsertSearchAttributes,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { Journal } from '../../domain/lifecycle/journal.js';
-import { REVISIONS, SEARCH_ATTRIBUTES } from '../../domain/lifecycle/temporal-names.js';
+import type { Journal } from '../../domain/temporal/journal.js';
+import { REVISIONS, SEARCH_ATTRIBUTES } from '../../domain/temporal/names.js';
 
 /** Far below Temporal's own suggestion, so that a replay is quick and the UI's history stays readable. */
 const MAX_HISTORY_EVENTS = 500;

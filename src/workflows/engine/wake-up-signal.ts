@@ -1,6 +1,6 @@
 import { CancellationScope, condition, defineSignal, isCancellation, setHandler } from '@temporalio/workflow';
-import { WAKE_UP_SIGNAL } from '../../domain/lifecycle/temporal-names.js';
 import { HOUR_MS } from '../../domain/primitives/time.js';
+import { WAKE_UP_SIGNAL } from '../../domain/temporal/names.js';
 
 /** Temporal takes no timer that is much longer than this, so a longer sleep has none. */
 const MAX_TIMER_MS = 50 * 365 * 24 * HOUR_MS;

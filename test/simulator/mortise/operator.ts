@@ -4,7 +4,7 @@ import { replacementSpec, rolloutSpec } from '../../../src/clients/temporal/work
 import { haltAnnotations } from '../../../src/domain/node-pool/halt.js';
 import { rolloutFactsOf } from '../../../src/domain/node-pool/revision.js';
 import { hasWorkLeft, isToBeRetried } from '../../../src/domain/rollout/rollout.js';
-import { Repairer } from '../../../src/starters/repair/repairer.js';
+import { Repairer } from '../../../src/starters/repairs.js';
 import { TIMEOUTS } from './services.js';
 
 const CLUSTER = 'simulated';

@@ -1,6 +1,6 @@
 // A real RolloutStore whose one NodeRollout is kept as an object, since parsing its status at each write would be slow.
 import { NODE_ROLLOUTS, RolloutStore } from '../../../src/clients/kubernetes/rollouts.js';
-import { ROLLOUT_MARK } from '../../../src/domain/kubernetes/names.js';
+import { ROLLOUT_MARK } from '../../../src/domain/names/names.js';
 import { withSummary } from '../../../src/domain/rollout/status.js';
 import { START_MS, timestamp } from '../world/timeline.js';
 

@@ -1,5 +1,5 @@
 // What the activities are given: the real cache and store, over the world's API server and AWS account.
-import { parseSelector } from '../../../src/domain/kubernetes/selectors.js';
+import { parseSelector } from '../../../src/domain/primitives/label-selectors.js';
 import { placementFactsIn } from '../../../src/inspect/preflight.js';
 import { awsClientsOf } from './aws.js';
 import { kubeApiOf } from './kube-api.js';

@@ -3,7 +3,7 @@ import { shrinkGroup } from '../../../src/activities/rollout/group-changes.js';
 import { cordon } from '../../../src/activities/termination/cordon.js';
 import { cordonNode, recordProgress } from '../../../src/clients/kubernetes/nodes.js';
 import { undoTermination } from '../../../src/clients/kubernetes/overrides.js';
-import { BLOCKED } from '../../../src/domain/kubernetes/names.js';
+import { BLOCKED } from '../../../src/domain/names/names.js';
 import { asksForTermination, isKeptByRollout, needsUndoing } from '../../../src/domain/ownership/owner.js';
 import { decidePod } from '../../../src/domain/termination/pods.js';
 import { evict } from '../world/evictions.js';

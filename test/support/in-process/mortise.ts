@@ -1,10 +1,10 @@
 import { setMaxListeners } from 'node:events';
 import { Command } from 'commander';
 import { pino } from 'pino';
-import { publishSettings, runRoles } from '../../../src/cli/roles.js';
-import { serviceFlags, settingsOf } from '../../../src/cli/run.js';
+import { until } from '../../../sandbox/until.js';
+import { serviceFlags, settingsOf } from '../../../src/cli/run/command.js';
+import { publishSettings, runRoles } from '../../../src/cli/run/roles.js';
 import { registry } from '../../../src/clients/metrics.js';
-import { until } from '../../../src/sandbox/until.js';
 import { connect, reachKubernetes } from '../../../src/workers/connections.js';
 import { HealthServer, MetricsServer } from '../../../src/workers/servers.js';
 

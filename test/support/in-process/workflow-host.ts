@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { EventEmitter, once } from 'node:events';
-import { WAKE_UP_SIGNAL } from '../../../src/domain/lifecycle/temporal-names.js';
+import { WAKE_UP_SIGNAL } from '../../../src/domain/temporal/names.js';
 import { realClock } from './clocks.js';
 import { WorkflowRun } from './workflow-run.js';
 import { ContinuedAsNew, loadWorkflows } from './workflow-sdk.js';

@@ -1,5 +1,5 @@
+import { isEnding, isGoingBack, isStopping } from '../../../domain/replacement/replacement.js';
 import { isPastSaving } from '../../../domain/rollout/plan.js';
-import { isEnding, isGoingBack, isStopping } from '../../../domain/rollout/replacement.js';
 import { type ReplacementScope, STOPPED } from '../scope.js';
 import { nodePoolRequester } from './node-pool.js';
 import { nodeRolloutRequester } from './node-rollout.js';

@@ -1,14 +1,14 @@
 import { NODE_CLAIMS, NODE_CLASSES, NODE_POOLS, readCustom } from '../../../clients/kubernetes/karpenter.js';
 import { baselinesOn } from '../../../domain/judge/baselines.js';
-import { NODE_POOL_LABEL } from '../../../domain/kubernetes/names.js';
 import type { Node } from '../../../domain/kubernetes/objects.js';
+import { NODE_POOL_LABEL } from '../../../domain/names/names.js';
 import type { NodeClaim } from '../../../domain/node-claim/node-claim.js';
 import type { NodeClass } from '../../../domain/node-class/node-class.js';
 import type { NodePool } from '../../../domain/node-pool/node-pool.js';
 import { judgeReplacement, type ReplacementVerdict } from '../../../domain/node-pool/replacing.js';
 import { rolloutFactsOf } from '../../../domain/node-pool/revision.js';
 import { allFinished } from '../../../domain/primitives/all-finished.js';
-import { withGivenBack } from '../../../domain/rollout/record.js';
+import { withGivenBack } from '../../../domain/replacement/record.js';
 import { factsReader } from '../judging.js';
 import { type ReplacementScope, STOPPED } from '../scope.js';
 import type { Requester } from './requester.js';

@@ -1,8 +1,8 @@
 import { NODE_CLAIMS, readCustom } from '../../../clients/kubernetes/karpenter.js';
-import { ROLLOUT_MARK } from '../../../domain/kubernetes/names.js';
+import { ROLLOUT_MARK } from '../../../domain/names/names.js';
 import { isStillToRepair } from '../../../domain/repair/plan.js';
-import { hasBegunToDrain } from '../../../domain/rollout/replacement.js';
-import { ClaimWriter } from '../../writers.js';
+import { hasBegunToDrain } from '../../../domain/replacement/replacement.js';
+import { ClaimWriter } from '../../shared/writers.js';
 import { STOPPED } from '../scope.js';
 import type { Requester } from './requester.js';
 import { endUnplanned, markOldNode } from './unplanned.js';

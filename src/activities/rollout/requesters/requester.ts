@@ -1,7 +1,7 @@
 // What differs between the three that ask for replacements: a NodeRollout, a NodePool and a repair.
 import type { RolloutStatus } from '../../../domain/api/node-rollout.js';
 import type { Node } from '../../../domain/kubernetes/objects.js';
-import type { ReplacementSet } from '../../../domain/rollout/replacement.js';
+import type { ReplacementSet } from '../../../domain/replacement/replacement.js';
 import type { ReplacementScope, STOPPED } from '../scope.js';
 
 export interface Requester {

@@ -1,9 +1,9 @@
 // A pool and a repair have no first or last step of their own, so each of their replacements marks and tidies for itself.
 import { readNode } from '../../../clients/kubernetes/nodes.js';
 import { allFinished } from '../../../domain/primitives/all-finished.js';
+import { withRecordEnded } from '../../../domain/replacement/record.js';
 import { isFreeFor } from '../../../domain/rollout/order.js';
 import { isPastSaving } from '../../../domain/rollout/plan.js';
-import { withRecordEnded } from '../../../domain/rollout/record.js';
 import { restoreGroup } from '../restore-group.js';
 import type { ReplacementScope } from '../scope.js';
 import type { Requester } from './requester.js';

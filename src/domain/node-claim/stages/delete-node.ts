@@ -1,3 +1,4 @@
+import type { Finding } from '../../blockers/blocker.js';
 import {
   conditionOf,
   type ConditionUpdate,
@@ -6,9 +7,8 @@ import {
   trueCondition,
   unknownCondition,
 } from '../../kubernetes/conditions.js';
-import { KARPENTER_FINALIZER } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
-import type { Finding } from '../../lifecycle/blocker.js';
+import { KARPENTER_FINALIZER } from '../../names/names.js';
 import { hasKarpenterFinalizer, type NodeClaim } from '../node-claim.js';
 import type { ClaimStage } from '../stage.js';
 

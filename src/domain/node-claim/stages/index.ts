@@ -1,4 +1,4 @@
-import { summariesOf } from '../../lifecycle/step.js';
+import { summariesOf } from '../../temporal/step.js';
 import { deleteNodeStage } from './delete-node.js';
 import { endInstancesStage } from './end-instances.js';
 import { initializeNodeStage } from './initialize-node.js';

@@ -1,6 +1,6 @@
 import { holds, trueCondition, unknownCondition } from '../../kubernetes/conditions.js';
-import { INITIALIZED_LABEL } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
+import { INITIALIZED_LABEL } from '../../names/names.js';
 import { whyNotInitialized } from '../node-claim.js';
 import { awaitCondition, type ClaimFacts, type ClaimPlan, type ClaimStage, setConditions } from '../stage.js';
 

@@ -1,4 +1,5 @@
 import { type Instance, isDying, parseProviderId, wasReclaimed } from '../../aws/instance.js';
+import { ACCESS_ENTRY_ADVICE } from '../../blockers/blocker.js';
 import {
   conditionOf,
   type ConditionUpdate,
@@ -8,7 +9,6 @@ import {
   unknownCondition,
 } from '../../kubernetes/conditions.js';
 import type { Node } from '../../kubernetes/objects.js';
-import { ACCESS_ENTRY_ADVICE } from '../../lifecycle/blocker.js';
 import { oneLine } from '../../primitives/text.js';
 import {
   hasKarpenterFinalizer,

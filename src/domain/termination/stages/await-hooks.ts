@@ -1,5 +1,5 @@
 // The two stages in which users' own systems take part. A node with no hook has no plan in either.
-import type { HookPoint, HookRun } from '../../hooks/run.js';
+import type { HookPoint, HookRun } from '../../annotations/hook-run.js';
 import { awaitsCancellation, hasChanged, sequenceHooks } from '../../hooks/sequence.js';
 import type { Node, Pod } from '../../kubernetes/objects.js';
 import type { Facts } from '../facts.js';

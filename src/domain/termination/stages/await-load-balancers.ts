@@ -1,10 +1,10 @@
+import type { Policy } from '../../annotations/policy.js';
 import { isStopped } from '../../aws/instance.js';
+import { awsFinding, type Finding } from '../../blockers/blocker.js';
 import { isBlockedBy, type Node } from '../../kubernetes/objects.js';
-import { awsFinding, type Finding } from '../../lifecycle/blocker.js';
 import { listed, sample } from '../../primitives/text.js';
 import { formatTimestamp } from '../../primitives/time.js';
 import type { Facts } from '../facts.js';
-import type { Policy } from '../policy.js';
 import { skipsToTermination } from '../preconditions.js';
 import type { TerminationStage } from '../stage.js';
 

@@ -1,6 +1,6 @@
 import { isKeptByRollout, isOnlyDrained } from '../../ownership/owner.js';
+import { describeRollout, rolloutCommand, subjectOfRollout } from '../../ownership/rollout-names.js';
 import { oneLine } from '../../primitives/text.js';
-import { describeRollout, rolloutCommand, subjectOfRollout } from '../../rollout/names.js';
 import { skipsToTermination } from '../preconditions.js';
 import type { TerminationStage } from '../stage.js';
 

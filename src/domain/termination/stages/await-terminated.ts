@@ -1,5 +1,5 @@
 import { STALE_READ_MS } from '../../aws/instance.js';
-import type { Finding } from '../../lifecycle/blocker.js';
+import type { Finding } from '../../blockers/blocker.js';
 import { formatTimestamp } from '../../primitives/time.js';
 import { isDoneWithInstance, isShuttingDown, planPreconditions } from '../preconditions.js';
 import { record, type TerminationStage } from '../stage.js';

@@ -1,6 +1,6 @@
 import { isStopped } from '../../aws/instance.js';
+import type { Finding } from '../../blockers/blocker.js';
 import { isBlockedBy, qualifiedName } from '../../kubernetes/objects.js';
-import type { Finding } from '../../lifecycle/blocker.js';
 import { formatTimestamp } from '../../primitives/time.js';
 import { forceFix } from '../deadline.js';
 import { isDrainedForKarpenter, skipsToTermination } from '../preconditions.js';

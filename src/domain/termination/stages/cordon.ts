@@ -1,5 +1,5 @@
-import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../../kubernetes/names.js';
 import type { Node } from '../../kubernetes/objects.js';
+import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../../names/names.js';
 import { isOnlyDrained, type Owner } from '../../ownership/owner.js';
 import { SECOND_MS } from '../../primitives/time.js';
 import { neededBackends } from '../local-traffic.js';

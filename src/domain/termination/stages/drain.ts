@@ -1,5 +1,5 @@
+import { blockerKey, type Finding } from '../../blockers/blocker.js';
 import type { Pod } from '../../kubernetes/objects.js';
-import { blockerKey, type Finding } from '../../lifecycle/blocker.js';
 import { earliest, formatTimestamp } from '../../primitives/time.js';
 import type { Facts } from '../facts.js';
 import { backendFinding, excludeByMs, neededBackends } from '../local-traffic.js';

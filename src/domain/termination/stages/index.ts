@@ -1,4 +1,4 @@
-import { summariesOf } from '../../lifecycle/step.js';
+import { summariesOf } from '../../temporal/step.js';
 import { awaitPreDrainHooksStage, awaitPreTerminateHooksStage } from './await-hooks.js';
 import { awaitLoadBalancersStage } from './await-load-balancers.js';
 import { awaitRolloutStage } from './await-rollout.js';

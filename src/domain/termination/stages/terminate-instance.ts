@@ -1,6 +1,6 @@
 import { type AwsFailure, INSTANCE_PROTECTIONS, type InstanceProtection } from '../../aws/instance.js';
+import { awsFinding, type Finding } from '../../blockers/blocker.js';
 import type { Node } from '../../kubernetes/objects.js';
-import { awsFinding, type Finding } from '../../lifecycle/blocker.js';
 import { shell } from '../../primitives/text.js';
 import type { Facts } from '../facts.js';
 import { groupFinding } from '../group.js';

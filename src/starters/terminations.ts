@@ -1,0 +1,158 @@
+import { terminationSpec, type WorkflowSpec } from '../clients/temporal/workflow-client.js';
+import { WorkQueue } from '../clients/work-queue.js';
+import type { OperatorContext } from '../controllers/context.js';
+import { type Instance, parseProviderId } from '../domain/aws/instance.js';
+import type { Node } from '../domain/kubernetes/objects.js';
+import { decideOptIn } from '../domain/ownership/opt-in.js';
+import { asksForTermination, isKeptByRollout, isLeaving } from '../domain/ownership/owner.js';
+import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
+import { workflowIdOf } from '../domain/temporal/names.js';
+import { assess } from '../domain/termination/assess.js';
+import type { Target } from '../domain/termination/facts.js';
+
+/** In a mass deletion every Node change may move the queue, so queued Nodes are checked in batches. */
+const QUEUE_CHECK_DELAY_MS = 100;
+/** While no worker runs, signals pile up in a history. */
+const MAX_SIGNAL_GAP_MS = 10 * MINUTE_MS;
+
+interface Tracked {
+  target: Target;
+  /** The disagreement that we last signalled, and when to repeat it: the worker's watch may have been behind ours. */
+  signalled?: { disagreement: string; gapMs: number; againAtMs: number };
+  /** What EC2 said while the Node had the record with this digest. */
+  polled?: { digest: string; instance: Instance };
+}
+
+/** Opens a `terminateNode` for each deleted or retired Node, and wakes it when what blocks it changes. */
+export class TerminationStarter {
+  private readonly tracked = new Map<string, Tracked>();
+  private readonly reconciles: WorkQueue<string>;
+  /** Spot instances do not queue behind a mass deletion. */
+  private readonly urgentReconciles: WorkQueue<string>;
+  private readonly resyncs: WorkQueue<string>;
+  private readonly finalSignals: WorkQueue<string>;
+  /** Karpenter's Nodes that were deleted while Mortise stood by. */
+  private readonly deferred = new Set<string>();
+  private queueTimer: NodeJS.Timeout | undefined;
+
+  constructor(private readonly operator: OperatorContext) {
+    const { cache, workflows } = operator;
+    this.reconciles = new WorkQueue(operator, 'signal a workflow', 16, (name) => this.reconcile(name));
+    this.urgentReconciles = new WorkQueue(operator, 'signal a workflow', 16, (name) => this.reconcile(name));
+    this.resyncs = new WorkQueue(operator, 'resync a workflow', 2, (name) => this.restartIfLost(name));
+    this.finalSignals = new WorkQueue(operator, 'signal a workflow', 4, (workflowId) =>
+      workflows.wakeIfRunning(workflowId),
+    );
+
+    cache.on('touched', (name) => this.consider(cache.nodes.get(name)));
+    cache.nodes.on('change', (before, after) => this.nodeChanged(before, after));
+    for (const node of cache.nodes.group('leaving')) this.consider(node);
+  }
+
+  /** Brings back runs that were lost. */
+  resync(): void {
+    for (const [uid, entry] of this.tracked) {
+      this.resyncs.add(uid, entry.target.node.name);
+      this.reconciles.add(uid, entry.target.node.name);
+    }
+  }
+
+  /** Handles the deferred Nodes, once Mortise may be in charge of Karpenter's Nodes again. */
+  catchUp(): void {
+    for (const name of this.deferred) this.consider(this.operator.cache.nodes.get(name));
+    this.deferred.clear();
+  }
+
+  /** No watch shows an instance dying, so EC2 is asked about all sleeping workflows' instances together. */
+  async pollInstances(): Promise<void> {
+    const polls = this.operator.cache.nodes.group('leaving').map(async (node) => {
+      const entry = this.tracked.get(node.uid);
+      // A workflow that cannot read its instance is polling for itself.
+      if (!entry || !node.blocked || node.blocked.instance.state === 'unreadable') return;
+      const instance = await this.operator.instances.read(entry.target.instance);
+      if (instance.state === 'unreadable') return;
+      entry.polled = { digest: node.blocked.digest, instance };
+      this.consider(node);
+    });
+    await Promise.all(polls);
+  }
+
+  private consider(node: Node | undefined): void {
+    if (!node || !isLeaving(node)) return;
+    (node.notices.reclaimAtMs === undefined ? this.reconciles : this.urgentReconciles).add(
+      node.uid,
+      node.name,
+    );
+  }
+
+  private nodeChanged(before: Node | undefined, after: Node | undefined): void {
+    const { cache } = this.operator;
+    if (before && asksForTermination(before) && !(after?.uid === before.uid && cache.isOursToEnd(after))) {
+      const wasTracked = this.tracked.delete(before.uid);
+      if (before.blocked && (wasTracked || cache.isOursToEnd(before)))
+        this.finalSignals.add(before.uid, workflowIdOf(this.operator.clusterName, 'node', before));
+    }
+    this.queueTimer ??= setTimeout(() => {
+      this.queueTimer = undefined;
+      for (const node of this.operator.cache.nodes.group('leaving'))
+        if (node.blocked && !node.progress.cordonedAtMs) this.consider(node);
+    }, QUEUE_CHECK_DELAY_MS).unref();
+  }
+
+  /** The named Node, if it is one to terminate. A cache that is behind calls back when it has caught up. */
+  private due(name: string): { node: Node; target: Target } | undefined {
+    const { cache, nodeSelector, clusterName } = this.operator;
+    const node = cache.nodes.get(name);
+    const instance = parseProviderId(node?.providerId);
+    if (cache.nodes.problem || !node || !instance) return undefined;
+    if (cache.ownerOf(node).hasNodeClaim) {
+      if (cache.karpenter && asksForTermination(node) && !cache.isOursToEnd(node)) this.deferred.add(name);
+      if (!cache.isOursToEnd(node)) return undefined;
+    } else if (!isKeptByRollout(node) && decideOptIn(node, nodeSelector).action !== 'terminate')
+      return undefined;
+    return { node, target: { cluster: clusterName, node: { name, uid: node.uid }, instance } };
+  }
+
+  private async reconcile(name: string): Promise<void> {
+    const { node, target } = this.due(name) ?? {};
+    if (!node || !target) return;
+
+    const entry = this.tracked.get(node.uid);
+    if (!entry) {
+      // The start includes a signal, so that a node which was blocked before we started meets the worker's new flags.
+      await this.operator.workflows.wake(specOf(target, node));
+      if (this.due(name)?.node.uid === node.uid) this.tracked.set(node.uid, { target });
+      return;
+    }
+    const disagreement = this.disagreement(node, entry);
+    const last = entry.signalled?.disagreement === disagreement ? entry.signalled : undefined;
+    entry.signalled = last;
+    if (!disagreement || Date.now() < (last?.againAtMs ?? 0)) return;
+
+    await this.operator.workflows.wake(specOf(target, node));
+    const gapMs = last ? Math.min(last.gapMs * 2, MAX_SIGNAL_GAP_MS) : SECOND_MS;
+    entry.signalled = { disagreement, gapMs, againAtMs: Date.now() + gapMs };
+    setTimeout(() => this.consider(node), gapMs + 1).unref();
+  }
+
+  /** How our assessment differs from the one that the workflow went to sleep on, if it sleeps. */
+  private disagreement(node: Node, { target, polled }: Tracked): string | undefined {
+    if (!node.blocked || this.operator.cache.problem) return undefined;
+    const { digest, policy } = node.blocked;
+    const { instance } = polled?.digest === digest ? polled : node.blocked;
+    const ours = assess(
+      { ...this.operator.cache.factsOf(node), target, policy, instance },
+      Date.now(),
+    ).digest;
+    return ours === digest ? undefined : `${digest} ${ours}`;
+  }
+
+  private async restartIfLost(name: string): Promise<void> {
+    const due = this.due(name);
+    if (due) await this.operator.workflows.ensureRunning(specOf(due.target, due.node));
+  }
+}
+
+function specOf(target: Target, { notices }: Node): WorkflowSpec {
+  return terminationSpec(target, notices.reclaimAtMs !== undefined);
+}

@@ -3,13 +3,14 @@ import pLimit from 'p-limit';
 import { annotateIfUnchanged } from '../clients/kubernetes/overrides.js';
 import { every, isWorthLogging } from '../clients/retry.js';
 import { parseProviderId } from '../domain/aws/instance.js';
+import { endsInstance } from '../domain/interruptions/notices.js';
 import type { InstanceStatus, Node } from '../domain/kubernetes/objects.js';
 import { INSTANCE_STATUS, OVERRIDES } from '../domain/names/names.js';
 import { isManaged } from '../domain/ownership/owner.js';
 import { allFinished } from '../domain/primitives/all-finished.js';
 import { messageOf } from '../domain/primitives/errors.js';
 import { asStored } from '../domain/primitives/json.js';
-import { describeScheduledEvent, endsInstance } from '../domain/repair/unhealthy.js';
+import { describeScheduledEvent } from '../domain/repair/unhealthy.js';
 import type { ClusterContext } from './context.js';
 
 /** After this many failed polls, a failed check is forgotten, since the instance may have recovered unseen. */

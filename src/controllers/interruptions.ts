@@ -8,7 +8,6 @@ import { isWorthLogging, pause, reconnectDelayMs } from '../clients/retry.js';
 import type { Policy } from '../domain/annotations/policy.js';
 import { apiVersionOf, NODE_CLAIM } from '../domain/api/kinds.js';
 import { parseProviderId } from '../domain/aws/instance.js';
-import { reasonToDrop, type Witnesses } from '../domain/interruptions/doubts.js';
 import { type Notice, parseMessage } from '../domain/interruptions/message.js';
 import {
   CONTRADICTION_TIMEOUT_MS,
@@ -17,6 +16,7 @@ import {
   respond,
   type Response,
 } from '../domain/interruptions/response.js';
+import { reasonToDrop, type Witnesses } from '../domain/interruptions/verification.js';
 import type { Node } from '../domain/kubernetes/objects.js';
 import { DELETION_CAUSE, OVERRIDES } from '../domain/names/names.js';
 import { isClaimManaged } from '../domain/node-claim/node-claim.js';

@@ -6,9 +6,8 @@ import { annotateIfUnchanged, releaseNode, undoTermination } from '../clients/ku
 import { WorkQueue } from '../clients/work-queue.js';
 import type { Node } from '../domain/kubernetes/objects.js';
 import { DRAINED_BY, FINALIZER } from '../domain/names/names.js';
-import { hasKarpenterFinalizer } from '../domain/node-claim/node-claim.js';
 import { decideOptIn } from '../domain/ownership/opt-in.js';
-import { needsUndoing } from '../domain/ownership/owner.js';
+import { hasKarpenterFinalizer, needsUndoing } from '../domain/ownership/owner.js';
 import { formatSelector } from '../domain/primitives/label-selectors.js';
 import { MINUTE_MS } from '../domain/primitives/time.js';
 import type { OperatorContext } from './context.js';
@@ -59,7 +58,7 @@ export class FinalizerController {
     switch (optIn.action) {
       case 'manage':
         if (await addFinalizer(api, node, formatSelector(nodeSelector), signal)) {
-          log.info({ node: node.name }, 'Claimed a node; deleting it now terminates its instance');
+          log.info({ node: node.name }, 'Managing a node; deleting it now terminates its instance');
         }
         return;
       case 'update-selector':

@@ -14,7 +14,7 @@ import type { Node } from '../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../domain/node-claim/node-claim.js';
 import { type Member, whyDue } from '../domain/node-pool/members.js';
 import { belongsTo, type NodePool } from '../domain/node-pool/node-pool.js';
-import { describeDoubt, nowhereFinding } from '../domain/placement/drains.js';
+import { describeUnconfirmed, nowhereFinding } from '../domain/placement/drains.js';
 import { messageOf } from '../domain/primitives/errors.js';
 import { matches, type Selector } from '../domain/primitives/label-selectors.js';
 import { unknownName } from '../domain/primitives/nearest.js';
@@ -207,7 +207,7 @@ async function explainWithPlacement(snapshot: Snapshot, facts: NodeFacts): Promi
   return {
     ...explanation,
     blockers: [...explanation.blockers, ...moves.flatMap((move) => nowhereFinding(move) ?? [])],
-    unchecked: [...explanation.unchecked, ...moves.flatMap((move) => describeDoubt(move) ?? [])],
+    unchecked: [...explanation.unchecked, ...moves.flatMap((move) => describeUnconfirmed(move) ?? [])],
   };
 }
 

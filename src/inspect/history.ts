@@ -42,7 +42,7 @@ export interface Story {
   hooks: HookRun[];
 }
 
-/** Oldest first. A name can have several: a retirement that was cancelled, a namesake, or a claim and its Node. */
+/** Oldest first. A name can have several: a retirement that was cancelled, another node of that name, or a claim and its Node. */
 export async function storiesOf(client: Client, cluster: string | undefined, name: string): Promise<Story[]> {
   const exact = await findRuns(client, cluster, name);
   const runs = exact.length > 0 ? exact : await findByShortName(client, cluster, name);

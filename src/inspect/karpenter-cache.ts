@@ -61,7 +61,7 @@ export class KarpenterCache {
   }
 
   /** Why it cannot be told whether Karpenter's objects are Mortise's, if no Karpenter is seen and a watch is broken. */
-  get doubt(): string | undefined {
+  get unconfirmed(): string | undefined {
     if (this.sign) return undefined;
     const unreadable = this.deployments.problem ?? this.leases.problem;
     if (unreadable) return `it cannot tell whether Karpenter is running (${unreadable})`;
@@ -70,7 +70,7 @@ export class KarpenterCache {
   }
 
   get standbyReason(): string | undefined {
-    return this.sign ?? this.doubt;
+    return this.sign ?? this.unconfirmed;
   }
 
   private get seen(): Parameters<typeof standbyReason>[0] {

@@ -1,8 +1,8 @@
 // Finds the cause of work that is due and not being done: from the worker's Events, or else from Temporal.
 import { readUnrecordedBlockers } from '../clients/kubernetes/events.js';
-import { blockerKey, type Finding } from '../domain/blockers/blocker.js';
+import { blockerKey, type Finding, withoutCommands } from '../domain/blockers/blocker.js';
 import { type Explanation, OWNERS } from '../domain/explain/explanation.js';
-import { diagnosed, isStall, withoutCommands } from '../domain/explain/stall.js';
+import { diagnosed, isStall } from '../domain/explain/stall.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import type { Snapshot } from './snapshot.js';
 

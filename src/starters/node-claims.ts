@@ -6,8 +6,8 @@ import { planClaim } from '../domain/node-claim/plan.js';
 import type { ClaimStage } from '../domain/node-claim/stage.js';
 import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
 import type { KarpenterCache } from '../inspect/karpenter-cache.js';
+import { KarpenterStarter } from './karpenter-objects.js';
 import { hasClassChanged } from './node-classes.js';
-import { WorkflowStarter } from './starter.js';
 
 /** The operator ignores timeouts, because the workflow has timers for them. */
 const NO_TIMEOUTS = { launchMs: Infinity, registrationMs: Infinity, initializationMs: Infinity };
@@ -23,9 +23,9 @@ const MAX_GAP_MS = 10 * MINUTE_MS;
 export function watchClaims(
   operator: OperatorContext,
   { claims, classes }: KarpenterCache,
-): WorkflowStarter<NodeClaim> {
+): KarpenterStarter<NodeClaim> {
   const { cache } = operator;
-  const starter = new WorkflowStarter(operator, 'NodeClaim', claims, isClaimManaged);
+  const starter = new KarpenterStarter(operator, 'NodeClaim', claims, isClaimManaged);
   /** The stage that was last signalled, by the name of the claim. */
   const signalled = new Map<string, { uid: string; stage: Stage; timer?: NodeJS.Timeout }>();
 
@@ -80,7 +80,7 @@ export function watchClaims(
 export async function wakeFailedLaunches(
   { cache, instances }: OperatorContext,
   { claims }: KarpenterCache,
-  starter: WorkflowStarter<NodeClaim>,
+  starter: KarpenterStarter<NodeClaim>,
 ): Promise<void> {
   const polls = claims.all().map(async (claim) => {
     const ref = parseProviderId(claim.status.providerID);

@@ -1,17 +1,17 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { OperatorContext } from '../controllers/context.js';
 import { AMI_MIN_AGE, NODE_CLASS_FINALIZER } from '../domain/names/names.js';
-import { isReleased } from '../domain/node-claim/node-claim.js';
 import { isStillManaged, type NodeClass } from '../domain/node-class/node-class.js';
+import { isReleased } from '../domain/ownership/owner.js';
 import type { KarpenterCache } from '../inspect/karpenter-cache.js';
-import { WorkflowStarter } from './starter.js';
+import { KarpenterStarter } from './karpenter-objects.js';
 
 /** Wakes a class's workflow for an edit, a deletion or a claim that has gone. */
 export function watchClasses(
   operator: OperatorContext,
   { classes, claims }: KarpenterCache,
-): WorkflowStarter<NodeClass> {
-  const starter = new WorkflowStarter(operator, 'EC2NodeClass', classes, isStillManaged);
+): KarpenterStarter<NodeClass> {
+  const starter = new KarpenterStarter(operator, 'EC2NodeClass', classes, isStillManaged);
   for (const nodeClass of classes.all()) starter.wake(nodeClass);
   classes.on('change', (before, after) => {
     if (after && needsReconcile(before, after)) starter.wake(after);

@@ -3,16 +3,16 @@ import type { OperatorContext } from '../controllers/context.js';
 import { blockerKey } from '../domain/blockers/blocker.js';
 import { OVERRIDES, ROLLOUT, ROLLOUT_MARK, SOAK } from '../domain/names/names.js';
 import { driftReasonOf } from '../domain/node-claim/drift.js';
-import { isReleased, type NodeClaim } from '../domain/node-claim/node-claim.js';
+import type { NodeClaim } from '../domain/node-claim/node-claim.js';
 import { hasPoolWorkflow } from '../domain/node-pool/deletion.js';
 import { isInitialized, isServing, protectionOf, whyDue } from '../domain/node-pool/members.js';
 import type { NodePool } from '../domain/node-pool/node-pool.js';
 import { lastingBlockers } from '../domain/node-pool/replacing.js';
-import { isLeaving } from '../domain/ownership/owner.js';
-import { isFreeFor } from '../domain/rollout/order.js';
+import { isLeaving, isReleased } from '../domain/ownership/owner.js';
+import { isFreeFor } from '../domain/replacement/choice.js';
 import type { KarpenterCache } from '../inspect/karpenter-cache.js';
+import { KarpenterStarter } from './karpenter-objects.js';
 import { hasClassChanged } from './node-classes.js';
-import { WorkflowStarter } from './starter.js';
 
 /** Wake-ups are batched, since a large pool's claims change all the time and each reconcile lists them all. */
 const GATHER_MS = 200;
@@ -22,9 +22,9 @@ const GATHER_MS_PER_CLAIM = 5;
 export function watchPools(
   operator: OperatorContext,
   { pools, classes, claims }: KarpenterCache,
-): WorkflowStarter<NodePool> {
+): KarpenterStarter<NodePool> {
   const { cache } = operator;
-  const starter = new WorkflowStarter(operator, 'NodePool', pools, hasPoolWorkflow);
+  const starter = new KarpenterStarter(operator, 'NodePool', pools, hasPoolWorkflow);
   const gathering = new Set<string>();
   /** By claim name. */
   const signatures = new Map<string, string>();

@@ -1,6 +1,7 @@
 import { every } from '../clients/retry.js';
 import { WorkQueue } from '../clients/work-queue.js';
 import type { OperatorContext } from '../controllers/context.js';
+import { LostRolloutController } from '../controllers/lost-rollouts.js';
 import { FinalizerController } from '../controllers/node-finalizers.js';
 import { undoSurges } from '../controllers/undo-surges.js';
 import type { Timeouts } from '../domain/node-claim/stage.js';
@@ -11,10 +12,10 @@ import { watchCancelledHooks } from './cancelled-hooks.js';
 import { wakeFailedLaunches, watchClaims } from './node-claims.js';
 import { watchClasses } from './node-classes.js';
 import { watchPools } from './node-pools.js';
+import { wakeOrphanedRuns } from './orphaned-runs.js';
 import { Repairer } from './repairs.js';
 import { ReplacementStarter } from './replacements.js';
-import { RolloutStarter } from './rollouts.js';
-import { wakeOrphanedRuns } from './starter.js';
+import { watchRollouts } from './rollouts.js';
 import { SweepSchedule } from './sweep-schedule.js';
 import { TerminationStarter } from './terminations.js';
 
@@ -37,7 +38,8 @@ export async function runOperator(
   const { workflows, cache, signal } = operator;
   const finalizers = new FinalizerController(operator);
   const terminations = new TerminationStarter(operator);
-  const rollouts = new RolloutStarter(operator);
+  const resyncRollouts = watchRollouts(operator);
+  const lostRollouts = new LostRolloutController(operator);
   const replacements = new ReplacementStarter(operator);
   const repairer = new Repairer(operator, replacements, repair, timeouts);
   const resyncCancelledHooks = watchCancelledHooks(operator);
@@ -49,7 +51,8 @@ export async function runOperator(
     finalizers.resync();
     void workflows.registry.refresh();
     terminations.resync();
-    rollouts.resync();
+    resyncRollouts();
+    lostRollouts.resync();
     repairer.resync();
     resyncCancelledHooks();
     own?.resync();

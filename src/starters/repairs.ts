@@ -21,7 +21,7 @@ import type { RepairSettings } from '../domain/repair/settings.js';
 import { isActive, isInStandby } from '../domain/replacement/group.js';
 import { emptyStatus, formatRecord, recordOfSet, recordSpecOf } from '../domain/replacement/record.js';
 import type { ReplacementSet } from '../domain/replacement/replacement.js';
-import { isPastSaving } from '../domain/rollout/plan.js';
+import { isTerminating } from '../domain/rollout/plan.js';
 import type { ReplacementStarter } from './replacements.js';
 
 const CONTACT_POLL_MS = 250;
@@ -155,7 +155,7 @@ export class Repairer {
     const { aws, cache } = this.operator;
     const unhealthy = cache.nodes
       .group('unhealthy')
-      .filter((node) => this.isManaged(node) && !isPastSaving(node));
+      .filter((node) => this.isManaged(node) && !isTerminating(node));
     const fleets = unhealthy.map(async (node): Promise<Fleet[]> => {
       if (cache.ownerOf(node).hasNodeClaim)
         return cache.claimsOf(node).flatMap(({ pool }) => (pool ? { pool: pool.name } : []));

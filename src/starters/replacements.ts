@@ -1,16 +1,16 @@
 import { replacementSpec, type WorkflowSpec } from '../clients/temporal/workflow-client.js';
-import { WorkQueue } from '../clients/work-queue.js';
 import type { OperatorContext } from '../controllers/context.js';
 import { rolloutOfPool } from '../domain/node-pool/node-pool.js';
 import type { ReplacementSet } from '../domain/replacement/replacement.js';
+import { Starter } from './starter.js';
 
 /** Keeps a `replaceNode` open for each node that a pool or a repair has under way. */
 export class ReplacementStarter {
-  private readonly starts: WorkQueue<WorkflowSpec>;
+  private readonly starter: Starter<WorkflowSpec>;
 
   constructor(private readonly operator: OperatorContext) {
-    const { cache, workflows } = operator;
-    this.starts = new WorkQueue(operator, 'start a replacement', 8, (spec) => workflows.ensureRunning(spec));
+    const { cache } = operator;
+    this.starter = new Starter(operator, (spec: WorkflowSpec) => spec);
     cache.karpenter?.pools.on('change', (before, after) =>
       this.startFor(rolloutOfPool(after), rolloutOfPool(before)),
     );
@@ -22,8 +22,7 @@ export class ReplacementStarter {
     if (!rollout || (rollout.kind === 'NodePool' && !cache.ownsKarpenterNodes)) return;
     for (const node of rollout.status.underWay) {
       const spec = replacementSpec(clusterName, rollout, node);
-      if (!before?.status.underWay.some(({ uid }) => uid === node.uid))
-        this.starts.add(spec.workflowId, spec);
+      if (!before?.status.underWay.some(({ uid }) => uid === node.uid)) this.starter.ensureRunning(spec);
     }
   }
 

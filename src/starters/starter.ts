@@ -1,45 +1,41 @@
-import type { Informer } from '../clients/kubernetes/informer.js';
-import { type LifecycleKind, lifecycleSpec } from '../clients/temporal/workflow-client.js';
+// The one place where the operator starts and signals workflows. The files beside it say when, for each kind of object.
+import type { WorkflowSpec } from '../clients/temporal/workflow-client.js';
 import { WorkQueue } from '../clients/work-queue.js';
 import type { OperatorContext } from '../controllers/context.js';
-import type { Identity } from '../domain/kubernetes/objects.js';
-import { workflowIdOf } from '../domain/temporal/names.js';
 
-/** Keeps a workflow open for each of one kind of Karpenter's objects, unless Mortise is standing by. */
-export class WorkflowStarter<T extends Identity> {
-  private readonly wakes: WorkQueue<Identity>;
-  private readonly resyncs: WorkQueue<Identity>;
+/** An object that is `gone` has been deleted, replaced or released. `standing-by` means that Karpenter is in charge of it. */
+export type Standing = 'managed' | 'gone' | 'standing-by';
+
+/** Starts and signals the workflows of one kind of object, and keeps trying while Temporal is down. */
+export class Starter<T> {
+  private readonly wakes: WorkQueue<T>;
+  /** Spot instances do not queue behind a mass deletion. */
+  private readonly urgentWakes: WorkQueue<T>;
+  private readonly starts: WorkQueue<T>;
   /** Wake-ups that came due while Mortise stood by. */
-  private readonly deferred = new Map<string, Identity>();
+  private readonly deferred = new Map<string, T>();
 
+  /** `standingOf` is asked just before each request, since the object may have changed while that was queued. */
   constructor(
     private readonly operator: OperatorContext,
-    private readonly kind: LifecycleKind,
-    private readonly informer: Informer<T>,
-    private readonly isManaged: (read: T | undefined, seen: Identity) => boolean,
+    private readonly specOf: (seen: T) => WorkflowSpec,
+    private readonly standingOf: (seen: T) => Standing = () => 'managed',
   ) {
-    this.wakes = new WorkQueue(operator, 'signal a workflow', 8, (seen) => this.reach(seen, 'wake'));
-    this.resyncs = new WorkQueue(operator, 'resync a workflow', 2, (seen) =>
-      this.reach(seen, 'ensureRunning'),
-    );
-    informer.on('change', (before, after) => {
-      // Its run has to learn that it is gone, replaced or released.
-      const isLost = before && isManaged(before, before) && !isManaged(after, before);
-      if (isLost || (before && before.uid !== after?.uid)) this.wake(before);
-    });
+    const wake = (seen: T): Promise<void> => this.reach(seen, 'wake');
+    this.wakes = new WorkQueue(operator, 'signal a workflow', 16, wake);
+    this.urgentWakes = new WorkQueue(operator, 'signal a workflow', 16, wake);
+    this.starts = new WorkQueue(operator, 'start a workflow', 4, (seen) => this.reach(seen, 'ensureRunning'));
   }
 
-  wake({ name, uid }: Identity): void {
-    this.wakes.add(uid, { name, uid });
+  /** Signals the object's run, and first starts one if there is none. */
+  wake(seen: T): void {
+    const { workflowId, priority } = this.specOf(seen);
+    (priority ? this.urgentWakes : this.wakes).add(workflowId, seen);
   }
 
-  ensureRunning({ name, uid }: Identity): void {
-    this.resyncs.add(uid, { name, uid });
-  }
-
-  /** Brings back runs that were lost. */
-  resync(): void {
-    for (const object of this.informer.all()) if (this.isManaged(object, object)) this.ensureRunning(object);
+  /** This adds nothing to the history of a run that is open already. */
+  ensureRunning(seen: T): void {
+    this.starts.add(this.specOf(seen).workflowId, seen);
   }
 
   /** Sends the deferred wake-ups, once Mortise may be in charge again. */
@@ -48,41 +44,12 @@ export class WorkflowStarter<T extends Identity> {
     this.deferred.clear();
   }
 
-  private async reach(seen: Identity, how: 'wake' | 'ensureRunning'): Promise<void> {
-    const { workflows, clusterName, cache } = this.operator;
-    const spec = lifecycleSpec(clusterName, this.kind, seen);
-    if (!this.isManaged(this.informer.get(seen.name), seen)) await workflows.wakeIfRunning(spec.workflowId);
-    else if (cache.ownsKarpenterNodes) await workflows[how](spec);
-    else if (how === 'wake') this.deferred.set(seen.uid, seen);
-  }
-}
-
-interface Watched {
-  all(): Identity[];
-  problem: string | undefined;
-  once(event: 'current', listener: () => void): unknown;
-}
-
-/** No watch reports an object that went while no operator ran, so its run would sleep on until its timer. */
-export function wakeOrphanedRuns({ workflows, cache, clusterName, log, signal }: OperatorContext): void {
-  const { nodes, karpenter } = cache;
-  const byKind: Record<string, Watched> = {
-    node: nodes,
-    ...(karpenter && {
-      ec2nodeclass: karpenter.classes,
-      nodeclaim: karpenter.claims,
-      nodepool: karpenter.pools,
-    }),
-  };
-  async function check([kind, objects]: [string, Watched]): Promise<void> {
-    const running = await workflows.runningIds(`${clusterName}/${kind}/`);
-    const expected = new Set(objects.all().map((object) => workflowIdOf(clusterName, kind, object)));
-    for (const id of running) if (!expected.has(id)) await workflows.wakeIfRunning(id);
-  }
-  const checks = new WorkQueue({ log, signal }, 'wake the workflows of objects that are gone', 1, check);
-  for (const [kind, objects] of Object.entries(byKind)) {
-    const queue = (): void => checks.add(kind, [kind, objects]);
-    if (objects.problem === undefined) queue();
-    else objects.once('current', queue);
+  private async reach(seen: T, how: 'wake' | 'ensureRunning'): Promise<void> {
+    const { workflows } = this.operator;
+    const [spec, standing] = [this.specOf(seen), this.standingOf(seen)];
+    if (standing === 'managed') await workflows[how](spec);
+    else if (how === 'ensureRunning') return;
+    else if (standing === 'gone') await workflows.wakeIfRunning(spec.workflowId);
+    else this.deferred.set(spec.workflowId, seen);
   }
 }

@@ -1,4 +1,4 @@
-import { terminationSpec, type WorkflowSpec } from '../clients/temporal/workflow-client.js';
+import { terminationSpec } from '../clients/temporal/workflow-client.js';
 import { WorkQueue } from '../clients/work-queue.js';
 import type { OperatorContext } from '../controllers/context.js';
 import { type Instance, parseProviderId } from '../domain/aws/instance.js';
@@ -6,14 +6,19 @@ import type { Node } from '../domain/kubernetes/objects.js';
 import { decideOptIn } from '../domain/ownership/opt-in.js';
 import { asksForTermination, isKeptByRollout, isLeaving } from '../domain/ownership/owner.js';
 import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
-import { workflowIdOf } from '../domain/temporal/names.js';
 import { assess } from '../domain/termination/assess.js';
 import type { Target } from '../domain/termination/facts.js';
+import { Starter } from './starter.js';
 
 /** In a mass deletion every Node change may move the queue, so queued Nodes are checked in batches. */
 const QUEUE_CHECK_DELAY_MS = 100;
 /** While no worker runs, signals pile up in a history. */
 const MAX_SIGNAL_GAP_MS = 10 * MINUTE_MS;
+
+interface Due {
+  node: Node;
+  target: Target;
+}
 
 interface Tracked {
   target: Target;
@@ -26,22 +31,22 @@ interface Tracked {
 /** Opens a `terminateNode` for each deleted or retired Node, and wakes it when what blocks it changes. */
 export class TerminationStarter {
   private readonly tracked = new Map<string, Tracked>();
+  private readonly starter: Starter<Due>;
   private readonly reconciles: WorkQueue<string>;
-  /** Spot instances do not queue behind a mass deletion. */
-  private readonly urgentReconciles: WorkQueue<string>;
-  private readonly resyncs: WorkQueue<string>;
-  private readonly finalSignals: WorkQueue<string>;
   /** Karpenter's Nodes that were deleted while Mortise stood by. */
   private readonly deferred = new Set<string>();
   private queueTimer: NodeJS.Timeout | undefined;
 
   constructor(private readonly operator: OperatorContext) {
-    const { cache, workflows } = operator;
-    this.reconciles = new WorkQueue(operator, 'signal a workflow', 16, (name) => this.reconcile(name));
-    this.urgentReconciles = new WorkQueue(operator, 'signal a workflow', 16, (name) => this.reconcile(name));
-    this.resyncs = new WorkQueue(operator, 'resync a workflow', 2, (name) => this.restartIfLost(name));
-    this.finalSignals = new WorkQueue(operator, 'signal a workflow', 4, (workflowId) =>
-      workflows.wakeIfRunning(workflowId),
+    const { cache } = operator;
+    this.starter = new Starter<Due>(
+      operator,
+      ({ target, node }) => terminationSpec(target, node.notices.reclaimAtMs !== undefined),
+      ({ node }) =>
+        cache.nodes.problem !== undefined || this.due(node.name)?.node.uid === node.uid ? 'managed' : 'gone',
+    );
+    this.reconciles = new WorkQueue(operator, 'assess a node', 1, (name) =>
+      Promise.resolve(this.reconcile(name)),
     );
 
     cache.on('touched', (name) => this.consider(cache.nodes.get(name)));
@@ -52,7 +57,8 @@ export class TerminationStarter {
   /** Brings back runs that were lost. */
   resync(): void {
     for (const [uid, entry] of this.tracked) {
-      this.resyncs.add(uid, entry.target.node.name);
+      const due = this.due(entry.target.node.name);
+      if (due) this.starter.ensureRunning(due);
       this.reconciles.add(uid, entry.target.node.name);
     }
   }
@@ -78,19 +84,16 @@ export class TerminationStarter {
   }
 
   private consider(node: Node | undefined): void {
-    if (!node || !isLeaving(node)) return;
-    (node.notices.reclaimAtMs === undefined ? this.reconciles : this.urgentReconciles).add(
-      node.uid,
-      node.name,
-    );
+    if (node && isLeaving(node)) this.reconciles.add(node.uid, node.name);
   }
 
   private nodeChanged(before: Node | undefined, after: Node | undefined): void {
     const { cache } = this.operator;
     if (before && asksForTermination(before) && !(after?.uid === before.uid && cache.isOursToEnd(after))) {
       const wasTracked = this.tracked.delete(before.uid);
-      if (before.blocked && (wasTracked || cache.isOursToEnd(before)))
-        this.finalSignals.add(before.uid, workflowIdOf(this.operator.clusterName, 'node', before));
+      const target = this.targetOf(before);
+      if (target && before.blocked && (wasTracked || cache.isOursToEnd(before)))
+        this.starter.wake({ node: before, target });
     }
     this.queueTimer ??= setTimeout(() => {
       this.queueTimer = undefined;
@@ -100,28 +103,33 @@ export class TerminationStarter {
   }
 
   /** The named Node, if it is one to terminate. A cache that is behind calls back when it has caught up. */
-  private due(name: string): { node: Node; target: Target } | undefined {
-    const { cache, nodeSelector, clusterName } = this.operator;
+  private due(name: string): Due | undefined {
+    const { cache, nodeSelector } = this.operator;
     const node = cache.nodes.get(name);
-    const instance = parseProviderId(node?.providerId);
-    if (cache.nodes.problem || !node || !instance) return undefined;
+    const target = node && this.targetOf(node);
+    if (cache.nodes.problem || !node || !target) return undefined;
     if (cache.ownerOf(node).hasNodeClaim) {
       if (cache.karpenter && asksForTermination(node) && !cache.isOursToEnd(node)) this.deferred.add(name);
       if (!cache.isOursToEnd(node)) return undefined;
     } else if (!isKeptByRollout(node) && decideOptIn(node, nodeSelector).action !== 'terminate')
       return undefined;
-    return { node, target: { cluster: clusterName, node: { name, uid: node.uid }, instance } };
+    return { node, target };
   }
 
-  private async reconcile(name: string): Promise<void> {
+  private targetOf({ name, uid, providerId }: Node): Target | undefined {
+    const instance = parseProviderId(providerId);
+    return instance && { cluster: this.operator.clusterName, node: { name, uid }, instance };
+  }
+
+  private reconcile(name: string): void {
     const { node, target } = this.due(name) ?? {};
     if (!node || !target) return;
 
     const entry = this.tracked.get(node.uid);
     if (!entry) {
       // The start includes a signal, so that a node which was blocked before we started meets the worker's new flags.
-      await this.operator.workflows.wake(specOf(target, node));
-      if (this.due(name)?.node.uid === node.uid) this.tracked.set(node.uid, { target });
+      this.starter.wake({ node, target });
+      this.tracked.set(node.uid, { target });
       return;
     }
     const disagreement = this.disagreement(node, entry);
@@ -129,7 +137,7 @@ export class TerminationStarter {
     entry.signalled = last;
     if (!disagreement || Date.now() < (last?.againAtMs ?? 0)) return;
 
-    await this.operator.workflows.wake(specOf(target, node));
+    this.starter.wake({ node, target });
     const gapMs = last ? Math.min(last.gapMs * 2, MAX_SIGNAL_GAP_MS) : SECOND_MS;
     entry.signalled = { disagreement, gapMs, againAtMs: Date.now() + gapMs };
     setTimeout(() => this.consider(node), gapMs + 1).unref();
@@ -146,13 +154,4 @@ export class TerminationStarter {
     ).digest;
     return ours === digest ? undefined : `${digest} ${ours}`;
   }
-
-  private async restartIfLost(name: string): Promise<void> {
-    const due = this.due(name);
-    if (due) await this.operator.workflows.ensureRunning(specOf(due.target, due.node));
-  }
-}
-
-function specOf(target: Target, { notices }: Node): WorkflowSpec {
-  return terminationSpec(target, notices.reclaimAtMs !== undefined);
 }

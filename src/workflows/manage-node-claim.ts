@@ -8,8 +8,9 @@ import { detailsOf } from './engine/details.js';
 import { type Definition, Run, type RunInput } from './engine/run.js';
 import { proxySteps } from './engine/steps.js';
 
+// The claim's going makes the operator signal, which would have Temporal drop the result of a local `endInstances`.
 const steps = proxySteps<ClaimSteps>({
-  brief: ['registerNode', 'initializeNode', 'runUntilExpiry', 'deleteNode', 'endInstances'],
+  brief: ['registerNode', 'initializeNode', 'runUntilExpiry', 'deleteNode'],
 });
 
 type NodeClaimState = Journal & ClaimReport;

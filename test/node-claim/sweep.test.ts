@@ -32,7 +32,7 @@ describe('the sweep', () => {
     scene.aws.instances.backdate(claim.instanceId, ELEVEN_MINUTES_MS);
     const orphans = await Promise.all(Array.from({ length: 7 }, () => orphan()));
     const young = await orphan({ ageMs: 9 * 60_000 });
-    const namesakes = await orphan({ tags: { 'mortise.sh/cluster-uid': 'another' } });
+    const ambiguity = await orphan({ tags: { 'mortise.sh/cluster-uid': 'another' } });
     const karpenters = await scene.instanceLike({ name: 'gone' });
     scene.aws.instances.backdate(karpenters.instanceId, ELEVEN_MINUTES_MS);
     const released = await orphan();
@@ -45,7 +45,7 @@ describe('the sweep', () => {
     const last = await scene.sweep();
     assert.deepEqual(await livingOf(orphans), []);
 
-    const spared = [claim, young, namesakes, karpenters, released];
+    const spared = [claim, young, ambiguity, karpenters, released];
     assert.deepEqual(await livingOf(spared), spared);
     assert.match(
       last.instances.reported.first.join('\n'),
@@ -142,7 +142,7 @@ describe('the sweep', () => {
     const spared = [
       living.status.instanceProfile,
       await scene.addProfile('untagged', { Path: scene.pathOf({ uid: 'a' }) }),
-      await scene.addProfile('namesakes', {
+      await scene.addProfile('ambiguity', {
         Path: scene.pathOf({ uid: 'b' }),
         tags: { ...tags, 'mortise.sh/cluster-uid': 'another' },
       }),

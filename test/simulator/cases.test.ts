@@ -500,6 +500,19 @@ describe('a good image', () => {
       },
       completes,
     ));
+
+  it('gets through a clean exit of a pod that restarted often in an outage on both versions', () =>
+    playCase(
+      {
+        spec: { soak: '10m' },
+        workloads: [db([0, 1])],
+        events: [
+          { on: 'eviction', afterS: 30, kind: 'outage', workload: 'db', how: 'crashes', forS: 300 },
+          { on: 'eviction', afterS: 460, kind: 'cleanExit', workload: 'db' },
+        ],
+      },
+      completes,
+    ));
 });
 
 describe('the end of a rollout', () => {
@@ -610,5 +623,40 @@ describe('the end of a rollout', () => {
         ],
       },
       ({ outcome }) => assert.equal(outcome, 'Aborted'),
+    ));
+
+  it('waits for a harmed pod that has landed on the new version again since it was healed', () =>
+    playCase(
+      {
+        // With this seed, the scheduler puts the pod of the lost machine on the node that its group launches.
+        seed: 74004,
+        spec: { soak: '5m' },
+        groups: [
+          { name: 'amd', nodes: 3, bootS: 120, surge: 'Standby', spareMax: 5 },
+          { name: 'arm', nodes: 2, surge: 'Standby' },
+        ],
+        workloads: [
+          web([1], { group: 'amd' }),
+          { name: 'queue', on: [1, 0] },
+          { name: 'cache', on: [1, 4, 1] },
+        ],
+        fault: { kind: 'neverReady', workload: 'web' },
+        events: [
+          { on: 'terminate', afterS: 5, kind: 'temporalDown', forS: 900 },
+          { on: 'terminate', afterS: 35, kind: 'lostInstance', node: 2 },
+        ],
+      },
+      ({ outcome, ready }) => assert.deepEqual([outcome, ready('web')], ['Halted', 1]),
+    ));
+
+  it('names a service whose evicted pod cannot exit, because its old machine has died', () =>
+    playCase(
+      {
+        nodes: 2,
+        workloads: [db([1, 1, 1, 1, 0, 0], { pdb: 'IfHealthyBudget' })],
+        fault: { kind: 'lateCondition', afterS: 95 },
+        events: [{ on: 'eviction', afterS: 5, kind: 'deadNode', node: 0 }],
+      },
+      ({ status }) => assert.equal(status.healing.blockers[0]?.subject, 'statefulset/default/db'),
     ));
 });

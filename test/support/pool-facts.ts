@@ -63,7 +63,7 @@ export function poolFacts(members, spec, pool = {}, more = {}) {
     readiness: { state: 'ready', nodeClass: CLASS, spec: nodeClassSpec.parse(classManifest('a', {}).spec) },
     amis: [{ id: 'ami-new' }],
     revision: 'r',
-    edition: 'e',
+    specRevision: 'e',
     members,
     ...more,
   };

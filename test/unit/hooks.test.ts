@@ -174,14 +174,14 @@ describe("a notification's ledger", () => {
     const sent = [];
     let channel;
     for (let second = 0; second < durationSeconds; second++) {
-      const seen = { troubled: [], happenings: [], unstuck: () => ({ message: '' }), ...observe(second) };
+      const seen = { troubled: [], events: [], unstuck: () => ({ message: '' }), ...observe(second) };
       channel = advanceChannel(channel, subscription, seen, NOW + seconds(second), () => 'id');
       sent.push(...channel.queue.splice(0).map(({ event, total }) => `${event} ${total}`));
     }
     return sent;
   }
   const terminations = (count) => ({
-    happenings: Array.from({ length: count }, (_, key) => ({
+    events: Array.from({ length: count }, (_, key) => ({
       key: `${key}`,
       event: 'terminated',
       atMs: NOW,
@@ -208,7 +208,7 @@ describe("a notification's ledger", () => {
   it('keeps five queues that cannot be delivered within half a ConfigMap', () => {
     let channel;
     for (let minute = 0; minute < 100; minute++) {
-      const happenings = [
+      const events = [
         {
           key: `${minute}`,
           event: 'terminated',
@@ -220,7 +220,7 @@ describe("a notification's ledger", () => {
       channel = advanceChannel(
         channel,
         subscription,
-        { troubled: [], happenings: minute % 2 ? [] : happenings },
+        { troubled: [], events: minute % 2 ? [] : events },
         NOW + seconds(60 * minute),
         () => `${minute}`,
       );

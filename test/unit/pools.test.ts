@@ -153,7 +153,7 @@ describe("a pool's plan", () => {
         ...poolFacts([], { replicas: 1 }),
         old: aMember('old', old),
         fresh: aMember('fresh', fresh).claim,
-        patienceMs: HOUR,
+        timeoutMs: HOUR,
       };
       assert.equal(
         judgeReplacement({ step: 'Joining', revision: 'r', ...replacement }, facts, NOW).action,
@@ -360,7 +360,7 @@ describe('a halted pool', () => {
     const verdictAfter = (reason) =>
       judgeReplacement(
         { drainBeganAtMs: NOW, revision: 'r' },
-        { ...poolFacts(members, { replicas: 2 }, halted(reason)), old, fresh, patienceMs: HOUR },
+        { ...poolFacts(members, { replicas: 2 }, halted(reason)), old, fresh, timeoutMs: HOUR },
         NOW,
       ).action;
     assert.deepEqual(['RegistrationFailed', 'InsufficientCapacityError'].map(verdictAfter), [

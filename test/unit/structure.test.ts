@@ -27,22 +27,39 @@ describe("a termination's assessment", () => {
 });
 
 describe('the source', () => {
-  it('has no import cycle, not even of types', () => {
-    const importsOf = (file) =>
-      [...readFileSync(file, 'utf8').matchAll(/from '(\.[^']*)\.js'/g)].map(([, path]) =>
-        join(dirname(file), `${path}.ts`),
-      );
+  const files = ['src', 'sandbox'].flatMap((root) =>
+    readdirSync(root, { recursive: true }).flatMap((file) => (file.endsWith('.ts') ? join(root, file) : [])),
+  );
+  const imports = files.flatMap((file) =>
+    [...readFileSync(file, 'utf8').matchAll(/(?:from |import\()'(\.[^']*)\.js'/g)].map(([, path]) => [
+      file,
+      join(dirname(file), `${path}.ts`),
+    ]),
+  );
+
+  /** `groupOf` says what a file counts as. Imports within one group are left out. */
+  function assertNoCycle(groupOf) {
+    const edges = imports.map((pair) => pair.map(groupOf)).filter(([from, to]) => from !== to);
     const cleared = new Set();
-    function visit(file, path) {
-      assert.ok(!path.includes(file), [...path, file].join(' > '));
-      if (cleared.has(file)) return;
-      for (const imported of importsOf(file)) visit(imported, [...path, file]);
-      cleared.add(file);
+    function visit(group, path) {
+      assert.ok(!path.includes(group), [...path, group].join(' > '));
+      if (cleared.has(group)) return;
+      for (const [from, to] of edges) if (from === group) visit(to, [...path, group]);
+      cleared.add(group);
     }
-    for (const file of readdirSync('src', { recursive: true }))
-      if (file.endsWith('.ts')) visit(join('src', file), []);
-    assert.ok(cleared.size > 100);
-  });
+    for (const file of files) visit(groupOf(file), []);
+    assert.ok(cleared.size > 5);
+  }
+  const folderOf = (depth) => (file) =>
+    dirname(file)
+      .replace(/^src\//, '')
+      .split('/')
+      .slice(0, depth)
+      .join('/');
+
+  it('has no import cycle, not even of types', () => assertNoCycle((file) => file));
+  it('has no two layers that import each other', () => assertNoCycle(folderOf(1)));
+  it('has no two folders of a layer that import each other', () => assertNoCycle(folderOf(2)));
 
   it('keeps zod out of the workflows, which import every stage', () =>
     assert.doesNotMatch(readFileSync(WORKFLOW_BUNDLE, 'utf8'), /node_modules\/zod/));

@@ -24,11 +24,12 @@ import {
   refusalOf,
   settlesAtMs,
 } from '../../domain/node-claim/launch-record.js';
-import { isReleased, sinceMs } from '../../domain/node-claim/node-claim.js';
+import { sinceMs } from '../../domain/node-claim/node-claim.js';
 import { type Cause, type ClaimPlan, giveUp } from '../../domain/node-claim/stage.js';
 import { launchInstanceStage } from '../../domain/node-claim/stages/launch-instance.js';
 import { type ClassReadiness, readinessOf } from '../../domain/node-class/node-class.js';
 import { classHashOf } from '../../domain/node-class/spec.js';
+import { isReleased } from '../../domain/ownership/owner.js';
 import { hashAnnotations } from '../../domain/primitives/hash.js';
 import type { Labels } from '../../domain/primitives/label-selectors.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';

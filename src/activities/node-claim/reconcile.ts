@@ -6,7 +6,7 @@ import { parseProviderId } from '../../domain/aws/instance.js';
 import { type Blocker, dated, type Finding, isPolled } from '../../domain/blockers/blocker.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { DELETION_CAUSE } from '../../domain/names/names.js';
-import { isClaimManaged, isReleased, type NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { isClaimManaged, type NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { type ClaimReport, type ClaimRequest, planStage } from '../../domain/node-claim/plan.js';
 import {
   type ClaimEnding,
@@ -18,6 +18,7 @@ import {
 } from '../../domain/node-claim/stage.js';
 import { CLAIM_STAGES, type ClaimPhase } from '../../domain/node-claim/stages/index.js';
 import { currentFirst } from '../../domain/ownership/current-node.js';
+import { isReleased } from '../../domain/ownership/owner.js';
 import { sample } from '../../domain/primitives/text.js';
 import { FOREVER_MS, type StepResult, type Waiting } from '../../domain/temporal/step.js';
 import { CacheBehind } from '../shared/failures.js';

@@ -1,5 +1,5 @@
 import type { NodeClassSpec } from '../../domain/api/ec2-node-class.js';
-import type { Condition } from '../../domain/api/rules.js';
+import type { Condition } from '../../domain/kubernetes/conditions.js';
 import { CLASS_HASH, NODE_CLASS_FINALIZER, WAITING_AMIS } from '../../domain/names/names.js';
 import { classHashOf } from '../../domain/node-class/spec.js';
 import {

@@ -27,7 +27,7 @@ import {
   type NodePool,
   type NodePoolStatus,
 } from '../../domain/node-pool/node-pool.js';
-import { recordOf, relapsedClaims, updatedRecords } from '../../domain/node-pool/records.js';
+import { claimsDriftedAgain, recordOf, updatedRecords } from '../../domain/node-pool/records.js';
 import { planReplacing } from '../../domain/node-pool/replacing.js';
 import { planScaling, type Removal } from '../../domain/node-pool/scaling.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
@@ -179,7 +179,7 @@ async function updateRecords(writer: PoolWriter, seen: PoolFacts, groups: Member
   await noteDeregistered(writer, latest());
 
   // Once the halt is lifted these are replaced one more time, and not taken for the same evidence again.
-  for (const claim of currentHalt(latest()) ? relapsedClaims(latest(), groups) : [])
+  for (const claim of currentHalt(latest()) ? claimsDriftedAgain(latest(), groups) : [])
     await new ClaimWriter(services, claim, signal).annotate({ [ROLLOUT.replacedFor]: null });
   return latest();
 }

@@ -4,14 +4,15 @@ import { whyNoDrain } from '../../domain/judge/drains.js';
 import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
 import { hasAnythingToProve } from '../../domain/judge/trials.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
+import { replacementOf, zoneOf } from '../../domain/replacement/choice.js';
 import {
   awaitsTurn,
   hasBegunToDrain,
   isStopping,
   withReplacement,
 } from '../../domain/replacement/replacement.js';
-import { holdOn, isToBePassedOver, replacementOf, waitingAmong, zoneOf } from '../../domain/rollout/order.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
+import { holdOn, isToBePassedOver, waitingAmong } from '../../domain/rollout/order.js';
+import { isTerminating } from '../../domain/rollout/plan.js';
 import { passHooks } from './between-nodes.js';
 import { factsReader, judge } from './judging.js';
 import { checkNewNode } from './new-node.js';
@@ -27,7 +28,7 @@ export async function awaitDrainTurn(scope: ReplacementScope): Promise<StepState
   if (!facts || ofNewNode.status !== 'done') return ofNewNode;
 
   const seen = await scope.oldNode();
-  const old = seen && !isPastSaving(seen) ? seen : undefined;
+  const old = seen && !isTerminating(seen) ? seen : undefined;
   const state = old ? await checkOldNode(scope, facts, old) : DONE;
   if (state.status !== 'done') return state;
 

@@ -11,16 +11,10 @@ import { whyNotComplete } from '../../domain/judge/watch.js';
 import { servicesAmong } from '../../domain/judge/workload.js';
 import type { Identity, Node } from '../../domain/kubernetes/objects.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
+import { replacementOf } from '../../domain/replacement/choice.js';
 import { isBalanced } from '../../domain/replacement/group.js';
 import { isStopping, limitsOf, whyNoStart } from '../../domain/replacement/replacement.js';
-import {
-  holdOn,
-  inZoneOrder,
-  replacementOf,
-  roomIn,
-  waitingAmong,
-  withCounts,
-} from '../../domain/rollout/order.js';
+import { holdOn, inZoneOrder, roomIn, waitingAmong, withCounts } from '../../domain/rollout/order.js';
 import type { NodeRollout } from '../../domain/rollout/rollout.js';
 import { protectedUntilMsOf } from '../../domain/rollout/status.js';
 import type { NextNodesRequest } from '../../domain/rollout/step.js';
@@ -96,8 +90,9 @@ async function giveBack(scope: RolloutScope, isResting: boolean): Promise<void> 
 /** A rollout is complete only once a fresh read shows that no old node is left, and that nothing on the new ones is in doubt. */
 async function complete(scope: RolloutScope, facts: JudgeFacts): Promise<Choice> {
   if (scope.rollout.status.remaining > 0) await scope.update(({ status }) => withCounts(status, []));
-  const doubts = whyNotComplete(facts);
-  if (doubts.length > 0) return { ...notYet(...doubts), gapMs: GAP_MS_A_NODE * facts.newNodes.size };
+  const unconfirmed = whyNotComplete(facts);
+  if (unconfirmed.length > 0)
+    return { ...notYet(...unconfirmed), gapMs: GAP_MS_A_NODE * facts.newNodes.size };
   if (!(await judge(scope, { isFinal: true }))) return STOPPED;
 
   const booting = await surveyGroups(scope, { isFinal: true });

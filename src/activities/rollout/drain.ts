@@ -10,7 +10,7 @@ import { isLive, type Node, type Pod, type RolloutMark } from '../../domain/kube
 import { formatTimestamp } from '../../domain/primitives/time.js';
 import { awaitingNode } from '../../domain/replacement/replacement.js';
 import { windowAt } from '../../domain/replacement/window.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
+import { isTerminating } from '../../domain/rollout/plan.js';
 import { syncOldTaints } from './judging.js';
 import { findUnschedulablePods } from './placement.js';
 import { checkHealth, type Health } from './prove.js';
@@ -25,7 +25,7 @@ export async function drainOldNode(scope: ReplacementScope): Promise<StepState> 
   const health = await checkHealth(scope);
   if (!health) return STOPPED;
   const old = await scope.oldNode();
-  if (scope.hasMarked(old) && !isPastSaving(old)) {
+  if (scope.hasMarked(old) && !isTerminating(old)) {
     const state = await steerDrain(scope, health, old);
     if (state.status !== 'done') return state;
   }

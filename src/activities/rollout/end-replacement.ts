@@ -7,7 +7,7 @@ import { ADDED_PARTS, DRAINED_BY, OVERRIDES } from '../../domain/names/names.js'
 import { isManaged, needsUndoing } from '../../domain/ownership/owner.js';
 import { describeRollout } from '../../domain/ownership/rollout-names.js';
 import { awaitingNode, isGoingBack, isStopping } from '../../domain/replacement/replacement.js';
-import { isPastSaving, optInRefusal } from '../../domain/rollout/plan.js';
+import { isTerminating, optInRefusal } from '../../domain/rollout/plan.js';
 import { allowEvictions, deadlineFor } from './drain.js';
 import { movePodsBack } from './move-back.js';
 import { checkHealth, checkTrials } from './prove.js';
@@ -17,7 +17,7 @@ import { supplierOf } from './suppliers.js';
 
 export async function removeOldNode(scope: ReplacementScope): Promise<StepState> {
   const old = await scope.oldNode();
-  if (!old || isPastSaving(old)) return concludeReplacement(scope, old);
+  if (!old || isTerminating(old)) return concludeReplacement(scope, old);
   if (isLeftCordoned(scope, old)) return leaveCordoned(scope, old);
   if (await checkWanted(scope)) return STOPPED;
   if (old.retire !== undefined) return notYet(...awaitingNode(old));

@@ -7,11 +7,11 @@ import type { Node } from '../../domain/kubernetes/objects.js';
 import { ROLLOUT_MARK } from '../../domain/names/names.js';
 import { shell } from '../../domain/primitives/text.js';
 import { awaitingNode, isStopping } from '../../domain/replacement/replacement.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
+import { isTerminating } from '../../domain/rollout/plan.js';
 import { isToBeRetried } from '../../domain/rollout/rollout.js';
 import { type RolloutEnding, UNFINISHED } from '../../domain/rollout/step.js';
 import { ClaimWriter } from '../shared/writers.js';
-import { heal } from './heal.js';
+import { heal, healAgainIfHarmed } from './heal.js';
 import { restoreGroup } from './restore-group.js';
 import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './scope.js';
 
@@ -27,10 +27,12 @@ export async function finishRollout(
     const healed = await heal(scope);
     if (healed.status === 'not-yet') return healed;
 
-    // The cache saves listing every Node at each look, while the last ones shut down.
+    // The cache saves listing every Node at each reconcile, while the last ones shut down.
     const going = scope.markedNodes.filter(isGoing);
     const marked = going.length > 0 ? going : await scope.listMarkedNodes();
     if (marked.some(isGoing)) return awaitGone(scope, marked.filter(isGoing));
+
+    if (await healAgainIfHarmed(scope)) return notYet();
 
     await writeEach(marked, (node) => scope.mark(node, undefined));
     for (const record of scope.rollout.status.groups) await restoreGroup(scope, record);
@@ -58,7 +60,7 @@ export async function finishRollout(
 function isGoing(node: Node): boolean {
   return (
     node.rollout?.role === 'spare' ||
-    (node.rollout?.role === 'old' && node.rollout.isDraining === true && isPastSaving(node))
+    (node.rollout?.role === 'old' && node.rollout.isDraining === true && isTerminating(node))
   );
 }
 

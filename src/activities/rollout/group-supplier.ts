@@ -32,7 +32,7 @@ import {
   withGroup,
   withReplacement,
 } from '../../domain/replacement/replacement.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
+import { isTerminating } from '../../domain/rollout/plan.js';
 import { targetChanged } from '../../domain/rollout/rollout.js';
 import { changeGroup, groupRecordIn, type GroupRequest, settleOwnChange } from './group-changes.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
@@ -96,7 +96,7 @@ async function ask(scope: ReplacementScope, name: string): Promise<StepState> {
     return scope.halt(targetChanged(`Auto Scaling group ${oneLine(name)}`, version, versionOf(launches)));
 
   await suspendRebalancing(scope, group);
-  await noteBystanders(scope, group);
+  await noteOtherMembers(scope, group);
   // Standby changes no size that Terraform or an autoscaler owns. But it takes a member out of the group's load
   // balancers at once, and leaving it runs the launch hooks again, which a machine that booted long ago may not complete.
   const action =
@@ -136,7 +136,7 @@ async function suspendRebalancing(scope: ReplacementScope, { name, zones, suspen
 }
 
 /** Whatever is there while no launch of ours is awaited, is not ours. */
-async function noteBystanders(scope: ReplacementScope, group: Group): Promise<void> {
+async function noteOtherMembers(scope: ReplacementScope, group: Group): Promise<void> {
   const seen = scope.rollout;
   const isAwaiting = (rollout: ReplacementSet): boolean =>
     groupRecordIn(rollout, group.name).change !== undefined ||
@@ -214,7 +214,7 @@ async function follow(scope: ReplacementScope, name: string): Promise<StepState>
   if (surge === 'Raised') await scope.record({ surge: undefined });
   const old = await scope.oldNode();
   const message = `Someone has taken away the capacity that was added to Auto Scaling group ${oneLine(name)}.`;
-  return old && !isPastSaving(old) ? notYet({ ...launchFinding(name), message }) : DONE;
+  return old && !isTerminating(old) ? notYet({ ...launchFinding(name), message }) : DONE;
 }
 
 function launchFinding(name: string): Finding {
@@ -311,7 +311,7 @@ async function takeBack(scope: ReplacementScope, name: string): Promise<StepStat
 /** With no surge left to take back, a new node that is still a member is one that the group needs, as when the old one has gone. */
 async function keepIfMember(scope: ReplacementScope, name: string): Promise<StepState> {
   const { newNode, replacement, services } = scope;
-  if (!scope.hasMarked(newNode) || isPastSaving(newNode)) return DONE;
+  if (!scope.hasMarked(newNode) || isTerminating(newNode)) return DONE;
   const group = await services.groupCapacity.read(name);
   if (group && isActive(memberOf(group, replacement.newInstanceId)))
     await scope.mark(newNode, { role: 'new' }, { taint: null });

@@ -4,6 +4,7 @@ import type { RolloutStatus } from '../../domain/api/node-rollout.js';
 import type { Finding } from '../../domain/blockers/blocker.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
 import {
+  HARMS,
   healingTimeoutMs,
   needsHealing,
   planHealing,
@@ -18,7 +19,7 @@ import { nowhereFinding, simulateDrains } from '../../domain/placement/drains.js
 import { byText, oneLine } from '../../domain/primitives/text.js';
 import { replacementWith } from '../../domain/replacement/record.js';
 import { holdOn } from '../../domain/rollout/order.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
+import { isTerminating } from '../../domain/rollout/plan.js';
 import { recordedBlockers } from '../../domain/rollout/status.js';
 import { about, protectedFinding } from '../../domain/termination/pod-findings.js';
 import { decidePod } from '../../domain/termination/pods.js';
@@ -32,7 +33,7 @@ export async function heal(scope: Scope): Promise<StepState> {
   if (!needsHealing(scope.rollout.status)) return softenTaints(scope);
   // The old nodes have to be schedulable again before anything is sent back to them.
   const isCordoned = (node: Node): boolean =>
-    node.rollout?.role === 'old' && !isPastSaving(node) && (node.rollout.isDraining ?? needsUndoing(node));
+    node.rollout?.role === 'old' && !isTerminating(node) && (node.rollout.isDraining ?? needsUndoing(node));
   if (!(await syncOldTaints(scope)) || scope.markedNodes.some(isCordoned)) return notYet();
 
   await surveyNewMembers(scope);
@@ -53,6 +54,20 @@ export async function heal(scope: Scope): Promise<StepState> {
   else if (facts.nowMs >= movedAtMs + healingTimeoutMs(facts, obstacles.length > 0))
     return endHealing(scope, [...obstacles, ...findings]);
   return { ...notYet(...obstacles, ...findings), gapMs: evictions.length > 0 ? EVICTION_GAP_MS : undefined };
+}
+
+/** A harmed pod may have landed on the new version again since it was healed. It resolves to whether one has. */
+export async function healAgainIfHarmed(scope: Scope): Promise<boolean> {
+  const { halt, healing } = scope.rollout.status;
+  if (!halt || !HARMS.includes(halt.reason) || !healing || healing.blockers.length > 0) return false;
+  await surveyNewMembers(scope);
+  const facts = (await factsReader(scope))();
+  const isHarmed = healing.workloads.some((key) =>
+    facts.service(key).live.some((pod) => facts.versionOf(pod) !== undefined),
+  );
+  if (!isHarmed || planHealing(facts).findings.length === 0) return false;
+  await recordHealing(scope, { sinceMs: undefined, movedAtMs: undefined, endedAtMs: undefined });
+  return true;
 }
 
 /** Resolves to a finding for each pod that could not be evicted. */

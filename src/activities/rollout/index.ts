@@ -19,7 +19,7 @@ import { runStep } from './reconcile.js';
 import { rollBackReplacement } from './roll-back.js';
 import { DONE, ReplacementScope, RolloutScope, type RolloutServices, type StepState } from './scope.js';
 
-/** One look at each step, by the name under which the workflows call it. */
+/** By the names under which the workflows call them. */
 export const ROLLOUT_STEPS = { planRollout, chooseNextNodes, finishRollout };
 export const REPLACEMENT_STEPS = {
   addNewNode,
@@ -44,11 +44,11 @@ export function rolloutActivities(services: RolloutServices): RolloutActivities 
     run,
     answer,
   ) => {
-    const look = (scope: ReplacementScope): Promise<StepState> =>
+    const record = (scope: ReplacementScope): Promise<StepState> =>
       recordBetweenNodes(scope, run, answer).then(() => DONE);
     // With a child's id in the request, a failure is retried in the activity and is never an answer.
     const request = { target, shown: [], hookWorkflowId: '' };
-    await heartbeating((signal, show) => runStep(replacementScopeOf(request, signal), request, look, show));
+    await heartbeating((signal, show) => runStep(replacementScopeOf(request, signal), request, record, show));
   };
 
   return {

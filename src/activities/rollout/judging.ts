@@ -7,7 +7,7 @@ import { describeWorkload } from '../../domain/judge/workload.js';
 import { type Node, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { isStopping, type ReplacementSet } from '../../domain/replacement/replacement.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
+import { isTerminating } from '../../domain/rollout/plan.js';
 import { sortByVersion } from '../../domain/rollout/versions.js';
 import { type RolloutServices, type Scope, writeEach } from './scope.js';
 
@@ -28,7 +28,7 @@ export async function factsReader(scope: Scope): Promise<(set?: ReplacementSet) 
 
 /**
  * Watches the new version, and resolves to undefined if the rollout has halted or has been aborted.
- * What cannot be taken back has to pass `isFinal`, so that it never rests on an earlier look.
+ * What cannot be taken back has to pass `isFinal`, so that it never rests on an earlier check.
  */
 export async function judge(scope: Scope, options?: { isFinal?: boolean }): Promise<JudgeFacts | undefined> {
   const facts = isStopping(scope.rollout) ? undefined : await watchNewVersion(scope, options);
@@ -73,7 +73,8 @@ export async function watchNewVersion(
 export async function syncOldTaints(scope: Scope): Promise<boolean> {
   const taint = wantsOldNodesTainted(scope.rollout, scope.nowMs) ? 'PreferNoSchedule' : null;
   const wrong = scope.markedNodes.filter(
-    (node) => node.rollout?.role === 'old' && !isPastSaving(node) && (rolloutTaintOf(node) ?? null) !== taint,
+    (node) =>
+      node.rollout?.role === 'old' && !isTerminating(node) && (rolloutTaintOf(node) ?? null) !== taint,
   );
   if (wrong.length > 0) await writeEach(wrong, (node) => scope.taint(node, taint));
   return wrong.length === 0;

@@ -7,7 +7,7 @@ import { isService } from '../../domain/judge/pods.js';
 import { recoveryOf } from '../../domain/judge/watch.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { awaitingNode, isGoingBack, isStopping } from '../../domain/replacement/replacement.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
+import { isTerminating } from '../../domain/rollout/plan.js';
 import { allowEvictions, unstartedDrain } from './drain.js';
 import { heal } from './heal.js';
 import { factsReader, syncOldTaints, watchNewVersion } from './judging.js';
@@ -37,7 +37,7 @@ export async function movePodsBack(scope: ReplacementScope): Promise<StepState> 
 async function drainNewNode(scope: ReplacementScope): Promise<StepState> {
   const factsOf = await factsReader(scope);
   const [facts, own, seen] = [factsOf(), scope.replacement, scope.newNode];
-  const node = scope.hasMarked(seen) && !isPastSaving(seen) && !isDead(seen, facts) ? seen : undefined;
+  const node = scope.hasMarked(seen) && !isTerminating(seen) && !isDead(seen, facts) ? seen : undefined;
   const hasServices = node !== undefined && facts.cluster.podsOn(node.name).some(isService);
 
   if (own.newDrainBeganAtMs === undefined) {

@@ -14,7 +14,7 @@ import {
   versionOfReplacement,
 } from '../../domain/replacement/replacement.js';
 import { holdOn } from '../../domain/rollout/order.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
+import { isTerminating } from '../../domain/rollout/plan.js';
 import { successorsOf } from '../../domain/rollout/versions.js';
 import { judge } from './judging.js';
 import { checkWanted, requesterOf } from './requesters/index.js';
@@ -32,7 +32,7 @@ export async function addNewNode(scope: ReplacementScope): Promise<StepState> {
   const { replacement } = scope;
   const old = await scope.readOldNode();
   // The old node is already terminating, so its group launches a replacement without being asked.
-  if (!scope.hasMarked(old) || isPastSaving(old)) return STOPPED;
+  if (!scope.hasMarked(old) || isTerminating(old)) return STOPPED;
 
   const isAsking =
     replacement.surge !== undefined ||

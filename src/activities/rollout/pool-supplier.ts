@@ -9,7 +9,7 @@ import {
 } from '../../clients/kubernetes/karpenter.js';
 import { karpenterMetrics } from '../../clients/metrics.js';
 import { parseProviderId, wasReclaimed } from '../../domain/aws/instance.js';
-import { withoutCommands } from '../../domain/explain/stall.js';
+import { withoutCommands } from '../../domain/blockers/blocker.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { DELETION_CAUSE, NODE_POOL_LABEL, ROLLOUT, ROLLOUT_MARK } from '../../domain/names/names.js';
 import { driftReasonOf } from '../../domain/node-claim/drift.js';
@@ -31,7 +31,7 @@ import { isRecreated } from '../../domain/placement/drains.js';
 import { needsOf, runningOn } from '../../domain/placement/needs.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { awaitingNode, isStopping, withReplacement } from '../../domain/replacement/replacement.js';
-import { isPastSaving, poolVersionOf } from '../../domain/rollout/plan.js';
+import { isTerminating, poolVersionOf } from '../../domain/rollout/plan.js';
 import { targetChanged } from '../../domain/rollout/rollout.js';
 import { newClaimName, PoolWriter } from '../node-pool/manage.js';
 import { assertInCharge, type OwnServices, StandingBy } from '../shared/services.js';
@@ -198,7 +198,7 @@ async function follow(scope: ReplacementScope, name: string): Promise<StepState>
   const old = await scope.oldNode();
   const [seen] = scope.services.cache.claimsOf(old);
   const oldClaim = seen && (await readCustom(scope.services.api, NODE_CLAIMS, seen.name, scope.signal));
-  if (!old || isPastSaving(old) || oldClaim?.deletedAtMs !== undefined) return DONE;
+  if (!old || isTerminating(old) || oldClaim?.deletedAtMs !== undefined) return DONE;
 
   if (claimName !== undefined && joinedAtMs === undefined && !(await wasInterrupted(scope))) {
     // A claim that fails halts its pool by itself, and one that was only deleted is launched again.

@@ -1,4 +1,4 @@
-// The one loop of a rollout's activities: look, write what is in the way on the status, and wait for a change.
+// The one loop of a rollout's activities: reconcile, write what is in the way on the status, and wait for a change.
 import { isDeepStrictEqual } from 'node:util';
 import { RolloutGone } from '../../clients/kubernetes/rollouts.js';
 import { reconnectDelayMs } from '../../clients/retry.js';
@@ -13,7 +13,7 @@ import { type NotYet, notYet, ReplacementEnded, type Scope, type StepState, STOP
 
 const TICK_MS = SECOND_MS;
 
-/** The gap between two looks grows with the number of nodes under way, since each of them is looking too. */
+/** The gap between two reconciles grows with the number of nodes under way, since each of those reconciles too. */
 const GAP_MS = 25;
 const GAP_MS_PER_NODE = 5;
 
@@ -24,7 +24,7 @@ const REPORT_AFTER_MS = 5 * SECOND_MS;
 export async function runStep<S extends Scope, Value>(
   scope: S,
   { shown, phase = '', hookWorkflowId }: StepRequest<unknown>,
-  look: (scope: S) => Promise<StepState<Value>>,
+  step: (scope: S) => Promise<StepState<Value>>,
   show: (text: string) => void,
 ): Promise<StepResult<Value>> {
   const { services, target, signal } = scope;
@@ -32,11 +32,11 @@ export async function runStep<S extends Scope, Value>(
   let since = { findings: shown as readonly Finding[], atMs: clock.now() };
   let recordedAtMs = 0;
 
-  async function lookOnce(isFirst: boolean): Promise<StepState<Value>> {
+  async function reconcileOnce(isFirst: boolean): Promise<StepState<Value>> {
     if (isFirst || !rollouts.isCurrent(target.rollout)) await rollouts.read(target.rollout, signal);
     if (cache.problem) throw new CacheBehind(cache.problem);
     scope.assertInCharge();
-    const state = await look(scope);
+    const state = await step(scope);
     if (state.status !== 'not-yet' && scope.blockers.length > 0) await scope.setBlockers([]);
     return state;
   }
@@ -51,12 +51,12 @@ export async function runStep<S extends Scope, Value>(
     await scope.setBlockers(blockers);
   }
 
-  for (let looks = 0, failures = 0; ; looks++) {
+  for (let passes = 0, failures = 0; ; passes++) {
     const change = nextChange(scope);
     try {
       let state: StepState<Value>;
       try {
-        state = await lookOnce(looks === 0 || failures > 0);
+        state = await reconcileOnce(passes === 0 || failures > 0);
         failures = 0;
       } catch (error) {
         signal.throwIfAborted();
@@ -73,11 +73,11 @@ export async function runStep<S extends Scope, Value>(
       // If the status cannot be written, the workflow still shows the blockers, and `why` asks it.
       await record(state).catch(() => signal.throwIfAborted());
 
-      const isNews = !sameBlockers(blockers.first, shown) && clock.now() >= since.atMs + REPORT_AFTER_MS;
+      const hasChanged = !sameBlockers(blockers.first, shown) && clock.now() >= since.atMs + REPORT_AFTER_MS;
       // After a failure it is not known which child is wanted, and an answer would cancel the one that runs.
       const hookWorkflow = failures > 0 ? undefined : scope.hookWorkflow();
       const canAnswer = failures === 0 || hookWorkflowId === undefined;
-      if (canAnswer && (sleepMs !== undefined || isNews || hookWorkflow?.workflowId !== hookWorkflowId))
+      if (canAnswer && (sleepMs !== undefined || hasChanged || hookWorkflow?.workflowId !== hookWorkflowId))
         return { status: 'waiting', blockers, sleepMs, hookWorkflow };
 
       const underWay = failures > 0 ? 0 : scope.rollout.status.underWay.length;
@@ -91,7 +91,7 @@ export async function runStep<S extends Scope, Value>(
   }
 }
 
-/** It listens from now on, so that a change during a look is not missed. */
+/** It listens from now on, so that a change during a reconcile is not missed. */
 function nextChange({ services: { cache, rollouts, clock } }: Scope): {
   settled: () => Promise<void>;
   stop: () => void;

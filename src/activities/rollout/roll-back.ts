@@ -9,7 +9,7 @@ import { needsUndoing } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { hasBegunToDrain, isStopping } from '../../domain/replacement/replacement.js';
 import { isToBePassedOver } from '../../domain/rollout/order.js';
-import { isPastSaving } from '../../domain/rollout/plan.js';
+import { isTerminating } from '../../domain/rollout/plan.js';
 import {
   concludeReplacement,
   endReplacement,
@@ -29,12 +29,12 @@ export async function rollBackReplacement(
   const old = await scope.readOldNode();
   const { step } = scope.replacement;
   if (old && isLeftCordoned(scope, old)) return leaveCordoned(scope, old);
-  if (step !== 'RollingBack' && (!old || isPastSaving(old))) return concludeReplacement(scope, old);
+  if (step !== 'RollingBack' && (!old || isTerminating(old))) return concludeReplacement(scope, old);
 
   // The Node's version is a precondition, so either this or its termination wins. The old node is back before the new one goes.
   if (
     scope.hasMarked(old) &&
-    !isPastSaving(old) &&
+    !isTerminating(old) &&
     (old.rollout.isDraining ?? old.rollout.disabledScaleDown)
   ) {
     const annotations =
@@ -92,7 +92,7 @@ async function mayGoOn(scope: ReplacementScope, old: Node | undefined): Promise<
   const { replacement, rollout } = scope;
   if (hasBegunToDrain(replacement) || replacement.newDrainBeganAtMs !== undefined) return false;
   if (!requesterOf(scope).isPlanned || isStopping(rollout)) return false;
-  if (!scope.hasMarked(old) || isPastSaving(old) || isToBePassedOver(old)) return false;
+  if (!scope.hasMarked(old) || isTerminating(old) || isToBePassedOver(old)) return false;
   return (await supplierOf(replacement).follow(scope)).status === 'done';
 }
 

@@ -60,13 +60,13 @@ export interface NotYet {
   findings: readonly Finding[];
   /** Set if only time or an edit of the rollout can help. The workflow then sleeps on a timer of its own. */
   sleepMs?: number;
-  /** The least time before the next look, for one that costs requests or a simulation. */
+  /** The least time before the next reconcile, for one that costs requests or a simulation. */
   gapMs?: number;
   /** The step waits to be let begin, so the status goes on showing the one before it. */
   hasNotBegun?: boolean;
 }
 
-/** One look at a step. It is repeated until it is done or stopped, so it must be safe to repeat. */
+/** One reconcile of a step. It is repeated until it is done or stopped, so it must be safe to repeat. */
 export type StepState<Value = object> = ({ status: 'done' } & Value) | { status: 'stopped' } | NotYet;
 
 export const DONE = { status: 'done' } as const;

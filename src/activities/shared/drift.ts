@@ -12,10 +12,10 @@ import {
   needsImageLookup,
   type Observed,
 } from '../../domain/node-claim/drift.js';
-import { isReleased } from '../../domain/node-claim/node-claim.js';
 import type { NodeClass } from '../../domain/node-class/node-class.js';
 import { classHashOf } from '../../domain/node-class/spec.js';
 import { type NodePoolSpec, poolHashOf } from '../../domain/node-pool/node-pool.js';
+import { isReleased } from '../../domain/ownership/owner.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import type { ClaimWriter } from './writers.js';

@@ -1,6 +1,6 @@
 // How a step ends its run, once the Node has gone or is no longer Mortise's to end.
-import { leftCordonedBy } from '../../domain/explain/other-drains.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
+import { leftCordonedBy } from '../../domain/ownership/other-drains.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import type { StepResult } from '../../domain/temporal/step.js';

@@ -152,7 +152,7 @@ class Reconciler {
       if (request.isFirstStep && state.record.trigger === undefined)
         state.record = openRecord(facts, state.nowMs);
       // While a watch of Karpenter's signs is broken, whose node this is cannot be told.
-      const unconfirmed = facts.owner.hasNodeClaim ? scope.services.cache.karpenter?.doubt : undefined;
+      const unconfirmed = facts.owner.hasNodeClaim ? scope.services.cache.karpenter?.unconfirmed : undefined;
       if (unconfirmed) throw new StandingBy(unconfirmed);
       if (!state.isInCharge) return leaveToKarpenter(scope, facts.node);
 

@@ -8,13 +8,13 @@ import type { Target } from '../../domain/termination/facts.js';
 import type { Services } from '../shared/services.js';
 
 /** EC2 detaches an interface as its instance ends, but may take a while to say so. */
-const PATIENCE_MS = 2 * MINUTE_MS;
+const TIMEOUT_MS = 2 * MINUTE_MS;
 
-const QUICK_LOOK_MS = 3 * SECOND_MS;
+const QUICK_CHECK_MS = 3 * SECOND_MS;
 
 /** Most instances leave none, which saves Temporal an activity. Any doubt is left to `removeInterfaces`. */
 export function leftNoInterfaces({ aws }: Services, { instance }: Target): Promise<boolean> {
-  return within(QUICK_LOOK_MS, aws.interfaces.madeFor(instance.id)).then(
+  return within(QUICK_CHECK_MS, aws.interfaces.madeFor(instance.id)).then(
     (left) => left.length === 0,
     () => false,
   );
@@ -53,7 +53,7 @@ export async function removeInterfaces(
     return left.length === 0;
   }
 
-  const untilMs = Date.now() + PATIENCE_MS;
+  const untilMs = Date.now() + TIMEOUT_MS;
   let cause = 'EC2 still shows it as attached.';
   for (let tries = 1; Date.now() < untilMs; tries++) {
     try {

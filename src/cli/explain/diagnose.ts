@@ -25,8 +25,8 @@ async function auditLive(flags: ReadingFlags): Promise<{ report: Audit; isBlind:
 
 async function auditFromAws({ clusterName }: ReadingFlags): Promise<{ report: Audit; isBlind: boolean }> {
   const { auditGoneCluster } = await import('../../inspect/audit/audit.js');
-  const { doubt, ...found } = await auditGoneCluster(clusterName);
-  if (doubt) warn(doubt);
+  const { unconfirmed, ...found } = await auditGoneCluster(clusterName);
+  if (unconfirmed) warn(unconfirmed);
   return found;
 }
 

@@ -21,18 +21,15 @@ import {
   OVERRIDES,
   TAGS,
 } from '../../domain/names/names.js';
-import {
-  hasKarpenterFinalizer,
-  launchedProviderId,
-  type NodeClaim,
-} from '../../domain/node-claim/node-claim.js';
-import { neverManaged } from '../../domain/ownership/owner.js';
+import { launchedProviderId, type NodeClaim } from '../../domain/node-claim/node-claim.js';
+import { hasKarpenterFinalizer, neverManaged } from '../../domain/ownership/owner.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { counted } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { print, table, titled, warn } from '../shared/print.js';
-import { explainRefusal, NodeGone, type Session } from './session.js';
+import { explainRefusal } from '../shared/refusal.js';
+import { NodeGone, type Session } from './session.js';
 
 export function releaseAll(session: Session): Promise<void> {
   return release(session, 'all');

@@ -1,5 +1,4 @@
 // What the override commands share: who is asking, the prompt and the dry run, the write, and the result.
-import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { readUserName } from '../../clients/kubernetes/installation.js';
 import { NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
 import { readNode, type Written } from '../../clients/kubernetes/nodes.js';
@@ -17,6 +16,7 @@ import { SECOND_MS } from '../../domain/primitives/time.js';
 import { type Given, Snapshot } from '../../inspect/snapshot.js';
 import { confirm } from '../shared/confirm.js';
 import { isStructured, printAs, sendTextToStderr, warn } from '../shared/print.js';
+import { explainRefusal } from '../shared/refusal.js';
 import { type WaitOutcome, waitUntilGone } from './wait.js';
 
 const RECEIPT_TIMEOUT_MS = 3 * SECOND_MS;
@@ -180,8 +180,4 @@ export class Session {
     }
     warn('No Mortise worker has answered. The request is recorded, and takes effect once one is running.');
   }
-}
-
-export function explainRefusal(error: unknown): never {
-  throw isRefusal(error) ? new UserError(`Kubernetes refused it: ${error.message}`, { cause: error }) : error;
 }

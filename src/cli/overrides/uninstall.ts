@@ -11,8 +11,9 @@ import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { removeRolloutCrd } from '../rollout/objects.js';
 import { print } from '../shared/print.js';
+import { explainRefusal } from '../shared/refusal.js';
 import { releaseAll } from './release.js';
-import { explainRefusal, type Session } from './session.js';
+import type { Session } from './session.js';
 
 /** Within this time a running worker answers, and a running operator puts its finalizer back on a Node. */
 const ANSWER_MS = 2 * SECOND_MS;

@@ -40,7 +40,7 @@ export async function waitUntilGone(
   };
 
   const informer = new Informer(snapshot.api, NODES);
-  const look = (): void => {
+  const check = (): void => {
     if (informer.problem) return;
     for (const last of [...awaited.values()]) {
       const node = informer.get(last.name);
@@ -58,7 +58,7 @@ export async function waitUntilGone(
     }
     if (awaited.size === 0) stop.abort();
   };
-  informer.on('change', look).on('current', look);
+  informer.on('change', check).on('current', check);
 
   if (timeoutMs > 0) void pause(Math.min(timeoutMs, 20 * 24 * HOUR_MS), stop.signal).then(() => stop.abort());
   if (awaited.size > 0)

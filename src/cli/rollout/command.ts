@@ -6,7 +6,6 @@ import { formatSelector, type Selector } from '../../domain/primitives/label-sel
 import { quoted } from '../../domain/primitives/text.js';
 import { formatDuration, HOUR_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import { parseWindow } from '../../domain/replacement/window.js';
-import type { Given } from '../../inspect/snapshot.js';
 import {
   duration,
   flag,
@@ -17,18 +16,7 @@ import {
   uiUrlFlag,
   withGivenFlags,
 } from '../shared/flags.js';
-
-export interface RolloutFlags extends Given {
-  output: string;
-  yes?: boolean;
-  dryRun?: boolean;
-  wait?: boolean;
-  watch?: boolean;
-  timeout?: number;
-}
-
-export type StartFlags = RolloutFlags &
-  Omit<RolloutSpec, 'target' | 'paused' | 'aborted' | 'resumedAt'> & { name?: string; selector?: Selector };
+import type { RolloutFlags, StartFlags } from './flags.js';
 
 const rolloutName = textMatching(
   /^(?=.{1,63}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?$/,

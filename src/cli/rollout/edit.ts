@@ -9,7 +9,7 @@ import { isAborted, type NodeRollout } from '../../domain/rollout/rollout.js';
 import { countsOf } from '../../domain/rollout/status.js';
 import { confirm } from '../shared/confirm.js';
 import { print, printAs } from '../shared/print.js';
-import type { RolloutFlags } from './command.js';
+import type { RolloutFlags } from './flags.js';
 import { connectTo, editRollout, findRollout } from './objects.js';
 import { conclude, resultOf } from './status.js';
 

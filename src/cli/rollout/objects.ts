@@ -12,9 +12,9 @@ import { unknownName } from '../../domain/primitives/nearest.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { MAX_ROLLOUT_NAME_LENGTH, type NodeRollout } from '../../domain/rollout/rollout.js';
 import { Snapshot } from '../../inspect/snapshot.js';
-import { explainRefusal } from '../overrides/session.js';
 import { isStructured, sendTextToStderr, warn } from '../shared/print.js';
-import type { RolloutFlags } from './command.js';
+import { explainRefusal } from '../shared/refusal.js';
+import type { RolloutFlags } from './flags.js';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
 const CRD_TIMEOUT_MS = 30 * SECOND_MS;

@@ -28,7 +28,7 @@ import { findingLines } from '../preflight/lines.js';
 import { confirm } from '../shared/confirm.js';
 import { indented, print, printAs, printError, titled, warn } from '../shared/print.js';
 import { withProgress } from '../shared/progress.js';
-import type { StartFlags } from './command.js';
+import type { StartFlags } from './flags.js';
 import {
   connectAws,
   connectTo,

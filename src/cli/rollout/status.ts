@@ -32,7 +32,7 @@ import {
   titled,
   warn,
 } from '../shared/print.js';
-import type { RolloutFlags } from './command.js';
+import type { RolloutFlags } from './flags.js';
 import { awaitWorker, connectTo, findRollout, listRollouts } from './objects.js';
 
 const WATCH_GAP_MS = 500;

@@ -7,7 +7,7 @@ import { overlapFinding, rivalsOf, undoableGroups } from '../../domain/rollout/p
 import type { NodeRollout } from '../../domain/rollout/rollout.js';
 import { confirm } from '../shared/confirm.js';
 import { print, printAs } from '../shared/print.js';
-import type { RolloutFlags } from './command.js';
+import type { RolloutFlags } from './flags.js';
 import {
   connectAws,
   connectTo,

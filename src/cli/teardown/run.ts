@@ -105,7 +105,7 @@ function explainFailure(error: unknown): TeardownResult {
 /** Prints the blockers whenever they change. */
 function showBlockers(handle: WorkflowHandle, signal: AbortSignal): Promise<void> {
   let shown = '';
-  async function look(): Promise<void> {
+  async function showProgress(): Promise<void> {
     const { first = [], total = 0 } =
       (await handle.query<Journal>(STATUS_QUERY).catch(() => undefined))?.blockers ?? {};
     const lines =
@@ -118,5 +118,5 @@ function showBlockers(handle: WorkflowHandle, signal: AbortSignal): Promise<void
     if (key !== shown && !signal.aborted) print(lines);
     shown = key;
   }
-  return every(PROGRESS_MS, look, signal);
+  return every(PROGRESS_MS, showProgress, signal);
 }

@@ -1,5 +1,5 @@
 // The notifications' ledger and the sweep's findings, in Mortise's ConfigMap.
-import { type SweepFindings, sweepFindingsSchema } from '../../domain/notifications/happenings.js';
+import { type SweepFindings, sweepFindingsSchema } from '../../domain/notifications/events.js';
 import { EMPTY_LEDGER, type Ledger, ledgerSchema } from '../../domain/notifications/ledger.js';
 import { parseJson } from '../../domain/primitives/json.js';
 import type { ReplacementSet } from '../../domain/replacement/replacement.js';

@@ -8,7 +8,7 @@ import { metrics } from '../../clients/metrics.js';
 import { isWorthLogging, pause, reconnectDelayMs } from '../../clients/retry.js';
 import type { Policy } from '../../domain/annotations/policy.js';
 import { answerOfDelivery } from '../../domain/hooks/answers.js';
-import type { Links } from '../../domain/notifications/happenings.js';
+import type { Links } from '../../domain/notifications/events.js';
 import {
   advanceChannel,
   type ChannelLedger,

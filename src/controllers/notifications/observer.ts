@@ -11,18 +11,18 @@ import { explainRollout, isOpen } from '../../domain/explain/rollout.js';
 import { summaryOfNode } from '../../domain/hooks/payload.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import {
-  leakHappenings,
+  leakEvents,
   type Links,
-  poolHappenings,
-  repairHappenings,
-  rolloutHappenings,
-  terminatedHappening,
+  poolEvents,
+  repairEvents,
+  rolloutEvents,
+  terminatedEvent,
   TERMINATION_NEWS_MS,
   troubledNode,
   troubledRollout,
   unstuckReport,
-} from '../../domain/notifications/happenings.js';
-import type { Happening, Ledger, Observation, Troubled } from '../../domain/notifications/ledger.js';
+} from '../../domain/notifications/events.js';
+import type { Ledger, NotifiedEvent, Observation, Troubled } from '../../domain/notifications/ledger.js';
 import type { Report } from '../../domain/notifications/message.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
@@ -73,12 +73,12 @@ export class Observer {
   async observe({ ledger, sweeps, repairs }: StoredLedger, wantsTerminations: boolean): Promise<Observation> {
     const { cache, rollouts } = this.context;
     const { links } = this;
-    const happenings = [
+    const events = [
       ...(wantsTerminations ? await this.terminations(ledger) : []),
-      ...rollouts.informer.all().flatMap((rollout) => rolloutHappenings(rollout, links)),
-      ...(cache.karpenter?.pools.all() ?? []).flatMap((pool) => poolHappenings(pool, links)),
-      ...repairs.flatMap((repair) => repairHappenings(repair, links)),
-      ...[...sweeps.values()].flatMap(leakHappenings),
+      ...rollouts.informer.all().flatMap((rollout) => rolloutEvents(rollout, links)),
+      ...(cache.karpenter?.pools.all() ?? []).flatMap((pool) => poolEvents(pool, links)),
+      ...repairs.flatMap((repair) => repairEvents(repair, links)),
+      ...[...sweeps.values()].flatMap(leakEvents),
     ];
     const unstuck: Observation['unstuck'] = (uid, subject) => {
       const node = cache.nodes.get(subject.replace('node/', ''));
@@ -89,7 +89,7 @@ export class Observer {
         links,
       );
     };
-    return { troubled: this.troubled(ledger), happenings, unstuck };
+    return { troubled: this.troubled(ledger), events, unstuck };
   }
 
   private troubled({ channels }: Ledger): Troubled[] {
@@ -147,7 +147,7 @@ export class Observer {
   }
 
   /** A Node also goes when it is released, so EC2 is asked what became of its instance. */
-  private async terminations({ leaving }: Ledger): Promise<Happening[]> {
+  private async terminations({ leaving }: Ledger): Promise<NotifiedEvent[]> {
     const { cache, instances } = this.context;
     for (const [uid, text] of Object.entries(leaving)) {
       const [name = '', instanceId = ''] = text.split(' ');
@@ -165,7 +165,7 @@ export class Observer {
     // An outage of AWS must not hold up the news that nodes are stuck on it.
     await settlesWithin(2 * SECOND_MS, Promise.all(asking));
     return [...this.gone.values()].flatMap(({ node, atMs, isTerminated }) =>
-      isTerminated ? terminatedHappening(node, atMs, this.links) : [],
+      isTerminated ? terminatedEvent(node, atMs, this.links) : [],
     );
   }
 }

@@ -301,7 +301,7 @@ export const recordedStatus = nodeRolloutStatus.extend({
     .optional(),
   /** The UIDs of the unhealthy nodes that a repair's `blockers` hold up. */
   waiting: z.array(text).optional(),
-  /** Repair starts nothing before `untilMs`, which is not known while a storm lasts. After it, it takes one node at a time. */
+  /** Repair starts nothing before `untilMs`, which is not known while too many nodes are unhealthy. After it, it takes one node at a time. */
   stop: z
     .object({ message: text, sinceMs: z.number(), untilMs: z.number().optional(), failures: z.int() })
     .optional(),

@@ -113,8 +113,6 @@ export const conditionList = z
   )
   .meta({ 'x-kubernetes-list-type': 'map', 'x-kubernetes-list-map-keys': ['type'] });
 
-export type Condition = z.output<typeof conditionList>[number];
-
 export type FieldPath = readonly (string | number)[];
 
 /** Something wrong with one field of an object. */

@@ -220,3 +220,8 @@ export function distinct(findings: readonly Finding[]): Finding[] {
   const seen = new Set<string>();
   return findings.filter((finding) => !seen.has(blockerKey(finding)) && seen.add(blockerKey(finding)));
 }
+
+/** Others can write to annotations, Events and Temporal, so no command to paste is taken from there. */
+export function withoutCommands(finding: Finding): Finding {
+  return { ...finding, fix: undefined, undo: undefined };
+}

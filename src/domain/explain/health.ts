@@ -1,16 +1,16 @@
 // What is wrong with a node, and what repair makes of that.
-import type { Finding } from '../blockers/blocker.js';
+import { type Finding, withoutCommands } from '../blockers/blocker.js';
 import type { Node } from '../kubernetes/objects.js';
 import { describeRollout } from '../ownership/rollout-names.js';
 import { shell } from '../primitives/text.js';
 import { formatDuration, formatTimestamp } from '../primitives/time.js';
 import type { RepairSettings } from '../repair/settings.js';
 import { describeScheduledEvent, describeUnhealthy } from '../repair/unhealthy.js';
+import { isFreeFor } from '../replacement/choice.js';
 import type { ReplacementSet } from '../replacement/replacement.js';
-import { holdOn, isFreeFor } from '../rollout/order.js';
+import { holdOn } from '../rollout/order.js';
 import type { Facts } from '../termination/facts.js';
 import { OWNERS, type Summary } from './explanation.js';
-import { withoutCommands } from './stall.js';
 
 export interface Repairs {
   /** Absent while repair is off. */

@@ -1,13 +1,12 @@
 // Why a NodeClaim, a NodePool or an EC2NodeClass is where it is.
-import type { Condition } from '../api/rules.js';
 import { parseProviderId } from '../aws/instance.js';
-import { type BlockerKind, distinct, type Finding } from '../blockers/blocker.js';
-import { conditionOf, holds } from '../kubernetes/conditions.js';
+import { type BlockerKind, distinct, type Finding, withoutCommands } from '../blockers/blocker.js';
+import { type Condition, conditionOf, holds } from '../kubernetes/conditions.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import { unreadableFinding } from '../kubernetes/unreadable.js';
 import { DELETION_CAUSE, ROLLOUT } from '../names/names.js';
 import { driftReasonOf } from '../node-claim/drift.js';
-import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
+import type { NodeClaim } from '../node-claim/node-claim.js';
 import { deleteNodeStage } from '../node-claim/stages/delete-node.js';
 import { endInstancesStage } from '../node-claim/stages/end-instances.js';
 import { CLAIM_STAGES } from '../node-claim/stages/index.js';
@@ -23,11 +22,12 @@ import { type NodePool, rolloutOfPool } from '../node-pool/node-pool.js';
 import { planReplacing } from '../node-pool/replacing.js';
 import { isCurrent, rolloutFactsOf } from '../node-pool/revision.js';
 import { planScaling } from '../node-pool/scaling.js';
+import { isReleased } from '../ownership/owner.js';
 import { counted } from '../primitives/text.js';
 import { parseTimestamp } from '../primitives/time.js';
 import { type Explanation, needingPeopleFirst, OWNERS } from './explanation.js';
 import { blockersUnderWay, describeUnderWay, drainingIn, lastMovesAtMs } from './rollout.js';
-import { stallFinding, withoutCommands } from './stall.js';
+import { stallFinding } from './stall.js';
 
 /** `lastMovesAtMs` is when it last moved, or when a soak ends, where that is later than `sinceMs`. */
 type Moving = Explanation & { lastMovesAtMs?: number };

@@ -7,6 +7,7 @@ import { hasDisruptedTaint, isFinished, type Node, qualifiedName } from '../kube
 import { SAFE_TO_EVICT } from '../names/names.js';
 import { sinceMs as conditionSinceMs } from '../node-claim/node-claim.js';
 import { supersedes } from '../ownership/current-node.js';
+import { cordonedSinceMs, leftCordonedBy, otherDrainOf } from '../ownership/other-drains.js';
 import { asksForTermination, isLeaving, mortiseMayEnd, ownerOf } from '../ownership/owner.js';
 import { describeRollout, rolloutCommand } from '../ownership/rollout-names.js';
 import { oneLine, quoted, shell } from '../primitives/text.js';
@@ -26,13 +27,7 @@ import { protectedInstanceFinding } from '../termination/stages/terminate-instan
 import { planLocalVolumes } from '../termination/volumes.js';
 import { type Explanation, needingPeopleFirst, OWNERS, type Summary } from './explanation.js';
 import { explainHealth, type Repairs } from './health.js';
-import {
-  cordonedSinceMs,
-  explainOtherDrain,
-  leftCordonedBy,
-  otherDrainOf,
-  UNTRIED_EVICTIONS,
-} from './other-drains.js';
+import { explainOtherDrain, UNTRIED_EVICTIONS } from './other-drains.js';
 import { stallFinding } from './stall.js';
 
 /** A new Node that is not Ready for longer than this is not merely starting. */

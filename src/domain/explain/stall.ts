@@ -1,5 +1,5 @@
 // Work that is due and is not being done. The cluster shows only that; the cause is for the worker or Temporal to tell.
-import type { Blocker, Finding } from '../blockers/blocker.js';
+import { type Blocker, type Finding, withoutCommands } from '../blockers/blocker.js';
 import { SECOND_MS } from '../primitives/time.js';
 
 /** A worker that is alive takes a step that is due long before this. */
@@ -54,9 +54,4 @@ export function diagnosed(stall: Finding, workflow: WorkflowState): Finding[] {
         `Whether the worker, the operator and Temporal are running could not be checked (${workflow.problem}). Run: mortise doctor`,
       );
   }
-}
-
-/** Others can write to annotations, Events and Temporal, so no command to paste is taken from there. */
-export function withoutCommands(finding: Finding): Finding {
-  return { ...finding, fix: undefined, undo: undefined };
 }

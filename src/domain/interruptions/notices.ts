@@ -1,5 +1,6 @@
 // The interruption notices for an instance, as they are recorded on its Node.
 import type { Hook, Notices } from '../annotations/notices.js';
+import type { InstanceStatus } from '../kubernetes/objects.js';
 import { oneLine } from '../primitives/text.js';
 import { formatDuration, formatTimestamp, HOUR_MS, MINUTE_MS } from '../primitives/time.js';
 
@@ -26,4 +27,9 @@ export function describeNotices({ reclaimAtMs, hook }: Notices): string[] {
 function describeHook(hook: Hook): string {
   const timeouts = hook.timeoutMs === undefined ? '' : ` of ${formatDuration(hook.timeoutMs)}`;
   return `Hook ${oneLine(hook.name)} of Auto Scaling group ${oneLine(hook.group)} waits for the drain, but no longer than its ceiling, ${formatTimestamp(ceilingOf(hook))}: ${MAX_HOOK_TIMEOUTS} heartbeat timeouts${timeouts}, and at most ${formatDuration(MAX_HOOK_WAIT_MS)}.`;
+}
+
+/** The machine comes back from a reboot, and from work on its network or power, but not from these. */
+export function endsInstance({ code }: InstanceStatus['events'][number]): boolean {
+  return code === 'instance-retirement' || code === 'instance-stop';
 }

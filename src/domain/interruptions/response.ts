@@ -7,9 +7,8 @@ import type { NodeClaim } from '../node-claim/node-claim.js';
 import { ownerOf } from '../ownership/owner.js';
 import { oneLine, quoted } from '../primitives/text.js';
 import { formatTimestamp, MINUTE_MS } from '../primitives/time.js';
-import { endsInstance } from '../repair/unhealthy.js';
 import type { Notice } from './message.js';
-import { SPOT_WARNING_MS } from './notices.js';
+import { endsInstance, SPOT_WARNING_MS } from './notices.js';
 
 /** How long a notice waits for its Node: twice the default time that a Node has to join. */
 const NODE_TIMEOUT_MS = 30 * MINUTE_MS;

@@ -63,8 +63,8 @@ function faultOf(facts: JudgeFacts, service: ServiceState, pod: Pod, breaksMs: n
   // A pod that has been through a soak may have had its restarts before that, so only its later breaks count.
   const hasSoaked =
     isProven(service.record, facts.versionOf(pod)) && pod.createdAtMs + facts.memoryMs < facts.nowMs;
-  if (!isExcused && !hasSoaked && isCrashLooping(pod) && changedAtMs(pod) > sinceMs)
-    return harm('PodsCrashing');
+  // The same holds for one that has been through an outage on both versions.
+  if (!isExcused && !hasSoaked && sinceMs === 0 && isCrashLooping(pod)) return harm('PodsCrashing');
   if (!isExcused && breaksMs.filter((atMs) => atMs > sinceMs).length >= HARMFUL_BREAKS)
     return pod.restarts
       ? harm('PodsCrashing')
@@ -119,13 +119,13 @@ export function badConditionOf({ unhealthy, pressure }: Node): Unhealthy | undef
 export function harmToNodes(facts: JudgeFacts): Harm | undefined {
   const { nowMs, settings, status, oldNodes } = facts;
   const isBad = (node: Node): boolean => {
-    const patienceMs = node.ready
+    const timeoutMs = node.ready
       ? facts.startUpMs
       : Math.max(
           settings.healthTimeoutMs,
           node.unhealthy?.reason === 'Ready=False' ? settings.joinTimeoutMs : 0,
         );
-    return nowMs >= (badConditionOf(node)?.sinceMs ?? Infinity) + patienceMs;
+    return nowMs >= (badConditionOf(node)?.sinceMs ?? Infinity) + timeoutMs;
   };
   // A node that has yet to join is its own replacement's to judge.
   const isJoining = ({ providerId = '' }: Node): boolean =>

@@ -6,6 +6,7 @@ import { isLeaving, neverManaged } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import { replacementWith } from '../replacement/record.js';
+import { hasBegunToDrain } from '../replacement/replacement.js';
 import { baselineOf, bounded, podsOnOldVersion } from './baselines.js';
 import { type JudgeFacts, type NewNode, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';
@@ -61,12 +62,18 @@ export function planHealing(facts: JudgeFacts): Healing {
   };
 }
 
-/** A bad node's kubelet evicts pods by itself, and their successors may have no node to go to. */
+/** Whether the service lacks a pod that is on no new node. */
 function isStranded(facts: JudgeFacts, key: string): boolean {
-  return (
-    facts.status.halt?.reason === 'NodeNotReady' &&
-    facts.service(key).live.some(({ nodeName }) => nodeName === undefined)
-  );
+  const { status, cluster } = facts;
+  const { live, pods } = facts.service(key);
+  // A bad node's kubelet evicts pods by itself, and their successors may have no node to go to.
+  if (status.halt?.reason === 'NodeNotReady' && live.some(({ nodeName }) => nodeName === undefined))
+    return true;
+  // A pod that was evicted from a machine which then died never finishes exiting, so a StatefulSet starts no other.
+  const isDeadAndDrained = (name = ''): boolean =>
+    cluster.nodeNamed(name)?.ready === false &&
+    status.underWay.some((one) => one.name === name && hasBegunToDrain(one));
+  return pods.some((pod) => pod.deletion && !isFinished(pod) && isDeadAndDrained(pod.nodeName));
 }
 
 function isSinceHalt({ status }: JudgeFacts, { createdAtMs }: Pod): boolean {

@@ -1,7 +1,15 @@
-import type { Condition } from '../api/rules.js';
 import { explain, type Finding } from '../blockers/blocker.js';
 import { oneLine, sample } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
+
+export interface Condition {
+  type: string;
+  status: 'True' | 'False' | 'Unknown';
+  reason?: string;
+  message?: string;
+  lastTransitionTime: string;
+  observedGeneration?: number;
+}
 
 const MAX_MESSAGE_LENGTH = 4000;
 

@@ -11,7 +11,7 @@ import { holds } from '../kubernetes/conditions.js';
 import type { Node } from '../kubernetes/objects.js';
 import { isClusterResource, type ListedTemplate } from '../launch/template.js';
 import { FINALIZER, NODE_CLASS_LABEL, TAGS } from '../names/names.js';
-import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
+import type { NodeClaim } from '../node-claim/node-claim.js';
 import {
   type Account,
   type NodeClass,
@@ -19,7 +19,7 @@ import {
   profilePath,
   recordedProfiles,
 } from '../node-class/node-class.js';
-import { asksForTermination, neverManaged } from '../ownership/owner.js';
+import { asksForTermination, isReleased, neverManaged } from '../ownership/owner.js';
 import { listed, sample } from '../primitives/text.js';
 import { HOUR_MS, MINUTE_MS } from '../primitives/time.js';
 import {

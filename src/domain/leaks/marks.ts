@@ -79,7 +79,7 @@ export function identitiesOf(
 }
 
 /** Says how the marks show two clusters of this name, if they do. */
-export function describeNamesakes(
+export function describeClustersOfOneName(
   { clusterUids, vpcIds }: Identities,
   { cluster }: NamedCluster,
 ): string | undefined {

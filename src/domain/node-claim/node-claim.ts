@@ -1,8 +1,8 @@
 import type * as z from 'zod';
 import type { nodeClaimStatus } from '../api/node-pool.js';
-import type { Condition } from '../api/rules.js';
 import type { Blocker } from '../blockers/blocker.js';
 import {
+  type Condition,
   conditionOf,
   type ConditionUpdate,
   mergeConditions,
@@ -16,12 +16,12 @@ import type { ClaimRequirement } from '../kubernetes/well-known-labels.js';
 import {
   DO_NOT_SYNC_TAINTS,
   KARPENTER_FINALIZER,
-  NODE_CLASS_LABEL,
   OVERRIDES,
   REGISTERED_LABEL,
   UNREGISTERED_TAINT,
 } from '../names/names.js';
 import type { Ami } from '../node-class/amis.js';
+import { isReleased } from '../ownership/owner.js';
 import type { Labels } from '../primitives/label-selectors.js';
 import { byText } from '../primitives/text.js';
 import type { LaunchRecord, MachineNeeds } from './launch-record.js';
@@ -72,11 +72,6 @@ export function isClaimManaged(read: NodeClaim | undefined, { uid }: Identity): 
 /** The launch record is written before the status, and is all there is if the claim is released in between. */
 export function launchedProviderId({ status, launch }: NodeClaim): string | undefined {
   return status.providerID ?? launch?.launched?.providerID;
-}
-
-/** This applies to a NodeClaim, a NodePool or an EC2NodeClass. */
-export function isReleased({ annotations }: { annotations: Labels }): boolean {
-  return OVERRIDES.released in annotations;
 }
 
 const READY_NEEDS = ['Launched', 'Registered', 'Initialized'];
@@ -142,11 +137,6 @@ export function isRegistered(node: Node): boolean {
   return node.labels[REGISTERED_LABEL] === 'true' && !hasUnregisteredTaint(node);
 }
 
-/** Karpenter drains a deleted Node only if it has the class's label as well as the finalizer. */
-export function hasKarpenterFinalizer({ finalizers, labels }: Node): boolean {
-  return finalizers.includes(KARPENTER_FINALIZER) && NODE_CLASS_LABEL in labels;
-}
-
 // https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/nodeclaim/lifecycle/registration.go
 export function registrationOf(claim: NodeClaim, node: Node): Registration {
   const wanted = node.labels[DO_NOT_SYNC_TAINTS] === 'true' ? [] : [...claim.taints, ...claim.startupTaints];
@@ -187,4 +177,13 @@ export function whyNotInitialized(
   return missing === undefined
     ? undefined
     : { reason: 'ResourceNotRegistered', message: `${subject} offers no ${missing} yet.` };
+}
+
+export function claimDeadlineOf(
+  { deadline, terminationGraceMs, deletedAtMs }: NodeClaim,
+  nodeDeletedAtMs?: number,
+): number | undefined {
+  if (deadline) return deadline.atMs;
+  const fromMs = deletedAtMs ?? nodeDeletedAtMs;
+  return terminationGraceMs === undefined || fromMs === undefined ? undefined : fromMs + terminationGraceMs;
 }

@@ -5,11 +5,10 @@ import type { Identity, Node } from '../kubernetes/objects.js';
 import { unreadableFinding } from '../kubernetes/unreadable.js';
 import { CLAIM_DEADLINE, KARPENTER_FINALIZER, NODE_CLASS_LABEL } from '../names/names.js';
 import { supersedes } from '../ownership/current-node.js';
-import { neverManaged } from '../ownership/owner.js';
+import { hasKarpenterFinalizer, isReleased, neverManaged } from '../ownership/owner.js';
 import { formatTimestamp } from '../primitives/time.js';
 import type { StepRequest } from '../temporal/step.js';
-import { claimDeadlineOf } from '../termination/deadline.js';
-import { hasKarpenterFinalizer, isReleased, type NodeClaim } from './node-claim.js';
+import { claimDeadlineOf, type NodeClaim } from './node-claim.js';
 import {
   type ClaimEnding,
   type ClaimFacts,

@@ -1,7 +1,6 @@
 // What can hold up the teardown of an EC2NodeClass.
 import type { Finding } from '../blockers/blocker.js';
 import type { Identity } from '../kubernetes/objects.js';
-import type { NodeClaim } from '../node-claim/node-claim.js';
 import { listed, sample, shell, shellWord } from '../primitives/text.js';
 
 export function claimFinding({ name }: Identity): Finding {

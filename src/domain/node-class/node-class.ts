@@ -7,7 +7,7 @@ import type { Blocker } from '../blockers/blocker.js';
 import { conditionOf } from '../kubernetes/conditions.js';
 import type { Identity } from '../kubernetes/objects.js';
 import { NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../names/names.js';
-import { isReleased } from '../node-claim/node-claim.js';
+import { isReleased } from '../ownership/owner.js';
 import type { Labels } from '../primitives/label-selectors.js';
 import { SECOND_MS } from '../primitives/time.js';
 import type { WaitingAmis } from './min-age.js';

@@ -2,7 +2,7 @@
 import type { Finding } from '../blockers/blocker.js';
 import type { Identity } from '../kubernetes/objects.js';
 import { FINALIZER } from '../names/names.js';
-import { isReleased } from '../node-claim/node-claim.js';
+import { isReleased } from '../ownership/owner.js';
 import { counted, shell } from '../primitives/text.js';
 import { allowanceOf } from './budgets.js';
 import { inScaleDownOrder, type Member } from './members.js';

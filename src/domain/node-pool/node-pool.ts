@@ -12,8 +12,9 @@ import {
   ROLLOUT,
   SOAK,
 } from '../names/names.js';
-import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
+import type { NodeClaim } from '../node-claim/node-claim.js';
 import { amiList } from '../node-class/amis.js';
+import { isReleased } from '../ownership/owner.js';
 import { hashAnnotations, settingsHashOf } from '../primitives/hash.js';
 import type { Labels } from '../primitives/label-selectors.js';
 import { durationIn, MINUTE_MS, parseDuration } from '../primitives/time.js';

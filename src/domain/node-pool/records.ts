@@ -5,8 +5,7 @@ import { ROLLOUT, ROLLOUT_MARK } from '../names/names.js';
 import { uncuredDrift } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { Timeouts } from '../node-claim/stage.js';
-import { emptyStatus, formatRecord, recordSpecOf } from '../replacement/record.js';
-import { msOf } from '../rollout/rollout.js';
+import { emptyStatus, formatRecord, msOf, recordSpecOf } from '../replacement/record.js';
 import { currentHalt, haltAnnotations, isHaltedByHarm, provenImagesOf, rollbackOf } from './halt.js';
 import { isServing, type MemberGroups, type PoolFacts, whyDue } from './members.js';
 import { soakMsOf } from './node-pool.js';
@@ -14,7 +13,7 @@ import { causeOf, replacementOfMember } from './replacing.js';
 import { isCurrent } from './revision.js';
 
 /** The replacements that have drifted in the very way that they were to cure, though nothing has changed since. */
-export function relapsedClaims(facts: PoolFacts, { counted }: MemberGroups): NodeClaim[] {
+export function claimsDriftedAgain(facts: PoolFacts, { counted }: MemberGroups): NodeClaim[] {
   return counted.flatMap(({ claim }) => {
     const drift = uncuredDrift(claim);
     const { [ROLLOUT.replacedFor]: replacedFor, [ROLLOUT.revision]: revision } = claim.annotations;
@@ -45,10 +44,10 @@ function pendingHalt(facts: PoolFacts, groups: MemberGroups, nowMs: number): Ann
       }),
     };
 
-  const [relapsed] = relapsedClaims(facts, groups);
-  if (!relapsed) return {};
-  const message = `It replaced a node for ${uncuredDrift(relapsed) ?? ''}, and has drifted in the same way. Find what changes the instances once they are up.`;
-  return haltAnnotations(facts, { reason: 'DriftNotCured', message, claim: relapsed.name }, nowMs);
+  const [failedAgain] = claimsDriftedAgain(facts, groups);
+  if (!failedAgain) return {};
+  const message = `It replaced a node for ${uncuredDrift(failedAgain) ?? ''}, and has drifted in the same way. Find what changes the instances once they are up.`;
+  return haltAnnotations(facts, { reason: 'DriftNotCured', message, claim: failedAgain.name }, nowMs);
 }
 
 /** All the annotations as they should be, before any new replacement starts. */

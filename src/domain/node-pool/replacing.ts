@@ -10,9 +10,9 @@ import type { NodeClaim } from '../node-claim/node-claim.js';
 import { isLeaving } from '../ownership/owner.js';
 import { byText, quoted } from '../primitives/text.js';
 import { DURATION_ADVICE, earliest, formatDuration, formatTimestamp, HOUR_MS } from '../primitives/time.js';
+import { isFreeFor, replacementOf } from '../replacement/choice.js';
 import { emptyStatus } from '../replacement/record.js';
 import { hasBegunToDrain, MAX_UNDER_WAY, versionOfReplacement } from '../replacement/replacement.js';
-import { isFreeFor, replacementOf } from '../rollout/order.js';
 import { allowanceOf } from './budgets.js';
 import { currentHalt, haltFinding, type Rollback, rollbackOf } from './halt.js';
 import {
@@ -242,7 +242,7 @@ interface ReplacementFacts extends RolloutFacts {
   old: Member;
   fresh?: NodeClaim;
   /** How long a PDB has to open. */
-  patienceMs: number;
+  timeoutMs: number;
 }
 
 export function judgeReplacement(
@@ -250,7 +250,7 @@ export function judgeReplacement(
   facts: ReplacementFacts,
   nowMs: number,
 ): ReplacementVerdict {
-  const { old, fresh, patienceMs } = facts;
+  const { old, fresh, timeoutMs } = facts;
   const callOff = (message: string): ReplacementVerdict => ({ action: 'call-off', message });
   const isOutdated = !isCurrent(replacement.revision, facts);
   const drift = fresh && uncuredDrift(fresh);
@@ -264,10 +264,10 @@ export function judgeReplacement(
     };
 
   const shut = old.facts?.node.blocked?.blockers.find(({ kind }) => kind === 'BudgetUnsatisfiable');
-  if (shut && !old.facts?.node.deadline && nowMs >= shut.sinceMs + patienceMs)
+  if (shut && !old.facts?.node.deadline && nowMs >= shut.sinceMs + timeoutMs)
     return {
       action: 'call-off',
-      message: `The PDB of ${shut.subject} stayed shut for ${formatDuration(patienceMs)} after the cordon.`,
+      message: `The PDB of ${shut.subject} stayed shut for ${formatDuration(timeoutMs)} after the cordon.`,
       untilMs: nowMs + PDB_RETRY_MS,
     };
 

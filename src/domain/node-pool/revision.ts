@@ -12,7 +12,7 @@ export interface RolloutFacts {
   /** It changes whenever a new claim could fare differently, and not with the pool's size or budgets. */
   revision: string;
   /** It changes with any edit of the pool too. Format 1 wrote this wherever a revision is written now. */
-  edition: string;
+  specRevision: string;
 }
 
 export function rolloutFactsOf(pool: NodePool, nodeClass: NodeClass | undefined): RolloutFacts {
@@ -24,10 +24,10 @@ export function rolloutFactsOf(pool: NodePool, nodeClass: NodeClass | undefined)
     amis,
     readiness: readinessOf(pool.className ?? '', nodeClass),
     revision: hashOf([pool.uid, pool.spec?.template, ...ofClass]),
-    edition: hashOf([pool.uid, pool.generation, ...ofClass]),
+    specRevision: hashOf([pool.uid, pool.generation, ...ofClass]),
   };
 }
 
-export function isCurrent(stamp: string | undefined, { revision, edition }: RolloutFacts): boolean {
-  return stamp === revision || stamp === edition;
+export function isCurrent(stamp: string | undefined, { revision, specRevision }: RolloutFacts): boolean {
+  return stamp === revision || stamp === specRevision;
 }

@@ -1,7 +1,7 @@
 // Scaling a static pool to its `replicas`.
 import type { Finding } from '../blockers/blocker.js';
-import { isReleased } from '../node-claim/node-claim.js';
 import type { Cause } from '../node-claim/stage.js';
+import { isReleased } from '../ownership/owner.js';
 import { counted as countOf, shell } from '../primitives/text.js';
 import { backoffMs, SECOND_MS } from '../primitives/time.js';
 import { isSuspect, noImageFinding } from './halt.js';
@@ -49,13 +49,13 @@ function planAdditions(
   lacking: number,
   nowMs: number,
 ): Omit<Scaling, 'removals'> {
-  const { pool, spec, edition } = facts;
+  const { pool, spec, specRevision } = facts;
   const obstacle = classFinding(facts) ?? noImageFinding(facts);
   if (obstacle) return { additions: 0, finding: obstacle };
 
   const unlaunched = groups.counted.filter(({ claim }) => !claim.status.providerID).length;
   const allowed = Math.min(lacking, groups.headroom, Math.max(0, MAX_AT_ONCE - unlaunched));
-  const streak = failingStreak(outcomesOf(pool, edition));
+  const streak = failingStreak(outcomesOf(pool, specRevision));
   const last = streak.at(-1);
   if (!last)
     return {

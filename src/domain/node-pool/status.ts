@@ -115,7 +115,7 @@ function rolloutConditions(observed: PoolObservation): ConditionUpdate[] {
 }
 
 export function poolStatus(observed: PoolObservation, nowMs: number): NodePoolStatus {
-  const { pool, claims, readiness, edition, due, scaling, rollout } = observed;
+  const { pool, claims, readiness, specRevision, due, scaling, rollout } = observed;
   const { spec, problems, status, generation } = pool;
   const inputs: ConditionUpdate[] = [
     problems.length === 0
@@ -128,7 +128,7 @@ export function poolStatus(observed: PoolObservation, nowMs: number): NodePoolSt
   const updates = [
     ...inputs,
     spec && spec.replicas === undefined ? NEEDS_SCHEDULER : readinessOf(inputs),
-    registrationHealth(outcomesOf(pool, edition)),
+    registrationHealth(outcomesOf(pool, specRevision)),
     ...(spec?.replicas === undefined ? [] : rolloutConditions(observed)),
     ...(due > 0 ? [{ ...trueCondition('RollingOut'), message: `${counted(due, 'node')} to replace.` }] : []),
     ...blockedCondition('ScalingBlocked', scaling),

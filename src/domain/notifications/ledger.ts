@@ -63,7 +63,7 @@ export interface Troubled {
 }
 
 /** Something that happens once. It is remembered until `forgetAtMs`, by when nobody reports it any more. */
-export interface Happening {
+export interface NotifiedEvent {
   key: string;
   event: NotificationEvent;
   atMs: number;
@@ -73,7 +73,7 @@ export interface Happening {
 
 export interface Observation {
   troubled: readonly Troubled[];
-  happenings: readonly Happening[];
+  events: readonly NotifiedEvent[];
   /** The report for one that is no longer blocked. */
   unstuck: (uid: string, subject: string) => Report;
 }
@@ -123,7 +123,7 @@ export function advanceChannel(
   channel.told = Object.fromEntries(
     Object.entries(channel.told).filter(([, forgetAtMs]) => nowMs < forgetAtMs),
   );
-  for (const { key, event, atMs, forgetAtMs, report } of seen.happenings) {
+  for (const { key, event, atMs, forgetAtMs, report } of seen.events) {
     // A notification that is new is not told of the rollouts of last week.
     if (!events.includes(event) || nowMs >= forgetAtMs || atMs < channel.sinceMs - MINUTE_MS) continue;
     if (!(key in channel.told)) gather(event, report);

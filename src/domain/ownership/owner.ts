@@ -1,8 +1,14 @@
 // Whose node this is. `ownerOf` answers that once, and other code asks the answer for what it needs.
 import type { Instance } from '../aws/instance.js';
 import type { Node } from '../kubernetes/objects.js';
-import { FINALIZER, KARPENTER_FINALIZER, NODE_CLASS_LABEL, NODE_POOL_LABEL } from '../names/names.js';
-import { hasKarpenterFinalizer } from '../node-claim/node-claim.js';
+import {
+  FINALIZER,
+  KARPENTER_FINALIZER,
+  NODE_CLASS_LABEL,
+  NODE_POOL_LABEL,
+  OVERRIDES,
+} from '../names/names.js';
+import type { Labels } from '../primitives/label-selectors.js';
 
 export interface Owner {
   kind: 'plain' | 'auto-scaling-group' | 'karpenter' | 'node-claim';
@@ -119,4 +125,14 @@ export function mortiseMayEnd(node: Node, owner: Owner): boolean {
 export function needsUndoing(node: Node): boolean {
   const hasTraces = node.blocked ?? node.condition ?? Object.values(node.progress).some(Boolean);
   return Boolean(hasTraces) && node.deletedAtMs === undefined && !asksForTermination(node);
+}
+
+/** Karpenter drains a deleted Node only if it has the class's label as well as the finalizer. */
+export function hasKarpenterFinalizer({ finalizers, labels }: Node): boolean {
+  return finalizers.includes(KARPENTER_FINALIZER) && NODE_CLASS_LABEL in labels;
+}
+
+/** This applies to a NodeClaim, a NodePool or an EC2NodeClass. */
+export function isReleased({ annotations }: { annotations: Labels }): boolean {
+  return OVERRIDES.released in annotations;
 }

@@ -136,12 +136,12 @@ export class SimulatedCluster {
     const { pod, scheduling, volumes } = tenant;
     if (scheduling.isPinned)
       return { outcome: 'nowhere', reason: 'its template names this node in nodeName' };
-    const doubt = this.doubtAbout(tenant);
-    if (doubt) {
+    const unconfirmed = this.whyUnconfirmed(tenant);
+    if (unconfirmed) {
       // Wherever it really goes, it takes room from the pods that follow.
       const host = preferred ?? this.search(this.refusalsOf(tenant).refusalBy);
       if (host) this.bind(tenant, host);
-      return { outcome: 'unknown', reason: doubt };
+      return { outcome: 'unknown', reason: unconfirmed };
     }
 
     const { refusalBy, dependsOnNeighbours } = this.refusalsOf(tenant);
@@ -172,7 +172,7 @@ export class SimulatedCluster {
     return undefined;
   }
 
-  private doubtAbout(tenant: Tenant): string | undefined {
+  private whyUnconfirmed(tenant: Tenant): string | undefined {
     const { pod, scheduling, volumes } = tenant;
     // No rule that we do not know could let a pod reach a disk that has gone with its node.
     if (

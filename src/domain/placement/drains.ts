@@ -156,7 +156,7 @@ export function remedyForDelay({ scheduling }: Pod): string {
     : 'Make its pod affinity or anti-affinity a preference.';
 }
 
-export function describeDoubt({ pod, placement }: Move): string | undefined {
+export function describeUnconfirmed({ pod, placement }: Move): string | undefined {
   return placement.outcome === 'unknown'
     ? `Where pod ${qualifiedName(pod)} would go: ${placement.reason}`
     : undefined;

@@ -5,9 +5,10 @@ import type { Finding } from '../blockers/blocker.js';
 import type { Node, Unhealthy } from '../kubernetes/objects.js';
 import { byText, counted, oneLine } from '../primitives/text.js';
 import { formatTimestamp, HOUR_MS } from '../primitives/time.js';
+import { isFreeFor, replacementOf } from '../replacement/choice.js';
 import { isEnding } from '../replacement/replacement.js';
-import { holdOn, isFreeFor, replacementOf } from '../rollout/order.js';
-import { isPastSaving, overlapFinding } from '../rollout/plan.js';
+import { holdOn } from '../rollout/order.js';
+import { isTerminating, overlapFinding } from '../rollout/plan.js';
 import type { NodeRollout } from '../rollout/rollout.js';
 import { recordedBlockers } from '../rollout/status.js';
 import { slotsOf } from '../termination/pacing.js';
@@ -53,7 +54,7 @@ export function planRepairs(facts: RepairFacts, nowMs: number): RolloutStatus | 
   const { settings, status: before, group, pool } = facts;
   // A new node is its own replacement's to judge.
   const nodes = facts.nodes.filter(
-    (node) => !isPastSaving(node) && !(node.rollout?.kind && node.rollout.role !== 'old'),
+    (node) => !isTerminating(node) && !(node.rollout?.kind && node.rollout.role !== 'old'),
   );
   const unhealthy = nodes.filter((node) => node.unhealthy && !isStartingUp(node, settings.afterMs, nowMs));
   const due = unhealthy.filter((node) => nowMs >= dueAtMs(node, facts));
@@ -62,16 +63,16 @@ export function planRepairs(facts: RepairFacts, nowMs: number): RolloutStatus | 
     ({ uid, atMs }) =>
       nowMs < atMs + PROBATION_MS + settings.afterMs || before.underWay.some((one) => one.uid === uid),
   );
-  const relapsed = due.filter((node) =>
+  const failedAgain = due.filter((node) =>
     remembered.some(({ newInstanceId }) => newInstanceId === instanceIdOf(node)),
   );
   const isPutBack = before.underWay.length === 0;
   const failure =
     (isPutBack ? before.halt?.message : undefined) ??
-    relapsed.map(
+    failedAgain.map(
       (node) => `${node.name} replaced an unhealthy node. ${describeUnhealthy(unhealthyOfNode(node))}`,
     )[0];
-  // Failures are remembered while a new node may still relapse, so that the wait goes on doubling.
+  // Failures are remembered while a new node may still fail too, so that the wait goes on doubling.
   const isOnProbation = Boolean(before.stop?.failures) && remembered.length > 0;
   const stop =
     unhealthy.length + before.underWay.length > 0 || isOnProbation
@@ -98,7 +99,7 @@ export function planRepairs(facts: RepairFacts, nowMs: number): RolloutStatus | 
     // A failure is counted once.
     ...remembered.filter(
       ({ uid, newInstanceId }) =>
-        !relapsed.some((node) => instanceIdOf(node) === newInstanceId) &&
+        !failedAgain.some((node) => instanceIdOf(node) === newInstanceId) &&
         !starts.some((one) => one.uid === uid),
     ),
     ...starts.map(({ name, uid, instanceId, cause }) => ({
@@ -154,15 +155,15 @@ function nextStop(
   const failures = (before?.failures ?? 0) + Number(failure !== undefined);
   const untilMs = nowMs + settings.afterMs * 2 ** Math.min(failures, MAX_DOUBLINGS);
   const allowed = settings.maxUnhealthy ? slotsOf(settings.maxUnhealthy, size) : Infinity;
-  const isInStorm = before !== undefined && before.untilMs === undefined;
+  const areTooManyUnhealthy = before !== undefined && before.untilMs === undefined;
 
   if (unhealthy > allowed) {
     const message = `${unhealthy} of its ${counted(size, 'node')} are unhealthy, and --max-unhealthy allows ${allowed}. So many at once usually have one cause, which a new machine would not cure.`;
-    return { message, sinceMs: isInStorm ? before.sinceMs : nowMs, failures };
+    return { message, sinceMs: areTooManyUnhealthy ? before.sinceMs : nowMs, failures };
   }
   if (failure !== undefined)
     return { message: `A replacement has failed too. ${failure}`, sinceMs: nowMs, untilMs, failures };
-  return isInStorm
+  return areTooManyUnhealthy
     ? { ...before, message: 'More of its nodes were unhealthy than --max-unhealthy allows.', untilMs }
     : before;
 }
@@ -225,8 +226,10 @@ export function isStillToRepair(
   { stop }: RolloutStatus,
   rollouts: readonly NodeRollout[],
 ): boolean {
-  const isInStorm = stop !== undefined && stop.untilMs === undefined;
+  const areTooManyUnhealthy = stop !== undefined && stop.untilMs === undefined;
   return (
-    old.unhealthy !== undefined && !isInStorm && (surge !== undefined || !rolloutFinding(group, rollouts))
+    old.unhealthy !== undefined &&
+    !areTooManyUnhealthy &&
+    (surge !== undefined || !rolloutFinding(group, rollouts))
   );
 }

@@ -69,11 +69,6 @@ export function isStartingUp({ unhealthy, createdAtMs }: Node, startUpMs: number
   return unhealthy?.reason === 'Ready=False' && nowMs < createdAtMs + startUpMs;
 }
 
-/** The machine comes back from a reboot, and from work on its network or power, but not from these. */
-export function endsInstance({ code }: InstanceStatus['events'][number]): boolean {
-  return code === 'instance-retirement' || code === 'instance-stop';
-}
-
 export function describeScheduledEvent({ code, notBeforeMs }: InstanceStatus['events'][number]): string {
   return `AWS has scheduled ${quoted(code)} for its instance${notBeforeMs === undefined ? '' : `, from ${formatTimestamp(notBeforeMs)}`}.`;
 }

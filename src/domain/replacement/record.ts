@@ -5,8 +5,7 @@ import { parseProviderId } from '../aws/instance.js';
 import type { Node, RolloutRef } from '../kubernetes/objects.js';
 import type { Timeouts } from '../node-claim/stage.js';
 import { oneLine } from '../primitives/text.js';
-import { formatDuration, SECOND_MS } from '../primitives/time.js';
-import { msOf } from '../rollout/rollout.js';
+import { formatDuration, parseDuration, SECOND_MS } from '../primitives/time.js';
 import { type ReplacementSet, withEnded } from './replacement.js';
 
 export const rolloutRecord = z.object({
@@ -85,7 +84,7 @@ export function withRecordEnded(
     ({ maxSize, suspendedRebalancing }) => maxSize ?? suspendedRebalancing,
   );
   if (after.underWay.length === 0 && !isRestored) return status;
-  if (!isReplaced) return withGivenBack(after, { uid, untilMs: nowMs + RETRY_AFTER_MS }, nowMs);
+  if (!isReplaced) return withUncordoned(after, { uid, untilMs: nowMs + RETRY_AFTER_MS }, nowMs);
   return {
     ...after,
     // With its mark gone, nothing else would keep another repair from taking the new node for its own.
@@ -97,7 +96,7 @@ export function withRecordEnded(
   };
 }
 
-export function withGivenBack(
+export function withUncordoned(
   status: RolloutStatus,
   entry: NonNullable<RolloutStatus['givenBack']>[number],
   nowMs: number,
@@ -114,4 +113,8 @@ export function replacementWith(
 ): Replacement | undefined {
   const id = parseProviderId(providerId)?.id;
   return underWay.find((one) => one.uid === uid || (id !== undefined && one.newInstanceId === id));
+}
+
+export function msOf(duration: string): number {
+  return parseDuration(duration) ?? 0;
 }

@@ -1,7 +1,6 @@
 // The replacements that a NodeRollout, a NodePool or a repair has asked for, as the steps and the judge read them.
 import type { GroupRecord, Replacement, RolloutStatus } from '../api/node-rollout.js';
-import type { Finding } from '../blockers/blocker.js';
-import { withoutCommands } from '../explain/stall.js';
+import { type Finding, withoutCommands } from '../blockers/blocker.js';
 import type { Node, RolloutRef } from '../kubernetes/objects.js';
 import { subjectOfRollout } from '../ownership/rollout-names.js';
 import { shell } from '../primitives/text.js';

@@ -1,13 +1,13 @@
 // Which old nodes go next.
 import type { Replacement, RolloutStatus } from '../api/node-rollout.js';
-import { parseProviderId } from '../aws/instance.js';
 import type { Finding } from '../blockers/blocker.js';
-import type { Node, RolloutRef } from '../kubernetes/objects.js';
+import type { Node } from '../kubernetes/objects.js';
 import { DO_NOT_DISRUPT } from '../names/names.js';
 import { ownerOf } from '../ownership/owner.js';
 import { byText, quoted, shell } from '../primitives/text.js';
+import { zoneOf } from '../replacement/choice.js';
 import { limitsOf, type ReplacementSet } from '../replacement/replacement.js';
-import { isPastSaving } from './plan.js';
+import { isTerminating } from './plan.js';
 
 /** Why a rollout passes over a node for now. */
 export function holdOn(node: Node): Finding | undefined {
@@ -38,10 +38,6 @@ export function holdOn(node: Node): Finding | undefined {
     : undefined;
 }
 
-export function zoneOf({ providerId }: Node): string {
-  return parseProviderId(providerId)?.zone ?? '';
-}
-
 /** Takes each from the zone that has the most nodes left, which goes round the zones in turn. */
 export function inZoneOrder(nodes: readonly Node[]): Node[] {
   const zones = new Map<string, Node[]>();
@@ -53,28 +49,11 @@ export function inZoneOrder(nodes: readonly Node[]): Node[] {
     .map(({ node }) => node);
 }
 
-export function replacementOf(node: Node, isCanary: boolean): Replacement {
-  const { name, uid, providerId, rollout } = node;
-  const instanceId = parseProviderId(providerId)?.id ?? '';
-  return {
-    name,
-    uid,
-    instanceId,
-    zone: zoneOf(node),
-    isCanary,
-    group: rollout?.group,
-    pool: rollout?.pool,
-    step: 'Launching',
-    workloads: [],
-    blockers: [],
-  };
-}
-
 /** The old nodes that have yet to start. */
 export function waitingAmong(marked: readonly Node[], underWay: readonly Replacement[]): Node[] {
   const started = new Set(underWay.map(({ uid }) => uid));
   return marked.filter(
-    (node) => node.rollout?.role === 'old' && !isPastSaving(node) && !started.has(node.uid),
+    (node) => node.rollout?.role === 'old' && !isTerminating(node) && !started.has(node.uid),
   );
 }
 
@@ -95,12 +74,4 @@ export function isToBePassedOver(node: Node): boolean {
   const isHeldWithAll =
     node.hold !== undefined && node.overrides.findLast(({ action }) => action === 'hold')?.all === true;
   return node.retire === undefined && !isHeldWithAll && holdOn(node) !== undefined;
-}
-
-/** Whether a pool or a repair may take the node, as far as other rollouts go. */
-export function isFreeFor(kind: RolloutRef['kind'], { rollout, progress }: Node): boolean {
-  // A node that its pool has drained needs no repair: it runs nothing, and goes once its pods have proved healthy.
-  if (rollout?.kind === 'NodePool')
-    return kind === 'NodePool' || (rollout.role === 'old' && progress.drainedAtMs === undefined);
-  return rollout === undefined;
 }

@@ -61,7 +61,7 @@ export function sortOut(nodes: readonly Node[]): { taken: Node[]; leftOut: strin
   const reasonOf = (node: Node): string | undefined => {
     if (node.released) return 'it was released';
     if (!parseProviderId(node.providerId)) return 'it has no EC2 providerID';
-    return neverManaged(node) ?? (isPastSaving(node) ? 'it is being deleted' : undefined);
+    return neverManaged(node) ?? (isTerminating(node) ? 'it is being deleted' : undefined);
   };
   const reasons = [...new Set(nodes.flatMap((node) => reasonOf(node) ?? []))];
   return {
@@ -73,7 +73,7 @@ export function sortOut(nodes: readonly Node[]): { taken: Node[]; leftOut: strin
 }
 
 /** Whether its termination can no longer be called off. */
-export function isPastSaving({ deletedAtMs, progress }: Node): boolean {
+export function isTerminating({ deletedAtMs, progress }: Node): boolean {
   return (deletedAtMs ?? progress.committedAtMs) !== undefined;
 }
 

@@ -7,6 +7,7 @@ import { UserError } from '../primitives/errors.js';
 import { parseSelector } from '../primitives/label-selectors.js';
 import { shell } from '../primitives/text.js';
 import { parseDuration, parseTimestamp } from '../primitives/time.js';
+import { msOf } from '../replacement/record.js';
 import type { ReplacementSet, ReplacementSettings } from '../replacement/replacement.js';
 import { parseWindow } from '../replacement/window.js';
 
@@ -49,10 +50,6 @@ export function readRolloutSpec(name: string, raw: unknown): { spec?: RolloutSpe
       reason: 'InvalidSpec',
     });
   return { spec, problems };
-}
-
-export function msOf(duration: string): number {
-  return parseDuration(duration) ?? 0;
 }
 
 /** `problems` are what is wrong with the spec beyond what the CRD can check. */

@@ -1,11 +1,11 @@
 // Which Nodes are on a new version.
 import { parseProviderId } from '../aws/instance.js';
-import { otherDrainOf } from '../explain/other-drains.js';
 import type { NewNode } from '../judge/facts.js';
 import { hasDisruptedTaint, type Node } from '../kubernetes/objects.js';
 import { NODE_POOL_LABEL } from '../names/names.js';
 import { driftReasonOf, uncuredDrift } from '../node-claim/drift.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
+import { otherDrainOf } from '../ownership/other-drains.js';
 import { isLeaving } from '../ownership/owner.js';
 import { SECOND_MS } from '../primitives/time.js';
 import { type ReplacementSet, versionOfReplacement } from '../replacement/replacement.js';

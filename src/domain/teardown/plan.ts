@@ -23,9 +23,10 @@ import {
   type NamedCluster,
 } from '../leaks/marks.js';
 import { NODE_CLASS_LABEL, TAGS } from '../names/names.js';
-import { isReleased, type NodeClaim } from '../node-claim/node-claim.js';
+import type { NodeClaim } from '../node-claim/node-claim.js';
 import type { NodeClass, Profile } from '../node-class/node-class.js';
 import { belongsTo, type NodePool } from '../node-pool/node-pool.js';
+import { isReleased } from '../ownership/owner.js';
 import { listed, sample, shell } from '../primitives/text.js';
 
 export interface AwsFacts {

@@ -1,5 +1,5 @@
 import type { Identity } from '../kubernetes/objects.js';
-import type { NodeClaim } from '../node-claim/node-claim.js';
+import { claimDeadlineOf } from '../node-claim/node-claim.js';
 import { shell } from '../primitives/text.js';
 import { earliest } from '../primitives/time.js';
 import type { Facts } from './facts.js';
@@ -16,15 +16,6 @@ export function deadlineOf({
   if (node.deadline) return node.deadline.atMs;
   if (terminationGraceMs === undefined || node.deletedAtMs === undefined) return undefined;
   return node.deletedAtMs + terminationGraceMs;
-}
-
-export function claimDeadlineOf(
-  { deadline, terminationGraceMs, deletedAtMs }: NodeClaim,
-  nodeDeletedAtMs?: number,
-): number | undefined {
-  if (deadline) return deadline.atMs;
-  const fromMs = deletedAtMs ?? nodeDeletedAtMs;
-  return terminationGraceMs === undefined || fromMs === undefined ? undefined : fromMs + terminationGraceMs;
 }
 
 /** Advice to override goes through the command that shows who loses what, and asks first. */

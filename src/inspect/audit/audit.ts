@@ -18,7 +18,7 @@ import {
   leakedTemplates,
   memberIdsOf,
 } from '../../domain/leaks/leaks.js';
-import { describeNamesakes } from '../../domain/leaks/marks.js';
+import { describeClustersOfOneName } from '../../domain/leaks/marks.js';
 import { TAGS } from '../../domain/names/names.js';
 import { type Account, looksGenerated } from '../../domain/node-class/node-class.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
@@ -97,16 +97,16 @@ export async function audit(snapshot: Snapshot): Promise<{ report: Audit; isBlin
   return { report, isBlind: lists.length === 0 };
 }
 
-/** Takes the cluster to be gone, and so all that has its marks to have leaked. `doubt` says why that may be wrong. */
+/** Takes the cluster to be gone, and so all that has its marks to have leaked. `unconfirmed` says why that may be wrong. */
 export async function auditGoneCluster(
   cluster: string | undefined,
-): Promise<{ report: Audit; isBlind: boolean; doubt?: string }> {
+): Promise<{ report: Audit; isBlind: boolean; unconfirmed?: string }> {
   if (!cluster) throw new UserError('No cluster name; pass --cluster-name or set CLUSTER_NAME.');
   const ec2 = await reachEc2();
   const aws = awsResources(ec2);
   const named = { cluster, region: ec2.region };
   const missing: string[] = [];
-  let doubt: string | undefined;
+  let unconfirmed: string | undefined;
 
   // Each kind is read on its own, so that a denial hides no other.
   const reader = new TeardownReader(aws, named);
@@ -114,7 +114,7 @@ export async function auditGoneCluster(
     what,
     async () => {
       const plan = await reader.plan([], kinds);
-      doubt ??= describeNamesakes(plan.identities, named);
+      unconfirmed ??= describeClustersOfOneName(plan.identities, named);
       const removable = deletionsIn(plan, named).map((leak) => ({ ...leak, removable: true }));
       return [...removable, ...plan.left].filter(({ kind }) => kind === wanted);
     },
@@ -133,12 +133,13 @@ export async function auditGoneCluster(
     (error: unknown) =>
       void missing.push(`EKS, so the cluster may still exist: ${oneLine(messageOf(error))}`),
   );
-  if (status) doubt = `EKS still has the cluster ${cluster} (${status}), so what is listed may be in use.`;
+  if (status)
+    unconfirmed = `EKS still has the cluster ${cluster} (${status}), so what is listed may be in use.`;
 
   const leaks = lists
     .flat()
-    .map((leak) => ({ ...leak, removable: leak.removable === true && doubt === undefined }));
-  return { report: { leaks, joining: [], quotas: [], missing }, isBlind: lists.length === 0, doubt };
+    .map((leak) => ({ ...leak, removable: leak.removable === true && unconfirmed === undefined }));
+  return { report: { leaks, joining: [], quotas: [], missing }, isBlind: lists.length === 0, unconfirmed };
 }
 
 function reachEc2(): Promise<Ec2> {

@@ -6,7 +6,7 @@ import { NODES } from '../../clients/kubernetes/nodes.js';
 import { clusterTag, type InstanceDetails } from '../../domain/aws/instance.js';
 import { instanceNamedBy } from '../../domain/leaks/interfaces.js';
 import {
-  describeNamesakes,
+  describeClustersOfOneName,
   type Identities,
   mayBeClusterProfile,
   type NamedCluster,
@@ -72,8 +72,8 @@ export class TeardownReader {
   /** As `plan`, but it throws if the marks show two clusters. Whatever deletes uses this. */
   async checkedPlan(...args: Parameters<TeardownReader['plan']>): Promise<TeardownPlan> {
     const plan = await this.plan(...args);
-    const namesakes = describeNamesakes(plan.identities, this.named);
-    if (namesakes) throw new UserError(namesakes);
+    const ambiguity = describeClustersOfOneName(plan.identities, this.named);
+    if (ambiguity) throw new UserError(ambiguity);
     return plan;
   }
 

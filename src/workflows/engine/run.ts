@@ -52,7 +52,7 @@ type Outcome<Result> = Exclude<Result, { status: 'waiting' }>;
 const STATUSES = ['done', 'undone', 'stopped', 'waiting'];
 
 /** Leaves the block of `inOrder`, which catches it. */
-class Interruption extends Error {}
+class BlockExit extends Error {}
 
 /** Every step reads where it stands from Kubernetes or AWS, so a run may begin again from the top at any time. */
 export class Run<Target, State extends Journal = Journal, Extra = object, Report = object> {
@@ -88,7 +88,7 @@ export class Run<Target, State extends Journal = Journal, Extra = object, Report
       try {
         await block();
       } catch (error) {
-        if (!(error instanceof Interruption)) throw error;
+        if (!(error instanceof BlockExit)) throw error;
       }
       if (this.last?.status !== 'undone') return this.last;
       await this.continueAsNewIfLong();
@@ -101,7 +101,7 @@ export class Run<Target, State extends Journal = Journal, Extra = object, Report
     step: Step<StepRequest<Target> & Extra, Result>,
   ): Promise<Partial<Extract<Result, Done>>> {
     const outcome = this.skips.includes(phase) ? undefined : await this.outcomeOf(phase, step);
-    if (outcome && outcome.status !== 'done') throw new Interruption();
+    if (outcome && outcome.status !== 'done') throw new BlockExit();
     if (!this.earlier.includes(phase)) this.earlier.push(phase);
     return (outcome ?? {}) as Partial<Extract<Result, Done>>;
   }

@@ -2,7 +2,7 @@
 import { setImmediate as drainMicrotasks } from 'node:timers/promises';
 import { Operator } from './operator.js';
 import { servicesOf } from './services.js';
-import { lookAt } from './steps.js';
+import { reconcileStep } from './steps.js';
 import { Temporal } from './temporal.js';
 import { advanceTermination, hasTermination } from './termination.js';
 
@@ -112,7 +112,7 @@ export class Mortise {
     wait.seenAtMs = this.world.nowMs;
     wait.turn = ++this.turns;
     return this.untilDoneOrAsleep(wait, async () => {
-      const value = await lookAt(wait, this.services, this.signal, (write) => this.quietly(write));
+      const value = await reconcileStep(wait, this.services, this.signal, (write) => this.quietly(write));
       if (value) wait.outcome ??= { value };
     });
   }

@@ -9,7 +9,7 @@ import { sample } from '../../../src/domain/primitives/text.js';
 import { recordedBlockers } from '../../../src/domain/rollout/status.js';
 
 /** Looks at a step once. Resolves to its answer, or to undefined if it has to be looked at again. */
-export async function lookAt(wait, services, signal, quietly) {
+export async function reconcileStep(wait, services, signal, quietly) {
   const { activity, args } = wait;
   const [request] = args;
   const { target } = request;

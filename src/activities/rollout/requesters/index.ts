@@ -1,5 +1,5 @@
 import { isEnding, isGoingBack, isStopping } from '../../../domain/replacement/replacement.js';
-import { isPastSaving } from '../../../domain/rollout/plan.js';
+import { isTerminating } from '../../../domain/rollout/plan.js';
 import { type ReplacementScope, STOPPED } from '../scope.js';
 import { nodePoolRequester } from './node-pool.js';
 import { nodeRolloutRequester } from './node-rollout.js';
@@ -23,7 +23,7 @@ export async function checkWanted(scope: ReplacementScope): Promise<typeof STOPP
   const old = await scope.oldNode();
   // A node loses its mark when someone releases it.
   if (old && !scope.hasMarked(old)) return STOPPED;
-  return old && !isPastSaving(old) && !isEnding(replacement)
+  return old && !isTerminating(old) && !isEnding(replacement)
     ? requesterOf(scope).reconsider(scope, old)
     : undefined;
 }

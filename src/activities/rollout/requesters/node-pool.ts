@@ -8,7 +8,7 @@ import type { NodePool } from '../../../domain/node-pool/node-pool.js';
 import { judgeReplacement, type ReplacementVerdict } from '../../../domain/node-pool/replacing.js';
 import { rolloutFactsOf } from '../../../domain/node-pool/revision.js';
 import { allFinished } from '../../../domain/primitives/all-finished.js';
-import { withGivenBack } from '../../../domain/replacement/record.js';
+import { withUncordoned } from '../../../domain/replacement/record.js';
 import { factsReader } from '../judging.js';
 import { type ReplacementScope, STOPPED } from '../scope.js';
 import type { Requester } from './requester.js';
@@ -57,7 +57,7 @@ async function reconsider(scope: ReplacementScope, old: Node): Promise<typeof ST
             ...rolloutFactsOf(pool, nodeClass),
             old: { claim, facts: cache.factsOf(old) },
             fresh,
-            patienceMs: rollout.settings.healthTimeoutMs,
+            timeoutMs: rollout.settings.healthTimeoutMs,
           },
           scope.nowMs,
         )
@@ -91,7 +91,7 @@ async function reconsider(scope: ReplacementScope, old: Node): Promise<typeof ST
   if (verdict.action === 'halt') return scope.halt(verdict.harm);
   if (verdict.untilMs !== undefined) {
     const entry = { uid: old.uid, untilMs: verdict.untilMs, isForPdb: true };
-    await scope.update(({ status }) => withGivenBack(status, entry, scope.nowMs));
+    await scope.update(({ status }) => withUncordoned(status, entry, scope.nowMs));
   }
   scope.event('Normal', 'ReplacementCalledOff', `${old.name} stays. ${verdict.message}`);
   return STOPPED;

@@ -1,5 +1,5 @@
 import { readNode } from '../../../clients/kubernetes/nodes.js';
-import { isPastSaving } from '../../../domain/rollout/plan.js';
+import { isTerminating } from '../../../domain/rollout/plan.js';
 import { withRolloutEnded } from '../../../domain/rollout/status.js';
 import type { Requester } from './requester.js';
 
@@ -10,7 +10,7 @@ export const nodeRolloutRequester: Requester = {
 
   async takeOldNode(scope) {
     const old = await scope.readOldNode();
-    if (scope.hasMarked(old) && !isPastSaving(old) && !old.rollout.disabledScaleDown)
+    if (scope.hasMarked(old) && !isTerminating(old) && !old.rollout.disabledScaleDown)
       await scope.mark(old, old.rollout, { isUnderWay: true });
   },
 

@@ -1,9 +1,9 @@
 // A pool and a repair have no first or last step of their own, so each of their replacements marks and tidies for itself.
 import { readNode } from '../../../clients/kubernetes/nodes.js';
 import { allFinished } from '../../../domain/primitives/all-finished.js';
+import { isFreeFor } from '../../../domain/replacement/choice.js';
 import { withRecordEnded } from '../../../domain/replacement/record.js';
-import { isFreeFor } from '../../../domain/rollout/order.js';
-import { isPastSaving } from '../../../domain/rollout/plan.js';
+import { isTerminating } from '../../../domain/rollout/plan.js';
 import { restoreGroup } from '../restore-group.js';
 import type { ReplacementScope } from '../scope.js';
 import type { Requester } from './requester.js';
@@ -12,7 +12,7 @@ import type { Requester } from './requester.js';
 export async function markOldNode(scope: ReplacementScope): Promise<void> {
   const { group, pool, cause } = scope.replacement;
   const old = await scope.oldNode();
-  if (!old || old.released || isPastSaving(old) || old.rollout?.uid === scope.rollout.uid) return;
+  if (!old || old.released || isTerminating(old) || old.rollout?.uid === scope.rollout.uid) return;
   if (isFreeFor(scope.rollout.kind, old))
     await scope.mark(old, { role: 'old', group, pool, cause }, { isUnderWay: true });
 }
@@ -26,7 +26,7 @@ export const endUnplanned: Requester['end'] = async (scope, isReplaced) => {
     readNode(services.api, name, signal),
   );
   for (const node of await allFinished([scope.readOldNode(), ...others]))
-    if (scope.hasMarked(node) && !isPastSaving(node)) await scope.mark(node, undefined);
+    if (scope.hasMarked(node) && !isTerminating(node)) await scope.mark(node, undefined);
 
   if (isLast) for (const record of groups) await restoreGroup(scope, record);
   return (set) => withRecordEnded(set.status, scope.replacementIn(set), isReplaced, scope.nowMs);

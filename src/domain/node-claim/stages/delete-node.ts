@@ -9,7 +9,8 @@ import {
 } from '../../kubernetes/conditions.js';
 import type { Node } from '../../kubernetes/objects.js';
 import { KARPENTER_FINALIZER } from '../../names/names.js';
-import { hasKarpenterFinalizer, type NodeClaim } from '../node-claim.js';
+import { hasKarpenterFinalizer } from '../../ownership/owner.js';
+import type { NodeClaim } from '../node-claim.js';
 import type { ClaimStage } from '../stage.js';
 
 /** Deleting the Node starts its `terminateNode`, which drains it and terminates the instance. */

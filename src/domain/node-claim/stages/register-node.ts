@@ -9,14 +9,9 @@ import {
   unknownCondition,
 } from '../../kubernetes/conditions.js';
 import type { Node } from '../../kubernetes/objects.js';
+import { hasKarpenterFinalizer } from '../../ownership/owner.js';
 import { oneLine } from '../../primitives/text.js';
-import {
-  hasKarpenterFinalizer,
-  isRegistered,
-  type NodeClaim,
-  type Registration,
-  registrationOf,
-} from '../node-claim.js';
+import { isRegistered, type NodeClaim, type Registration, registrationOf } from '../node-claim.js';
 import {
   awaitCondition,
   type ClaimFacts,

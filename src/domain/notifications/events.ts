@@ -13,7 +13,7 @@ import type { ReplacementSet } from '../replacement/replacement.js';
 import type { NodeRollout } from '../rollout/rollout.js';
 import { countsOf } from '../rollout/status.js';
 import { replacementWorkflowIdOf, workflowIdOf, workflowUrl } from '../temporal/names.js';
-import type { Happening, Troubled } from './ledger.js';
+import type { NotifiedEvent, Troubled } from './ledger.js';
 import type { Report } from './message.js';
 
 export interface Links {
@@ -116,11 +116,11 @@ export function unstuckReport(uid: string, subject: string, node: Report['node']
   };
 }
 
-export function terminatedHappening(
+export function terminatedEvent(
   node: NonNullable<Report['node']>,
   atMs: number,
   links: Links,
-): Happening {
+): NotifiedEvent {
   const message = `Node ${node.name} is gone, and instance ${node.instanceId} is terminated.`;
   return {
     key: node.uid,
@@ -131,9 +131,9 @@ export function terminatedHappening(
   };
 }
 
-export function rolloutHappenings(rollout: NodeRollout, links: Links): Happening[] {
+export function rolloutEvents(rollout: NodeRollout, links: Links): NotifiedEvent[] {
   const { name, uid, status } = rollout;
-  const happening = (event: NotificationEvent, atMs: number, message: string): Happening => ({
+  const eventOf = (event: NotificationEvent, atMs: number, message: string): NotifiedEvent => ({
     key: `${uid} ${atMs}`,
     event,
     atMs,
@@ -143,18 +143,18 @@ export function rolloutHappenings(rollout: NodeRollout, links: Links): Happening
 
   if (status.halt)
     return [
-      happening(
+      eventOf(
         'rollout-halted',
         status.halt.atMs,
         `Rollout ${name} has halted. ${countsOf(rollout)} ${status.halt.message}`,
       ),
     ];
   return status.phase === 'Complete' && status.endedAtMs
-    ? [happening('rollout-complete', status.endedAtMs, `Rollout ${name} is complete. ${countsOf(rollout)}`)]
+    ? [eventOf('rollout-complete', status.endedAtMs, `Rollout ${name} is complete. ${countsOf(rollout)}`)]
     : [];
 }
 
-export function poolHappenings({ name, uid, halt }: NodePool, links: Links): Happening[] {
+export function poolEvents({ name, uid, halt }: NodePool, links: Links): NotifiedEvent[] {
   if (halt?.atMs === undefined) return [];
   const message = `NodePool ${name} has halted. ${oneLine(halt.message, 1000)} See: ${shell`mortise why ${`nodepool/${name}`}`}`;
   return [
@@ -168,9 +168,9 @@ export function poolHappenings({ name, uid, halt }: NodePool, links: Links): Hap
   ];
 }
 
-export function repairHappenings(repair: ReplacementSet, links: Links): Happening[] {
+export function repairEvents(repair: ReplacementSet, links: Links): NotifiedEvent[] {
   const { recent = [], stop } = repair.status;
-  const happening = (key: string, atMs: number, report: Report): Happening => ({
+  const eventOf = (key: string, atMs: number, report: Report): NotifiedEvent => ({
     key,
     event: 'repair',
     atMs,
@@ -179,7 +179,7 @@ export function repairHappenings(repair: ReplacementSet, links: Links): Happenin
   });
   const started = recent.map(({ name, uid, instanceId, message, atMs }) => {
     const workflowId = replacementWorkflowIdOf(links.cluster, repair, { name, uid });
-    return happening(`repair ${uid} ${hashOf(message)}`, atMs, {
+    return eventOf(`repair ${uid} ${hashOf(message)}`, atMs, {
       message: `Mortise is replacing node ${name}. ${message}`,
       node: { name, uid, instanceId, labels: {} },
       workflowId,
@@ -187,10 +187,7 @@ export function repairHappenings(repair: ReplacementSet, links: Links): Happenin
     });
   });
   const message = `${capitalized(describeRollout(repair))} has stopped. ${stop?.message ?? ''} See: mortise status`;
-  return [
-    ...started,
-    ...(stop ? [happening(`${repair.uid} ${stop.sinceMs}`, stop.sinceMs, { message })] : []),
-  ];
+  return [...started, ...(stop ? [eventOf(`${repair.uid} ${stop.sinceMs}`, stop.sinceMs, { message })] : [])];
 }
 
 /** What the last sweep has left of one kind of resource, each with the time of the first sweep that did. */
@@ -202,7 +199,7 @@ export const sweepFindingsSchema = z.object({
 export type SweepFindings = z.output<typeof sweepFindingsSchema>;
 
 /** A sweep often leaves a resource once, to be sure of it, so only a second sighting is a leak. */
-export function leakHappenings({ atMs, forgetAtMs, firstSeenMs }: SweepFindings): Happening[] {
+export function leakEvents({ atMs, forgetAtMs, firstSeenMs }: SweepFindings): NotifiedEvent[] {
   return Object.entries(firstSeenMs).flatMap(([message, seenMs]) =>
     seenMs < atMs
       ? {

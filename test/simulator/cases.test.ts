@@ -162,6 +162,22 @@ describe('a bad image', () => {
         assert.doesNotMatch(JSON.stringify(story), /CanaryPassed/);
       },
     ));
+
+  it('halts when a deploy has put most of a service on it, though a pod of the last revision remains', () =>
+    playCase(
+      {
+        seed: 97069,
+        spec: { soak: '2m', parallel: 2 },
+        groups: [{ name: 'amd', nodes: 2, bootS: 120, surge: 'Raised' }],
+        workloads: [web([0, 1, 0, 0], { pdb: 'IfHealthyBudget', minReadyS: 30 })],
+        fault: { kind: 'flaps', workload: 'web', afterS: 50, upS: 10, downS: 10 },
+        events: [
+          { on: 'eviction', afterS: 5, kind: 'outage', workload: 'web', forS: 900 },
+          { on: 'eviction', afterS: 5, kind: 'deploy', workload: 'web' },
+        ],
+      },
+      ({ status }) => assert.equal(status.halt?.reason, 'WorkloadUnhealthy'),
+    ));
 });
 
 describe('a rollout causes no outage', () => {
@@ -380,6 +396,22 @@ describe('a rollout causes no outage', () => {
           { name: 'agent', kind: 'OpenKruise', startS: 30 },
         ],
         events: [{ on: 'terminate', afterS: 55, kind: 'lostInstance', node: 4 }],
+      },
+      completes,
+    ));
+
+  it("does not put a dead node's pod down to a parallel drain that began long before", () =>
+    playCase(
+      {
+        seed: 97264,
+        spec: { soak: '2m', parallel: 2 },
+        groups: [{ name: 'amd', nodes: 5, bootS: 120, surge: 'Standby' }],
+        workloads: [
+          { name: 'api', kind: 'Operator', on: [3, 4, 0, 2] },
+          db([4, 0, 1, 2], { startS: 240 }),
+          web([2, 1, 2, 2], { startS: 240, pdb: 'IfHealthyBudget' }),
+        ],
+        events: [{ on: 'terminate', afterS: 5, kind: 'deadNode', node: 3 }],
       },
       completes,
     ));

@@ -356,7 +356,7 @@ export class Checker {
     const hasUnfitNode = status.underWay.some(({ newInstanceId }) =>
       this.world.machines.some(({ id, fault }) => id === newInstanceId && UNFIT_FAULTS.includes(fault?.kind)),
     );
-    if (blockers.length > 0 && (this.spec.aborted || !hasUnfitNode) && this.lacksRoom())
+    if (blockers.length > 0 && (this.spec.aborted || !hasUnfitNode) && this.lacksRoom(status))
       return 'Blocked for room';
     const why =
       blockers.map(({ kind, message }) => `${kind}: ${message}`).join(' ') || 'It names no blocker.';
@@ -365,7 +365,7 @@ export class Checker {
   }
 
   /** Whether some pod has no node, or would have none if its own were drained. */
-  private lacksRoom() {
+  private lacksRoom({ underWay }) {
     const { registered, scenario } = this.world;
     const pods = this.world.workloads.flatMap(({ pods, isPerNode }) =>
       isPerNode ? [] : pods.filter(isActive),
@@ -382,7 +382,10 @@ export class Checker {
       const own = pods.filter((pod) => pod.machine === machine);
       return [...own.map(hostsOf), [...new Set(own.flatMap(hostsOf))]].some((hosts) => overfills(own, hosts));
     };
-    const isLeaving = (machine) => !machine || isOld(machine) !== Boolean(this.spec.aborted);
+    const isSpare = ({ id }) =>
+      underWay.some((one) => one.step === 'RollingBack' && one.newInstanceId === id);
+    const isLeaving = (machine) =>
+      !machine || isSpare(machine) || isOld(machine) !== Boolean(this.spec.aborted);
     return (
       pods.some((pod) => isLeaving(pod.machine) && isStranded(pod)) ||
       registered.filter(isLeaving).some(lacksSlots)

@@ -128,11 +128,13 @@ function isShortByDrains(facts: JudgeFacts, service: ServiceState, drains: reado
   const nodeNames = [...drains.map(({ name }) => name), ...service.pods.flatMap((pod) => pod.nodeName ?? [])];
   if (nodeNames.some((name) => !facts.cluster.nodeNamed(name)?.ready)) return false;
 
+  // A drain may wait a long time for one pod, and what is created meanwhile can have any cause.
   const isSuccessor = (pod: Pod): boolean =>
     !hasLostReadiness(pod) &&
     drains.some(
       ({ drainBeganAtMs = Infinity, drainedAtMs = Infinity }) =>
-        pod.createdAtMs + SECOND_MS > drainBeganAtMs && pod.createdAtMs <= drainedAtMs + RECREATION_MS,
+        pod.createdAtMs + SECOND_MS > drainBeganAtMs &&
+        pod.createdAtMs <= Math.min(drainedAtMs + RECREATION_MS, drainBeganAtMs + facts.startUpMs),
     );
   const strangers = service.live.filter(
     (pod) => !service.available.includes(pod) && !isSuccessor(pod) && !isPassedOver(facts, service, pod),

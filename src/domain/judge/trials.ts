@@ -46,9 +46,10 @@ export function isPassedOver(facts: JudgeFacts, service: ServiceState, pod: Pod)
     !hasReplicaSet(pod) &&
     facts.status.underWay.some(({ workloads }) => workloads.some((one) => one.key === key));
   // With nothing to compare, the version is blamed only if the service is down, and going back is the way to find out.
-  const isBlamed =
-    isShort && !isProven(record, facts.versionOf(pod)) && (mayBeMoved || !live.some(worksOnOld));
-  return !isBlamed;
+  const failingAlike = live.filter((other) => other.revision === pod.revision && !available.includes(other));
+  const isDown =
+    mayBeMoved || !live.some(worksOnOld) || failingAlike.length > Math.max(1, service.expected / 2);
+  return !(isShort && isDown && !isProven(record, facts.versionOf(pod)));
 }
 
 /** The service's pods that run on a version that it is not proven on. */

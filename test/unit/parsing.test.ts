@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import fc from 'fast-check';
-import { belongsToCluster, parseProviderId } from '../../src/domain/aws/instance.js';
+import { evidenceOf } from '../../src/domain/aws/evidence.js';
+import { parseProviderId } from '../../src/domain/aws/instance.js';
 import { formatSelector, matches, parseSelector } from '../../src/domain/primitives/label-selectors.js';
 import { markdownCode, markdownText, oneLine, shell } from '../../src/domain/primitives/text.js';
 import {
@@ -128,7 +129,7 @@ describe('instances', () => {
   });
 
   it('takes only an exact tag as proof of the cluster', () => {
-    const belongs = (key, value) => belongsToCluster(new Map([[key, value]]), 'prod');
+    const belongs = (key, value) => evidenceOf(new Map([[key, value]]), { cluster: 'prod' }).isInCluster;
     assert.ok(belongs('kubernetes.io/cluster/prod', 'owned'));
     assert.ok(belongs('eks:cluster-name', 'prod'));
     assert.ok(belongs('eks:eks-cluster-name', 'prod'));

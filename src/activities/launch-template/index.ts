@@ -2,8 +2,9 @@ import { AwsError } from '../../clients/aws/call.js';
 import { isRefusal } from '../../clients/kubernetes/errors.js';
 import { NODE_CLASSES, readCustom } from '../../clients/kubernetes/karpenter.js';
 import { familyOf, type NodeClassSpec } from '../../domain/api/ec2-node-class.js';
+import { evidenceOf } from '../../domain/aws/evidence.js';
 import type { Finding } from '../../domain/blockers/blocker.js';
-import { isClusterResource, type Template, templateOf } from '../../domain/launch/template.js';
+import { type Template, templateOf } from '../../domain/launch/template.js';
 import {
   type Provision,
   type Recipe,
@@ -70,7 +71,7 @@ async function create(
   };
   try {
     const existing = await templates.named(name);
-    if (existing && isClusterResource(existing.tags, services.account))
+    if (existing && evidenceOf(existing.tags, services.account).isOfOurClass)
       return { outcome: 'ready', id: existing.id };
     const spec = await liveSpec();
     const template = spec && (await resolveTemplate(services, recipe, spec));
@@ -113,7 +114,7 @@ async function remove(
       if (id) services.log.info({ template: name, id }, 'Deleted a launch template');
       return { outcome: 'gone' };
     }
-    if (!isClusterResource(remaining.tags, services.account)) return { outcome: 'left-alone' };
+    if (!evidenceOf(remaining.tags, services.account).isOfOurClass) return { outcome: 'left-alone' };
     return remaining.id === id
       ? { outcome: 'blocked', finding: unconfirmedFinding(subject) }
       : { outcome: 'found', id: remaining.id };

@@ -1,7 +1,8 @@
 // The steps that tear down a deleted class.
 import { findingOf } from '../../clients/aws/call.js';
+import { evidenceOf } from '../../domain/aws/evidence.js';
 import { dated, type Finding } from '../../domain/blockers/blocker.js';
-import { isClusterResource, type ListedTemplate } from '../../domain/launch/template.js';
+import type { ListedTemplate } from '../../domain/launch/template.js';
 import { BLOCKED, NODE_CLASS_FINALIZER, NODE_CLASS_LABEL, TAGS } from '../../domain/names/names.js';
 import { claimFinding, unconfirmedFinding } from '../../domain/node-class/findings.js';
 import { teardownStatus } from '../../domain/node-class/status.js';
@@ -63,7 +64,7 @@ async function deleteTemplates(writer: ClassWriter): Promise<Finding[]> {
         [TAGS.cluster]: account.cluster,
         [NODE_CLASS_LABEL]: writer.nodeClass.name,
       })
-    ).filter(({ tags }) => isClusterResource(tags, account));
+    ).filter(({ tags }) => evidenceOf(tags, account).isOfOurClass);
   try {
     const templates = await list();
     if (templates.length === 0) return [];

@@ -2,7 +2,8 @@
 import type { AwsClients } from '../../clients/aws/resources.js';
 import { deleteObject } from '../../clients/kubernetes/karpenter.js';
 import { addKarpenterFinalizer, NODES } from '../../clients/kubernetes/nodes.js';
-import { belongsToCluster, type InstanceDetails, parseProviderId } from '../../domain/aws/instance.js';
+import { evidenceOf } from '../../domain/aws/evidence.js';
+import { type InstanceDetails, parseProviderId } from '../../domain/aws/instance.js';
 import type { Finding } from '../../domain/blockers/blocker.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { NODE_CLASS_LABEL, TAGS } from '../../domain/names/names.js';
@@ -48,7 +49,8 @@ export async function endStray(
   signal: AbortSignal,
 ): Promise<StrayEnd> {
   const { cluster } = services.account;
-  if (!belongsToCluster(tags, cluster)) return { acted: false, finding: notInClusterFinding(id, cluster) };
+  if (!evidenceOf(tags, { cluster }).isInCluster)
+    return { acted: false, finding: notInClusterFinding(id, cluster) };
   const [node] = currentFirst(nodes.filter(({ providerId }) => parseProviderId(providerId)?.id === id));
   if (!node) {
     const finding = await terminate(services, id, signal);

@@ -4,9 +4,9 @@ import { NODE_CLAIMS, NODE_CLASSES } from '../../clients/kubernetes/karpenter.js
 import type { Log } from '../../clients/log.js';
 import { leakCounts, metrics } from '../../clients/metrics.js';
 import { lifecycleSpec } from '../../clients/temporal/workflow-client.js';
+import { evidenceOf } from '../../domain/aws/evidence.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
 import { explain } from '../../domain/blockers/blocker.js';
-import { isClusterResource } from '../../domain/launch/template.js';
 import {
   isClusterProfile,
   isInstanceGone,
@@ -134,13 +134,13 @@ export async function adoptTemplates(scope: SweepScope): Promise<void> {
   } = scope;
   const templates = await aws.templates.tagged({ [TAGS.cluster]: account.cluster });
   for (const { name, tags } of templates)
-    if (tags.has(NODE_CLASS_LABEL) && !isClusterResource(tags, account))
+    if (tags.has(NODE_CLASS_LABEL) && !evidenceOf(tags, account).isOfOurClass)
       reporter.report(
         `Launch template ${name} was left, because it was made for another cluster of this name.`,
       );
   await allFinished(
     templates
-      .filter(({ tags }) => isClusterResource(tags, account))
+      .filter(({ tags }) => evidenceOf(tags, account).isOfOurClass)
       .map(({ name }) => templateWorkflows.adopt(name)),
   );
 }

@@ -9,9 +9,9 @@ import {
 import DataLoader from 'dataloader';
 import { LRUCache } from 'lru-cache';
 import * as z from 'zod';
+import { evidenceOf } from '../../domain/aws/evidence.js';
 import {
   type AwsFailure,
-  belongsToCluster,
   type Instance,
   INSTANCE_PROTECTIONS,
   INSTANCE_STATES,
@@ -137,7 +137,7 @@ export class InstanceReader {
       );
     return {
       state,
-      inCluster: belongsToCluster(Tags, this.clusterName),
+      inCluster: evidenceOf(Tags, { cluster: this.clusterName }).isInCluster,
       ...(Tags.has(TAGS.group) && { group: Tags.get(TAGS.group) }),
       ...(StateReason?.Code && { stateReason: StateReason.Code }),
     };

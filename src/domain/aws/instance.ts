@@ -1,4 +1,3 @@
-import { TAGS } from '../names/names.js';
 import { MINUTE_MS } from '../primitives/time.js';
 
 export const INSTANCE_STATES = [
@@ -73,14 +72,6 @@ export function providerIdOf({ id, zone }: InstanceRef): string {
 
 export function clusterTag(clusterName: string): string {
   return `kubernetes.io/cluster/${clusterName}`;
-}
-
-export function belongsToCluster(tags: ReadonlyMap<string, string>, clusterName: string): boolean {
-  return (
-    tags.has(clusterTag(clusterName)) ||
-    tags.get(TAGS.nodeGroupCluster) === clusterName ||
-    tags.get(TAGS.cluster) === clusterName
-  );
 }
 
 export function isStopped({ state }: Instance): boolean {

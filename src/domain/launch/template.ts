@@ -152,15 +152,3 @@ function blockDevicesOf(spec: NodeClassSpec): RequestLaunchTemplateData['BlockDe
   }));
   return mappings.length > 0 ? mappings : undefined;
 }
-
-/** Whether it was made for a class of this cluster. EKS Auto Mode uses the cluster's tag too, but not the class's. */
-export function isClusterResource(
-  tags: ReadonlyMap<string, string>,
-  { cluster, clusterUid }: Account,
-): boolean {
-  return (
-    tags.get(TAGS.cluster) === cluster &&
-    tags.has(NODE_CLASS_LABEL) &&
-    (tags.get(TAGS.clusterUid) ?? clusterUid) === clusterUid
-  );
-}

@@ -1,7 +1,8 @@
 // What a cluster's other controllers leave in AWS. Mortise lists these with a command for each, and never deletes one.
+import { evidenceOf } from '../aws/evidence.js';
 import { shell } from '../primitives/text.js';
 import { BALANCER_CONTROLLER_TAG, CSI_CLUSTER_TAG, type Leak, leakOf } from './leak.js';
-import { isOwnedBy, type NamedCluster } from './marks.js';
+import type { NamedCluster } from './marks.js';
 
 type Tags = ReadonlyMap<string, string>;
 
@@ -34,7 +35,7 @@ const SERVICE_NAME_TAG = 'kubernetes.io/service-name';
 
 /** Says who made it and for what, if that is gone. Without `users`, everything is taken to be gone. */
 function whyUnused(tags: Tags, named: NamedCluster, users: Users | undefined): string | undefined {
-  const isOfCloudProvider = isOwnedBy(tags, named) && tags.has(SERVICE_NAME_TAG);
+  const isOfCloudProvider = evidenceOf(tags, named).isOwned && tags.has(SERVICE_NAME_TAG);
   if (tags.get(BALANCER_CONTROLLER_TAG) !== named.cluster && !isOfCloudProvider) return undefined;
   const service = tags.get('service.k8s.aws/stack') ?? tags.get(SERVICE_NAME_TAG);
   const ingress = tags.get('ingress.k8s.aws/stack');
@@ -84,7 +85,7 @@ export function leakedSecurityGroups(
   function reasonOf({ name, tags }: SecurityGroup): string | undefined {
     // The cloud provider names a group after its Classic Load Balancer.
     const balancer = /^k8s-elb-(.+)$/.exec(name)?.[1];
-    if (balancer && isOwnedBy(tags, named))
+    if (balancer && evidenceOf(tags, named).isOwned)
       return inUse.has(balancer) ? undefined : `made for the load balancer ${balancer}`;
     return whyUnused(tags, named, users);
   }
@@ -120,7 +121,8 @@ export function leakedVolumes(
   users?: Users,
 ): Leak[] {
   return all.flatMap((one) => {
-    const isOfCluster = isOwnedBy(one.tags, named) || one.tags.get(CSI_CLUSTER_TAG) === named.cluster;
+    const isOfCluster =
+      evidenceOf(one.tags, named).isOwned || one.tags.get(CSI_CLUSTER_TAG) === named.cluster;
     if (!isOfCluster || users?.volumeIds.has(one.id)) return [];
     const reason = `attached to nothing${users ? ', and no PersistentVolume names it' : ''}; it may have been kept on purpose, and its data goes with it`;
     return {

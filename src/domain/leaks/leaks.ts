@@ -1,6 +1,6 @@
 // What has leaked, whether the sweep may remove it, and how `mortise audit` lists it.
+import { evidenceOf } from '../aws/evidence.js';
 import {
-  belongsToCluster,
   clusterTag,
   type Instance,
   type InstanceDetails,
@@ -9,7 +9,7 @@ import {
 } from '../aws/instance.js';
 import { holds } from '../kubernetes/conditions.js';
 import type { Node } from '../kubernetes/objects.js';
-import { isClusterResource, type ListedTemplate } from '../launch/template.js';
+import type { ListedTemplate } from '../launch/template.js';
 import { FINALIZER, NODE_CLASS_LABEL, TAGS } from '../names/names.js';
 import type { NodeClaim } from '../node-claim/node-claim.js';
 import {
@@ -159,7 +159,8 @@ export function memberIdsOf(
   const joined = new Set(nodes.map(({ providerId }) => parseProviderId(providerId)?.id));
   return groups
     .filter(
-      ({ tags, members }) => belongsToCluster(tags, cluster) || members.some(({ id }) => joined.has(id)),
+      ({ tags, members }) =>
+        evidenceOf(tags, { cluster }).isInCluster || members.some(({ id }) => joined.has(id)),
     )
     .flatMap(({ members }) => members.map(({ id }) => id));
 }
@@ -231,7 +232,7 @@ export function leakedTemplates(
   return templates.flatMap(({ id, name, tags, createdAtMs = nowMs }): Leak | [] => {
     const className = tags.get(NODE_CLASS_LABEL);
     if (tags.get(TAGS.cluster) !== account.cluster || className === undefined || isOwned(name)) return [];
-    const sweepable = isClusterResource(tags, account);
+    const sweepable = evidenceOf(tags, account).isOfOurClass;
     const reasons = [
       !sweepable && 'it was made for another cluster of this name',
       !classes.some((nodeClass) => nodeClass.name === className) && 'its class is gone',
@@ -279,9 +280,9 @@ export function leakedInterface(
   const cniCluster = tags.get(VPC_CNI_TAGS.cluster);
   const instanceId = instanceNamedBy(networkInterface);
   const reason = [
-    (cniCluster === account.cluster || belongsToCluster(tags, account.cluster)) && 'attached to nothing',
+    (cniCluster === account.cluster || evidenceOf(tags, account).isInCluster) && 'attached to nothing',
     instance?.state === 'terminated' &&
-      belongsToCluster(instance.tags, account.cluster) &&
+      evidenceOf(instance.tags, account).isInCluster &&
       `its instance, ${instance.id}, is terminated`,
     !instance && cniCluster === undefined && instanceId !== undefined && describeForgotten(instanceId),
   ].find(Boolean);

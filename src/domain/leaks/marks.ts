@@ -1,6 +1,6 @@
-// The marks that prove an AWS resource to be one cluster's. `owned` alone does not, since people put it on Terraform's too.
-import { clusterTag } from '../aws/instance.js';
-import { NODE_CLASS_LABEL, NODE_POOL_LABEL, TAGS } from '../names/names.js';
+// What shows whose a profile or an interface is, besides its tags, and what tells two clusters of one name apart.
+import { evidenceOf } from '../aws/evidence.js';
+import { TAGS } from '../names/names.js';
 import {
   type Account,
   looksGenerated,
@@ -16,19 +16,6 @@ type Tags = ReadonlyMap<string, string>;
 /** A name says little without its region, since IAM is global. */
 export type NamedCluster = Pick<Account, 'cluster' | 'region'>;
 
-export function isOwnedBy(tags: Tags, { cluster }: Pick<NamedCluster, 'cluster'>): boolean {
-  return tags.get(clusterTag(cluster)) === 'owned';
-}
-
-export function isOfKarpenter(tags: Tags): boolean {
-  return tags.has(NODE_CLASS_LABEL) || tags.has(NODE_POOL_LABEL);
-}
-
-/** These are the tags that Karpenter and Mortise put on all that they create. */
-export function hasExactTags(tags: Tags, named: NamedCluster): boolean {
-  return isOwnedBy(tags, named) && tags.get(TAGS.cluster) === named.cluster && isOfKarpenter(tags);
-}
-
 /** A listing has no tags, so this says only which profiles are worth reading. Before v1.7 Karpenter set no path. */
 export function mayBeClusterProfile(
   { name, path }: Pick<Profile, 'name' | 'path'>,
@@ -43,17 +30,20 @@ export function mayBeClusterProfile(
 export function hasExactProfileMarks(profile: Profile, named: NamedCluster): boolean {
   const { path, tags } = profile;
   const region = tags.get(REGION_TAG) ?? (path === '/' ? undefined : named.region);
-  return mayBeClusterProfile(profile, named) && hasExactTags(tags, named) && region === named.region;
+  return (
+    mayBeClusterProfile(profile, named) && evidenceOf(tags, named).hasExactTags && region === named.region
+  );
 }
 
 /** Whether the VPC CNI, the VPC resource controller or a launch template has marked it with the cluster's name. */
 export function hasClusterMark(networkInterface: NetworkInterface, named: NamedCluster): boolean {
   const { tags } = networkInterface;
-  const isBranch = tags.get('eks:eni:owner') === 'eks-vpc-resource-controller' && isOwnedBy(tags, named);
+  const isBranch =
+    tags.get('eks:eni:owner') === 'eks-vpc-resource-controller' && evidenceOf(tags, named).isOwned;
   return (
     (isOfVpcCni(networkInterface) && tags.get(VPC_CNI_TAGS.cluster) === named.cluster) ||
     isBranch ||
-    hasExactTags(tags, named)
+    evidenceOf(tags, named).hasExactTags
   );
 }
 

@@ -1,4 +1,5 @@
 // What a teardown deletes, and what it leaves for a person.
+import { evidenceOf } from '../aws/evidence.js';
 import { type InstanceDetails, parseProviderId } from '../aws/instance.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import type { ListedTemplate } from '../launch/template.js';
@@ -14,11 +15,8 @@ import { isProfileNamed } from '../leaks/leaks.js';
 import {
   hasClusterMark,
   hasExactProfileMarks,
-  hasExactTags,
   type Identities,
   identitiesOf,
-  isOfKarpenter,
-  isOwnedBy,
   mayBeClusterProfile,
   type NamedCluster,
 } from '../leaks/marks.js';
@@ -121,7 +119,9 @@ export function planTeardown(facts: TeardownFacts): TeardownPlan {
       ({ className }) => className,
     ),
     ...facts.instances.flatMap(({ id, state, tags }) =>
-      state === 'terminated' || ending.has(id) || !isOwnedBy(tags, named) ? [] : tags.get(NODE_CLASS_LABEL),
+      state === 'terminated' || ending.has(id) || !evidenceOf(tags, named).isOwned
+        ? []
+        : tags.get(NODE_CLASS_LABEL),
     ),
   ]);
   const classes = toDelete(
@@ -172,7 +172,9 @@ export function planTeardown(facts: TeardownFacts): TeardownPlan {
   // An instance that stays is as good a sign of a second cluster as one that goes, unless this cluster has its Node.
   const living = facts.instances.filter(
     (one) =>
-      one.state !== 'terminated' && isOwnedBy(one.tags, named) && (ending.has(one.id) || !owners(one).node),
+      one.state !== 'terminated' &&
+      evidenceOf(one.tags, named).isOwned &&
+      (ending.has(one.id) || !owners(one).node),
   );
   const identities = identitiesOf([...living, ...templates, ...profiles, ...interfaces], facts.identities);
   return { pools, claims, classes, instances, strays, templates, profiles, interfaces, left, identities };
@@ -232,11 +234,11 @@ function judgeInstance(
   { node, claim }: Owners,
   deleted: readonly NodeClaim[],
 ): Verdict {
-  if (state === 'terminated' || !isOwnedBy(tags, named)) return undefined;
+  if (state === 'terminated' || !evidenceOf(tags, named).isOwned) return undefined;
   if (tags.has(TAGS.released) || node?.released) return leave('it was released');
   // The group would launch another.
   if (tags.has(TAGS.group)) return leave(`a member of the Auto Scaling group ${tags.get(TAGS.group) ?? ''}`);
-  if (!hasExactTags(tags, named)) return leave(UNPROVEN);
+  if (!evidenceOf(tags, named).hasExactTags) return leave(UNPROVEN);
   if (claim) return deleted.includes(claim) ? DELETE : leave('its NodeClaim stays');
   if (node) return leave('it has a Node, and no NodeClaim', shell`kubectl delete node ${node.name}`);
   // With the credentials of the wrong account, every instance of a live cluster of this name would look like a stray.
@@ -250,8 +252,9 @@ function judgeTemplate(
   named: NamedCluster,
   keptClasses: readonly NodeClass[],
 ): Verdict {
-  if (!isOwnedBy(tags, named) || !isOfKarpenter(tags)) return undefined;
-  if (!hasExactTags(tags, named)) return leave(UNPROVEN);
+  const { isOwned, isOfKarpenter, hasExactTags } = evidenceOf(tags, named);
+  if (!isOwned || !isOfKarpenter) return undefined;
+  if (!hasExactTags) return leave(UNPROVEN);
   return keptClasses.some(({ name }) => name === tags.get(NODE_CLASS_LABEL))
     ? leave('its class stays')
     : DELETE;
@@ -290,14 +293,14 @@ function judgeInterface(
     return isMarked && !kubernetes ? leave(`its instance, ${instance.id}, stays`) : undefined;
   }
   const isOfOwnInstance = instance
-    ? hasExactTags(instance.tags, named) &&
+    ? evidenceOf(instance.tags, named).hasExactTags &&
       !instance.tags.has(TAGS.group) &&
       !instance.tags.has(TAGS.released)
     : provenInstanceIds.includes(instanceId ?? '');
   // In a live cluster, one that names no instance may be a pod's that is being set up.
   if (isOfOwnInstance || (isMarked && (instanceId !== undefined || !kubernetes))) return DELETE;
   if (instance)
-    return isOwnedBy(instance.tags, named)
+    return evidenceOf(instance.tags, named).isOwned
       ? forAPerson(
           `its instance, ${instance.id}, is terminated, but neither Karpenter nor Mortise launched that`,
         )

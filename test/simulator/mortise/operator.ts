@@ -62,8 +62,8 @@ export class Operator {
       if (last?.stamp === stamp && world.nowMs < last.untilMs) continue;
       const input = { target: { cluster: CLUSTER, pool: { name, uid } }, shown: [] };
       const result = await nodePoolActivities(services.own).reconcileNodePool(input);
-      if (result.status === 'blocked') throw new Error(result.blockers.first[0].message);
-      if (result.status === 'reconciled') this.poolResults.set(name, result);
+      if (result.status === 'waiting' && !result.counts) throw new Error(result.blockers.first[0].message);
+      if (result.counts) this.poolResults.set(name, result);
       this.poolLooks.set(name, { stamp, untilMs: world.nowMs + (result.sleepMs ?? 0) });
     }
   }

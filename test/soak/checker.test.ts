@@ -102,6 +102,8 @@ slowDescribe("the soak's checker @e2e", () => {
     const [kept, dropped] = await scene.unclaimedNodes(2);
     await scene.patchNode(kept, { metadata: { finalizers: [FINALIZER] } });
     await scene.pod(dropped, 'app');
+    // Once the instance had ended, the cloud controller would delete its Node, which the finalizer would then keep.
+    scene.aws.instances.holdShutdown(kept.instanceId);
     await terminate(kept);
     await terminate(dropped);
     await assertFinds(/nobody had deleted/, /with pod .*\/app/);

@@ -48,7 +48,7 @@ describe('disruption budgets', () => {
     );
     const { events } = await scene.workflow(node).fetchHistory();
     const summaries = events
-      .filter((event) => event.activityTaskScheduledEventAttributes)
+      .filter((event) => event.activityTaskScheduledEventAttributes ?? event.markerRecordedEventAttributes)
       .map((event) => JSON.parse(event.userMetadata.summary.data));
     assert.match(
       summaries.join('\n'),

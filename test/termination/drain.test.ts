@@ -58,6 +58,28 @@ describe('draining', () => {
     await scene.keepHistory(scene.workflow(node), 'unblocked');
   });
 
+  it('neither terminates nor removes the finalizer for a workflow that has left out the drain', async function () {
+    // Only the stand-in for Temporal lets a test run one step by itself.
+    if (scene.isEndToEnd) this.skip();
+    const node = await scene.node();
+    await scene.pod(node, 'app', { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } });
+    await scene.delete(node);
+    await scene.blockedBy(node, 'DoNotDisrupt');
+
+    const run = scene.workflow(node).latest();
+    const [request] = run.events.find(({ name }) => name === 'drain').args;
+    for (const step of ['terminateInstance', 'removeFinalizer']) {
+      const { status } = await run.execute(
+        step,
+        [{ ...request, earlier: [] }],
+        {},
+        new AbortController().signal,
+      );
+      assert.equal(status, 'undone', step);
+    }
+    assert.deepEqual([scene.terminateCalls(node), (await scene.read(node)).finalizers.length], [[], 1]);
+  });
+
   it('lets each tier vanish before it touches the next, and the last before the instance', async () => {
     const node = await scene.node();
     await scene.pod(node, 'app', { labels: { [POD_BEHAVIOUR.exitAfter]: '1s' } });

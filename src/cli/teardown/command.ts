@@ -1,15 +1,6 @@
 import type { Command } from 'commander';
-import type { TeardownChoice } from '../../inspect/teardown/connect.js';
 import { duration, flag, folder, interval, outputFlag, switchFlag, withGivenFlags } from '../shared/flags.js';
-
-export interface TeardownFlags extends TeardownChoice {
-  output: string;
-  dryRun?: boolean;
-  yes?: boolean;
-  timeout?: number;
-  passInterval: number;
-  dataDir?: string;
-}
+import type { TeardownFlags } from './flags.js';
 
 export function addTeardownCommand(program: Command): void {
   withGivenFlags(program.command('teardown'))

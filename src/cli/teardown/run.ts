@@ -24,7 +24,7 @@ import { installRuntime, WorkerHost } from '../../workers/worker.js';
 import { dataDirOf } from '../run/command.js';
 import { interruption } from '../shared/interrupt.js';
 import { print } from '../shared/print.js';
-import type { TeardownFlags } from './command.js';
+import type { TeardownFlags } from './flags.js';
 
 const PROGRESS_MS = SECOND_MS;
 const MAX_SHOWN_BLOCKERS = 3;

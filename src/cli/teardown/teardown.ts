@@ -18,7 +18,7 @@ import {
   table,
   titled,
 } from '../shared/print.js';
-import type { TeardownFlags } from './command.js';
+import type { TeardownFlags } from './flags.js';
 import { runTeardown } from './run.js';
 
 interface Survey {

@@ -24,6 +24,10 @@ const MAX_RETRY_MS = 10 * MINUTE_MS;
 export class HookChild {
   private current: { workflowId: string; scope: CancellationScope } | undefined;
   private isRunning = false;
+  /** The id of a hook's workflow that an earlier run of the parent started, while this run waits for it. */
+  private adoptedId: string | undefined;
+  /** Set once such a workflow has been asked to cancel. It resolves when Temporal has passed that on. */
+  cancellation: Promise<unknown> | undefined;
 
   /** `record` writes down how the child has ended, and wakes the parent. */
   constructor(private readonly record: (run: HookRun, answer: HookAnswer) => Promise<void>) {}
@@ -41,6 +45,11 @@ export class HookChild {
   want(hook: HookWorkflow | undefined): void {
     if (hook?.workflowId === this.workflowId) return;
     this.current?.scope.cancel();
+    if (this.adoptedId !== undefined)
+      this.cancellation = getExternalWorkflowHandle(this.adoptedId)
+        .cancel()
+        .catch(() => 'it has ended by itself');
+    this.adoptedId = undefined;
     this.current = hook ? { workflowId: hook.workflowId, scope: new CancellationScope() } : undefined;
     if (hook) this.current?.scope.run(() => this.untilDone(hook)).catch(() => 'it is no longer wanted');
   }
@@ -78,22 +87,17 @@ export class HookChild {
     } catch (error) {
       if (isCancellation(error) && scope.consideredCancelled) throw error;
       if (error instanceof Error && error.name === 'WorkflowExecutionAlreadyStartedError')
-        return await adopt(workflowId);
+        return await this.adopt(workflowId);
       return { status: 'refused', text: oneLine(withoutUrls(messageOf(error)), 200) };
     } finally {
       if ((this.workflowId ?? workflowId) === workflowId) this.isRunning = false;
     }
   }
-}
 
-/** Waits for a hook's workflow that an earlier run of the parent started. No longer being wanted still cancels it. */
-async function adopt(workflowId: string): Promise<HookAnswer> {
-  const cancel = (): Promise<void> => getExternalWorkflowHandle(workflowId).cancel();
-  let isOpen = true;
-  CancellationScope.current()
-    .cancelRequested.catch(() => (isOpen ? CancellationScope.nonCancellable(cancel) : undefined))
-    .catch(() => 'it has ended by itself');
-  const answer = await awaitHookWorkflow(workflowId);
-  isOpen = false;
-  return answer;
+  private async adopt(workflowId: string): Promise<HookAnswer> {
+    this.adoptedId = workflowId;
+    const answer = await awaitHookWorkflow(workflowId);
+    this.adoptedId = undefined;
+    return answer;
+  }
 }

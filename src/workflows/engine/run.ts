@@ -124,12 +124,17 @@ export class Run<Target, State extends Journal = Journal, Extra = object, Report
 
     for (let isPolling = false; ;) {
       this.wakeUp.isPending = false;
-      let result: Result | undefined = local && !isPolling ? await tryLocally(local, request()) : undefined;
+      let result: Result | undefined =
+        local && !isPolling
+          ? await unlessFailed(local.executeWithOptions({ summary: this.summary }, [request()]))
+          : undefined;
       // An activity that is between two retries watches nothing, so a signal has to cancel it.
       result ??= await (isPolling ? this.wakeUp.cancelling(runActivity) : runActivity());
       if (result === undefined) continue;
 
       this.takeIn(result);
+      // Temporal drops a request to cancel another workflow if this one ends first.
+      if (this.hookChild?.cancellation) await this.hookChild.cancellation;
       if (result.status !== 'waiting') return result as Outcome<Result>;
       isPolling = result.isPolled === true;
       await this.wait(result);
@@ -186,12 +191,9 @@ export class Run<Target, State extends Journal = Journal, Extra = object, Report
 }
 
 /** Resolves to undefined if the step has failed, or needs more time than a local activity has. */
-async function tryLocally<Request, Result>(
-  local: (request: Request) => Promise<Result>,
-  request: Request,
-): Promise<Result | undefined> {
+async function unlessFailed<Result>(local: Promise<Result>): Promise<Result | undefined> {
   try {
-    return await local(request);
+    return await local;
   } catch (error) {
     if (CancellationScope.current().consideredCancelled) throw error;
     return undefined;

@@ -1,6 +1,7 @@
 // A workflow's typed handles on the activities that are its steps.
 import {
   type ActivityFunctionWithOptions,
+  type LocalActivityFunctionWithOptions,
   type LocalActivityOptions,
   proxyActivities,
   proxyLocalActivities,
@@ -13,7 +14,7 @@ const LOCAL_OPTIONS: LocalActivityOptions = { startToCloseTimeout: '5s', retry: 
 export interface Step<Request, Result> {
   activity: ActivityFunctionWithOptions<(request: Request) => Promise<Result>>;
   /** The same activity, run by the workflow's own worker with no task of its own. Only a brief step has it. */
-  local?: (request: Request) => Promise<Result>;
+  local?: LocalActivityFunctionWithOptions<(request: Request) => Promise<Result>>;
 }
 
 type Steps<Activities> = {

@@ -691,4 +691,18 @@ describe('the end of a rollout', () => {
       },
       ({ status }) => assert.equal(status.healing.blockers[0]?.subject, 'statefulset/default/db'),
     ));
+
+  it('gives a raised maximum back while it still waits for a halt to heal', () =>
+    playCase(
+      {
+        seed: 54555,
+        startS: 60,
+        spec: { soak: '2m' },
+        groups: [{ name: 'amd', nodes: 2, bootS: 120, surge: 'Raised' }],
+        workloads: [db([1, 0, 0], { startS: 240, pdb: 'IfHealthyBudget' }), DAEMON_SET],
+        fault: { kind: 'crashes', workload: 'agent', afterS: 55 },
+        events: [{ on: 'before', kind: 'deadNode', node: 0 }],
+      },
+      ({ outcome }) => assert.match(outcome, /^Halted/),
+    ));
 });

@@ -2,7 +2,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { RolloutStatus } from '../../domain/api/node-rollout.js';
 import { distinct, type Finding } from '../../domain/blockers/blocker.js';
-import { idleGroups } from '../../domain/judge/borrowing.js';
 import { shortagesOn } from '../../domain/judge/drains.js';
 import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
 import { planSoaks, triedBy } from '../../domain/judge/soaks.js';
@@ -12,15 +11,14 @@ import { servicesAmong } from '../../domain/judge/workload.js';
 import type { Identity, Node } from '../../domain/kubernetes/objects.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { replacementOf } from '../../domain/replacement/choice.js';
-import { isBalanced } from '../../domain/replacement/group.js';
 import { isStopping, limitsOf, whyNoStart } from '../../domain/replacement/replacement.js';
 import { holdOn, inZoneOrder, roomIn, waitingAmong, withCounts } from '../../domain/rollout/order.js';
 import type { NodeRollout } from '../../domain/rollout/rollout.js';
 import { protectedUntilMsOf } from '../../domain/rollout/status.js';
 import type { NextNodesRequest } from '../../domain/rollout/step.js';
 import { candidateOf } from '../../inspect/rollout-plan.js';
-import { judge, syncOldTaints } from './judging.js';
-import { restoreGroup } from './restore-group.js';
+import { judge } from './judging.js';
+import { giveBack } from './restore-group.js';
 import { DONE, notYet, type RolloutScope, type StepState, STOPPED } from './scope.js';
 import { surveyGroups, takeDeadNewNodes } from './survey.js';
 
@@ -74,17 +72,6 @@ export async function chooseNextNodes(
   if (withoutWorkflow().length > 0) return { ...DONE, nodes: withoutWorkflow() };
   const isEnding = waiting.some(({ uid }) => running.includes(uid));
   return { ...notYet(), gapMs: GAP_MS_A_NODE * waiting.length, sleepMs: isEnding ? SECOND_MS : undefined };
-}
-
-/** While a group is uneven, AZRebalance would end a member with no drain, so that stays suspended until the end. */
-async function giveBack(scope: RolloutScope, isResting: boolean): Promise<void> {
-  await syncOldTaints(scope);
-  for (const record of idleGroups(scope.rollout))
-    if (record.maxSize ?? (isResting && !scope.unevenGroups.has(record.name)))
-      await restoreGroup(scope, record, (group) => {
-        if (!isBalanced(group)) scope.unevenGroups.add(record.name);
-        return isResting && isBalanced(group);
-      });
 }
 
 /** A rollout is complete only once a fresh read shows that no old node is left, and that nothing on the new ones is in doubt. */

@@ -12,7 +12,7 @@ import { isToBeRetried } from '../../domain/rollout/rollout.js';
 import { type RolloutEnding, UNFINISHED } from '../../domain/rollout/step.js';
 import { ClaimWriter } from '../shared/writers.js';
 import { heal, healAgainIfHarmed } from './heal.js';
-import { restoreGroup } from './restore-group.js';
+import { giveBack, restoreGroup } from './restore-group.js';
 import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './scope.js';
 
 export async function finishRollout(
@@ -25,7 +25,7 @@ export async function finishRollout(
 
   if (endedAtMs === undefined) {
     const healed = await heal(scope);
-    if (healed.status === 'not-yet') return healed;
+    if (healed.status === 'not-yet') return giveBack(scope, false).then(() => healed);
 
     // The cache saves listing every Node at each reconcile, while the last ones shut down.
     const going = scope.markedNodes.filter(isGoing);

@@ -1,8 +1,10 @@
 // Gives back what a rollout or a repair has borrowed of an Auto Scaling group.
 import type { GroupRecord } from '../../domain/api/node-rollout.js';
-import { type Group, restoredMaxSize } from '../../domain/replacement/group.js';
+import { idleGroups } from '../../domain/judge/borrowing.js';
+import { type Group, isBalanced, restoredMaxSize } from '../../domain/replacement/group.js';
 import { withGroup } from '../../domain/replacement/replacement.js';
-import type { Scope } from './scope.js';
+import { syncOldTaints } from './judging.js';
+import { RolloutScope, type Scope } from './scope.js';
 
 /** Each of these is safe to repeat, so the record is erased only afterwards. */
 export async function restoreGroup(
@@ -20,4 +22,15 @@ export async function restoreGroup(
   await scope.update(({ status }) =>
     withGroup(status, name, { maxSize: undefined, suspendedRebalancing: staysSuspended, bystanders: [] }),
   );
+}
+
+/** While a group is uneven, AZRebalance would end a member with no drain, so that stays suspended until the end. */
+export async function giveBack(scope: RolloutScope, isResting: boolean): Promise<void> {
+  await syncOldTaints(scope);
+  for (const record of idleGroups(scope.rollout))
+    if (record.maxSize ?? (isResting && !scope.unevenGroups.has(record.name)))
+      await restoreGroup(scope, record, (group) => {
+        if (!isBalanced(group)) scope.unevenGroups.add(record.name);
+        return isResting && isBalanced(group);
+      });
 }

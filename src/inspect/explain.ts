@@ -1,5 +1,6 @@
 // Gathers what `status` and `why` need from a snapshot.
 import { within } from '../clients/retry.js';
+import { printable } from '../domain/blockers/blocker.js';
 import { type Explanation, OWNERS } from '../domain/explain/explanation.js';
 import {
   explainClaim,
@@ -206,7 +207,10 @@ async function explainWithPlacement(snapshot: Snapshot, facts: NodeFacts): Promi
   const moves = await movesOf(snapshot, [facts.node], () => willBeReplaced(facts));
   return {
     ...explanation,
-    blockers: [...explanation.blockers, ...moves.flatMap((move) => nowhereFinding(move) ?? [])],
+    blockers: [
+      ...explanation.blockers,
+      ...moves.flatMap((move) => nowhereFinding(move) ?? []).map(printable),
+    ],
     unchecked: [...explanation.unchecked, ...moves.flatMap((move) => describeUnconfirmed(move) ?? [])],
   };
 }

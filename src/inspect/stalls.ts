@@ -1,6 +1,12 @@
 // Finds the cause of work that is due and not being done: from the worker's Events, or else from Temporal.
 import { readUnrecordedBlockers } from '../clients/kubernetes/events.js';
-import { blockerKey, type Finding, withoutCommands } from '../domain/blockers/blocker.js';
+import {
+  type AnyFinding,
+  blockerKey,
+  type Finding,
+  printable,
+  withoutCommands,
+} from '../domain/blockers/blocker.js';
 import { type Explanation, OWNERS } from '../domain/explain/explanation.js';
 import { diagnosed, isStall } from '../domain/explain/stall.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
@@ -10,7 +16,7 @@ import type { Snapshot } from './snapshot.js';
 const MAX_QUERIES = 20;
 
 /** With no write to the Node, one whose instance is terminated looks as if it were still shutting down. */
-function mayHideAFailure(finding: Finding): boolean {
+function mayHideAFailure(finding: AnyFinding): boolean {
   return isStall(finding) || finding.kind === 'InstanceShuttingDown';
 }
 
@@ -49,6 +55,8 @@ function replacingStall<T extends Explanation>(
   const others = item.blockers.filter((finding) => !isStall(finding));
   const known = new Set(others.map(blockerKey));
   const stall = item.blockers.find(isStall);
-  const added = causes(stall).filter((finding) => !known.has(blockerKey(finding)));
+  const added = causes(stall && withoutCommands(stall))
+    .map(printable)
+    .filter((finding) => !known.has(blockerKey(finding)));
   return { ...item, blockers: [...added, ...others] };
 }

@@ -1,7 +1,7 @@
 // Dry-run evictions, for another tool's drain. They change nothing, and are the only way to hear from a webhook.
 import { evictPod } from '../clients/kubernetes/pods.js';
 import { within } from '../clients/retry.js';
-import type { Finding } from '../domain/blockers/blocker.js';
+import { type Finding, printable } from '../domain/blockers/blocker.js';
 import type { Explanation } from '../domain/explain/explanation.js';
 import { UNTRIED_EVICTIONS } from '../domain/explain/other-drains.js';
 import { qualifiedName } from '../domain/kubernetes/objects.js';
@@ -48,5 +48,5 @@ export async function withTriedEvictions<T extends Explanation>(snapshot: Snapsh
     else if (!isExplained) findings.push({ ...evictionRefusedFinding(pod, answer), sinceMs: item.sinceMs });
   }
   const unchecked = [...item.unchecked.filter((what) => what !== UNTRIED_EVICTIONS), ...untried];
-  return { ...item, blockers: [...item.blockers, ...findings], unchecked };
+  return { ...item, blockers: [...item.blockers, ...findings.map(printable)], unchecked };
 }

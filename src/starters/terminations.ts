@@ -45,9 +45,10 @@ export class TerminationStarter {
       ({ node }) =>
         cache.nodes.problem !== undefined || this.due(node.name)?.node.uid === node.uid ? 'managed' : 'gone',
     );
-    this.reconciles = new WorkQueue(operator, 'assess a node', 1, (name) =>
-      Promise.resolve(this.reconcile(name)),
-    );
+    this.reconciles = new WorkQueue(operator, 'assess a node', 1, (name) => {
+      this.reconcile(name);
+      return Promise.resolve();
+    });
 
     cache.on('touched', (name) => this.consider(cache.nodes.get(name)));
     cache.nodes.on('change', (before, after) => this.nodeChanged(before, after));

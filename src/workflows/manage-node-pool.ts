@@ -23,7 +23,9 @@ type NodePoolState = Journal & PoolReport;
 export async function manageNodePool(input: RunInput<PoolTarget, NodePoolState>): Promise<void> {
   const run = new Run(input, nodePool);
   // A pool has no order of steps. It is reconciled until it has gone, and each reconcile names the phase.
-  await run.inOrder(async () => void (await run.outcomeOf(undefined, steps.reconcileNodePool)));
+  await run.inOrder(async () => {
+    await run.outcomeOf(undefined, steps.reconcileNodePool);
+  });
   run.enter('Deleted');
 }
 

@@ -7,7 +7,7 @@ import { deleteNode } from './delete-node.js';
 import { endInstances } from './end-instances.js';
 import { initializeNode } from './initialize-node.js';
 import { launchInstance } from './launch-instance.js';
-import { type ClaimStep, reconcile } from './reconcile.js';
+import { reconcile } from './reconcile.js';
 import { registerNode } from './register-node.js';
 import { runUntilExpiry } from './run-until-expiry.js';
 
@@ -24,7 +24,7 @@ export function nodeClaimActivities(services: OwnServices | undefined): ClaimSte
     STEPS,
     async (step, request: ClaimRequest, signal): Promise<StepResult & ClaimReport> =>
       services
-        ? reconcile(services, step as ClaimStep<{ type: string }>, request, signal)
+        ? reconcile(services, step, request, signal)
         : { status: 'stopped', ending: { outcome: 'Released', message: NOT_OWN_MODE } },
   );
 }

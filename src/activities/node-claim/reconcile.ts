@@ -3,7 +3,13 @@ import { NODE_CLAIMS, readCustom } from '../../clients/kubernetes/karpenter.js';
 import { readNode } from '../../clients/kubernetes/nodes.js';
 import { NODE_CLAIM } from '../../domain/api/kinds.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
-import { type Blocker, dated, type Finding, isPolled } from '../../domain/blockers/blocker.js';
+import {
+  type AnyFinding,
+  type Blocker,
+  dated,
+  type Finding,
+  isPolled,
+} from '../../domain/blockers/blocker.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { DELETION_CAUSE } from '../../domain/names/names.js';
 import { isClaimManaged, type NodeClaim } from '../../domain/node-claim/node-claim.js';
@@ -43,7 +49,7 @@ export interface ClaimStep<Action extends { type: string }> {
   /** It resolves to nothing once something has changed. One that calls EC2 may come back with a plan instead. */
   perform(writer: ClaimWriter, action: Action): Promise<ClaimPlan | undefined> | Promise<void>;
   /** What to do before the workflow sleeps. It resolves to the blockers to report. */
-  beforeSleep?(writer: ClaimWriter, findings: Finding[], shown: readonly Blocker[]): Promise<Finding[]>;
+  beforeSleep?(writer: ClaimWriter, findings: Finding[], shown: readonly Blocker[]): Promise<AnyFinding[]>;
   /** That cannot be taken back, so every other stage has to be done, whichever steps the workflow has run. */
   removesFinalizer?: boolean;
 }
@@ -63,8 +69,9 @@ export function reconcile(
 
   async function pass(): Promise<StepResult & ClaimReport> {
     const claim = await readCustom(services.api, NODE_CLAIMS, target.name, signal);
+    const wasReleased = claim !== undefined && isReleased(claim);
     if (!isClaimManaged(claim, target)) {
-      const isDeleted = removesFinalizer && !(claim && isReleased(claim));
+      const isDeleted = removesFinalizer && !wasReleased;
       const ending = achieved ?? (isDeleted ? VANISHED : RELEASED);
       return { status: ending === DELETED ? 'done' : 'stopped', ending };
     }

@@ -12,7 +12,7 @@ import {
 } from '../../clients/kubernetes/karpenter.js';
 import { pause } from '../../clients/retry.js';
 import { isDying } from '../../domain/aws/instance.js';
-import { awsFinding, dated, type Finding } from '../../domain/blockers/blocker.js';
+import { type AnyFinding, awsFinding, dated, type Finding } from '../../domain/blockers/blocker.js';
 import type { Identity } from '../../domain/kubernetes/objects.js';
 import { hasPoolFinalizer, unguardedFinding } from '../../domain/node-pool/deletion.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
@@ -41,7 +41,7 @@ interface TeardownServices extends TeardownConnections {
   say: (line: string) => void;
 }
 
-type Progress<Value> = Value | { waitingFor: Finding[]; sleepMs?: number };
+type Progress<Value> = Value | { waitingFor: AnyFinding[]; sleepMs?: number };
 
 export function teardownActivities(services: TeardownServices): TeardownActivities {
   const { aws, terminator, reader, say } = services;

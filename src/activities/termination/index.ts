@@ -1,7 +1,6 @@
 import type { HookAnswer, HookRun } from '../../domain/annotations/hook-run.js';
 import type { Policy } from '../../domain/annotations/policy.js';
 import type { Target } from '../../domain/termination/facts.js';
-import type { NodeAction } from '../../domain/termination/stage.js';
 import type { HookBeat, TerminationRequest, TerminationStepResult } from '../../domain/termination/step.js';
 import { tellCancelledHooks } from '../hooks/cancellations.js';
 import type { Services } from '../shared/services.js';
@@ -11,7 +10,7 @@ import { awaitTurn } from './await-turn.js';
 import { cordon } from './cordon.js';
 import { drain } from './drain.js';
 import { heartbeatHook } from './group.js';
-import { reconcile, type TerminationStep } from './reconcile.js';
+import { reconcile } from './reconcile.js';
 import { removeFinalizer } from './remove-finalizer.js';
 import { removeInterfaces } from './remove-interfaces.js';
 import { terminateInstance } from './terminate-instance.js';
@@ -47,12 +46,7 @@ export interface TerminationActivities {
 export function terminationActivities(services: Services, policy: Policy): TerminationActivities {
   return {
     ...stepActivities(STEPS, (step, request: TerminationRequest, signal, show) =>
-      reconcile(
-        { services, policy, target: request.target, signal },
-        step as TerminationStep<NodeAction>,
-        request,
-        show,
-      ),
+      reconcile({ services, policy, target: request.target, signal }, step, request, show),
     ),
     recordHookWorkflow: (target, run, answer) =>
       heartbeating((signal) =>

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
-import type { Finding } from '../../domain/blockers/blocker.js';
+import type { Printable } from '../../domain/blockers/blocker.js';
+import type { PodView } from '../../domain/explain/explanation.js';
 import { counted, listed, sample } from '../../domain/primitives/text.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
-import type { PodForecast } from '../../domain/termination/forecast.js';
 import type { Why } from '../../inspect/explain.js';
 import { readingCommand, type ReadingFlags, selectorFlag } from '../shared/flags.js';
 import { indented, missingLines, moment, printAs, table, titled } from '../shared/print.js';
@@ -10,7 +10,7 @@ import { withProgress } from '../shared/progress.js';
 
 const MAX_BLOCKERS = 10;
 
-const FATES: Record<PodForecast['fate'], string> = {
+const FATES: Record<PodView['fate'], string> = {
   evict: 'evicted',
   delete: 'deleted for the deadline',
   exiting: 'exiting already',
@@ -100,7 +100,7 @@ function whyLines(why: Why, view: { isPartial: boolean; maxBlockers: number }): 
 }
 
 export function blockerLines(
-  { kind, subject, owner, message, sinceMs, clearsByItself, fix, undo }: Finding,
+  { kind, subject, owner, message, sinceMs, clearsByItself, fix, undo }: Printable,
   isDryRun: boolean,
 ): string[] {
   const facts = [
@@ -113,7 +113,7 @@ export function blockerLines(
   return [`${kind} ${subject}`, ...indented([message, ...table(facts)])];
 }
 
-function forecastLines(pods: readonly PodForecast[]): string[] {
+function forecastLines(pods: readonly PodView[]): string[] {
   const rows = pods.map(({ tier, pod, owner = '<none>', fate, reason, finding }) => {
     const detail = reason ?? finding?.kind;
     return [tier?.toString() ?? '-', pod, owner, FATES[fate] + (detail ? ` (${detail})` : '')];

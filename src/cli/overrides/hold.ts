@@ -1,5 +1,6 @@
 // The commands `hold` and `resume`, for one node or for all that are under way.
 import { annotateIfUnchanged } from '../../clients/kubernetes/overrides.js';
+import { commandLine } from '../../domain/blockers/fix.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { OVERRIDES } from '../../domain/names/names.js';
 import { whyDue } from '../../domain/node-pool/members.js';
@@ -9,7 +10,7 @@ import { allFinished } from '../../domain/primitives/all-finished.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { counted, quoted, shell } from '../../domain/primitives/text.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
-import { deadlineOf, forceCommand } from '../../domain/termination/deadline.js';
+import { deadlineOf, forcing } from '../../domain/termination/deadline.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { indented, print, table, titled, warn } from '../shared/print.js';
 import { lossesBy } from './deadline-preview.js';
@@ -132,7 +133,7 @@ export async function resume(session: Session, chosen: Node[]): Promise<void> {
   await snapshot.loadPods(nodes.map(({ name }) => name));
   const losses = nodes.map((node) => ({ node, ...lossesOnResuming(session, node) }));
   const lines = losses.flatMap(({ node, lines: own, isImmediate }) =>
-    isImmediate ? [...own, `To give it more time first, run: ${forceCommand(node)}`] : own,
+    isImmediate ? [...own, `To give it more time first, run: ${commandLine(forcing(node).run)}`] : own,
   );
   // A loss that is still ahead can be stopped again, so a script that resumes one node by name is not asked about it.
   const asks = flags.selector !== undefined || losses.some(({ isImmediate }) => isImmediate);

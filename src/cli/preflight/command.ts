@@ -10,7 +10,7 @@ import {
 } from '../shared/flags.js';
 import { printAs, warn } from '../shared/print.js';
 import { withProgress } from '../shared/progress.js';
-import { markdownLines, type PreflightReport, textLines } from './lines.js';
+import { markdownLines, type PreflightReport, printableRow, textLines } from './lines.js';
 
 interface Flags extends ReadingFlags {
   namespace?: string;
@@ -43,7 +43,9 @@ export function addPreflightCommand(program: Command): void {
     if (names.length > 0 && flags.selector) command.error('Name the nodes or pass -l, and not both.');
     const report = await check(names, flags);
     const lines = flags.output === 'markdown' ? markdownLines : textLines;
-    printAs(flags.output, report, () => lines(report, { ...flags, isWide: flags.output === 'wide' }));
+    printAs(flags.output, { ...report, findings: report.findings.map(printableRow) }, () =>
+      lines(report, { ...flags, isWide: flags.output === 'wide' }),
+    );
     if (!report.ok) process.exitCode = 1;
   });
 }

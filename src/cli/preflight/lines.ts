@@ -1,8 +1,17 @@
 // A pre-flight's report, as text and as Markdown.
 
+import { commandLine } from '../../domain/blockers/fix.js';
 import type { Forecast } from '../../domain/preflight/preflight.js';
 import { type PreflightFinding, VERDICTS } from '../../domain/preflight/report.js';
-import { byText, counted, listed, markdownCode, markdownText, sample } from '../../domain/primitives/text.js';
+import {
+  byText,
+  counted,
+  listed,
+  markdownCode,
+  markdownText,
+  oneLine,
+  sample,
+} from '../../domain/primitives/text.js';
 import { formatDuration } from '../../domain/primitives/time.js';
 import { indented, missingLines, table } from '../shared/print.js';
 
@@ -59,6 +68,20 @@ function summaryOf(
   ];
 }
 
+/** A finding as `-o json` shows it. Its `fix` is safe to paste: advice is a shell comment. */
+export function printableRow({
+  fix,
+  advice,
+  ...row
+}: Row): Omit<Row, 'fix' | 'advice'> & { fix: string; undo?: string } {
+  return {
+    ...row,
+    message: fix?.effect ? `${row.message} ${fix.effect}` : row.message,
+    fix: [fix && commandLine(fix.run), advice && `# ${oneLine(advice)}`].filter(Boolean).join('  '),
+    undo: fix?.undo && commandLine(fix.undo),
+  };
+}
+
 export function findingLines(rows: readonly Row[], view: Pick<View, 'isWide'>): string[] {
   const cells = rows.map((row) => [
     row.verdict,
@@ -68,10 +91,12 @@ export function findingLines(rows: readonly Row[], view: Pick<View, 'isWide'>): 
     nodesOf(row, view),
   ]);
   const [header = '', ...lines] = table([['VERDICT', 'NAMESPACE', 'WORKLOAD', 'CAUSE', 'NODES'], ...cells]);
-  const details = rows.flatMap(({ message, fix, undo }, index) => [
-    lines[index] ?? '',
-    ...indented([message, `Fix: ${fix}`, ...(undo ? [`Undo: ${undo}`] : [])]),
-  ]);
+  const details = rows
+    .map(printableRow)
+    .flatMap(({ message, fix, undo }, index) => [
+      lines[index] ?? '',
+      ...indented([message, `Fix: ${fix}`, ...(undo ? [`Undo: ${undo}`] : [])]),
+    ]);
   return [header, ...details];
 }
 
@@ -88,10 +113,11 @@ export function markdownLines(report: PreflightReport, view: View): string[] {
   const line = (cells: readonly string[]): string => `| ${cells.join(' | ')} |`;
   // Inside a table, a bar ends the cell even within code.
   const code = (command: string): string => markdownCode(command).replaceAll('|', '\\|');
-  const fixOf = ({ fix, undo }: Row): string =>
-    fix.startsWith('# ')
-      ? markdownText(fix.slice(2))
-      : `${code(fix)}${undo ? ` To undo: ${code(undo)}` : ''}`;
+  const fixOf = (row: Row): string => {
+    if (!row.fix) return markdownText(oneLine(row.advice ?? ''));
+    const { fix, undo } = printableRow(row);
+    return `${code(fix)}${undo ? ` To undo: ${code(undo)}` : ''}`;
+  };
   const header = ['Verdict', 'Namespace', 'Workload', 'Cause', 'Nodes', 'Why', 'Fix'];
 
   const sections = sectionsOf(report, view).flatMap(({ title, rows }) => [
@@ -101,9 +127,14 @@ export function markdownLines(report: PreflightReport, view: View): string[] {
     line(header.map(() => '---')),
     ...rows.map((row) =>
       line([
-        ...[row.verdict, row.namespace, row.workload, row.kind, nodesOf(row, view), row.message].map(
-          markdownText,
-        ),
+        ...[
+          row.verdict,
+          row.namespace,
+          row.workload,
+          row.kind,
+          nodesOf(row, view),
+          printableRow(row).message,
+        ].map(markdownText),
         fixOf(row),
       ]),
     ),

@@ -2,6 +2,7 @@
 import { remembered } from '../../clients/remembered.js';
 import { nodeRolloutSpec, type RolloutSpec } from '../../domain/api/node-rollout.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
+import { commandLine } from '../../domain/blockers/fix.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { counted, shell } from '../../domain/primitives/text.js';
@@ -24,7 +25,7 @@ import { timeLeftMs } from '../../domain/rollout/status.js';
 import { runPreflight } from '../../inspect/preflight.js';
 import { outlookOf, readRolloutPlan } from '../../inspect/rollout-plan.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
-import { findingLines } from '../preflight/lines.js';
+import { findingLines, printableRow } from '../preflight/lines.js';
 import { confirm } from '../shared/confirm.js';
 import { indented, print, printAs, printError, titled, warn } from '../shared/print.js';
 import { withProgress } from '../shared/progress.js';
@@ -93,7 +94,11 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
   const counts = { total: nodes.length, remaining: nodes.length, underWay: [], blockers: [] };
   const estimateMs =
     timeLeftMs(settings, { ...counts, ...outlook, pace: guessedPace(plan, forecast) }, snapshot.now()) ?? 0;
-  const result = { name, plan: { ...viewOf(plan), soaks: outlook.soaks.left, estimateMs }, findings };
+  const result = {
+    name,
+    plan: { ...viewOf(plan), soaks: outlook.soaks.left, estimateMs },
+    findings: findings.map(printableRow),
+  };
   const preview = [
     ...planLines(name, spec, plan, outlook, snapshot),
     ...titled(
@@ -135,7 +140,7 @@ async function planOf(
   const [refused, ...more] = plan.refusals.filter(({ clearsByItself }) => !clearsByItself);
   for (const { message } of [...more, ...plan.refusals.filter(({ clearsByItself }) => clearsByItself)])
     warn(message);
-  if (refused?.fix) printError(`To opt them in, run: ${refused.fix}`);
+  if (refused?.fix) printError(`To opt them in, run: ${commandLine(refused.fix.run)}`);
   if (refused) throw new UserError(refused.message);
   return plan;
 }

@@ -5,7 +5,7 @@ import { readNode } from '../../clients/kubernetes/nodes.js';
 import { NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
 import { pause } from '../../clients/retry.js';
 import type { Replacement, RolloutPhase, RolloutSpec, RolloutStatus } from '../../domain/api/node-rollout.js';
-import { blockerKey, type Finding } from '../../domain/blockers/blocker.js';
+import { blockerKey, type Printable } from '../../domain/blockers/blocker.js';
 import { explainRollout } from '../../domain/explain/rollout.js';
 import { describeTried, NODES_KEY } from '../../domain/judge/trials.js';
 import { describeWorkload } from '../../domain/judge/workload.js';
@@ -54,7 +54,7 @@ interface RolloutView extends Pick<RolloutStatus, 'total' | 'replaced' | 'remain
   onTrial: { workload: string; version: string; endsAtMs?: number }[];
   passedOver: string[];
   soaksLeft?: number;
-  blockers: Finding[];
+  blockers: Printable[];
   workflowId?: string;
   workflowUrl?: string;
 }

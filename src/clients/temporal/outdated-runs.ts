@@ -56,6 +56,7 @@ async function reset(client: Client, { workflowId, runId }: WorkflowExecutionInf
     reason: 'Another release of Mortise began this run.',
     // With one id for the run, workers that start together reset it once.
     requestId: runId,
+    // eslint-disable-next-line @typescript-eslint/no-unsafe-enum-assignment -- The client does not export that enum.
     resetReapplyExcludeTypes: [SIGNALS],
   });
   return true;

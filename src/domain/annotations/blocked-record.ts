@@ -67,3 +67,9 @@ export function parseBlockedRecord(json: string | undefined): BlockedRecord | un
 export function parseBlockers(json: string | undefined): Blocker[] {
   return blockerList.parse(parseJson(json));
 }
+
+/** Anyone may have edited that annotation, so a fix is kept only if it is one call of `aws ec2`, as ours are. */
+export function withTrustedFix(blocker: Blocker): Blocker {
+  const isPlain = /^aws ec2 [\w =,./-]+$/.test(blocker.fix ?? '');
+  return { ...blocker, fix: isPlain ? blocker.fix : undefined, undo: undefined };
+}

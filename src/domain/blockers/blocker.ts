@@ -1,6 +1,7 @@
 import type { AwsFailure } from '../aws/instance.js';
 import { oneLine } from '../primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../primitives/time.js';
+import { commandLine, type Fix } from './fix.js';
 
 interface Traits {
   /** How long an activity waits on the blocker before it reports it. Reporting costs history events. */
@@ -94,37 +95,58 @@ export const BLOCKER_TRAITS = {
 export type BlockerKind = keyof typeof BLOCKER_TRAITS;
 
 /** Why a workflow cannot go on. Code may rely on `kind` and `subject`, never on the wording. */
-export interface Blocker {
+export interface Finding {
   kind: BlockerKind;
   /** As kubectl or AWS would name it: `pod/shop/cart-0`, `instance/i-0abc`. */
   subject: string;
   /** The workload that the subject belongs to. */
   owner?: string;
   message: string;
-  sinceMs: number;
+  /** Left out if the facts do not show when it began. */
+  sinceMs?: number;
   clearsByItself: boolean;
-  /** The least harmful shell command that clears it. If that gives up a protection, the message says who loses what. */
-  fix?: string;
-  /** A shell command that puts back what `fix` changed. */
-  undo?: string;
+  fix?: Fix;
 }
 
-/** A blocker that may not know yet when it began. */
-export type Finding = Omit<Blocker, 'sinceMs'> & { sinceMs?: number };
+/** A finding as it is shown and stored: `fix` and `undo` are shell commands, and the message ends with their effect. */
+export type Printable = Omit<Finding, 'fix'> & { fix?: string; undo?: string };
 
-export function blockerKey({ kind, subject }: Finding): string {
+/** A finding that a workflow has recorded, with the time when it was first seen. */
+export type Blocker = Printable & { sinceMs: number };
+
+/** Either one that was just worked out, or one that was read from a record. */
+export type AnyFinding = Finding | Printable;
+
+type Identified = Pick<Finding, 'kind' | 'subject'>;
+
+export function printable(finding: AnyFinding): Printable {
+  const { fix } = finding;
+  if (typeof fix !== 'object') return { ...finding, fix };
+  return {
+    ...finding,
+    message: fix.effect ? `${finding.message} ${fix.effect}` : finding.message,
+    fix: commandLine(fix.run),
+    undo: fix.undo && commandLine(fix.undo),
+  };
+}
+
+export function blockerKey({ kind, subject }: Identified): string {
   return `${kind} ${subject}`;
 }
 
-export function sameBlockers(left: readonly Finding[], right: readonly Finding[]): boolean {
+export function sameBlockers(left: readonly Identified[], right: readonly Identified[]): boolean {
   return left.map(blockerKey).join() === right.map(blockerKey).join();
 }
 
 /** A finding that was seen before keeps its age. */
-export function dated(findings: readonly Finding[], earlier: readonly Blocker[], nowMs: number): Blocker[] {
+export function dated(
+  findings: readonly AnyFinding[],
+  earlier: readonly Blocker[],
+  nowMs: number,
+): Blocker[] {
   const firstSeenMs = new Map(earlier.map((blocker) => [blockerKey(blocker), blocker.sinceMs]));
   return findings.map((finding) => ({
-    ...finding,
+    ...printable(finding),
     sinceMs: finding.sinceMs ?? firstSeenMs.get(blockerKey(finding)) ?? nowMs,
   }));
 }
@@ -138,20 +160,21 @@ export function reportAtMs({ kind, sinceMs }: Blocker): number {
   return sinceMs + traitsOf(kind).reportAfterMs;
 }
 
-export function isPolled({ kind }: Finding): boolean {
+export function isPolled({ kind }: Identified): boolean {
   return traitsOf(kind).polled === true;
 }
 
-/** Whether it shows only when a request is tried, so that a reader has to take the worker's word for it. */
-export function isKnownOnlyByTrying(finding: Finding): boolean {
+/** Some blockers show only when a request is tried, so `why` has to take them from the worker's record. */
+export function isKnownOnlyByTrying(finding: Identified): boolean {
   return isPolled(finding) && !traitsOf(finding.kind).isDerivable;
 }
 
-export function pollMsOf({ kind }: Finding): number {
+export function pollMsOf({ kind }: Identified): number {
   return traitsOf(kind).pollMs ?? Infinity;
 }
 
-export function explain({ message, clearsByItself, fix, undo }: Finding): string {
+export function explain(finding: AnyFinding): string {
+  const { message, clearsByItself, fix, undo } = printable(finding);
   const outlook = clearsByItself ? '' : ' This cannot clear by itself.';
   return `${message}${outlook}${fix ? ` Fix: ${fix}` : ''}${undo ? ` Undo: ${undo}` : ''}`;
 }
@@ -215,13 +238,20 @@ export function kubernetesFinding(answer: string, subject: string, isRefusal = t
   };
 }
 
-/** Of the findings that have one kind and subject, it keeps the first. */
-export function distinct(findings: readonly Finding[]): Finding[] {
+/** Keeps the first of the findings that share a kind and a subject. */
+export function distinct<T extends Identified>(findings: readonly T[]): T[] {
   const seen = new Set<string>();
   return findings.filter((finding) => !seen.has(blockerKey(finding)) && seen.add(blockerKey(finding)));
 }
 
 /** Others can write to annotations, Events and Temporal, so no command to paste is taken from there. */
-export function withoutCommands(finding: Finding): Finding {
-  return { ...finding, fix: undefined, undo: undefined };
+export function withoutCommands({
+  kind,
+  subject,
+  owner,
+  message,
+  sinceMs,
+  clearsByItself,
+}: AnyFinding): Finding {
+  return { kind, subject, owner, message, sinceMs, clearsByItself };
 }

@@ -1,6 +1,12 @@
-import type { Finding } from '../blockers/blocker.js';
+import { type AnyFinding, type Printable, printable } from '../blockers/blocker.js';
 import type { InstanceStatus, Unhealthy } from '../kubernetes/objects.js';
 import type { PodForecast } from '../termination/forecast.js';
+
+export type PodView = Omit<PodForecast, 'finding'> & { finding?: Printable };
+
+export function podViews(forecasts: readonly PodForecast[]): PodView[] {
+  return forecasts.map(({ finding, ...pod }) => ({ ...pod, finding: finding && printable(finding) }));
+}
 
 /** What `why` prints of one object, and `status` a line of. */
 export interface Explanation {
@@ -25,10 +31,10 @@ export interface Explanation {
   /** The events that AWS has scheduled for its instance. */
   scheduledEvents?: InstanceStatus['events'];
   /** Those that need a person come first. */
-  blockers: Finding[];
+  blockers: Printable[];
   /** Pods that only wait for an earlier tier. */
   queued: string[];
-  pods?: PodForecast[];
+  pods?: PodView[];
   notes: string[];
   /** What could block it and could not be checked. */
   unchecked: string[];
@@ -37,10 +43,15 @@ export interface Explanation {
 }
 
 /** What one owner's view of a Node adds to the fields that all share. */
-export type Summary = Pick<Explanation, 'owner' | 'phase' | 'blockers'> & Partial<Explanation>;
+export interface Summary extends Partial<Omit<Explanation, 'blockers' | 'pods'>> {
+  owner: string;
+  phase: string;
+  blockers: AnyFinding[];
+  pods?: PodForecast[];
+}
 
 export const OWNERS = { mortise: 'Mortise', karpenter: 'Karpenter', nobody: 'none' } as const;
 
-export function needingPeopleFirst(findings: readonly Finding[]): Finding[] {
-  return findings.toSorted((a, b) => Number(a.clearsByItself) - Number(b.clearsByItself));
+export function needingPeopleFirst(findings: readonly AnyFinding[]): Printable[] {
+  return findings.map(printable).sort((a, b) => Number(a.clearsByItself) - Number(b.clearsByItself));
 }

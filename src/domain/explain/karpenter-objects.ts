@@ -1,6 +1,7 @@
 // Why a NodeClaim, a NodePool or an EC2NodeClass is where it is.
+import { withTrustedFix } from '../annotations/blocked-record.js';
 import { parseProviderId } from '../aws/instance.js';
-import { type BlockerKind, distinct, type Finding, withoutCommands } from '../blockers/blocker.js';
+import { type AnyFinding, type BlockerKind, distinct, type Finding, printable } from '../blockers/blocker.js';
 import { type Condition, conditionOf, holds } from '../kubernetes/conditions.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import { unreadableFinding } from '../kubernetes/unreadable.js';
@@ -36,7 +37,7 @@ function explanation(
   kind: Explanation['kind'],
   { name, uid }: Identity,
   owner: string,
-  rest: Pick<Explanation, 'phase'> & Partial<Moving>,
+  rest: Pick<Explanation, 'phase'> & Partial<Omit<Moving, 'blockers'>> & { blockers?: AnyFinding[] },
 ): Moving {
   return {
     kind,
@@ -94,7 +95,7 @@ export function explainClaim(claim: NodeClaim, nodes: readonly Node[], owner: st
       phase: (nodes.length > 0 ? deleteNodeStage : endInstancesStage).phase,
       sinceMs: deletedAtMs,
       waitsFor,
-      blockers: claim.blockers.map(withPlainFix),
+      blockers: claim.blockers.map(withTrustedFix),
     });
   }
 
@@ -233,12 +234,6 @@ function describeImages(facts: PoolFacts, nodeClass: NodeClass | undefined): str
   ].filter((sentence) => typeof sentence === 'string');
 }
 
-/** Anyone may have edited the annotation, so a fix is shown only if it is one call of `aws ec2`, as ours are. */
-function withPlainFix(blocker: Finding): Finding {
-  const isPlain = /^aws ec2 [\w =,./-]+$/.test(blocker.fix ?? '');
-  return { ...withoutCommands(blocker), fix: isPlain ? blocker.fix : undefined };
-}
-
 export function explainClass(nodeClass: NodeClass, claims: readonly NodeClaim[], owner: string): Explanation {
   const { name, status, deletedAtMs } = nodeClass;
   const subject = `ec2nodeclass/${name}`;
@@ -267,7 +262,7 @@ export function explainClass(nodeClass: NodeClass, claims: readonly NodeClaim[],
     });
   }
 
-  const recorded = nodeClass.blockers.filter(({ kind }) => kind !== 'NodeClaimRemains').map(withPlainFix);
+  const recorded = nodeClass.blockers.filter(({ kind }) => kind !== 'NodeClaimRemains').map(withTrustedFix);
   const [going, staying] = [true, false].map((isGoing) =>
     claims.filter((claim) => (claim.deletedAtMs !== undefined) === isGoing),
   );
@@ -290,7 +285,7 @@ export function withStall({ lastMovesAtMs, ...explained }: Moving, nowMs: number
   if (owner !== OWNERS.mortise)
     return { ...explained, unchecked: [`Whether ${owner} is running, or is denied a request`] };
   const stall = stallFinding('NotMoving', `${kind.toLowerCase()}/${name}`, lastMovesAtMs ?? sinceMs, nowMs);
-  return { ...explained, blockers: stall ? [stall] : [] };
+  return { ...explained, blockers: stall ? [printable(stall)] : [] };
 }
 
 export function isAtRest({ phase }: Explanation): boolean {

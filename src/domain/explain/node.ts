@@ -1,6 +1,14 @@
 // Why a Node is where it is, whoever is draining it.
 import { INSTANCE_PROTECTIONS, type InstanceProtection, isStopped } from '../aws/instance.js';
-import { distinct, type Finding, isKnownOnlyByTrying } from '../blockers/blocker.js';
+import {
+  type AnyFinding,
+  type Blocker,
+  distinct,
+  type Finding,
+  isKnownOnlyByTrying,
+  type Printable,
+} from '../blockers/blocker.js';
+import { command, commandLine } from '../blockers/fix.js';
 import { ceilingOf, describeNotices } from '../interruptions/notices.js';
 import { conditionOf, holds } from '../kubernetes/conditions.js';
 import { hasDisruptedTaint, isFinished, type Node, qualifiedName } from '../kubernetes/objects.js';
@@ -14,10 +22,10 @@ import { oneLine, quoted, shell } from '../primitives/text.js';
 import { MINUTE_MS, parseTimestamp, SECOND_MS } from '../primitives/time.js';
 import { isStartingUp } from '../repair/unhealthy.js';
 import { clockOf } from '../termination/assess.js';
-import { forceCommand } from '../termination/deadline.js';
+import { forcing } from '../termination/deadline.js';
 import type { Facts } from '../termination/facts.js';
 import { asCordoned, forecast, forecastPods, recordedPhase } from '../termination/forecast.js';
-import { openNotices, terminateRetainedCommand } from '../termination/group.js';
+import { openNotices, terminateRetainedFix } from '../termination/group.js';
 import { hooksAhead } from '../termination/hook-time.js';
 import { fullQueue, isPacedRetirement, requestedAtMs } from '../termination/pacing.js';
 import { waitsForSafeToEvict } from '../termination/pods.js';
@@ -25,7 +33,7 @@ import { unmetPreconditions } from '../termination/preconditions.js';
 import { describeSurvival, sharedInstanceFindings } from '../termination/shared-instance.js';
 import { protectedInstanceFinding } from '../termination/stages/terminate-instance.js';
 import { planLocalVolumes } from '../termination/volumes.js';
-import { type Explanation, needingPeopleFirst, OWNERS, type Summary } from './explanation.js';
+import { type Explanation, needingPeopleFirst, OWNERS, podViews, type Summary } from './explanation.js';
 import { explainHealth, type Repairs } from './health.js';
 import { explainOtherDrain, UNTRIED_EVICTIONS } from './other-drains.js';
 import { stallFinding } from './stall.js';
@@ -49,6 +57,7 @@ export function explainNode(facts: NodeFacts, nowMs: number): Explanation {
     underAnother(facts, nowMs) ??
     dryRun(facts, nowMs);
   const health = explainHealth(facts, summary, nowMs);
+  const { pods } = { ...summary, ...health };
   return {
     kind: 'Node',
     name: node.name,
@@ -67,6 +76,7 @@ export function explainNode(facts: NodeFacts, nowMs: number): Explanation {
       ...rolloutNotes(node),
     ],
     blockers: needingPeopleFirst(distinct(health.blockers ?? summary.blockers)),
+    pods: pods && podViews(pods),
   };
 }
 
@@ -132,7 +142,7 @@ function underMortise(facts: NodeFacts, nowMs: number): Summary | undefined {
     nowMs,
   );
   // Some blockers show only when a request is tried, so those come from the worker's record on the Node.
-  const found: Finding[] = [
+  const found: AnyFinding[] = [
     ...recorded.filter(isKnownOnlyByTrying).map((blocker) => withOwnFix(blocker, facts)),
     ...blockers,
     ...(phase === 'Terminating' ? protection(facts) : []),
@@ -170,14 +180,13 @@ function underMortise(facts: NodeFacts, nowMs: number): Summary | undefined {
 }
 
 /** A kubelet can annotate its Node, so a recorded command is shown only if it is one that we would write ourselves. */
-function withOwnFix(blocker: Finding, { node, target: { instance } }: Facts): Finding {
-  const own: Pick<Finding, 'fix' | 'undo'>[] = [
-    ...INSTANCE_PROTECTIONS.map((attribute) => protectedInstanceFinding(instance.id, attribute)),
-    { fix: terminateRetainedCommand(instance.id) },
-    { fix: forceCommand(node) },
-  ];
-  const { fix, undo } = own.find((candidate) => candidate.fix === blocker.fix) ?? {};
-  return { ...blocker, fix, undo };
+function withOwnFix(blocker: Blocker, { node, target: { instance } }: Facts): Printable {
+  const own = [
+    ...INSTANCE_PROTECTIONS.map((attribute) => protectedInstanceFinding(instance.id, attribute).fix),
+    terminateRetainedFix(instance.id),
+    forcing(node),
+  ].find((fix) => fix && commandLine(fix.run) === blocker.fix);
+  return { ...blocker, fix: own && blocker.fix, undo: own?.undo && commandLine(own.undo) };
 }
 
 function lastMovedAtMs({ node, pods }: Facts): number {
@@ -252,8 +261,14 @@ function underAnother(facts: NodeFacts, nowMs: number): Summary | undefined {
   if (sinceMs === undefined)
     return node.unschedulable ? (leftCordoned(facts, nowMs) ?? cordoned(facts, nowMs)) : undefined;
 
-  const message = `The Node is kept by the finalizer ${quoted(node.finalizers.join(', '), 200)}, which is not Mortise's. Its controller has to remove it. The fix does so by force: that controller's clean-up is never done, the node's pods are deleted with no drain, and no instance is ended.`;
-  const fix = shell`kubectl patch node ${node.name} --type merge -p ${JSON.stringify({ metadata: { finalizers: null } })}`;
+  const message = `The Node is kept by the finalizer ${quoted(node.finalizers.join(', '), 200)}, which is not Mortise's. Its controller has to remove it.`;
+  const fix = {
+    effect:
+      "The fix does so by force: that controller's clean-up is never done, the node's pods are deleted with no drain, and no instance is ended.",
+    run: [
+      command`kubectl patch node ${node.name} --type merge -p ${JSON.stringify({ metadata: { finalizers: null } })}`,
+    ],
+  };
   const finding: Finding = {
     kind: 'NodeFinalizer',
     subject: `node/${node.name}`,

@@ -1,6 +1,6 @@
 import type { RecordedBlocker, RolloutStatus } from '../api/node-rollout.js';
 import { distinct, type Finding } from '../blockers/blocker.js';
-import { skipCommand } from '../hooks/sequence.js';
+import { skipFix } from '../hooks/sequence.js';
 import { trialFinding } from '../judge/trials.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import { subjectOfRollout } from '../ownership/rollout-names.js';
@@ -101,7 +101,7 @@ function withFix(
 ): Finding {
   const finding = blocker as Finding;
   if (finding.kind === 'AwaitingHook')
-    return { ...finding, fix: old && skipCommand(old, finding.subject.split('/')[1] ?? '') };
+    return { ...finding, fix: old && skipFix(old, finding.subject.split('/')[1] ?? '') };
   const held = finding.kind === 'Held' ? nodeNamed(finding.subject.replace('node/', '')) : undefined;
   return { ...finding, fix: held && holdOn(held)?.fix };
 }

@@ -1,5 +1,5 @@
 // Work that is due and is not being done. The cluster shows only that; the cause is for the worker or Temporal to tell.
-import { type Blocker, type Finding, withoutCommands } from '../blockers/blocker.js';
+import { type AnyFinding, type Blocker, type Finding, withoutCommands } from '../blockers/blocker.js';
 import { SECOND_MS } from '../primitives/time.js';
 
 /** A worker that is alive takes a step that is due long before this. */
@@ -26,7 +26,7 @@ export function stallFinding(
   return { kind, subject, message, sinceMs: movedAtMs, clearsByItself: false };
 }
 
-export function isStall({ kind }: Finding): boolean {
+export function isStall({ kind }: AnyFinding): boolean {
   return kind === 'NotStarted' || kind === 'NotMoving';
 }
 

@@ -1,10 +1,11 @@
 // Which of a node's hooks at one point are open, and what becomes of each as time passes.
 import type { ConfiguredHook, HookAnnotation, HookPoint, HookRun } from '../annotations/hook-run.js';
 import type { Finding } from '../blockers/blocker.js';
+import { command, type Fix } from '../blockers/fix.js';
 import { isFinished, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import { HOOK_PREFIXES } from '../names/names.js';
 import { matches, parseSelector } from '../primitives/label-selectors.js';
-import { oneLine, quoted, shell } from '../primitives/text.js';
+import { oneLine, quoted } from '../primitives/text.js';
 import { earliest, formatTimestamp } from '../primitives/time.js';
 
 export interface HookFacts {
@@ -141,8 +142,13 @@ export function describeConfigured({ name, at, kind, workflow }: ConfiguredHook)
   return `The ${at} hook ${name}, ${owners[kind]} in Mortise's config file,`;
 }
 
-export function skipCommand(node: Pick<Node, 'name'>, name: string): string {
-  return shell`kubectl annotate node ${node.name} ${`${HOOK_PREFIXES.skip}${name}=true`}`;
+const SKIPPING = 'With the fix the node goes on now, and the work of every hook of that name stays undone.';
+
+export function skipFix(node: Pick<Node, 'name'>, name: string, effect?: string): Fix {
+  return {
+    effect,
+    run: [command`kubectl annotate node ${node.name} ${`${HOOK_PREFIXES.skip}${name}=true`}`],
+  };
 }
 
 function annotationFinding(node: Node, declaration: Declaration, { startedAtMs }: HookRun): Finding {
@@ -151,10 +157,14 @@ function annotationFinding(node: Node, declaration: Declaration, { startedAtMs }
     kind: 'AwaitingHook',
     subject: pod ? `hook/${name}/${qualifiedName(pod)}` : `hook/${name}/${node.name}`,
     owner: oneLine(owner, 100) || undefined,
-    message: `${describeDeclaration(declaration)} is waited for until its owner takes it off. Ask the owner first: with the fix the node goes on, and the work of every hook of that name stays undone.`,
+    message: `${describeDeclaration(declaration)} is waited for until its owner takes it off.`,
     sinceMs: startedAtMs,
     clearsByItself: true,
-    fix: skipCommand(node, name),
+    fix: skipFix(
+      node,
+      name,
+      'Ask the owner first: with the fix the node goes on, and the work of every hook of that name stays undone.',
+    ),
   };
 }
 
@@ -162,10 +172,10 @@ function unknownHookFinding(node: Node, { name, at, startedAtMs }: HookRun): Fin
   return {
     kind: 'AwaitingHook',
     subject: `hook/${name}`,
-    message: `The ${at} hook ${name} has begun, and this worker's config file does not have it. Put it back. With the fix the node goes on now, and the work of every hook of that name stays undone.`,
+    message: `The ${at} hook ${name} has begun, and this worker's config file does not have it. Put it back.`,
     sinceMs: startedAtMs,
     clearsByItself: false,
-    fix: skipCommand(node, name),
+    fix: skipFix(node, name, SKIPPING),
   };
 }
 
@@ -195,11 +205,11 @@ function configuredFinding(
   return {
     kind: 'AwaitingHook',
     subject: `hook/${hook.name}`,
-    message: `${describeConfigured(hook)} is not done. Its last answer: ${last.replace(/\.$/, '')}. ${ending} ${formatTimestamp(dueAtMs)}. With the fix the node goes on now, and the work of every hook of that name stays undone.`,
+    message: `${describeConfigured(hook)} is not done. Its last answer: ${last.replace(/\.$/, '')}. ${ending} ${formatTimestamp(dueAtMs)}.`,
     owner: hook.workflow ? `TaskQueue/${oneLine(hook.workflow.taskQueue, 100)}` : undefined,
     sinceMs: startedAtMs,
     clearsByItself: hook.onTimeout === 'continue' || !(isOverdue || isRefused),
-    fix: skipCommand(node, hook.name),
+    fix: skipFix(node, hook.name, SKIPPING),
   };
 }
 

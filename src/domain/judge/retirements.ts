@@ -6,7 +6,7 @@ import type { Finding } from '../blockers/blocker.js';
 import type { Node } from '../kubernetes/objects.js';
 import { oneLine, shell } from '../primitives/text.js';
 import { earliest, HOUR_MS } from '../primitives/time.js';
-import { forceCommand } from '../termination/deadline.js';
+import { forcing } from '../termination/deadline.js';
 import type { Facts } from '../termination/facts.js';
 import { describeJoining, JOIN_TIMEOUT_MS } from '../termination/joining.js';
 import { requestedAtMs } from '../termination/pacing.js';
@@ -111,6 +111,6 @@ export function recoveryFinding(
     subject,
     message: `${problem} ${choices}`,
     clearsByItself,
-    fix: clearsByItself ? undefined : forceCommand(next),
+    fix: clearsByItself ? undefined : forcing(next),
   };
 }

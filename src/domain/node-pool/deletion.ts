@@ -1,9 +1,10 @@
 // A deleted pool stays, under a finalizer, until its claims have gone. It deletes them at its budget's pace.
 import type { Finding } from '../blockers/blocker.js';
+import { command } from '../blockers/fix.js';
 import type { Identity } from '../kubernetes/objects.js';
 import { FINALIZER } from '../names/names.js';
 import { isReleased } from '../ownership/owner.js';
-import { counted, shell } from '../primitives/text.js';
+import { counted } from '../primitives/text.js';
 import { allowanceOf } from './budgets.js';
 import { inScaleDownOrder, type Member } from './members.js';
 import { isPoolManaged, type NodePool } from './node-pool.js';
@@ -80,9 +81,12 @@ export function leftOverFinding(pool: NodePool): Finding {
   return {
     kind: 'NodeFinalizer',
     subject: `nodepool/${pool.name}`,
-    message: `The pool has the finalizer ${FINALIZER}, and Mortise no longer manages it. After the fix, Kubernetes deletes all of its NodeClaims at once.`,
+    message: `The pool has the finalizer ${FINALIZER}, and Mortise no longer manages it.`,
     clearsByItself: false,
-    fix: shell`kubectl patch nodepool ${pool.name} --type json -p ${JSON.stringify(patch)}`,
+    fix: {
+      effect: 'After the fix, Kubernetes deletes all of its NodeClaims at once.',
+      run: [command`kubectl patch nodepool ${pool.name} --type json -p ${JSON.stringify(patch)}`],
+    },
   };
 }
 

@@ -1,6 +1,7 @@
 // A pool's halt, and the proven AMIs that it goes back to meanwhile.
 import { familyOf } from '../api/ec2-node-class.js';
 import type { Finding } from '../blockers/blocker.js';
+import { command } from '../blockers/fix.js';
 import { HARMS } from '../judge/healing.js';
 import type { Annotations } from '../kubernetes/objects.js';
 import { CLASS_HASH, ROLLOUT } from '../names/names.js';
@@ -9,7 +10,7 @@ import { type Ami, amiFor } from '../node-class/amis.js';
 import { classHashOf } from '../node-class/spec.js';
 import { stampedHash } from '../primitives/hash.js';
 import type { Labels } from '../primitives/label-selectors.js';
-import { oneLine, shell } from '../primitives/text.js';
+import { oneLine } from '../primitives/text.js';
 import { formatTimestamp, MINUTE_MS } from '../primitives/time.js';
 import { uniqueById } from '../primitives/unique.js';
 import { isServing, type Member, type MemberGroups, type PoolFacts, whyNotReplaced } from './members.js';
@@ -116,8 +117,7 @@ export function haltFinding(facts: RolloutFacts): Finding | undefined {
   const halt = currentHalt(facts);
   if (!halt) return undefined;
   const { claim, reason, message, atMs } = halt;
-  const outlook =
-    'The old nodes stay until the template, the class or what the class resolves to changes. The fix tries the same again, with a canary.';
+  const outlook = 'The old nodes stay until the template, the class or what the class resolves to changes.';
   return {
     kind: 'RolloutHalted',
     subject: `nodeclaim/${claim}`,
@@ -129,7 +129,10 @@ export function haltFinding(facts: RolloutFacts): Finding | undefined {
     ].join(' '),
     sinceMs: atMs,
     clearsByItself: false,
-    fix: shell`kubectl annotate nodepool ${facts.pool.name} ${`${ROLLOUT.halted}-`}`,
+    fix: {
+      effect: 'The fix tries the same again, with a canary.',
+      run: [command`kubectl annotate nodepool ${facts.pool.name} ${`${ROLLOUT.halted}-`}`],
+    },
   };
 }
 

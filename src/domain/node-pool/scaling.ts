@@ -1,8 +1,9 @@
 // Scaling a static pool to its `replicas`.
 import type { Finding } from '../blockers/blocker.js';
+import { command } from '../blockers/fix.js';
 import type { Cause } from '../node-claim/stage.js';
 import { isReleased } from '../ownership/owner.js';
-import { counted as countOf, shell } from '../primitives/text.js';
+import { counted as countOf } from '../primitives/text.js';
 import { backoffMs, SECOND_MS } from '../primitives/time.js';
 import { isSuspect, noImageFinding } from './halt.js';
 import { inScaleDownOrder, isStarting, type Member, type MemberGroups, type PoolFacts } from './members.js';
@@ -102,6 +103,10 @@ export function limitFinding(
     subject: `nodepool/${pool.name}`,
     message: `limits.nodes is ${limit} and replicas is ${spec.replicas}${purpose}.`,
     clearsByItself: leaving !== undefined && limit >= spec.replicas,
-    fix: shell`kubectl patch nodepool ${pool.name} --type merge -p ${JSON.stringify({ spec: { limits: { nodes: String(needed) } } })}`,
+    fix: {
+      run: [
+        command`kubectl patch nodepool ${pool.name} --type merge -p ${JSON.stringify({ spec: { limits: { nodes: String(needed) } } })}`,
+      ],
+    },
   };
 }

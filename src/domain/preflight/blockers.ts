@@ -8,10 +8,11 @@ import { clockOf } from '../termination/assess.js';
 import type { Facts } from '../termination/facts.js';
 import { forecastPods } from '../termination/forecast.js';
 import { hooksAhead } from '../termination/hook-time.js';
+import { protectingAnnotations } from '../termination/pod-findings.js';
 import { unmetPreconditions } from '../termination/preconditions.js';
 import { sharedInstanceFindings } from '../termination/shared-instance.js';
 import { planLocalVolumes } from '../termination/volumes.js';
-import { advising, type Cause, subjectOf } from './report.js';
+import { type Cause, subjectOf } from './report.js';
 
 /** For a blocker whose own fix is for one pod, or overrides a protection, or that has none. */
 const ADVICE: Partial<Record<BlockerKind, string>> = {
@@ -25,36 +26,25 @@ const ADVICE: Partial<Record<BlockerKind, string>> = {
   PodFinalizer: "Have the finalizer's controller finish with it.",
 };
 
-/** Who heeds what, since the pre-flight does not know who will drain. */
-const HEEDED_BY: [annotation: string, remark: string][] = [
-  [
-    DO_NOT_DISRUPT,
+/** Which tools heed each annotation. The pre-flight does not know which of them will drain. */
+const HEEDED_BY: Record<string, string> = {
+  [DO_NOT_DISRUPT]:
     'Mortise and Karpenter wait for it. kubectl, EKS and cluster-autoscaler evict it regardless.',
-  ],
-  [
-    SAFE_TO_EVICT,
+  [SAFE_TO_EVICT]:
     "Mortise's retirements and cluster-autoscaler wait for it. kubectl, EKS and Karpenter evict it regardless.",
-  ],
-];
+};
 
 /** Nothing is stuck yet, so a fix is offered only if it repairs the cause and overrides no protection. */
-function causeOf(
-  { kind, message, fix, undo }: Finding,
-  subject: Pick<Cause, 'namespace' | 'workload'>,
-): Cause {
+function causeOf({ kind, message, fix }: Finding, subject: Pick<Cause, 'namespace' | 'workload'>): Cause {
   const isRepair =
-    fix !== undefined &&
-    !fix.startsWith('mortise ') &&
+    fix?.run.every(({ program }) => program !== 'mortise') &&
     !['DoNotDisrupt', 'PodFinalizer', 'InstanceShared'].includes(kind);
-  if (isRepair) return { verdict: 'blocks', kind, ...subject, message, fix, undo };
-  // The sentences about a fix that is not offered would mislead.
-  const kept = message.split(/(?<=\.) /).filter((sentence) => !/\bthe fix\b/i.test(sentence));
   return {
     verdict: 'blocks',
     kind,
     ...subject,
-    message: kept.join(' '),
-    fix: advising(ADVICE[kind] ?? 'See the message.'),
+    message,
+    ...(isRepair ? { fix } : { advice: ADVICE[kind] ?? 'See the message.' }),
   };
 }
 
@@ -73,8 +63,8 @@ export function podBlockers(pod: Pod, facts: Facts, nowMs: number): Cause[] {
   return [...findings.values()].map((finding): Cause => {
     const cause = causeOf(finding, subjectOf(pod));
     if (finding.kind === 'DoNotDisrupt') {
-      const remarks = HEEDED_BY.flatMap(([annotation, remark]) =>
-        finding.message.includes(annotation) ? remark : [],
+      const remarks = protectingAnnotations(pod, clockOf(facts, nowMs)).flatMap(
+        ([key]) => HEEDED_BY[key] ?? [],
       );
       return { ...cause, message: [cause.message, ...remarks].join(' ') };
     }
@@ -95,7 +85,8 @@ export function podBlockers(pod: Pod, facts: Facts, nowMs: number): Cause[] {
       return {
         ...cause,
         verdict: 'unknown',
-        fix: advising(`Check that ${owner} moves its pods off a cordoned node.`),
+        fix: undefined,
+        advice: `Check that ${owner} moves its pods off a cordoned node.`,
       };
     return cause;
   });
@@ -121,7 +112,7 @@ export function nodeBlockers(facts: Facts, nowMs: number): Cause[] {
     kind: 'AwaitingHook',
     ...(pod ? subjectOf(pod) : { namespace: '', workload: `Hook/${name}` }),
     message: `${description} would be waited for, but only in a drain that is Mortise's.`,
-    fix: advising('Check that its owner is running.'),
+    advice: 'Check that its owner is running.',
   }));
   return [...own, ...volumes, ...hooks];
 }
@@ -144,7 +135,7 @@ export function placementCause(
       kind: 'PlacementUnknown',
       ...subject,
       message,
-      fix: advising('Check by hand that another node can take it.'),
+      advice: 'Check by hand that another node can take it.',
     };
   }
   if (placement.outcome === 'nowhere') {
@@ -154,7 +145,7 @@ export function placementCause(
       kind: 'NowhereToGo',
       ...subject,
       message,
-      fix: advising('Add a node that it fits, or loosen the rule that keeps it off the others.'),
+      advice: 'Add a node that it fits, or loosen the rule that keeps it off the others.',
     };
   }
   if (!isDelayed) return undefined;
@@ -163,6 +154,6 @@ export function placementCause(
     kind: 'PendingDuringDrain',
     ...subject,
     message: `${opening} could start again only once its old node has been emptied or has gone.${shutsPdb ? ` ${shut}` : ''}`,
-    fix: advising(remedyForDelay(pod)),
+    advice: remedyForDelay(pod),
   };
 }

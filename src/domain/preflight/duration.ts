@@ -2,7 +2,7 @@
 import type { Workload } from '../judge/workload.js';
 import { isFinished, type Node, type Pdb, type Pod } from '../kubernetes/objects.js';
 import { formatDuration, MINUTE_MS } from '../primitives/time.js';
-import { advising, type Cause, subjectOf } from './report.js';
+import { type Cause, subjectOf } from './report.js';
 
 /** A managed node group's update fails with PodEvictionFailure after this. */
 // https://docs.aws.amazon.com/eks/latest/userguide/managed-node-update-behavior.html
@@ -56,6 +56,6 @@ export function slowDrainRisk({ atMostMs, slowest }: DrainTime): Cause | undefin
     kind: 'SlowDrain',
     ...subjectOf(slowest.pod),
     message: `Its node's drain could take ${formatDuration(atMostMs)}, from ${slowest.because}. An EKS managed node group gives up after 15 minutes.`,
-    fix: advising('Shorten its grace period or spread its pods, or drain with a tool that waits.'),
+    advice: 'Shorten its grace period or spread its pods, or drain with a tool that waits.',
   };
 }

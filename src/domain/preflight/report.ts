@@ -1,8 +1,9 @@
 // What a pre-flight finds, and how findings about single pods become one row for each workload and cause.
+import type { Fix } from '../blockers/fix.js';
 import type { Workload } from '../judge/workload.js';
 import type { Node, Pdb, Pod } from '../kubernetes/objects.js';
 import type { PlacementFacts } from '../placement/cluster.js';
-import { byText, oneLine } from '../primitives/text.js';
+import { byText } from '../primitives/text.js';
 import type { Facts } from '../termination/facts.js';
 
 export const VERDICTS = ['blocks', 'risky', 'unknown'] as const;
@@ -17,9 +18,9 @@ export interface Cause {
   /** Such as `Deployment/checkout`, `Pod/debug` or `Node/ip-10-0-1-23`. */
   workload: string;
   message: string;
-  /** Safe to paste: a command, or a shell comment where no one command will do. */
-  fix: string;
-  undo?: string;
+  fix?: Fix;
+  /** What to do where no one command will do, or what to check before the fix. */
+  advice?: string;
 }
 
 export interface PreflightFinding extends Cause {
@@ -44,10 +45,6 @@ export interface FailClosedWebhook {
 
 export function subjectOf({ namespace, name, controller }: Pod): Pick<Cause, 'namespace' | 'workload'> {
   return { namespace, workload: controller ? `${controller.kind}/${controller.name}` : `Pod/${name}` };
-}
-
-export function advising(sentence: string): string {
-  return `# ${oneLine(sentence)}`;
 }
 
 export class Findings {

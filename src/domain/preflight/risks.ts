@@ -12,15 +12,20 @@ import { listed, sample } from '../primitives/text.js';
 import type { Facts } from '../termination/facts.js';
 import { scaleCommand } from '../termination/pdb-findings.js';
 import { canSurge, whyNoExtraPod } from '../termination/surge.js';
-import { advising, type Cause, type PreflightFacts, subjectOf } from './report.js';
+import { type Cause, type PreflightFacts, subjectOf } from './report.js';
 
-function risk(pod: Pod, kind: string, message: string, remedy: string | Pick<Cause, 'fix' | 'undo'>): Cause {
+function risk(
+  pod: Pod,
+  kind: string,
+  message: string,
+  remedy: string | Pick<Cause, 'fix' | 'advice'>,
+): Cause {
   return {
     verdict: 'risky',
     kind,
     ...subjectOf(pod),
     message,
-    ...(typeof remedy === 'string' ? { fix: advising(remedy) } : remedy),
+    ...(typeof remedy === 'string' ? { advice: remedy } : remedy),
   };
 }
 
@@ -97,13 +102,13 @@ function availabilityRisk(
   );
 }
 
-function secondReplica(pod: Pod, facts: Facts): string | Pick<Cause, 'fix' | 'undo'> {
+function secondReplica(pod: Pod, facts: Facts): string | Pick<Cause, 'fix' | 'advice'> {
   const workload = facts.deploymentOf(pod);
   if (workload?.deployment.replicas !== 1 || whyNoExtraPod(pod, workload, facts))
     return 'Run a second replica if it can have one, or plan for the downtime.';
   return {
-    fix: `${scaleCommand(workload.deployment, 2)}  ${advising('If it can run two.')}`,
-    undo: scaleCommand(workload.deployment, 1),
+    fix: { run: [scaleCommand(workload.deployment, 2)], undo: [scaleCommand(workload.deployment, 1)] },
+    advice: 'If it can run two.',
   };
 }
 

@@ -1,6 +1,7 @@
 // The replacements that a NodeRollout, a NodePool or a repair has asked for, as the steps and the judge read them.
 import type { GroupRecord, Replacement, RolloutStatus } from '../api/node-rollout.js';
 import { type Finding, withoutCommands } from '../blockers/blocker.js';
+import { command } from '../blockers/fix.js';
 import type { Node, RolloutRef } from '../kubernetes/objects.js';
 import { subjectOfRollout } from '../ownership/rollout-names.js';
 import { shell } from '../primitives/text.js';
@@ -81,7 +82,7 @@ export function pausedFinding(set: ReplacementSet): Finding | undefined {
       ? 'Someone has paused the rollout.'
       : 'The canary has passed, and the rollout was told to pause after it.',
     clearsByItself: false,
-    fix: shell`mortise rollout resume ${set.name}`,
+    fix: { run: [command`mortise rollout resume ${set.name}`] },
   };
 }
 

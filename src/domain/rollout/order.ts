@@ -1,6 +1,7 @@
 // Which old nodes go next.
 import type { Replacement, RolloutStatus } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
+import { command } from '../blockers/fix.js';
 import type { Node } from '../kubernetes/objects.js';
 import { DO_NOT_DISRUPT } from '../names/names.js';
 import { ownerOf } from '../ownership/owner.js';
@@ -19,7 +20,7 @@ export function holdOn(node: Node): Finding | undefined {
       subject,
       message: `Node ${name} is on hold: ${quoted(hold)}.`,
       clearsByItself: false,
-      fix: shell`mortise resume ${name}`,
+      fix: { run: [command`mortise resume ${name}`] },
     };
   if (node.retire !== undefined && !node.rollout?.isDraining)
     return {

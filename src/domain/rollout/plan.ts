@@ -2,6 +2,7 @@
 import type { GroupRecord, LaunchSource, RolloutStatus } from '../api/node-rollout.js';
 import { parseProviderId } from '../aws/instance.js';
 import type { Finding } from '../blockers/blocker.js';
+import { command } from '../blockers/fix.js';
 import type { Node, RolloutRef } from '../kubernetes/objects.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import { classHashOf } from '../node-class/spec.js';
@@ -11,16 +12,7 @@ import { describeRollout, subjectOfRollout } from '../ownership/rollout-names.js
 import type { Forecast } from '../preflight/preflight.js';
 import { hashOf } from '../primitives/hash.js';
 import { formatSelector, matches, type Selector } from '../primitives/label-selectors.js';
-import {
-  byText,
-  capitalized,
-  counted,
-  listed,
-  oneLine,
-  sample,
-  shell,
-  shellWord,
-} from '../primitives/text.js';
+import { byText, capitalized, counted, listed, oneLine, sample, shell } from '../primitives/text.js';
 import { MINUTE_MS } from '../primitives/time.js';
 import { describeLaunch, type Group } from '../replacement/group.js';
 import { emptyStatus } from '../replacement/record.js';
@@ -97,7 +89,7 @@ export function optInRefusal(nodes: readonly Node[], nodeSelector: Selector): Fi
   const words = [...unlabelled.map(({ name }) => name), ...labels];
   const message = `${counted(unlabelled.length, 'node')} of the target did not opt in: ${namesOf(unlabelled)}. A node opts in by matching ${wanted}, and from then on deleting its Node terminates its instance. Add that to the kubelet's --node-labels too, so that new nodes have it.`;
   const fix = words.every((word) => word !== undefined)
-    ? `kubectl label nodes ${words.map(shellWord).join(' ')}`
+    ? { run: [command`kubectl label nodes ${words}`] }
     : undefined;
   return { ...refusal(`node/${first.name}`, message), fix };
 }

@@ -1,6 +1,6 @@
+import { command, type Fix } from '../blockers/fix.js';
 import type { Identity } from '../kubernetes/objects.js';
 import { claimDeadlineOf } from '../node-claim/node-claim.js';
-import { shell } from '../primitives/text.js';
 import { earliest } from '../primitives/time.js';
 import type { Facts } from './facts.js';
 
@@ -18,12 +18,12 @@ export function deadlineOf({
   return node.deletedAtMs + terminationGraceMs;
 }
 
-/** Advice to override goes through the command that shows who loses what, and asks first. */
-export function forceCommand({ name }: Identity): string {
-  return shell`mortise force ${name} --in 10m`;
+/** A fix that overrides protections goes through `mortise force`, which shows who loses what and asks first. */
+export function forcing({ name }: Identity, effect?: string): Fix {
+  return { effect, run: [command`mortise force ${name} --in 10m`] };
 }
 
-/** Other tools ignore the deadline that `force` sets. */
-export function forceFix({ node, isDrainedByOthers }: Facts): string | undefined {
-  return isDrainedByOthers ? undefined : forceCommand(node);
+/** Other tools ignore the deadline that `force` sets, so their drains get no such fix. */
+export function forceFix({ node, isDrainedByOthers }: Facts, effect?: string): Fix | undefined {
+  return isDrainedByOthers ? undefined : forcing(node, effect);
 }

@@ -2,8 +2,9 @@
 import type { Notices } from '../annotations/notices.js';
 import { type Membership, STALE_READ_MS } from '../aws/instance.js';
 import type { Finding } from '../blockers/blocker.js';
+import { command, type Fix } from '../blockers/fix.js';
 import type { Node } from '../kubernetes/objects.js';
-import { oneLine, shell } from '../primitives/text.js';
+import { oneLine } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import type { Facts } from './facts.js';
 
@@ -44,21 +45,26 @@ export function decideGroupStep(
   return { step: membership && !/^(Warmed|Detach)/.test(lifecycle) ? 'ask-group' : 'terminate-directly' };
 }
 
-export function terminateRetainedCommand(id: string): string {
-  return shell`aws autoscaling terminate-instance-in-auto-scaling-group --instance-id ${id} --no-should-decrement-desired-capacity`;
+export function terminateRetainedFix(id: string): Fix {
+  return {
+    effect: 'Finish what that hook was for: the fix terminates the instance, and what is on it is lost.',
+    run: [
+      command`aws autoscaling terminate-instance-in-auto-scaling-group --instance-id ${id} --no-should-decrement-desired-capacity`,
+    ],
+  };
 }
 
 export function groupFinding(id: string, { group, lifecycle }: Membership): Finding {
   const subject = `instance/${id}`;
   // https://docs.aws.amazon.com/autoscaling/ec2/userguide/instance-lifecycle-policy.html
   if (lifecycle.endsWith(':Retained')) {
-    const message = `Auto Scaling group ${oneLine(group)} keeps instance ${id} in ${oneLine(lifecycle)}, because a lifecycle hook was abandoned and its policy is to retain. Finish what that hook was for: the fix terminates the instance, and what is on it is lost.`;
+    const message = `Auto Scaling group ${oneLine(group)} keeps instance ${id} in ${oneLine(lifecycle)}, because a lifecycle hook was abandoned and its policy is to retain.`;
     return {
       kind: 'GroupTerminating',
       subject,
       message,
       clearsByItself: false,
-      fix: terminateRetainedCommand(id),
+      fix: terminateRetainedFix(id),
     };
   }
   const reason =

@@ -1,14 +1,14 @@
 // Why a PDB refuses an eviction, and the least harmful way to change that.
 import type { BlockerKind, Finding } from '../blockers/blocker.js';
+import { type Command, command } from '../blockers/fix.js';
 import { type Deployment, type Pdb, type Pod, qualifiedName, selects } from '../kubernetes/objects.js';
-import { SURGE } from '../names/names.js';
 import { matches, type Requirement } from '../primitives/label-selectors.js';
-import { oneLine, quoted, shell } from '../primitives/text.js';
+import { oneLine, quoted } from '../primitives/text.js';
 import type { Facts, PodAnswer } from './facts.js';
 import { describeJoining, mayStillJoin } from './joining.js';
 import { type PdbCoverage, slackOf, unschedulableUnder } from './pdbs.js';
 import { about, evictionRefusedFinding, forceRemedy, type Remedy } from './pod-findings.js';
-import { surgeOptOutCommand, whyNoExtraPod } from './surge.js';
+import { surgeOptInCommand, surgeOptOutCommand, whyNoExtraPod } from './surge.js';
 
 export function refusalFinding(
   pod: Pod,
@@ -73,25 +73,28 @@ function leaveToOwner({ owner = '', name }: Pdb): Remedy {
   };
 }
 
-function patchCommand({ namespace, name }: Pdb, spec: object): string {
-  return shell`kubectl -n ${namespace} patch pdb ${name} --type merge -p ${JSON.stringify({ spec })}`;
+function patchCommand({ namespace, name }: Pdb, spec: object): Command {
+  return command`kubectl -n ${namespace} patch pdb ${name} --type merge -p ${JSON.stringify({ spec })}`;
 }
 
 type Limits = Partial<
   Record<'minAvailable' | 'maxUnavailable' | 'unhealthyPodEvictionPolicy', string | number | null>
 >;
 
-function editing(pdb: Pdb, limits: Limits, advice: string): Remedy {
+function editing(pdb: Pdb, limits: Limits, effect: string, advice?: string): Remedy {
   const before = (Object.keys(limits) as (keyof Limits)[]).map((field) => [field, pdb[field] ?? null]);
   return {
     advice,
-    fix: patchCommand(pdb, limits),
-    undo: patchCommand(pdb, Object.fromEntries(before) as Limits),
+    fix: {
+      effect,
+      run: [patchCommand(pdb, limits)],
+      undo: [patchCommand(pdb, Object.fromEntries(before) as Limits)],
+    },
   };
 }
 
-export function scaleCommand({ namespace, name }: Deployment, replicas: number): string {
-  return shell`kubectl -n ${namespace} scale deployment ${name} ${`--replicas=${replicas}`}`;
+export function scaleCommand({ namespace, name }: Deployment, replicas: number): Command {
+  return command`kubectl -n ${namespace} scale deployment ${name} ${`--replicas=${replicas}`}`;
 }
 
 /** For a PDB that needs every replica: one more pod if the workload can have one, and a looser PDB only if not. */
@@ -99,20 +102,24 @@ function makeRoom(pod: Pod, pdb: Pdb, facts: Facts): Remedy {
   const workload = facts.deploymentOf(pod);
   if (workload && whyNoExtraPod(pod, workload, facts) === undefined) {
     const { deployment } = workload;
-    const { namespace, name, replicas, wantsSurge } = deployment;
+    const { replicas, wantsSurge } = deployment;
     if (!wantsSurge && !facts.isDrainedByOthers && facts.policy.surgeTimeoutMs !== undefined)
       return {
-        advice:
-          'With the fix, Mortise starts its replacement first, so nothing goes down. That needs room for one more pod on another node.',
-        fix: shell`kubectl -n ${namespace} annotate deployment ${name} --overwrite ${`${SURGE}=true`}`,
-        undo: surgeOptOutCommand(workload.deployment),
+        fix: {
+          effect:
+            'With the fix, Mortise starts its replacement first, so nothing goes down. That needs room for one more pod on another node.',
+          run: [surgeOptInCommand(deployment)],
+          undo: [surgeOptOutCommand(deployment)],
+        },
       };
     if (typeof pdb.minAvailable === 'number') {
       return {
-        advice:
-          'The fix adds a replica, so that nothing goes down. Check that the application can run one more.',
-        fix: scaleCommand(deployment, replicas + pdb.desiredHealthy - pdb.expectedPods + 1),
-        undo: scaleCommand(deployment, replicas),
+        fix: {
+          effect:
+            'The fix adds a replica, so that nothing goes down. Check that the application can run one more.',
+          run: [scaleCommand(deployment, replicas + pdb.desiredHealthy - pdb.expectedPods + 1)],
+          undo: [scaleCommand(deployment, replicas)],
+        },
       };
     }
   }
@@ -125,14 +132,15 @@ function makeRoom(pod: Pod, pdb: Pdb, facts: Facts): Remedy {
     return editing(
       pdb,
       allowOne,
-      `Add a replica if you can. With the fix, any drain may take one of its ${pdb.expectedPods} pods down at a time.`,
+      `With the fix, any drain may take one of its ${pdb.expectedPods} pods down at a time.`,
+      'Add a replica if you can.',
     );
   if (!pod.controller)
     return editing(pdb, allowOne, 'With the fix it is evicted, and nothing starts it again.');
   const secondReplica =
     'It is the only replica, so evicting it is an outage. Add a second first, if it can run two.';
   return facts.isDrainedByOthers
-    ? editing(pdb, allowOne, `${secondReplica} The fix accepts the outage.`)
+    ? editing(pdb, allowOne, 'The fix accepts the outage.', secondReplica)
     : forceRemedy(facts, secondReplica);
 }
 
@@ -171,12 +179,14 @@ function overlapFinding(pod: Pod, strictestFirst: readonly Pdb[], facts: Facts):
     return about(pod, 'BudgetsOverlap', predicate, false, { advice });
   }
 
-  const setting = (pdb: Pdb, ...more: Requirement[]): string =>
+  const setting = (pdb: Pdb, ...more: Requirement[]): Command =>
     patchCommand(pdb, { selector: { matchExpressions: [...pdb.matchExpressions, ...more] } });
   return about(pod, 'BudgetsOverlap', predicate, false, {
-    advice: `The fix narrows ${others.map(({ name }) => name).join(' and ')}, so that the pods of ${kept.name} are guarded by it alone, the strictest. No pod is left without a PDB.`,
-    fix: narrowed.map(({ pdb, exclusion }) => setting(pdb, exclusion)).join(' && '),
-    undo: narrowed.map(({ pdb }) => setting(pdb)).join(' && '),
+    fix: {
+      effect: `The fix narrows ${others.map(({ name }) => name).join(' and ')}, so that the pods of ${kept.name} are guarded by it alone, the strictest. No pod is left without a PDB.`,
+      run: narrowed.map(({ pdb, exclusion }) => setting(pdb, exclusion)),
+      undo: narrowed.map(({ pdb }) => setting(pdb)),
+    },
   });
 }
 

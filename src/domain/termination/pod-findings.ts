@@ -1,9 +1,10 @@
 // The wording of what a pod can block a drain with.
 import type { BlockerKind, Finding } from '../blockers/blocker.js';
+import { type Command, command, type Fix } from '../blockers/fix.js';
 import { isFinished, isJobPod, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../names/names.js';
 import { describeRollout, rolloutCommand } from '../ownership/rollout-names.js';
-import { quoted, shell, shellWord } from '../primitives/text.js';
+import { quoted } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
 import { forceFix } from './deadline.js';
 import type { Facts } from './facts.js';
@@ -19,24 +20,23 @@ export function about(
 ): Finding {
   const owner = pod.controller && `${pod.controller.kind}/${pod.controller.name}`;
   const sentence = `Pod ${qualifiedName(pod)}${owner ? ` of ${owner}` : ''} ${predicate}.`;
-  const { advice, fix, undo } = remedy ?? {};
+  const { advice, fix } = remedy ?? {};
   const message = advice ? `${sentence} ${advice}` : sentence;
-  return { kind, subject: `pod/${qualifiedName(pod)}`, owner, message, clearsByItself, fix, undo };
+  return { kind, subject: `pod/${qualifiedName(pod)}`, owner, message, clearsByItself, fix };
 }
 
-/** A way out of a blocker. `advice` says what the fix does, and who loses what by it. */
-export interface Remedy extends Pick<Finding, 'fix' | 'undo'> {
-  advice: string;
+/** A way out of a blocker. */
+export interface Remedy {
+  /** What a person should do or know, whether or not they use the fix. */
+  advice?: string;
+  fix?: Fix;
 }
 
-/** `first` is the harmless way out, which no one command can do. */
-export function forceRemedy(facts: Facts, first: string): Remedy {
-  const fix = forceFix(facts);
+/** `advice` is the harmless way out, which no one command can do. */
+export function forceRemedy(facts: Facts, advice: string): Remedy {
   return {
-    advice: fix
-      ? `${first} Failing that, the fix sets a deadline, once it has listed who loses what.`
-      : first,
-    fix,
+    advice,
+    fix: forceFix(facts, 'Failing that, the fix sets a deadline, once it has listed who loses what.'),
   };
 }
 
@@ -48,9 +48,13 @@ export function stuckFinding(pod: Pod, { isDrainedByOthers }: Facts, nowMs: numb
   const predicate = `is kept by the finalizer ${quoted(finalizers.join(', '), 200)}`;
   const remedy = isDrainedByOthers
     ? {
-        advice:
-          'Its controller has to remove it. The fix does so by force, and that controller then never does its clean-up for this pod.',
-        fix: shell`kubectl -n ${namespace} patch pod ${name} --type merge -p ${JSON.stringify({ metadata: { finalizers: null } })}`,
+        advice: 'Its controller has to remove it.',
+        fix: {
+          effect: 'The fix does so by force, and that controller then never does its clean-up for this pod.',
+          run: [
+            command`kubectl -n ${namespace} patch pod ${name} --type merge -p ${JSON.stringify({ metadata: { finalizers: null } })}`,
+          ],
+        },
       }
     : { advice: 'The drain goes on a minute after its grace.' };
   return {
@@ -74,27 +78,37 @@ export function waitFinding(
   return reason === 'recreated' ? recreatedFinding(pod, facts) : protectedFinding(pod, clock);
 }
 
-export function protectedFinding(pod: Pod, { nowMs, node }: DrainClock): Finding {
+/** The annotations that protect the pod now, each with its value. */
+export function protectingAnnotations(pod: Pod, { nowMs, node }: DrainClock): [key: string, value: string][] {
   const protection = protectionOf(pod);
-  const untilMs = protection.kind === 'timed' ? protection.untilMs : undefined;
-  const annotations = Object.entries({
-    ...((protection.kind === 'indefinite' || nowMs < (untilMs ?? 0)) && {
-      [DO_NOT_DISRUPT]: pod.doNotDisrupt ?? '',
-    }),
+  const isProtected =
+    protection.kind === 'indefinite' || (protection.kind === 'timed' && nowMs < (protection.untilMs ?? 0));
+  return Object.entries({
+    ...(isProtected && { [DO_NOT_DISRUPT]: pod.doNotDisrupt ?? '' }),
     ...(waitsForSafeToEvict(pod, node) && { [SAFE_TO_EVICT]: 'false' }),
   });
-  const isTimed = pod.doNotDisrupt !== 'true' && !waitsForSafeToEvict(pod, node);
+}
+
+export function protectedFinding(pod: Pod, clock: DrainClock): Finding {
+  const protection = protectionOf(pod);
+  const untilMs = protection.kind === 'timed' ? protection.untilMs : undefined;
+  const annotations = protectingAnnotations(pod, clock);
+  const isTimed = pod.doNotDisrupt !== 'true' && !waitsForSafeToEvict(pod, clock.node);
   const until = isTimed && untilMs ? ` until ${formatTimestamp(untilMs)}` : '';
-  const annotate = shell`kubectl -n ${pod.namespace} annotate pod ${pod.name} `;
+  const annotate = (changes: string[]): Command =>
+    command`kubectl -n ${pod.namespace} annotate pod ${pod.name} ${changes}`;
   return about(
     pod,
     'DoNotDisrupt',
     `is protected by ${annotations.map(([key]) => key).join(' and ')}${until}`,
     isTimed || isJobPod(pod),
     {
-      advice: 'Ask its owners first: with the fix it is evicted, and loses whatever it is in the middle of.',
-      fix: annotate + annotations.map(([key]) => shellWord(`${key}-`)).join(' '),
-      undo: annotate + annotations.map((annotation) => shellWord(annotation.join('='))).join(' '),
+      fix: {
+        effect:
+          'Ask its owners first: with the fix it is evicted, and loses whatever it is in the middle of.',
+        run: [annotate(annotations.map(([key]) => `${key}-`))],
+        undo: [annotate(annotations.map((annotation) => annotation.join('=')))],
+      },
     },
   );
 }

@@ -1,12 +1,13 @@
 // How far a termination has got, and what must hold before a pod is evicted or an instance is terminated.
 import { clusterTag, isDying, NOT_FOUND_PERSISTS_MS, STALE_READ_MS } from '../aws/instance.js';
 import { awsFinding, type Finding } from '../blockers/blocker.js';
+import { command } from '../blockers/fix.js';
 import type { Node } from '../kubernetes/objects.js';
 import { unreadableFinding } from '../kubernetes/unreadable.js';
 import { CLAIM_DEADLINE, OVERRIDES } from '../names/names.js';
 import { isOnlyDrained } from '../ownership/owner.js';
-import { quoted, shell } from '../primitives/text.js';
-import { forceCommand } from './deadline.js';
+import { quoted } from '../primitives/text.js';
+import { forcing } from './deadline.js';
 import type { Facts } from './facts.js';
 import { survivorOf } from './shared-instance.js';
 import { type Plan, record } from './stage.js';
@@ -90,10 +91,13 @@ function heldFinding(facts: Facts): Finding | undefined {
   return {
     kind: 'Held',
     subject: `node/${node.name}`,
-    message: `The node is on hold: ${quoted(node.hold)}. Ask whoever set that: with the fix its ${isOnlyDrained(facts) ? 'drain' : 'termination'} goes on.`,
+    message: `The node is on hold: ${quoted(node.hold)}.`,
     clearsByItself: false,
-    fix: shell`mortise resume ${node.name}`,
-    undo: shell`mortise hold ${node.name}`,
+    fix: {
+      effect: `Ask whoever set that: with the fix its ${isOnlyDrained(facts) ? 'drain' : 'termination'} goes on.`,
+      run: [command`mortise resume ${node.name}`],
+      undo: [command`mortise hold ${node.name}`],
+    },
   };
 }
 
@@ -107,15 +111,17 @@ function deadlineFinding(
   // Without the annotation a grace period would apply, which may have run out already.
   const hasGracePeriod =
     (owner.hasNodeClaim ? claim?.terminationGraceMs : policy.terminationGraceMs) !== undefined;
-  const advice = hasGracePeriod
-    ? 'The fix sets a correct one, once it has listed who loses what.'
-    : 'The fix removes it, and mortise force sets a correct one.';
   return {
     kind: 'MalformedAnnotation',
     subject: `${kind}/${name}`,
-    message: `${key} is ${quoted(deadline.text)}, which is not an RFC 3339 time such as 2030-01-31T18:00:00Z. ${advice}`,
+    message: `${key} is ${quoted(deadline.text)}, which is not an RFC 3339 time such as 2030-01-31T18:00:00Z.`,
     clearsByItself: false,
-    fix: hasGracePeriod ? forceCommand(node) : shell`kubectl annotate ${kind} ${name} ${`${key}-`}`,
+    fix: hasGracePeriod
+      ? forcing(node, 'The fix sets a correct one, once it has listed who loses what.')
+      : {
+          effect: 'The fix removes it, and mortise force sets a correct one.',
+          run: [command`kubectl annotate ${kind} ${name} ${`${key}-`}`],
+        },
   };
 }
 
@@ -147,9 +153,12 @@ export function notInClusterFinding(id: string, cluster: string): Finding {
   return {
     kind: 'InstanceNotInCluster',
     subject: `instance/${id}`,
-    message: `Instance ${id} has no ${tag} tag, nor an eks:cluster-name or eks:eks-cluster-name tag that names ${cluster}. Check the worker's --cluster-name first. The fix declares the instance this cluster's, and Mortise then drains and terminates it.`,
+    message: `Instance ${id} has no ${tag} tag, nor an eks:cluster-name or eks:eks-cluster-name tag that names ${cluster}. Check the worker's --cluster-name first.`,
     clearsByItself: false,
-    fix: shell`aws ec2 create-tags --resources ${id} --tags ${`Key=${tag},Value=owned`}`,
-    undo: shell`aws ec2 delete-tags --resources ${id} --tags ${`Key=${tag}`}`,
+    fix: {
+      effect: "The fix declares the instance this cluster's, and Mortise then drains and terminates it.",
+      run: [command`aws ec2 create-tags --resources ${id} --tags ${`Key=${tag},Value=owned`}`],
+      undo: [command`aws ec2 delete-tags --resources ${id} --tags ${`Key=${tag}`}`],
+    },
   };
 }

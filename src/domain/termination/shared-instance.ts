@@ -1,5 +1,6 @@
 // Before an instance is ended, every other Node that names it has to be accounted for.
 import type { Finding } from '../blockers/blocker.js';
+import { command } from '../blockers/fix.js';
 import { type Identity, type Node, qualifiedName } from '../kubernetes/objects.js';
 import { supersedes } from '../ownership/current-node.js';
 import { listed, quoted, sample, shell } from '../primitives/text.js';
@@ -60,9 +61,12 @@ export function sharedInstanceFindings(facts: Facts, nowMs: number): Finding[] {
       };
     return {
       ...shared,
-      message: `${opening}. It is not Ready, but still has ${listed(sample(running.map(qualifiedName), 3))}. The fix removes that Node, and Kubernetes then deletes those pods whatever protects them.`,
+      message: `${opening}. It is not Ready, but still has ${listed(sample(running.map(qualifiedName), 3))}.`,
       clearsByItself: false,
-      fix: shell`kubectl delete node ${other.name}`,
+      fix: {
+        effect: 'The fix removes that Node, and Kubernetes then deletes those pods whatever protects them.',
+        run: [command`kubectl delete node ${other.name}`],
+      },
     };
   });
 }

@@ -1,9 +1,10 @@
 // Starting a pod's replacement before the pod goes. The pod is taken out of its ReplicaSet, which replaces it while
 // it still serves. So `replicas` is never written, and the one write, being to the old pod, cannot count twice.
 import type { Finding } from '../blockers/blocker.js';
+import { type Command, command } from '../blockers/fix.js';
 import { type Deployment, isLive, type Pod, qualifiedName, selects } from '../kubernetes/objects.js';
 import { SURGE, TEMPLATE_HASH_LABEL } from '../names/names.js';
-import { quoted, shell } from '../primitives/text.js';
+import { quoted } from '../primitives/text.js';
 import { formatTimestamp, MINUTE_MS, SECOND_MS } from '../primitives/time.js';
 import type { ClusterFacts, Facts, Surging } from './facts.js';
 import { about, type Remedy } from './pod-findings.js';
@@ -132,8 +133,12 @@ export function whyNoExtraPod(
   );
 }
 
-export function surgeOptOutCommand({ namespace, name }: Deployment): string {
-  return shell`kubectl -n ${namespace} annotate deployment ${name} ${`${SURGE}-`}`;
+export function surgeOptInCommand({ namespace, name }: Deployment): Command {
+  return command`kubectl -n ${namespace} annotate deployment ${name} --overwrite ${`${SURGE}=true`}`;
+}
+
+export function surgeOptOutCommand({ namespace, name }: Deployment): Command {
+  return command`kubectl -n ${namespace} annotate deployment ${name} ${`${SURGE}-`}`;
 }
 
 function pendingFinding(pod: Pod, { deployment, pods }: Surging, untilMs: number): Finding {
@@ -155,11 +160,12 @@ function refusedFinding(pod: Pod, deployment: Deployment, obstacle: string, unti
 }
 
 function optOut(deployment: Deployment): Remedy {
-  const { namespace, name } = deployment;
   return {
-    advice:
-      'With the fix, the pods of the Deployment are evicted at once with no replacement Ready, here and on any other node.',
-    fix: surgeOptOutCommand(deployment),
-    undo: shell`kubectl -n ${namespace} annotate deployment ${name} --overwrite ${`${SURGE}=true`}`,
+    fix: {
+      effect:
+        'With the fix, the pods of the Deployment are evicted at once with no replacement Ready, here and on any other node.',
+      run: [surgeOptOutCommand(deployment)],
+      undo: [surgeOptInCommand(deployment)],
+    },
   };
 }

@@ -2,7 +2,7 @@ import type { Finding } from '../blockers/blocker.js';
 import { isFinished, type Node, type Pod, qualifiedName, type Volume } from '../kubernetes/objects.js';
 import { matchesAnyTerm } from '../kubernetes/scheduling.js';
 import { isOnlyDrained } from '../ownership/owner.js';
-import { forceCommand } from './deadline.js';
+import { forcing } from './deadline.js';
 import type { ClusterFacts, Facts } from './facts.js';
 import { decidePod, type DrainClock } from './pods.js';
 import type { Plan } from './stage.js';
@@ -47,24 +47,26 @@ export function planLocalVolumes(facts: Facts, { deadlineMs }: DrainClock): Plan
       kind: 'LocalVolume',
       subject: `pv/${name}`,
       owner: `PersistentVolumeClaim/${qualifiedName(claim)}`,
-      message: `Local volume ${name} is bound to ${qualifiedName(claim)}, and ${harm}`,
+      message: `Local volume ${name} is bound to ${qualifiedName(claim)}, and ${harm.problem}. Move the data first.`,
       clearsByItself: false,
-      fix: forceCommand(facts.node),
+      fix: forcing(facts.node, `The fix sets a deadline, which ${harm.ofDeadline}.`),
     };
   });
   return findings.length > 0 ? { findings } : undefined;
 }
 
 /** A machine that is only drained keeps its disks, so a volume then matters only to a pod that has to leave it. */
-function harmTo(claim: Volume['claim'], facts: Facts): string | undefined {
+function harmTo(claim: Volume['claim'], facts: Facts): { problem: string; ofDeadline: string } | undefined {
   if (!isOnlyDrained(facts))
-    return 'its data would die with the instance. Move the data first. The fix sets a deadline, which gives the data up at once.';
+    return { problem: 'its data would die with the instance', ofDeadline: 'gives the data up at once' };
   const user = facts.pods.find(
     (pod) => mounts(pod, claim) && !pod.isDaemon && !pod.isStatic && !isFinished(pod) && !pod.deletion,
   );
   return (
-    user &&
-    `pod ${qualifiedName(user)} cannot take its data along. Move the data first. The fix sets a deadline, which removes the pod and leaves the data on the machine.`
+    user && {
+      problem: `pod ${qualifiedName(user)} cannot take its data along`,
+      ofDeadline: 'removes the pod and leaves the data on the machine',
+    }
   );
 }
 

@@ -5,7 +5,7 @@ import { Inventory } from '../../clients/aws/inventory.js';
 import { type AwsClients, awsResources } from '../../clients/aws/resources.js';
 import { readClusterUid } from '../../clients/kubernetes/installation.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
-import { distinct, type Finding } from '../../domain/blockers/blocker.js';
+import { distinct, type Printable } from '../../domain/blockers/blocker.js';
 import type { NamedCluster } from '../../domain/leaks/marks.js';
 import { UserError } from '../../domain/primitives/errors.js';
 import { explainAll } from '../explain.js';
@@ -23,7 +23,7 @@ export interface TeardownConnections extends Pick<AwsClients, 'aws' | 'terminato
   /** It throws a `UserError` if the cluster is not, or no longer, as the command was told. */
   assertAllowed: () => Promise<void>;
   /** What `mortise status` would say of the cluster's NodeClaims and their owners. */
-  findBlockers: () => Promise<Finding[]>;
+  findBlockers: () => Promise<Printable[]>;
 }
 
 export async function connectTeardown(choice: TeardownChoice): Promise<TeardownConnections> {
@@ -90,7 +90,7 @@ async function assertInAccount({ cache }: Snapshot, { finder }: AwsClients['aws'
     );
 }
 
-async function findBlockers(snapshot: Snapshot): Promise<Finding[]> {
+async function findBlockers(snapshot: Snapshot): Promise<Printable[]> {
   const { cache } = snapshot;
   await snapshot.reload();
   const ofClaims = (await explainAll(snapshot)).filter(({ kind, name }) =>

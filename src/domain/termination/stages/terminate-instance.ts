@@ -1,7 +1,7 @@
 import { type AwsFailure, INSTANCE_PROTECTIONS, type InstanceProtection } from '../../aws/instance.js';
 import { awsFinding, type Finding } from '../../blockers/blocker.js';
+import { type Command, command } from '../../blockers/fix.js';
 import type { Node } from '../../kubernetes/objects.js';
-import { shell } from '../../primitives/text.js';
 import type { Facts } from '../facts.js';
 import { groupFinding } from '../group.js';
 import {
@@ -67,13 +67,17 @@ export function protectedInstanceFinding(
   attribute: InstanceProtection = 'disableApiTermination',
 ): Finding {
   const what = attribute === 'disableApiStop' ? 'stop' : 'termination';
-  const modify = shell`aws ec2 modify-instance-attribute --instance-id ${id}`;
+  const modify = (flag: string): Command =>
+    command`aws ec2 modify-instance-attribute --instance-id ${id} ${flag}`;
   return {
     kind: 'TerminationProtected',
     subject: `instance/${id}`,
-    message: `Instance ${id} has ${what} protection (${attribute}), so ec2:TerminateInstances fails with OperationNotPermitted. Ask whoever set that: with the fix the instance is terminated.`,
+    message: `Instance ${id} has ${what} protection (${attribute}), so ec2:TerminateInstances fails with OperationNotPermitted.`,
     clearsByItself: false,
-    fix: `${modify} --no-disable-api-${what}`,
-    undo: `${modify} --disable-api-${what}`,
+    fix: {
+      effect: 'Ask whoever set that: with the fix the instance is terminated.',
+      run: [modify(`--no-disable-api-${what}`)],
+      undo: [modify(`--disable-api-${what}`)],
+    },
   };
 }

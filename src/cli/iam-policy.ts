@@ -108,7 +108,7 @@ export function addIamPolicyCommand(program: Command): void {
   const command: Command = program
     .command('iam-policy')
     .description("print the IAM policy for the features that run's flags choose; it calls nothing");
-  // It takes them all, so that the command line of `run` can be pasted.
+  // This command accepts every flag of `run`, so that the command line of `run` can be pasted.
   for (const option of [...serviceFlags(), ...embeddedFlags()])
     command.addOption(option.helpGroup('Options:').hideHelp(!DECIDING_FLAGS.includes(option.name())));
   for (const option of policyFlags()) command.addOption(option);

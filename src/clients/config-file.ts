@@ -39,7 +39,7 @@ export function targetOf({ hooks }: Config, run: HookRun): HookTarget | undefine
   return hooks.find(({ settings: { name, at } }) => name === run.name && at === run.at);
 }
 
-/** It throws on the first faults, before anything has been started. */
+/** Throws if the file is invalid, before anything has been started. */
 export async function loadConfig(path: string, env: NodeJS.ProcessEnv): Promise<Config> {
   const text = await readManifestText(path).catch((error: unknown) => {
     throw new UserError(`${path} ${messageOf(error)}.`);

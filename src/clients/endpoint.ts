@@ -11,7 +11,7 @@ const MAX_REPLY_BYTES = 256 * 1024;
 interface Post {
   body: string;
   headers: Record<string, string>;
-  /** It is added to the URL's path, unless that ends with it. */
+  /** This is appended to the URL's path, unless the path already ends with it. */
   path?: string;
   timeoutMs?: number;
   signal?: AbortSignal;
@@ -54,7 +54,7 @@ export class Endpoint {
     });
   }
 
-  /** It rejects only if the signal aborts. */
+  /** Rejects only if the signal aborts. */
   private async post({ timeoutMs = REQUEST_TIMEOUT_MS, signal, ...post }: Post): Promise<HttpOutcome> {
     const timeout = AbortSignal.timeout(Math.max(1, Math.ceil(timeoutMs)));
     try {

@@ -48,7 +48,7 @@ export class InterruptionReader {
     private readonly policy: Policy & InterruptionPolicy,
   ) {}
 
-  /** It does not wait for a message to be handled, so one that waits on EC2 holds up no spot warning. */
+  /** Messages are handled concurrently, so one that waits on EC2 holds up no spot warning. */
   async run(): Promise<void> {
     const { cache, log, signal } = this.operator;
     const isStopped = (): boolean => signal.aborted;

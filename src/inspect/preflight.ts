@@ -20,7 +20,7 @@ import type { Snapshot } from './snapshot.js';
 
 const placements = new WeakMap<Snapshot, Promise<PlacementFacts>>();
 
-/** It loads every pod, since each takes room. Returns undefined if the pods cannot be listed. */
+/** Loads every pod, since each takes room. Returns undefined if the pods cannot be listed. */
 async function placementFactsOf(snapshot: Snapshot): Promise<PlacementFacts | undefined> {
   if (!placements.has(snapshot)) placements.set(snapshot, readPlacementFacts(snapshot));
   const facts = await placements.get(snapshot);
@@ -83,7 +83,7 @@ export function readNamespaces(
   });
 }
 
-/** It throws without the pods or the PDBs, since an answer would then pass what it has not seen. */
+/** Throws without the pods or the PDBs, since an answer would then pass what it has not seen. */
 export async function runPreflight(
   snapshot: Snapshot,
   nodes: readonly Node[],

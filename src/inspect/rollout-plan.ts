@@ -48,7 +48,7 @@ export interface PlanSources {
   api: KubeApi;
   cache: ClusterCache;
   nodeSelector: Selector;
-  /** It is called only if the target needs AWS. */
+  /** This is called only if the target needs AWS. */
   connectAws: () => Promise<Pick<AwsClients, 'aws' | 'groupCapacity'>>;
   signal?: AbortSignal;
 }

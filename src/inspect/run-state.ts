@@ -63,7 +63,7 @@ export type RunState = z.output<typeof stateSchema>;
 type Entry = RunState['timeline'][number];
 type History = Awaited<ReturnType<WorkflowHandle['fetchHistory']>>;
 
-/** It is undefined for an open run that no worker answers for. Only a run that came to its own end has an `outcome`. */
+/** Resolves to undefined for an open run that no worker answers for. Only a run that came to its own end has an `outcome`. */
 export async function readRunState(
   client: Client,
   { workflowId, runId, status }: WorkflowExecutionInfo,

@@ -21,7 +21,7 @@ export class KarpenterStarter<T extends Identity> extends Starter<Identity> {
       },
     );
     informer.on('change', (before, after) => {
-      // Its run has to learn that it is gone, replaced or released.
+      // The object's run has to learn that the object is gone, replaced or released.
       const isLost = before && isManaged(before, before) && !isManaged(after, before);
       if (isLost || (before && before.uid !== after?.uid)) this.wake(before);
     });

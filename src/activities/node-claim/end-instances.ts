@@ -68,7 +68,8 @@ async function terminateInstances(writer: ClaimWriter): Promise<ClaimPlan | unde
   try {
     if (await adoptLaunched(writer)) return undefined;
     const wakeAtMs = settlesAtMs(writer.claim.launch);
-    if (Date.now() < wakeAtMs) return { findings: [unansweredFinding(subject, wakeAtMs)], wakeAtMs };
+    if (writer.services.clock.now() < wakeAtMs)
+      return { findings: [unansweredFinding(subject, wakeAtMs)], wakeAtMs };
 
     const instance = parseProviderId(writer.claim.status.providerID);
     const own = instance && (await endOwn(writer, instance));
@@ -93,7 +94,10 @@ function countTerminated(claim: NodeClaim): void {
   const place = placeOf(claim);
   const { nodepool } = place;
   karpenterMetrics.claimsTerminated.inc(place);
-  karpenterMetrics.claimTermination.observe({ nodepool }, secondsSince(claim.deletedAtMs ?? Date.now()));
+  karpenterMetrics.claimTermination.observe(
+    { nodepool },
+    claim.deletedAtMs === undefined ? 0 : secondsSince(claim.deletedAtMs),
+  );
   if (holds(claim.status, 'InstanceTerminating'))
     karpenterMetrics.instanceTermination.observe(
       { nodepool },
@@ -111,8 +115,8 @@ async function endOwn(writer: ClaimWriter, ref: InstanceRef): Promise<Finding | 
 
   if (instance.state === 'not-found') {
     const missingSinceMs =
-      parseTimestamp(writer.claim.annotations[PROGRESS.missingSinceMs] ?? '') ?? Date.now();
-    if (Date.now() >= missingSinceMs + NOT_FOUND_PERSISTS_MS) return undefined;
+      parseTimestamp(writer.claim.annotations[PROGRESS.missingSinceMs] ?? '') ?? writer.services.clock.now();
+    if (writer.services.clock.now() >= missingSinceMs + NOT_FOUND_PERSISTS_MS) return undefined;
     await writer.annotate({ [PROGRESS.missingSinceMs]: formatTimestamp(missingSinceMs) });
     const message = `EC2 does not know instance ${ref.id}. The claim is released once that answer has lasted five minutes.`;
     return { kind: 'InstanceNotFound', subject, message, clearsByItself: true };

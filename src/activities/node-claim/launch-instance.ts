@@ -71,7 +71,7 @@ async function launch(writer: ClaimWriter): Promise<ClaimPlan | undefined> {
     if (attempt.outcome === 'try-again') missingId = attempt.missingId;
     if (attempt.outcome === 'try-other-machines' && attempt.barred)
       barred.set(attempt.barred, attempt.refusal);
-    const isOverdue = Date.now() >= giveUpAtMs(writer);
+    const isOverdue = writer.services.clock.now() >= giveUpAtMs(writer);
     if (
       attempt.outcome === 'refused' ||
       (attempt.outcome === 'try-other-machines' && isOverdue) ||
@@ -92,7 +92,7 @@ async function waitOrGiveUp(
 ): Promise<ClaimPlan> {
   const { launchMs } = writer.services.timeouts;
   const wakeAtMs = giveUpAtMs(writer);
-  if (Date.now() >= wakeAtMs)
+  if (writer.services.clock.now() >= wakeAtMs)
     return giveUp({ reason, message: `${message} Gave up after ${formatDuration(launchMs)}.` });
 
   await writer.setConditions([unknownCondition('Launched', reason, message)]);
@@ -114,7 +114,8 @@ async function attemptLaunch(
   const ready = readinessOf(className, await writer.read(NODE_CLASSES, className));
   if (ready.state !== 'ready') {
     const { state, reason, message } = ready;
-    const mayArrive = reason === 'NodeClassNotFound' && Date.now() < createdAtMs + CLASS_ARRIVAL_MS;
+    const mayArrive =
+      reason === 'NodeClassNotFound' && writer.services.clock.now() < createdAtMs + CLASS_ARRIVAL_MS;
     return state === 'unknown' || mayArrive
       ? { outcome: 'refused', refusal: { reason, message, clearsByItself: true } }
       : { outcome: 'hopeless', cause: { reason, message } };
@@ -200,7 +201,7 @@ async function send(
   templateId: string | undefined,
 ): Promise<Attempt> {
   // This write is the precondition: if the claim was deleted, or another attempt has taken it up, nothing is sent.
-  const sentAtMs = Date.now();
+  const sentAtMs = writer.services.clock.now();
   await writer.setLaunch({ ...record, unansweredAtMs: sentAtMs });
   const answer = await writer.services.aws.fleets.launch(record.request, clientTokenOf(record));
   if (answer.outcome === 'launched') {
@@ -215,7 +216,7 @@ async function send(
   // A call that was turned away tells nothing of an earlier one that went unanswered.
   const isDefinite =
     answer.outcome === 'refused' ||
-    (failure.kind !== 'throttled' && Date.now() >= settlesAtMs(record)) ||
+    (failure.kind !== 'throttled' && writer.services.clock.now() >= settlesAtMs(record)) ||
     record.unansweredAtMs === undefined;
   await writer.retryOnFreshRead(async () => {
     if (writer.claim.launch?.unansweredAtMs === sentAtMs)

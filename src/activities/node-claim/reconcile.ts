@@ -46,11 +46,11 @@ const VANISHED: ClaimEnding = {
 export interface ClaimStep<Action extends { type: string }> {
   /** The pure function that says what the step still has to do. */
   stage: ClaimStage<ClaimPhase, Action>;
-  /** It resolves to nothing once something has changed. One that calls EC2 may come back with a plan instead. */
+  /** Resolves to nothing once something has changed. One that calls EC2 may come back with a plan instead. */
   perform(writer: ClaimWriter, action: Action): Promise<ClaimPlan | undefined> | Promise<void>;
   /** What to do before the workflow sleeps. It resolves to the blockers to report. */
   beforeSleep?(writer: ClaimWriter, findings: Finding[], shown: readonly Blocker[]): Promise<AnyFinding[]>;
-  /** That cannot be taken back, so every other stage has to be done, whichever steps the workflow has run. */
+  /** Removing the finalizer cannot be taken back, so every other stage has to be done, whichever steps the workflow has run. */
   removesFinalizer?: boolean;
 }
 

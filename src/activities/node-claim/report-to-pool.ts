@@ -22,7 +22,11 @@ async function record(writer: ClaimWriter, cause: Cause | undefined): Promise<vo
   if (!pool || pool.uid !== claim.pool?.uid) return;
   const facts = rolloutFactsOf(pool, await writer.read(NODE_CLASSES, pool.className ?? ''));
   const failure = cause && { reason: cause.reason, message: oneLine(cause.message, 600) };
-  const outcomes = withOutcome(pool, facts.specRevision, { claimUid: claim.uid, atMs: Date.now(), failure });
+  const outcomes = withOutcome(pool, facts.specRevision, {
+    claimUid: claim.uid,
+    atMs: services.clock.now(),
+    failure,
+  });
   // A replacement from before an edit says nothing of what the pool would launch now.
   const halts =
     failure && ROLLOUT.replaces in claim.annotations && isCurrent(claim.annotations[ROLLOUT.revision], facts);

@@ -77,9 +77,9 @@ export function lookUpAmis(
       minAgeMs > 0
         ? chooseAgedAmis(
             { minAgeMs, candidates, earlier: await findEarlier(services.aws.images, nodeClass, termsHash) },
-            Date.now(),
+            services.clock.now(),
           )
-        : { ...chooseAmis(candidates, Date.now()), waiting: undefined };
+        : { ...chooseAmis(candidates, services.clock.now()), waiting: undefined };
     // SSM can name a new release before EC2 shows it. Its variant must not drop out meanwhile.
     const hasShrunk =
       hasCurrentAnswer(nodeClass, 'AMIsReady') && amis.length < (nodeClass.status.amis?.length ?? 0);

@@ -53,8 +53,8 @@ async function ensureForRole(writer: ClassWriter, role: string): Promise<Lookup<
     const { name } = ledger.current;
     const profile = await services.aws.profiles.get(name);
     if (!profile) {
-      if (!isCreationRecent(writer.nodeClass, Date.now()))
-        await writer.setLedger({ ...ledger, namedAtMs: Date.now() });
+      if (!isCreationRecent(writer.nodeClass, writer.services.clock.now()))
+        await writer.setLedger({ ...ledger, namedAtMs: writer.services.clock.now() });
       return build(writer, name, role, true);
     }
     if (isOwnProfile(profile, account, writer.nodeClass) && canServe(profile, role)) {
@@ -64,7 +64,10 @@ async function ensureForRole(writer: ClassWriter, role: string): Promise<Lookup<
 
   // A live profile's role is never swapped, and a name never comes back, so a late delete can hit nothing in use.
   const name = profileName(account, randomBytes(8).readBigUInt64BE());
-  await writer.setLedger({ ...withCurrent(writer.nodeClass, { name, role }), namedAtMs: Date.now() });
+  await writer.setLedger({
+    ...withCurrent(writer.nodeClass, { name, role }),
+    namedAtMs: writer.services.clock.now(),
+  });
   return build(writer, name, role, true);
 }
 
@@ -136,7 +139,9 @@ async function deleteProfile(writer: ClassWriter, name: string): Promise<Finding
   try {
     const profile = await profiles.get(name);
     if (!profile)
-      return mayStillAppear(nodeClass, name, Date.now()) ? unconfirmedFinding(subject) : undefined;
+      return mayStillAppear(nodeClass, name, writer.services.clock.now())
+        ? unconfirmedFinding(subject)
+        : undefined;
     if (!isOwnProfile(profile, account, nodeClass)) return undefined;
     // A profile that any class names in spec.instanceProfile has become the user's.
     const classes = await listCustom(services.api, NODE_CLASSES, signal);
@@ -193,7 +198,11 @@ export async function deleteAllProfiles(writer: ClassWriter): Promise<Finding[]>
   }
   const deletions = await allFinished([...names].map((name) => deleteProfile(writer, name)));
   // Otherwise the next reconcile would wait for a profile that this one has deleted.
-  if (nodeClass.ledger && isCreationRecent(nodeClass, Date.now()) && !deletions.some(Boolean)) {
+  if (
+    nodeClass.ledger &&
+    isCreationRecent(nodeClass, writer.services.clock.now()) &&
+    !deletions.some(Boolean)
+  ) {
     await writer.setLedger({ ...nodeClass.ledger, namedAtMs: undefined });
   }
   findings.push(...deletions);

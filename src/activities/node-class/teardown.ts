@@ -22,7 +22,7 @@ export async function awaitNodeClaims(writer: ClassWriter, request: ClassRequest
   return reportBlocked(writer, request, claims.map(claimFinding));
 }
 
-/** It is done only once reads show that nothing is left. */
+/** The step is done only once reads show that nothing is left. */
 export async function deleteProfilesAndTemplates(
   writer: ClassWriter,
   request: ClassRequest,

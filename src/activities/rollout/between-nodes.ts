@@ -28,7 +28,7 @@ export async function passHooks(
   if (before === undefined && (isFirst || configuredFor(old, 'between-nodes', configured).length === 0))
     return DONE;
 
-  // They are to judge the cluster as it is without the last old node.
+  // The hooks have to judge the cluster as it is without the last old node.
   const leaving =
     before === undefined ? status.underWay.find(({ provenAtMs }) => provenAtMs !== undefined) : undefined;
   if (leaving)

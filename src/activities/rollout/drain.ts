@@ -38,7 +38,7 @@ export async function drainOldNode(scope: ReplacementScope): Promise<StepState> 
   return DONE;
 }
 
-/** It is done once the drain may evict every pod that is left. */
+/** The step is done once the drain may evict every pod that is left. */
 async function steerDrain(
   scope: ReplacementScope,
   { facts, ofNewNode }: Health,
@@ -127,7 +127,7 @@ export function deadlineFor(
     : formatTimestamp(nowMs + drainTimeoutMs);
 }
 
-/** It is the operator that starts a drain. */
+/** The operator starts a node's drain, so a drain that has not begun suggests that no operator runs. */
 export function unstartedDrain(
   { name, progress, blocked }: Node,
   drainBeganAtMs: number | undefined,

@@ -111,7 +111,7 @@ export async function concludeReplacement(
   if (moved.status !== 'done') return moved;
   const concluded = await supplierOf(scope.replacement).conclude(scope);
   if (concluded.status !== 'done') return concluded;
-  // It is too late to go back, but harm still keeps the next node from being drained.
+  // The replacement can no longer be undone, but harm still keeps the next node from being drained.
   const health = scope.replacement.hasPodsLeft ? await checkHealth(scope) : undefined;
   if (health?.state.status === 'not-yet') return health.state;
 

@@ -85,7 +85,7 @@ export async function settleOwnChange(scope: GroupScope, name: string, nodeUid: 
   return true;
 }
 
-/** Its own request is sent again, since a late first try and the second come to the same. Another's is left to expire. */
+/** A replacement sends its own pending request again, which is idempotent. Another replacement's is left to expire. */
 async function settlePending(
   scope: GroupScope,
   name: string,

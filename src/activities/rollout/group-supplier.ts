@@ -135,7 +135,7 @@ async function suspendRebalancing(scope: ReplacementScope, { name, zones, suspen
   await scope.services.groupCapacity.suspendRebalancing(name);
 }
 
-/** Whatever is there while no launch of ours is awaited, is not ours. */
+/** Records the members that Mortise did not launch: all that appear while none of its launches is awaited. */
 async function noteOtherMembers(scope: ReplacementScope, group: Group): Promise<void> {
   const seen = scope.rollout;
   const isAwaiting = (rollout: ReplacementSet): boolean =>
@@ -240,7 +240,7 @@ async function conclude(scope: ReplacementScope, name: string): Promise<StepStat
   if (isInStandby(member) || isActive(member)) {
     const instance = await instances.read({ id: instanceId, zone });
     if (instance.state === 'unreadable') throw new AwsError(instance.failure);
-    // Its Node went and its machine was spared, so it is a member like any other again.
+    // The old Node has gone but its instance was spared, so the instance is a member like any other again.
     if (!isDying(instance)) return takeBack(scope, name);
     // A group checks the health of no member in Standby, so it would list a dead one for ever.
     if (surge === 'Standby') return (await groups.terminate(instanceId, () => true)) ? DONE : notYet();
@@ -330,7 +330,7 @@ async function removeSpare(scope: ReplacementScope, group: Group, instanceId: st
     isNeeded(group) && isNeeded((await scope.services.groupCapacity.read(group.name)) ?? group);
   const node = seen && (await readNode(api, seen.name, scope.signal));
 
-  // It stays if someone has released it, or has raised the group's minimum size.
+  // The spare node stays if someone has released it, or has raised the group's minimum size.
   if (isAtMinimum || node?.released) {
     if (scope.hasMarked(node) && node.deletedAtMs === undefined)
       await scope.mark(node, { role: 'new' }, { taint: null });

@@ -125,7 +125,7 @@ function checkSuccessors(
   return awaitFit(scope, 'NodeNotJoined', findings, scope.rollout.settings.joinTimeoutMs);
 }
 
-/** It is done if there is no finding, and halts once there have been some for the whole timeout. */
+/** The step is done if there is no finding. It halts the rollout once findings have lasted for the whole timeout. */
 async function awaitFit(
   scope: ReplacementScope,
   reason: string,

@@ -12,7 +12,7 @@ import { type NotYet, notYet, type ReplacementScope } from './scope.js';
 
 const FIT_POLL_MS = 2 * SECOND_MS;
 
-/** It has no finding if they all would. A pod whose place cannot be told is let through, and its health then tells. */
+/** Finds the node's pods that would fit nowhere else. A pod whose placement is unknown passes, and is judged by its health. */
 export async function findUnschedulablePods(scope: ReplacementScope, node: Node): Promise<NotYet> {
   const { cache, placement } = scope.services;
   const { settings, status } = scope.rollout;

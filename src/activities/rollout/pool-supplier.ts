@@ -96,7 +96,7 @@ async function ask(scope: ReplacementScope, name: string, old: Node): Promise<St
     spec: { ...pool.spec, replicas },
     members: claims.filter((claim) => belongsTo(claim, pool)).map((claim) => ({ claim })),
   };
-  // Its Node is about to be deleted too, which ends this step.
+  // The old claim's Node is about to be deleted too, which ends this step.
   if (claims.find(({ uid }) => uid === oldClaim.uid)?.deletedAtMs !== undefined) return notYet();
   const inherited = facts.members.find(({ claim }) => isLeftToRepair(claim, oldClaim, scope))?.claim;
   if (inherited) {

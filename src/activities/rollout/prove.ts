@@ -17,11 +17,11 @@ const LACK_RECORDED_AFTER_MS = 5 * SECOND_MS;
 export interface Health {
   facts: JudgeFacts;
   ofNewNode: StepState;
-  /** It is done while the new node is fit and the services that have moved are whole. */
+  /** The state is `done` while the new node is fit and the services that have moved are whole. */
   state: StepState;
 }
 
-/** It resolves to undefined once the rollout has stopped. */
+/** Resolves to undefined once the rollout has stopped. */
 export async function checkHealth(
   scope: ReplacementScope,
   options?: { isFinal: boolean },
@@ -47,7 +47,7 @@ export async function checkHealth(
   return { facts, ofNewNode, state: findings.length > 0 ? notYet(...findings) : DONE };
 }
 
-/** It is done once everything is whole, and then says which trials still keep the old machine. */
+/** The step is done once every service has recovered, and then says which trials still keep the old machine. */
 export async function checkTrials(
   scope: ReplacementScope,
   options?: { isFinal: boolean },
@@ -98,7 +98,7 @@ export async function awaitHealthyWorkloads(
   return { ...DONE, soakMs: isSoaking ? Math.max(0, (soakEndsAtMs ?? 0) - nowMs) : undefined };
 }
 
-/** It runs until the workflow's timer cancels it, unless the trials end sooner, as when the soak has been shortened. */
+/** The step runs until the workflow's timer cancels it, unless the trials end sooner, as when the soak has been shortened. */
 export async function watchWorkloads(scope: ReplacementScope): Promise<StepState> {
   const state = (await checkWanted(scope)) ?? (await checkTrials(scope));
   if (state.status === 'stopped') return state;

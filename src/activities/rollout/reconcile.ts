@@ -91,7 +91,7 @@ export async function runStep<S extends Scope, Value>(
   }
 }
 
-/** It listens from now on, so that a change during a reconcile is not missed. */
+/** Starts listening at once, so that a change during a reconcile is not missed. */
 function nextChange({ services: { cache, rollouts, clock } }: Scope): {
   settled: () => Promise<void>;
   stop: () => void;

@@ -82,7 +82,7 @@ const MAX_HARMED = 50;
 /** The operator signals every edit. This timer matters only while no operator runs. */
 const FALLBACK_MS = 30 * MINUTE_MS;
 
-/** Whoever asks for the replacements is a `Set`: a NodeRollout, or the record of a pool or a repair. */
+/** `Set` is what asks for the replacements: a NodeRollout, or the record of a pool or a repair. */
 export class Scope<Set extends ReplacementSet = ReplacementSet> {
   constructor(
     readonly services: RolloutServices,
@@ -309,7 +309,7 @@ export class ReplacementScope extends Scope {
     return this.isDueForRepair(old) ? undefined : whyNoStart(set, this.nowMs);
   }
 
-  /** It is undefined once the Node has gone. The cache is not believed about that, nor about a missing mark. */
+  /** Resolves to undefined once the Node has gone. That, or a missing annotation, is confirmed with the API server. */
   async oldNode(): Promise<Node | undefined> {
     const cached = this.services.cache.nodes.get(this.target.node.name);
     return cached?.uid === this.target.node.uid && this.hasMarked(cached) ? cached : this.readOldNode();

@@ -49,7 +49,7 @@ export async function surveyNewMembers(scope: Scope): Promise<void> {
   await allFinished(planned.map((record) => recordUpToDate(scope, record, SURVEY_MS)));
 }
 
-/** It resolves to the members that are not on the new version. */
+/** Resolves to the members that are not on the new version. */
 async function recordUpToDate(scope: Scope, record: GroupRecord, maxAgeMs: number): Promise<GroupMember[]> {
   const { aws, groupCapacity } = scope.services;
   const { name, version } = record;

@@ -1,4 +1,4 @@
-// Whatever makes a step fail becomes a blocker, so that nothing stalls without a cause.
+// Every failure of a step becomes a blocker, so that nothing stalls without a cause.
 import { ApplicationFailure } from '@temporalio/activity';
 import { AwsError } from '../../clients/aws/call.js';
 import { isRefusal, KubeError, KubeUnavailable, UnreadableObject } from '../../clients/kubernetes/errors.js';

@@ -39,7 +39,7 @@ export class Conflict extends Error {}
 
 /** Runs `pass` again until it meets no conflict. Any other failure becomes a blocker. */
 export async function retryOnConflict<T>(
-  { events }: OwnServices,
+  { events, clock }: OwnServices,
   {
     kind,
     object,
@@ -49,7 +49,7 @@ export async function retryOnConflict<T>(
   pass: () => Promise<T>,
 ): Promise<T | Waiting> {
   for (;;) {
-    const startedAtMs = Date.now();
+    const startedAtMs = clock.now();
     try {
       return await pass();
     } catch (error) {
@@ -131,7 +131,7 @@ export class ClaimWriter extends ObjectWriter<NodeClaim> {
   }
 
   async setConditions(updates: readonly ConditionUpdate[], dropped?: readonly string[]): Promise<void> {
-    const conditions = updatedConditions(this.claim, updates, Date.now(), dropped);
+    const conditions = updatedConditions(this.claim, updates, this.services.clock.now(), dropped);
     if (conditions) await this.patch({ status: { conditions } });
   }
 

@@ -176,7 +176,11 @@ export async function sweepInstances(scope: SweepScope): Promise<void> {
 
   // Only what is ended counts, so that a few which EC2 refuses to end cannot shield the rest.
   let ended = 0;
-  for (const verdict of judgeInstances({ account, instances, claims, nodes }, suspects, Date.now())) {
+  for (const verdict of judgeInstances(
+    { account, instances, claims, nodes },
+    suspects,
+    services.clock.now(),
+  )) {
     const { id } = verdict.instance;
     if (verdict.action === 'tell-owner') {
       await workflows.wake(lifecycleSpec(account.cluster, 'NodeClaim', verdict.claim));

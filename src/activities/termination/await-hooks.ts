@@ -44,7 +44,7 @@ async function askNodesHook(state: NodeState, run: HookRun, untilMs: number | un
   const facts = state.facts();
   if (
     !facts ||
-    assess(facts, Date.now()).action?.type !== 'ask-hook' ||
+    assess(facts, state.nowMs).action?.type !== 'ask-hook' ||
     !facts.node.hooks?.runs.some((one) => isSameRun(one, run) && !one.outcome)
   )
     return;
@@ -63,7 +63,7 @@ export async function recordAnswer(scope: StepScope, run: HookRun, answer: HookA
     const node = await readNode(services.api, target.node.name);
     if (node?.uid !== target.node.uid) return undefined;
     const before = node.hooks?.runs ?? [];
-    const runs = withAnswer(before, run, answer, Date.now());
+    const runs = withAnswer(before, run, answer, services.clock.now());
     const written = hasChanged(before, runs) ? await recordHooks(scope, node, runs) : node;
     if (written) return written;
   }

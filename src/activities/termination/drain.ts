@@ -59,13 +59,13 @@ async function removePods(
   async function evict(eviction: Eviction): Promise<EvictionAnswer | undefined> {
     const { pod, pdbState } = eviction;
     if (pdbState !== '') {
-      const askedAtMs = Date.now();
+      const askedAtMs = state.nowMs;
       // Evicting a pod that has been replaced fails, yet spends its PDB for two minutes.
       const obstacle = await podExists(services.api, pod, signal).then(
         (exists) => (exists ? undefined : ({ outcome: 'gone' } as const)),
         refusedRemoval,
       );
-      // It has waited for its PDB's turn since its wave was planned.
+      // The pod has been waiting for its PDB, and the node may have changed since the eviction was planned.
       if (!isStillToEvict(pod)) return undefined;
       if (obstacle) {
         noteEviction(eviction, obstacle);

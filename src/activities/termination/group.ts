@@ -37,7 +37,7 @@ export async function terminateInGroup(
     state.wrote(await recordProgress(api, facts.node, progress));
   try {
     const membership = await groups.membershipOf(id);
-    const next = decideGroupStep(facts, membership, Date.now());
+    const next = decideGroupStep(facts, membership, state.nowMs);
     switch (next.step) {
       case 'terminate-directly':
         return false;
@@ -49,7 +49,10 @@ export async function terminateInGroup(
         const wasWaiting = await groups.complete({ name: next.hook, group: next.group }, id);
         if (wasWaiting)
           nodeEvent(scope, 'Normal', 'HookCompleted', `Completed hook ${next.hook} of group ${next.group}.`);
-        await note({ hookAnsweredAtMs: Date.now(), ...(wasWaiting && { groupAskedAtMs: Date.now() }) });
+        await note({
+          hookAnsweredAtMs: state.nowMs,
+          ...(wasWaiting && { groupAskedAtMs: state.nowMs }),
+        });
         break;
       }
       case 'ask-group': {
@@ -68,7 +71,7 @@ export async function terminateInGroup(
             'InstanceTerminating',
             `Group ${group} accepted the termination of instance ${id}.`,
           );
-          await note({ groupAskedAtMs: Date.now() });
+          await note({ groupAskedAtMs: state.nowMs });
         }
       }
     }

@@ -20,7 +20,7 @@ export function leftNoInterfaces({ aws }: Services, { instance }: Target): Promi
   );
 }
 
-/** It gives up after a while, and says what it has left. `mortise audit` lists that too. */
+/** Gives up after a while, and reports the interfaces that remain. `mortise audit` lists them too. */
 export async function removeInterfaces(
   services: Services,
   { node, instance }: Target,
@@ -53,9 +53,9 @@ export async function removeInterfaces(
     return left.length === 0;
   }
 
-  const untilMs = Date.now() + TIMEOUT_MS;
+  const untilMs = services.clock.now() + TIMEOUT_MS;
   let cause = 'EC2 still shows it as attached.';
-  for (let tries = 1; Date.now() < untilMs; tries++) {
+  for (let tries = 1; services.clock.now() < untilMs; tries++) {
     try {
       if (await tryOnce()) return;
     } catch (error) {

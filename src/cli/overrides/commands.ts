@@ -16,7 +16,7 @@ interface OverrideCommand {
   description: string;
   /** What `--all` means, if it takes that. */
   all?: string;
-  /** It takes `--wait`, since the node may go as a result. */
+  /** The command takes `--wait`, since the node may go as a result. */
   waits?: boolean;
   options?: Option[];
   /** Each is loaded late: the Kubernetes client takes a while, which --help should not wait for. */

@@ -110,7 +110,7 @@ function isHandedOver(node: Node, session: Session): boolean {
   );
 }
 
-/** Whoever releases everything may remove the CRDs next. If a Karpenter is running, its objects are left to it. */
+/** A user who releases everything may remove the CRDs next. A running Karpenter's objects are left to Karpenter. */
 function assertNoneOverlooked({ cache, karpenter, mode }: Snapshot): void {
   const isAnyGuarded = cache.nodes.all().some(hasKarpenterFinalizer);
   if (cache.ownsKarpenterNodes || karpenter.sign || !isAnyGuarded) return;

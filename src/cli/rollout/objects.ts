@@ -60,7 +60,7 @@ export function freeName(base: string, suffix: string, taken: readonly NodeRollo
   }
 }
 
-/** It creates the CRD first, if that is missing. */
+/** Creates the CRD first, if that is missing. */
 export async function createRollout(
   { api }: Snapshot,
   name: string,

@@ -122,7 +122,7 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
   await conclude(snapshot, created, flags, { action: 'start', more: result });
 }
 
-/** It throws whatever would keep the rollout from starting. */
+/** Throws if anything would keep the rollout from starting. */
 async function planOf(
   snapshot: Snapshot,
   spec: RolloutSpec,

@@ -49,7 +49,7 @@ export async function undo(name: string, flags: RolloutFlags): Promise<void> {
         throw new UserError(
           `Auto Scaling group ${quoted(name)} has launch templates in its overrides. Point each back by hand, and start a new rollout.`,
         );
-      // It throws if the old version has been deleted.
+      // This call throws if the old version has been deleted.
       await groupCapacity.launchesOf({ ...group, source: previous });
       return {
         group: name,

@@ -38,7 +38,7 @@ export interface ServiceSettings extends WorkerSettings, OperatorSettings, Addre
   spotDrain: InterruptionPolicy['spotDrain'];
   logLevel: LogLevel;
   temporalUiUrl?: string;
-  /** It is known only once Temporal's settings have been read. */
+  /** The namespace is known only once Temporal's settings have been read. */
   temporalNamespace?: string;
   embedded: Omit<EmbeddedOptions, 'namespace'>;
 }

@@ -11,7 +11,7 @@ import { metrics } from '../metrics.js';
 import { proxyAgent, proxyFor } from '../proxy.js';
 import { fullBucket } from '../token-bucket.js';
 
-// It warns about later SDK releases, which our pinned one is not, and would break up our logs and errors.
+// The SDK's warning is about releases later than the pinned one, and would break up our logs and errors.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
 
 const TIMEOUTS = {

@@ -213,7 +213,7 @@ export class InstanceFinder {
     return (await this.call('DescribeInstances', () => this.client.send(command))).Reservations?.[0]?.OwnerId;
   }
 
-  /** Those with these tags that are pending or running. */
+  /** Finds the instances with these tags that are pending or running. */
   running(tags: Record<string, string>): Promise<InstanceDetails[]> {
     return this.describe([
       ...tagFilters(tags),

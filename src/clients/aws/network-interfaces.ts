@@ -37,7 +37,7 @@ export class NetworkInterfaces {
 
   constructor(private readonly client: EC2Client) {}
 
-  /** Those that the VPC CNI made for this instance. Lookups are batched across the process. */
+  /** Finds the interfaces that the VPC CNI made for this instance. Lookups are batched across the process. */
   madeFor(instanceId: string): Promise<NetworkInterface[]> {
     return this.byInstance.load(instanceId);
   }

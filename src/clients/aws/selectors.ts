@@ -130,7 +130,7 @@ export class Network {
     this.paging = { client, pageSize: 1000 };
   }
 
-  /** Those with the most free addresses come first. */
+  /** The subnets with the most free addresses come first. */
   async subnets(terms: readonly NetworkTerm[]): Promise<Subnet[]> {
     const lists = queriesOf(terms, 'subnet-id').map((Filters) =>
       this.call.list('DescribeSubnets', paginateDescribeSubnets(this.paging, { Filters }), 'Subnets'),

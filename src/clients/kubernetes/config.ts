@@ -72,7 +72,7 @@ export type ExecConfig = z.output<typeof execSchema>;
 
 /** How to reach one cluster as one user. */
 export interface ClusterAccess {
-  /** It supplies TLS, static credentials and OIDC. */
+  /** The client library's config supplies TLS, static credentials and OIDC. */
   config: KubeConfig;
   tokenFile?: string;
   exec?: ExecConfig;

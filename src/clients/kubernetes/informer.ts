@@ -20,7 +20,7 @@ const CAUGHT_UP_GAP_MS = 250;
 export interface Resource<T> {
   path: string;
   query?: Query;
-  /** Its CRD may be missing, and then it has no objects. */
+  /** The resource's CRD may be missing, and then it has no objects. */
   isCustom?: boolean;
   parse: (raw: unknown) => T;
   keyOf: (object: T) => string;

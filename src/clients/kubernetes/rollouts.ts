@@ -68,7 +68,7 @@ interface Storage<Set extends ReplacementSet = ReplacementSet> {
   watched(ref: RolloutRef): Set | undefined;
   isCurrent(ref: RolloutRef): boolean;
   read(ref: RolloutRef, signal?: AbortSignal): Promise<Set | undefined>;
-  /** It sends nothing if the status would stay as it is. */
+  /** Sends nothing if the status would stay as it is. */
   write(set: Set, status: RolloutStatus, signal?: AbortSignal): Promise<Set | undefined>;
 }
 

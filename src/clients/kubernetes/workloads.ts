@@ -136,7 +136,7 @@ export function mattersToDrains({ isLocal, selector = [] }: Service): boolean {
   return isLocal || selector.some(({ key }) => key === TEMPLATE_HASH_LABEL);
 }
 
-/** Those that matter are grouped by namespace. */
+/** The Services that a drain can affect are grouped by namespace. */
 export const SERVICES: Resource<Service> = {
   path: '/api/v1/services',
   parse: parseService,

@@ -8,7 +8,7 @@ const hookSchema = z.object({
   name,
   group: name,
   sinceMs: moment,
-  /** Its heartbeat timeout, once a worker has read that. */
+  /** The lifecycle hook's heartbeat timeout, once a worker has read it. */
   timeoutMs: z.number().positive().optional(),
   /** Why the last heartbeat failed. */
   problem: z.string().optional(),

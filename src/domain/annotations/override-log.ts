@@ -10,7 +10,7 @@ export const overrideSchema = z.object({
   atMs: z.number().min(0).max(8e15).optional(),
   by: z.string().max(300).optional(),
   reason: z.string().max(500).optional(),
-  /** It was part of a `hold --all`. */
+  /** The override was part of a `hold --all`. */
   all: z.boolean().optional(),
   /** The deadline that `force` set. */
   deadline: z.string().max(100).optional(),

@@ -101,7 +101,7 @@ const replacement = z
     uid: text,
     instanceId: text,
     zone: text,
-    /** It tries a service or a version that is not proven yet. */
+    /** The replacement tries a service or a version that is not proven yet. */
     isCanary: z.boolean(),
     cause: replacementCause.optional(),
     /** At most one of these two is set: who supplies the new node. */
@@ -143,7 +143,7 @@ const replacement = z
     /** For a node whose group replaces it only afterwards. */
     terminatedAtMs: z.number().optional(),
 
-    /** Its between-nodes hooks. From the first on, it holds a turn. */
+    /** The between-nodes hooks that have begun. Once one has, the replacement counts toward `parallel`. */
     hooks: z.array(hookRunSchema).optional(),
     /** The services that its drain moves, and how they stood before it. `key` is `namespace/Kind/name`. */
     workloads: z.array(z.object({ key: text, ready: z.int(), wasFailing: z.boolean() })).default([]),
@@ -193,7 +193,7 @@ const serviceRecord = z.object({
   ready: z.int().optional(),
   /** How many of its pods were down for good on the old version. */
   failing: z.int().optional(),
-  /** It was restarting, or losing its readiness, on the old version. */
+  /** The service was restarting, or losing its readiness, on the old version. */
   wasUnstable: z.boolean().optional(),
   /** The hashes of the pod templates that were seen to work on the old version. */
   revisions: z.array(text).optional(),

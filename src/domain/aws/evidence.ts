@@ -5,11 +5,11 @@ import { clusterTag } from './instance.js';
 export interface Evidence {
   /** Some tag names the cluster. That is enough to end the instance of a Node that has opted in. */
   isInCluster: boolean;
-  /** It has the cluster's tag with the value `owned`. That alone proves little, since people put it on Terraform's too. */
+  /** The resource has the cluster's tag with the value `owned`. That alone proves little, since people put it on Terraform's too. */
   isOwned: boolean;
-  /** It names an EC2NodeClass or a NodePool, of whichever cluster. */
+  /** A tag names an EC2NodeClass or a NodePool, of whichever cluster. */
   isOfKarpenter: boolean;
-  /** It has all the tags that Karpenter and Mortise put on what they create, which teardown needs. */
+  /** The resource has all the tags that Karpenter and Mortise put on what they create, which teardown needs. */
   hasExactTags: boolean;
   /**
    * It was made for one of this cluster's classes, and not by a Mortise in another cluster of the same name. The sweep and a

@@ -36,7 +36,7 @@ export type Instance =
       inCluster: boolean;
       /** EC2's code for why it is going. */
       stateReason?: string;
-      /** Its Auto Scaling group. */
+      /** The instance's Auto Scaling group. */
       group?: string;
     }
   | { state: 'not-found' }

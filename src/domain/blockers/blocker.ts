@@ -73,7 +73,7 @@ export const BLOCKER_TRAITS = {
   DisruptionBudgetClosed: { reportAfterMs: 0 },
   DisruptionBudgetSpent: { reportAfterMs: 0 },
   ScheduleUnparsable: { reportAfterMs: 0 },
-  // Its record is on the Node. A hook that is an endpoint is asked again at each try.
+  // A hook's record is on the Node. A hook that is an endpoint is asked again at each try.
   AwaitingHook: { reportAfterMs: 0, polled: true, pollMs: 10 * SECOND_MS, isDerivable: true },
   AwaitingRollout: OBSTACLE,
   RolloutRefused: { reportAfterMs: 0 },

@@ -30,7 +30,7 @@ export interface Explanation {
   unhealthy?: Unhealthy;
   /** The events that AWS has scheduled for its instance. */
   scheduledEvents?: InstanceStatus['events'];
-  /** Those that need a person come first. */
+  /** The blockers that need a person come first. */
   blockers: Printable[];
   /** Pods that only wait for an earlier tier. */
   queued: string[];

@@ -16,7 +16,7 @@ export function summaryOfNode({ name, uid, providerId, labels }: Node): HookPayl
   return { name, uid, instanceId: parseProviderId(providerId)?.id ?? '', labels };
 }
 
-/** It is the same for every try, in any process, and differs for a node that is retired a second time. */
+/** The key is the same for every try, in any process, and differs for a node that is retired a second time. */
 export function idempotencyKeyOf({ uid }: Identity, { name, at, startedAtMs }: HookRun): string {
   return [uid, at, name, startedAtMs].join(':');
 }

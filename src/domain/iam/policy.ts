@@ -133,7 +133,7 @@ function reading({ karpenterApi, awaitLoadBalancers }: Features, { region }: Pla
 function terminating({ clusterName, lifecycleHook }: Features, arn: Arn): Statement[] {
   const actions = [
     'ec2:TerminateInstances',
-    // It is called to see whether an instance is protected, but it can also read user data.
+    // Mortise calls this to see whether an instance is protected, but the action can also read user data.
     'ec2:DescribeInstanceAttribute',
     'autoscaling:TerminateInstanceInAutoScalingGroup',
     ...(lifecycleHook ? of('autoscaling', 'RecordLifecycleActionHeartbeat CompleteLifecycleAction') : []),

@@ -150,7 +150,7 @@ function queueResources(QueueName: string, { lifecycleHook }: Features): Resourc
       Properties: { EventPattern, Targets: [{ Id: 'Queue', Arn: arnOf('Queue') }] },
     },
   ]);
-  // Whoever can send to the queue can end a node.
+  // Anyone who can send to the queue can end a node.
   const fromOurRules = {
     Effect: 'Allow',
     Principal: { Service: 'events.amazonaws.com' },

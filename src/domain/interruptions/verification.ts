@@ -1,4 +1,4 @@
-// Whoever can write to the queue can send any message, and a replayed archive sends old ones. A notice that would
+// Anyone who can write to the queue can send any message, and a replayed archive sends old ones. A notice that would
 // end a node is believed at once only if it is recent and from here. Any other has to be confirmed by AWS.
 import type { Instance, Membership } from '../aws/instance.js';
 import { oneLine, quoted } from '../primitives/text.js';

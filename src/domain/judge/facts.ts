@@ -32,7 +32,7 @@ export interface Harm {
 }
 
 export interface ServiceState extends WorkloadState {
-  /** It is absent if the service has not been seen on an old node. */
+  /** The record is absent if the service has not been seen on an old node. */
   record?: ServiceRecord;
   expected: number;
   /** How many of its pods may be down with no version to blame. */
@@ -70,7 +70,7 @@ export class JudgeFacts {
     return Math.max(this.settings.soakMs, this.settings.healthTimeoutMs);
   }
 
-  /** It is undefined unless the pod is on a new version. */
+  /** Returns undefined unless the pod is on a new version. */
   versionOf({ nodeName = '', createdAtMs }: Pod): string | undefined {
     const found = this.newNodes.get(nodeName);
     const wasThere =

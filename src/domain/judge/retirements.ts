@@ -25,7 +25,7 @@ export const retirementSchema = z.object({
   startedAtMs: z.number(),
   /** How many Ready pods each workload had, by `namespace/Kind/name`. */
   workloads: z.record(z.string(), z.number()),
-  /** Its Auto Scaling group, and how many members that had as Ready Nodes. */
+  /** The node's Auto Scaling group, and how many Ready Nodes the group had. */
   group: z.object({ name: z.string(), ready: z.number() }).optional(),
 });
 

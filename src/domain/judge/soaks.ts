@@ -8,7 +8,7 @@ import { servicesAmong } from './workload.js';
 export interface Candidate {
   node: Node;
   pods: readonly Pod[];
-  /** It is absent if nobody launches a node in its place. */
+  /** The version of the node's replacement. It is absent if nothing will launch one. */
   version?: string;
   /** A pod of its cannot be evicted as things stand, so its drain would wait. */
   wouldBlock: boolean;

@@ -100,7 +100,7 @@ function nodeProvenAtMs(facts: JudgeFacts, node: Node): number | undefined {
   return (unhealthy ?? pressure) ? undefined : soakEndMs(facts, readyChangedAtMs);
 }
 
-/** It is undefined while the pod is not available, since its soak starts again when it is. */
+/** Returns undefined while the pod is not available, since its soak restarts when it becomes available. */
 function podProvenAtMs(facts: JudgeFacts, service: ServiceState, pod: Pod): number | undefined {
   const { available, minReadyMs = 0, record } = service;
   if (!available.includes(pod)) return undefined;

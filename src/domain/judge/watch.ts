@@ -92,7 +92,7 @@ function failedPods(facts: JudgeFacts): Pod[] {
 export interface Recovery {
   /** The services that are short. */
   findings: Finding[];
-  /** Those of them that lack a pod which has a node, with nothing else to blame. */
+  /** The services that are short of a pod that has been scheduled, with no other known cause. */
   lacking: ServiceState[];
 }
 

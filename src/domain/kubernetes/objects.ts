@@ -101,7 +101,7 @@ export interface RolloutMark extends RolloutRef {
   evictable?: readonly string[];
   /** The rollout's window closes then, so the drain evicts nothing later. */
   evictsUntilMs?: number;
-  /** It will not be terminated, so its drain waits for nothing that only guards a termination. */
+  /** The node will not be terminated, so its drain waits for nothing that only guards a termination. */
   isDrainOnly?: boolean;
   /** The rollout added the annotation that keeps an autoscaler from removing the node, and so has to take it off. */
   disabledScaleDown?: boolean;
@@ -129,7 +129,7 @@ export interface Node extends Identity {
   offeredResources: readonly string[];
   /** As the kubelet reports it. */
   allocatable: Labels;
-  /** Its IP addresses and DNS names. */
+  /** The node's IP addresses and DNS names. */
   addresses: readonly string[];
   createdAtMs: number;
   deletedAtMs?: number;
@@ -183,26 +183,26 @@ export interface Pod extends Identity {
   replicaSet?: Identity;
   /** Present while it is out of its ReplicaSet. */
   surge?: { atMs: number; templateHash: string };
-  /** It was surged and put back, because no replacement could be created. */
+  /** The pod was surged and put back, because no replacement could be created. */
   surgeFailed?: boolean;
   /** The hash of its template, which tells the two sides of a deploy apart. */
   revision?: string;
-  /** Its `restartPolicy` lets it end. */
+  /** The pod's `restartPolicy` lets it end. */
   isBatch?: boolean;
-  /** It belongs to its node, as a DaemonSet's pod does, and nothing starts it again elsewhere. */
+  /** The pod belongs to its node, as a DaemonSet's pod does, and nothing starts it again elsewhere. */
   endsWithNode?: boolean;
   isDaemon: boolean;
   isStatic: boolean;
   isCritical: boolean;
   tolerations: readonly Toleration[];
   doNotDisrupt?: string;
-  /** It has cluster-autoscaler's `safe-to-evict: "false"`. */
+  /** The pod has cluster-autoscaler's `safe-to-evict: "false"`. */
   isUnsafeToEvict?: boolean;
   finalizers: readonly string[];
   /** What the scheduler says, while it can place the pod nowhere. */
   unschedulable?: string;
   claimNames: readonly string[];
-  /** Those of its claims that are deleted with it. */
+  /** The PersistentVolumeClaims that are deleted with the pod. */
   ephemeralClaimNames: readonly string[];
   graceMs: number;
   createdAtMs: number;
@@ -238,7 +238,7 @@ export interface Pdb extends Identity {
 export interface Deployment extends Identity {
   namespace: string;
   replicas: number;
-  /** Its `status.replicas`: the live pods that its ReplicaSets have seen. */
+  /** The Deployment's `status.replicas`: the live pods that its ReplicaSets have seen. */
   countedPods: number;
   minReadyMs: number;
   wantsSurge: boolean;
@@ -252,7 +252,7 @@ export interface Service extends Identity {
   namespace: string;
   /** Without a selector it selects no pod. */
   selector?: Selector;
-  /** Its `externalTrafficPolicy`. */
+  /** The Service's `externalTrafficPolicy` is `Local`. */
   isLocal: boolean;
 }
 
@@ -270,7 +270,7 @@ export interface Volume extends Identity {
   isShareable: boolean;
   /** Present if its data is on a node's own disks. Any one term may match. */
   localTo?: readonly NodeTerm[];
-  /** Its node affinity, if it has one. */
+  /** The volume's node affinity, if it has one. */
   nodeTerms?: readonly NodeTerm[];
   /** The zone and region labels by which older volumes say where they are. */
   topologyLabels: Labels;
@@ -282,7 +282,7 @@ export function qualifiedName(object: { namespace: string; name: string }): stri
   return `${object.namespace}/${object.name}`;
 }
 
-/** Its workload, as `namespace/Kind/name`. A bare pod has none. */
+/** The pod's workload, as `namespace/Kind/name`. A bare pod has none. */
 export function workloadKeyOf({ namespace, controller }: Pod): string | undefined {
   return controller && `${namespace}/${controller.kind}/${controller.name}`;
 }

@@ -49,7 +49,7 @@ export interface Scheduling {
   spread: readonly Spread[];
   priority: number;
   mayPreempt: boolean;
-  /** Its template names its node, so the scheduler has no say. */
+  /** The pod's template names its node, so the scheduler has no say. */
   isPinned: boolean;
   /** A rule of the pod's that Mortise does not model. */
   unmodelled?: string;

@@ -16,7 +16,7 @@ export interface InstanceType {
   capacityTypes: readonly string[];
   vcpus: number;
   memoryMib: number;
-  /** Its network interfaces, and the IPv4 addresses of each. */
+  /** How many network interfaces the type can have, and how many IPv4 addresses on each. */
   enis: { count: number; addresses: number };
   /** How many pods the VPC CNI has addresses for. */
   addressablePods: number;

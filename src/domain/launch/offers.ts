@@ -34,7 +34,7 @@ interface Market {
   types: readonly InstanceType[];
   spec: NodeClassSpec;
   amis: readonly Ami[];
-  /** Those with the most free addresses come first. */
+  /** The subnets with the most free addresses come first. */
   subnets: readonly Subnet[];
   /** Whether EC2 has recently had no capacity for this `offerKey`. */
   isSoldOut: (key: string) => boolean;

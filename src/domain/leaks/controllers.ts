@@ -20,7 +20,7 @@ export interface LoadBalancer extends ControllerResource {
 
 export interface SecurityGroup extends ControllerResource {
   name: string;
-  /** Its rules that name another group, which cannot be deleted while they stand. */
+  /** The group's rules that name another group, which cannot be deleted while they stand. */
   references: { direction: 'ingress' | 'egress'; groupId: string; rule: object }[];
 }
 

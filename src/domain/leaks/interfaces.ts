@@ -4,7 +4,7 @@ import { shell } from '../primitives/text.js';
 
 export const VPC_CNI_TAGS = {
   instance: 'node.k8s.amazonaws.com/instance_id',
-  /** It is there only if the CNI was told the cluster's name. */
+  /** This tag is there only if the CNI was told the cluster's name. */
   cluster: 'cluster.k8s.amazonaws.com/name',
 } as const;
 

@@ -47,7 +47,7 @@ type InstanceVerdict = { instance: InstanceDetails } & (
   | { action: 'end' }
   /** A `suspect` is checked again by the next sweep. An instance that gets `report` is never ended. */
   | { action: 'suspect' | 'report'; reason: string }
-  /** It was launched for this claim, which has another. */
+  /** The instance was launched for this claim, which has another instance. */
   | { action: 'tell-owner'; claim: NodeClaim }
 );
 

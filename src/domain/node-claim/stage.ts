@@ -14,7 +14,7 @@ export interface ClaimStage<Phase extends string, Action = never> extends Stage<
   plan: (facts: ClaimFacts, nowMs: number) => ClaimPlan<Action>;
   /** The condition that ends the stage, and the kind of blocker that `why` makes of it until then. */
   awaits?: { condition: string; kind: BlockerKind };
-  /** Its action asks EC2 and keeps trying by itself, so the operator need not repeat its signal. */
+  /** The stage's action asks EC2 and keeps trying by itself, so the operator need not repeat its signal. */
   retriesItself?: boolean;
 }
 
@@ -29,7 +29,7 @@ export interface ClaimFacts {
   /** The Nodes that have the claim's providerID. */
   nodes: readonly Node[];
   timeouts: Timeouts;
-  /** It is read only while the claim has waited a while for its Node. */
+  /** The instance is read only while the claim has waited a while for its Node. */
   instance?: Instance;
 }
 

@@ -79,7 +79,7 @@ export interface Rollback {
   suspects: string[];
 }
 
-/** It is undefined unless the pool is halted, and its class has moved on from the proven AMIs. */
+/** Returns undefined unless the pool is halted, and its class has moved on from the proven AMIs. */
 export function rollbackOf(facts: RolloutFacts): Rollback | undefined {
   const {
     pool: { provenImages: proven, className },

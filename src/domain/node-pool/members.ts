@@ -150,7 +150,7 @@ export interface Pair {
 
 /** A pool's claims, grouped by their role in scaling and replacement. */
 export interface MemberGroups {
-  /** Those that count toward `replicas`. A replacement joins them once the claim that it replaces is deleted. */
+  /** The members that count toward `replicas`. A replacement joins them once the claim that it replaces is deleted. */
   counted: Member[];
   pairs: Pair[];
   leaving: Member[];

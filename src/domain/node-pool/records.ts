@@ -95,7 +95,7 @@ export function updatedRecords(
     healing: underWay.length > 0 ? before.healing : undefined,
     underWay,
     canaryPassed: hasPassed || (rollback && !before.halt) ? passed : undefined,
-    // It stays until every replacement has been put back, and is copied to the pool's own halt only once.
+    // The record's halt stays until every replacement has been put back, and is copied to the pool's own halt only once.
     halt: before.halt && underWay.length > 0 ? { ...before.halt, isRecorded: true } : undefined,
     givenBack: before.givenBack?.filter(({ untilMs }) => nowMs < untilMs),
   };
@@ -110,7 +110,7 @@ export function updatedRecords(
   };
 }
 
-/** It stands for the revision in a record whose new nodes are on the pool's proven AMIs. */
+/** This value stands for the revision in a record whose new nodes are on the pool's proven AMIs. */
 const PROVEN_IMAGES = 'proven-images';
 
 function isRollingBack(facts: PoolFacts, underWay: readonly Replacement[]): boolean {

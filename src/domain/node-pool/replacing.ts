@@ -168,7 +168,7 @@ function canStart({ facts }: Member, { record }: NodePool, nowMs: number): boole
   return node !== undefined && !isResting && !isLeaving(node) && isFreeFor('NodePool', node);
 }
 
-/** Those of the members that may start now, as a rollout would choose them. */
+/** The members that may start now, as a rollout would choose them. */
 function inSoakOrder(
   members: readonly Member[],
   facts: PoolFacts,

@@ -9,9 +9,9 @@ export interface RolloutFacts {
   readiness: ClassReadiness;
   /** The AMIs that the class resolves to, Ready or not. */
   amis: readonly Ami[];
-  /** It changes whenever a new claim could fare differently, and not with the pool's size or budgets. */
+  /** The revision changes whenever a new claim could fare differently, and not with the pool's size or budgets. */
   revision: string;
-  /** It changes with any edit of the pool too. Format 1 wrote this wherever a revision is written now. */
+  /** This revision changes with any edit of the pool too. Format 1 wrote this wherever a revision is written now. */
   specRevision: string;
 }
 

@@ -19,7 +19,7 @@ export function whyNoClaim(
     return { kind: 'NodeClaimRemains', subject: `nodeclaim/${rival.name}`, message, clearsByItself: true };
   }
 
-  // Those ahead of it may be creating their claims at this very moment.
+  // The replacements ahead of this one may be creating their claims at this very moment.
   const existing = new Set(facts.members.map(({ claim }) => claim.name));
   const ahead = underWay
     .slice(

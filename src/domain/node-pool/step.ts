@@ -36,6 +36,6 @@ export interface PoolReport {
 export type PoolStepResult = StepResult & PoolReport;
 
 export interface PoolSteps {
-  /** It is `undone` if a write has met a conflict, and `done` once the pool has gone. */
+  /** The result is `undone` if a write has met a conflict, and `done` once the pool has gone. */
   reconcileNodePool: (request: StepRequest<PoolTarget>) => Promise<PoolStepResult>;
 }

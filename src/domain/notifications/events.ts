@@ -83,7 +83,7 @@ function describeSubject(subject: string): string {
 }
 
 export function troubledNode(node: Node, blockers: readonly Blocker[], links: Links): Troubled | undefined {
-  // Whatever else is in its way, nothing more is meant to happen to a node that is held.
+  // A held node is meant to stay as it is, so its other blockers are no news.
   const isHeld = node.hold !== undefined && node.notices.reclaimAtMs === undefined;
   return isHeld
     ? { uid: node.uid, subject: `node/${node.name}` }

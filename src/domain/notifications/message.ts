@@ -34,7 +34,7 @@ export const reportSchema = z.object({
 });
 
 export const messageSchema = z.object({
-  /** Its `Idempotency-Key`. */
+  /** The message's `Idempotency-Key`. */
   id: text,
   event: z.enum(NOTIFICATION_EVENTS),
   atMs: z.number(),

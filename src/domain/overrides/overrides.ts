@@ -42,7 +42,7 @@ export function overridesOf(node: Node, deadlineMs: number | undefined): Overrid
 }
 
 export interface NodeContext {
-  /** It matches the node selector, so the operator will manage it as soon as it runs. */
+  /** The node matches the node selector, so the operator will manage it as soon as it runs. */
   isSelected: boolean;
   owner: Owner;
   isClaimDeleted: boolean;

@@ -81,7 +81,7 @@ export class SimulatedCluster {
     return host;
   }
 
-  /** They get no more pods, not even those that tolerate a cordon. */
+  /** These hosts get no more pods, not even those that tolerate a cordon. */
   cordon(hosts: readonly Host[]): void {
     for (const host of hosts) {
       this.neighbours.countHost(host, -1);
@@ -92,7 +92,7 @@ export class SimulatedCluster {
     this.open = this.open.filter((host) => !closed.has(host));
   }
 
-  /** It has to be cordoned first. */
+  /** The host has to be cordoned first. */
   removeHost(host: Host): void {
     for (const tenant of host.tenants) this.unbind(tenant, host);
     this.neighbours.countHost(host, -1);

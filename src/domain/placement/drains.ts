@@ -16,9 +16,9 @@ export interface Move {
   pod: Pod;
   from: string;
   placement: Placement;
-  /** It is Pending for as long as the rest of the drain lasts, because the old node or its pods are in its way. */
+  /** The pod is Pending for as long as the rest of the drain lasts, because the old node or its pods are in its way. */
   isDelayed: boolean;
-  /** It is delayed until its old Node has been removed, and no autoscaler or preemption might place it sooner. */
+  /** The pod is delayed until its old Node has been removed, and no autoscaler or preemption might place it sooner. */
   awaitsRemoval: boolean;
 }
 

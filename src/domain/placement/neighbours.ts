@@ -33,7 +33,7 @@ interface Domains {
 export class Neighbours {
   private readonly hosts = new Set<Host>();
   private readonly hostOf = new Map<Tenant, Host>();
-  /** It is built on first need, since many clusters have none of these rules. */
+  /** The index is built on first need, since many clusters have none of these rules. */
   private tenants: KeyIndex<Tenant> | undefined;
   private readonly censuses = new Map<object, Census>();
   private readonly censusIndex = new KeyIndex<Census>();

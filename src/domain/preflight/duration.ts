@@ -15,7 +15,7 @@ export interface DrainTime {
   slowest?: { pod: Pod; because: string };
 }
 
-/** Its quickest pod's, since one that was unready at some later time would overstate it. */
+/** Takes the start time of the quickest pod, since a pod that was unready at some later time would overstate it. */
 export function startTimeMsOf({ pods }: Workload): number {
   const times = pods.flatMap(({ ready, readySinceMs, createdAtMs }) =>
     ready && readySinceMs ? Math.max(0, readySinceMs - createdAtMs) : [],

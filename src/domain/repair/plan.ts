@@ -29,7 +29,7 @@ export interface RepairFacts {
   /** Exactly one of these two is set. */
   group?: string;
   pool?: string;
-  /** Its managed Nodes. */
+  /** The Nodes that Mortise manages. */
   nodes: readonly Node[];
   status: RolloutStatus;
   rollouts: readonly NodeRollout[];

@@ -14,7 +14,7 @@ export const rolloutRecord = z.object({
 });
 export type RolloutRecord = z.output<typeof rolloutRecord>;
 
-/** It shares an object of limited size with other data. */
+/** The record shares an object of limited size with other data. */
 const MAX_BLOCKERS = 2;
 const MAX_MESSAGE_LENGTH = 400;
 

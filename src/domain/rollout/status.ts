@@ -100,7 +100,7 @@ function summaryOf(rollout: NodeRollout, phase: RolloutPhase): string {
   return [first, phase === 'Waiting' && blocker?.message].filter(Boolean).join(' ') || 'It is being planned.';
 }
 
-/** It counts the time in which the rollout may work, and the waits whose end is known. It is undefined while one's is not. */
+/** Adds the time that the work takes to the waits whose end is known. Returns undefined during any other wait. */
 export function timeLeftMs(
   settings: ReplacementSettings,
   status: Pick<

@@ -30,7 +30,7 @@ type RolloutStep<Value = object> = (request: StepRequest<RolloutTarget>) => Prom
 
 export interface RolloutActivities {
   planRollout: RolloutStep;
-  /** It is `stopped` once no more nodes will start. Asked for a canary, it answers with no node once one has passed. */
+  /** The result is `stopped` once no more nodes will start. Asked for a canary, it answers with no node once one has passed. */
   chooseNextNodes: (request: NextNodesRequest) => Promise<StepResult<{ nodes: Identity[] }>>;
   finishRollout: RolloutStep<RolloutEnding & { isHalted?: boolean }>;
 }
@@ -46,7 +46,7 @@ export interface ReplacementActivities {
   drainOldNode: ReplacementStep;
   /** `soakMs` is how long the trials that keep the old machine have to go on. It is absent if there is none. */
   awaitHealthyWorkloads: ReplacementStep<{ soakMs?: number }>;
-  /** It runs beside the soak's timer, to stop the soak at the first harm. */
+  /** This step runs beside the soak's timer, to stop the soak at the first harm. */
   watchWorkloads: ReplacementStep;
   /** A soak is not over if a pod has had a break meanwhile, or the new node was lost. */
   concludeSoak: ReplacementStep<{ isOver: boolean }>;

@@ -28,7 +28,7 @@ import { isReleased } from '../ownership/owner.js';
 import { listed, sample, shell } from '../primitives/text.js';
 
 export interface AwsFacts {
-  /** Those with the cluster's tag, and those that an interface names. Terminated ones are included. */
+  /** The instances with the cluster's tag, and those that an interface names. Terminated ones are included. */
   instances: readonly InstanceDetails[];
   templates: readonly ListedTemplate[];
   /** `users` are the ids of the instances that use it. */
@@ -47,7 +47,7 @@ export interface KubernetesFacts {
 
 export interface TeardownFacts extends AwsFacts {
   named: NamedCluster;
-  /** It is absent if the cluster is gone. */
+  /** These facts are absent if the cluster is gone. */
   kubernetes?: KubernetesFacts;
   /** The instances that an earlier read proved to be the cluster's. EC2 forgets one an hour after it ends. */
   provenInstanceIds: readonly string[];
@@ -56,7 +56,7 @@ export interface TeardownFacts extends AwsFacts {
 }
 
 export interface TeardownPlan extends Omit<KubernetesFacts, 'nodes'>, AwsFacts {
-  /** Those of `instances` that no NodeClaim stands for, so that they are terminated with no drain. */
+  /** The `instances` that no NodeClaim stands for, so that they are terminated with no drain. */
   strays: readonly InstanceDetails[];
   left: Leak[];
   identities: Identities;

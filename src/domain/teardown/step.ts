@@ -7,7 +7,7 @@ export const MAX_PROVEN_INSTANCES = 5000;
 
 export interface TeardownTarget extends NamedCluster {
   accountId: string;
-  /** It is absent if the cluster is gone. */
+  /** The UID is absent if the cluster is gone. */
   clusterUid?: string;
   /** The instances that the user confirmed. Their interfaces can then be told from others for as long as the run lasts. */
   instanceIds: string[];
@@ -53,11 +53,11 @@ export interface TeardownActivities {
 }
 
 export interface TeardownResult {
-  /** It is empty if two passes in a row found nothing to delete. */
+  /** The list is empty if two passes in a row found nothing to delete. */
   refusals: string[];
 }
 
-/** It is the task queue too, so that no worker for another account, region or cluster can take a step. */
+/** The id also names the task queue, so that no worker for another account, region or cluster can take a step. */
 export function teardownWorkflowIdOf({
   cluster,
   accountId,

@@ -16,7 +16,7 @@ import { type Phase, TERMINATION_STAGES } from './stages/index.js';
 export interface Assessment<Action = NodeAction> {
   phase: Phase;
   action?: Action | RecordAction;
-  /** Those that need a person come first. */
+  /** The blockers that need a person come first. */
   blockers: Blocker[];
   unsettled: boolean;
   wakeAtMs?: number;

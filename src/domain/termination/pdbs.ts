@@ -61,7 +61,7 @@ export function pdbStateKey(coverage: PdbCoverage): string {
     case 'overlap':
       return coverage.pdbs.map(({ uid }) => uid).join();
     case 'open':
-      // It may have closed and opened again unseen, so every version of an open PDB counts.
+      // The PDB may have closed and opened again unseen, so every version of an open PDB counts.
       return `${coverage.pdb.uid} open ${coverage.pdb.resourceVersion}`;
     default:
       return `${coverage.pdb.uid} ${coverage.state}`;

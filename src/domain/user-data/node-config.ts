@@ -24,7 +24,7 @@ const nodeConfig = z.object(
   'must be a map',
 );
 
-/** It names fields and never their values, which may be secrets. */
+/** The message names fields and never their values, which may be secrets. */
 export function nodeConfigFault(value: unknown): string | undefined {
   const faults = nodeConfig
     .safeParse(value)

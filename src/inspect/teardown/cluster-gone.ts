@@ -32,7 +32,7 @@ export async function statusInEks({ eks }: AwsResources, name: string): Promise<
   return reply && (reply.cluster?.status ?? 'UNKNOWN');
 }
 
-/** It throws an `AwsError` if EKS cannot be asked. */
+/** Throws an `AwsError` if EKS cannot be asked. */
 export async function assertClusterGone(
   aws: AwsResources,
   named: NamedCluster,
@@ -73,7 +73,7 @@ export async function assertClusterGone(
   }
 }
 
-/** It sends no credentials, since a plugin that fails to get any says nothing of the server. A refusal is an answer. */
+/** Sends no credentials, since a plugin that fails to get any says nothing of the server. A refusal is an answer. */
 async function whyNoAnswer({ config }: ClusterAccess): Promise<string | undefined> {
   const anonymous = new KubeConfig();
   for (const cluster of config.clusters) anonymous.loadFromClusterAndUser(cluster, { name: 'anonymous' });

@@ -20,7 +20,7 @@ export interface TeardownChoice extends Given {
 export interface TeardownConnections extends Pick<AwsClients, 'aws' | 'terminator'> {
   inventory: Inventory;
   reader: TeardownReader;
-  /** It throws a `UserError` if the cluster is not, or no longer, as the command was told. */
+  /** Throws a `UserError` if the cluster is not, or no longer, as the command was told. */
   assertAllowed: () => Promise<void>;
   /** What `mortise status` would say of the cluster's NodeClaims and their owners. */
   findBlockers: () => Promise<Printable[]>;

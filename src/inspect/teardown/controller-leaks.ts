@@ -22,7 +22,7 @@ import { MINUTE_MS } from '../../domain/primitives/time.js';
 /** One kind of resource, as its name in a sentence and the way to find its leaks. */
 export type Search = readonly [what: string, find: () => Promise<Leak[]>];
 
-/** They are in an order in which their commands work. Without `api`, nothing counts as in use. */
+/** The searches are in an order in which their commands work. Without `api`, nothing counts as in use. */
 export function controllerSearches(inventory: Inventory, named: NamedCluster, api?: KubeApi): Search[] {
   const balancers = remembered(MINUTE_MS, () => inventory.loadBalancers());
   // Kubernetes is asked only about what would otherwise be listed, and after AWS.

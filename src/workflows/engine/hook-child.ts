@@ -79,7 +79,7 @@ export class HookChild {
         args: [input],
         // An earlier run of the parent may have seen it through without recording that.
         workflowIdReusePolicy: isFirstTry ? 'ALLOW_DUPLICATE_FAILED_ONLY' : 'ALLOW_DUPLICATE',
-        // It is the user's code, and may have something to undo.
+        // The hook is the user's code, and may have something to undo.
         parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL,
         cancellationType: ChildWorkflowCancellationType.TRY_CANCEL,
       });

@@ -70,7 +70,7 @@ export function missingParts(
   return wanted.filter((part) => !present[part]);
 }
 
-/** Those of the wanted parts that Mortise put on and that something has taken off. */
+/** The wanted parts that Mortise put on and that something has taken off. */
 export function undoneParts(node: Node, wanted: readonly CordonPart[]): CordonPart[] {
   const { cordonedAtMs, excludedAtMs } = node.progress;
   if (cordonedAtMs === undefined) return [];

@@ -21,7 +21,8 @@ const prunedKubernetesClient = {
 rmSync('dist', { recursive: true, force: true });
 
 await build({
-  entryPoints: ['src/cli/main.ts'],
+  // The tests load `program.js`, to run many commands in one process.
+  entryPoints: ['src/cli/main.ts', 'src/cli/program.ts'],
   // As deep as the source's folders, so that paths from `import.meta.url` hold in both.
   outdir: 'dist/cli',
   bundle: true,

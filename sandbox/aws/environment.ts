@@ -25,7 +25,7 @@ export function awsVariables(folder: string, endpoint: string): Record<string, s
 /** For a child process: nothing of the user's environment but where programs and the cache are. */
 export function isolated(variables: Record<string, string | undefined>): NodeJS.ProcessEnv {
   const { PATH, HOME, XDG_CACHE_HOME } = process.env;
-  return { PATH, HOME, XDG_CACHE_HOME, ...variables };
+  return { PATH, HOME, XDG_CACHE_HOME, AWS_EC2_METADATA_DISABLED: 'true', ...variables };
 }
 
 /** The folder with `mortise` and `kubectl`. The programs' own folder would shadow the user's Python. */

@@ -14,7 +14,6 @@ import { addRunCommands } from './run/command.js';
 import { addDemoCommand, addSandboxCommand } from './sandbox.js';
 import { addTeardownCommand } from './teardown/command.js';
 
-/** This is apart from `main.ts`, which runs when it is imported, so that a test can list the commands. */
 export function addCommands(program: Command): void {
   addClusterFlags(program);
   addRunCommands(program);

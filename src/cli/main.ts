@@ -1,45 +1,9 @@
 #!/usr/bin/env node
-import { createRequire } from 'node:module';
-import { Command, CommanderError } from 'commander';
-import { messageOf, UserError } from '../domain/primitives/errors.js';
-import { oneLine } from '../domain/primitives/text.js';
-import { addCommands } from './commands.js';
-import { COMPLETE, printCompletions } from './completion.js';
-import { fromKubectlSpelling } from './kubectl-habits.js';
-import { printError } from './shared/print.js';
+import { runProgram } from './program.js';
 
-const EXIT = { failure: 1, misuse: 2 };
-
-const { version, description } = createRequire(import.meta.url)('../../package.json') as {
-  version: string;
-  description: string;
-};
-
-const program = new Command(process.argv[1]?.endsWith('kubectl-mortise') ? 'kubectl mortise' : 'mortise')
-  .description(description)
-  .version(version)
-  .exitOverride()
-  .configureOutput({ outputError: (text, write) => write(`mortise: ${misuseLine(text)}\n`) });
-
-function misuseLine(text: string): string {
-  const line = oneLine(text.replace(/^error: /, ''), 1000);
-  return /^(unknown|too many)|argument missing$/.test(line) ? `${line}; see --help.` : line;
-}
-
-addCommands(program);
-
-try {
-  const args = process.argv.slice(2);
-  if (args[0] === COMPLETE) await printCompletions(program, args.slice(1));
-  else await program.parseAsync(fromKubectlSpelling(args), { from: 'user' });
-} catch (error) {
-  if (error instanceof CommanderError) {
-    process.exitCode = error.exitCode === 0 ? 0 : EXIT.misuse;
-  } else {
-    if (error instanceof UserError) printError(`mortise: ${oneLine(messageOf(error), 1000)}`);
-    else console.error('mortise:', error);
-    process.exitCode = EXIT.failure;
-  }
-}
+await runProgram(
+  process.argv[1]?.endsWith('kubectl-mortise') ? 'kubectl mortise' : 'mortise',
+  process.argv.slice(2),
+);
 // A request to a dead server must not keep a finished command alive. The write lets a pipe drain first.
 process.stdout.write('', () => process.exit());

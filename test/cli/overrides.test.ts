@@ -111,6 +111,7 @@ describe('overriding a plain node', () => {
         await scene.ok('force', node.name, '--in', '0s', '--yes'),
         /on hold, which outranks a deadline/,
       );
+      await scene.blockedBy(node, 'Held');
       await scene.workflow(node).terminate();
       await scene.annotate(node, { 'mortise.sh/hold': 'still taking it' });
       assert.match((await scene.blockedBy(node, 'Held')).message, /taking/);

@@ -7,8 +7,8 @@ import { readConfig } from '../../src/domain/config/config.js';
 import { describeAccess, kubernetesAccess } from '../../src/domain/install/installation.js';
 import { matches, parseSelector } from '../../src/domain/primitives/label-selectors.js';
 import { CHART, render } from '../support/chart.js';
-import { startCli } from '../support/cli.js';
 import { SEEDED } from '../support/facts.js';
+import { runCli } from '../support/in-process/cli.js';
 
 const podOf = (manifests) => manifests.find(({ kind }) => kind === 'Deployment').spec.template.spec;
 const podsOf = (manifests) =>
@@ -315,7 +315,7 @@ describe('the Helm chart', () => {
       'crds.yaml': ['crds'],
       'rollouts-crd.yaml': ['crds', '--rollouts'],
     })) {
-      const { stdout } = await startCli(args, {}).result;
+      const { stdout } = await runCli(args);
       assert.ok(
         readFileSync(`${CHART}/files/${file}`, 'utf8') === stdout,
         `run: mortise ${args.join(' ')} > ${CHART}/files/${file}`,

@@ -5,7 +5,7 @@ import { parse } from 'yaml';
 import { partitionOf } from '../../src/clients/aws/partition.js';
 import { serviceStatements } from '../../src/domain/iam/policy.js';
 import { runTool } from '../support/chart.js';
-import { startCli } from '../support/cli.js';
+import { runCli } from '../support/in-process/cli.js';
 import { slowIt } from '../support/size.js';
 
 const EVERYTHING = [
@@ -27,8 +27,7 @@ const IMPLIED = {
   'iam:CreateInstanceProfile': ['iam:TagInstanceProfile'],
 };
 
-const run = (args, variables = {}) =>
-  startCli(['iam-policy', ...args], { CLUSTER_NAME: 'prod', ...variables }).result;
+const run = (args, variables = {}) => runCli(['iam-policy', ...args], { CLUSTER_NAME: 'prod', ...variables });
 
 async function printed(...args) {
   const { code, stdout, stderr } = await run(args);

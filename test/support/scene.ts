@@ -9,9 +9,9 @@ import { erasing } from '../../src/clients/kubernetes/overrides.js';
 import { install } from '../../src/clients/programs/conda.js';
 import { FINALIZER } from '../../src/domain/names/names.js';
 import { REVISIONS, STATUS_QUERY, workflowIdOf } from '../../src/domain/temporal/names.js';
-import { startCli } from './cli.js';
 import { ClusterScene, orGone } from './cluster-scene.js';
 import { sharedSandbox, startSandbox } from './hooks.js';
+import { runCli } from './in-process/cli.js';
 import { InProcessMortise } from './in-process/mortise.js';
 import { WorkflowHost } from './in-process/workflow-host.js';
 import { leastPrivilege } from './least-privilege.js';
@@ -107,9 +107,7 @@ export class Scene extends ClusterScene {
 
   /** Runs the built command as a user at the sandbox would. `input` is what they type. */
   cli(args, { input = '', ...variables } = {}) {
-    const { child, result } = startCli(args, { ...this.sandbox.variables, ...variables });
-    child.stdin.end(input);
-    return result;
+    return runCli(args, { ...this.sandbox.variables, ...variables }, input);
   }
 
   /** Its output, once it has succeeded. */

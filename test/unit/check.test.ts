@@ -7,6 +7,7 @@ import { checkManifests } from '../../src/domain/manifests/check.js';
 import { BAD_MANIFESTS } from '../support/bad-manifests.js';
 import { classManifest } from '../support/class-scene.js';
 import { startCli } from '../support/cli.js';
+import { runCli } from '../support/in-process/cli.js';
 
 const YAML = `apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
@@ -149,7 +150,7 @@ describe('mortise check', () => {
 
   function check(content, ...args) {
     writeFileSync(join(folder, 'class.yaml'), content);
-    return startCli(['check', '-f', join(folder, 'class.yaml'), ...args], {}).result;
+    return runCli(['check', '-f', join(folder, 'class.yaml'), ...args]);
   }
 
   it('prints file, line and field, and exits 1, with no cluster or credentials', async () => {

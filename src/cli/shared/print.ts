@@ -8,6 +8,12 @@ import { formatDuration, formatTimestamp, HOUR_MS, MINUTE_MS } from '../../domai
 let textStream: 'log' | 'error' = 'log';
 let clusterFlags = '';
 
+/** Undoes the two settings below, so that one process can run several commands in turn. */
+export function resetPrinting(): void {
+  textStream = 'log';
+  clusterFlags = '';
+}
+
 /** For a command that prints both text for people and a result for programs. */
 export function sendTextToStderr(): void {
   textStream = 'error';

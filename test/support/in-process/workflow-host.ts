@@ -8,7 +8,7 @@ import { ContinuedAsNew, loadWorkflows } from './workflow-sdk.js';
 /** Takes the place of Temporal and of our `WorkflowClient`: it keeps the runs, and outlives any one Mortise. */
 export class WorkflowHost {
   readonly taskQueue = 'in-process';
-  readonly registry = { usable: async () => true, forget: () => undefined };
+  readonly registry = { usable: async () => true, refresh: async () => undefined };
   /** No Schedule fires here. A test runs each sweep itself. */
   readonly client = {
     withDeadline: (_deadline, call) => call(),

@@ -138,6 +138,11 @@ export class Sandbox {
     return this.servers.folder;
   }
 
+  /** Aborts when the sandbox stops. */
+  get stopped(): AbortSignal {
+    return this.stopping.signal;
+  }
+
   get kubectl(): string {
     return join(this.servers.bin, 'kubectl');
   }

@@ -18,6 +18,7 @@ import {
   workflowIdOf,
 } from '../../src/domain/temporal/names.js';
 import { ClassScene, NO_TIMERS, OWN } from './class-scene.js';
+import { TASK_QUEUE } from './in-process/shared-worker.js';
 import { NO_MINIMUM, orGone, until, useScene } from './scene.js';
 
 export const OWN_QUIETLY = [OWN, NO_MINIMUM, ...NO_TIMERS];
@@ -37,7 +38,6 @@ export const ec2Error = (Code, Message = 'No.') => ({
 export class ClaimScene extends ClassScene {
   clusterUid = '';
   private claimCount = 0;
-  private lastSweep;
 
   async prepare(sandbox) {
     await super.prepare(sandbox);
@@ -247,16 +247,12 @@ export class ClaimScene extends ClassScene {
 
   get schedule() {
     return this.sandbox.temporal.schedule.getHandle(
-      sweepScheduleIdOf(taskQueueOf('sandbox', this.clusterUid)),
+      sweepScheduleIdOf(this.isEndToEnd ? taskQueueOf('sandbox', this.clusterUid) : TASK_QUEUE),
     );
   }
 
-  /** Runs one sweep, through the Schedule where there is one, and resolves to its result. */
+  /** Runs one sweep, through the Schedule, and resolves to its result. */
   async sweep() {
-    if (!this.isEndToEnd) {
-      const run = this.host.start({ workflowId: 'sweep', type: 'sweep' }, { lastResult: this.lastSweep });
-      return { ...(this.lastSweep = await run.result), handle: this.handle('sweep') };
-    }
     const before = (await until('there is a Schedule', () => this.schedule.describe())).info.numActionsTaken;
     await this.schedule.trigger('BUFFER_ALL');
     const { workflowId, firstExecutionRunId } = await until('the sweep has started', async () => {

@@ -13,7 +13,7 @@ import { ClusterScene, orGone } from './cluster-scene.js';
 import { sharedSandbox, startSandbox } from './hooks.js';
 import { runCli } from './in-process/cli.js';
 import { InProcessMortise } from './in-process/mortise.js';
-import { WorkflowHost } from './in-process/workflow-host.js';
+import { SharedWorker } from './in-process/shared-worker.js';
 import { leastPrivilege } from './least-privilege.js';
 
 export { orGone, until };
@@ -26,16 +26,21 @@ export const AWS_CLI = { name: 'aws-cli', packages: ['awscli=2'] };
 /** A scene with Mortise in it: its processes, its command and its workflows. */
 export class Scene extends ClusterScene {
   mortise!: MortiseProcess | InProcessMortise;
-  /** Whether Mortise runs as the built command on a real Temporal, and not in this process. */
+  /** Whether Mortise runs as the built command, and not in this process. */
   isEndToEnd = true;
-  protected readonly host = new WorkflowHost();
   private readonly inProcess = [];
 
+  get worker() {
+    return SharedWorker.of(this.sandbox);
+  }
+
   async end() {
+    const crash = this.inProcess.find((one) => one.crash)?.crash;
     await super.end();
     // A retirement's record would hold up those of the next test.
     await this.forgetRetirements();
     await this.endWorkflows();
+    assert.ifError(crash);
   }
 
   private async forgetRetirements() {
@@ -62,9 +67,9 @@ export class Scene extends ClusterScene {
   private async endWorkflows() {
     await until(
       'no activity runs',
-      () => {
-        this.host.terminateAll();
-        assert.deepEqual(this.host.runningActivities(), []);
+      async () => {
+        await this.worker.terminateAll();
+        assert.deepEqual(this.worker.runningActivities(), []);
         return true;
       },
       { everyMs: 10 },
@@ -97,7 +102,7 @@ export class Scene extends ClusterScene {
         .spawnMortise(args, { ...variables, ...credentials })
         .started());
     this.inProcess.push((this.mortise = new InProcessMortise()));
-    return this.mortise.start(args, { ...this.sandbox.variables, ...variables, ...credentials }, this.host);
+    return this.mortise.start(args, { ...this.sandbox.variables, ...variables, ...credentials }, this.worker);
   }
 
   async stopMortises() {
@@ -138,7 +143,7 @@ export class Scene extends ClusterScene {
   }
 
   handle(workflowId) {
-    return (this.isEndToEnd ? this.sandbox.temporal.workflow : this.host).getHandle(workflowId);
+    return this.sandbox.temporal.workflow.getHandle(workflowId);
   }
 
   workflow(node, cluster = CLUSTER_NAME) {
@@ -147,7 +152,6 @@ export class Scene extends ClusterScene {
 
   /** The signals, updates, activities and timers of a workflow's latest run, in order. */
   async eventKinds(handle) {
-    if (!this.isEndToEnd) return handle.latest().events.map(({ kind }) => kind);
     const kinds = {
       workflowExecutionSignaled: 'signal',
       activityTaskScheduled: 'activity',
@@ -217,8 +221,8 @@ export class Scene extends ClusterScene {
   }
 }
 
-/** `E2E=1` runs every test end to end. Only a real Temporal has histories to record. */
-const ALL_END_TO_END = Boolean(process.env.E2E ?? process.env.RECORD_HISTORIES);
+/** `E2E=1` runs every test end to end. */
+const ALL_END_TO_END = Boolean(process.env.E2E);
 
 /**
  * Gives each test of a suite a clean scene. With `args`, one Mortise serves them all; without, each starts its own.
@@ -233,7 +237,7 @@ export function useScene<S extends Scene>(args?: string[], { scene = new Scene()
   });
   beforeEach(async function () {
     const isEndToEnd = ALL_END_TO_END || this.currentTest.fullTitle().includes('@e2e');
-    if (isEndToEnd) await scene.sandbox.startTemporal();
+    await scene.sandbox.startTemporal();
     if (isServed && isEndToEnd !== scene.isEndToEnd) {
       await scene.stopMortises();
       isServed = false;

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { defaultPayloadConverter } from '@temporalio/common';
 import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { workloadManifest } from '../../sandbox/manifests.js';
 import { podPath, PODS } from '../../src/clients/kubernetes/pods.js';
@@ -59,22 +60,20 @@ describe('draining', () => {
   });
 
   it('neither terminates nor removes the finalizer for a workflow that has left out the drain', async function () {
-    // Only the stand-in for Temporal lets a test run one step by itself.
+    // Only a worker in this process lets a test run one step by itself.
     if (scene.isEndToEnd) this.skip();
     const node = await scene.node();
     await scene.pod(node, 'app', { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } });
     await scene.delete(node);
     await scene.blockedBy(node, 'DoNotDisrupt');
 
-    const run = scene.workflow(node).latest();
-    const [request] = run.events.find(({ name }) => name === 'drain').args;
+    const { events } = await scene.workflow(node).fetchHistory();
+    const { input } = events.findLast(
+      (event) => event.activityTaskScheduledEventAttributes,
+    ).activityTaskScheduledEventAttributes;
+    const request = defaultPayloadConverter.fromPayload(input.payloads[0]);
     for (const step of ['terminateInstance', 'removeFinalizer']) {
-      const { status } = await run.execute(
-        step,
-        [{ ...request, earlier: [] }],
-        {},
-        new AbortController().signal,
-      );
+      const { status } = await scene.worker.runAlone(step, { ...request, earlier: [] });
       assert.equal(status, 'undone', step);
     }
     assert.deepEqual([scene.terminateCalls(node), (await scene.read(node)).finalizers.length], [[], 1]);

@@ -11,15 +11,17 @@ import { HealthServer, MetricsServer } from '../../../src/workers/servers.js';
 const never = () => new Promise(() => undefined);
 const ROLES = { run: ['worker', 'operator'], worker: ['worker'], operator: ['operator'] };
 
-/** The real operator, activities and workflows in this process, against the sandbox's API server and AWS. */
+/** The real operator, activities and workflows in this process, against the sandbox's API server, Temporal and AWS. */
 export class InProcessMortise {
   private readonly lines = [];
   private readonly stopping = new AbortController();
   /** No Temporal SDK serves metrics here, so the address that they would be fetched from is not one. */
   private readonly servers = { health: new HealthServer(), metrics: new MetricsServer('') };
   private services;
+  /** What would have ended a real process. */
+  crash;
 
-  async start([role, ...flags], variables, host) {
+  async start([role, ...flags], variables, worker) {
     const { signal } = this.stopping;
     setMaxListeners(0, signal);
     const log = pino({}, { write: (line) => this.lines.push(line) });
@@ -42,12 +44,10 @@ export class InProcessMortise {
         services,
         signal,
       );
-    const temporal = {
-      workflows: host,
-      problem: async () => undefined,
-      workerFor: (activities) => ({ run: () => host.serve(activities, signal) }),
-    };
-    void runRoles(settings, { ...services, clusterUid }, Promise.resolve(temporal), this.servers, signal);
+    const temporal = Promise.resolve(worker.accessFor(signal));
+    runRoles(settings, { ...services, clusterUid }, temporal, this.servers, signal).catch((error) => {
+      if (!signal.aborted) this.crash = error;
+    });
     await until(
       'it is ready',
       async () => this.logged('Started') && (await this.readiness()).startsWith('200'),

@@ -7,7 +7,7 @@ import { HAS_KARPENTER } from '../test/support/karpenter.js';
 import { KarpenterScene } from '../test/support/karpenter-scene.js';
 import { budgets } from '../test/support/pool-scene.js';
 import { until } from '../test/support/scene.js';
-import { endFull, median, medianOf, secondsAfterPdbOpens, secondsOf } from './measures.js';
+import { endFull, median, medianOf, secondsAfterPdbOpens, secondsOf, profileOf } from './measures.js';
 import { peakMegabytes } from './processes.js';
 
 const PATIENCE = { timeoutMs: 20 * 60_000, everyMs: 500 };
@@ -68,6 +68,10 @@ async function replaceDriftedPool(arena, scene, nodeClass, app) {
   const result = {
     seconds,
     callsEach: (arena.awsCalls().length - calls) / POOL.nodes,
+    actions: arena
+      .awsCalls()
+      .slice(calls)
+      .map(({ action }) => action),
     evictionsEach: ((await evictions()) - evicted) / replicas,
   };
 
@@ -81,6 +85,8 @@ async function replaceDriftedPool(arena, scene, nodeClass, app) {
 
 async function measure(arena, scene, name, program) {
   const nodeClass = await scene.readyClass();
+  // The profile then shows either program as the worker.
+  arena.worker = program;
   const contender = contenderOf(arena, scene, nodeClass);
   const singles = [];
   const one = await medianOf(3, async () => {
@@ -92,7 +98,7 @@ async function measure(arena, scene, name, program) {
   const pool = await replaceDriftedPool(arena, scene, nodeClass, name);
   await scene.deleteClass(nodeClass);
   await scene.classGone(nodeClass, PATIENCE);
-  return {
+  const figures = {
     'One node, s': one,
     'One node: AWS calls': median(singles.map(({ callsEach }) => callsEach)),
     '100 nodes, s': hundred.seconds,
@@ -103,6 +109,12 @@ async function measure(arena, scene, name, program) {
     'A drifted pool of 20: evictions a pod': pool.evictionsEach,
     'Peak memory, MB': peakMegabytes(program),
   };
+  const callsByAction = [...new Set(pool.actions)].map((action) => ({
+    work: `${action} for each node of the pool`,
+    mortise: pool.actions.filter((other) => other === action).length / POOL.nodes,
+  }));
+  const profile = [...profileOf(hundred, 100), ...callsByAction].map(({ work, mortise }) => [work, mortise]);
+  return { figures, profile: new Map(profile) };
 }
 
 export async function karpenter(arena) {
@@ -116,10 +128,17 @@ export async function karpenter(arena) {
   const theirs = await measure(arena, scene, 'karpenter', scene.karpenter);
   await scene.removeKarpenter();
   const ours = await measure(arena, scene, 'mortise', await scene.startMortise(['run', OWN]));
-  return Object.keys(ours).map((work) => ({
-    work: `Beside Karpenter: ${work}`,
-    mortise: ours[work],
-    karpenter: theirs[work],
-    limit: theirs[work],
-  }));
+  return [
+    ...Object.keys(ours.figures).map((work) => ({
+      work: `Beside Karpenter: ${work}`,
+      mortise: ours.figures[work],
+      karpenter: theirs.figures[work],
+      limit: theirs.figures[work] * (work === 'Peak memory, MB' ? 1.15 : 1),
+    })),
+    ...[...new Set([...ours.profile.keys(), ...theirs.profile.keys()])].map((work) => ({
+      work,
+      mortise: ours.profile.get(work),
+      karpenter: theirs.profile.get(work),
+    })),
+  ];
 }

@@ -41,3 +41,18 @@ export async function secondsAfterPdbOpens(arena, contender) {
   await ending;
   return median(await Promise.all(delays));
 }
+
+/** What each node of a race cost. */
+export function profileOf({ processorSeconds, temporalWork, podsScannedEach }, count) {
+  const each = `each of ${count.toLocaleString('en')} nodes`;
+  return [
+    ...processorSeconds
+      .map(([name, seconds]) => ({
+        work: `Processor time of ${name} for ${each}, ms`,
+        mortise: (1000 * seconds) / count,
+      }))
+      .filter(({ mortise }) => mortise >= 2),
+    ...temporalWork.map(([name, total]) => ({ work: `${name} for ${each}`, mortise: total / count })),
+    { work: `Pods that the API server read from etcd for ${each}`, mortise: podsScannedEach },
+  ];
+}

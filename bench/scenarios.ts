@@ -6,7 +6,7 @@ import { until } from '../test/support/scene.js';
 import { SHUTDOWN_MS } from './arena.js';
 import { mortiseIn, scriptIn } from './contenders.js';
 import { karpenter } from './karpenter.js';
-import { endFull, median, medianOf, secondsAfterPdbOpens, secondsOf } from './measures.js';
+import { endFull, median, medianOf, secondsAfterPdbOpens, secondsOf, profileOf } from './measures.js';
 import { MECHANISMS } from './mechanisms.js';
 import { preflight } from './preflight.js';
 import { peakMegabytes } from './processes.js';
@@ -49,21 +49,6 @@ async function idle(arena) {
   ];
 }
 
-/** What each node of a race cost. */
-function profileOf({ processorSeconds, temporalWork, podsScannedEach }, count) {
-  const each = `each of ${count.toLocaleString('en')} nodes`;
-  return [
-    ...processorSeconds
-      .map(([name, seconds]) => ({
-        work: `Processor time of ${name} for ${each}, ms`,
-        mortise: (1000 * seconds) / count,
-      }))
-      .filter(({ mortise }) => mortise >= 2),
-    ...temporalWork.map(([name, total]) => ({ work: `${name} for ${each}`, mortise: total / count })),
-    { work: `Pods that the API server read from etcd for ${each}`, mortise: podsScannedEach },
-  ];
-}
-
 export const SCENARIOS = {
   async one(arena) {
     const times = await both(arena, (contender) => timeOfOne(arena, contender));
@@ -77,7 +62,7 @@ export const SCENARIOS = {
       lengths.push(run.historyLength);
     return [
       { work: '100 nodes: history events a node', mortise: median(lengths) },
-      { work: '100 nodes, s', mortise: mortise.seconds, script: script.seconds, limit: 0.8 * script.seconds },
+      { work: '100 nodes, s', mortise: mortise.seconds, script: script.seconds, limit: 0.6 * script.seconds },
       { work: '100 nodes: AWS calls a node', mortise: mortise.callsEach, script: script.callsEach, limit: 1 },
       ...profileOf(mortise, 100),
     ];

@@ -24,6 +24,7 @@ export class ControlPlane {
   constructor(
     private readonly bin: string,
     private readonly folder: string,
+    private readonly go = THRIFTY_GO,
   ) {}
 
   kubeconfig(user: User = 'admin'): string {
@@ -145,7 +146,7 @@ export class ControlPlane {
     const program = new Program({
       command: join(this.bin, name),
       args,
-      env: { HOME: this.folder, ...THRIFTY_GO },
+      env: { HOME: this.folder, ...this.go },
       logFile,
     });
     this.programs.push(program);

@@ -59,7 +59,7 @@ interface Servers {
   temporalServer?: Program;
 }
 
-interface SandboxOptions extends Pick<InstallOptions, 'report' | 'signal'> {
+interface SandboxOptions extends Pick<InstallOptions, 'report' | 'signal'>, Pick<DevServerSpec, 'go'> {
   /** Without it, Temporal waits for `startTemporal`. */
   withTemporal?: boolean;
 }
@@ -78,18 +78,19 @@ export class Sandbox {
   private readonly stopping = new AbortController();
 
   /** Installs the programs first, if need be. It replaces this process's connection variables with its own. */
-  static async start({ report, signal, withTemporal = true }: SandboxOptions): Promise<Sandbox> {
+  static async start({ report, signal, go, withTemporal = true }: SandboxOptions): Promise<Sandbox> {
     const bin = await install(SANDBOX_TOOLSET, { report, signal });
     const command = join(await install(TEMPORAL_TOOLSET, { report, signal }), 'temporal');
     const folder = await mkdtemp(join(tmpdir(), 'mortise-sandbox-'));
     const servers: Servers = {
       folder,
       bin,
-      controlPlane: new ControlPlane(bin, folder),
+      controlPlane: new ControlPlane(bin, folder, go),
       aws: new AwsEmulator(bin, folder),
       temporalSpec: {
         command,
         folder,
+        go,
         namespace: 'default',
         port: await freePort(),
         uiPort: await freePort(),

@@ -29,6 +29,6 @@ export async function until<T>(
     const waitedMs = Date.now() - startedAtMs;
     if (waitedMs >= timeoutMs) throw new Error(`Timed out waiting until ${what}${lastError}`);
     // A long wait asks less often, or its probes would slow what it waits for.
-    await pause(Math.max(everyMs, Math.min(waitedMs / 10, MAX_GAP_MS)), signal);
+    await pause(Math.max(everyMs, Math.min(waitedMs / 4, MAX_GAP_MS)), signal);
   }
 }

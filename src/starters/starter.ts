@@ -21,10 +21,10 @@ export class Starter<T> {
     private readonly specOf: (seen: T) => WorkflowSpec,
     private readonly standingOf: (seen: T) => Standing = () => 'managed',
   ) {
-    const wake = (seen: T): Promise<void> => this.reach(seen, 'wake');
+    const wake = (seen: T): Promise<void> => this.signal(seen);
     this.wakes = new WorkQueue(operator, 'signal a workflow', 16, wake);
     this.urgentWakes = new WorkQueue(operator, 'signal a workflow', 16, wake);
-    this.starts = new WorkQueue(operator, 'start a workflow', 4, (seen) => this.reach(seen, 'ensureRunning'));
+    this.starts = new WorkQueue(operator, 'start a workflow', 4, (seen) => this.start(seen));
   }
 
   /** Signals the object's run, and first starts one if there is none. */
@@ -44,12 +44,15 @@ export class Starter<T> {
     this.deferred.clear();
   }
 
-  private async reach(seen: T, how: 'wake' | 'ensureRunning'): Promise<void> {
+  private async signal(seen: T): Promise<void> {
     const { workflows } = this.operator;
     const [spec, standing] = [this.specOf(seen), this.standingOf(seen)];
-    if (standing === 'managed') await workflows[how](spec);
-    else if (how === 'ensureRunning') return;
+    if (standing === 'managed') await workflows.wake(spec);
     else if (standing === 'gone') await workflows.wakeIfRunning(spec.workflowId);
     else this.deferred.set(spec.workflowId, seen);
+  }
+
+  private async start(seen: T): Promise<void> {
+    if (this.standingOf(seen) === 'managed') await this.operator.workflows.ensureRunning(this.specOf(seen));
   }
 }

@@ -24,11 +24,11 @@ interface Tracked {
   target: Target;
   /** The disagreement that we last signalled, and when to repeat it: the worker's watch may have been behind ours. */
   signalled?: { disagreement: string; gapMs: number; againAtMs: number };
-  /** What EC2 said while the Node had the record with this digest. */
+  /** EC2's last answer, which holds for as long as `node.blocked` has this digest. */
   polled?: { digest: string; instance: Instance };
 }
 
-/** Opens a `terminateNode` for each deleted or retired Node, and wakes it when what blocks it changes. */
+/** Starts `terminateNode`, of `workflows/terminate-node.ts`, for each deleted or retired Node, and wakes it when what blocks it changes. */
 export class TerminationStarter {
   private readonly tracked = new Map<string, Tracked>();
   private readonly starter: Starter<Due>;
@@ -128,7 +128,7 @@ export class TerminationStarter {
 
     const entry = this.tracked.get(node.uid);
     if (!entry) {
-      // The start includes a signal, so that a node which was blocked before we started meets the worker's new flags.
+      // The start includes a signal, so that a workflow that is asleep is assessed again under the worker's current flags.
       this.starter.wake({ node, target });
       this.tracked.set(node.uid, { target });
       return;

@@ -16,8 +16,10 @@ const DYNAMIC_CONFIG = [
   'matching.numTaskqueueWritePartitions=1',
 ];
 
+export type GoSettings = Partial<Record<'GOGC' | 'GOMAXPROCS', string>>;
+
 /** Has Go's collector run less often, which spends memory to save processor time. */
-export const THRIFTY_GO = { GOGC: '300' };
+export const THRIFTY_GO: GoSettings = { GOGC: '300' };
 
 export interface DevServerSpec {
   command: string;
@@ -27,6 +29,8 @@ export interface DevServerSpec {
   port: number;
   uiPort: number;
   metricsPort?: number;
+  /** Settings for Go's runtime, in place of `THRIFTY_GO`. */
+  go?: GoSettings;
 }
 
 export function databaseIn(folder: string): string {
@@ -35,7 +39,7 @@ export function databaseIn(folder: string): string {
 
 /** Temporal's single-process server and its UI. Neither authenticates, so both stay on loopback. */
 export function startDevServer(
-  { command, folder, namespace, port, uiPort, metricsPort }: DevServerSpec,
+  { command, folder, namespace, port, uiPort, metricsPort, go = THRIFTY_GO }: DevServerSpec,
   signal?: AbortSignal,
 ): Promise<Program> {
   const args = [
@@ -48,7 +52,7 @@ export function startDevServer(
   const program = new Program({
     command,
     args,
-    env: { HOME: folder, ...THRIFTY_GO },
+    env: { HOME: folder, ...go },
     logFile: join(folder, 'temporal.log'),
   });
   return program.ready(async () => {

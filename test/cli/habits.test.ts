@@ -114,7 +114,7 @@ slowDescribe("kubectl's habits", () => {
     await scene.delete(node);
     await scene.terminated(node);
     await until('it is listed', async () =>
-      RegExp(`^NODE .*\n${node.name} +${node.instanceId} +Terminated`).test(await scene.ok('history')),
+      RegExp(`^NODE (.*\n)+${node.name} +${node.instanceId} +Terminated`).test(await scene.ok('history')),
     );
   });
 

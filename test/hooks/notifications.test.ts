@@ -20,7 +20,13 @@ describe('notifications', () => {
 
   it('tell once that a node is stuck, with its culprit and fix, and then that it has gone, and say nothing of a hold', async () => {
     const [json, slack] = [await Receiver.start(scene), await Receiver.start(scene)];
-    await start('run', channel(json), channel(slack, { name: 'slack', format: 'slack', events: ['stuck'] }));
+    // The wait for EC2 to shut the instance down must be over before it counts as stuck too.
+    const stuckAfter = '10s';
+    await start(
+      'run',
+      channel(json, { stuckAfter }),
+      channel(slack, { name: 'slack', format: 'slack', events: ['stuck'], stuckAfter }),
+    );
     const [node, held] = await scene.nodes(2);
     await scene.annotate(held, { 'mortise.sh/hold': 'forensics' });
     await scene.annotate(node, {

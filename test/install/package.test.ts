@@ -72,7 +72,7 @@ slowDescribe('installed outside the checkout @e2e', function () {
   }
 
   // Each builds and installs from scratch, which takes minutes.
-  slowIt(`works from npm pack, on Node ${OLDEST}`, async () => {
+  slowIt(`works from npm pack, on Node ${OLDEST}, and tells the story of a rollout`, async () => {
     const node = await shellOn(OLDEST);
     const source = await snapshot(node.shell);
     symlinkSync(resolve('node_modules'), join(source, 'node_modules'));
@@ -83,7 +83,10 @@ slowDescribe('installed outside the checkout @e2e', function () {
     assert.ok(existsSync(inFolder('prefix/lib/node_modules/mortise/deploy/chart/values.schema.json')));
     const mortise = inFolder('prefix/bin/mortise');
     await assertTerminates(mortise, node.PATH);
-    assert.match(await node.shell(`${mortise} demo`, inFolder('prefix')), /Every check held/);
+    assert.match(
+      await node.shell(`${mortise} demo rollout`, inFolder('prefix')),
+      /deprecated.*Every check held/s,
+    );
   });
 
   slowIt(`works from a git URL, on Node ${LTS}`, async () => {

@@ -13,8 +13,9 @@ import { scaled, slowIt } from '../support/size.js';
 
 const CREATE = 'ec2:CreateLaunchTemplate';
 const DELETE = 'ec2:DeleteLaunchTemplate';
-const CLAIMS = scaled(20, 100);
-const LEFTOVERS = 250;
+const CLAIMS = scaled(10, 100);
+/** The emulator ends a page after four. */
+const LEFTOVERS = scaled(30, 250);
 
 describe('launch templates', () => {
   const scene = useClaimScene();
@@ -166,7 +167,7 @@ describe('launch templates', () => {
       for (let left = LEFTOVERS - 10; left >= 0; left -= 10)
         await until(`${left} are left`, async () => (await scene.templates()).length <= left, {
           timeoutMs: 180_000,
-          everyMs: 2000,
+          everyMs: 500,
         });
     },
   );

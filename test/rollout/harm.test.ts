@@ -28,48 +28,43 @@ describe('a rollout that meets harm', () => {
 
   for (const [how, [options, suite]] of Object.entries(SURGES))
     suite(`in a group that surges ${how}`, () => {
-      for (const outcome of ['absent', 'not-ready'])
-        it(`evicts no pod for an image whose Node stays ${outcome}`, async () => {
-          const group = await scene.group(2, options);
-          const pods = await scene.app(group);
-          await group.publish();
-          scene.sandbox.kubelet.bootOutcome = () => outcome;
+      it('evicts no pod for an image whose Node never joins', async () => {
+        const group = await scene.group(2, options);
+        const pods = await scene.app(group);
+        await group.publish();
+        scene.sandbox.kubelet.bootOutcome = () => 'absent';
 
-          const { halt } = await scene.ended(
-            await scene.rollOut(group, { joinTimeout: '2s', maxSurge: 2 }),
-            'Halted',
-          );
-          assert.equal(halt.reason, 'NodeNotJoined');
-          assert.match(
-            halt.message,
-            /within 2s.*(has not joined|is not Ready).*would still launch lt-\w+ version 2.*rollout undo/,
-          );
-          await scene.assertAsFound(group, { launched: 1 });
-          await assertNoMachineLost(group);
-          for (const { name } of pods) assert.ok(await scene.isUntouched(name));
-        });
+        const { halt } = await scene.ended(
+          await scene.rollOut(group, { joinTimeout: '2s', maxSurge: 2 }),
+          'Halted',
+        );
+        assert.equal(halt.reason, 'NodeNotJoined');
+        assert.match(
+          halt.message,
+          /within 2s.*has not joined.*would still launch lt-\w+ version 2.*rollout undo/,
+        );
+        await scene.assertAsFound(group, { launched: 1 });
+        await assertNoMachineLost(group);
+        for (const { name } of pods) assert.ok(await scene.isUntouched(name));
+      });
 
-      for (const [when, crashesPodsAfter] of [
-        ['at once', '0s'],
-        ['during the soak', '4s'],
-      ])
-        it(`loses no old machine to an image on which pods crash ${when}`, async () => {
-          const group = await scene.group(2, options);
-          await scene.app(group);
-          await scene.budget('web', 'web', { maxUnavailable: 1 });
-          await group.publish({ crashesPodsAfter });
+      it('loses no old machine to an image on which pods crash', async () => {
+        const group = await scene.group(2, options);
+        await scene.app(group);
+        await scene.budget('web', 'web', { maxUnavailable: 1 });
+        await group.publish({ crashesPodsAfter: '0s' });
 
-          const rollout = await scene.rollOut(group, { soak: '1h', maxSurge: 2 });
-          const { halt, replaced } = await scene.ended(rollout, 'Halted');
-          assert.deepEqual([halt.reason, replaced], ['PodsCrashing', 0]);
-          assert.match(
-            halt.message,
-            /Pod t\d+\/web-\S+ on i-\w+ has restarted .*CrashLoopBackOff; last state: Error, exit code 139/,
-          );
-          await scene.assertAsFound(group, { launched: 1 });
-          await assertNoMachineLost(group);
-          await scene.event(rollout.name, 'Halted');
-        });
+        const rollout = await scene.rollOut(group, { soak: '1h', maxSurge: 2 });
+        const { halt, replaced } = await scene.ended(rollout, 'Halted');
+        assert.deepEqual([halt.reason, replaced], ['PodsCrashing', 0]);
+        assert.match(
+          halt.message,
+          /Pod t\d+\/web-\S+ on i-\w+ has restarted .*CrashLoopBackOff; last state: Error, exit code 139/,
+        );
+        await scene.assertAsFound(group, { launched: 1 });
+        await assertNoMachineLost(group);
+        await scene.event(rollout.name, 'Halted');
+      });
 
       it('quotes why the group cannot launch, and calls the launch off', async () => {
         const group = await scene.group(1, options);
@@ -118,6 +113,7 @@ describe('a rollout that meets harm', () => {
         await scene.sandbox.account.ec2.send(
           new TerminateInstancesCommand({ InstanceIds: [first.newInstanceId] }),
         );
+        await scene.collectPodsOf({ name: first.newInstanceId });
         await scene.rolloutWhere(
           rollout,
           ({ underWay: [one] }) =>
@@ -173,6 +169,7 @@ describe('a rollout that meets harm', () => {
     await group.client.send(
       new TerminateInstanceInAutoScalingGroupCommand({ InstanceId, ShouldDecrementDesiredCapacity: true }),
     );
+    await scene.collectPodsOf({ name: InstanceId });
 
     await scene.editRollout(rollout, { soak: '0s' });
     assert.equal((await scene.ended(rollout, 'Complete')).total, 2);

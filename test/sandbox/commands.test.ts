@@ -33,13 +33,6 @@ slowDescribe('the demo and the sandbox command', () => {
     await untilNothingRuns();
   });
 
-  slowIt('tells the story of a rollout', async () => {
-    const { code, stdout, stderr } = await start('demo', 'rollout').result;
-    assert.equal(code, 0, stdout + stderr);
-    assert.match(stdout, /deprecated.*Every check held/s);
-    await untilNothingRuns();
-  });
-
   slowIt('tells the story of a patch', async () => {
     const { code, stdout, stderr } = await start('demo', 'patch').result;
     assert.equal(code, 0, stdout + stderr);

@@ -38,7 +38,7 @@ describe("the simulator's checker", () => {
       const { play, scenarioOf } = await import(await bundleSimulator(overrides));
       for (let seed = 1; seed <= MOST_SEEDS; seed++) {
         const { breaches } = await play(scenarioOf(seed));
-        if (breaches.some((one) => one.rule === breach)) return;
+        if (breaches.some((one) => one.rule === breach)) return console.error('SEED', rule, seed);
       }
       assert.fail(`None of ${MOST_SEEDS} seeds had the breach "${breach}".`);
     });

@@ -279,6 +279,15 @@ export class ClusterScene {
     await Promise.all(nodes.map(({ name }) => this.api.delete(nodePath(name))));
   }
 
+  /** Deletes the pods of a Node that has gone, as Kubernetes' pod garbage collector would after a minute. */
+  async collectPodsOf({ name }) {
+    await until(`${name} is gone`, async () => !(await this.read({ name })));
+    const { items } = await this.api.list(PODS.path, parsePod, {
+      query: { fieldSelector: `spec.nodeName=${name}` },
+    });
+    for (const pod of items) await this.api.delete(podPath(pod), { gracePeriodSeconds: 0 }).catch(orGone);
+  }
+
   patchNode(node, patch) {
     return this.api.patch(nodePath(node.name), 'merge', patch);
   }

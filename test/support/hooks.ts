@@ -9,10 +9,13 @@ let folder;
 /** A test's Mortise lives for seconds: too short to repay the optimizing compiler, or a heap that starts small. */
 export const SHORT_LIVED = ['--no-opt', '--min-semi-space-size=16', '--initial-old-space-size=150'];
 
+/** Several sandboxes share the cores, so a Go program gains nothing from threads that spin in search of work. */
+const go = { GOGC: '300', GOMAXPROCS: '1' };
+
 export async function startSandbox() {
   // This is set only now, so that tsx keeps its cache from one run to the next.
   process.env.TMPDIR = process.env.TESTS_TMPDIR ?? tmpdir();
-  return Object.assign(await Sandbox.start({ report: console.error, withTemporal: false }), {
+  return Object.assign(await Sandbox.start({ report: console.error, go, withTemporal: false }), {
     nodeFlags: SHORT_LIVED,
   });
 }

@@ -180,6 +180,13 @@ export class Scene extends ClusterScene {
     );
   }
 
+  blockerQuoting(node, cause) {
+    return until(`a blocker of ${node.name} quotes ${cause}`, async () => {
+      const { first } = (await this.status(node)).blockers;
+      return first.find(({ message }) => cause.test(message)) ?? assert.fail(JSON.stringify(first));
+    });
+  }
+
   reaches(node, phase) {
     return until(`${node.name} reaches ${phase}`, async () => (await this.status(node)).phase === phase);
   }

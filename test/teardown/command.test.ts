@@ -10,11 +10,12 @@ import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { startCli } from '../support/cli.js';
 import { nodeOf } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { scaled, slowIt } from '../support/size.js';
 import { exactTags, useTeardownScene } from '../support/teardown-scene.js';
 
 const TEARDOWN = ['teardown', '--pass-interval=100ms'];
 const GONE = [...TEARDOWN, '--cluster-gone', '--cluster-name=old'];
+const INSTANCES = scaled(300, 1000);
 
 describe('mortise teardown --cluster-gone', () => {
   const scene = useTeardownScene();
@@ -210,9 +211,10 @@ describe('mortise teardown --cluster-gone', () => {
     },
   );
 
-  slowIt('ends 1,000 instances in at most 100 AWS calls @e2e', async () => {
+  slowIt(`ends ${INSTANCES} instances in at most 100 AWS calls @e2e`, async () => {
     await scene.leftByKarpenter('old');
-    for (let batch = 0; batch < 10; batch++) await scene.launch(exactTags('old'), { count: 100 });
+    for (let batch = 0; batch < INSTANCES / 100; batch++)
+      await scene.launch(exactTags('old'), { count: 100 });
     await scene.ok(...GONE, '--yes');
     await assertEmpty();
     assert.ok(scene.awsCalls().length <= 100, `${scene.awsCalls().length} calls`);

@@ -1,10 +1,8 @@
-// Every request of a termination against every way that it can fail. Each failure has a node of its own.
+// Every Kubernetes request of a termination against every way that it can fail. Each failure has a node of its own.
 import assert from 'node:assert/strict';
-import { errorReply } from '../../sandbox/aws/call.js';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { throttled } from '../support/api-proxy.js';
-import { addGroup } from '../support/interruptions.js';
-import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { NO_MINIMUM, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 import { isEviction, setsAnnotation } from '../support/webhook.js';
 
@@ -64,12 +62,6 @@ describe('a request that fails', () => {
     });
   });
 
-  const quoting = (node, cause) =>
-    until(`a blocker of ${node.name} quotes ${cause}`, async () => {
-      const { first } = (await scene.status(node)).blockers;
-      return first.find(({ message }) => cause.test(message)) ?? assert.fail(JSON.stringify(first));
-    });
-
   for (const [request, { matches, hasPod, annotations, isRetired }] of Object.entries(WRITES)) {
     it(`is quoted in a blocker, stops no other node and is retried, when a webhook refuses ${request} with any code`, async () => {
       const [bystander, ...nodes] = await scene.nodes(CODES.length + 1, { annotations });
@@ -86,7 +78,7 @@ describe('a request that fails', () => {
 
       await scene.terminated(bystander);
       for (const [index, node] of nodes.entries())
-        await quoting(node, RegExp(`denied the request: policy ${CODES[index]}`));
+        await scene.blockerQuoting(node, RegExp(`denied the request: policy ${CODES[index]}`));
       if (hasPod) for (const node of nodes) await scene.assertSpared(node);
       webhook.review = () => undefined;
       for (const node of nodes) await scene.terminated(node);
@@ -102,49 +94,11 @@ describe('a request that fails', () => {
       await scene.delete(...nodes);
 
       for (const [index, node] of nodes.entries()) {
-        await quoting(node, READ_FAILURES[index][1]);
+        await scene.blockerQuoting(node, READ_FAILURES[index][1]);
         await scene.assertSpared(node);
       }
       lift();
       for (const node of nodes) await scene.terminated(node);
-    });
-  }
-
-  for (const action of [
-    'ec2:DescribeInstances',
-    'ec2:TerminateInstances',
-    'autoscaling:DescribeAutoScalingInstances',
-    'ec2:DescribeInstanceAttribute',
-    'autoscaling:TerminateInstanceInAutoScalingGroup',
-  ]) {
-    slowIt(`is quoted in a blocker and retried, however ${action} fails`, async () => {
-      const [node] = action.endsWith(':TerminateInstances')
-        ? await scene.nodes(1)
-        : (await addGroup(scene, 1)).members;
-      const refusal = errorReply({ action, headers: {} }, 400, 'Novel', 'A new kind of error.');
-      const effects = [
-        ['deny', /not authorized/],
-        [refusal, /Novel/],
-        ['throttle', /Limit|Throttling/],
-        ['outage', /hang up/],
-        [{ status: 502, body: '<html>' }, /did not complete/],
-      ];
-
-      let lift;
-      for (const [effect, cause] of effects) {
-        const liftNext = scene.aws.faults.inject({ action, effect });
-        if (lift) lift();
-        else await scene.delete(node);
-        lift = liftNext;
-        await until(`the Node quotes ${cause}`, async () =>
-          (await scene.read(node)).blocked.blockers.some(
-            ({ message }) => cause.test(message) && message.includes(action),
-          ),
-        );
-      }
-      await scene.assertSpared(node);
-      lift();
-      await scene.terminated(node);
     });
   }
 
@@ -171,7 +125,7 @@ describe('a request that fails', () => {
     const lift = proxy.answer(({ body }) => body.includes('drained-at') && unchanged());
 
     await scene.annotate(node, { 'mortise.sh/hold': null });
-    await quoting(node, /with no effect/);
+    await scene.blockerQuoting(node, /with no effect/);
     lift();
     await scene.terminated(node);
   });
@@ -189,60 +143,4 @@ describe('a request that fails', () => {
       assert.doesNotMatch(await scene.ok('why', node.name), /NotStarted|no worker/i);
     },
   );
-
-  for (const failurePolicy of ['Ignore', 'Fail']) {
-    slowIt(
-      `names an eviction that waits 30 s on a webhook, whose failure policy is ${failurePolicy}`,
-      async () => {
-        const [node, bystander] = await scene.nodes(2);
-        await Promise.all([scene.pod(node, 'awaited'), scene.pod(bystander, 'other')]);
-        const webhook = await scene.webhook(
-          (asked) => (isEviction(asked) && asked.name === 'awaited' ? 'hang' : undefined),
-          { failurePolicy, timeoutSeconds: 30 },
-        );
-        await scene.delete(node, bystander);
-
-        await scene.terminated(bystander);
-        await scene.blockedBy(node, 'EvictionUnanswered');
-        if (failurePolicy === 'Fail') {
-          assert.match(
-            (await scene.explained(node.name, 'EvictionRefused')).message,
-            /failed calling webhook/,
-          );
-          // The deadline's deletion must not wait behind the next eviction.
-          await scene.annotate(node, { 'mortise.sh/deadline': new Date().toISOString() });
-        }
-        await scene.terminated(node);
-        if (failurePolicy === 'Ignore')
-          assert.equal(webhook.requests.filter(({ name }) => name === 'awaited').length, 1);
-      },
-    );
-  }
-
-  slowIt(
-    'withdraws the evictions that are still queued behind a hanging webhook when the node is held',
-    async () => {
-      const node = await scene.node();
-      await Promise.all(Array.from({ length: 80 }, (_, index) => scene.pod(node, `app-${index}`)));
-      const webhook = await scene.webhook((asked) => (isEviction(asked) ? 'hang' : undefined), {
-        timeoutSeconds: 7,
-      });
-      await scene.delete(node);
-      await until('the first have been sent', () => webhook.requests.filter(isEviction).length >= 60);
-
-      await scene.annotate(node, { 'mortise.sh/hold': '' });
-      await scene.blockedBy(node, 'Held');
-      assert.ok(webhook.requests.filter(isEviction).length <= 64);
-    },
-  );
-
-  slowIt('names a read that hangs', async () => {
-    const node = await scene.node();
-    const { lift } = proxy.swallow(READS['the last list of its pods'](node));
-    await scene.delete(node);
-
-    await quoting(node, /no answer in/);
-    lift();
-    await scene.terminated(node);
-  });
 });

@@ -5,7 +5,7 @@ import { NODES } from '../../src/clients/kubernetes/nodes.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { scaled, slowIt } from '../support/size.js';
 
-const CROWD = 100;
+const CROWD = scaled(40, 100);
 /** One DescribeInstances call takes 200 ids, so this needs more than one. */
 const THRONG = scaled(210, 500);
 

@@ -11,12 +11,12 @@ import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { serviceManifest, workloadManifest } from '../../sandbox/manifests.js';
 import { LOAD_BALANCER_EXCLUSION } from '../../src/domain/names/names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { scaled, slowIt } from '../support/size.js';
 
 const HEALTH = 'elasticloadbalancing:DescribeTargetHealth';
 const AWAIT = '--await-load-balancers';
-const GROUPS = 400;
-const NODES = 20;
+const GROUPS = scaled(120, 400);
+const NODES = scaled(8, 20);
 
 describe('load balancers', () => {
   const scene = useScene();

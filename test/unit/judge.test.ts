@@ -8,6 +8,7 @@ import { unrecoveredWorkloads } from '../../src/domain/judge/retirements.js';
 import { planSoaks } from '../../src/domain/judge/soaks.js';
 import { trialsOf } from '../../src/domain/judge/trials.js';
 import { harmOfLack, watch } from '../../src/domain/judge/watch.js';
+import { describeShortage } from '../../src/domain/judge/workload.js';
 import { emptyStatus } from '../../src/domain/replacement/record.js';
 import { decidePod } from '../../src/domain/termination/pods.js';
 import { aLiveNode, aPdb, deadlineAt, NOW, seconds } from '../support/facts.js';
@@ -467,4 +468,15 @@ describe('a retirement', () => {
       true,
       true,
     ]));
+});
+
+describe('the evidence that a service is short', () => {
+  for (const nodeName of ['other', 'deleted'])
+    it(`blames the node ${nodeName}, and not its pod that still says that it is Ready`, () => {
+      const facts = judgeFacts({ pods: [webPod('last', nodeName)], nodes: { other: { ready: false } } });
+      assert.match(
+        describeShortage(facts.service(WEB), 1, 'before'),
+        RegExp(`Pod ns/last is on ${nodeName}, which is down or has gone\\.$`),
+      );
+    });
 });

@@ -27,27 +27,27 @@ describe('the verdict on a pod', () => {
     ['ownerless', {}, undefined, 'evict'],
     ['Pending', { phase: 'Pending' }, undefined, 'evict'],
     ['of a DaemonSet', { isDaemon: true }, undefined, 'evict'],
-    ['Succeeded', { phase: 'Succeeded' }, -1, 'leave finished'],
-    ['Failed', { phase: 'Failed', doNotDisrupt: 'true' }, undefined, 'leave finished'],
-    ['static', { isStatic: true }, -1, 'leave static'],
+    ['Succeeded', { phase: 'Succeeded' }, -1, 'stay finished'],
+    ['Failed', { phase: 'Failed', doNotDisrupt: 'true' }, undefined, 'stay finished'],
+    ['static', { isStatic: true }, -1, 'stay static'],
     ['tolerating everything', { tolerations: [{ operator: 'Exists' }] }, undefined, 'evict'],
     [
       "a DaemonSet's, tolerating everything",
       { isDaemon: true, tolerations: [{ operator: 'Exists' }] },
       -1,
-      'leave tolerates the taint',
+      'stay tolerates the taint',
     ],
     [
       'tolerating by Exists',
       { tolerations: [{ key: TAINT, operator: 'Exists' }] },
       undefined,
-      'leave tolerates the taint',
+      'stay tolerates the taint',
     ],
     [
       'tolerating by Equal',
       { tolerations: [{ key: TAINT, operator: 'Equal', effect: 'NoSchedule' }] },
       undefined,
-      'leave tolerates the taint',
+      'stay tolerates the taint',
     ],
     ['tolerating another value', { tolerations: [{ key: TAINT, value: 'x' }] }, undefined, 'evict'],
     [
@@ -64,7 +64,7 @@ describe('the verdict on a pod', () => {
     ],
     ['terminating', terminating(10, 30), undefined, 'wait exiting'],
     ['59 s past its grace', terminating(-59, 30), undefined, 'wait exiting'],
-    ['a minute past its grace', terminating(-60, 30), undefined, 'leave stuck terminating'],
+    ['a minute past its grace', terminating(-60, 30), undefined, 'stay stuck terminating'],
     ['do-not-disrupt', { doNotDisrupt: 'true' }, undefined, 'wait do-not-disrupt'],
     ['protected for longer than it has run', { doNotDisrupt: '1.5h' }, undefined, 'wait do-not-disrupt'],
     ['protected for as long as it has run', { doNotDisrupt: '10m' }, undefined, 'evict'],
@@ -91,7 +91,7 @@ describe('the verdict on a pod', () => {
     ['put back three times', late('thrice'), 31, 'wait recreated'],
     ['an older sibling of that', late('thrice', NOW - seconds(600)), undefined, 'evict'],
     ['put back three times, and due', late('thrice'), 30, 'delete 30'],
-    ['put back even after that', late('overdue'), 30, 'leave pinned to the node'],
+    ['put back even after that', late('overdue'), 30, 'stay pinned to the node'],
   ];
   for (const [situation, pod, deadlineInS, expected] of cases) {
     it(`${situation}: ${expected}`, () => assert.equal(verdictOf(pod, deadlineInS), expected));

@@ -86,6 +86,15 @@ for (const [type, activity] of Object.entries(FIRST_ACTIVITIES)) {
       assert.deepEqual(await run.status(), before);
     });
 
+    it('continues as new although every try of a polled step is cut short by a signal', async () => {
+      const run = await start();
+      const { runId } = run.latest();
+      await run.answer(activity, blockedResult('AwsDenied', { isPolled: true }));
+      await run.skip(SECOND_MS);
+      for (let signals = 0; signals < 500 && run.latest().runId === runId; signals++) await run.wake();
+      assert.notEqual(run.latest().runId, runId);
+    });
+
     it('starts from the top when it is handed a phase of a later release', async () => {
       const carried = { ...(await (await start()).status()), phase: 'Snapshotting' };
       assert.deepEqual((await start(carried)).asked(), [activity === 'cordon' ? 'awaitTurn' : activity]);

@@ -7,7 +7,7 @@ export const cordon: TerminationStep<Cordon> = {
   stage: cordonStage,
   async perform(state, action, { node }) {
     const { scope } = state;
-    const written = await cordonNode(scope.services.api, node, action, scope.signal);
+    const written = await cordonNode(scope.services.api, node, action, state.nowMs, scope.signal);
     await state.wrote(written);
     if (written) nodeEvent(scope, 'Normal', 'Cordoned', action.message);
   },

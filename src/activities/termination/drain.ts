@@ -60,7 +60,7 @@ async function removePods(
     const { pod, pdbState } = eviction;
     if (pdbState !== '') {
       const askedAtMs = state.nowMs;
-      // Evicting a pod that has been replaced fails, yet spends its PDB for two minutes.
+      // Evicting a pod that has been recreated fails on its UID, yet uses up one of the PDB's disruptions for two minutes.
       const obstacle = await podExists(services.api, pod, signal).then(
         (exists) => (exists ? undefined : ({ outcome: 'gone' } as const)),
         refusedRemoval,

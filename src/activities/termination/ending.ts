@@ -4,10 +4,11 @@ import { leftCordonedBy } from '../../domain/ownership/other-drains.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import type { StepResult } from '../../domain/temporal/step.js';
+import { decideEnding } from '../../domain/termination/ending.js';
 import { awaitTerminatedStage } from '../../domain/termination/stages/await-terminated.js';
 import { TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
 import { removeFinalizerStage } from '../../domain/termination/stages/remove-finalizer.js';
-import { type Ending, endingWithoutNode } from '../../domain/termination/step.js';
+import type { Ending } from '../../domain/termination/step.js';
 import { StandingBy } from '../shared/services.js';
 import { nodeEvent } from './events.js';
 import type { NodeState, StepScope } from './node-state.js';
@@ -38,7 +39,7 @@ export async function endWithoutNode(state: NodeState, sinceMs: number): Promise
   const { target, services } = scope;
   const otherNode = services.cache.nodesOn(target.instance.id).find(({ uid }) => uid !== target.node.uid);
   for (;;) {
-    const ending = endingWithoutNode(
+    const ending = decideEnding(
       target,
       state.instance,
       { phase: stage.phase, sinceMs, otherNode },

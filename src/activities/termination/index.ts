@@ -1,6 +1,10 @@
 import type { HookAnswer, HookRun } from '../../domain/annotations/hook-run.js';
 import type { Policy } from '../../domain/annotations/policy.js';
 import type { Target } from '../../domain/termination/facts.js';
+import { awaitLoadBalancersStage } from '../../domain/termination/stages/await-load-balancers.js';
+import { awaitRolloutStage } from '../../domain/termination/stages/await-rollout.js';
+import { awaitTerminatedStage } from '../../domain/termination/stages/await-terminated.js';
+import { awaitVolumesStage } from '../../domain/termination/stages/await-volumes.js';
 import type { HookBeat, TerminationRequest, TerminationStepResult } from '../../domain/termination/step.js';
 import { tellCancelledHooks } from '../hooks/cancellations.js';
 import type { Services } from '../shared/services.js';
@@ -14,20 +18,22 @@ import { reconcile } from './reconcile.js';
 import { removeFinalizer } from './remove-finalizer.js';
 import { removeInterfaces } from './remove-interfaces.js';
 import { terminateInstance } from './terminate-instance.js';
-import { awaitLoadBalancers, awaitRollout, awaitTerminated, awaitVolumes } from './waits.js';
 
-/** By the names under which `terminateNode` calls them. */
+/**
+ * The steps, by the names under which `terminateNode` calls them. Each has a pure stage that plans it, and a
+ * `perform` unless it only waits. `reconcile` runs the two in turn until the stage has nothing left to plan.
+ */
 const STEPS = {
   awaitTurn,
   cordon,
   awaitPreDrainHooks,
   drain,
-  awaitRollout,
-  awaitVolumes,
-  awaitLoadBalancers,
+  awaitRollout: { stage: awaitRolloutStage },
+  awaitVolumes: { stage: awaitVolumesStage },
+  awaitLoadBalancers: { stage: awaitLoadBalancersStage },
   awaitPreTerminateHooks,
   terminateInstance,
-  awaitTerminated,
+  awaitTerminated: { stage: awaitTerminatedStage },
   removeFinalizer,
 };
 

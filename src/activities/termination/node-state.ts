@@ -81,7 +81,7 @@ export class NodeState {
     if (!this.node || !asksForTermination(this.node)) return undefined;
     if (this.nowMs >= this.answersExpireAtMs) this.answers = undefined;
     const { instance, earlierBlockers } = this;
-    // Asking during the drain is what makes the search run beside it.
+    // `targetsOf` starts the search of the target groups in the background, so that it overlaps the drain.
     const search = searchFor(this.node, policy);
     return {
       ...services.cache.factsOf(this.node, instance),
@@ -109,7 +109,7 @@ export class NodeState {
 
   /** Gives the cache up to a second to catch up with the API server. */
   async awaitCache(): Promise<void> {
-    // Either a pod or the Node is missing from the cache. Only the Node's arrival can be told.
+    // The wait ends early once the cached Node has caught up. A missing pod gives no such sign, and takes the whole second.
     const untilMs = this.nowMs + SECOND_MS;
     const hasArrived = this.isCached ? () => false : () => this.isCached;
     while (this.nowMs < untilMs && !hasArrived()) await this.nextChange(untilMs);

@@ -14,7 +14,7 @@ import {
   assess,
   type Assessment,
   assessStage,
-  clockOf,
+  drainContextOf,
   idlePhases,
 } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
@@ -96,8 +96,8 @@ class Reconciler {
       .catch((error: unknown) => this.recover(error))
       .finally(() => state.close());
     // After a blocker, a signal may cancel this activity, so it has to report its ending without delay.
-    const isQuietEnd = outcome.ending?.outcome === 'Terminated' && request.shown.length === 0;
-    const hasLeftNone = isQuietEnd ? await leftNoInterfaces(scope.services, scope.target) : undefined;
+    const endsUnblocked = outcome.ending?.outcome === 'Terminated' && request.shown.length === 0;
+    const hasLeftNone = endsUnblocked ? await leftNoInterfaces(scope.services, scope.target) : undefined;
     // The result of an activity that has been cancelled is dropped, and the next one counts instead.
     if (outcome.status !== 'waiting' && !scope.signal.aborted) {
       metrics.phaseDuration.observe({ phase: state.stage.phase }, secondsSince(request.phaseSinceMs));
@@ -151,16 +151,16 @@ class Reconciler {
       if (!facts) return endWithoutNode(state, request.phaseSinceMs);
       if (request.isFirstStep && state.record.trigger === undefined)
         state.record = openRecord(facts, state.nowMs);
-      // While a watch of Karpenter's signs is broken, whose node this is cannot be told.
+      // While the watches that detect a running Karpenter are down, the node's owner is unknown.
       const unconfirmed = facts.owner.hasNodeClaim ? scope.services.cache.karpenter?.unconfirmed : undefined;
       if (unconfirmed) throw new StandingBy(unconfirmed);
       if (!state.isInCharge) return leaveToKarpenter(scope, facts.node);
 
-      const clock = clockOf(facts, state.nowMs);
-      const isUndone = earlierStages.some(({ plan }) => plan(facts, clock));
-      const assessment = isUndone ? undefined : assessStage(step.stage, facts, clock);
-      this.note(facts, assessment ?? assess(facts, clock.nowMs));
-      if (!assessment) return { status: isUndone ? 'undone' : 'done', skips: idlePhases(facts, clock) };
+      const context = drainContextOf(facts, state.nowMs);
+      const isUndone = earlierStages.some(({ plan }) => plan(facts, context));
+      const assessment = isUndone ? undefined : assessStage(step.stage, facts, context);
+      this.note(facts, assessment ?? assess(facts, context.nowMs));
+      if (!assessment) return { status: isUndone ? 'undone' : 'done', skips: idlePhases(facts, context) };
       if (this.hasNewHook) return NOT_BLOCKED;
 
       const { action, deadlineMs } = assessment;
@@ -172,7 +172,7 @@ class Reconciler {
       }
       failIfLocal();
       this.repeated.times = 0;
-      const outcome = await this.waitOrReport(facts, assessment, clock.nowMs, clock.nowMs - startedAtMs);
+      const outcome = await this.waitOrReport(facts, assessment, context.nowMs, context.nowMs - startedAtMs);
       if (outcome) return outcome;
     }
   }

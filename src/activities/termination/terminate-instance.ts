@@ -4,7 +4,7 @@ import { listPodsOn } from '../../clients/kubernetes/pods.js';
 import type { Pod } from '../../domain/kubernetes/objects.js';
 import { isReleased } from '../../domain/ownership/owner.js';
 import { listed, sample } from '../../domain/primitives/text.js';
-import { clockOf } from '../../domain/termination/assess.js';
+import { drainContextOf } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { successorOf } from '../../domain/termination/shared-instance.js';
 import { type EndNode, terminateInstanceStage } from '../../domain/termination/stages/terminate-instance.js';
@@ -33,7 +33,7 @@ async function terminateIfDrained(state: NodeState): Promise<void> {
   // The cache is behind. It may yet show a pod, or another Node of this instance.
   if (!isDue(pods) || !state.isCached) return state.awaitCache();
 
-  const attached = pendingAttachments(facts, clockOf(facts, state.nowMs)).map(({ name }) => name);
+  const attached = pendingAttachments(facts, drainContextOf(facts, state.nowMs)).map(({ name }) => name);
   if (attached.length > 0)
     nodeEvent(
       scope,

@@ -254,6 +254,7 @@ export function cordonNode(
   api: KubeApi,
   node: Node,
   { parts, deadlineMs, ephemeralVolumes }: CordonOptions,
+  nowMs: number,
   signal?: AbortSignal,
 ): Written {
   const missing = missingParts(node, parts);
@@ -261,8 +262,8 @@ export function cordonNode(
   const isOnlyCompleted = node.progress.cordonedAtMs !== undefined && undoneParts(node, parts).length === 0;
   const progress = {
     // Pods may have landed while part of the cordon was missing, so the drain starts over.
-    ...(!isOnlyCompleted && { cordonedAtMs: Date.now(), drainedAtMs: undefined }),
-    ...(excludes && { excludedAtMs: Date.now(), deregisteredAtMs: undefined }),
+    ...(!isOnlyCompleted && { cordonedAtMs: nowMs, drainedAtMs: undefined }),
+    ...(excludes && { excludedAtMs: nowMs, deregisteredAtMs: undefined }),
   };
   const metadata = {
     resourceVersion: node.resourceVersion,

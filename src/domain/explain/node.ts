@@ -21,7 +21,7 @@ import { describeRollout, rolloutCommand } from '../ownership/rollout-names.js';
 import { oneLine, quoted, shell } from '../primitives/text.js';
 import { MINUTE_MS, parseTimestamp, SECOND_MS } from '../primitives/time.js';
 import { isStartingUp } from '../repair/unhealthy.js';
-import { clockOf } from '../termination/assess.js';
+import { drainContextOf } from '../termination/assess.js';
 import { forcing } from '../termination/deadline.js';
 import type { Facts } from '../termination/facts.js';
 import { asCordoned, forecast, forecastPods, recordedPhase } from '../termination/forecast.js';
@@ -314,7 +314,7 @@ function dryRun(facts: NodeFacts, nowMs: number): Summary {
       ? [
           ...unmetPreconditions(deleted),
           ...sharedInstanceFindings(facts, nowMs),
-          ...(planLocalVolumes(deleted, clockOf(deleted, nowMs))?.findings ?? []),
+          ...(planLocalVolumes(deleted, drainContextOf(deleted, nowMs))?.findings ?? []),
         ]
       : [];
   const hasFixedDeadline = (node.deadline ?? facts.claim?.deadline) && true;
@@ -325,7 +325,7 @@ function dryRun(facts: NodeFacts, nowMs: number): Summary {
     isDryRun: true,
     hasFixedDeadline,
     sinceMs: node.ready ? undefined : notReadySinceMs(node),
-    deadlineMs: clockOf(deleted, nowMs).deadlineMs,
+    deadlineMs: drainContextOf(deleted, nowMs).deadlineMs,
     blockers: [...ours, ...pods.flatMap(({ finding }) => finding ?? []), ...protection(facts)],
     pods,
     notes: [

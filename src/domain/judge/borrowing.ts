@@ -29,10 +29,10 @@ export function isMovingPods(
   old: Node,
   allowed: readonly Pod[],
 ): boolean {
-  const clock = { nowMs: facts.nowMs, node: { ...old, rollout: undefined } };
+  const context = { nowMs: facts.nowMs, node: { ...old, rollout: undefined } };
   return (
     (old.hold === undefined &&
-      allowed.some((pod) => ['evict', 'delete'].includes(decidePod(pod, clock).action))) ||
+      allowed.some((pod) => ['evict', 'delete'].includes(decidePod(pod, context).action))) ||
     hasPodsToSchedule(facts, replacement)
   );
 }

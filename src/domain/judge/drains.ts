@@ -207,7 +207,7 @@ function limitOf(
   const isHere = (pod: Pod): boolean =>
     pod.nodeName === node.name &&
     !keptForHooks.includes(pod) &&
-    decidePod(pod, { nowMs: facts.nowMs, node }).action !== 'leave';
+    decidePod(pod, { nowMs: facts.nowMs, node }).action !== 'stay';
   const working = inEvictionOrder(available.filter(isHere), node).slice(Math.max(0, limit - away));
   // In an outage, the pods that are down on the old version are what shows that the new one is not to blame.
   const isKept = (pod: Pod): boolean => isShort && (pod.ready || !mayGainByLeaving(node, own));

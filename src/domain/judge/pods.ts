@@ -61,8 +61,15 @@ export function isDown(pod: Pod, timeoutMs: number, nowMs: number): boolean {
   return isCrashLooping(pod) || (!pod.ready && nowMs >= unreadySinceMs(pod) + timeoutMs);
 }
 
-export function describePods(pods: readonly Pod[]): string {
-  const sentences = pods.slice(0, MAX_NAMED_PODS).map(describePod);
+/** With `nodeNamed`, a pod that still says that it is Ready is told apart from one whose node has died. */
+export function describePods(pods: readonly Pod[], nodeNamed?: (name: string) => Node | undefined): string {
+  const sentences = pods
+    .slice(0, MAX_NAMED_PODS)
+    .map((pod) =>
+      pod.ready && pod.nodeName && nodeNamed && !nodeNamed(pod.nodeName)?.ready
+        ? `Pod ${qualifiedName(pod)} is on ${pod.nodeName}, which is down or has gone.`
+        : describePod(pod),
+    );
   const more = pods.length - MAX_NAMED_PODS;
   return [...sentences, ...(more > 0 ? [`So do ${more} more.`] : [])].join(' ');
 }

@@ -31,13 +31,14 @@ export interface WorkloadState extends Workload {
   key: string;
   live: readonly Pod[];
   available: readonly Pod[];
+  nodeNamed: ClusterView['nodeNamed'];
 }
 
 export function workloadStateOf({ workloadOf, nodeNamed, nowMs }: ClusterView, key: string): WorkloadState {
   const { pods, replicas, minReadyMs = 0, placement, wantsSurge } = workloadOf(key);
   const live = pods.filter(isLive);
   const available = live.filter((pod) => isAvailable(pod, nodeNamed(pod.nodeName ?? ''), minReadyMs, nowMs));
-  return { key, pods, replicas, minReadyMs, placement, wantsSurge, live, available };
+  return { key, pods, replicas, minReadyMs, placement, wantsSurge, live, available, nodeNamed };
 }
 
 export function servicesAmong(pods: readonly Pod[]): string[] {
@@ -58,11 +59,13 @@ export function describeShortage(
   expected: number,
   when: string,
 ): string | undefined {
-  const { key, live, available } = workload;
+  const { key, live, available, nodeNamed } = workload;
   if (available.length >= expected) return undefined;
   const unavailable = live.filter((pod) => !available.includes(pod));
   const evidence =
-    unavailable.length > 0 ? describePods(unavailable) : 'Its controller has created no other pod.';
+    unavailable.length > 0
+      ? describePods(unavailable, nodeNamed)
+      : 'Its controller has created no other pod.';
   return `${describeWorkload(key)} has ${available.length} Ready of the ${expected} that it had ${when}. ${evidence}`;
 }
 

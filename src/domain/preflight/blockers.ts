@@ -4,7 +4,7 @@ import type { BlockerKind, Finding } from '../blockers/blocker.js';
 import { type Pdb, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../names/names.js';
 import { type Move, remedyForDelay } from '../placement/drains.js';
-import { clockOf } from '../termination/assess.js';
+import { drainContextOf } from '../termination/assess.js';
 import type { Facts } from '../termination/facts.js';
 import { forecastPods } from '../termination/forecast.js';
 import { hooksAhead } from '../termination/hook-time.js';
@@ -63,7 +63,7 @@ export function podBlockers(pod: Pod, facts: Facts, nowMs: number): Cause[] {
   return [...findings.values()].map((finding): Cause => {
     const cause = causeOf(finding, subjectOf(pod));
     if (finding.kind === 'DoNotDisrupt') {
-      const remarks = protectingAnnotations(pod, clockOf(facts, nowMs)).flatMap(
+      const remarks = protectingAnnotations(pod, drainContextOf(facts, nowMs)).flatMap(
         ([key]) => HEEDED_BY[key] ?? [],
       );
       return { ...cause, message: [cause.message, ...remarks].join(' ') };
@@ -97,7 +97,7 @@ export function nodeBlockers(facts: Facts, nowMs: number): Cause[] {
   const own = [...unmetPreconditions(facts), ...sharedInstanceFindings(facts, nowMs)].map((finding) =>
     causeOf(finding, { namespace: '', workload: `Node/${node.name}` }),
   );
-  const volumes = (planLocalVolumes(facts, clockOf(facts, nowMs))?.findings ?? []).map((finding) => {
+  const volumes = (planLocalVolumes(facts, drainContextOf(facts, nowMs))?.findings ?? []).map((finding) => {
     const { namespace = '', name = '' } =
       localVolumes.find((volume) => `pv/${volume.name}` === finding.subject)?.claim ?? {};
     const user = pods.find((pod) => pod.namespace === namespace && pod.claimNames.includes(name));

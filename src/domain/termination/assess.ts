@@ -8,7 +8,7 @@ import { deadlineOf } from './deadline.js';
 import type { Facts } from './facts.js';
 import { hasOpenHook } from './group.js';
 import { podsKeptForHooks } from './hook-time.js';
-import { decidePod, type DrainClock } from './pods.js';
+import { decidePod, type DrainContext } from './pods.js';
 import { isDrainedForKarpenter } from './preconditions.js';
 import type { NodeAction, RecordAction, TerminationStage } from './stage.js';
 import { type Phase, TERMINATION_STAGES } from './stages/index.js';
@@ -29,31 +29,31 @@ export interface Assessment<Action = NodeAction> {
 
 /** What to do next for a Node that asks for termination, and what stands in the way. */
 export function assess(facts: Facts, nowMs: number): Assessment {
-  const clock = clockOf(facts, nowMs);
+  const context = drainContextOf(facts, nowMs);
   for (const stage of TERMINATION_STAGES) {
-    const assessment = assessStage<NodeAction>(stage, facts, clock);
+    const assessment = assessStage<NodeAction>(stage, facts, context);
     if (assessment) return assessment;
   }
   throw new Error(`No stage has a plan for node ${facts.node.name}.`);
 }
 
 /** The phases that have nothing to do just now. The last is never one, since a termination has to end with it. */
-export function idlePhases(facts: Facts, clock: DrainClock): Phase[] {
-  return TERMINATION_STAGES.slice(0, -1).flatMap(({ phase, plan }) => (plan(facts, clock) ? [] : phase));
+export function idlePhases(facts: Facts, context: DrainContext): Phase[] {
+  return TERMINATION_STAGES.slice(0, -1).flatMap(({ phase, plan }) => (plan(facts, context) ? [] : phase));
 }
 
 /** The same as `assess`, for one stage alone. It is undefined if that has nothing to do. */
 export function assessStage<Action>(
   stage: TerminationStage<Phase, Action>,
   facts: Facts,
-  clock: DrainClock,
+  context: DrainContext,
 ): Assessment<Action> | undefined {
   const { node } = facts;
-  const { nowMs, deadlineMs } = clock;
-  const plan = stage.plan(facts, clock);
+  const { nowMs, deadlineMs } = context;
+  const plan = stage.plan(facts, context);
   if (!plan) return undefined;
   // A pod that is kept for a hook has to leave in time, whichever stage the node is waiting in.
-  const wakeAtMs = earliest(plan.wakeAtMs, clock.keptForHooks?.untilMs);
+  const wakeAtMs = earliest(plan.wakeAtMs, context.keptForHooks?.untilMs);
 
   const blockers = dated(plan.findings ?? [], facts.earlierBlockers ?? [], nowMs).sort(
     (a, b) => Number(a.clearsByItself) - Number(b.clearsByItself) || byText(blockerKey(a), blockerKey(b)),
@@ -77,11 +77,11 @@ export function assessStage<Action>(
     deadlineMs,
     digest: createHash('sha256').update(watched).digest('hex').slice(0, 16),
     queued: (plan.queued ?? []).map(qualifiedName).sort(),
-    notDrained: notDrained(facts, clock),
+    notDrained: notDrained(facts, context),
   };
 }
 
-export function clockOf(facts: Facts, nowMs: number): DrainClock {
+export function drainContextOf(facts: Facts, nowMs: number): DrainContext {
   const { node, owner, pdbs, instance } = facts;
   const isKarpenters = !owner.mortiseTerminates && node.deletedAtMs !== undefined;
   return {
@@ -96,11 +96,11 @@ export function clockOf(facts: Facts, nowMs: number): DrainClock {
   };
 }
 
-function notDrained({ pods }: Facts, clock: DrainClock): string[] {
+function notDrained({ pods }: Facts, context: DrainContext): string[] {
   return pods
     .flatMap((pod) => {
-      const verdict = decidePod(pod, clock);
-      const stays = verdict.action === 'leave' && verdict.reason !== 'finished';
+      const verdict = decidePod(pod, context);
+      const stays = verdict.action === 'stay' && verdict.reason !== 'finished';
       return stays ? [`${qualifiedName(pod)} (${verdict.reason})`] : [];
     })
     .sort();

@@ -3,12 +3,12 @@ import type { Finding } from '../blockers/blocker.js';
 import { isFinished, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../names/names.js';
 import { byText } from '../primitives/text.js';
-import { assess, type Assessment, clockOf } from './assess.js';
+import { assess, type Assessment, drainContextOf } from './assess.js';
 import type { Facts, PodAnswer } from './facts.js';
 import { refusalFinding } from './pdb-findings.js';
 import { pdbCoverageOf, pdbStateKey, refusesEviction } from './pdbs.js';
 import { stuckFinding, waitFinding } from './pod-findings.js';
-import { decidePod, type DrainClock, tierOf, type Verdict } from './pods.js';
+import { decidePod, type DrainContext, tierOf, type Verdict } from './pods.js';
 import { awaitTerminatedStage } from './stages/await-terminated.js';
 import { answerKey } from './stages/drain.js';
 import { type Phase, TERMINATION_STAGES } from './stages/index.js';
@@ -75,9 +75,9 @@ export function forecast(facts: Facts, nowMs: number): Assessment {
 
 /** `kubectl drain` and the autoscalers have no tiers, ignore do-not-disrupt, leave DaemonSets and await stuck pods. */
 function decideAsKubectl(pod: Pod): Verdict {
-  if (isFinished(pod) && !pod.deletion) return { action: 'leave', reason: 'finished' };
+  if (isFinished(pod) && !pod.deletion) return { action: 'stay', reason: 'finished' };
   if (pod.isStatic || pod.isDaemon)
-    return { action: 'leave', reason: pod.isStatic ? 'static' : "a DaemonSet's" };
+    return { action: 'stay', reason: pod.isStatic ? 'static' : "a DaemonSet's" };
   return pod.deletion ? { action: 'wait', reason: 'exiting' } : { action: 'evict' };
 }
 
@@ -87,36 +87,36 @@ export function forecastPods(
   nowMs: number,
   rules: 'karpenter' | 'kubectl' = 'karpenter',
 ): PodForecast[] {
-  const clock = clockOf(facts, nowMs);
+  const context = drainContextOf(facts, nowMs);
   const forecasts = facts.pods.map((pod): PodForecast => {
-    const verdict = rules === 'kubectl' ? decideAsKubectl(pod) : decidePod(pod, clock);
+    const verdict = rules === 'kubectl' ? decideAsKubectl(pod) : decidePod(pod, context);
     const named = {
       pod: qualifiedName(pod),
       owner: pod.controller && `${pod.controller.kind}/${pod.controller.name}`,
     };
-    if (verdict.action === 'leave') return { ...named, fate: 'stay', reason: verdict.reason };
+    if (verdict.action === 'stay') return { ...named, fate: 'stay', reason: verdict.reason };
     const surge =
       verdict.action === 'evict' && rules !== 'kubectl' ? decideSurge(pod, facts, nowMs) : undefined;
     if (surge?.step === 'start')
       return {
         ...named,
-        tier: tierOf(pod, clock) + 1,
+        tier: tierOf(pod, context) + 1,
         fate: 'evict',
         reason: 'once its replacement is Ready',
       };
-    const finding = surge?.step === 'wait' ? surge.finding : obstacleOf(pod, verdict, facts, clock);
+    const finding = surge?.step === 'wait' ? surge.finding : obstacleOf(pod, verdict, facts, context);
     const fate = verdict.action === 'wait' ? 'exiting' : verdict.action;
-    const tier = rules === 'kubectl' ? 1 : tierOf(pod, clock) + 1;
+    const tier = rules === 'kubectl' ? 1 : tierOf(pod, context) + 1;
     return { ...named, tier, fate: finding ? 'blocked' : fate, finding };
   });
   return forecasts.sort((a, b) => (a.tier ?? 9) - (b.tier ?? 9) || byText(a.pod, b.pod));
 }
 
-function obstacleOf(pod: Pod, verdict: Verdict, facts: Facts, clock: DrainClock): Finding | undefined {
-  const { nowMs } = clock;
+function obstacleOf(pod: Pod, verdict: Verdict, facts: Facts, context: DrainContext): Finding | undefined {
+  const { nowMs } = context;
   if (verdict.action === 'wait') {
     if (verdict.reason === 'exiting') return stuckFinding(pod, facts, nowMs);
-    return waitFinding(pod, verdict.reason, facts, clock);
+    return waitFinding(pod, verdict.reason, facts, context);
   }
   const answer = verdict.action === 'evict' ? expectedRefusal(pod, facts) : undefined;
   return answer && refusalFinding(pod, pdbCoverageOf(pod, facts.pdbs), answer, facts, nowMs);

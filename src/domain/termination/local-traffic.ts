@@ -4,7 +4,7 @@ import { type Node, type Pod, qualifiedName, selects, type Service } from '../ku
 import { SECOND_MS } from '../primitives/time.js';
 import type { Facts } from './facts.js';
 import { pdbCoverageOf } from './pdbs.js';
-import { decidePod, type DrainClock } from './pods.js';
+import { decidePod, type DrainContext } from './pods.js';
 import { decideSurge } from './surge.js';
 
 const DEREGISTRATION_MS = 30 * SECOND_MS;
@@ -15,13 +15,13 @@ interface Backend {
 }
 
 /** The pods for whose sake the node must stay in its load balancers. None, once it has been taken out. */
-export function neededBackends(facts: Facts, clock: DrainClock): Backend[] {
+export function neededBackends(facts: Facts, context: DrainContext): Backend[] {
   const local = facts.services.filter(({ isLocal }) => isLocal);
   if (local.length === 0 || facts.node.progress.excludedAtMs !== undefined) return [];
-  if (clock.nowMs >= (excludeByMs(facts.node) ?? Infinity)) return [];
+  if (context.nowMs >= (excludeByMs(facts.node) ?? Infinity)) return [];
   return facts.pods.flatMap((pod) => {
     const service = local.find((candidate) => selects(candidate, pod));
-    return service && isProtected(pod, facts, clock) ? { pod, service } : [];
+    return service && isProtected(pod, facts, context) ? { pod, service } : [];
   });
 }
 
@@ -31,12 +31,13 @@ export function excludeByMs({ notices: { reclaimAtMs } }: Node): number | undefi
 }
 
 /** A PDB that allows the eviction still counts until it is accepted, as another node's drain may use it up first. */
-function isProtected(pod: Pod, facts: Facts, clock: DrainClock): boolean {
-  const verdict = decidePod(pod, clock);
+function isProtected(pod: Pod, facts: Facts, context: DrainContext): boolean {
+  const verdict = decidePod(pod, context);
   if (verdict.action === 'wait') return verdict.reason === 'do-not-disrupt' || verdict.reason === 'rollout';
   return (
     verdict.action === 'evict' &&
-    (pdbCoverageOf(pod, facts.pdbs).state !== 'none' || decideSurge(pod, facts, clock.nowMs).step !== 'evict')
+    (pdbCoverageOf(pod, facts.pdbs).state !== 'none' ||
+      decideSurge(pod, facts, context.nowMs).step !== 'evict')
   );
 }
 

@@ -8,7 +8,7 @@ import { quoted } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
 import { forceFix } from './deadline.js';
 import type { Facts } from './facts.js';
-import { type DrainClock, lateEvictionAtMs, protectionOf, waitsForSafeToEvict } from './pods.js';
+import { type DrainContext, lateEvictionAtMs, protectionOf, waitsForSafeToEvict } from './pods.js';
 
 /** `predicate` completes a sentence about the pod. */
 export function about(
@@ -68,18 +68,21 @@ export function waitFinding(
   pod: Pod,
   reason: 'do-not-disrupt' | 'recreated' | 'rollout',
   facts: Facts,
-  clock: DrainClock,
+  context: DrainContext,
 ): Finding {
   const { rollout } = facts.node;
   if (reason === 'rollout' && rollout)
     return about(pod, 'AwaitingRollout', `stays until ${describeRollout(rollout)} lets it move`, true, {
       advice: `See: ${rolloutCommand(rollout)}`,
     });
-  return reason === 'recreated' ? recreatedFinding(pod, facts) : protectedFinding(pod, clock);
+  return reason === 'recreated' ? recreatedFinding(pod, facts) : protectedFinding(pod, context);
 }
 
 /** The annotations that protect the pod now, each with its value. */
-export function protectingAnnotations(pod: Pod, { nowMs, node }: DrainClock): [key: string, value: string][] {
+export function protectingAnnotations(
+  pod: Pod,
+  { nowMs, node }: DrainContext,
+): [key: string, value: string][] {
   const protection = protectionOf(pod);
   const isProtected =
     protection.kind === 'indefinite' || (protection.kind === 'timed' && nowMs < (protection.untilMs ?? 0));
@@ -89,11 +92,11 @@ export function protectingAnnotations(pod: Pod, { nowMs, node }: DrainClock): [k
   });
 }
 
-export function protectedFinding(pod: Pod, clock: DrainClock): Finding {
+export function protectedFinding(pod: Pod, context: DrainContext): Finding {
   const protection = protectionOf(pod);
   const untilMs = protection.kind === 'timed' ? protection.untilMs : undefined;
-  const annotations = protectingAnnotations(pod, clock);
-  const isTimed = pod.doNotDisrupt !== 'true' && !waitsForSafeToEvict(pod, clock.node);
+  const annotations = protectingAnnotations(pod, context);
+  const isTimed = pod.doNotDisrupt !== 'true' && !waitsForSafeToEvict(pod, context.node);
   const until = isTimed && untilMs ? ` until ${formatTimestamp(untilMs)}` : '';
   const annotate = (changes: string[]): Command =>
     command`kubectl -n ${pod.namespace} annotate pod ${pod.name} ${changes}`;

@@ -36,12 +36,12 @@ type StayReason =
   | 'owns a pre-terminate hook';
 
 export type Verdict =
-  | { action: 'leave'; reason: StayReason }
+  | { action: 'stay'; reason: StayReason }
   | { action: 'delete'; graceSeconds: number }
   | { action: 'evict'; changesAtMs?: number }
   | { action: 'wait'; reason: 'exiting' | 'do-not-disrupt' | 'recreated' | 'rollout'; changesAtMs?: number };
 
-export interface DrainClock {
+export interface DrainContext {
   nowMs: number;
   deadlineMs?: number;
   node: Node;
@@ -56,27 +56,27 @@ export interface DrainClock {
 
 // Which pods stay, and when one is stuck, follows Karpenter's `IsDrainable`, but for those that tolerate every taint.
 // https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/utils/pod/scheduling.go
-export function decidePod(pod: Pod, clock: DrainClock): Verdict {
-  const { nowMs, deadlineMs, node } = clock;
-  const reason = reasonToStay(pod, clock);
-  if (reason) return { action: 'leave', reason };
+export function decidePod(pod: Pod, context: DrainContext): Verdict {
+  const { nowMs, deadlineMs, node } = context;
+  const reason = reasonToStay(pod, context);
+  if (reason) return { action: 'stay', reason };
   if (pod.deletion) return decideTerminating(pod.deletion, deadlineMs);
 
   const dueAtMs = deadlineMs === undefined ? undefined : deadlineMs - pod.graceMs;
   // A user's deadline outranks a rollout once the pod is due. The rollout's own is renewed whenever it lets more pods go.
   const outrankedAtMs = node.deadline?.text === node.rollout?.deadline ? undefined : dueAtMs;
-  if (awaitsRollout(pod, clock) && nowMs < (outrankedAtMs ?? Infinity))
+  if (awaitsRollout(pod, context) && nowMs < (outrankedAtMs ?? Infinity))
     return { action: 'wait', reason: 'rollout', changesAtMs: outrankedAtMs };
 
   const removals = isLate(pod, node) ? (node.lateRemovals[workloadKeyOf(pod) ?? ''] ?? 0) : 0;
-  if (removals > 0 && goesLast(pod, clock))
-    return { action: 'leave', reason: 'came back after its eviction' };
+  if (removals > 0 && goesLast(pod, context))
+    return { action: 'stay', reason: 'came back after its eviction' };
   if (removals >= MAX_LATE_REMOVALS) {
     const changesAtMs = earliest(dueAtMs, lateEvictionAtMs(pod, node));
     if (nowMs < (changesAtMs ?? Infinity)) return { action: 'wait', reason: 'recreated', changesAtMs };
     // At the deadline one more pod is deleted gracefully. Its successor goes down with the machine.
     if (removals > MAX_LATE_REMOVALS && nowMs >= (dueAtMs ?? Infinity))
-      return { action: 'leave', reason: 'pinned to the node' };
+      return { action: 'stay', reason: 'pinned to the node' };
   }
 
   // This comes before any protection, because waiting longer would eat into the pod's own grace period.
@@ -94,8 +94,8 @@ export function decidePod(pod: Pod, clock: DrainClock): Verdict {
   return { action: 'evict', changesAtMs: dueAtMs };
 }
 
-function reasonToStay(pod: Pod, clock: DrainClock): StayReason | undefined {
-  const { nowMs, deadlineMs, node, leavesDaemons, isKarpenters, isStopped } = clock;
+function reasonToStay(pod: Pod, context: DrainContext): StayReason | undefined {
+  const { nowMs, deadlineMs, node, leavesDaemons, isKarpenters, isStopped } = context;
   const isStuck = nowMs >= stuckAtMs(pod, deadlineMs);
   // The kubelet sets the final phase first, and deletes the object once it has cleaned up. A StatefulSet waits for that.
   const awaitsKubelet = pod.deletion && node.ready && pod.finalizers.length === 0 && !isStuck;
@@ -109,18 +109,18 @@ function reasonToStay(pod: Pod, clock: DrainClock): StayReason | undefined {
   // The API server cannot remove a static pod: https://kubernetes.io/docs/concepts/workloads/pods/static-pods/
   if (pod.isStatic) return 'static';
   if (pod.isDaemon && leavesDaemons) return "a DaemonSet's";
-  if (clock.keptForHooks?.pods.includes(pod)) return 'owns a pre-terminate hook';
+  if (context.keptForHooks?.pods.includes(pod)) return 'owns a pre-terminate hook';
   return isStuck ? 'stuck terminating' : undefined;
 }
 
 /** A rollout moves a node's pods a few at a time. A notice from AWS outranks that. */
-function awaitsRollout({ uid }: Pod, { node, nowMs }: DrainClock): boolean {
+function awaitsRollout({ uid }: Pod, { node, nowMs }: DrainContext): boolean {
   const { evictable, evictsUntilMs = Infinity } = node.rollout ?? {};
   if (!isKeptByRollout(node) || node.notices.cause !== undefined) return false;
   return nowMs >= evictsUntilMs || evictable?.includes(uid) === false;
 }
 
-/** Whether it was created after the cordon. Creation times are whole seconds, so one that can come back is rounded for. */
+/** Whether the pod was created after the cordon. Creation times are whole seconds, so a pod that tolerates every taint gets a second's margin. */
 function isLate(pod: Pod, { progress, deletedAtMs = 0 }: Node): boolean {
   const { cordonedAtMs = Infinity } = progress;
   return (
@@ -148,7 +148,7 @@ export function lateWorkloadOf(pod: Pod, node: Node, removal: 'evict' | 'delete'
 }
 
 /** An unprotected pod that tolerates every taint can come straight back, so it is evicted once, after all the others. */
-function goesLast(pod: Pod, { node, pdbs = [] }: DrainClock): boolean {
+function goesLast(pod: Pod, { node, pdbs = [] }: DrainContext): boolean {
   const isProtected =
     pod.doNotDisrupt !== undefined || waitsForSafeToEvict(pod, node) || pdbs.some((pdb) => selects(pdb, pod));
   return toleranceOf(pod) === 'everything' && !isProtected;
@@ -202,6 +202,6 @@ export function protectionOf({ doNotDisrupt, startedAtMs }: Pod): Protection {
 
 /** Lower tiers leave first, as in Karpenter, so that agents outlive the applications that they serve. */
 // https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/node/termination/terminator/terminator.go
-export function tierOf(pod: Pod, clock: DrainClock): number {
-  return goesLast(pod, clock) ? LAST_TIER : (pod.isCritical ? 2 : 0) + (pod.isDaemon ? 1 : 0);
+export function tierOf(pod: Pod, context: DrainContext): number {
+  return goesLast(pod, context) ? LAST_TIER : (pod.isCritical ? 2 : 0) + (pod.isDaemon ? 1 : 0);
 }

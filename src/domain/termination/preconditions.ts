@@ -144,7 +144,7 @@ function instanceFinding(facts: Facts): Finding | undefined {
       clearsByItself: !node.ready,
     };
   }
-  // The tag is what allows a termination, and it is asked for as soon as one is.
+  // The cluster's tag is what allows a termination, so it is required before the drain, unless the instance is to be kept.
   return instance.inCluster || isOnlyDrained(facts) ? undefined : notInClusterFinding(id, target.cluster);
 }
 

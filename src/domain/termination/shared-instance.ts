@@ -34,7 +34,7 @@ export function sharedInstanceFindings(facts: Facts, nowMs: number): Finding[] {
     const running = pods.filter(
       (pod) =>
         !pod.isDaemon &&
-        decidePod(pod, { nowMs, node: other, isStopped: instance.state === 'stopped' }).action !== 'leave',
+        decidePod(pod, { nowMs, node: other, isStopped: instance.state === 'stopped' }).action !== 'stay',
     );
     const isStale = !other.ready && other.createdAtMs <= node.createdAtMs;
     const isDrained = other.deletedAtMs !== undefined && other.progress.drainedAtMs !== undefined;

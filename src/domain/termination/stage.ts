@@ -3,12 +3,12 @@ import type { Finding } from '../blockers/blocker.js';
 import type { Deployment, Node, Pod, Progress } from '../kubernetes/objects.js';
 import type { Stage } from '../temporal/step.js';
 import type { Facts } from './facts.js';
-import type { DrainClock } from './pods.js';
+import type { DrainContext } from './pods.js';
 
 /** `Action` is what the step can do besides recording progress. A step that only waits has none. */
 export interface TerminationStage<Phase extends string, Action = never> extends Stage<Phase> {
   /** What the step still needs. It returns undefined when the step is done, or does not apply to this node. */
-  plan: (facts: Facts, clock: DrainClock) => Plan<Action> | undefined;
+  plan: (facts: Facts, context: DrainContext) => Plan<Action> | undefined;
   /** The step rests on EC2's current answer. Others make do with an earlier one, and ride out an outage of AWS. */
   needsEc2?: boolean;
   /** The reason of the Event for a blocker, where Karpenter has one for this step. */

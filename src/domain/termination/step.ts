@@ -2,14 +2,10 @@
 // so they stay small.
 import type { HookRun } from '../annotations/hook-run.js';
 import type { Override } from '../annotations/override-log.js';
-import { type Instance, isDying, STALE_READ_MS } from '../aws/instance.js';
-import type { Identity } from '../kubernetes/objects.js';
 import type { Sample } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
 import type { StepRequest, StepResult } from '../temporal/step.js';
 import type { Target } from './facts.js';
-import { describeSurvival } from './shared-instance.js';
-import type { Phase } from './stages/index.js';
 
 export type TerminationRequest = StepRequest<Target> & TerminationContext;
 
@@ -60,27 +56,6 @@ export interface Interruption {
 export interface HookBeat {
   againInMs: number;
   interruption?: Interruption;
-}
-
-/** How a run ends once its Node no longer asks for termination. It returns undefined while EC2 is still at work. */
-export function endingWithoutNode(
-  { instance: { id } }: Target,
-  instance: Instance,
-  run: { phase: Phase; sinceMs: number; otherNode?: Identity },
-  nowMs: number,
-): Ending | undefined {
-  if (run.otherNode && !isDying(instance))
-    return { outcome: 'Released', message: describeSurvival(id, run.otherNode) };
-  if (instance.state === 'terminated' || run.phase === 'Releasing') {
-    return { outcome: 'Terminated', message: `Instance ${id} is gone and the finalizer is off its Node.` };
-  }
-  if (instance.state === 'shutting-down') return undefined;
-  const sent = run.phase === 'AwaitingTermination';
-  if (sent && nowMs < run.sinceMs + STALE_READ_MS) return undefined;
-  const message = sent
-    ? `Someone released the Node after EC2 was asked to terminate ${id}, which was last seen ${instance.state}.`
-    : `Someone released the Node before it was terminated. Instance ${id} was left alone; last seen ${instance.state}.`;
-  return { outcome: 'Released', message };
 }
 
 export const MAX_RECORDED_PODS = 250;

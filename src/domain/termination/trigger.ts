@@ -4,7 +4,7 @@ import { DELETION_CAUSE } from '../names/names.js';
 import { NODE_DELETED } from '../node-claim/stage.js';
 import { describeRollout } from '../ownership/rollout-names.js';
 import { capitalized, oneLine } from '../primitives/text.js';
-import { clockOf } from './assess.js';
+import { drainContextOf } from './assess.js';
 import type { Facts } from './facts.js';
 import { decidePod } from './pods.js';
 import { MAX_RECORDED_PODS, type TerminationRecord } from './step.js';
@@ -37,6 +37,6 @@ function triggerOf({ node, claim, instance }: Facts): string {
 
 /** What the record of a termination begins with. */
 export function openRecord(facts: Facts, nowMs: number): TerminationRecord {
-  const leaving = facts.pods.filter((pod) => decidePod(pod, clockOf(facts, nowMs)).action !== 'leave');
+  const leaving = facts.pods.filter((pod) => decidePod(pod, drainContextOf(facts, nowMs)).action !== 'stay');
   return { trigger: triggerOf(facts), found: leaving.map(qualifiedName).sort().slice(0, MAX_RECORDED_PODS) };
 }

@@ -4,7 +4,7 @@ import { matchesAnyTerm } from '../kubernetes/scheduling.js';
 import { isOnlyDrained } from '../ownership/owner.js';
 import { forcing } from './deadline.js';
 import type { ClusterFacts, Facts } from './facts.js';
-import { decidePod, type DrainClock } from './pods.js';
+import { decidePod, type DrainContext } from './pods.js';
 import type { Plan } from './stage.js';
 
 function mounts(pod: Pod, claim: Volume['claim']): boolean {
@@ -37,7 +37,7 @@ export function volumesWithData(facts: ClusterFacts): Required<Pick<Volume, 'nam
 }
 
 /** A local volume blocks even the evictions, because its pods could start nowhere else. */
-export function planLocalVolumes(facts: Facts, { deadlineMs }: DrainClock): Plan | undefined {
+export function planLocalVolumes(facts: Facts, { deadlineMs }: DrainContext): Plan | undefined {
   // A reclaimed machine is lost whatever we do.
   if ((deadlineMs ?? facts.node.notices.reclaimAtMs) !== undefined) return undefined;
   const findings = volumesWithData(facts).flatMap(({ name, claim }): Finding | [] => {
@@ -74,11 +74,11 @@ function harmTo(claim: Volume['claim'], facts: Facts): { problem: string; ofDead
 // https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/node/termination/controller.go
 export function pendingAttachments(
   { pods, attachments }: ClusterFacts,
-  clock: DrainClock,
+  context: DrainContext,
 ): ClusterFacts['attachments'] {
   const staying = pods.filter((pod) => {
-    const verdict = decidePod(pod, clock);
-    return verdict.action === 'leave' && verdict.reason !== 'finished';
+    const verdict = decidePod(pod, context);
+    return verdict.action === 'stay' && verdict.reason !== 'finished';
   });
   return attachments.filter(
     ({ volumeName, claim }) => volumeName !== undefined && !staying.some((pod) => mounts(pod, claim)),

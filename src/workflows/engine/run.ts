@@ -130,7 +130,10 @@ export class Run<Target, State extends Journal = Journal, Extra = object, Report
           : undefined;
       // An activity that is between two retries watches nothing, so a signal has to cancel it.
       result ??= await (isPolling ? this.wakeUp.cancelling(runActivity) : runActivity());
-      if (result === undefined) continue;
+      if (result === undefined) {
+        await this.continueAsNewIfLong();
+        continue;
+      }
 
       this.takeIn(result);
       // Temporal drops a request to cancel another workflow if this one ends first.

@@ -31,7 +31,7 @@ export async function advanceTermination(world, services, machine, signal) {
   if (cordonedAtMs === undefined) {
     world.tell(`${node.name} is cordoned.`);
     world.announce('cordon', machine);
-    return cordonNode(api, node, { parts: ['unschedulable', 'taint', 'label'], ephemeralVolumes: [] });
+    return cordonNode(api, node, { parts: ['unschedulable', 'taint', 'label'], ephemeralVolumes: [] }, nowMs);
   }
   if (!drain(world, services, node, machine)) return undefined;
   if (drainedAtMs === undefined) return recordProgress(api, node, { drainedAtMs: nowMs });
@@ -60,7 +60,7 @@ function drain(world, services, node, machine) {
   let blocker = [];
   for (const pod of [...machine.pods]) {
     const { action, reason } = decidePod(cache.pods.get(pod.uid), clock);
-    if (action === 'leave') continue;
+    if (action === 'stay') continue;
     isDrained = false;
     if (reason === 'do-not-disrupt') blocker = ['DoNotDisrupt', `pod/default/${pod.name}`];
     if (action !== 'wait' && !evict(world, pod, { isForced: action === 'delete' }))

@@ -4,7 +4,7 @@ import { awaitsCancellation, hasChanged, sequenceHooks } from '../../hooks/seque
 import type { Node, Pod } from '../../kubernetes/objects.js';
 import type { Facts } from '../facts.js';
 import { cutoffFor, hookOwnersOn } from '../hook-time.js';
-import { decidePod, type DrainClock } from '../pods.js';
+import { decidePod, type DrainContext } from '../pods.js';
 import { planPreconditions, skipsToTermination } from '../preconditions.js';
 import type { Plan, TerminationStage } from '../stage.js';
 
@@ -17,11 +17,11 @@ export const awaitPreDrainHooksStage: TerminationStage<'PreDrainHooks', HookActi
   summary: 'Waiting for the pre-drain hooks',
   isUnfinishedOn: (node) => hasOpenRun(node, 'pre-drain'),
 
-  plan(facts, clock) {
+  plan(facts, context) {
     if (facts.node.progress.drainedAtMs !== undefined) return undefined;
     const needsTime = (pod: Pod): boolean =>
-      decidePod(pod, { ...clock, keptForHooks: undefined }).action !== 'leave';
-    return planHooks('pre-drain', facts, clock, () => facts.pods.filter(needsTime));
+      decidePod(pod, { ...context, keptForHooks: undefined }).action !== 'stay';
+    return planHooks('pre-drain', facts, context, () => facts.pods.filter(needsTime));
   },
 };
 
@@ -29,7 +29,7 @@ export const awaitPreTerminateHooksStage: TerminationStage<'PreTerminateHooks', 
   phase: 'PreTerminateHooks',
   summary: 'Waiting for the pre-terminate hooks',
   isUnfinishedOn: (node) => hasOpenRun(node, 'pre-terminate'),
-  plan: (facts, clock) => planHooks('pre-terminate', facts, clock, () => hookOwnersOn(facts)),
+  plan: (facts, context) => planHooks('pre-terminate', facts, context, () => hookOwnersOn(facts)),
 };
 
 function hasOpenRun({ hooks }: Node, point: HookPoint): boolean {
@@ -40,7 +40,7 @@ function hasOpenRun({ hooks }: Node, point: HookPoint): boolean {
 function planHooks(
   at: HookPoint,
   facts: Facts,
-  { nowMs, isKarpenters }: DrainClock,
+  { nowMs, isKarpenters }: DrainContext,
   podsLeft: () => Pod[],
 ): Plan<HookAction> | undefined {
   const { node, pods, policy } = facts;

@@ -3,7 +3,7 @@ import { counted } from '../../primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../../primitives/time.js';
 import type { Facts } from '../facts.js';
 import { fullQueue, isPacedRetirement, letsOthersPass, requestedAtMs } from '../pacing.js';
-import { decidePod, type DrainClock } from '../pods.js';
+import { decidePod, type DrainContext } from '../pods.js';
 import { isDoneWithInstance, isRetirementFinal, planPreconditions } from '../preconditions.js';
 import {
   type EarlierRetirements,
@@ -32,9 +32,9 @@ export const awaitTurnStage: TerminationStage<'Queued', BeginRetirement> = {
   isUnfinishedOn: ({ progress, blocked, deletedAtMs }) =>
     progress.cordonedAtMs === undefined && (blocked !== undefined || deletedAtMs === undefined),
 
-  plan(facts, clock) {
+  plan(facts, context) {
     const { node, policy, instance } = facts;
-    const { nowMs } = clock;
+    const { nowMs } = context;
     const isRetiring = node.deletedAtMs === undefined;
     // A deleted Node has its place in the queue from its deletion timestamp. A retired one is given one here, and
     // so is one that an earlier release's command dated by a laptop's fast clock.
@@ -51,9 +51,9 @@ export const awaitTurnStage: TerminationStage<'Queued', BeginRetirement> = {
     // A cordoned node holds a turn, so one that could not drain waits here and stays out of the way.
     return (
       planPreconditions(facts, nowMs) ??
-      planLocalVolumes(facts, clock) ??
-      planTurn(facts, clock) ??
-      (isPaced ? planRecovery(facts, clock) : undefined)
+      planLocalVolumes(facts, context) ??
+      planTurn(facts, context) ??
+      (isPaced ? planRecovery(facts, context) : undefined)
     );
   },
 };
@@ -61,7 +61,7 @@ export const awaitTurnStage: TerminationStage<'Queued', BeginRetirement> = {
 /** A retirement waits until the ones before it have been recovered from. Any deadline overrides that. */
 function planRecovery(
   { node, instance, unrecovered }: Facts,
-  { nowMs, deadlineMs }: DrainClock,
+  { nowMs, deadlineMs }: DrainContext,
 ): Plan<BeginRetirement> | undefined {
   if (nowMs < (node.progress.recoveryCheckedAtMs ?? -Infinity) + RECOVERY_CHECK_LASTS_MS) return undefined;
   if (unrecovered) return { findings: unrecovered, watching: [] };
@@ -74,24 +74,24 @@ function planRecovery(
   };
 }
 
-function planTurn(facts: Facts, clock: DrainClock): Plan | undefined {
+function planTurn(facts: Facts, context: DrainContext): Plan | undefined {
   const { node, pods, instance } = facts;
   // AWS waits for no queue when it reclaims an instance or scales a group in.
   if (isStopped(instance) || (node.notices.reclaimAtMs ?? node.notices.hook) !== undefined) return undefined;
 
   // A deadline outranks the queue: waiting past this moment would cut into a pod's grace period.
-  const graces = pods.filter((pod) => decidePod(pod, clock).action !== 'leave').map((pod) => pod.graceMs);
+  const graces = pods.filter((pod) => decidePod(pod, context).action !== 'stay').map((pod) => pod.graceMs);
   const mustStartAtMs =
-    clock.deadlineMs === undefined ? undefined : clock.deadlineMs - Math.max(0, ...graces);
-  if (clock.nowMs >= (mustStartAtMs ?? Infinity)) return undefined;
+    context.deadlineMs === undefined ? undefined : context.deadlineMs - Math.max(0, ...graces);
+  if (context.nowMs >= (mustStartAtMs ?? Infinity)) return undefined;
 
   // Nodes whose blockers clear together have to see each other in the queue before one takes a turn.
-  if (letsOthersPass(node)) return { action: record({ requeuedAtMs: clock.nowMs }) };
+  if (letsOthersPass(node)) return { action: record({ requeuedAtMs: context.nowMs }) };
 
   const queue = fullQueue(facts);
   if (!queue) {
     const settledAtMs = (node.progress.requeuedAtMs ?? requestedAtMs(node) ?? 0) + ORDER_SETTLES_MS;
-    return clock.nowMs < settledAtMs ? { wakeAtMs: settledAtMs } : undefined;
+    return context.nowMs < settledAtMs ? { wakeAtMs: settledAtMs } : undefined;
   }
   const message = `Waiting for its turn: ${queue.flag} allows ${counted(queue.slots, 'node')} at a time, oldest request first. The nodes that have the turns may be blocked themselves.`;
   return {

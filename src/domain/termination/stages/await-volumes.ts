@@ -13,22 +13,22 @@ export const awaitVolumesStage: TerminationStage<'DetachingVolumes'> = {
   blockedReason: 'AwaitingVolumeDetachment',
   isUnfinishedOn: (node) => isBlockedBy(node, 'VolumeAttached'),
 
-  plan(facts, clock) {
+  plan(facts, context) {
     // A stopped instance has no kubelet to unmount anything.
-    if (skipsToTermination(facts, clock.nowMs) || isStopped(facts.instance) || isDrainedForKarpenter(facts))
+    if (skipsToTermination(facts, context.nowMs) || isStopped(facts.instance) || isDrainedForKarpenter(facts))
       return undefined;
-    const { drainedAtMs = clock.nowMs } = facts.node.progress;
+    const { drainedAtMs = context.nowMs } = facts.node.progress;
     const giveUpAtMs = Math.min(
       drainedAtMs + facts.policy.volumeDetachTimeoutMs,
-      clock.deadlineMs ?? Infinity,
+      context.deadlineMs ?? Infinity,
     );
-    if (clock.nowMs >= giveUpAtMs) return undefined;
+    if (context.nowMs >= giveUpAtMs) return undefined;
 
     const isTimed = Number.isFinite(giveUpAtMs);
     const outlook = isTimed
       ? `the termination goes on regardless at ${formatTimestamp(giveUpAtMs)}`
       : 'without a deadline, Karpenter waits for it for ever';
-    const findings = pendingAttachments(facts, clock).map(({ name, volumeName = '', claim }): Finding => ({
+    const findings = pendingAttachments(facts, context).map(({ name, volumeName = '', claim }): Finding => ({
       kind: 'VolumeAttached',
       subject: `volumeattachment/${name}`,
       owner: claim && `PersistentVolumeClaim/${qualifiedName(claim)}`,

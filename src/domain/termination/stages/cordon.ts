@@ -21,13 +21,13 @@ export const cordonStage: TerminationStage<'Cordoning', Cordon> = {
   summary: 'Cordoning the node',
   isUnfinishedOn: ({ progress }) => progress.cordonedAtMs === undefined,
 
-  plan(facts, clock) {
+  plan(facts, context) {
     const { node, owner, target } = facts;
-    const { nowMs } = clock;
+    const { nowMs } = context;
     if (isDoneWithInstance(facts, nowMs) || isRetirementFinal(facts, nowMs)) return undefined;
 
     const { cordonedAtMs, excludedAtMs } = node.progress;
-    const excludes = neededBackends(facts, clock).length === 0;
+    const excludes = neededBackends(facts, context).length === 0;
     const parts = partsOf(owner, excludes);
     const undone = undoneParts(node, parts);
     if ((excludes ? excludedAtMs : cordonedAtMs) !== undefined && undone.length === 0) return undefined;
@@ -43,7 +43,7 @@ export const cordonStage: TerminationStage<'Cordoning', Cordon> = {
     }
 
     // The flag's deadline is copied to the Node, so that it outlives a restart without the flag.
-    const deadlineMs = node.deadline || owner.hasNodeClaim ? undefined : clock.deadlineMs;
+    const deadlineMs = node.deadline || owner.hasNodeClaim ? undefined : context.deadlineMs;
     // Once its pod has gone, nothing else would tell an ephemeral volume from one that holds data.
     const options = { parts, deadlineMs, ephemeralVolumes: ephemeralVolumesOf(facts) };
     const message = `Cordoned; instance ${target.instance.id} ${isOnlyDrained(facts) ? 'keeps running' : 'is terminated'} once the node is drained.`;

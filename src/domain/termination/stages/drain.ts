@@ -6,7 +6,7 @@ import { backendFinding, excludeByMs, neededBackends } from '../local-traffic.js
 import { refusalFinding } from '../pdb-findings.js';
 import { pdbCoverageOf, pdbStateKey, unschedulableUnder } from '../pdbs.js';
 import { exitingFinding, stuckFinding, unansweredEvictionFinding, waitFinding } from '../pod-findings.js';
-import { decidePod, type DrainClock, stuckAtMs, type Verdict } from '../pods.js';
+import { decidePod, type DrainContext, stuckAtMs, type Verdict } from '../pods.js';
 import { planPreconditions, skipsToTermination } from '../preconditions.js';
 import { type Plan, record, type TerminationStage, type Wave } from '../stage.js';
 import { decideSurge, type Surge } from '../surge.js';
@@ -23,27 +23,29 @@ export const drainStage: TerminationStage<'Draining', RemovePods> = {
   blockedReason: 'FailedDraining',
   isUnfinishedOn: ({ progress }) => progress.drainedAtMs === undefined,
 
-  plan(facts, clock) {
-    if (skipsToTermination(facts, clock.nowMs)) return undefined;
-    return planPreconditions(facts, clock.nowMs) ?? planLocalVolumes(facts, clock) ?? planDrain(facts, clock);
+  plan(facts, context) {
+    if (skipsToTermination(facts, context.nowMs)) return undefined;
+    return (
+      planPreconditions(facts, context.nowMs) ?? planLocalVolumes(facts, context) ?? planDrain(facts, context)
+    );
   },
 };
 
-function planDrain(facts: Facts, clock: DrainClock): Plan<RemovePods> | undefined {
-  const { drainedAtMs, cordonedAtMs = clock.nowMs } = facts.node.progress;
+function planDrain(facts: Facts, context: DrainContext): Plan<RemovePods> | undefined {
+  const { drainedAtMs, cordonedAtMs = context.nowMs } = facts.node.progress;
   const leaving = facts.pods
-    .map((pod) => ({ pod, verdict: decidePod(pod, clock) }))
-    .filter(({ verdict }) => verdict.action !== 'leave');
+    .map((pod) => ({ pod, verdict: decidePod(pod, context) }))
+    .filter(({ verdict }) => verdict.action !== 'stay');
 
   if (leaving.length > 0) {
     // A pod landed late. Its volumes get a detach timeout of their own.
     if (drainedAtMs !== undefined) return { action: record({ drainedAtMs: undefined }) };
-    return planWave(leaving, facts, clock);
+    return planWave(leaving, facts, context);
   }
   if (drainedAtMs !== undefined) return undefined;
 
-  const settledAtMs = cordonedAtMs + (clock.isStopped ? 0 : facts.policy.minDrainMs);
-  if (clock.nowMs >= settledAtMs) return { action: record({ drainedAtMs: clock.nowMs }) };
+  const settledAtMs = cordonedAtMs + (context.isStopped ? 0 : facts.policy.minDrainMs);
+  if (context.nowMs >= settledAtMs) return { action: record({ drainedAtMs: context.nowMs }) };
   const message = `Watching until ${formatTimestamp(settledAtMs)} for pods that were scheduled before the cordon.`;
   return {
     wakeAtMs: settledAtMs,
@@ -54,16 +56,16 @@ function planDrain(facts: Facts, clock: DrainClock): Plan<RemovePods> | undefine
 }
 
 /** What to ask for, or wait for, on behalf of each pod that is due. */
-function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan<RemovePods> {
-  const { nowMs } = clock;
-  const backends = neededBackends(facts, clock);
+function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<RemovePods> {
+  const { nowMs } = context;
+  const backends = neededBackends(facts, context);
   // Until the taint is on, a DaemonSet would put its pod straight back.
   const awaitsTaint = (pod: Pod): boolean =>
     backends.length > 0 && pod.isDaemon && !backends.some((backend) => backend.pod === pod);
   const { due, nextAtMs } = duePods(
     leaving.filter(({ pod, verdict }) => verdict.action === 'delete' || !awaitsTaint(pod)),
     facts,
-    clock,
+    context,
   );
 
   const wave: Wave = { evictions: [], deletions: [], surges: [], abandons: [] };
@@ -79,7 +81,7 @@ function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan<Remo
         exiting.push(pod);
         continue;
       }
-      obstacles.push(waitFinding(pod, verdict.reason, facts, clock));
+      obstacles.push(waitFinding(pod, verdict.reason, facts, context));
       watching.push(`${pod.uid} ${verdict.reason}`);
       continue;
     }
@@ -134,7 +136,7 @@ function planWave(leaving: Judged[], facts: Facts, clock: DrainClock): Plan<Remo
     return {
       findings,
       queued,
-      wakeAtMs: earliest(wakeAtMs, Math.max(...exiting.map((pod) => stuckAtMs(pod, clock.deadlineMs)))),
+      wakeAtMs: earliest(wakeAtMs, Math.max(...exiting.map((pod) => stuckAtMs(pod, context.deadlineMs)))),
     };
   }
   if (obstacles.length > 0) obstacles.push(...backends.map(backendFinding));

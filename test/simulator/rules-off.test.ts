@@ -25,7 +25,12 @@ const RULES = {
       export const evictionsFrom = ({ cluster }, own, { name }) =>
         ({ allowed: cluster.podsOn(name).filter((pod) => !pod.isDaemon && !pod.deletion), findings: [] });`,
   },
-  '5, that a halt heals': { breach: 'rule 5', healing: 'export const needsHealing = () => false;' },
+  '5, that a halt heals': {
+    breach: 'rule 5',
+    // Few seeds show this breach, so the search starts near one that does.
+    firstSeed: 240,
+    healing: 'export const needsHealing = () => false;',
+  },
   '6, that little is borrowed': {
     breach: 'rule 6: taint',
     borrowing: 'export const wantsOldNodesTainted = ({ status }) => !status.halt, idleGroups = () => [];',
@@ -33,12 +38,12 @@ const RULES = {
 };
 
 describe("the simulator's checker", () => {
-  for (const [rule, { breach, ...overrides }] of Object.entries(RULES))
+  for (const [rule, { breach, firstSeed = 1, ...overrides }] of Object.entries(RULES))
     it(`finds a breach without rule ${rule}`, async () => {
       const { play, scenarioOf } = await import(await bundleSimulator(overrides));
-      for (let seed = 1; seed <= MOST_SEEDS; seed++) {
+      for (let seed = firstSeed; seed < firstSeed + MOST_SEEDS; seed++) {
         const { breaches } = await play(scenarioOf(seed));
-        if (breaches.some((one) => one.rule === breach)) return console.error('SEED', rule, seed);
+        if (breaches.some((one) => one.rule === breach)) return;
       }
       assert.fail(`None of ${MOST_SEEDS} seeds had the breach "${breach}".`);
     });

@@ -159,8 +159,13 @@ slowDescribe("kubectl's habits", () => {
       [`mortise --kubeconfig ${kubeconfigWithTwoContexts()} why --context s`]: 'sandbox',
     };
     for (const [shell, scriptFor] of Object.entries(scripts))
-      for (const [line, word] of Object.entries(EXPECTED))
-        assert.equal((await scene.sandbox.shell(shell, scriptFor(line))).trim(), word, `${shell}: ${line}`);
+      for (const [line, word] of Object.entries(EXPECTED)) {
+        // Completion offers nothing if the cluster has not answered in 2 s, and a user then presses Tab again.
+        const offered = await until(`${shell} completes "${line}"`, async () =>
+          (await scene.sandbox.shell(shell, scriptFor(line))).trim(),
+        );
+        assert.equal(offered, word, `${shell}: ${line}`);
+      }
 
     const odd = await scene.sandbox.shell(
       'bash',

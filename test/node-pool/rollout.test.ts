@@ -2,18 +2,12 @@ import assert from 'node:assert/strict';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe, slowIt } from '../support/size.js';
 
 const DO_NOT_DISRUPT = 'karpenter.sh/do-not-disrupt';
 
 describe('a rollout', () => {
-  const scene = usePoolScene([
-    'run',
-    ...OWN_QUIETLY,
-    '--refresh-interval=4s',
-    '--registration-timeout=8s',
-    '--initialization-timeout=8s',
-  ]);
+  const scene = usePoolScene(['run', ...OWN_QUIETLY, '--refresh-interval=4s']);
   const drift = (pool, spec = {}) =>
     scene.editPool(pool, { template: { metadata: { labels: { version: '2' } } }, ...spec });
   const isNew = ({ labels }) => labels.version === '2';
@@ -50,43 +44,6 @@ describe('a rollout', () => {
       [5, true, 10],
     );
   });
-
-  for (const [outcome, cause] of [
-    ['absent', /RegistrationFailed.*No Node with the providerID/],
-    ['not-ready', /InitializationFailed.*is not Ready/],
-  ]) {
-    slowIt(
-      `halts after a canary that is ${outcome}, removes it, keeps the old nodes, and goes on with the next AMI`,
-      async () => {
-        const nodeClass = await scene.classOnImages();
-        const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...budgets({ nodes: '100%' }) });
-        await scene.record();
-        scene.sandbox.kubelet.bootOutcome = () => outcome;
-        await nodeClass.publish('v2');
-
-        assert.match((await scene.poolCondition(pool, 'RolloutBlocked', 'RolloutHalted')).message, cause);
-        assert.deepEqual(namesOf(await scene.steady(pool, 2)), namesOf(pool.claims));
-        await scene.lookedAt(pool);
-        assert.deepEqual(
-          [
-            scene.changes.some(
-              ({ metadata, spec }) =>
-                spec.unschedulable && pool.claims.some((claim) => nodeOf(claim).name === metadata.name),
-            ),
-            (await scene.instances()).length,
-            scene.awsCalls('ec2:CreateFleet').length,
-          ],
-          [false, 2, 3],
-        );
-
-        scene.sandbox.kubelet.bootOutcome = () => 'ready';
-        const fixed = await nodeClass.publish('v3');
-        await scene.steady(pool, 2, ({ status }) => status.imageID === fixed);
-        await scene.poolWhere(pool, ({ RolloutBlocked }) => !RolloutBlocked);
-        await scene.keepHistory(scene.poolWorkflow(pool), 'pool-halted');
-      },
-    );
-  }
 
   slowIt("halts on a launch that is refused, and tries again by the blocker's own command", async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
@@ -202,4 +159,49 @@ describe('a rollout', () => {
     await scene.sandbox.shell((await scene.poolBlocker(pool, 'NodeLimitReached')).fix);
     await scene.steady(pool, 1, isNew);
   });
+});
+
+// These timeouts have a suite of their own, since a test that joins its nodes by hand would race them.
+slowDescribe('a rollout whose canary does not come up', () => {
+  const scene = usePoolScene([
+    'run',
+    ...OWN_QUIETLY,
+    '--refresh-interval=4s',
+    '--registration-timeout=12s',
+    '--initialization-timeout=12s',
+  ]);
+
+  for (const [outcome, cause] of [
+    ['absent', /RegistrationFailed.*No Node with the providerID/],
+    ['not-ready', /InitializationFailed.*is not Ready/],
+  ]) {
+    it(`halts after a canary that is ${outcome}, removes it, keeps the old nodes, and goes on with the next AMI`, async () => {
+      const nodeClass = await scene.classOnImages();
+      const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...budgets({ nodes: '100%' }) });
+      await scene.record();
+      scene.sandbox.kubelet.bootOutcome = () => outcome;
+      await nodeClass.publish('v2');
+
+      assert.match((await scene.poolCondition(pool, 'RolloutBlocked', 'RolloutHalted')).message, cause);
+      assert.deepEqual(namesOf(await scene.steady(pool, 2)), namesOf(pool.claims));
+      await scene.lookedAt(pool);
+      assert.deepEqual(
+        [
+          scene.changes.some(
+            ({ metadata, spec }) =>
+              spec.unschedulable && pool.claims.some((claim) => nodeOf(claim).name === metadata.name),
+          ),
+          (await scene.instances()).length,
+          scene.awsCalls('ec2:CreateFleet').length,
+        ],
+        [false, 2, 3],
+      );
+
+      scene.sandbox.kubelet.bootOutcome = () => 'ready';
+      const fixed = await nodeClass.publish('v3');
+      await scene.steady(pool, 2, ({ status }) => status.imageID === fixed);
+      await scene.poolWhere(pool, ({ RolloutBlocked }) => !RolloutBlocked);
+      await scene.keepHistory(scene.poolWorkflow(pool), 'pool-halted');
+    });
+  }
 });

@@ -94,7 +94,8 @@ describe('crashes and races', () => {
       const { nodes, resume } = await oneNodeInEachPhase();
       await worker.kill();
       await resume();
-      for (const node of nodes) assert.ok(await scene.read(node), 'nothing moves without a worker');
+      // The first two have dead instances, and the operator frees those by itself.
+      for (const node of nodes.slice(2)) assert.ok(await scene.read(node), 'nothing moves without a worker');
 
       await start('worker', '--max-draining=3');
       for (const node of nodes) {

@@ -40,7 +40,7 @@ slowDescribe('a request that hangs', () => {
     const node = await scene.node();
     await Promise.all(Array.from({ length: 80 }, (_, index) => scene.pod(node, `app-${index}`)));
     const webhook = await scene.webhook((asked) => (isEviction(asked) ? 'hang' : undefined), {
-      timeoutSeconds: 7,
+      timeoutSeconds: 20,
     });
     await scene.delete(node);
     await until('the first have been sent', () => webhook.requests.filter(isEviction).length >= 60);

@@ -8,13 +8,13 @@ import { describeAccess, kubernetesAccess } from '../../src/domain/install/insta
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 slowDescribe('audit and doctor', () => {
   const scene = usePoolScene();
   const AN_HOUR_MS = 3_600_000;
 
-  slowIt(
+  it(
     'audit lists each kind of leak with its evidence, spares what has an owner, and only reads @e2e',
     async () => {
       await scene.startMortise(['run', ...OWN_QUIETLY]);
@@ -90,7 +90,7 @@ slowDescribe('audit and doctor', () => {
     },
   );
 
-  slowIt(
+  it(
     'doctor names each missing permission, what a takeover would lose, and a worker on a node that it may drain @e2e',
     async () => {
       await scene.startMortise(['run']);
@@ -138,14 +138,14 @@ slowDescribe('audit and doctor', () => {
   );
 });
 
-describe('doctor in a real account', () => {
+slowDescribe('doctor in a real account', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY]);
   const examine = async () =>
     Object.fromEntries(
       (await scene.json(['doctor'], { TEMPORAL_ADDRESS: '' })).checks.map((check) => [check.name, check]),
     );
 
-  slowIt(
+  it(
     "settles every action of Mortise's own policy under a policy that limits regions, and launches nothing",
     async () => {
       await scene.readyClass();
@@ -175,7 +175,7 @@ describe('doctor in a real account', () => {
     },
   );
 
-  slowIt('names a node role that has no access entry, until aws-auth has it', async () => {
+  it('names a node role that has no access entry, until aws-auth has it', async () => {
     await scene.readyClass();
     await scene.account.addRole('Stranger');
     await scene.addClass({ role: 'Stranger' });

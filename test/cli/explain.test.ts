@@ -7,7 +7,7 @@ import { freePort } from '../../src/workers/ports.js';
 import { useClaimScene } from '../support/claim-scene.js';
 import { startCli } from '../support/cli.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 import { attach, boundVolume } from '../support/volumes.js';
 
 const PROTECTED = { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } };
@@ -20,7 +20,7 @@ const BARE = {
   AWS_SECRET_ACCESS_KEY: undefined,
 };
 
-describe('status and why, where no Mortise has ever run', () => {
+slowDescribe('status and why, where no Mortise has ever run', () => {
   const scene = useClaimScene();
   const unmanaged = async (labels = {}) => (await scene.unclaimedNodes(1, { labels }))[0];
 
@@ -91,7 +91,7 @@ describe('status and why, where no Mortise has ever run', () => {
     );
   });
 
-  slowIt('name a volume that Karpenter would await for ever, and set its deadline with the fix', async () => {
+  it('name a volume that Karpenter would await for ever, and set its deadline with the fix', async () => {
     await scene.pretendKarpenter();
     const { node, ...claim } = await scene.madeByKarpenter(await scene.addClass(), 'attached');
     await attach(scene, node, await boundVolume(scene, 'data'));
@@ -105,7 +105,7 @@ describe('status and why, where no Mortise has ever run', () => {
     );
   });
 
-  slowIt('give a dry run of a healthy node: the order, what would block and what would stay', async () => {
+  it('give a dry run of a healthy node: the order, what would block and what would stay', async () => {
     const node = await unmanaged();
     const { namespace } = scene;
     await scene.sandbox.create(workloadManifest('DaemonSet', 'logs', { namespace }));
@@ -138,7 +138,7 @@ describe('status and why, where no Mortise has ever run', () => {
     assert.doesNotMatch(await scene.ok('why', node.name), /TerminationProtected/);
   });
 
-  slowIt("name a pod's finalizer, and a Node's, and their fixes work", async () => {
+  it("name a pod's finalizer, and a Node's, and their fixes work", async () => {
     const node = await unmanaged({ 'eks.amazonaws.com/nodegroup': 'a' });
     await scene.pod(node, 'sticky', { terminationGracePeriodSeconds: 1 });
     const finalizers = { metadata: { finalizers: ['example.com/keep'] } };
@@ -164,7 +164,7 @@ describe('status and why, where no Mortise has ever run', () => {
     );
   });
 
-  slowIt(
+  it(
     'offer the nearest name, and keep text from the cluster and from the user as text @e2e',
     async () => {
       const [node] = await scene.unclaimedNodes(1);
@@ -191,7 +191,7 @@ describe('status and why, where no Mortise has ever run', () => {
     },
   );
 
-  slowIt(
+  it(
     'answer without AWS when it hangs, and say in one line when Kubernetes cannot be reached',
     async () => {
       const node = await unmanaged();
@@ -210,7 +210,7 @@ describe('status and why, where no Mortise has ever run', () => {
     },
   );
 
-  slowIt('print again with --watch when something changes, until Ctrl-C', async () => {
+  it('print again with --watch when something changes, until Ctrl-C', async () => {
     const node = await unmanaged({ 'eks.amazonaws.com/nodegroup': 'a' });
     const { child, output, result } = startCli(['status', '--watch'], scene.sandbox.variables);
     await until('it has printed', () => output.stdout.includes('Nothing is'));

@@ -3,7 +3,7 @@ import { pdbManifest, workloadManifest } from '../../sandbox/manifests.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 slowDescribe('why, beside a running Mortise', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY]);
@@ -47,7 +47,7 @@ slowDescribe('why, beside a running Mortise', () => {
     await scene.terminated(node);
   });
 
-  slowIt(
+  it(
     'passes on what only the worker can know: a denied action, on a Node and on a claim that has none',
     async () => {
       const node = await scene.node();
@@ -66,7 +66,7 @@ slowDescribe('why, beside a running Mortise', () => {
     },
   );
 
-  slowIt(
+  it(
     'follows a pool to its halt and to the node that it waits for, and a class to its claims and its instances',
     async () => {
       const nodeClass = await scene.readyClass();

@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict';
 import { NO_MINIMUM, useScene } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
 const PRECIOUS = { annotations: { 'karpenter.sh/do-not-disrupt': 'true' }, terminationGracePeriodSeconds: 1 };
 
-describe('holds and deadlines', () => {
+slowDescribe('holds and deadlines', () => {
   const scene = useScene(['run', NO_MINIMUM]);
 
   it('asks before a resume lets a deadline that has passed delete a protected pod', async () => {

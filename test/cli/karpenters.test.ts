@@ -5,7 +5,7 @@ import { OWN_QUIETLY, tagsOf } from '../support/claim-scene.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
 
@@ -96,7 +96,7 @@ slowDescribe("overriding Karpenter's nodes", () => {
     );
   });
 
-  slowIt(
+  it(
     'in own mode holds, forces and retires them, and releases all so that removing the CRDs deletes no node',
     async () => {
       await scene.startMortise(['run', ...OWN_QUIETLY]);

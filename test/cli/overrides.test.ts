@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
-describe('overriding a plain node', () => {
+slowDescribe('overriding a plain node', () => {
   const scene = useScene(['run', NO_MINIMUM]);
   const outcomeOf = async (node) => (await scene.workflow(node).result()).outcome;
 
@@ -55,7 +55,7 @@ describe('overriding a plain node', () => {
     await scene.keepHistory(scene.workflow(second), 'retired');
   });
 
-  slowIt(
+  it(
     'cancels a blocked retirement, by command or by kubectl, and takes off only its own marks',
     async () => {
       const [plain, marked] = await scene.nodes(2);
@@ -89,7 +89,7 @@ describe('overriding a plain node', () => {
     },
   );
 
-  slowIt(
+  it(
     'cannot cancel a deletion and says so, offers a hold, and that hold outranks a deadline and a cancelled run',
     async () => {
       const node = await scene.node();
@@ -125,7 +125,7 @@ describe('overriding a plain node', () => {
     },
   );
 
-  slowIt('forces only after showing who loses protection and asking, and can move the deadline', async () => {
+  it('forces only after showing who loses protection and asking, and can move the deadline', async () => {
     const node = await scene.node();
     await scene.guardedPod(node, 'guarded');
     await scene.pod(node, 'precious', { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } });
@@ -149,7 +149,7 @@ describe('overriding a plain node', () => {
     await scene.terminated(node);
   });
 
-  slowIt('releases a node for good, live or in mid-drain, and lists what is left running', async () => {
+  it('releases a node for good, live or in mid-drain, and lists what is left running', async () => {
     const [live, draining, other] = await scene.nodes(3);
     await scene.guardedPod(draining, 'app');
     await scene.delete(draining);
@@ -172,7 +172,7 @@ describe('overriding a plain node', () => {
     );
   });
 
-  slowIt('refuses what it cannot do, and changes nothing', async () => {
+  it('refuses what it cannot do, and changes nothing', async () => {
     const [managed, [stranger]] = [await scene.node(), await scene.unclaimedNodes(1, { labels: {} })];
     for (const [args, code, message] of [
       [['retire', managed.name, stranger.name, '-y'], 1, /does not manage.*kubectl label node/],
@@ -191,7 +191,7 @@ describe('overriding a plain node', () => {
 slowDescribe('overriding while no worker is alive', () => {
   const scene = useScene();
 
-  slowIt('warns, and takes effect when one starts, under deploy/rbac.yaml', async () => {
+  it('warns, and takes effect when one starts, under deploy/rbac.yaml', async () => {
     const [node] = await scene.unclaimedNodes(1);
     assert.match(await scene.ok('retire', node.name, '--yes'), /Warning: No Mortise worker has answered/);
     const limited = await scene.grantRbacFile();

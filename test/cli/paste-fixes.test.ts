@@ -71,7 +71,7 @@ slowDescribe('a fix that is pasted', () => {
   }
 });
 
-describe('the advice on a PDB that an operator manages', () => {
+slowDescribe('the advice on a PDB that an operator manages', () => {
   const scene = useScene(['run', NO_MINIMUM]);
 
   it('names the owner, says that it may clear, and offers no patch', async () => {

@@ -2,8 +2,9 @@ import assert from 'node:assert/strict';
 import { startExporter, startPrometheus } from '../support/prometheus.js';
 import { configFlag, Receiver, TOKEN } from '../support/receiver.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
-describe('a hook that is an endpoint', () => {
+slowDescribe('a hook that is an endpoint', () => {
   const scene = useScene();
   const hookAt = ({ url }, more = {}) => ({ name: 'decommission', at: 'pre-drain', url, ...more });
   const run = (hooks, variables = {}, role = 'run') =>

@@ -3,9 +3,9 @@ import { CONFIG_MAP_PATH } from '../../src/clients/kubernetes/installation.js';
 import { ClaimScene } from '../support/claim-scene.js';
 import { configFlag, Receiver } from '../support/receiver.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
-describe('notifications', () => {
+slowDescribe('notifications', () => {
   const scene = useScene();
   const start = (role, ...notifications) =>
     scene.startMortise([role, NO_MINIMUM, configFlag(scene, { notifications })]);
@@ -81,7 +81,7 @@ describe('notifications', () => {
     assert.equal(receiver.requests.length, 2);
   });
 
-  slowIt(
+  it(
     'are retried under one key, and neither lost nor repeated by two operators that are killed @e2e',
     async () => {
       const statuses = [500, 'reset', 404];
@@ -121,7 +121,7 @@ describe('notifications', () => {
     },
   );
 
-  slowIt('tell of a node that is stuck because no worker runs', async () => {
+  it('tell of a node that is stuck because no worker runs', async () => {
     const receiver = await Receiver.start(scene);
     await start('operator', channel(receiver));
     await scene.delete(await scene.node());
@@ -129,10 +129,10 @@ describe('notifications', () => {
   });
 });
 
-describe('a notification of leaks', () => {
+slowDescribe('a notification of leaks', () => {
   const scene = useScene(undefined, { scene: new ClaimScene() });
 
-  slowIt('tells once of what two sweeps in a row have left', async () => {
+  it('tells once of what two sweeps in a row have left', async () => {
     const receiver = await Receiver.start(scene);
     await scene.startMortise([
       'run',

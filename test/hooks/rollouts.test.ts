@@ -16,7 +16,7 @@ import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
-describe("a rollout's hooks", () => {
+slowDescribe("a rollout's hooks", () => {
   const scene = useRolloutScene();
   const run = (config) => scene.startMortise(['run', NO_MINIMUM, configFlag(scene, config)]);
 

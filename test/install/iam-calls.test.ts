@@ -14,6 +14,7 @@ import { WorkflowHost } from '../support/in-process/workflow-host.js';
 import { HOOK, hookEvent, TestQueue } from '../support/interruptions.js';
 import { createRollout, ended, removeRollouts, rolloutWhere } from '../support/rollout-scene.js';
 import { until, useScene } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 import { TeardownScene } from '../support/teardown-scene.js';
 
 /** The tags that make an instance or a group the cluster's. Each has a statement of its own. */
@@ -27,7 +28,7 @@ class SceneWithRollouts extends TeardownScene {
   protected readonly crds = '{ mortise crds; echo ---; mortise crds --rollouts; }';
 }
 
-describe("the tags of Mortise's AWS calls", () => {
+slowDescribe("the tags of Mortise's AWS calls", () => {
   const scene = useScene(undefined, { scene: new SceneWithRollouts() });
   afterEach(async () => {
     scene.aws.witness = (call, next) => next(call);

@@ -8,7 +8,7 @@ import { install } from '../../src/clients/programs/conda.js';
 import { expectOk, Program } from '../../src/clients/programs/program.js';
 import { freePort } from '../../src/workers/ports.js';
 import { NO_MINIMUM, useScene } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const OLDEST = '20.19';
 const LTS = /FROM node:(\d+)/.exec(readFileSync('Dockerfile', 'utf8'))[1];
@@ -72,7 +72,7 @@ slowDescribe('installed outside the checkout @e2e', function () {
   }
 
   // Each builds and installs from scratch, which takes minutes.
-  slowIt(`works from npm pack, on Node ${OLDEST}, and tells the story of a rollout`, async () => {
+  it(`works from npm pack, on Node ${OLDEST}, and tells the story of a rollout`, async () => {
     const node = await shellOn(OLDEST);
     const source = await snapshot(node.shell);
     symlinkSync(resolve('node_modules'), join(source, 'node_modules'));
@@ -89,7 +89,7 @@ slowDescribe('installed outside the checkout @e2e', function () {
     );
   });
 
-  slowIt(`works from a git URL, on Node ${LTS}`, async () => {
+  it(`works from a git URL, on Node ${LTS}`, async () => {
     const node = await shellOn(LTS);
     const source = await snapshot(node.shell);
     mkdirSync(inFolder('prefix'));
@@ -97,7 +97,7 @@ slowDescribe('installed outside the checkout @e2e', function () {
     await assertTerminates(inFolder('prefix/node_modules/.bin/mortise'), node.PATH);
   });
 
-  slowIt("works from the Dockerfile's steps, run in scratch folders, with only what it needs", async () => {
+  it("works from the Dockerfile's steps, run in scratch folders, with only what it needs", async () => {
     const { shell, PATH } = await shellOn(LTS);
     const admitted = readFileSync('.dockerignore', 'utf8').match(/(?<=^!).*/gm);
     let stage;

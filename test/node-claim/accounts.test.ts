@@ -7,7 +7,7 @@ import { chooseAmis } from '../../src/domain/node-class/amis.js';
 import { ofType, ON_DEMAND, OWN_QUIETLY, requiring } from '../support/claim-scene.js';
 import { spotWarning, stateChange, TestQueue } from '../support/interruptions.js';
 import { nodeOf, usePoolScene } from '../support/pool-scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const SPOT = requiring('karpenter.sh/capacity-type', 'spot');
 const TYPE = 'node.kubernetes.io/instance-type';
@@ -17,7 +17,7 @@ const trait = (name, operator, ...values) => ({
   values,
 });
 
-describe('a launch in a real account', () => {
+slowDescribe('a launch in a real account', () => {
   const scene = usePoolScene();
   const run = (...flags) => scene.startMortise(['run', ...OWN_QUIETLY, ...flags]);
 
@@ -103,7 +103,7 @@ describe('a launch in a real account', () => {
     assert.deepEqual([pool.claims[0].labels[TYPE], labels[TYPE]], ['m5.large', 'm6i.large']);
   });
 
-  slowIt('chooses machines that can serve from the whole catalogue', async () => {
+  it('chooses machines that can serve from the whole catalogue', async () => {
     scene.aws.catalog.isWhole = true;
     const types = await instanceTypeCatalog(scene.account.ec2)(0).finally(
       () => (scene.aws.catalog.isWhole = false),

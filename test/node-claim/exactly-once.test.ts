@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { OWN_QUIETLY, tagsOf, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const action = 'ec2:CreateFleet';
 const RECORD = 'mortise.sh/launch';
@@ -34,7 +34,7 @@ slowDescribe('exactly one instance for each claim', () => {
       },
     });
 
-  slowIt('when the worker is killed at each write of a launch, before it or after it @e2e', async () => {
+  it('when the worker is killed at each write of a launch, before it or after it @e2e', async () => {
     const proxy = await scene.apiProxy();
     await start({ KUBECONFIG: proxy.kubeconfig });
     const nodeClass = await scene.readyClass();
@@ -64,7 +64,7 @@ slowDescribe('exactly one instance for each claim', () => {
     assert.equal((await scene.instances()).length, claims.length);
   });
 
-  slowIt(
+  it(
     "when a reply is lost and its replay is denied, and then Temporal's database is lost @e2e",
     async () => {
       await scene.startMortise(['run', ...OWN_QUIETLY, '--resync-interval=1s']);
@@ -86,7 +86,7 @@ slowDescribe('exactly one instance for each claim', () => {
     },
   );
 
-  slowIt('when EC2 forgets a token: the twin is drained and ended', async () => {
+  it('when EC2 forgets a token: the twin is drained and ended', async () => {
     await start();
     const nodeClass = await scene.readyClass();
     scene.aws.fleets.remembersTokens = false;
@@ -109,7 +109,7 @@ slowDescribe('exactly one instance for each claim', () => {
     assert.equal((await scene.readClaim(claim)).status.providerID, claim.providerID);
   });
 
-  slowIt('which is spared and reported if its claim is released mid-launch', async () => {
+  it('which is spared and reported if its claim is released mid-launch', async () => {
     await start();
     const lift = scene.aws.faults.inject({ action, effect: 'delay' });
     const claim = await scene.claim(await scene.readyClass());
@@ -127,7 +127,7 @@ slowDescribe('exactly one instance for each claim', () => {
     );
   });
 
-  slowIt('and none for a claim that is deleted mid-launch, whether or not EC2 ever answers', async () => {
+  it('and none for a claim that is deleted mid-launch, whether or not EC2 ever answers', async () => {
     await start();
     const nodeClass = await scene.readyClass();
     const deletedInFlight = async (fault) => {

@@ -3,8 +3,9 @@ import { NODE_CLAIMS } from '../../src/clients/kubernetes/karpenter.js';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { budgets, FROZEN, namesOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
-describe('one fault in own mode', () => {
+slowDescribe('one fault in own mode', () => {
   const scene = usePoolScene();
   const start = (variables = {}) => scene.startMortise(['run', ...OWN_QUIETLY], variables);
 
@@ -145,7 +146,7 @@ describe('one fault in own mode', () => {
   });
 });
 
-describe('a retirement beside a running Karpenter', () => {
+slowDescribe('a retirement beside a running Karpenter', () => {
   const scene = useClaimScene(['run', '--min-drain-time=2s']);
 
   it("does without Karpenter's taint, which Karpenter would keep taking off", async () => {

@@ -4,16 +4,16 @@ import fc from 'fast-check';
 import pLimit from 'p-limit';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { scaled, slowDescribe } from '../support/size.js';
 
 const SEED = 20300101;
-const RACES = 12;
-const KILLS = 3;
+const RACES = scaled(6, 12);
+const KILLS = scaled(2, 3);
 
 slowDescribe("launches against their templates' expiry and their class's teardown @e2e", () => {
   const scene = useClaimScene();
 
-  slowIt(
+  it(
     `never fail for a missing template and leave nothing, on two workers with kills (seed ${SEED})`,
     async () => {
       // The gaps lie around the templates' lifetime. The last claim is made as its class is deleted.

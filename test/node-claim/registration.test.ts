@@ -2,13 +2,13 @@ import assert from 'node:assert/strict';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const UNREGISTERED = { key: 'karpenter.sh/unregistered', effect: 'NoExecute' };
 const DEDICATED = { key: 'dedicated', value: 'batch', effect: 'NoSchedule' };
 const WARMING = { key: 'example.com/warming', effect: 'NoSchedule' };
 
-describe("a claim's Node", () => {
+slowDescribe("a claim's Node", () => {
   const scene = useClaimScene([
     'run',
     ...OWN_QUIETLY,
@@ -92,7 +92,7 @@ describe("a claim's Node", () => {
     }
   });
 
-  slowIt('has a time to join and a time to become ready, and a claim that did both is spared', async () => {
+  it('has a time to join and a time to become ready, and a claim that did both is spared', async () => {
     const nodeClass = await scene.readyClass();
     const [fine, absent, unready, doubled] = await Promise.all(
       [1, 2, 3, 4].map(async () => scene.launched(await scene.claim(nodeClass))),
@@ -137,7 +137,7 @@ describe("a claim's Node", () => {
     await scene.keepHistory(scene.claimWorkflow(absent), 'claim-never-joined');
   });
 
-  slowIt("goes at expireAfter only if its claim has no pool, and never with 'Never'", async () => {
+  it("goes at expireAfter only if its claim has no pool, and never with 'Never'", async () => {
     scene.sandbox.kubelet.bootOutcome = () => 'ready';
     const nodeClass = await scene.readyClass();
     const pooled = await scene.claim(

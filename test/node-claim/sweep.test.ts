@@ -3,11 +3,11 @@ import { randomUUID } from 'node:crypto';
 import { OWN_QUIETLY, useClaimScene } from '../support/claim-scene.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const ELEVEN_MINUTES_MS = 11 * 60_000;
 
-describe('the sweep', () => {
+slowDescribe('the sweep', () => {
   const scene = useClaimScene(['run', ...OWN_QUIETLY]);
 
   async function orphan({ ageMs = ELEVEN_MINUTES_MS, tags = {} } = {}) {
@@ -187,7 +187,7 @@ describe('the sweep', () => {
 slowDescribe("the sweep's Schedule @e2e", () => {
   const scene = useClaimScene();
 
-  slowIt(
+  it(
     'follows --sweep-interval, fires by itself, and has a worker stop counting leaks once it no longer sweeps',
     async () => {
       await scene.startMortise(['run', ...OWN_QUIETLY, '--sweep-interval=1s']);

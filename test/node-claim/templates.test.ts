@@ -9,7 +9,7 @@ import {
   useClaimScene,
 } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
-import { scaled, slowIt } from '../support/size.js';
+import { scaled, slowDescribe } from '../support/size.js';
 
 const CREATE = 'ec2:CreateLaunchTemplate';
 const DELETE = 'ec2:DeleteLaunchTemplate';
@@ -17,7 +17,7 @@ const CLAIMS = scaled(10, 100);
 /** The emulator ends a page after four. */
 const LEFTOVERS = scaled(30, 250);
 
-describe('launch templates', () => {
+slowDescribe('launch templates', () => {
   const scene = useClaimScene();
   beforeEach(() => (scene.sandbox.kubelet.bootOutcome = () => 'absent'));
 
@@ -26,7 +26,7 @@ describe('launch templates', () => {
   const launch = async (nodeClass, spec = {}) => scene.launched(await scene.claim(nodeClass, spec));
   const succeeded = (action) => scene.awsCalls(action).filter(({ outcome }) => outcome === 'ok');
 
-  slowIt(`are one for ${CLAIMS} claims of one shape`, async () => {
+  it(`are one for ${CLAIMS} claims of one shape`, async () => {
     await start('10m');
     const nodeClass = await scene.readyClass();
     const requirements = [
@@ -52,7 +52,7 @@ describe('launch templates', () => {
     );
   });
 
-  slowIt(
+  it(
     'last while they are used, go when idle, and come back fresh for a launch that meets the deletion',
     async () => {
       await start('4s');
@@ -86,7 +86,7 @@ describe('launch templates', () => {
     },
   );
 
-  slowIt(
+  it(
     'are made again when deleted by hand, under either not-found code, and once when a create goes unanswered',
     async () => {
       await start('10m');
@@ -106,7 +106,7 @@ describe('launch templates', () => {
     },
   );
 
-  slowIt('still serve launches while their deletion is denied, and go once it is allowed', async () => {
+  it('still serve launches while their deletion is denied, and go once it is allowed', async () => {
     await start('1s');
     const nodeClass = await scene.readyClass();
     const allow = scene.aws.faults.inject({ action: DELETE, effect: 'deny' });
@@ -125,7 +125,7 @@ describe('launch templates', () => {
     await scene.keepHistory(scene.templateWorkflow(template), 'template-denied');
   });
 
-  slowIt(
+  it(
     'name a full quota on the claim, stay one through failing launches, and make room by expiring',
     async () => {
       const nodeClass = await scene.addClass();
@@ -153,7 +153,7 @@ describe('launch templates', () => {
     },
   );
 
-  slowIt(
+  it(
     `are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`,
     async () => {
       const tags = scene.tagsOf({ name: 'long-gone' });
@@ -172,7 +172,7 @@ describe('launch templates', () => {
     },
   );
 
-  slowIt('are adopted by the next sweep when the listing at start fails @e2e', async () => {
+  it('are adopted by the next sweep when the listing at start fails @e2e', async () => {
     await scene.addTemplate('left', scene.tagsOf({ name: 'long-gone' }));
     scene.aws.faults.inject({ action: 'ec2:DescribeLaunchTemplates', effect: 'throttle', times: 1 });
     await start('1s', '--sweep-interval=5s');
@@ -196,7 +196,7 @@ describe('launch templates', () => {
     await scene.keepHistory(scene.templateWorkflow({ LaunchTemplateName: 'ours' }), 'template-adopted');
   });
 
-  slowIt(
+  it(
     'take the cluster from flags where EKS is denied, and say so where there are none @e2e',
     async () => {
       scene.aws.faults.inject({ action: 'eks:DescribeCluster', effect: 'deny' });

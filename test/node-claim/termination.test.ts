@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { nodeManifest } from '../../sandbox/manifests.js';
 import { OWN_QUIETLY, tagsOf, useClaimScene } from '../support/claim-scene.js';
 import { until } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
 
@@ -146,7 +146,7 @@ describe("a claim's end", () => {
 slowDescribe("Karpenter's claims and Nodes", () => {
   const scene = useClaimScene();
 
-  slowIt(
+  it(
     'are left alone while observing or standing by, then taken over in place under deploy/rbac.yaml',
     async () => {
       const nodeClass = await scene.addClass();

@@ -6,7 +6,7 @@ import { collectionPath, objectPath } from '../../sandbox/manifests.js';
 import { checkManifests } from '../../src/domain/manifests/check.js';
 import { aPool, BAD_MANIFESTS } from '../support/bad-manifests.js';
 import { classManifest, OUR_CRDS, OWN, useClassScene } from '../support/class-scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const FIXTURES = process.env.KARPENTER_FIXTURES;
 const CRD_SETS = {
@@ -22,7 +22,7 @@ const NOT_READY = {
 };
 
 for (const [whose, source] of Object.entries(CRD_SETS)) {
-  (source ? describe : describe.skip)(`${whose} CRDs`, () => {
+  (source ? slowDescribe : describe.skip)(`${whose} CRDs`, () => {
     const scene = useClassScene();
     before(() => scene.useCrds(source));
 

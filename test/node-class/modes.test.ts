@@ -3,9 +3,9 @@ import { objectPath, workloadManifest } from '../../sandbox/manifests.js';
 import { NODE_CLASSES } from '../../src/clients/kubernetes/karpenter.js';
 import { OUR_CRDS, OWN, useClassScene } from '../support/class-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
-describe("who owns Karpenter's objects", () => {
+slowDescribe("who owns Karpenter's objects", () => {
   const scene = useClassScene();
 
   const standsBy = (reason) =>
@@ -34,7 +34,7 @@ describe("who owns Karpenter's objects", () => {
     return { ...manifest, metadata: { ...manifest.metadata, labels } };
   }
 
-  slowIt('writes nothing to a class in observe mode, and ends a run that own mode left', async () => {
+  it('writes nothing to a class in observe mode, and ends a run that own mode left', async () => {
     await scene.startMortise(['run', OWN]);
     const owned = await scene.readyClass({ instanceProfile: 'supplied' });
     await scene.mortise.stop(30_000);
@@ -98,7 +98,7 @@ describe("who owns Karpenter's objects", () => {
     await scene.tornDown(nodeClass);
   });
 
-  slowIt(
+  it(
     'stands by while it may not look for Karpenter, and needs no more than deploy/rbac.yaml',
     async () => {
       const limited = await scene.grantRbacFile({ without: 'leases' });
@@ -114,7 +114,7 @@ describe("who owns Karpenter's objects", () => {
     },
   );
 
-  slowIt("carries on from the class when Temporal's database is lost @e2e", async () => {
+  it("carries on from the class when Temporal's database is lost @e2e", async () => {
     await scene.startMortise(['run', OWN, '--resync-interval=1s']);
     const nodeClass = await scene.readyClass();
     await scene.sandbox.killTemporal({ loseDatabase: true });
@@ -126,7 +126,7 @@ describe("who owns Karpenter's objects", () => {
     assert.deepEqual(await scene.profilesOf(nodeClass), [nodeClass.status.instanceProfile]);
   });
 
-  slowIt('is at ease without the CRDs, and notices when they arrive', async () => {
+  it('is at ease without the CRDs, and notices when they arrive', async () => {
     await scene.useCrds(undefined);
     await until('they are no longer served', () =>
       scene.api.get(NODE_CLASSES.path).then(

@@ -7,7 +7,7 @@ import { NO_TIMERS, OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
-describe('instance profiles', () => {
+slowDescribe('instance profiles', () => {
   const scene = useClassScene(['run', OWN, ...NO_TIMERS]);
 
   async function addRole(name, path = '/') {

@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import pLimit from 'p-limit';
 import { OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
-import { scaled, slowDescribe, slowIt } from '../support/size.js';
+import { scaled, slowDescribe } from '../support/size.js';
 
 const SEED = 20300101;
 const RACES = scaled(40, 100);
@@ -13,7 +13,7 @@ const KILLS = scaled(2, 4);
 slowDescribe(`${RACES} races of create, edit and delete @e2e`, () => {
   const scene = useClassScene();
 
-  slowIt(`leave no profile behind, with worker kills and lost replies (seed ${SEED})`, async () => {
+  it(`leave no profile behind, with worker kills and lost replies (seed ${SEED})`, async () => {
     const roles = ['race-a', 'race-b'];
     for (const role of roles) await scene.account.addRole(role);
     const base = { amiFamily: 'AL2023', amiSelectorTerms: [{ id: await scene.account.addImage('race') }] };

@@ -7,7 +7,7 @@ import {
 import { DISCOVERY_TAGS } from '../../sandbox/aws/account.js';
 import { NO_TIMERS, OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const selecting = (...amiSelectorTerms) => ({ amiFamily: 'AL2023', amiSelectorTerms });
 const idsOf = ({ amis = [] }) => amis.map(({ id }) => id);
@@ -24,7 +24,7 @@ function imageTools(scene) {
   };
 }
 
-describe("a class's status, on edits", () => {
+slowDescribe("a class's status, on edits", () => {
   const scene = useClassScene(['run', OWN, ...NO_TIMERS]);
   const { image, deprecate } = imageTools(scene);
 
@@ -176,7 +176,7 @@ describe("a class's status, on edits", () => {
   });
 });
 
-describe("a class's status, on its timer", () => {
+slowDescribe("a class's status, on its timer", () => {
   const scene = useClassScene(['run', OWN, '--refresh-interval=500ms']);
   const { image, deprecate } = imageTools(scene);
 
@@ -266,7 +266,7 @@ describe("a class's status, on its timer", () => {
     );
   });
 
-  slowIt(
+  it(
     'costs no Kubernetes write and a bounded history while nothing changes, as subnets fill too @e2e',
     async () => {
       const nodeClass = await scene.readyClass(selecting({ id: await image('a', '2024-01-01') }));

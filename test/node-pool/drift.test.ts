@@ -5,15 +5,15 @@ import { driftReasonOf } from '../../src/domain/node-claim/drift.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 import { isFromMortise } from '../support/webhook.js';
 
 const MARK = 'mortise.sh/deprecated-ami';
 
-describe('drift', () => {
+slowDescribe('drift', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY, '--refresh-interval=2s']);
 
-  slowIt("has Karpenter's reason for each kind of change, and goes when the change is undone", async () => {
+  it("has Karpenter's reason for each kind of change, and goes when the change is undone", async () => {
     const nodeClass = await scene.readyClass({ userData: 'echo\n' });
     const pool = await scene.steadyPool(nodeClass, { replicas: 1, ...FROZEN });
     const { GroupId } = await scene.account.ec2.send(
@@ -62,7 +62,7 @@ describe('drift', () => {
     assert.deepEqual(namesOf(await scene.claimsOf(pool)), namesOf(pool.claims));
   });
 
-  slowIt(
+  it(
     'marks and counts nodes on a deprecated AMI, and drifts them exactly when a live one resolves, an older one too',
     async () => {
       const nodeClass = await scene.classOnImages();
@@ -172,7 +172,7 @@ describe('drift', () => {
     await scene.drifted(pool, 'NodePoolDrifted');
   });
 
-  slowIt('is not seen in a claim whose labels admission has refused, which gets them later', async () => {
+  it('is not seen in a claim whose labels admission has refused, which gets them later', async () => {
     const TYPE = 'node.kubernetes.io/instance-type';
     const webhook = await scene.webhook(
       (request) =>

@@ -8,12 +8,12 @@ import { NODE_CLASSES, NODE_POOLS } from '../../src/clients/kubernetes/karpenter
 import { ofType, OWN_QUIETLY, requiring } from '../support/claim-scene.js';
 import { budgets, FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 import { boundVolume, mounting } from '../support/volumes.js';
 
 const ZONE = 'topology.kubernetes.io/zone';
 
-describe('a pool that heals', () => {
+slowDescribe('a pool that heals', () => {
   const scene = usePoolScene([
     'run',
     ...OWN_QUIETLY,
@@ -105,7 +105,7 @@ describe('a pool that heals', () => {
     );
   });
 
-  slowIt(
+  it(
     'catches in its soak an image that crashes later, and replaces a node that is on it already',
     async () => {
       const { nodeClass, pool } = await poolWithApp(2, FROZEN);
@@ -135,7 +135,7 @@ describe('a pool that heals', () => {
     },
   );
 
-  slowIt('says so if the proven image has been deregistered, and then launches nothing', async () => {
+  it('says so if the proven image has been deregistered, and then launches nothing', async () => {
     const { nodeClass, pool } = await poolWithApp(1);
     await publishBad(nodeClass);
     await halted(pool, 'PodsCrashing');
@@ -186,7 +186,7 @@ describe('a pool that heals', () => {
     );
   });
 
-  slowIt("launches one in the zone of its pod's volume, or not at all", async () => {
+  it("launches one in the zone of its pod's volume, or not at all", async () => {
     const pool = await scene.steadyPool(
       await scene.readyClass(),
       { replicas: 1 },
@@ -243,7 +243,7 @@ describe('a pool that heals', () => {
     assert.deepEqual((await scene.workflow(old).result()).record.deleted, [`${scene.namespace}/precious`]);
   });
 
-  slowIt('halts at drift that replacement does not cure', async () => {
+  it('halts at drift that replacement does not cure', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
     const [{ VpcId }] = await scene.instancesOf(pool.claims[0]);
     const { GroupId } = await scene.account.ec2.send(

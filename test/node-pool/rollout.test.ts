@@ -2,11 +2,11 @@ import assert from 'node:assert/strict';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const DO_NOT_DISRUPT = 'karpenter.sh/do-not-disrupt';
 
-describe('a rollout', () => {
+slowDescribe('a rollout', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY, '--refresh-interval=4s']);
   const drift = (pool, spec = {}) =>
     scene.editPool(pool, { template: { metadata: { labels: { version: '2' } } }, ...spec });
@@ -20,7 +20,7 @@ describe('a rollout', () => {
     });
   const join = ({ status }) => scene.join({ ...status, instanceId: status.providerID.split('/').at(-1) });
 
-  slowIt('starts with one canary, and then goes as fast as the budget allows', async () => {
+  it('starts with one canary, and then goes as fast as the budget allows', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), {
       replicas: 5,
       ...budgets({ nodes: '50%' }, { nodes: '0', reasons: ['Empty'] }),
@@ -45,7 +45,7 @@ describe('a rollout', () => {
     );
   });
 
-  slowIt("halts on a launch that is refused, and tries again by the blocker's own command", async () => {
+  it("halts on a launch that is refused, and tries again by the blocker's own command", async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
     await drift(pool, {
       template: {
@@ -63,7 +63,7 @@ describe('a rollout', () => {
     assert.deepEqual(namesOf(await scene.steady(pool, 1)), namesOf(pool.claims));
   });
 
-  slowIt('passes over protected nodes, says so, and takes each up when its protection goes', async () => {
+  it('passes over protected nodes, says so, and takes each up when its protection goes', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), {
       replicas: 4,
       ...budgets({ nodes: '4' }),
@@ -116,7 +116,7 @@ describe('a rollout', () => {
     });
   }
 
-  slowIt(
+  it(
     'tells the old claim why it goes before it deletes the Node, which may vanish at any time after',
     async () => {
       const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
@@ -134,7 +134,7 @@ describe('a rollout', () => {
     },
   );
 
-  slowIt('says why when it can never proceed', async () => {
+  it('says why when it can never proceed', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1, ...FROZEN });
     await drift(pool);
     assert.match(

@@ -3,14 +3,14 @@ import { NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { scaled, slowDescribe } from '../support/size.js';
 
-describe('a static pool', () => {
+slowDescribe('a static pool', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY]);
   const scale = (pool, replicas) =>
     scene.sandbox.shell(`kubectl scale nodepool ${pool.name} --replicas=${replicas}`);
 
-  slowIt(
+  it(
     'holds its replicas through kubectl scale and a deleted node, within limits.nodes, and reports them',
     async () => {
       const nodeClass = await scene.readyClass();
@@ -61,7 +61,7 @@ describe('a static pool', () => {
     },
   );
 
-  slowIt('scales down by the empty nodes first and the protected ones last', async () => {
+  it('scales down by the empty nodes first and the protected ones last', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 4 });
     const [annotated, guarded, busy, empty] = pool.claims;
     await scene.annotate(nodeOf(annotated), { 'karpenter.sh/do-not-disrupt': 'true' });
@@ -134,7 +134,7 @@ describe('a static pool', () => {
   });
 });
 
-describe('a pool that is deleted while Mortise is down', () => {
+slowDescribe('a pool that is deleted while Mortise is down', () => {
   const scene = usePoolScene();
 
   it('has its workflow ended by the next operator', async () => {
@@ -155,7 +155,7 @@ describe('a pool that is deleted while Mortise is down', () => {
 slowDescribe("a pool's new claims", () => {
   const scene = usePoolScene();
 
-  slowIt(
+  it(
     'are the same ones after a crash, even if the creates of the dead worker land late @e2e',
     async () => {
       const proxy = await scene.apiProxy();

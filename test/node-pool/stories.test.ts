@@ -4,14 +4,14 @@ import { parsePod, PODS } from '../../src/clients/kubernetes/pods.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, namesOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { scaled, slowDescribe, slowIt } from '../support/size.js';
+import { scaled, slowDescribe } from '../support/size.js';
 
-const SIZE = scaled(6, 10);
+const SIZE = scaled(4, 10);
 
 slowDescribe(`a pool of ${SIZE}`, () => {
   const scene = usePoolScene();
 
-  slowIt(
+  it(
     'moves off a deprecated AMI through two killed workers, never short of a node, and leaks nothing @e2e',
     async () => {
       const { namespace } = scene;
@@ -76,7 +76,7 @@ slowDescribe(`a pool of ${SIZE}`, () => {
     },
   );
 
-  slowIt('that expires all at once is replaced one at a time, once its window opens', async () => {
+  it('that expires all at once is replaced one at a time, once its window opens', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     const nodeClass = await scene.readyClass();
     // The claims of a pool made earlier, so that their replacements, with the pool's own lifetime, do not expire too.

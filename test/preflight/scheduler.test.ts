@@ -14,7 +14,7 @@ import { SimulatedCluster } from '../../src/domain/placement/cluster.js';
 import { runAtOnce } from '../../src/domain/primitives/sliced.js';
 import { SEEDED } from '../support/facts.js';
 import { until, useScene } from '../support/scene.js';
-import { scaled, sized } from '../support/size.js';
+import { scaled, sized, slowDescribe } from '../support/size.js';
 
 const CLUSTERS = scaled(sized(2, 8), 100);
 const [NODES_EACH, PODS_EACH] = [4, 30];
@@ -169,7 +169,7 @@ function volumeManifests(namespace, name, zone) {
   ];
 }
 
-describe('placement, beside the real kube-scheduler', () => {
+slowDescribe('placement, beside the real kube-scheduler', () => {
   const scene = useScene();
   const refusals = new Set();
 

@@ -7,12 +7,12 @@ import { FROZEN, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { configFlag, Receiver } from '../support/receiver.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const REPAIR = ['--repair-after=2s', '--repair-drain-timeout=2s', '--status-check-interval=500ms'];
 const brief = { terminationGracePeriodSeconds: 1 };
 
-describe('the repair of an Auto Scaling group', () => {
+slowDescribe('the repair of an Auto Scaling group', () => {
   const scene = useRolloutScene();
   const run = (flags = REPAIR, variables = {}) =>
     scene.startMortise(['run', NO_MINIMUM, ...flags], variables);
@@ -115,7 +115,7 @@ describe('the repair of an Auto Scaling group', () => {
     await assertRestored(group, { launched: 1 });
   });
 
-  slowIt('stops when the replacement fails too, and keeps the old machine', async () => {
+  it('stops when the replacement fails too, and keeps the old machine', async () => {
     await run([...REPAIR, '--repair-after=5s', '--registration-timeout=2s']);
     const group = await scene.group(1);
     scene.sandbox.kubelet.bootOutcome = () => 'absent';
@@ -129,7 +129,7 @@ describe('the repair of an Auto Scaling group', () => {
     assert.deepEqual(scene.settingsOf(group), group.found);
   });
 
-  slowIt('starts its clock again after Mortise was cut off from the API server', async () => {
+  it('starts its clock again after Mortise was cut off from the API server', async () => {
     const proxy = await scene.apiProxy();
     await run(['--repair-after=3s'], { KUBECONFIG: proxy.kubeconfig });
     const group = await scene.group(1);
@@ -148,7 +148,7 @@ describe('the repair of an Auto Scaling group', () => {
     assert.ok(atMs >= backAtMs + 3000, `${atMs - backAtMs} ms`);
   });
 
-  slowIt("carries on through a killed Mortise and the loss of Temporal's database @e2e", async () => {
+  it("carries on through a killed Mortise and the loss of Temporal's database @e2e", async () => {
     await run();
     const group = await scene.group(2);
     scene.sandbox.kubelet.bootMs = 3000;
@@ -195,7 +195,7 @@ describe('the repair of an Auto Scaling group', () => {
   });
 });
 
-describe('the repair of a pool', () => {
+slowDescribe('the repair of a pool', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY, ...REPAIR]);
 
   it('replaces a dead node, whatever its budgets say', async () => {
@@ -215,7 +215,7 @@ describe('the repair of a pool', () => {
     );
   });
 
-  slowIt('takes over a node that dies while its pool drains it, and keeps the new node', async () => {
+  it('takes over a node that dies while its pool drains it, and keeps the new node', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
     const [old] = pool.claims;
     await scene.guardedPod(nodeOf(old), 'guarded', brief);

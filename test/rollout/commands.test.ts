@@ -4,8 +4,9 @@ import { listCustom } from '../../src/clients/kubernetes/karpenter.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
-describe('mortise rollout', () => {
+slowDescribe('mortise rollout', () => {
   const scene = useRolloutScene(['run', NO_MINIMUM]);
   const rollouts = () => listCustom(scene.api, NODE_ROLLOUTS);
 
@@ -195,7 +196,7 @@ describe('mortise rollout', () => {
   });
 });
 
-describe('mortise rollout on a cluster without the CRD', () => {
+slowDescribe('mortise rollout on a cluster without the CRD', () => {
   const scene = useScene();
   afterEach(() => scene.sandbox.shell('kubectl delete crd --all'));
 

@@ -2,13 +2,13 @@ import assert from 'node:assert/strict';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const WORKER = ['worker', NO_MINIMUM];
 const SURGES = { 'through Standby': {}, 'by raising its desired capacity': { TargetGroupARNs: ['arn:web'] } };
 const isGroupWrite = ({ action }) => /^autoscaling:(?!Describe)/.test(action);
 
-describe('a rollout that is interrupted', () => {
+slowDescribe('a rollout that is interrupted', () => {
   const scene = useRolloutScene();
   afterEach(() => (scene.aws.witness = (call, next) => next(call)));
 
@@ -53,7 +53,7 @@ describe('a rollout that is interrupted', () => {
   };
 
   for (const [how, options] of Object.entries(SURGES)) {
-    slowIt(
+    it(
       `completes a group that surges ${how}, with the worker killed after each write to AWS @e2e`,
       async () => {
         const group = await outdatedGroup(1, options);
@@ -65,7 +65,7 @@ describe('a rollout that is interrupted', () => {
       },
     );
 
-    slowIt(
+    it(
       `rolls back a group that surges ${how}, with the worker killed after each write to AWS @e2e`,
       async () => {
         const group = await outdatedGroup(1, options, { crashesPodsAfter: '0s' });
@@ -90,7 +90,7 @@ describe('a rollout that is interrupted', () => {
     });
   }
 
-  slowIt(
+  it(
     "goes on when Temporal's database is lost in each phase, and keeps what it has proven @e2e",
     async () => {
       const group = await outdatedGroup(3, {});
@@ -155,7 +155,7 @@ describe('a rollout that is interrupted', () => {
     },
   );
 
-  slowIt("finishes rolling back when Temporal's database is lost half way @e2e", async () => {
+  it("finishes rolling back when Temporal's database is lost half way @e2e", async () => {
     const group = await outdatedGroup(1, {}, { crashesPodsAfter: '0s' });
     const lift = scene.aws.faults.inject({ action: 'autoscaling:ExitStandby', effect: 'throttle' });
     const rollout = await scene.rollOut(group, { soak: '1h' });

@@ -3,8 +3,9 @@ import { ReadyNodeCount } from '../../sandbox/ready-node-count.js';
 import { isManaged } from '../../src/domain/ownership/owner.js';
 import { closedWindow, useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
-describe('a rollout of an Auto Scaling group', () => {
+slowDescribe('a rollout of an Auto Scaling group', () => {
   const scene = useRolloutScene(['run', NO_MINIMUM]);
   const groupWrites = () =>
     scene

@@ -5,7 +5,7 @@ import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { workloadManifest } from '../../sandbox/manifests.js';
 import { removeRollouts, useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const SURGES = {
   'through Standby': [{}, describe],
@@ -15,7 +15,7 @@ const SURGES = {
 /** With two, an uneven group would launch by itself once the rollout has resumed AZRebalance. */
 const ONE_ZONE = { AvailabilityZones: ['us-west-2a'] };
 
-describe('a rollout that meets harm', () => {
+slowDescribe('a rollout that meets harm', () => {
   const scene = useRolloutScene(['run', NO_MINIMUM]);
 
   async function assertNoMachineLost(group) {
@@ -176,7 +176,7 @@ describe('a rollout that meets harm', () => {
     await scene.assertAsFound(group, { launched: 2, DesiredCapacity: 2 });
   });
 
-  slowIt('halts when three new nodes in a row go down', async () => {
+  it('halts when three new nodes in a row go down', async () => {
     const group = await scene.group(1);
     await scene.app(group);
     await group.publish();

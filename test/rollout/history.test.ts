@@ -5,8 +5,9 @@ import { boundedCall } from '../../src/clients/temporal/client.js';
 import { rolloutWorkflowIdOf } from '../../src/domain/temporal/names.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
-describe("a halted rollout's record in Temporal @e2e", () => {
+slowDescribe("a halted rollout's record in Temporal @e2e", () => {
   const scene = useRolloutScene(['run', NO_MINIMUM]);
 
   const storiesOf = (name, count) =>

@@ -4,6 +4,7 @@ import { ROLLOUT_MARK } from '../../src/domain/names/names.js';
 import { budgets, FROZEN, namesOf, PoolScene } from '../support/pool-scene.js';
 import { createRollout, ended, removeRollouts, rolloutWhere } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { slowDescribe } from '../support/size.js';
 
 class PoolRolloutScene extends PoolScene {
   protected readonly crds = '(mortise crds; echo ---; mortise crds --rollouts)';
@@ -14,7 +15,7 @@ class PoolRolloutScene extends PoolScene {
   }
 }
 
-describe('a rollout of a NodePool', () => {
+slowDescribe('a rollout of a NodePool', () => {
   const scene = useScene(undefined, { scene: new PoolRolloutScene() });
   const own = () => scene.startMortise(['run', NO_MINIMUM, '--karpenter-api=own', '--refresh-interval=1s']);
 

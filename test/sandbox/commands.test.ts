@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { isolated } from '../../sandbox/aws/environment.js';
 import { listeningAddresses, processesUsing, startCli } from '../support/cli.js';
 import { until, useScene } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 slowDescribe('the demo and the sandbox command', () => {
   // The shared sandbox plays the user's own cluster and account here.
@@ -18,7 +18,7 @@ slowDescribe('the demo and the sandbox command', () => {
   const start = (...args) => startCli(args, { ...scene.sandbox.variables, TMPDIR });
   const untilNothingRuns = () => until('no process is left', () => processesUsing(TMPDIR).length === 0);
 
-  slowIt("tells the whole story, exits 0, and touches nothing of the user's", async () => {
+  it("tells the whole story, exits 0, and touches nothing of the user's", async () => {
     const [own] = await scene.unclaimedNodes(1);
     const { code, stdout, stderr } = await start('demo').result;
     assert.equal(code, 0, stdout + stderr);
@@ -33,7 +33,7 @@ slowDescribe('the demo and the sandbox command', () => {
     await untilNothingRuns();
   });
 
-  slowIt('tells the story of a patch', async () => {
+  it('tells the story of a patch', async () => {
     const { code, stdout, stderr } = await start('demo', 'patch').result;
     assert.equal(code, 0, stdout + stderr);
     assert.match(
@@ -43,7 +43,7 @@ slowDescribe('the demo and the sandbox command', () => {
     await untilNothingRuns();
   });
 
-  slowIt('prints exports that work, listens on loopback only, and cleans up on Ctrl-C', async () => {
+  it('prints exports that work, listens on loopback only, and cleans up on Ctrl-C', async () => {
     const { child, output, result } = start('sandbox');
     const isReady = () => output.stdout.includes('Ctrl-C') || assert.fail(output.stderr);
     await until('it is ready', isReady, { timeoutMs: 180_000 });

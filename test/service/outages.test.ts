@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { SEARCH_ATTRIBUTES } from '../../src/domain/temporal/names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 slowDescribe('outages', () => {
   const scene = useScene(['run', NO_MINIMUM, '--resync-interval=2s']);
@@ -18,7 +18,7 @@ slowDescribe('outages', () => {
     return { node, openBudget, blocker: await scene.blockedBy(node, 'BudgetUnsatisfiable') };
   }
 
-  slowIt('keeps claiming nodes while Temporal is down, and catches up when it returns @e2e', async () => {
+  it('keeps claiming nodes while Temporal is down, and catches up when it returns @e2e', async () => {
     const { node, openBudget } = await blockedNode();
     await scene.sandbox.killTemporal();
     await until('it is not ready', async () => /^503 .*Temporal/.test(await probe('/readyz')));
@@ -32,7 +32,7 @@ slowDescribe('outages', () => {
     assert.equal(await probe('/readyz'), '200 ok\n');
   });
 
-  slowIt('rides out a restart of the API server @e2e', async () => {
+  it('rides out a restart of the API server @e2e', async () => {
     const { node, openBudget } = await blockedNode();
     const ending = await scene.node();
     const finishShutdown = scene.aws.instances.holdShutdown(ending.instanceId);
@@ -57,7 +57,7 @@ slowDescribe('outages', () => {
     await scene.terminated(node);
   });
 
-  slowIt(
+  it(
     "carries on from the Node, search attributes restored, when Temporal's database is lost @e2e",
     async () => {
       const { node, openBudget, blocker } = await blockedNode();
@@ -75,7 +75,7 @@ slowDescribe('outages', () => {
   );
 
   for (const verb of ['cancel', 'terminate']) {
-    slowIt(`starts a run again after someone chose to ${verb} it @e2e`, async () => {
+    it(`starts a run again after someone chose to ${verb} it @e2e`, async () => {
       const { node, openBudget } = await blockedNode();
       const { runId } = await scene.workflow(node).describe();
       await scene.workflow(node)[verb]();

@@ -7,13 +7,13 @@ import { readNode } from '../../src/clients/kubernetes/nodes.js';
 import { createTemporalClient } from '../../src/clients/temporal/client.js';
 import { processesUsing } from '../support/cli.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 import { hostedTemporal } from '../support/temporal-proxy.js';
 
 slowDescribe('the service and its Temporal @e2e', () => {
   const scene = useScene();
 
-  slowIt('brings an embedded Temporal whose database outlives it, and which does not', async () => {
+  it('brings an embedded Temporal whose database outlives it, and which does not', async () => {
     const dataDir = join(scene.sandbox.folder, 'embedded');
     const args = ['run', NO_MINIMUM, `--data-dir=${dataDir}`];
     const variables = { TEMPORAL_ADDRESS: undefined };
@@ -55,7 +55,7 @@ slowDescribe('the service and its Temporal @e2e', () => {
     await until('no process is left', () => processesUsing(dataDir).length === 0);
   });
 
-  slowIt(
+  it(
     'warns that the embedded Temporal is a development server, and says nothing of another',
     async () => {
       const warnings = () =>
@@ -69,7 +69,7 @@ slowDescribe('the service and its Temporal @e2e', () => {
     },
   );
 
-  slowIt(
+  it(
     'fails doctor with a Temporal that is too old, but not with one that keeps its version to itself',
     async () => {
       async function verdictOn(options) {
@@ -108,7 +108,7 @@ slowDescribe('the service and its Temporal @e2e', () => {
     await scene.terminated(node);
   });
 
-  slowIt(
+  it(
     'uses TLS, an API key and a namespace, and works without search attributes where it may not add them',
     async () => {
       const { connection, workflowService } = scene.sandbox.temporal;
@@ -139,7 +139,7 @@ slowDescribe('the service and its Temporal @e2e', () => {
     },
   );
 
-  slowIt(
+  it(
     'shares a namespace with another cluster, even one of the same name with a Node of the same name',
     async () => {
       const folder = join(scene.sandbox.folder, 'second-cluster');

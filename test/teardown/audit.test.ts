@@ -2,12 +2,12 @@ import assert from 'node:assert/strict';
 import { NodeGroup } from '../../sandbox/node-group.js';
 import { HOUR_MS } from '../../src/domain/primitives/time.js';
 import { until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 import { useTeardownScene } from '../support/teardown-scene.js';
 
 const idsOf = (leaks) => leaks.map(({ id }) => id).sort();
 
-describe('mortise audit', () => {
+slowDescribe('mortise audit', () => {
   const scene = useTeardownScene();
   const owned = { 'kubernetes.io/cluster/sandbox': 'owned' };
 
@@ -79,7 +79,7 @@ describe('mortise audit', () => {
     assert.match((await scene.cli(['audit', '--cluster-gone'])).stderr, /EKS still has the cluster sandbox/);
   });
 
-  slowIt('gives commands that remove all of it, in the order given', async () => {
+  it('gives commands that remove all of it, in the order given', async () => {
     const [, , , group] = await scene.balancersFor('old', 'shop/web');
     await scene.addSecurityGroup('of-the-nodes', {}, group);
     await scene.addVolume({ 'kubernetes.io/cluster/old': 'owned' });

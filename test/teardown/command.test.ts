@@ -10,14 +10,14 @@ import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { startCli } from '../support/cli.js';
 import { nodeOf } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { scaled, slowIt } from '../support/size.js';
+import { scaled, slowDescribe } from '../support/size.js';
 import { exactTags, useTeardownScene } from '../support/teardown-scene.js';
 
 const TEARDOWN = ['teardown', '--pass-interval=100ms'];
 const GONE = [...TEARDOWN, '--cluster-gone', '--cluster-name=old'];
 const INSTANCES = scaled(300, 1000);
 
-describe('mortise teardown --cluster-gone', () => {
+slowDescribe('mortise teardown --cluster-gone', () => {
   const scene = useTeardownScene();
 
   async function assertRefused(message, args = [...GONE, '--yes'], variables = {}) {
@@ -94,7 +94,7 @@ describe('mortise teardown --cluster-gone', () => {
     }
   });
 
-  slowIt("refuses if the cluster's API server answers, or one that it cannot tell from that", async () => {
+  it("refuses if the cluster's API server answers, or one that it cannot tell from that", async () => {
     const { instances } = await scene.leftByKarpenter('old');
     const ANSWERS = /The API server of old answers at https:/;
     const unselected = kubeconfigWith((config) => {
@@ -146,7 +146,7 @@ describe('mortise teardown --cluster-gone', () => {
     await assertRefused(/two clusters named old: the tag mortise.sh\/cluster-uid has the values a, b/);
   });
 
-  slowIt('terminates nothing if EKS has a cluster of the name again @e2e', async () => {
+  it('terminates nothing if EKS has a cluster of the name again @e2e', async () => {
     await scene.leftByKarpenter('old');
     let asked = 0;
     const body = JSON.stringify({ cluster: { name: 'old', status: 'CREATING' } });
@@ -161,7 +161,7 @@ describe('mortise teardown --cluster-gone', () => {
     assert.deepEqual([code, scene.writes], [1, []]);
   });
 
-  slowIt('gives up on a resource that never goes @e2e', async () => {
+  it('gives up on a resource that never goes @e2e', async () => {
     await scene.templateWith(exactTags('old'));
     scene.aws.faults.inject({ action: 'ec2:DeleteLaunchTemplate', effect: 'ignore' });
     const { code, stdout } = await scene.cli([...GONE, '--yes', '--timeout=2m']);
@@ -172,7 +172,7 @@ describe('mortise teardown --cluster-gone', () => {
     assert.equal(code, 1);
   });
 
-  slowIt('deletes the rest, says why and exits 1 if AWS refuses one deletion @e2e', async () => {
+  it('deletes the rest, says why and exits 1 if AWS refuses one deletion @e2e', async () => {
     const { instances, profile } = await scene.leftByKarpenter('old');
     await scene.account.ec2.send(
       new ModifyInstanceAttributeCommand({
@@ -186,7 +186,7 @@ describe('mortise teardown --cluster-gone', () => {
     assert.match(refusals.join(), /disableApiTermination/);
   });
 
-  slowIt(
+  it(
     'carries on after a kill, on its embedded Temporal, even once EC2 has forgotten the instances',
     async () => {
       const { instances } = await scene.leftByKarpenter('old');
@@ -211,7 +211,7 @@ describe('mortise teardown --cluster-gone', () => {
     },
   );
 
-  slowIt(`ends ${INSTANCES} instances in at most 100 AWS calls @e2e`, async () => {
+  it(`ends ${INSTANCES} instances in at most 100 AWS calls @e2e`, async () => {
     await scene.leftByKarpenter('old');
     for (let batch = 0; batch < INSTANCES / 100; batch++)
       await scene.launch(exactTags('old'), { count: 100 });
@@ -221,10 +221,10 @@ describe('mortise teardown --cluster-gone', () => {
   });
 });
 
-describe('mortise teardown of a live cluster', () => {
+slowDescribe('mortise teardown of a live cluster', () => {
   const scene = useTeardownScene();
 
-  slowIt('drains and deletes in order, names what blocks it, and spares what was released @e2e', async () => {
+  it('drains and deletes in order, names what blocks it, and spares what was released @e2e', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     const [nodeClass, sparedClass] = [await scene.readyClass(), await scene.readyClass()];
     const pool = await scene.steadyPool(nodeClass, { replicas: 2 });
@@ -282,7 +282,7 @@ describe('mortise teardown of a live cluster', () => {
     assert.match((await scene.cli([...TEARDOWN, '--yes'])).stderr, /has none of the cluster's instances/);
   });
 
-  slowIt('deletes no pool that has yet to get the finalizer @e2e', async () => {
+  it('deletes no pool that has yet to get the finalizer @e2e', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     await scene.mortise.kill();
     const pool = await scene.addPool({ name: 'any' }, { replicas: 0 });

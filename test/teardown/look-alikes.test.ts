@@ -5,7 +5,7 @@ import { teardownActivities } from '../../src/activities/teardown/index.js';
 import { connectTeardown } from '../../src/inspect/teardown/connect.js';
 import { SEEDED } from '../support/facts.js';
 import { WorkflowHost } from '../support/in-process/workflow-host.js';
-import { scaled, sized } from '../support/size.js';
+import { scaled, sized, slowDescribe } from '../support/size.js';
 import { exactTags, isWrite, useTeardownScene } from '../support/teardown-scene.js';
 
 const OURS = exactTags('old');
@@ -87,7 +87,7 @@ const accounts = fc.record({
   ),
 });
 
-describe('a teardown in an account full of look-alikes', () => {
+slowDescribe('a teardown in an account full of look-alikes', () => {
   const scene = useTeardownScene();
 
   /** Runs it as the command does, and resolves to its result, or to undefined if it was killed or has failed. */

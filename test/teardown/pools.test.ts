@@ -3,9 +3,9 @@ import { NODE_CLAIMS, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { budgets, FROZEN, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { orGone, until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
-describe('a deleted pool', () => {
+slowDescribe('a deleted pool', () => {
   const scene = usePoolScene();
   const run = () => scene.startMortise(['run', ...OWN_QUIETLY]);
   const remove = ({ name }, options = {}) => scene.api.delete(`${NODE_POOLS.path}/${name}`, options);
@@ -59,7 +59,7 @@ describe('a deleted pool', () => {
       assert.equal(scene.awsCalls('ec2:CreateFleet').length, 3);
     });
 
-  slowIt(
+  it(
     'is explained by the drain that it waits for, and is let go by release with its nodes running',
     async () => {
       await run();
@@ -109,7 +109,7 @@ describe('a deleted pool', () => {
     await until('it is back', async () => (await finalizersOf(handedBack)).length === 1);
   });
 
-  slowIt('loses the finalizer to a Mortise in observe mode, or else why gives the command', async () => {
+  it('loses the finalizer to a Mortise in observe mode, or else why gives the command', async () => {
     await run();
     const [first, second] = [await guardedPool(), await guardedPool()];
     await scene.stopMortises();
@@ -125,7 +125,7 @@ describe('a deleted pool', () => {
     await until('it has none again', async () => (await finalizersOf(second)).length === 0);
   });
 
-  slowIt('loses the finalizer to uninstall', async () => {
+  it('loses the finalizer to uninstall', async () => {
     await run();
     const pool = await guardedPool();
     await scene.stopMortises();

@@ -5,10 +5,10 @@ import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { TERMINATION_STAGES } from '../../src/domain/termination/stages/index.js';
 import { orGone } from '../support/cluster-scene.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 import { attach } from '../support/volumes.js';
 
-describe('crashes and races', () => {
+slowDescribe('crashes and races', () => {
   const scene = useScene();
   let proxy;
   beforeEach(async () => (proxy = await scene.apiProxy()));
@@ -86,7 +86,7 @@ describe('crashes and races', () => {
     return { nodes, resume: () => Promise.all(resumes.map((resume) => resume())) };
   }
 
-  slowIt(
+  it(
     'finishes every node, terminating each once, when the worker is killed in every phase @e2e',
     async () => {
       await start('operator');
@@ -111,7 +111,7 @@ describe('crashes and races', () => {
     },
   );
 
-  slowIt(
+  it(
     'ends well when a second actor deletes the Node and terminates the instance in every phase',
     async () => {
       await start('operator');
@@ -127,7 +127,7 @@ describe('crashes and races', () => {
     },
   );
 
-  slowIt('reports success when killed between removing the finalizer and saying so @e2e', async () => {
+  it('reports success when killed between removing the finalizer and saying so @e2e', async () => {
     await start('run');
     const node = await scene.node();
     const lift = await stallWrite(node, 'deleteFromPrimitiveList', { applied: true });

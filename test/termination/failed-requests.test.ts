@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { throttled } from '../support/api-proxy.js';
 import { NO_MINIMUM, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 import { isEviction, setsAnnotation } from '../support/webhook.js';
 
 const CODES = [400, 401, 403, 404, 409, 422, 429, 500, 503];
@@ -52,7 +52,7 @@ const READ_FAILURES = [
   ['reset', /socket hang up/],
 ];
 
-describe('a request that fails', () => {
+slowDescribe('a request that fails', () => {
   const scene = useScene();
   let proxy;
   beforeEach(async () => {
@@ -130,7 +130,7 @@ describe('a request that fails', () => {
     await scene.terminated(node);
   });
 
-  slowIt(
+  it(
     'has why quote a webhook that refuses every write to the Node, and not say that no worker runs',
     async () => {
       const node = await scene.node();

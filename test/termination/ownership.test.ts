@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { nodeManifest } from '../../sandbox/manifests.js';
 import { FINALIZER } from '../../src/domain/names/names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowDescribe, slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const OPTED_IN = { 'mortise.sh/managed': 'true' };
 const OPT_OUT = { metadata: { labels: { 'mortise.sh/managed': null } } };
@@ -95,7 +95,7 @@ describe('claiming nodes', () => {
 slowDescribe('while Mortise is down', () => {
   const scene = useScene();
 
-  slowIt('a deleted Node waits for it, and one that opted out first is spared', async () => {
+  it('a deleted Node waits for it, and one that opted out first is spared', async () => {
     await scene.startMortise(['run', NO_MINIMUM]);
     const [deleted, optedOut] = await scene.nodes(2);
     await scene.mortise.kill();

@@ -7,8 +7,9 @@ import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { workloadManifest } from '../../sandbox/manifests.js';
 import { addGroup } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
+import { scaled, slowDescribe } from '../support/size.js';
 
-describe('a retirement after one that did harm', () => {
+slowDescribe('a retirement after one that did harm', () => {
   const scene = useScene(['run', NO_MINIMUM]);
   const retire = (...nodes) => scene.ok('retire', '--yes', ...nodes.map(({ name }) => name));
   const isCordoned = async (node) => (await scene.read(node)).unschedulable;
@@ -132,7 +133,7 @@ describe('a retirement after one that did harm', () => {
   });
 });
 
-describe('asking for a retirement', () => {
+slowDescribe('asking for a retirement', () => {
   const scene = useScene(['run', NO_MINIMUM]);
 
   it('starts nothing for a value that means no, and still retires for the reason "no"', async () => {

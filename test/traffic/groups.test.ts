@@ -5,7 +5,7 @@ import { errorReply } from '../../sandbox/aws/call.js';
 import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { addGroup, HOOK, hookDetail, hookEvent, TestQueue } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { scaled, slowIt } from '../support/size.js';
+import { scaled, slowDescribe } from '../support/size.js';
 
 const HEARTBEAT = 'autoscaling:RecordLifecycleActionHeartbeat';
 const COMPLETE = 'autoscaling:CompleteLifecycleAction';
@@ -13,7 +13,7 @@ const TERMINATE = 'autoscaling:TerminateInstanceInAutoScalingGroup';
 
 const DRAIN_SECONDS = scaled(45, 100);
 
-describe('Auto Scaling groups', () => {
+slowDescribe('Auto Scaling groups', () => {
   const scene = useScene();
   let queue;
   beforeEach(async () => (queue = await TestQueue.create(scene.sandbox, scene.namespace)));
@@ -25,7 +25,7 @@ describe('Auto Scaling groups', () => {
     scene.aws.hooks.timedOut.filter((action) => action.instanceId === instanceId);
   const outcomes = (action, node) => scene.awsCalls(action, node).map(({ outcome }) => outcome);
 
-  slowIt(
+  it(
     `keeps a 30 s hook alive through a ${DRAIN_SECONDS} s drain and a killed worker, and completes it once the pod has gone @e2e`,
     async () => {
       await start('operator');
@@ -86,7 +86,7 @@ describe('Auto Scaling groups', () => {
     },
   );
 
-  slowIt(
+  it(
     "acts on no other hook, nor for another cluster's instance, and waits for a hook that is not its own",
     async () => {
       await start('run');
@@ -157,7 +157,7 @@ describe('Auto Scaling groups', () => {
     await scene.keepHistory(scene.workflow(node), 'group-member');
   });
 
-  slowIt('sends more heartbeats after one that came before the group was ready for it', async () => {
+  it('sends more heartbeats after one that came before the group was ready for it', async () => {
     await start('run');
     const group = await addGroup(scene, 1, { hooks: [HOOK] });
     const [node] = group.members;

@@ -18,12 +18,12 @@ import {
   TestQueue,
 } from '../support/interruptions.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 const DEADLINE = 'mortise.sh/deadline';
 const RETIREMENT = 'AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED';
 
-describe('the interruption queue', () => {
+slowDescribe('the interruption queue', () => {
   const scene = useClaimScene();
   let queue;
   beforeEach(async () => (queue = await TestQueue.create(scene.sandbox, scene.namespace)));
@@ -43,7 +43,7 @@ describe('the interruption queue', () => {
     }
   }
 
-  slowIt(
+  it(
     'gives a pod behind a PDB its grace before the reclaim, in one workflow, across a killed worker @e2e',
     async () => {
       await start('operator', ['--spot-drain=before-reclaim']);
@@ -84,7 +84,7 @@ describe('the interruption queue', () => {
     },
   );
 
-  slowIt('takes a spot node past a hold and the queue, but by default not past a PDB @e2e', async () => {
+  it('takes a spot node past a hold and the queue, but by default not past a PDB @e2e', async () => {
     await start('run', ['--max-draining=1', `--interruption-queue=${queue.url}`], {
       INTERRUPTION_QUEUE: undefined,
     });
@@ -146,7 +146,7 @@ describe('the interruption queue', () => {
     await scene.terminated(node);
   });
 
-  slowIt(
+  it(
     'retires one at a time for a scheduled retirement, and a reminder does not undo a cancel',
     async () => {
       await start('run');
@@ -177,7 +177,7 @@ describe('the interruption queue', () => {
     return { instanceId: Instances[0].InstanceId };
   }
 
-  slowIt('keeps a notice that beats its Node, and one whose effect it has not recorded', async () => {
+  it('keeps a notice that beats its Node, and one whose effect it has not recorded', async () => {
     const proxy = await scene.apiProxy();
     await start('run', [], { KUBECONFIG: proxy.kubeconfig });
     const { instanceId } = await launch({ 'kubernetes.io/cluster/sandbox': 'owned' });
@@ -231,7 +231,7 @@ describe('the interruption queue', () => {
     ]);
   });
 
-  slowIt('starts through a brief denial of the queue, and exits on one that lasts @e2e', async () => {
+  it('starts through a brief denial of the queue, and exits on one that lasts @e2e', async () => {
     const denial = { action: 'sqs:GetQueueUrl', effect: 'deny' };
     scene.aws.faults.inject({ ...denial, times: 1 });
     await start('operator');
@@ -241,7 +241,7 @@ describe('the interruption queue', () => {
     await assert.rejects(start('operator'), /Cannot open the queue .*AccessDenied/);
   });
 
-  slowIt(
+  it(
     'refuses a queue that does not exist, and is unready while it cannot read one that does @e2e',
     async () => {
       const lost = scene.sandbox.spawnMortise(['run', '--interruption-queue=typo']);

@@ -11,14 +11,14 @@ import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { serviceManifest, workloadManifest } from '../../sandbox/manifests.js';
 import { LOAD_BALANCER_EXCLUSION } from '../../src/domain/names/names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { scaled, slowIt } from '../support/size.js';
+import { scaled, slowDescribe } from '../support/size.js';
 
 const HEALTH = 'elasticloadbalancing:DescribeTargetHealth';
 const AWAIT = '--await-load-balancers';
 const GROUPS = scaled(120, 400);
 const NODES = scaled(8, 20);
 
-describe('load balancers', () => {
+slowDescribe('load balancers', () => {
   const scene = useScene();
   let elb, VpcId, groups;
   before(async () => {
@@ -51,7 +51,7 @@ describe('load balancers', () => {
     return TargetGroupArn;
   }
 
-  slowIt(
+  it(
     'labels first, drains meanwhile, and terminates only once the target has drained, across a killed worker',
     async () => {
       await start(AWAIT);
@@ -83,7 +83,7 @@ describe('load balancers', () => {
     },
   );
 
-  slowIt('goes on at the deadline or the timeout, also when it is denied', async () => {
+  it('goes on at the deadline or the timeout, also when it is denied', async () => {
     await start(AWAIT, '--load-balancer-timeout=1h');
     const [forced, timed] = await scene.nodes(2);
     await addTargetGroup(forced, timed);
@@ -106,7 +106,7 @@ describe('load balancers', () => {
     assert.ok(scene.terminateCalls(timed)[0].atMs >= deletedAtMs + 8000);
   });
 
-  slowIt(
+  it(
     `searches ${GROUPS} groups once for ${NODES} nodes, under a limit of 10 a second, and then polls only theirs`,
     async () => {
       await start(AWAIT);

@@ -5,10 +5,10 @@ import { objectPath, serviceManifest, workloadManifest } from '../../sandbox/man
 import { Informer } from '../../src/clients/kubernetes/informer.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 import { boundVolume, mounting } from '../support/volumes.js';
 
-describe('a Deployment that asks for a surge', () => {
+slowDescribe('a Deployment that asks for a surge', () => {
   const scene = useScene();
   let watching;
   beforeEach(() => (watching = new AbortController()));
@@ -66,7 +66,7 @@ describe('a Deployment that asks for a surge', () => {
     );
 
   for (const budget of [{ minAvailable: 1 }, { maxUnavailable: 0 }]) {
-    slowIt(
+    it(
       `never has no endpoint behind ${JSON.stringify(budget)}, and surges once across a crash`,
       async () => {
         const proxy = await scene.apiProxy();
@@ -122,7 +122,7 @@ describe('a Deployment that asks for a surge', () => {
     );
   }
 
-  slowIt(
+  it(
     'says why it cannot surge, and after the timeout evicts like any other, PDBs respected',
     async () => {
       await start(['--surge-timeout=12s']);
@@ -172,7 +172,7 @@ describe('a Deployment that asks for a surge', () => {
     },
   );
 
-  slowIt(
+  it(
     'leaves nothing patched when the retirement is cancelled, with or without the operator',
     async () => {
       await start();

@@ -51,6 +51,8 @@ const { code } = await bundleWorkflowCode({
   workflowsPath,
   // Otherwise each run would evaluate and hold its own copy of every module. So no module may keep a run's state.
   preloadModules: ['@temporalio/workflow', '@temporalio/common', workflowsPath],
+  // A worker holds several copies of the source map, and a stack trace needs only its positions.
+  webpackConfigHook: (config) => ({ ...config, devtool: 'inline-nosources-source-map' }),
   logger: new DefaultLogger('WARN'),
 });
 writeFileSync('dist/workflow-bundle.js', code);

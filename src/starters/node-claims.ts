@@ -14,6 +14,8 @@ const NO_TIMEOUTS = { launchMs: Infinity, registrationMs: Infinity, initializati
 type Stage = ClaimStage<string, unknown>;
 
 const FIRST_GAP_MS = 2 * SECOND_MS;
+/** A worker reads the Node that a claim names from the API server, so a claim that stays undone is only queued behind others. */
+const FIRST_GAP_ONCE_INITIALIZED_MS = 10 * SECOND_MS;
 const MAX_GAP_MS = 10 * MINUTE_MS;
 
 /**
@@ -41,6 +43,10 @@ export function watchClaims(
 
   function signal(claim: NodeClaim, stage: Stage, gapMs: number): void {
     starter.wake(claim);
+    signalLater(claim, stage, gapMs);
+  }
+
+  function signalLater(claim: NodeClaim, stage: Stage, gapMs: number): void {
     const timer = stage.retriesItself
       ? undefined
       : setTimeout(() => signal(claim, stage, Math.min(gapMs * 2, MAX_GAP_MS)), gapMs).unref();
@@ -54,7 +60,12 @@ export function watchClaims(
     if (stage && stage === last?.stage && claim.uid === last.uid) return;
     clearTimeout(last?.timer);
     signalled.delete(name);
-    if (stage) signal(claim, stage, FIRST_GAP_MS);
+    if (!stage) return;
+    // A workflow that has just finished one stage goes on to the next by itself, and a signal would have it repeat that.
+    const isAwake = claim.uid === last?.uid && !stage.retriesItself;
+    if (isAwake) signalLater(claim, stage, FIRST_GAP_MS);
+    else
+      signal(claim, stage, holds(claim.status, 'Initialized') ? FIRST_GAP_ONCE_INITIALIZED_MS : FIRST_GAP_MS);
   }
 
   const considerAll = (): void => claims.all().forEach(({ name }) => consider(name));

@@ -99,6 +99,8 @@ export class WorkerHost {
 export function installRuntime(log: Log, metricsAddress?: string): void {
   // On a machine with memory to spare, V8 would let the heap reach four times what is live.
   setFlagsFromString('--heap-growing-percent=30');
+  // This reaches only the workflows' thread, which has yet to start, and whose objects are few and short-lived.
+  setFlagsFromString('--max-semi-space-size=2');
 
   const forward = ({ level, message, meta = {} }: LogEntry): void => {
     const { workflowId, activityType, attempt, error } = meta as Record<string, unknown>;

@@ -164,51 +164,45 @@ slowDescribe('status and why, where no Mortise has ever run', () => {
     );
   });
 
-  it(
-    'offer the nearest name, and keep text from the cluster and from the user as text @e2e',
-    async () => {
-      const [node] = await scene.unclaimedNodes(1);
-      const typo = await scene.cli(['why', node.name.replace('node', 'ndoe')]);
-      assert.deepEqual([typo.code, typo.stderr.includes(`Did you mean ${node.name}?`)], [1, true]);
+  it('offer the nearest name, and keep text from the cluster and from the user as text @e2e', async () => {
+    const [node] = await scene.unclaimedNodes(1);
+    const typo = await scene.cli(['why', node.name.replace('node', 'ndoe')]);
+    assert.deepEqual([typo.code, typo.stderr.includes(`Did you mean ${node.name}?`)], [1, true]);
 
-      const hostile = '\u001b[2J\u009b31m\u202e$(touch x)\nFix: rm';
-      await scene.patchNode(node, {
-        metadata: {
-          finalizers: ['mortise.sh/termination'],
-          annotations: { 'mortise.sh/hold': hostile, 'mortise.sh/deadline': hostile },
-        },
-      });
-      for (const args of [
-        ['why', node.name],
-        ['why', node.name, '-o', 'json'],
-        ['why', hostile],
-        ['history', `${hostile}' OR 1=1`],
-      ]) {
-        const { stdout, stderr } = await scene.cli(args);
-        assert.match(stdout + stderr, /touch x/);
-        assert.doesNotMatch((stdout + stderr).replaceAll(/\n(?!Fix)/g, ''), /[\p{Cc}\p{Cf}]/u);
-      }
-    },
-  );
+    const hostile = '\u001b[2J\u009b31m\u202e$(touch x)\nFix: rm';
+    await scene.patchNode(node, {
+      metadata: {
+        finalizers: ['mortise.sh/termination'],
+        annotations: { 'mortise.sh/hold': hostile, 'mortise.sh/deadline': hostile },
+      },
+    });
+    for (const args of [
+      ['why', node.name],
+      ['why', node.name, '-o', 'json'],
+      ['why', hostile],
+      ['history', `${hostile}' OR 1=1`],
+    ]) {
+      const { stdout, stderr } = await scene.cli(args);
+      assert.match(stdout + stderr, /touch x/);
+      assert.doesNotMatch((stdout + stderr).replaceAll(/\n(?!Fix)/g, ''), /[\p{Cc}\p{Cf}]/u);
+    }
+  });
 
-  it(
-    'answer without AWS when it hangs, and say in one line when Kubernetes cannot be reached',
-    async () => {
-      const node = await unmanaged();
-      scene.aws.faults.inject({ effect: 'hang' });
-      assert.match(
-        await scene.ok('why', node.name),
-        /Nothing that could be checked would block it.*Could not read:\n {2}AWS.*no answer/s,
-      );
+  it('answer without AWS when it hangs, and say in one line when Kubernetes cannot be reached', async () => {
+    const node = await unmanaged();
+    scene.aws.faults.inject({ effect: 'hang' });
+    assert.match(
+      await scene.ok('why', node.name),
+      /Nothing that could be checked would block it.*Could not read:\n {2}AWS.*no answer/s,
+    );
 
-      const kubeconfig = `${scene.sandbox.folder}/kubeconfig-closed`;
-      await scene.sandbox.shell(
-        `sed -E 's/127.0.0.1:[0-9]+/127.0.0.1:${await freePort()}/' "$KUBECONFIG" > ${kubeconfig}`,
-      );
-      const { code, stderr } = await scene.cli(['status'], { KUBECONFIG: kubeconfig });
-      assert.deepEqual([code, /^mortise: Cannot reach Kubernetes at .*\n$/.test(stderr)], [1, true]);
-    },
-  );
+    const kubeconfig = `${scene.sandbox.folder}/kubeconfig-closed`;
+    await scene.sandbox.shell(
+      `sed -E 's/127.0.0.1:[0-9]+/127.0.0.1:${await freePort()}/' "$KUBECONFIG" > ${kubeconfig}`,
+    );
+    const { code, stderr } = await scene.cli(['status'], { KUBECONFIG: kubeconfig });
+    assert.deepEqual([code, /^mortise: Cannot reach Kubernetes at .*\n$/.test(stderr)], [1, true]);
+  });
 
   it('print again with --watch when something changes, until Ctrl-C', async () => {
     const node = await unmanaged({ 'eks.amazonaws.com/nodegroup': 'a' });

@@ -47,53 +47,44 @@ slowDescribe('why, beside a running Mortise', () => {
     await scene.terminated(node);
   });
 
-  it(
-    'passes on what only the worker can know: a denied action, on a Node and on a claim that has none',
-    async () => {
-      const node = await scene.node();
-      scene.sandbox.kubelet.bootOutcome = () => 'absent';
-      const claim = await scene.launched(await scene.claim(await scene.readyClass()));
-      assert.match(
-        (await scene.explained(claim.name, 'NodeNotJoined')).message,
-        /No Node with the providerID/,
-      );
-      const allow = scene.aws.faults.inject({ action: 'ec2:TerminateInstances', effect: 'deny' });
-      await Promise.all([scene.delete(node), scene.deleteClaim(claim)]);
-      for (const { name } of [node, claim])
-        assert.match((await scene.explained(name, 'AwsDenied')).message, /Allow ec2:TerminateInstances/);
-      allow();
-      await scene.ended(claim);
-    },
-  );
+  it('passes on what only the worker can know: a denied action, on a Node and on a claim that has none', async () => {
+    const node = await scene.node();
+    scene.sandbox.kubelet.bootOutcome = () => 'absent';
+    const claim = await scene.launched(await scene.claim(await scene.readyClass()));
+    assert.match((await scene.explained(claim.name, 'NodeNotJoined')).message, /No Node with the providerID/);
+    const allow = scene.aws.faults.inject({ action: 'ec2:TerminateInstances', effect: 'deny' });
+    await Promise.all([scene.delete(node), scene.deleteClaim(claim)]);
+    for (const { name } of [node, claim])
+      assert.match((await scene.explained(name, 'AwsDenied')).message, /Allow ec2:TerminateInstances/);
+    allow();
+    await scene.ended(claim);
+  });
 
-  it(
-    'follows a pool to its halt and to the node that it waits for, and a class to its claims and its instances',
-    async () => {
-      const nodeClass = await scene.readyClass();
-      const pool = await scene.steadyPool(nodeClass, { replicas: 1 });
-      await scene.editPool(pool, { template: { spec: { requirements: [ofType('m5.huge')] } } });
-      assert.match((await scene.explained(pool.name, 'RolloutHalted')).fix, /mortise.sh\/halted-$/);
-      assert.match(
-        await scene.ok('status'),
-        RegExp(`nodepool/${pool.name} +Mortise +Replacing +\\d+s +RolloutHalted`),
-      );
+  it('follows a pool to its halt and to the node that it waits for, and a class to its claims and its instances', async () => {
+    const nodeClass = await scene.readyClass();
+    const pool = await scene.steadyPool(nodeClass, { replicas: 1 });
+    await scene.editPool(pool, { template: { spec: { requirements: [ofType('m5.huge')] } } });
+    assert.match((await scene.explained(pool.name, 'RolloutHalted')).fix, /mortise.sh\/halted-$/);
+    assert.match(
+      await scene.ok('status'),
+      RegExp(`nodepool/${pool.name} +Mortise +Replacing +\\d+s +RolloutHalted`),
+    );
 
-      const open = await scene.guardedPod(nodeOf(pool.claims[0]), 'app');
-      await scene.editPool(pool, { replicas: 0 });
-      await until('it shows the culprit', async () =>
-        /Waiting for 1 Node:.*BudgetUnsatisfiable/s.test(await scene.ok('why', `nodepool/${pool.name}`)),
-      );
-      await open();
-      await scene.steady(pool, 0);
+    const open = await scene.guardedPod(nodeOf(pool.claims[0]), 'app');
+    await scene.editPool(pool, { replicas: 0 });
+    await until('it shows the culprit', async () =>
+      /Waiting for 1 Node:.*BudgetUnsatisfiable/s.test(await scene.ok('why', `nodepool/${pool.name}`)),
+    );
+    await open();
+    await scene.steady(pool, 0);
 
-      await scene.running(await scene.claim(nodeClass));
-      await scene.launchWith(nodeClass.status.instanceProfile);
-      await scene.deleteClass(nodeClass);
-      await scene.paste(await scene.explained(nodeClass.name, 'NodeClaimRemains'));
-      await scene.paste(await scene.explained(nodeClass.name, 'ProfileInUse'));
-      await scene.tornDown(nodeClass);
-    },
-  );
+    await scene.running(await scene.claim(nodeClass));
+    await scene.launchWith(nodeClass.status.instanceProfile);
+    await scene.deleteClass(nodeClass);
+    await scene.paste(await scene.explained(nodeClass.name, 'NodeClaimRemains'));
+    await scene.paste(await scene.explained(nodeClass.name, 'ProfileInUse'));
+    await scene.tornDown(nodeClass);
+  });
 
   it("serves its metrics and Karpenter's on one port, with no node or pod in a label @e2e", async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });

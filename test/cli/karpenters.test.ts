@@ -96,48 +96,45 @@ slowDescribe("overriding Karpenter's nodes", () => {
     );
   });
 
-  it(
-    'in own mode holds, forces and retires them, and releases all so that removing the CRDs deletes no node',
-    async () => {
-      await scene.startMortise(['run', ...OWN_QUIETLY]);
-      const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 2 });
-      const retired = nodeOf(pool.claims[0]);
-      await scene.guardedPod(retired, 'app');
-      await scene.ok('hold', pool.claims[0].name);
-      await scene.ok('retire', retired.name, '--yes');
-      await scene.explained(retired.name, 'Held');
-      await scene.ok('force', retired.name, '--in=0s', '--yes');
-      await scene.ok('resume', retired.name, '--yes');
-      const claims = await scene.steady(pool, 2, ({ uid }) => uid !== pool.claims[0].uid);
+  it('in own mode holds, forces and retires them, and releases all so that removing the CRDs deletes no node', async () => {
+    await scene.startMortise(['run', ...OWN_QUIETLY]);
+    const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 2 });
+    const retired = nodeOf(pool.claims[0]);
+    await scene.guardedPod(retired, 'app');
+    await scene.ok('hold', pool.claims[0].name);
+    await scene.ok('retire', retired.name, '--yes');
+    await scene.explained(retired.name, 'Held');
+    await scene.ok('force', retired.name, '--in=0s', '--yes');
+    await scene.ok('resume', retired.name, '--yes');
+    const claims = await scene.steady(pool, 2, ({ uid }) => uid !== pool.claims[0].uid);
 
-      const plain = await scene.node();
-      assert.match(
-        await scene.ok('release', '--all', '--yes'),
-        /releases 3 Nodes, 2 NodeClaims, 1 NodePool, 1 EC2NodeClass/,
+    const plain = await scene.node();
+    assert.match(
+      await scene.ok('release', '--all', '--yes'),
+      /releases 3 Nodes, 2 NodeClaims, 1 NodePool, 1 EC2NodeClass/,
+    );
+    await until('no workflow is left on them', async () => {
+      const runs = await Promise.all(
+        [scene.poolWorkflow(pool), ...claims.map((claim) => scene.claimWorkflow(claim))].map((handle) =>
+          handle.describe(),
+        ),
       );
-      await until('no workflow is left on them', async () => {
-        const runs = await Promise.all(
-          [scene.poolWorkflow(pool), ...claims.map((claim) => scene.claimWorkflow(claim))].map((handle) =>
-            handle.describe(),
-          ),
-        );
-        return runs.every(({ status }) => status.name === 'COMPLETED');
-      });
-      assert.deepEqual(namesOf(await scene.claims()), namesOf(claims));
+      return runs.every(({ status }) => status.name === 'COMPLETED');
+    });
+    assert.deepEqual(namesOf(await scene.claims()), namesOf(claims));
 
-      await scene.useCrds(undefined);
-      await scene.useCrds(OUR_CRDS);
-      for (const node of [plain, ...claims.map(nodeOf)]) {
-        const { finalizers, claimRef, deletedAtMs } = await scene.read(node);
-        assert.deepEqual(
-          [finalizers, claimRef, deletedAtMs, await scene.stateOf(node)],
-          [[], undefined, undefined, 'running'],
-        );
-      }
+    await scene.useCrds(undefined);
+    await scene.useCrds(OUR_CRDS);
+    for (const node of [plain, ...claims.map(nodeOf)]) {
+      const { finalizers, claimRef, deletedAtMs } = await scene.read(node);
       assert.deepEqual(
-        (await scene.instances()).map((instance) => tagsOf(instance)['mortise.sh/released']),
-        ['true', 'true'],
+        [finalizers, claimRef, deletedAtMs, await scene.stateOf(node)],
+        [[], undefined, undefined, 'running'],
       );
-    },
-  );
+    }
+    assert.deepEqual(
+      (await scene.instances()).map((instance) => tagsOf(instance)['mortise.sh/released']),
+      ['true', 'true'],
+    );
+  });
 });

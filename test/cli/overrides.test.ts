@@ -55,75 +55,69 @@ slowDescribe('overriding a plain node', () => {
     await scene.keepHistory(scene.workflow(second), 'retired');
   });
 
-  it(
-    'cancels a blocked retirement, by command or by kubectl, and takes off only its own marks',
-    async () => {
-      const [plain, marked] = await scene.nodes(2);
-      await scene.patchNode(marked, {
-        metadata: { labels: { 'node.kubernetes.io/exclude-from-external-load-balancers': 'mine' } },
-        spec: { unschedulable: true, taints: [{ key: 'mine', effect: 'NoSchedule' }] },
-      });
-      for (const [node, start, stop] of [
-        [
-          plain,
-          () => scene.annotate(plain, { 'mortise.sh/retire': '' }),
-          () => scene.annotate(plain, { 'mortise.sh/retire': null }),
-        ],
-        [
-          marked,
-          () =>
-            scene.ok('retire', marked.name, '-y').then(() => scene.ok('force', marked.name, '--in=1h', '-y')),
-          () => scene.ok('cancel', marked.name),
-        ],
-      ]) {
-        const before = await marksOn(node);
-        await scene.guardedPod(node, node.name);
-        await start();
-        await scene.blockedBy(node, 'BudgetUnsatisfiable');
-        await stop();
-        assert.equal(await outcomeOf(node), 'Cancelled');
-        await until('it is as it was', async () => assert.deepEqual(await marksOn(node), before) ?? true);
-        assert.ok(await scene.isUntouched(node.name));
-      }
-      await scene.keepHistory(scene.workflow(marked), 'cancelled');
-    },
-  );
-
-  it(
-    'cannot cancel a deletion and says so, offers a hold, and that hold outranks a deadline and a cancelled run',
-    async () => {
-      const node = await scene.node();
-      await scene.guardedPod(node, 'app');
-      await scene.delete(node);
+  it('cancels a blocked retirement, by command or by kubectl, and takes off only its own marks', async () => {
+    const [plain, marked] = await scene.nodes(2);
+    await scene.patchNode(marked, {
+      metadata: { labels: { 'node.kubernetes.io/exclude-from-external-load-balancers': 'mine' } },
+      spec: { unschedulable: true, taints: [{ key: 'mine', effect: 'NoSchedule' }] },
+    });
+    for (const [node, start, stop] of [
+      [
+        plain,
+        () => scene.annotate(plain, { 'mortise.sh/retire': '' }),
+        () => scene.annotate(plain, { 'mortise.sh/retire': null }),
+      ],
+      [
+        marked,
+        () =>
+          scene.ok('retire', marked.name, '-y').then(() => scene.ok('force', marked.name, '--in=1h', '-y')),
+        () => scene.ok('cancel', marked.name),
+      ],
+    ]) {
+      const before = await marksOn(node);
+      await scene.guardedPod(node, node.name);
+      await start();
       await scene.blockedBy(node, 'BudgetUnsatisfiable');
-      assert.match(await scene.details(node), RegExp(`only restarts it.*\`mortise hold ${node.name}\``));
-      const { code, stderr } = await scene.cli(['cancel', node.name]);
-      assert.deepEqual(
-        [code, RegExp(`Cannot cancel.*cannot undo a deletion.*mortise hold ${node.name}`).test(stderr)],
-        [1, true],
-      );
+      await stop();
+      assert.equal(await outcomeOf(node), 'Cancelled');
+      await until('it is as it was', async () => assert.deepEqual(await marksOn(node), before) ?? true);
+      assert.ok(await scene.isUntouched(node.name));
+    }
+    await scene.keepHistory(scene.workflow(marked), 'cancelled');
+  });
 
-      assert.match(
-        await scene.ok('hold', node.name, '--reason', 'taking a dump'),
-        /cannot stop EC2, EKS or an autoscaler/,
-      );
-      assert.match(
-        await scene.ok('force', node.name, '--in', '0s', '--yes'),
-        /on hold, which outranks a deadline/,
-      );
-      await scene.blockedBy(node, 'Held');
-      await scene.workflow(node).terminate();
-      await scene.annotate(node, { 'mortise.sh/hold': 'still taking it' });
-      assert.match((await scene.blockedBy(node, 'Held')).message, /taking/);
-      assert.ok(await scene.isUntouched('app'));
+  it('cannot cancel a deletion and says so, offers a hold, and that hold outranks a deadline and a cancelled run', async () => {
+    const node = await scene.node();
+    await scene.guardedPod(node, 'app');
+    await scene.delete(node);
+    await scene.blockedBy(node, 'BudgetUnsatisfiable');
+    assert.match(await scene.details(node), RegExp(`only restarts it.*\`mortise hold ${node.name}\``));
+    const { code, stderr } = await scene.cli(['cancel', node.name]);
+    assert.deepEqual(
+      [code, RegExp(`Cannot cancel.*cannot undo a deletion.*mortise hold ${node.name}`).test(stderr)],
+      [1, true],
+    );
 
-      assert.match(
-        await scene.ok('resume', node.name, '--yes'),
-        /The deadline of .*\n\nPods that lose their protection:.*\n.*\n.*app +PDB app/,
-      );
-      await scene.terminated(node);
-    },
-  );
+    assert.match(
+      await scene.ok('hold', node.name, '--reason', 'taking a dump'),
+      /cannot stop EC2, EKS or an autoscaler/,
+    );
+    assert.match(
+      await scene.ok('force', node.name, '--in', '0s', '--yes'),
+      /on hold, which outranks a deadline/,
+    );
+    await scene.blockedBy(node, 'Held');
+    await scene.workflow(node).terminate();
+    await scene.annotate(node, { 'mortise.sh/hold': 'still taking it' });
+    assert.match((await scene.blockedBy(node, 'Held')).message, /taking/);
+    assert.ok(await scene.isUntouched('app'));
+
+    assert.match(
+      await scene.ok('resume', node.name, '--yes'),
+      /The deadline of .*\n\nPods that lose their protection:.*\n.*\n.*app +PDB app/,
+    );
+    await scene.terminated(node);
+  });
 
   it('forces only after showing who loses protection and asking, and can move the deadline', async () => {
     const node = await scene.node();

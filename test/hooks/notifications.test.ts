@@ -81,45 +81,41 @@ slowDescribe('notifications', () => {
     assert.equal(receiver.requests.length, 2);
   });
 
-  it(
-    'are retried under one key, and neither lost nor repeated by two operators that are killed @e2e',
-    async () => {
-      const statuses = [500, 'reset', 404];
-      const receiver = await Receiver.start(scene, () => statuses.shift() ?? 503);
-      const startOperators = async () => [
-        await start('operator', channel(receiver)),
-        await start('operator', channel(receiver)),
-      ];
-      await start('worker', channel(receiver));
-      let operators = await startOperators();
-      const node = await scene.node();
-      const open = await scene.guardedPod(node, 'app');
-      await scene.delete(node);
-      await until('it has been tried four times', () => receiver.requests.length >= 4);
+  it('are retried under one key, and neither lost nor repeated by two operators that are killed @e2e', async () => {
+    const statuses = [500, 'reset', 404];
+    const receiver = await Receiver.start(scene, () => statuses.shift() ?? 503);
+    const startOperators = async () => [
+      await start('operator', channel(receiver)),
+      await start('operator', channel(receiver)),
+    ];
+    await start('worker', channel(receiver));
+    let operators = await startOperators();
+    const node = await scene.node();
+    const open = await scene.guardedPod(node, 'app');
+    await scene.delete(node);
+    await until('it has been tried four times', () => receiver.requests.length >= 4);
 
-      await Promise.all(operators.map((operator) => operator.kill()));
-      receiver.reply = () => 200;
-      operators = await startOperators();
-      await until('it is delivered', () => receiver.accepted.length > 0);
-      assert.equal(new Set(receiver.requests.map(({ key }) => key)).size, 1);
+    await Promise.all(operators.map((operator) => operator.kill()));
+    receiver.reply = () => 200;
+    operators = await startOperators();
+    await until('it is delivered', () => receiver.accepted.length > 0);
+    assert.equal(new Set(receiver.requests.map(({ key }) => key)).size, 1);
 
-      // The node goes while no operator runs.
-      const queued = async () =>
-        JSON.parse((await scene.api.get(CONFIG_MAP_PATH)).data.notifications).channels['on-call'].queue
-          .length;
-      await until('the delivery is recorded', async () => (await queued()) === 0);
-      await Promise.all(operators.map((operator) => operator.kill()));
-      await open();
-      await scene.workflow(node).signal('lookAgain');
-      await scene.terminated(node);
-      await startOperators();
-      await until('all is told', async () => receiver.accepted.length >= 3 && (await queued()) === 0);
-      assert.deepEqual(
-        eventsOf(receiver).sort(),
-        ['stuck', 'terminated', 'unstuck'].map((event) => `${event} ${node.name}`),
-      );
-    },
-  );
+    // The node goes while no operator runs.
+    const queued = async () =>
+      JSON.parse((await scene.api.get(CONFIG_MAP_PATH)).data.notifications).channels['on-call'].queue.length;
+    await until('the delivery is recorded', async () => (await queued()) === 0);
+    await Promise.all(operators.map((operator) => operator.kill()));
+    await open();
+    await scene.workflow(node).signal('lookAgain');
+    await scene.terminated(node);
+    await startOperators();
+    await until('all is told', async () => receiver.accepted.length >= 3 && (await queued()) === 0);
+    assert.deepEqual(
+      eventsOf(receiver).sort(),
+      ['stuck', 'terminated', 'unstuck'].map((event) => `${event} ${node.name}`),
+    );
+  });
 
   it('tell of a node that is stuck because no worker runs', async () => {
     const receiver = await Receiver.start(scene);

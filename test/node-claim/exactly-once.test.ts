@@ -64,27 +64,24 @@ slowDescribe('exactly one instance for each claim', () => {
     assert.equal((await scene.instances()).length, claims.length);
   });
 
-  it(
-    "when a reply is lost and its replay is denied, and then Temporal's database is lost @e2e",
-    async () => {
-      await scene.startMortise(['run', ...OWN_QUIETLY, '--resync-interval=1s']);
-      const nodeClass = await scene.readyClass();
-      hideFromSearch();
-      scene.aws.faults.inject({ action, effect: 'lose-reply', times: 1 });
-      const allow = scene.aws.faults.inject({ action, effect: 'deny' });
-      const claim = await scene.claim(nodeClass);
-      await scene.claimCondition(claim, 'Launched', 'Unauthorized');
-      // The request that is replayed is the recorded one, not one worked out anew.
-      await scene.editClass(nodeClass, { tags: { edited: 'true' } });
+  it("when a reply is lost and its replay is denied, and then Temporal's database is lost @e2e", async () => {
+    await scene.startMortise(['run', ...OWN_QUIETLY, '--resync-interval=1s']);
+    const nodeClass = await scene.readyClass();
+    hideFromSearch();
+    scene.aws.faults.inject({ action, effect: 'lose-reply', times: 1 });
+    const allow = scene.aws.faults.inject({ action, effect: 'deny' });
+    const claim = await scene.claim(nodeClass);
+    await scene.claimCondition(claim, 'Launched', 'Unauthorized');
+    // The request that is replayed is the recorded one, not one worked out anew.
+    await scene.editClass(nodeClass, { tags: { edited: 'true' } });
 
-      await scene.sandbox.killTemporal({ loseDatabase: true });
-      await scene.sandbox.startTemporal();
-      allow();
-      await assertOneInstance(claim);
-      assert.deepEqual([...new Set(tokens(claim))], ['-1']);
-      await until('the Schedule is back', () => scene.schedule.describe());
-    },
-  );
+    await scene.sandbox.killTemporal({ loseDatabase: true });
+    await scene.sandbox.startTemporal();
+    allow();
+    await assertOneInstance(claim);
+    assert.deepEqual([...new Set(tokens(claim))], ['-1']);
+    await until('the Schedule is back', () => scene.schedule.describe());
+  });
 
   it('when EC2 forgets a token: the twin is drained and ended', async () => {
     await start();

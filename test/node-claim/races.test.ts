@@ -13,66 +13,63 @@ const KILLS = scaled(2, 3);
 slowDescribe("launches against their templates' expiry and their class's teardown @e2e", () => {
   const scene = useClaimScene();
 
-  it(
-    `never fail for a missing template and leave nothing, on two workers with kills (seed ${SEED})`,
-    async () => {
-      // The gaps lie around the templates' lifetime. The last claim is made as its class is deleted.
-      const race = fc.record({
-        gapsMs: fc.array(fc.nat(600), { minLength: 2, maxLength: 4 }),
-        teardownAfterMs: fc.nat(500),
-      });
-      const races = fc.sample(race, { seed: SEED, numRuns: RACES, unbiased: true });
-      const losses = fc.sample(fc.nat(11), { seed: SEED, numRuns: 53, unbiased: true });
-      let calls = 0;
-      scene.aws.faults.inject({
-        effect: 'lose-reply',
-        when: ({ action }) => /LaunchTemplate|Fleet/.test(action) && losses[calls++ % losses.length] === 0,
-      });
+  it(`never fail for a missing template and leave nothing, on two workers with kills (seed ${SEED})`, async () => {
+    // The gaps lie around the templates' lifetime. The last claim is made as its class is deleted.
+    const race = fc.record({
+      gapsMs: fc.array(fc.nat(600), { minLength: 2, maxLength: 4 }),
+      teardownAfterMs: fc.nat(500),
+    });
+    const races = fc.sample(race, { seed: SEED, numRuns: RACES, unbiased: true });
+    const losses = fc.sample(fc.nat(11), { seed: SEED, numRuns: 53, unbiased: true });
+    let calls = 0;
+    scene.aws.faults.inject({
+      effect: 'lose-reply',
+      when: ({ action }) => /LaunchTemplate|Fleet/.test(action) && losses[calls++ % losses.length] === 0,
+    });
 
-      const profilesBefore = await scene.allProfiles();
-      const flags = [...OWN_QUIETLY, '--launch-template-ttl=300ms'];
-      const startWorker = () => scene.startMortise(['worker', ...flags]);
-      const [steady] = await Promise.all([startWorker(), scene.startMortise(['operator', ...flags])]);
-      const workers = [steady, await startWorker()];
+    const profilesBefore = await scene.allProfiles();
+    const flags = [...OWN_QUIETLY, '--launch-template-ttl=300ms'];
+    const startWorker = () => scene.startMortise(['worker', ...flags]);
+    const [steady] = await Promise.all([startWorker(), scene.startMortise(['operator', ...flags])]);
+    const workers = [steady, await startWorker()];
 
-      const patience = { timeoutMs: 180_000, everyMs: 100 };
-      let launches = 0;
-      async function run({ gapsMs, teardownAfterMs }) {
-        const nodeClass = await scene.addClass();
-        const claims = [];
-        for (const gapMs of gapsMs) {
-          const claim = await scene.claim(nodeClass);
-          claims.push(claim);
-          await until(
-            `${claim.name} is launched`,
-            async () => (await scene.readClaim(claim)).status.providerID,
-            patience,
-          );
-          assert.equal((await scene.instancesOf(claim)).length, 1);
-          launches++;
-          await sleep(gapMs);
-        }
-        claims.push(await scene.claim(nodeClass));
-        await sleep(teardownAfterMs);
-        await scene.deleteClass(nodeClass);
-        for (const claim of claims) await scene.deleteClaim(claim).catch(() => 'it has given up');
-        await scene.classGone(nodeClass, patience);
+    const patience = { timeoutMs: 180_000, everyMs: 100 };
+    let launches = 0;
+    async function run({ gapsMs, teardownAfterMs }) {
+      const nodeClass = await scene.addClass();
+      const claims = [];
+      for (const gapMs of gapsMs) {
+        const claim = await scene.claim(nodeClass);
+        claims.push(claim);
+        await until(
+          `${claim.name} is launched`,
+          async () => (await scene.readClaim(claim)).status.providerID,
+          patience,
+        );
+        assert.equal((await scene.instancesOf(claim)).length, 1);
+        launches++;
+        await sleep(gapMs);
       }
-      async function killWorkers() {
-        const total = races.flatMap(({ gapsMs }) => gapsMs).length;
-        for (let kill = 1; kill <= KILLS; kill++) {
-          await until('it is time for a kill', () => launches >= (kill * total) / (KILLS + 1), patience);
-          await workers.at(-1).kill();
-          workers.push(await startWorker());
-        }
+      claims.push(await scene.claim(nodeClass));
+      await sleep(teardownAfterMs);
+      await scene.deleteClass(nodeClass);
+      for (const claim of claims) await scene.deleteClaim(claim).catch(() => 'it has given up');
+      await scene.classGone(nodeClass, patience);
+    }
+    async function killWorkers() {
+      const total = races.flatMap(({ gapsMs }) => gapsMs).length;
+      for (let kill = 1; kill <= KILLS; kill++) {
+        await until('it is time for a kill', () => launches >= (kill * total) / (KILLS + 1), patience);
+        await workers.at(-1).kill();
+        workers.push(await startWorker());
       }
-      await Promise.all([pLimit(6).map(races, run), killWorkers()]);
+    }
+    await Promise.all([pLimit(6).map(races, run), killWorkers()]);
 
-      const made = scene.awsCalls('ec2:CreateLaunchTemplate').length;
-      assert.ok(made > races.length, `templates expired between launches: ${made} were made`);
-      assert.doesNotMatch(workers.map((worker) => worker.output()).join(''), /LaunchTemplateNotFound/);
-      assert.deepEqual([await scene.instances(), await scene.allProfiles()], [[], profilesBefore]);
-      await scene.templatesGone();
-    },
-  );
+    const made = scene.awsCalls('ec2:CreateLaunchTemplate').length;
+    assert.ok(made > races.length, `templates expired between launches: ${made} were made`);
+    assert.doesNotMatch(workers.map((worker) => worker.output()).join(''), /LaunchTemplateNotFound/);
+    assert.deepEqual([await scene.instances(), await scene.allProfiles()], [[], profilesBefore]);
+    await scene.templatesGone();
+  });
 });

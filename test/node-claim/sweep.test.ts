@@ -187,21 +187,18 @@ slowDescribe('the sweep', () => {
 slowDescribe("the sweep's Schedule @e2e", () => {
   const scene = useClaimScene();
 
-  it(
-    'follows --sweep-interval, fires by itself, and has a worker stop counting leaks once it no longer sweeps',
-    async () => {
-      await scene.startMortise(['run', ...OWN_QUIETLY, '--sweep-interval=1s']);
-      const profile = await scene.addProfile('forgotten', {
-        Path: scene.pathOf({ uid: 'f' }),
-        tags: scene.tagsOf({ name: 'gone' }),
-      });
-      await until('it is swept', async () => !(await scene.profile(profile)));
-      assert.equal((await scene.schedule.describe()).spec.intervals[0].every, 1000);
+  it('follows --sweep-interval, fires by itself, and has a worker stop counting leaks once it no longer sweeps', async () => {
+    await scene.startMortise(['run', ...OWN_QUIETLY, '--sweep-interval=1s']);
+    const profile = await scene.addProfile('forgotten', {
+      Path: scene.pathOf({ uid: 'f' }),
+      tags: scene.tagsOf({ name: 'gone' }),
+    });
+    await until('it is swept', async () => !(await scene.profile(profile)));
+    assert.equal((await scene.schedule.describe()).spec.intervals[0].every, 1000);
 
-      const isCounting = async () => /^mortise_leaks\{/m.test(await scene.metrics());
-      await until('it counts leaks', isCounting);
-      await scene.schedule.pause();
-      await until('its count has lapsed', async () => !(await isCounting()));
-    },
-  );
+    const isCounting = async () => /^mortise_leaks\{/m.test(await scene.metrics());
+    await until('it counts leaks', isCounting);
+    await scene.schedule.pause();
+    await until('its count has lapsed', async () => !(await isCounting()));
+  });
 });

@@ -52,59 +52,53 @@ slowDescribe('launch templates', () => {
     );
   });
 
-  it(
-    'last while they are used, go when idle, and come back fresh for a launch that meets the deletion',
-    async () => {
-      await start('4s');
-      const nodeClass = await scene.readyClass();
+  it('last while they are used, go when idle, and come back fresh for a launch that meets the deletion', async () => {
+    await start('4s');
+    const nodeClass = await scene.readyClass();
+    await launch(nodeClass);
+    const [template] = await scene.templates();
+    const dueAtMs = async () => (await scene.templateWorkflow(template).query('status')).deleteAtMs;
+    const firstDueAtMs = await dueAtMs();
+    const letThrough = scene.aws.faults.inject({ action: DELETE, effect: 'delay' });
+    await launch(nodeClass);
+    const secondDueAtMs = await dueAtMs();
+    const deletion = await until('its deletion is in flight', () => scene.awsCalls(DELETE)[0]);
+    assert.ok(secondDueAtMs > firstDueAtMs && deletion.atMs >= secondDueAtMs);
+
+    const late = await scene.claim(nodeClass);
+    await until('the launch has asked', async () => {
+      const kinds = await scene.eventKinds(scene.templateWorkflow(template));
+      return kinds.filter((kind) => kind === 'update').length === 3;
+    });
+    assert.equal(scene.awsCalls('ec2:CreateFleet').length, 2);
+    letThrough();
+    await scene.launched(late);
+    assert.deepEqual(
+      [succeeded(CREATE).length, scene.awsCalls('ec2:CreateFleet').map(({ outcome }) => outcome)],
+      [2, ['ok', 'ok', 'ok']],
+    );
+
+    await scene.templateWorkflow(template).result();
+    assert.deepEqual(await scene.templates(), []);
+    await scene.keepHistory(scene.templateWorkflow(template), 'template-used-during-deletion');
+  });
+
+  it('are made again when deleted by hand, under either not-found code, and once when a create goes unanswered', async () => {
+    await start('10m');
+    const nodeClass = await scene.readyClass();
+    scene.aws.faults.inject({ action: CREATE, effect: 'lose-reply', times: 1 });
+    await launch(nodeClass);
+    assert.equal(scene.awsCalls(CREATE).length, 1);
+
+    for (const code of [undefined, 'InvalidLaunchTemplateId.NotFound']) {
+      const [{ LaunchTemplateId }] = await scene.templates();
+      await scene.account.ec2.send(new DeleteLaunchTemplateCommand({ LaunchTemplateId }));
+      if (code) scene.aws.faults.inject({ action: 'ec2:CreateFleet', effect: ec2Error(code), times: 1 });
       await launch(nodeClass);
-      const [template] = await scene.templates();
-      const dueAtMs = async () => (await scene.templateWorkflow(template).query('status')).deleteAtMs;
-      const firstDueAtMs = await dueAtMs();
-      const letThrough = scene.aws.faults.inject({ action: DELETE, effect: 'delay' });
-      await launch(nodeClass);
-      const secondDueAtMs = await dueAtMs();
-      const deletion = await until('its deletion is in flight', () => scene.awsCalls(DELETE)[0]);
-      assert.ok(secondDueAtMs > firstDueAtMs && deletion.atMs >= secondDueAtMs);
-
-      const late = await scene.claim(nodeClass);
-      await until('the launch has asked', async () => {
-        const kinds = await scene.eventKinds(scene.templateWorkflow(template));
-        return kinds.filter((kind) => kind === 'update').length === 3;
-      });
-      assert.equal(scene.awsCalls('ec2:CreateFleet').length, 2);
-      letThrough();
-      await scene.launched(late);
-      assert.deepEqual(
-        [succeeded(CREATE).length, scene.awsCalls('ec2:CreateFleet').map(({ outcome }) => outcome)],
-        [2, ['ok', 'ok', 'ok']],
-      );
-
-      await scene.templateWorkflow(template).result();
-      assert.deepEqual(await scene.templates(), []);
-      await scene.keepHistory(scene.templateWorkflow(template), 'template-used-during-deletion');
-    },
-  );
-
-  it(
-    'are made again when deleted by hand, under either not-found code, and once when a create goes unanswered',
-    async () => {
-      await start('10m');
-      const nodeClass = await scene.readyClass();
-      scene.aws.faults.inject({ action: CREATE, effect: 'lose-reply', times: 1 });
-      await launch(nodeClass);
-      assert.equal(scene.awsCalls(CREATE).length, 1);
-
-      for (const code of [undefined, 'InvalidLaunchTemplateId.NotFound']) {
-        const [{ LaunchTemplateId }] = await scene.templates();
-        await scene.account.ec2.send(new DeleteLaunchTemplateCommand({ LaunchTemplateId }));
-        if (code) scene.aws.faults.inject({ action: 'ec2:CreateFleet', effect: ec2Error(code), times: 1 });
-        await launch(nodeClass);
-      }
-      assert.deepEqual([(await scene.templates()).length, succeeded(CREATE).length], [1, 2]);
-      assert.doesNotMatch(scene.mortise.output(), /LaunchTemplateNotFound/);
-    },
-  );
+    }
+    assert.deepEqual([(await scene.templates()).length, succeeded(CREATE).length], [1, 2]);
+    assert.doesNotMatch(scene.mortise.output(), /LaunchTemplateNotFound/);
+  });
 
   it('still serve launches while their deletion is denied, and go once it is allowed', async () => {
     await start('1s');
@@ -125,52 +119,46 @@ slowDescribe('launch templates', () => {
     await scene.keepHistory(scene.templateWorkflow(template), 'template-denied');
   });
 
-  it(
-    'name a full quota on the claim, stay one through failing launches, and make room by expiring',
-    async () => {
-      const nodeClass = await scene.addClass();
-      for (let index = 0; index < 20; index++)
-        await scene.addTemplate(`left-${index}`, scene.tagsOf(nodeClass));
-      const allowDeletes = scene.aws.faults.inject({ action: DELETE, effect: 'throttle' });
-      scene.aws.faults.inject({
-        action: CREATE,
-        effect: ec2Error('LaunchTemplateLimitExceeded'),
-        when: () => succeeded(DELETE).length === 0,
-      });
-      scene.aws.faults.inject({ action: 'ec2:CreateFleet', effect: 'throttle', times: 2 });
-      await start('5s');
-      const claim = await scene.claim(nodeClass, { requirements: [ON_DEMAND, ofType('m5.large')] });
-      assert.match(
-        (await scene.claimCondition(claim, 'Launched', 'LaunchTemplateQuotaExceeded')).message,
-        /quota of launch templates/,
-      );
-      allowDeletes();
-      await scene.launched(claim);
-      await until('the leftovers are gone', async () =>
-        (await scene.templates()).every(({ LaunchTemplateName }) => !LaunchTemplateName.startsWith('left-')),
-      );
-      assert.ok((await scene.templates()).length <= 1);
-    },
-  );
+  it('name a full quota on the claim, stay one through failing launches, and make room by expiring', async () => {
+    const nodeClass = await scene.addClass();
+    for (let index = 0; index < 20; index++)
+      await scene.addTemplate(`left-${index}`, scene.tagsOf(nodeClass));
+    const allowDeletes = scene.aws.faults.inject({ action: DELETE, effect: 'throttle' });
+    scene.aws.faults.inject({
+      action: CREATE,
+      effect: ec2Error('LaunchTemplateLimitExceeded'),
+      when: () => succeeded(DELETE).length === 0,
+    });
+    scene.aws.faults.inject({ action: 'ec2:CreateFleet', effect: 'throttle', times: 2 });
+    await start('5s');
+    const claim = await scene.claim(nodeClass, { requirements: [ON_DEMAND, ofType('m5.large')] });
+    assert.match(
+      (await scene.claimCondition(claim, 'Launched', 'LaunchTemplateQuotaExceeded')).message,
+      /quota of launch templates/,
+    );
+    allowDeletes();
+    await scene.launched(claim);
+    await until('the leftovers are gone', async () =>
+      (await scene.templates()).every(({ LaunchTemplateName }) => !LaunchTemplateName.startsWith('left-')),
+    );
+    assert.ok((await scene.templates()).length <= 1);
+  });
 
-  it(
-    `are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`,
-    async () => {
-      const tags = scene.tagsOf({ name: 'long-gone' });
-      for (let index = 0; index < LEFTOVERS; index++) await scene.addTemplate(`left-${index}`, tags);
-      const allow = scene.aws.faults.inject({ action: DELETE, effect: 'deny' });
-      await start('1s');
-      await until('deletes are denied', () => scene.awsCalls(DELETE).length >= 10, { timeoutMs: 120_000 });
-      await scene.mortise.kill();
-      allow();
-      await start('1s');
-      for (let left = LEFTOVERS - 10; left >= 0; left -= 10)
-        await until(`${left} are left`, async () => (await scene.templates()).length <= left, {
-          timeoutMs: 180_000,
-          everyMs: 500,
-        });
-    },
-  );
+  it(`are found by their tags and all deleted, ${LEFTOVERS} of them, through a denial and a restart`, async () => {
+    const tags = scene.tagsOf({ name: 'long-gone' });
+    for (let index = 0; index < LEFTOVERS; index++) await scene.addTemplate(`left-${index}`, tags);
+    const allow = scene.aws.faults.inject({ action: DELETE, effect: 'deny' });
+    await start('1s');
+    await until('deletes are denied', () => scene.awsCalls(DELETE).length >= 10, { timeoutMs: 120_000 });
+    await scene.mortise.kill();
+    allow();
+    await start('1s');
+    for (let left = LEFTOVERS - 10; left >= 0; left -= 10)
+      await until(`${left} are left`, async () => (await scene.templates()).length <= left, {
+        timeoutMs: 180_000,
+        everyMs: 500,
+      });
+  });
 
   it('are adopted by the next sweep when the listing at start fails @e2e', async () => {
     await scene.addTemplate('left', scene.tagsOf({ name: 'long-gone' }));
@@ -196,27 +184,24 @@ slowDescribe('launch templates', () => {
     await scene.keepHistory(scene.templateWorkflow({ LaunchTemplateName: 'ours' }), 'template-adopted');
   });
 
-  it(
-    'take the cluster from flags where EKS is denied, and say so where there are none @e2e',
-    async () => {
-      scene.aws.faults.inject({ action: 'eks:DescribeCluster', effect: 'deny' });
-      await start('10m');
-      const claim = await scene.claim(await scene.readyClass());
-      assert.match(
-        (await scene.claimCondition(claim, 'Launched', 'ClusterDetailsUnknown')).message,
-        /Allow eks:DescribeCluster.*--cluster-endpoint/,
-      );
-      await scene.mortise.stop(30_000);
+  it('take the cluster from flags where EKS is denied, and say so where there are none @e2e', async () => {
+    scene.aws.faults.inject({ action: 'eks:DescribeCluster', effect: 'deny' });
+    await start('10m');
+    const claim = await scene.claim(await scene.readyClass());
+    assert.match(
+      (await scene.claimCondition(claim, 'Launched', 'ClusterDetailsUnknown')).message,
+      /Allow eks:DescribeCluster.*--cluster-endpoint/,
+    );
+    await scene.mortise.stop(30_000);
 
-      const caBundle = btoa('-----BEGIN CERTIFICATE-----');
-      await scene.startMortise(['run', ...OWN_QUIETLY, '--cluster-cidr=172.20.0.0/16'], {
-        CLUSTER_ENDPOINT: 'https://api.example.com',
-        CLUSTER_CA_BUNDLE: caBundle,
-      });
-      await scene.launched(claim);
-      const userData = atob((await scene.templateData((await scene.templates())[0])).UserData);
-      for (const value of ['https://api.example.com', caBundle, '172.20.0.0/16'])
-        assert.ok(userData.includes(value), value);
-    },
-  );
+    const caBundle = btoa('-----BEGIN CERTIFICATE-----');
+    await scene.startMortise(['run', ...OWN_QUIETLY, '--cluster-cidr=172.20.0.0/16'], {
+      CLUSTER_ENDPOINT: 'https://api.example.com',
+      CLUSTER_CA_BUNDLE: caBundle,
+    });
+    await scene.launched(claim);
+    const userData = atob((await scene.templateData((await scene.templates())[0])).UserData);
+    for (const value of ['https://api.example.com', caBundle, '172.20.0.0/16'])
+      assert.ok(userData.includes(value), value);
+  });
 });

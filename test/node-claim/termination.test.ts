@@ -146,53 +146,50 @@ describe("a claim's end", () => {
 slowDescribe("Karpenter's claims and Nodes", () => {
   const scene = useClaimScene();
 
-  it(
-    'are left alone while observing or standing by, then taken over in place under deploy/rbac.yaml',
-    async () => {
-      const nodeClass = await scene.addClass();
-      const [kept, unready, doomed] = await Promise.all([
-        scene.madeByKarpenter(nodeClass, 'kept', true),
-        scene.madeByKarpenter(nodeClass, 'unready', false),
-        scene.madeByKarpenter(nodeClass, 'doomed', true),
-      ]);
-      await scene.delete(doomed.node);
-      const versions = async () => [
-        (await scene.read(doomed.node)).resourceVersion,
-        ...(await scene.claims()).map((claim) => claim.resourceVersion),
-      ];
-      const before = await versions();
-      const stopKarpenter = await scene.pretendKarpenter();
-      const limited = await scene.grantRbacFile();
+  it('are left alone while observing or standing by, then taken over in place under deploy/rbac.yaml', async () => {
+    const nodeClass = await scene.addClass();
+    const [kept, unready, doomed] = await Promise.all([
+      scene.madeByKarpenter(nodeClass, 'kept', true),
+      scene.madeByKarpenter(nodeClass, 'unready', false),
+      scene.madeByKarpenter(nodeClass, 'doomed', true),
+    ]);
+    await scene.delete(doomed.node);
+    const versions = async () => [
+      (await scene.read(doomed.node)).resourceVersion,
+      ...(await scene.claims()).map((claim) => claim.resourceVersion),
+    ];
+    const before = await versions();
+    const stopKarpenter = await scene.pretendKarpenter();
+    const limited = await scene.grantRbacFile();
 
-      for (const args of [['--min-drain-time=0s'], OWN_QUIETLY]) {
-        await scene.sandbox.killMortises();
-        await scene.startMortise(['run', '--max-draining=1', ...args], limited);
-        const plain = await scene.node();
-        await scene.delete(plain);
-        await scene.terminated(plain);
-        assert.deepEqual(await versions(), before);
-      }
+    for (const args of [['--min-drain-time=0s'], OWN_QUIETLY]) {
+      await scene.sandbox.killMortises();
+      await scene.startMortise(['run', '--max-draining=1', ...args], limited);
+      const plain = await scene.node();
+      await scene.delete(plain);
+      await scene.terminated(plain);
+      assert.deepEqual(await versions(), before);
+    }
 
-      await stopKarpenter();
-      await scene.terminated(doomed.node);
-      await scene.ended(doomed);
-      await scene.claimCondition(unready, 'Initialized', 'StartupTaintsExist');
-      await until(
-        'the other rests',
-        async () => (await scene.claimWorkflow(kept).query('status')).phase === 'Running',
-      );
-      assert.deepEqual(
-        (await scene.claims()).map(({ name, deletedAtMs }) => [name, deletedAtMs]),
-        [
-          ['kept', undefined],
-          ['unready', undefined],
-        ],
-      );
-      assert.deepEqual(scene.awsCalls('ec2:CreateFleet'), []);
+    await stopKarpenter();
+    await scene.terminated(doomed.node);
+    await scene.ended(doomed);
+    await scene.claimCondition(unready, 'Initialized', 'StartupTaintsExist');
+    await until(
+      'the other rests',
+      async () => (await scene.claimWorkflow(kept).query('status')).phase === 'Running',
+    );
+    assert.deepEqual(
+      (await scene.claims()).map(({ name, deletedAtMs }) => [name, deletedAtMs]),
+      [
+        ['kept', undefined],
+        ['unready', undefined],
+      ],
+    );
+    assert.deepEqual(scene.awsCalls('ec2:CreateFleet'), []);
 
-      const fresh = await scene.running(await scene.claim(nodeClass));
-      await scene.deleteClaim(fresh);
-      await scene.ended(fresh);
-    },
-  );
+    const fresh = await scene.running(await scene.claim(nodeClass));
+    await scene.deleteClaim(fresh);
+    await scene.ended(fresh);
+  });
 });

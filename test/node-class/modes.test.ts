@@ -98,21 +98,18 @@ slowDescribe("who owns Karpenter's objects", () => {
     await scene.tornDown(nodeClass);
   });
 
-  it(
-    'stands by while it may not look for Karpenter, and needs no more than deploy/rbac.yaml',
-    async () => {
-      const limited = await scene.grantRbacFile({ without: 'leases' });
-      const nodeClass = await scene.addClass();
-      await scene.startMortise(['run', OWN], limited);
-      await standsBy('cannot list resource "leases"');
-      await assertUntouched(nodeClass);
+  it('stands by while it may not look for Karpenter, and needs no more than deploy/rbac.yaml', async () => {
+    const limited = await scene.grantRbacFile({ without: 'leases' });
+    const nodeClass = await scene.addClass();
+    await scene.startMortise(['run', OWN], limited);
+    await standsBy('cannot list resource "leases"');
+    await assertUntouched(nodeClass);
 
-      await scene.grantRbacFile();
-      await scene.ready(nodeClass);
-      await scene.deleteClass(nodeClass);
-      await scene.tornDown(nodeClass);
-    },
-  );
+    await scene.grantRbacFile();
+    await scene.ready(nodeClass);
+    await scene.deleteClass(nodeClass);
+    await scene.tornDown(nodeClass);
+  });
 
   it("carries on from the class when Temporal's database is lost @e2e", async () => {
     await scene.startMortise(['run', OWN, '--resync-interval=1s']);

@@ -266,45 +266,42 @@ slowDescribe("a class's status, on its timer", () => {
     );
   });
 
-  it(
-    'costs no Kubernetes write and a bounded history while nothing changes, as subnets fill too @e2e',
-    async () => {
-      const nodeClass = await scene.readyClass(selecting({ id: await image('a', '2024-01-01') }));
-      const writes = () =>
-        scene.sandbox.shell(
-          `kubectl get --raw /metrics | grep -E '^apiserver_request_total.*"ec2nodeclasses".*"(PATCH|PUT)"'`,
-        );
-      await refreshes(1);
-      const before = await writes();
-      const workflow = scene.classWorkflow(nodeClass);
-      const { runId } = await workflow.describe();
-      const { timeline } = await workflow.query('status');
-
-      await scene.account.ec2.send(
-        new RunInstancesCommand({
-          ImageId: 'ami-12345678',
-          MinCount: 3,
-          MaxCount: 3,
-          SubnetId: nodeClass.status.subnets[0].id,
-        }),
+  it('costs no Kubernetes write and a bounded history while nothing changes, as subnets fill too @e2e', async () => {
+    const nodeClass = await scene.readyClass(selecting({ id: await image('a', '2024-01-01') }));
+    const writes = () =>
+      scene.sandbox.shell(
+        `kubectl get --raw /metrics | grep -E '^apiserver_request_total.*"ec2nodeclasses".*"(PATCH|PUT)"'`,
       );
-      await refreshes(3);
-      await until('it has continued as new', async () => {
-        // A signal fills the history more cheaply than a refresh does.
-        await Promise.all(Array.from({ length: 20 }, () => workflow.signal('lookAgain')));
-        return (await workflow.describe()).runId !== runId;
-      });
-      await refreshes(1);
-      const firstRun = scene.sandbox.temporal.workflow.getHandle(workflow.workflowId, runId);
-      assert.ok((await firstRun.describe()).historyLength < 600);
-      assert.deepEqual((await workflow.query('status')).timeline, timeline);
-      assert.deepEqual(await writes(), before);
+    await refreshes(1);
+    const before = await writes();
+    const workflow = scene.classWorkflow(nodeClass);
+    const { runId } = await workflow.describe();
+    const { timeline } = await workflow.query('status');
 
-      await scene.deleteClass(nodeClass);
-      await scene.tornDown(nodeClass);
-      await workflow.result();
-      await scene.keepHistory(firstRun, 'class-continues-as-new');
-      await scene.keepHistory(workflow, 'class-continued');
-    },
-  );
+    await scene.account.ec2.send(
+      new RunInstancesCommand({
+        ImageId: 'ami-12345678',
+        MinCount: 3,
+        MaxCount: 3,
+        SubnetId: nodeClass.status.subnets[0].id,
+      }),
+    );
+    await refreshes(3);
+    await until('it has continued as new', async () => {
+      // A signal fills the history more cheaply than a refresh does.
+      await Promise.all(Array.from({ length: 20 }, () => workflow.signal('lookAgain')));
+      return (await workflow.describe()).runId !== runId;
+    });
+    await refreshes(1);
+    const firstRun = scene.sandbox.temporal.workflow.getHandle(workflow.workflowId, runId);
+    assert.ok((await firstRun.describe()).historyLength < 600);
+    assert.deepEqual((await workflow.query('status')).timeline, timeline);
+    assert.deepEqual(await writes(), before);
+
+    await scene.deleteClass(nodeClass);
+    await scene.tornDown(nodeClass);
+    await workflow.result();
+    await scene.keepHistory(firstRun, 'class-continues-as-new');
+    await scene.keepHistory(workflow, 'class-continued');
+  });
 });

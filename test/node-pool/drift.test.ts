@@ -62,46 +62,43 @@ slowDescribe('drift', () => {
     assert.deepEqual(namesOf(await scene.claimsOf(pool)), namesOf(pool.claims));
   });
 
-  it(
-    'marks and counts nodes on a deprecated AMI, and drifts them exactly when a live one resolves, an older one too',
-    async () => {
-      const nodeClass = await scene.classOnImages();
-      const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...FROZEN });
-      const alone = await scene.running(await scene.claim(nodeClass));
-      const metric = async () =>
-        (await scene.metrics()).match(
-          RegExp(`^mortise_deprecated_ami_nodes\\{nodepool="${pool.name}".*\\} (\\d+)$`, 'm'),
-        )[1];
+  it('marks and counts nodes on a deprecated AMI, and drifts them exactly when a live one resolves, an older one too', async () => {
+    const nodeClass = await scene.classOnImages();
+    const pool = await scene.steadyPool(nodeClass, { replicas: 2, ...FROZEN });
+    const alone = await scene.running(await scene.claim(nodeClass));
+    const metric = async () =>
+      (await scene.metrics()).match(
+        RegExp(`^mortise_deprecated_ami_nodes\\{nodepool="${pool.name}".*\\} (\\d+)$`, 'm'),
+      )[1];
 
-      await scene.account.deprecate(nodeClass.imageId);
-      for (const node of [...pool.claims.map(nodeOf), alone.node])
-        await until('it is marked', async () => (await scene.read(node)).deprecatedAmi === nodeClass.imageId);
-      await until('they are counted', async () => (await metric()) === '2');
+    await scene.account.deprecate(nodeClass.imageId);
+    for (const node of [...pool.claims.map(nodeOf), alone.node])
+      await until('it is marked', async () => (await scene.read(node)).deprecatedAmi === nodeClass.imageId);
+    await until('they are counted', async () => (await metric()) === '2');
 
-      // Newer, and never shown as live.
-      const hide = scene.aws.faults.inject({ action: 'ec2:DescribeImages', effect: 'throttle' });
-      const newer = await nodeClass.publish('v2');
-      await scene.account.deprecate(newer);
-      hide();
-      await scene.statusWhere(nodeClass, ({ amis }) => amis[0].id === newer);
-      await scene.lookedAt(pool);
-      assert.deepEqual(
-        (await scene.claims()).map((claim) => [driftReasonOf(claim), claim.annotations[MARK]]),
-        Array(3).fill([undefined, nodeClass.imageId]),
-      );
+    // Newer, and never shown as live.
+    const hide = scene.aws.faults.inject({ action: 'ec2:DescribeImages', effect: 'throttle' });
+    const newer = await nodeClass.publish('v2');
+    await scene.account.deprecate(newer);
+    hide();
+    await scene.statusWhere(nodeClass, ({ amis }) => amis[0].id === newer);
+    await scene.lookedAt(pool);
+    assert.deepEqual(
+      (await scene.claims()).map((claim) => [driftReasonOf(claim), claim.annotations[MARK]]),
+      Array(3).fill([undefined, nodeClass.imageId]),
+    );
 
-      scene.aws.images.set(await nodeClass.publish('v0'), { creationDate: '2001-01-01T00:00:00Z' });
-      await scene.drifted(pool, 'AMIDrift');
-      await scene.claimCondition(alone, 'Drifted', 'AMIDrift');
+    scene.aws.images.set(await nodeClass.publish('v0'), { creationDate: '2001-01-01T00:00:00Z' });
+    await scene.drifted(pool, 'AMIDrift');
+    await scene.claimCondition(alone, 'Drifted', 'AMIDrift');
 
-      scene.aws.images.set(nodeClass.imageId, { deprecationTime: undefined });
-      await scene.drifted(pool, undefined);
-      await until(
-        'the marks go',
-        async () => (await metric()) === '0' && !(await scene.read(alone.node)).deprecatedAmi,
-      );
-    },
-  );
+    scene.aws.images.set(nodeClass.imageId, { deprecationTime: undefined });
+    await scene.drifted(pool, undefined);
+    await until(
+      'the marks go',
+      async () => (await metric()) === '0' && !(await scene.read(alone.node)).deprecatedAmi,
+    );
+  });
 
   it('never follows from a lookup that fails or finds nothing, nor from a class that is being deleted', async () => {
     const nodeClass = await scene.classOnImages();

@@ -105,35 +105,32 @@ slowDescribe('a pool that heals', () => {
     );
   });
 
-  it(
-    'catches in its soak an image that crashes later, and replaces a node that is on it already',
-    async () => {
-      const { nodeClass, pool } = await poolWithApp(2, FROZEN);
-      await annotate(NODE_POOLS, pool, { 'mortise.sh/soak': '1h' });
-      const bad = await publishBad(nodeClass, '6s');
-      await scene.drifted(pool, 'AMIDrift');
-      await scene.editPool(pool, { replicas: 3 });
-      assert.equal((await scene.steady(pool, 3)).filter(isOn(bad)).length, 1);
-      const early = (await scene.claimsOf(pool)).find(isOn(bad));
-      await scene.patchNode(nodeOf(early), { spec: { unschedulable: true } });
+  it('catches in its soak an image that crashes later, and replaces a node that is on it already', async () => {
+    const { nodeClass, pool } = await poolWithApp(2, FROZEN);
+    await annotate(NODE_POOLS, pool, { 'mortise.sh/soak': '1h' });
+    const bad = await publishBad(nodeClass, '6s');
+    await scene.drifted(pool, 'AMIDrift');
+    await scene.editPool(pool, { replicas: 3 });
+    assert.equal((await scene.steady(pool, 3)).filter(isOn(bad)).length, 1);
+    const early = (await scene.claimsOf(pool)).find(isOn(bad));
+    await scene.patchNode(nodeOf(early), { spec: { unschedulable: true } });
 
-      await scene.editPool(pool, budgets({ nodes: '1' }));
-      await until('why tells of the soak', async () =>
-        /canary for \S+ is at the step Soaking until/.test(await scene.ok('why', `nodepool/${pool.name}`)),
-      );
-      await halted(pool, 'PodsCrashing');
-      const claims = await scene.steady(pool, 3, isOn(nodeClass.imageId));
-      assert.deepEqual(
-        namesOf(pool.claims).filter((name) => !namesOf(claims).includes(name)),
-        [],
-      );
-      assert.match(
-        (await scene.event(early.name, 'RolledBack')).message,
-        new RegExp(`${bad}, has halted the pool`),
-      );
-      await scene.keepHistory(scene.poolWorkflow(pool), 'pool-rolled-back');
-    },
-  );
+    await scene.editPool(pool, budgets({ nodes: '1' }));
+    await until('why tells of the soak', async () =>
+      /canary for \S+ is at the step Soaking until/.test(await scene.ok('why', `nodepool/${pool.name}`)),
+    );
+    await halted(pool, 'PodsCrashing');
+    const claims = await scene.steady(pool, 3, isOn(nodeClass.imageId));
+    assert.deepEqual(
+      namesOf(pool.claims).filter((name) => !namesOf(claims).includes(name)),
+      [],
+    );
+    assert.match(
+      (await scene.event(early.name, 'RolledBack')).message,
+      new RegExp(`${bad}, has halted the pool`),
+    );
+    await scene.keepHistory(scene.poolWorkflow(pool), 'pool-rolled-back');
+  });
 
   it('says so if the proven image has been deregistered, and then launches nothing', async () => {
     const { nodeClass, pool } = await poolWithApp(1);

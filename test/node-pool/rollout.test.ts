@@ -116,23 +116,20 @@ slowDescribe('a rollout', () => {
     });
   }
 
-  it(
-    'tells the old claim why it goes before it deletes the Node, which may vanish at any time after',
-    async () => {
-      const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
-      const [old] = pool.claims;
-      const causes = [];
-      await scene.webhook(async ({ operation, kind }) => {
-        if (operation === 'DELETE' && kind.kind === 'Node')
-          causes.push((await scene.readClaim(old)).metadata.annotations['mortise.sh/deleted-because']);
-      });
+  it('tells the old claim why it goes before it deletes the Node, which may vanish at any time after', async () => {
+    const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
+    const [old] = pool.claims;
+    const causes = [];
+    await scene.webhook(async ({ operation, kind }) => {
+      if (operation === 'DELETE' && kind.kind === 'Node')
+        causes.push((await scene.readClaim(old)).metadata.annotations['mortise.sh/deleted-because']);
+    });
 
-      await drift(pool);
+    await drift(pool);
 
-      const [fresh] = await scene.steady(pool, 1, isNew);
-      assert.equal(causes[0], `It has drifted (NodePoolDrifted). ${fresh.name} has replaced it.`);
-    },
-  );
+    const [fresh] = await scene.steady(pool, 1, isNew);
+    assert.equal(causes[0], `It has drifted (NodePoolDrifted). ${fresh.name} has replaced it.`);
+  });
 
   it('says why when it can never proceed', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1, ...FROZEN });

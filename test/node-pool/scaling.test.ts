@@ -10,56 +10,48 @@ slowDescribe('a static pool', () => {
   const scale = (pool, replicas) =>
     scene.sandbox.shell(`kubectl scale nodepool ${pool.name} --replicas=${replicas}`);
 
-  it(
-    'holds its replicas through kubectl scale and a deleted node, within limits.nodes, and reports them',
-    async () => {
-      const nodeClass = await scene.readyClass();
-      const pool = await scene.steadyPool(
-        nodeClass,
-        { replicas: 2, limits: { nodes: 4 } },
-        { requirements: [ofType('m5.large'), { key: 'team', operator: 'In', values: ['a'] }] },
-      );
-      const status = await scene.poolWhere(
-        pool,
-        ({ nodes, NodeRegistrationHealthy }) => nodes === 2 && NodeRegistrationHealthy.status === 'True',
-      );
-      assert.deepEqual(
-        [
-          status.Ready.status,
-          status.resources.cpu,
-          status.resources.nodes,
-          status.nodeClassObservedGeneration,
-        ],
-        ['True', '4', '2', 1],
-      );
-      const [first, second] = pool.claims;
-      const { labels } = await scene.read(nodeOf(first));
-      assert.deepEqual(
-        [first.pool.uid, labels['karpenter.sh/nodepool'], labels.team],
-        [pool.uid, pool.name, 'a'],
-      );
+  it('holds its replicas through kubectl scale and a deleted node, within limits.nodes, and reports them', async () => {
+    const nodeClass = await scene.readyClass();
+    const pool = await scene.steadyPool(
+      nodeClass,
+      { replicas: 2, limits: { nodes: 4 } },
+      { requirements: [ofType('m5.large'), { key: 'team', operator: 'In', values: ['a'] }] },
+    );
+    const status = await scene.poolWhere(
+      pool,
+      ({ nodes, NodeRegistrationHealthy }) => nodes === 2 && NodeRegistrationHealthy.status === 'True',
+    );
+    assert.deepEqual(
+      [status.Ready.status, status.resources.cpu, status.resources.nodes, status.nodeClassObservedGeneration],
+      ['True', '4', '2', 1],
+    );
+    const [first, second] = pool.claims;
+    const { labels } = await scene.read(nodeOf(first));
+    assert.deepEqual(
+      [first.pool.uid, labels['karpenter.sh/nodepool'], labels.team],
+      [pool.uid, pool.name, 'a'],
+    );
 
-      await scene.delete(nodeOf(first));
-      assert.ok(namesOf(await scene.steady(pool, 2, ({ uid }) => uid !== first.uid)).includes(second.name));
+    await scene.delete(nodeOf(first));
+    assert.ok(namesOf(await scene.steady(pool, 2, ({ uid }) => uid !== first.uid)).includes(second.name));
 
-      await scale(pool, 5);
-      assert.match(
-        (await scene.poolCondition(pool, 'ScalingBlocked', 'NodeLimitReached')).message,
-        /limits.nodes is 4 and replicas is 5/,
-      );
-      await scene.steady(pool, 4);
-      await scene.sandbox.shell((await scene.poolBlocker(pool, 'NodeLimitReached')).fix);
-      await scene.steady(pool, 5);
+    await scale(pool, 5);
+    assert.match(
+      (await scene.poolCondition(pool, 'ScalingBlocked', 'NodeLimitReached')).message,
+      /limits.nodes is 4 and replicas is 5/,
+    );
+    await scene.steady(pool, 4);
+    await scene.sandbox.shell((await scene.poolBlocker(pool, 'NodeLimitReached')).fix);
+    await scene.steady(pool, 5);
 
-      await scale(pool, 0);
-      await scene.poolWhere(pool, ({ nodes, ScalingBlocked }) => nodes === 0 && !ScalingBlocked);
-      await scene.steady(pool, 0);
-      assert.deepEqual([await scene.instances(), scene.awsCalls('ec2:CreateFleet').length], [[], 6]);
-      await scene.api.delete(`${NODE_POOLS.path}/${pool.name}`);
-      await scene.poolWorkflow(pool).result();
-      await scene.keepHistory(scene.poolWorkflow(pool), 'pool-scaled');
-    },
-  );
+    await scale(pool, 0);
+    await scene.poolWhere(pool, ({ nodes, ScalingBlocked }) => nodes === 0 && !ScalingBlocked);
+    await scene.steady(pool, 0);
+    assert.deepEqual([await scene.instances(), scene.awsCalls('ec2:CreateFleet').length], [[], 6]);
+    await scene.api.delete(`${NODE_POOLS.path}/${pool.name}`);
+    await scene.poolWorkflow(pool).result();
+    await scene.keepHistory(scene.poolWorkflow(pool), 'pool-scaled');
+  });
 
   it('scales down by the empty nodes first and the protected ones last', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 4 });
@@ -155,24 +147,21 @@ slowDescribe('a pool that is deleted while Mortise is down', () => {
 slowDescribe("a pool's new claims", () => {
   const scene = usePoolScene();
 
-  it(
-    'are the same ones after a crash, even if the creates of the dead worker land late @e2e',
-    async () => {
-      const proxy = await scene.apiProxy();
-      await scene.startMortise(['run', ...OWN_QUIETLY], { KUBECONFIG: proxy.kubeconfig });
-      const isCreate = ({ method, path }) => method === 'POST' && path.endsWith('/nodeclaims');
-      const gate = proxy.swallow(isCreate);
-      const pool = await scene.addPool(await scene.readyClass(), { replicas: 3 });
-      await until('all three are in flight', () => gate.hits.length === 3);
-      await scene.mortise.kill();
-      proxy.stop();
+  it('are the same ones after a crash, even if the creates of the dead worker land late @e2e', async () => {
+    const proxy = await scene.apiProxy();
+    await scene.startMortise(['run', ...OWN_QUIETLY], { KUBECONFIG: proxy.kubeconfig });
+    const isCreate = ({ method, path }) => method === 'POST' && path.endsWith('/nodeclaims');
+    const gate = proxy.swallow(isCreate);
+    const pool = await scene.addPool(await scene.readyClass(), { replicas: 3 });
+    await until('all three are in flight', () => gate.hits.length === 3);
+    await scene.mortise.kill();
+    proxy.stop();
 
-      const lost = proxy.requests.filter(isCreate).map(({ body }) => JSON.parse(body));
-      await scene.sandbox.create(lost[0]);
-      await scene.startMortise(['run', ...OWN_QUIETLY]);
-      assert.deepEqual(namesOf(await scene.steady(pool, 3)), namesOf(lost.map(({ metadata }) => metadata)));
-      await assert.rejects(scene.sandbox.create(lost[1]), { status: 409 });
-      assert.equal(scene.awsCalls('ec2:CreateFleet').length, 3);
-    },
-  );
+    const lost = proxy.requests.filter(isCreate).map(({ body }) => JSON.parse(body));
+    await scene.sandbox.create(lost[0]);
+    await scene.startMortise(['run', ...OWN_QUIETLY]);
+    assert.deepEqual(namesOf(await scene.steady(pool, 3)), namesOf(lost.map(({ metadata }) => metadata)));
+    await assert.rejects(scene.sandbox.create(lost[1]), { status: 409 });
+    assert.equal(scene.awsCalls('ec2:CreateFleet').length, 3);
+  });
 });

@@ -53,29 +53,23 @@ slowDescribe('a rollout that is interrupted', () => {
   };
 
   for (const [how, options] of Object.entries(SURGES)) {
-    it(
-      `completes a group that surges ${how}, with the worker killed after each write to AWS @e2e`,
-      async () => {
-        const group = await outdatedGroup(1, options);
-        const writes = killAfterEachWrite();
-        await scene.ended(await scene.rollOut(group), 'Complete');
+    it(`completes a group that surges ${how}, with the worker killed after each write to AWS @e2e`, async () => {
+      const group = await outdatedGroup(1, options);
+      const writes = killAfterEachWrite();
+      await scene.ended(await scene.rollOut(group), 'Complete');
 
-        assert.deepEqual([writes.join(' '), scene.versionsOf(group)], [WRITES[how].good, ['2']]);
-        await scene.assertAsFound(group, { launched: 1 });
-      },
-    );
+      assert.deepEqual([writes.join(' '), scene.versionsOf(group)], [WRITES[how].good, ['2']]);
+      await scene.assertAsFound(group, { launched: 1 });
+    });
 
-    it(
-      `rolls back a group that surges ${how}, with the worker killed after each write to AWS @e2e`,
-      async () => {
-        const group = await outdatedGroup(1, options, { crashesPodsAfter: '0s' });
-        const writes = killAfterEachWrite();
-        await scene.ended(await scene.rollOut(group, { soak: '1h' }), 'Halted');
+    it(`rolls back a group that surges ${how}, with the worker killed after each write to AWS @e2e`, async () => {
+      const group = await outdatedGroup(1, options, { crashesPodsAfter: '0s' });
+      const writes = killAfterEachWrite();
+      await scene.ended(await scene.rollOut(group, { soak: '1h' }), 'Halted');
 
-        assert.deepEqual([writes.join(' '), scene.versionsOf(group)], [WRITES[how].bad, ['1']]);
-        await scene.assertAsFound(group, { launched: 1 });
-      },
-    );
+      assert.deepEqual([writes.join(' '), scene.versionsOf(group)], [WRITES[how].bad, ['1']]);
+      await scene.assertAsFound(group, { launched: 1 });
+    });
 
     it(`launches once for each node of a group that surges ${how}, though every reply to a write is lost`, async () => {
       const group = await outdatedGroup(3, options);
@@ -90,70 +84,67 @@ slowDescribe('a rollout that is interrupted', () => {
     });
   }
 
-  it(
-    "goes on when Temporal's database is lost in each phase, and keeps what it has proven @e2e",
-    async () => {
-      const group = await outdatedGroup(3, {});
-      const { kubelet } = scene.sandbox;
-      const loseDatabase = async () => {
-        await scene.sandbox.killTemporal({ loseDatabase: true });
-        await scene.sandbox.startTemporal();
+  it("goes on when Temporal's database is lost in each phase, and keeps what it has proven @e2e", async () => {
+    const group = await outdatedGroup(3, {});
+    const { kubelet } = scene.sandbox;
+    const loseDatabase = async () => {
+      await scene.sandbox.killTemporal({ loseDatabase: true });
+      await scene.sandbox.startTemporal();
+    };
+    /** Holds the rollout up at one point, for as long as it takes to lose the database there. */
+    const loseDuring = async (action, isThere) => {
+      const lift = scene.aws.faults.inject({ action, effect: 'throttle' });
+      return async () => {
+        await isThere();
+        await loseDatabase();
+        lift();
       };
-      /** Holds the rollout up at one point, for as long as it takes to lose the database there. */
-      const loseDuring = async (action, isThere) => {
-        const lift = scene.aws.faults.inject({ action, effect: 'throttle' });
-        return async () => {
-          await isThere();
-          await loseDatabase();
-          lift();
-        };
-      };
-      const isAsked = (action) => () =>
-        until(`${action} is tried`, () =>
-          scene.awsCalls(action).some(({ outcome }) => outcome.startsWith('Thrott')),
-        );
-      const phases = [];
-      for (const action of [
-        'DescribeInstanceRefreshes',
-        'EnterStandby',
-        'TerminateInstanceInAutoScalingGroup',
-        'ResumeProcesses',
-      ])
-        phases.push(await loseDuring(`autoscaling:${action}`, isAsked(`autoscaling:${action}`)));
-      const [planning, launching, terminating, finishing] = phases;
-
-      await scene.budget('web', 'web', { maxUnavailable: 0 });
-      kubelet.bootOutcome = () => 'not-ready';
-      const rollout = await scene.rollOut(group, { soak: '1h', maxSurge: 2 });
-      await planning();
-      await launching();
-
-      await scene.rolloutBlocker(rollout, 'NodeNotInitialized');
-      await loseDatabase();
-      kubelet.bootOutcome = () => 'ready';
-      const conditions = [{ type: 'Ready', status: 'True' }];
-      await scene.api.patch(
-        `${nodePath((await scene.atStep(rollout, 'Joining')).newInstanceId)}/status`,
-        'strategic',
-        { status: { conditions } },
+    };
+    const isAsked = (action) => () =>
+      until(`${action} is tried`, () =>
+        scene.awsCalls(action).some(({ outcome }) => outcome.startsWith('Thrott')),
       );
+    const phases = [];
+    for (const action of [
+      'DescribeInstanceRefreshes',
+      'EnterStandby',
+      'TerminateInstanceInAutoScalingGroup',
+      'ResumeProcesses',
+    ])
+      phases.push(await loseDuring(`autoscaling:${action}`, isAsked(`autoscaling:${action}`)));
+    const [planning, launching, terminating, finishing] = phases;
 
-      await scene.rolloutBlocker(rollout, 'BudgetUnsatisfiable');
-      await loseDatabase();
-      await scene.api.delete(scene.budgetPath('web'));
+    await scene.budget('web', 'web', { maxUnavailable: 0 });
+    kubelet.bootOutcome = () => 'not-ready';
+    const rollout = await scene.rollOut(group, { soak: '1h', maxSurge: 2 });
+    await planning();
+    await launching();
 
-      await scene.atStep(rollout, 'Soaking');
-      await loseDatabase();
-      await scene.editRollout(rollout, { soak: '0s' });
-      const { canaryPassed } = await scene.rolloutWhere(rollout, (status) => status.canaryPassed);
-      await terminating();
-      await finishing();
+    await scene.rolloutBlocker(rollout, 'NodeNotInitialized');
+    await loseDatabase();
+    kubelet.bootOutcome = () => 'ready';
+    const conditions = [{ type: 'Ready', status: 'True' }];
+    await scene.api.patch(
+      `${nodePath((await scene.atStep(rollout, 'Joining')).newInstanceId)}/status`,
+      'strategic',
+      { status: { conditions } },
+    );
 
-      assert.deepEqual((await scene.ended(rollout, 'Complete')).canaryPassed, canaryPassed);
-      assert.deepEqual(scene.versionsOf(group), ['2', '2', '2']);
-      await scene.assertAsFound(group, { launched: 3 });
-    },
-  );
+    await scene.rolloutBlocker(rollout, 'BudgetUnsatisfiable');
+    await loseDatabase();
+    await scene.api.delete(scene.budgetPath('web'));
+
+    await scene.atStep(rollout, 'Soaking');
+    await loseDatabase();
+    await scene.editRollout(rollout, { soak: '0s' });
+    const { canaryPassed } = await scene.rolloutWhere(rollout, (status) => status.canaryPassed);
+    await terminating();
+    await finishing();
+
+    assert.deepEqual((await scene.ended(rollout, 'Complete')).canaryPassed, canaryPassed);
+    assert.deepEqual(scene.versionsOf(group), ['2', '2', '2']);
+    await scene.assertAsFound(group, { launched: 3 });
+  });
 
   it("finishes rolling back when Temporal's database is lost half way @e2e", async () => {
     const group = await outdatedGroup(1, {}, { crashesPodsAfter: '0s' });

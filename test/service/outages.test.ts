@@ -57,22 +57,19 @@ slowDescribe('outages', () => {
     await scene.terminated(node);
   });
 
-  it(
-    "carries on from the Node, search attributes restored, when Temporal's database is lost @e2e",
-    async () => {
-      const { node, openBudget, blocker } = await blockedNode();
-      await scene.sandbox.killTemporal({ loseDatabase: true });
-      await scene.sandbox.startTemporal();
+  it("carries on from the Node, search attributes restored, when Temporal's database is lost @e2e", async () => {
+    const { node, openBudget, blocker } = await blockedNode();
+    await scene.sandbox.killTemporal({ loseDatabase: true });
+    await scene.sandbox.startTemporal();
 
-      assert.equal((await scene.blockedBy(node, 'BudgetUnsatisfiable')).sinceMs, blocker.sinceMs);
-      assert.equal(
-        (await scene.workflow(node).describe()).typedSearchAttributes.get(SEARCH_ATTRIBUTES.node),
-        node.name,
-      );
-      await openBudget();
-      await scene.terminated(node);
-    },
-  );
+    assert.equal((await scene.blockedBy(node, 'BudgetUnsatisfiable')).sinceMs, blocker.sinceMs);
+    assert.equal(
+      (await scene.workflow(node).describe()).typedSearchAttributes.get(SEARCH_ATTRIBUTES.node),
+      node.name,
+    );
+    await openBudget();
+    await scene.terminated(node);
+  });
 
   for (const verb of ['cancel', 'terminate']) {
     it(`starts a run again after someone chose to ${verb} it @e2e`, async () => {

@@ -55,38 +55,32 @@ slowDescribe('the service and its Temporal @e2e', () => {
     await until('no process is left', () => processesUsing(dataDir).length === 0);
   });
 
-  it(
-    'warns that the embedded Temporal is a development server, and says nothing of another',
-    async () => {
-      const warnings = () =>
-        scene.mortise.output().match(/"level":"warn".*development server.*TEMPORAL_ADDRESS/g);
-      const dataDir = join(scene.sandbox.folder, 'development');
-      await scene.startMortise(['run', `--data-dir=${dataDir}`], { TEMPORAL_ADDRESS: undefined });
-      assert.equal(warnings()?.length, 1);
-      await scene.stopMortises();
-      await scene.startMortise(['run']);
-      assert.equal(warnings(), null);
-    },
-  );
+  it('warns that the embedded Temporal is a development server, and says nothing of another', async () => {
+    const warnings = () =>
+      scene.mortise.output().match(/"level":"warn".*development server.*TEMPORAL_ADDRESS/g);
+    const dataDir = join(scene.sandbox.folder, 'development');
+    await scene.startMortise(['run', `--data-dir=${dataDir}`], { TEMPORAL_ADDRESS: undefined });
+    assert.equal(warnings()?.length, 1);
+    await scene.stopMortises();
+    await scene.startMortise(['run']);
+    assert.equal(warnings(), null);
+  });
 
-  it(
-    'fails doctor with a Temporal that is too old, but not with one that keeps its version to itself',
-    async () => {
-      async function verdictOn(options) {
-        const hosted = await hostedTemporal(scene.sandbox, 'the-key', options);
-        const { checks } = await scene.json(['doctor'], hosted.variables).finally(() => hosted.stop());
-        const { status, message } = checks.find(({ name }) => name === 'Temporal');
-        return `${status}: ${message}`;
-      }
-      // No worker polls, and that alone is a warning.
-      assert.match(
-        await verdictOn({ version: '1.27.2' }),
-        /^failed: .*version 1\.27\.2 is too old.* 1\.28 or later/,
-      );
-      assert.match(await verdictOn({}), /^(ok|warning): .*version 1\.\d+\.\d+ \(the minimum is 1\.28\)/);
-      assert.match(await verdictOn({ version: '' }), /^(ok|warning): .*reports no version/);
-    },
-  );
+  it('fails doctor with a Temporal that is too old, but not with one that keeps its version to itself', async () => {
+    async function verdictOn(options) {
+      const hosted = await hostedTemporal(scene.sandbox, 'the-key', options);
+      const { checks } = await scene.json(['doctor'], hosted.variables).finally(() => hosted.stop());
+      const { status, message } = checks.find(({ name }) => name === 'Temporal');
+      return `${status}: ${message}`;
+    }
+    // No worker polls, and that alone is a warning.
+    assert.match(
+      await verdictOn({ version: '1.27.2' }),
+      /^failed: .*version 1\.27\.2 is too old.* 1\.28 or later/,
+    );
+    assert.match(await verdictOn({}), /^(ok|warning): .*version 1\.\d+\.\d+ \(the minimum is 1\.28\)/);
+    assert.match(await verdictOn({ version: '' }), /^(ok|warning): .*reports no version/);
+  });
 
   it('logs JSON, serves metrics, and hands a running step over when asked to stop', async () => {
     await scene.startMortise(['run', NO_MINIMUM]);
@@ -108,61 +102,55 @@ slowDescribe('the service and its Temporal @e2e', () => {
     await scene.terminated(node);
   });
 
-  it(
-    'uses TLS, an API key and a namespace, and works without search attributes where it may not add them',
-    async () => {
-      const { connection, workflowService } = scene.sandbox.temporal;
-      await workflowService.registerNamespace({
+  it('uses TLS, an API key and a namespace, and works without search attributes where it may not add them', async () => {
+    const { connection, workflowService } = scene.sandbox.temporal;
+    await workflowService.registerNamespace({
+      namespace: 'hosted',
+      workflowExecutionRetentionPeriod: { seconds: 86_400 },
+    });
+    const hosted = await hostedTemporal(scene.sandbox, 'the-key');
+    const variables = { ...hosted.variables, TEMPORAL_NAMESPACE: 'hosted' };
+    try {
+      const stranger = scene.sandbox.spawnMortise(['run'], { ...variables, TEMPORAL_API_KEY: 'wrong' });
+      assert.equal(await stranger.exited, 1);
+      assert.match(stranger.output(), /refused access.*TEMPORAL_API_KEY/);
+
+      await scene.startMortise(['run', NO_MINIMUM], variables);
+      const node = await scene.node();
+      await scene.delete(node);
+      await until('the Node is gone', async () => !(await scene.read(node)));
+      assert.equal(await scene.stateOf(node), 'terminated');
+      assert.ok(scene.mortise.logged('Cannot register the search attributes; working without them'));
+      const { customAttributes } = await connection.operatorService.listSearchAttributes({
         namespace: 'hosted',
-        workflowExecutionRetentionPeriod: { seconds: 86_400 },
       });
-      const hosted = await hostedTemporal(scene.sandbox, 'the-key');
-      const variables = { ...hosted.variables, TEMPORAL_NAMESPACE: 'hosted' };
-      try {
-        const stranger = scene.sandbox.spawnMortise(['run'], { ...variables, TEMPORAL_API_KEY: 'wrong' });
-        assert.equal(await stranger.exited, 1);
-        assert.match(stranger.output(), /refused access.*TEMPORAL_API_KEY/);
+      assert.ok(!('MortisePhase' in customAttributes));
+    } finally {
+      await hosted.stop();
+    }
+  });
 
-        await scene.startMortise(['run', NO_MINIMUM], variables);
-        const node = await scene.node();
-        await scene.delete(node);
-        await until('the Node is gone', async () => !(await scene.read(node)));
-        assert.equal(await scene.stateOf(node), 'terminated');
-        assert.ok(scene.mortise.logged('Cannot register the search attributes; working without them'));
-        const { customAttributes } = await connection.operatorService.listSearchAttributes({
-          namespace: 'hosted',
-        });
-        assert.ok(!('MortisePhase' in customAttributes));
-      } finally {
-        await hosted.stop();
-      }
-    },
-  );
+  it('shares a namespace with another cluster, even one of the same name with a Node of the same name', async () => {
+    const folder = join(scene.sandbox.folder, 'second-cluster');
+    mkdirSync(folder);
+    const second = new ControlPlane(dirname(scene.sandbox.kubectl), folder);
+    try {
+      await second.start();
+      const api = second.connect();
+      await scene.startMortise(['run', NO_MINIMUM]);
+      await scene.sandbox.spawnMortise(['run', NO_MINIMUM], { KUBECONFIG: second.kubeconfig() }).started();
+      const here = await scene.node();
+      const [there] = await new Fleet(api, scene.sandbox.account.ec2).add([here.name]);
+      await until('it is claimed', async () => (await readNode(api, there.name)).finalizers.length);
 
-  it(
-    'shares a namespace with another cluster, even one of the same name with a Node of the same name',
-    async () => {
-      const folder = join(scene.sandbox.folder, 'second-cluster');
-      mkdirSync(folder);
-      const second = new ControlPlane(dirname(scene.sandbox.kubectl), folder);
-      try {
-        await second.start();
-        const api = second.connect();
-        await scene.startMortise(['run', NO_MINIMUM]);
-        await scene.sandbox.spawnMortise(['run', NO_MINIMUM], { KUBECONFIG: second.kubeconfig() }).started();
-        const here = await scene.node();
-        const [there] = await new Fleet(api, scene.sandbox.account.ec2).add([here.name]);
-        await until('it is claimed', async () => (await readNode(api, there.name)).finalizers.length);
-
-        await api.delete(`/api/v1/nodes/${there.name}`);
-        assert.equal((await until('it ends', () => scene.workflow(there).result())).outcome, 'Terminated');
-        assert.equal(await readNode(api, there.name), undefined);
-        await scene.assertSpared(here);
-        await scene.delete(here);
-        await scene.terminated(here);
-      } finally {
-        await second.stop();
-      }
-    },
-  );
+      await api.delete(`/api/v1/nodes/${there.name}`);
+      assert.equal((await until('it ends', () => scene.workflow(there).result())).outcome, 'Terminated');
+      assert.equal(await readNode(api, there.name), undefined);
+      await scene.assertSpared(here);
+      await scene.delete(here);
+      await scene.terminated(here);
+    } finally {
+      await second.stop();
+    }
+  });
 });

@@ -186,30 +186,27 @@ slowDescribe('mortise teardown --cluster-gone', () => {
     assert.match(refusals.join(), /disableApiTermination/);
   });
 
-  it(
-    'carries on after a kill, on its embedded Temporal, even once EC2 has forgotten the instances',
-    async () => {
-      const { instances } = await scene.leftByKarpenter('old');
-      const variables = {
-        ...scene.sandbox.variables,
-        TEMPORAL_ADDRESS: '',
-        XDG_STATE_HOME: join(scene.sandbox.folder, 'state'),
-      };
-      const letGo = scene.aws.instances.holdShutdown(instances[0]);
-      const first = startCli([...GONE, '--yes'], variables);
-      await until('it waits', () => first.output.stdout.includes('to shut down'));
-      first.child.kill('SIGKILL');
-      await first.result;
+  it('carries on after a kill, on its embedded Temporal, even once EC2 has forgotten the instances', async () => {
+    const { instances } = await scene.leftByKarpenter('old');
+    const variables = {
+      ...scene.sandbox.variables,
+      TEMPORAL_ADDRESS: '',
+      XDG_STATE_HOME: join(scene.sandbox.folder, 'state'),
+    };
+    const letGo = scene.aws.instances.holdShutdown(instances[0]);
+    const first = startCli([...GONE, '--yes'], variables);
+    await until('it waits', () => first.output.stdout.includes('to shut down'));
+    first.child.kill('SIGKILL');
+    await first.result;
 
-      letGo();
-      const remember = instances.map((id) => scene.aws.instances.misreport(id, 'not-found'));
-      const { code, stdout, stderr } = await scene.cli([...GONE, '--yes'], variables);
-      remember.forEach((lift) => lift());
-      assert.equal(code, 0, stdout + stderr);
-      await assertEmpty();
-      assert.equal(scene.awsCalls('ec2:TerminateInstances').length, 1);
-    },
-  );
+    letGo();
+    const remember = instances.map((id) => scene.aws.instances.misreport(id, 'not-found'));
+    const { code, stdout, stderr } = await scene.cli([...GONE, '--yes'], variables);
+    remember.forEach((lift) => lift());
+    assert.equal(code, 0, stdout + stderr);
+    await assertEmpty();
+    assert.equal(scene.awsCalls('ec2:TerminateInstances').length, 1);
+  });
 
   it(`ends ${INSTANCES} instances in at most 100 AWS calls @e2e`, async () => {
     await scene.leftByKarpenter('old');

@@ -59,29 +59,24 @@ slowDescribe('a deleted pool', () => {
       assert.equal(scene.awsCalls('ec2:CreateFleet').length, 3);
     });
 
-  it(
-    'is explained by the drain that it waits for, and is let go by release with its nodes running',
-    async () => {
-      await run();
-      const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 2, ...FROZEN });
-      await Promise.all(
-        pool.claims.map((claim, index) => scene.guardedPod(nodeOf(claim), `guarded-${index}`)),
+  it('is explained by the drain that it waits for, and is let go by release with its nodes running', async () => {
+    await run();
+    const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 2, ...FROZEN });
+    await Promise.all(pool.claims.map((claim, index) => scene.guardedPod(nodeOf(claim), `guarded-${index}`)));
+    await remove(pool);
+    await until('why names the PDB', async () => {
+      assert.match(
+        await scene.ok('why', `nodepool/${pool.name}`),
+        /Deleting.*1 of them wait for its disruption budget.*BudgetUnsatisfiable/s,
       );
-      await remove(pool);
-      await until('why names the PDB', async () => {
-        assert.match(
-          await scene.ok('why', `nodepool/${pool.name}`),
-          /Deleting.*1 of them wait for its disruption budget.*BudgetUnsatisfiable/s,
-        );
-        return true;
-      });
+      return true;
+    });
 
-      await scene.ok('release', '--all', '--yes');
-      await gone(pool);
-      await until('its claims are gone', async () => (await scene.claimsOf(pool)).length === 0);
-      assert.deepEqual([(await scene.instances()).length, scene.awsCalls('ec2:TerminateInstances')], [2, []]);
-    },
-  );
+    await scene.ok('release', '--all', '--yes');
+    await gone(pool);
+    await until('its claims are gone', async () => (await scene.claimsOf(pool)).length === 0);
+    assert.deepEqual([(await scene.instances()).length, scene.awsCalls('ec2:TerminateInstances')], [2, []]);
+  });
 
   it('keeps its claims if it is deleted with --cascade=orphan', async () => {
     await run();

@@ -86,46 +86,36 @@ slowDescribe('crashes and races', () => {
     return { nodes, resume: () => Promise.all(resumes.map((resume) => resume())) };
   }
 
-  it(
-    'finishes every node, terminating each once, when the worker is killed in every phase @e2e',
-    async () => {
-      await start('operator');
-      const worker = await start('worker', '--max-draining=3');
-      const { nodes, resume } = await oneNodeInEachPhase();
-      await worker.kill();
-      await resume();
-      // The first two have dead instances, and the operator frees those by itself.
-      for (const node of nodes.slice(2)) assert.ok(await scene.read(node), 'nothing moves without a worker');
+  it('finishes every node, terminating each once, when the worker is killed in every phase @e2e', async () => {
+    await start('operator');
+    const worker = await start('worker', '--max-draining=3');
+    const { nodes, resume } = await oneNodeInEachPhase();
+    await worker.kill();
+    await resume();
+    // The first two have dead instances, and the operator frees those by itself.
+    for (const node of nodes.slice(2)) assert.ok(await scene.read(node), 'nothing moves without a worker');
 
-      await start('worker', '--max-draining=3');
-      for (const node of nodes) {
-        await scene.terminated(node);
-        assert.equal(
-          scene.terminateCalls(node).filter(({ outcome }) => outcome === 'ok').length,
-          1,
-          node.name,
-        );
-      }
-      await scene.keepHistory(scene.workflow(nodes.at(-1)), 'queued');
-      await scene.keepHistory(scene.workflow(nodes.at(-4)), 'worker-killed');
-    },
-  );
+    await start('worker', '--max-draining=3');
+    for (const node of nodes) {
+      await scene.terminated(node);
+      assert.equal(scene.terminateCalls(node).filter(({ outcome }) => outcome === 'ok').length, 1, node.name);
+    }
+    await scene.keepHistory(scene.workflow(nodes.at(-1)), 'queued');
+    await scene.keepHistory(scene.workflow(nodes.at(-4)), 'worker-killed');
+  });
 
-  it(
-    'ends well when a second actor deletes the Node and terminates the instance in every phase',
-    async () => {
-      await start('operator');
-      await start('operator');
-      await start('worker', '--max-draining=3');
-      const { nodes, resume } = await oneNodeInEachPhase();
-      await scene.delete(...nodes);
-      await scene.sandbox.account.ec2.send(
-        new TerminateInstancesCommand({ InstanceIds: nodes.map(({ instanceId }) => instanceId) }),
-      );
-      await resume();
-      for (const node of nodes) await scene.terminated(node);
-    },
-  );
+  it('ends well when a second actor deletes the Node and terminates the instance in every phase', async () => {
+    await start('operator');
+    await start('operator');
+    await start('worker', '--max-draining=3');
+    const { nodes, resume } = await oneNodeInEachPhase();
+    await scene.delete(...nodes);
+    await scene.sandbox.account.ec2.send(
+      new TerminateInstancesCommand({ InstanceIds: nodes.map(({ instanceId }) => instanceId) }),
+    );
+    await resume();
+    for (const node of nodes) await scene.terminated(node);
+  });
 
   it('reports success when killed between removing the finalizer and saying so @e2e', async () => {
     await start('run');

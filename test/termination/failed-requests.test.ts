@@ -130,17 +130,14 @@ slowDescribe('a request that fails', () => {
     await scene.terminated(node);
   });
 
-  it(
-    'has why quote a webhook that refuses every write to the Node, and not say that no worker runs',
-    async () => {
-      const node = await scene.node();
-      await scene.webhook(({ kind }) =>
-        kind.kind === 'Node' ? { code: 409, message: 'change freeze' } : undefined,
-      );
-      await scene.delete(node);
+  it('has why quote a webhook that refuses every write to the Node, and not say that no worker runs', async () => {
+    const node = await scene.node();
+    await scene.webhook(({ kind }) =>
+      kind.kind === 'Node' ? { code: 409, message: 'change freeze' } : undefined,
+    );
+    await scene.delete(node);
 
-      assert.match((await scene.explained(node.name, 'KubernetesDenied')).message, /change freeze/);
-      assert.doesNotMatch(await scene.ok('why', node.name), /NotStarted|no worker/i);
-    },
-  );
+    assert.match((await scene.explained(node.name, 'KubernetesDenied')).message, /change freeze/);
+    assert.doesNotMatch(await scene.ok('why', node.name), /NotStarted|no worker/i);
+  });
 });

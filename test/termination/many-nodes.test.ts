@@ -113,29 +113,26 @@ slowDescribe('many nodes at once', () => {
     assertBatched(nodes);
   });
 
-  it(
-    `gets ${THRONG} nodes through a token bucket, isolating an unknown and a protected instance`,
-    async () => {
-      await scene.startMortise(['run', NO_MINIMUM]);
-      const nodes = await scene.nodes(THRONG);
-      const [unknown, guarded] = [nodes[THRONG / 5], nodes[THRONG / 2]];
-      scene.aws.instances.misreport(unknown.instanceId, 'not-found');
-      await scene.sandbox.account.ec2.send(
-        new ModifyInstanceAttributeCommand({
-          InstanceId: guarded.instanceId,
-          DisableApiTermination: { Value: true },
-        }),
-      );
-      scene.aws.faults.limit('ec2:DescribeInstances', 2, 1);
-      scene.aws.faults.limit('ec2:TerminateInstances', 1, 0.5);
-      await scene.delete(...nodes);
-      await untilOnly(unknown, guarded);
+  it(`gets ${THRONG} nodes through a token bucket, isolating an unknown and a protected instance`, async () => {
+    await scene.startMortise(['run', NO_MINIMUM]);
+    const nodes = await scene.nodes(THRONG);
+    const [unknown, guarded] = [nodes[THRONG / 5], nodes[THRONG / 2]];
+    scene.aws.instances.misreport(unknown.instanceId, 'not-found');
+    await scene.sandbox.account.ec2.send(
+      new ModifyInstanceAttributeCommand({
+        InstanceId: guarded.instanceId,
+        DisableApiTermination: { Value: true },
+      }),
+    );
+    scene.aws.faults.limit('ec2:DescribeInstances', 2, 1);
+    scene.aws.faults.limit('ec2:TerminateInstances', 1, 0.5);
+    await scene.delete(...nodes);
+    await untilOnly(unknown, guarded);
 
-      assert.deepEqual(await stillAlive(nodes), [unknown, guarded]);
-      await scene.blockedBy(unknown, 'InstanceNotFound');
-      await scene.blockedBy(guarded, 'TerminationProtected');
-      assert.ok(scene.awsCalls().some(({ outcome }) => outcome === 'RequestLimitExceeded'));
-      assertBatched(nodes);
-    },
-  );
+    assert.deepEqual(await stillAlive(nodes), [unknown, guarded]);
+    await scene.blockedBy(unknown, 'InstanceNotFound');
+    await scene.blockedBy(guarded, 'TerminationProtected');
+    assert.ok(scene.awsCalls().some(({ outcome }) => outcome === 'RequestLimitExceeded'));
+    assertBatched(nodes);
+  });
 });

@@ -25,109 +25,103 @@ slowDescribe('Auto Scaling groups', () => {
     scene.aws.hooks.timedOut.filter((action) => action.instanceId === instanceId);
   const outcomes = (action, node) => scene.awsCalls(action, node).map(({ outcome }) => outcome);
 
-  it(
-    `keeps a 30 s hook alive through a ${DRAIN_SECONDS} s drain and a killed worker, and completes it once the pod has gone @e2e`,
-    async () => {
-      await start('operator');
-      const worker = await start('worker');
-      const group = await addGroup(scene, 1, { hooks: [HOOK] });
-      const [node] = group.members;
-      await scene.pod(node, 'slow', {
-        labels: { [POD_BEHAVIOUR.exitAfter]: `${DRAIN_SECONDS}s` },
-        terminationGracePeriodSeconds: 300,
-      });
-      await scene.record();
-      // Once through EventBridge, once from the hook itself, and once through SNS.
-      const formats = (action) => [
-        hookEvent(action),
-        hookDetail(action),
-        { Message: JSON.stringify(hookDetail(action)) },
-      ];
-      scene.aws.hooks.on('action', (action) => void queue.send(...formats(action)));
-      const sentAtMs = Date.now();
-      await group.scaleIn(node);
+  it(`keeps a 30 s hook alive through a ${DRAIN_SECONDS} s drain and a killed worker, and completes it once the pod has gone @e2e`, async () => {
+    await start('operator');
+    const worker = await start('worker');
+    const group = await addGroup(scene, 1, { hooks: [HOOK] });
+    const [node] = group.members;
+    await scene.pod(node, 'slow', {
+      labels: { [POD_BEHAVIOUR.exitAfter]: `${DRAIN_SECONDS}s` },
+      terminationGracePeriodSeconds: 300,
+    });
+    await scene.record();
+    // Once through EventBridge, once from the hook itself, and once through SNS.
+    const formats = (action) => [
+      hookEvent(action),
+      hookDetail(action),
+      { Message: JSON.stringify(hookDetail(action)) },
+    ];
+    scene.aws.hooks.on('action', (action) => void queue.send(...formats(action)));
+    const sentAtMs = Date.now();
+    await group.scaleIn(node);
 
-      await until('it has sent two heartbeats', () => scene.awsCalls(HEARTBEAT).length >= 2);
-      await worker.kill();
-      await start('worker');
-      // The kill can come between a heartbeat and the write that records the hook's timeout.
-      await until('why knows the timeout', async () =>
-        /its ceiling, 20.*100 heartbeat timeouts of 30s, and at most 48h/.test(
-          await scene.ok('why', node.name),
-        ),
-      );
-      const [why] = (await scene.json(['why', node.name])).items;
-      const beganAtMs = why.hookCeilingMs - 100 * 30_000;
-      const firstBeatAtMs = scene.awsCalls(HEARTBEAT)[0].atMs;
-      assert.ok(
-        sentAtMs <= beganAtMs && beganAtMs <= firstBeatAtMs,
-        `the ceiling counts from ${beganAtMs}, which is not between ${sentAtMs} and ${firstBeatAtMs}`,
-      );
-      assert.match(await scene.details(node), /its ceiling/);
+    await until('it has sent two heartbeats', () => scene.awsCalls(HEARTBEAT).length >= 2);
+    await worker.kill();
+    await start('worker');
+    // The kill can come between a heartbeat and the write that records the hook's timeout.
+    await until('why knows the timeout', async () =>
+      /its ceiling, 20.*100 heartbeat timeouts of 30s, and at most 48h/.test(
+        await scene.ok('why', node.name),
+      ),
+    );
+    const [why] = (await scene.json(['why', node.name])).items;
+    const beganAtMs = why.hookCeilingMs - 100 * 30_000;
+    const firstBeatAtMs = scene.awsCalls(HEARTBEAT)[0].atMs;
+    assert.ok(
+      sentAtMs <= beganAtMs && beganAtMs <= firstBeatAtMs,
+      `the ceiling counts from ${beganAtMs}, which is not between ${sentAtMs} and ${firstBeatAtMs}`,
+    );
+    assert.match(await scene.details(node), /its ceiling/);
 
-      await until('the pod has gone', async () => !(await scene.readPod('slow')), {
-        timeoutMs: 150_000,
-        everyMs: 1000,
-      });
-      await scene.terminated(node);
-      const [completion, ...others] = scene.awsCalls(COMPLETE);
-      assert.deepEqual([completion.outcome, others, timedOut(node)], ['ok', [], []]);
-      const [lastSeen] = scene.changes.filter(
-        ({ metadata }) => metadata.name === 'slow' && metadata.deletionTimestamp,
-      );
-      assert.ok(completion.atMs >= lastSeen.atMs + (DRAIN_SECONDS - 1) * 1000, 'CONTINUE follows the exit');
-      assert.ok(
-        scene.awsCalls(HEARTBEAT).filter(({ atMs }) => atMs > completion.atMs).length <= 1,
-        'heartbeats stop',
-      );
-      assert.deepEqual([outcomes(TERMINATE), scene.terminateCalls(node)], [[], []]);
-      await queue.settle();
-      await scene.keepHistory(scene.workflow(node), 'lifecycle-hook');
-    },
-  );
+    await until('the pod has gone', async () => !(await scene.readPod('slow')), {
+      timeoutMs: 150_000,
+      everyMs: 1000,
+    });
+    await scene.terminated(node);
+    const [completion, ...others] = scene.awsCalls(COMPLETE);
+    assert.deepEqual([completion.outcome, others, timedOut(node)], ['ok', [], []]);
+    const [lastSeen] = scene.changes.filter(
+      ({ metadata }) => metadata.name === 'slow' && metadata.deletionTimestamp,
+    );
+    assert.ok(completion.atMs >= lastSeen.atMs + (DRAIN_SECONDS - 1) * 1000, 'CONTINUE follows the exit');
+    assert.ok(
+      scene.awsCalls(HEARTBEAT).filter(({ atMs }) => atMs > completion.atMs).length <= 1,
+      'heartbeats stop',
+    );
+    assert.deepEqual([outcomes(TERMINATE), scene.terminateCalls(node)], [[], []]);
+    await queue.settle();
+    await scene.keepHistory(scene.workflow(node), 'lifecycle-hook');
+  });
 
-  it(
-    "acts on no other hook, nor for another cluster's instance, and waits for a hook that is not its own",
-    async () => {
-      await start('run');
-      const group = await addGroup(scene, 1, { hooks: [HOOK, 'backup'], timeoutSeconds: 300 });
-      const [node] = group.members;
-      const [stranger] = await scene.unclaimedNodes(1, {
-        labels: {},
-        tags: { 'kubernetes.io/cluster/other': 'owned' },
-      });
-      await group.scaleIn(node);
-      const action = { group: group.name, hook: 'backup', instanceId: node.instanceId };
-      await queue.settle(
-        hookEvent(action),
-        hookEvent({ ...action, hook: HOOK, instanceId: stranger.instanceId }),
-      );
-      assert.equal((await scene.read(node)).deletedAtMs, undefined);
+  it("acts on no other hook, nor for another cluster's instance, and waits for a hook that is not its own", async () => {
+    await start('run');
+    const group = await addGroup(scene, 1, { hooks: [HOOK, 'backup'], timeoutSeconds: 300 });
+    const [node] = group.members;
+    const [stranger] = await scene.unclaimedNodes(1, {
+      labels: {},
+      tags: { 'kubernetes.io/cluster/other': 'owned' },
+    });
+    await group.scaleIn(node);
+    const action = { group: group.name, hook: 'backup', instanceId: node.instanceId };
+    await queue.settle(
+      hookEvent(action),
+      hookEvent({ ...action, hook: HOOK, instanceId: stranger.instanceId }),
+    );
+    assert.equal((await scene.read(node)).deletedAtMs, undefined);
 
-      // Our own hook's message is lost, and the group is terminating the instance already.
-      await scene.delete(node);
-      assert.match(
-        (await scene.explained(node.name, 'GroupTerminating')).message,
-        /Terminating:Wait.*--lifecycle-hook/,
-      );
-      await scene.mortise.kill();
-      await start('run');
-      await group.client.send(
-        new CompleteLifecycleActionCommand({
-          AutoScalingGroupName: group.name,
-          LifecycleHookName: 'backup',
-          InstanceId: node.instanceId,
-          LifecycleActionResult: 'CONTINUE',
-        }),
-      );
-      await scene.terminated(node);
-      assert.deepEqual([...new Set(scene.awsCalls(COMPLETE).map(({ hook }) => hook))], [HOOK]);
-      assert.deepEqual(
-        [outcomes(TERMINATE), scene.terminateCalls(node), scene.awsCalls(COMPLETE, stranger)],
-        [[], [], []],
-      );
-    },
-  );
+    // Our own hook's message is lost, and the group is terminating the instance already.
+    await scene.delete(node);
+    assert.match(
+      (await scene.explained(node.name, 'GroupTerminating')).message,
+      /Terminating:Wait.*--lifecycle-hook/,
+    );
+    await scene.mortise.kill();
+    await start('run');
+    await group.client.send(
+      new CompleteLifecycleActionCommand({
+        AutoScalingGroupName: group.name,
+        LifecycleHookName: 'backup',
+        InstanceId: node.instanceId,
+        LifecycleActionResult: 'CONTINUE',
+      }),
+    );
+    await scene.terminated(node);
+    assert.deepEqual([...new Set(scene.awsCalls(COMPLETE).map(({ hook }) => hook))], [HOOK]);
+    assert.deepEqual(
+      [outcomes(TERMINATE), scene.terminateCalls(node), scene.awsCalls(COMPLETE, stranger)],
+      [[], [], []],
+    );
+  });
 
   it('terminates a deleted member through its group, at full capacity, past its own hook but not past protection', async () => {
     await start('run');

@@ -43,46 +43,43 @@ slowDescribe('the interruption queue', () => {
     }
   }
 
-  it(
-    'gives a pod behind a PDB its grace before the reclaim, in one workflow, across a killed worker @e2e',
-    async () => {
-      await start('operator', ['--spot-drain=before-reclaim']);
-      const worker = await start('worker');
-      const [node, forced] = await scene.nodes(2);
-      await scene.guardedPod(node, 'app', { labels: { [POD_BEHAVIOUR.exitAfter]: '1s' } });
-      await scene.guardedPod(forced, 'other', { terminationGracePeriodSeconds: 1 });
-      await scene.annotate(node, { [DEADLINE]: '2040-01-01T00:00:00Z' });
-      await scene.delete(node);
-      await scene.blockedBy(node, 'BudgetUnsatisfiable');
-      const { runId } = await scene.workflow(node).describe();
-      await scene.record();
+  it('gives a pod behind a PDB its grace before the reclaim, in one workflow, across a killed worker @e2e', async () => {
+    await start('operator', ['--spot-drain=before-reclaim']);
+    const worker = await start('worker');
+    const [node, forced] = await scene.nodes(2);
+    await scene.guardedPod(node, 'app', { labels: { [POD_BEHAVIOUR.exitAfter]: '1s' } });
+    await scene.guardedPod(forced, 'other', { terminationGracePeriodSeconds: 1 });
+    await scene.annotate(node, { [DEADLINE]: '2040-01-01T00:00:00Z' });
+    await scene.delete(node);
+    await scene.blockedBy(node, 'BudgetUnsatisfiable');
+    const { runId } = await scene.workflow(node).describe();
+    await scene.record();
 
-      // The notice is 65 s old, so that T+90s is 25 s away.
-      const noticeAtMs = Math.floor(Date.now() / 1000) * 1000 - 65_000;
-      await queue.settle(spotWarning(node, noticeAtMs), spotWarning(node, noticeAtMs));
-      await queue.settle(spotWarning(node));
-      assert.equal((await scene.read(node)).deadline.atMs, noticeAtMs + 120_000);
-      const [why] = (await scene.json(['why', node.name])).items;
-      assert.deepEqual([why.reclaimAtMs, why.deadlineMs], [noticeAtMs + 120_000, noticeAtMs + 120_000]);
+    // The notice is 65 s old, so that T+90s is 25 s away.
+    const noticeAtMs = Math.floor(Date.now() / 1000) * 1000 - 65_000;
+    await queue.settle(spotWarning(node, noticeAtMs), spotWarning(node, noticeAtMs));
+    await queue.settle(spotWarning(node));
+    assert.equal((await scene.read(node)).deadline.atMs, noticeAtMs + 120_000);
+    const [why] = (await scene.json(['why', node.name])).items;
+    assert.deepEqual([why.reclaimAtMs, why.deadlineMs], [noticeAtMs + 120_000, noticeAtMs + 120_000]);
 
-      const sooner = new Date(Date.now() + 100_000).toISOString();
-      await scene.annotate(forced, { [DEADLINE]: sooner });
-      await queue.settle(spotWarning(forced));
-      assert.equal((await scene.read(forced)).deadline.text, sooner);
+    const sooner = new Date(Date.now() + 100_000).toISOString();
+    await scene.annotate(forced, { [DEADLINE]: sooner });
+    await queue.settle(spotWarning(forced));
+    assert.equal((await scene.read(forced)).deadline.text, sooner);
 
-      await worker.kill();
-      await start('worker');
-      const { metadata } = await scene.firstChange('app', (pod) => pod.metadata.deletionTimestamp);
-      const deletedAtMs = Date.parse(metadata.deletionTimestamp) - metadata.deletionGracePeriodSeconds * 1000;
-      assert.ok(deletedAtMs >= noticeAtMs + 90_000, 'the PDB holds for as long as the grace fits');
-      assert.ok(
-        Math.abs(Date.parse(metadata.deletionTimestamp) - (noticeAtMs + 120_000)) <= 1000,
-        'it has until the reclaim',
-      );
-      await scene.terminated(node);
-      assert.equal((await scene.workflow(node).describe()).runId, runId);
-    },
-  );
+    await worker.kill();
+    await start('worker');
+    const { metadata } = await scene.firstChange('app', (pod) => pod.metadata.deletionTimestamp);
+    const deletedAtMs = Date.parse(metadata.deletionTimestamp) - metadata.deletionGracePeriodSeconds * 1000;
+    assert.ok(deletedAtMs >= noticeAtMs + 90_000, 'the PDB holds for as long as the grace fits');
+    assert.ok(
+      Math.abs(Date.parse(metadata.deletionTimestamp) - (noticeAtMs + 120_000)) <= 1000,
+      'it has until the reclaim',
+    );
+    await scene.terminated(node);
+    assert.equal((await scene.workflow(node).describe()).runId, runId);
+  });
 
   it('takes a spot node past a hold and the queue, but by default not past a PDB @e2e', async () => {
     await start('run', ['--max-draining=1', `--interruption-queue=${queue.url}`], {
@@ -146,28 +143,25 @@ slowDescribe('the interruption queue', () => {
     await scene.terminated(node);
   });
 
-  it(
-    'retires one at a time for a scheduled retirement, and a reminder does not undo a cancel',
-    async () => {
-      await start('run');
-      const nodes = await scene.nodes(2);
-      for (const node of nodes) await scene.guardedPod(node, node.name);
-      await queue.settle(healthEvent(RETIREMENT, nodes));
-      const [first, second] = await until('one drains and one waits', async () => {
-        const kinds = await Promise.all(
-          nodes.map(async (node) => (await scene.read(node)).blocked?.blockers[0].kind),
-        );
-        const ordered = ['BudgetUnsatisfiable', 'WaitingForTurn'].map((kind) => nodes[kinds.indexOf(kind)]);
-        return ordered.every(Boolean) && ordered;
-      });
+  it('retires one at a time for a scheduled retirement, and a reminder does not undo a cancel', async () => {
+    await start('run');
+    const nodes = await scene.nodes(2);
+    for (const node of nodes) await scene.guardedPod(node, node.name);
+    await queue.settle(healthEvent(RETIREMENT, nodes));
+    const [first, second] = await until('one drains and one waits', async () => {
+      const kinds = await Promise.all(
+        nodes.map(async (node) => (await scene.read(node)).blocked?.blockers[0].kind),
+      );
+      const ordered = ['BudgetUnsatisfiable', 'WaitingForTurn'].map((kind) => nodes[kinds.indexOf(kind)]);
+      return ordered.every(Boolean) && ordered;
+    });
 
-      await scene.ok('cancel', second.name);
-      await queue.settle(healthEvent(RETIREMENT, nodes));
-      await scene.api.delete(scene.budgetPath(first.name));
-      assert.match((await scene.terminated(first)).record.trigger, RegExp(RETIREMENT));
-      assert.equal((await scene.read(second)).retire, undefined);
-    },
-  );
+    await scene.ok('cancel', second.name);
+    await queue.settle(healthEvent(RETIREMENT, nodes));
+    await scene.api.delete(scene.budgetPath(first.name));
+    assert.match((await scene.terminated(first)).record.trigger, RegExp(RETIREMENT));
+    assert.equal((await scene.read(second)).retire, undefined);
+  });
 
   async function launch(tags) {
     const TagSpecifications = [{ ResourceType: 'instance', Tags: tagList(tags) }];
@@ -241,20 +235,17 @@ slowDescribe('the interruption queue', () => {
     await assert.rejects(start('operator'), /Cannot open the queue .*AccessDenied/);
   });
 
-  it(
-    'refuses a queue that does not exist, and is unready while it cannot read one that does @e2e',
-    async () => {
-      const lost = scene.sandbox.spawnMortise(['run', '--interruption-queue=typo']);
-      assert.equal(await lost.exited, 1);
-      assert.match(lost.output(), /Cannot open the queue typo.*--interruption-queue/);
+  it('refuses a queue that does not exist, and is unready while it cannot read one that does @e2e', async () => {
+    const lost = scene.sandbox.spawnMortise(['run', '--interruption-queue=typo']);
+    assert.equal(await lost.exited, 1);
+    assert.match(lost.output(), /Cannot open the queue typo.*--interruption-queue/);
 
-      await start('run');
-      const lift = scene.aws.faults.inject({ action: 'sqs:ReceiveMessage', effect: 'deny' });
-      await queue.send('wakes the poll');
-      await until('it says so', async () => /sqs:ReceiveMessage/.test(await scene.readiness()));
-      lift();
-      await queue.settle('and again');
-      await until('it is ready', async () => /^200 ok/.test(await scene.readiness()));
-    },
-  );
+    await start('run');
+    const lift = scene.aws.faults.inject({ action: 'sqs:ReceiveMessage', effect: 'deny' });
+    await queue.send('wakes the poll');
+    await until('it says so', async () => /sqs:ReceiveMessage/.test(await scene.readiness()));
+    lift();
+    await queue.settle('and again');
+    await until('it is ready', async () => /^200 ok/.test(await scene.readiness()));
+  });
 });

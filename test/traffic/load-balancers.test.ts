@@ -51,37 +51,34 @@ slowDescribe('load balancers', () => {
     return TargetGroupArn;
   }
 
-  it(
-    'labels first, drains meanwhile, and terminates only once the target has drained, across a killed worker',
-    async () => {
-      await start(AWAIT);
-      const [node, outside] = await scene.nodes(2);
-      const group = await addTargetGroup(node);
-      await scene.pod(node, 'app');
-      await scene.pod(outside, 'slow', { labels: { [POD_BEHAVIOUR.exitAfter]: '5s' } });
-      await scene.delete(node, outside);
-      await until('it has the label', () => isLabelled(node));
-      scene.aws.targets.begin(node.instanceId);
+  it('labels first, drains meanwhile, and terminates only once the target has drained, across a killed worker', async () => {
+    await start(AWAIT);
+    const [node, outside] = await scene.nodes(2);
+    const group = await addTargetGroup(node);
+    await scene.pod(node, 'app');
+    await scene.pod(outside, 'slow', { labels: { [POD_BEHAVIOUR.exitAfter]: '5s' } });
+    await scene.delete(node, outside);
+    await until('it has the label', () => isLabelled(node));
+    scene.aws.targets.begin(node.instanceId);
 
-      await until('why names the group', async () =>
-        /-0 \(draining\)/.test((await scene.explained(node.name, 'LoadBalancerTarget')).message),
-      );
-      assert.equal(await scene.readPod('app'), undefined);
-      assert.ok(
-        !phasesOf(await scene.terminated(outside)).includes('Deregistering'),
-        'a node in no group pays no step',
-      );
+    await until('why names the group', async () =>
+      /-0 \(draining\)/.test((await scene.explained(node.name, 'LoadBalancerTarget')).message),
+    );
+    assert.equal(await scene.readPod('app'), undefined);
+    assert.ok(
+      !phasesOf(await scene.terminated(outside)).includes('Deregistering'),
+      'a node in no group pays no step',
+    );
 
-      await scene.mortise.kill();
-      const polls = scene.awsCalls(HEALTH).length;
-      await start(AWAIT);
-      await until('the new worker has looked twice', () => scene.awsCalls(HEALTH).length >= polls + 2);
-      await scene.assertSpared(node);
-      await deregister(group, node);
-      assert.ok(phasesOf(await scene.terminated(node)).includes('Deregistering'));
-      await scene.keepHistory(scene.workflow(node), 'load-balancer');
-    },
-  );
+    await scene.mortise.kill();
+    const polls = scene.awsCalls(HEALTH).length;
+    await start(AWAIT);
+    await until('the new worker has looked twice', () => scene.awsCalls(HEALTH).length >= polls + 2);
+    await scene.assertSpared(node);
+    await deregister(group, node);
+    assert.ok(phasesOf(await scene.terminated(node)).includes('Deregistering'));
+    await scene.keepHistory(scene.workflow(node), 'load-balancer');
+  });
 
   it('goes on at the deadline or the timeout, also when it is denied', async () => {
     await start(AWAIT, '--load-balancer-timeout=1h');
@@ -106,43 +103,40 @@ slowDescribe('load balancers', () => {
     assert.ok(scene.terminateCalls(timed)[0].atMs >= deletedAtMs + 8000);
   });
 
-  it(
-    `searches ${GROUPS} groups once for ${NODES} nodes, under a limit of 10 a second, and then polls only theirs`,
-    async () => {
-      await start(AWAIT);
-      const nodes = await scene.nodes(NODES);
-      for (let count = 0; count < GROUPS - 2; count++) await addTargetGroup();
-      const held = [await addTargetGroup(...nodes), await addTargetGroup(...nodes.slice(0, 5))];
-      scene.aws.faults.limit(HEALTH, 10, 10);
-      await scene.delete(...nodes);
-      const reads = (arn) => scene.awsCalls(HEALTH).filter(({ targetGroup }) => targetGroup === arn).length;
-      await until('it polls the last group', () => reads(held[1]) >= 3, {
-        timeoutMs: 400_000,
-        everyMs: 1000,
-      });
-      assert.deepEqual(scene.awsCalls('ec2:TerminateInstances'), []);
+  it(`searches ${GROUPS} groups once for ${NODES} nodes, under a limit of 10 a second, and then polls only theirs`, async () => {
+    await start(AWAIT);
+    const nodes = await scene.nodes(NODES);
+    for (let count = 0; count < GROUPS - 2; count++) await addTargetGroup();
+    const held = [await addTargetGroup(...nodes), await addTargetGroup(...nodes.slice(0, 5))];
+    scene.aws.faults.limit(HEALTH, 10, 10);
+    await scene.delete(...nodes);
+    const reads = (arn) => scene.awsCalls(HEALTH).filter(({ targetGroup }) => targetGroup === arn).length;
+    await until('it polls the last group', () => reads(held[1]) >= 3, {
+      timeoutMs: 400_000,
+      everyMs: 1000,
+    });
+    assert.deepEqual(scene.awsCalls('ec2:TerminateInstances'), []);
 
-      for (const arn of held) await deregister(arn, ...nodes.slice(0, arn === held[0] ? NODES : 5));
-      for (const node of nodes) await scene.terminated(node);
-      const calls = scene.awsCalls(HEALTH);
-      assert.deepEqual(
-        calls.filter(({ outcome }) => !['ok', 'pending'].includes(outcome)),
-        [],
-      );
-      const others = groups.filter((arn) => !held.includes(arn)).map(reads);
-      // A group that was read before the last node had its label is read once more.
-      assert.ok(
-        Math.min(...others) === 1 &&
-          Math.max(...others) <= 2 &&
-          others.filter((count) => count > 1).length < GROUPS / 2,
-        others.join(),
-      );
-      assert.ok(
-        calls.length <= ((calls.at(-1).atMs - calls[0].atMs) / 1000) * 5,
-        'half of the limit is left to others',
-      );
-    },
-  );
+    for (const arn of held) await deregister(arn, ...nodes.slice(0, arn === held[0] ? NODES : 5));
+    for (const node of nodes) await scene.terminated(node);
+    const calls = scene.awsCalls(HEALTH);
+    assert.deepEqual(
+      calls.filter(({ outcome }) => !['ok', 'pending'].includes(outcome)),
+      [],
+    );
+    const others = groups.filter((arn) => !held.includes(arn)).map(reads);
+    // A group that was read before the last node had its label is read once more.
+    assert.ok(
+      Math.min(...others) === 1 &&
+        Math.max(...others) <= 2 &&
+        others.filter((count) => count > 1).length < GROUPS / 2,
+      others.join(),
+    );
+    assert.ok(
+      calls.length <= ((calls.at(-1).atMs - calls[0].atMs) / 1000) * 5,
+      'half of the limit is left to others',
+    );
+  });
 
   it('only cordons while a protected pod backs a Local Service, and leaves DaemonSets until the taint is on', async () => {
     await start();

@@ -66,151 +66,139 @@ slowDescribe('a Deployment that asks for a surge', () => {
     );
 
   for (const budget of [{ minAvailable: 1 }, { maxUnavailable: 0 }]) {
-    it(
-      `never has no endpoint behind ${JSON.stringify(budget)}, and surges once across a crash`,
-      async () => {
-        const proxy = await scene.apiProxy();
-        await start([], { KUBECONFIG: proxy.kubeconfig });
-        const node = await scene.node();
-        const { old, read } = await deploy('app', { labels: { [POD_BEHAVIOUR.readyAfter]: '20s' } });
-        await scene.budget('app', 'app', budget);
-        const hpa = {
-          apiVersion: 'autoscaling/v2',
-          kind: 'HorizontalPodAutoscaler',
-          metadata: { name: 'app', namespace: scene.namespace },
-          spec: {
-            maxReplicas: 1,
-            scaleTargetRef: { apiVersion: 'apps/v1', kind: 'Deployment', name: 'app' },
-          },
-        };
-        await scene.sandbox.create(hpa);
-        const spare = await scene.node();
-        const endpoints = await followEndpoints('app');
-        const before = await read();
-        await scene.record();
-        assert.match(
-          await scene.ok('why', node.name),
-          /evicted \(once its replacement is Ready\)[^]*Nothing would block/,
-        );
+    it(`never has no endpoint behind ${JSON.stringify(budget)}, and surges once across a crash`, async () => {
+      const proxy = await scene.apiProxy();
+      await start([], { KUBECONFIG: proxy.kubeconfig });
+      const node = await scene.node();
+      const { old, read } = await deploy('app', { labels: { [POD_BEHAVIOUR.readyAfter]: '20s' } });
+      await scene.budget('app', 'app', budget);
+      const hpa = {
+        apiVersion: 'autoscaling/v2',
+        kind: 'HorizontalPodAutoscaler',
+        metadata: { name: 'app', namespace: scene.namespace },
+        spec: {
+          maxReplicas: 1,
+          scaleTargetRef: { apiVersion: 'apps/v1', kind: 'Deployment', name: 'app' },
+        },
+      };
+      await scene.sandbox.create(hpa);
+      const spare = await scene.node();
+      const endpoints = await followEndpoints('app');
+      const before = await read();
+      await scene.record();
+      assert.match(
+        await scene.ok('why', node.name),
+        /evicted \(once its replacement is Ready\)[^]*Nothing would block/,
+      );
 
-        const gate = proxy.swallow(({ method, path }) => method === 'PATCH' && path.endsWith(old), {
-          applied: true,
-        });
-        await scene.delete(node);
-        await until('the surge is written', () => gate.hits.length);
-        await scene.mortise.kill();
-        const blocker = await scene.explained(node.name, 'SurgePending');
-        assert.deepEqual(
-          [blocker.subject, blocker.owner],
-          [`pod/${scene.namespace}/${old}`, 'Deployment/app'],
-        );
-        await start();
+      const gate = proxy.swallow(({ method, path }) => method === 'PATCH' && path.endsWith(old), {
+        applied: true,
+      });
+      await scene.delete(node);
+      await until('the surge is written', () => gate.hits.length);
+      await scene.mortise.kill();
+      const blocker = await scene.explained(node.name, 'SurgePending');
+      assert.deepEqual([blocker.subject, blocker.owner], [`pod/${scene.namespace}/${old}`, 'Deployment/app']);
+      await start();
 
-        await scene.terminated(node);
-        const [survivor, ...others] = await podsOf('app');
-        assert.deepEqual([survivor.spec.nodeName, others, everSeen('app').size], [spare.name, [], 2]);
-        assert.deepEqual([Math.min(...endpoints), Math.max(...endpoints)], [1, 2]);
-        // So neither the HPA, which was at work, nor a GitOps controller had anything to undo.
-        assert.equal((await scene.api.get(objectPath(hpa))).status.currentReplicas, 1);
-        const { spec, metadata } = await read();
-        assert.deepEqual(
-          [spec, metadata.generation, metadata.annotations],
-          [before.spec, before.metadata.generation, before.metadata.annotations],
-        );
-        await scene.keepHistory(scene.workflow(node), 'surge');
-      },
-    );
+      await scene.terminated(node);
+      const [survivor, ...others] = await podsOf('app');
+      assert.deepEqual([survivor.spec.nodeName, others, everSeen('app').size], [spare.name, [], 2]);
+      assert.deepEqual([Math.min(...endpoints), Math.max(...endpoints)], [1, 2]);
+      // So neither the HPA, which was at work, nor a GitOps controller had anything to undo.
+      assert.equal((await scene.api.get(objectPath(hpa))).status.currentReplicas, 1);
+      const { spec, metadata } = await read();
+      assert.deepEqual(
+        [spec, metadata.generation, metadata.annotations],
+        [before.spec, before.metadata.generation, before.metadata.annotations],
+      );
+      await scene.keepHistory(scene.workflow(node), 'surge');
+    });
   }
 
-  it(
-    'says why it cannot surge, and after the timeout evicts like any other, PDBs respected',
-    async () => {
-      await start(['--surge-timeout=12s']);
-      const node = await scene.node();
-      await boundVolume(scene, 'data');
-      const bound = { metadata: { annotations: { 'pv.kubernetes.io/bind-completed': 'yes' } } };
-      await scene.api.patch(
-        `/api/v1/namespaces/${scene.namespace}/persistentvolumeclaims/data`,
-        'merge',
-        bound,
+  it('says why it cannot surge, and after the timeout evicts like any other, PDBs respected', async () => {
+    await start(['--surge-timeout=12s']);
+    const node = await scene.node();
+    await boundVolume(scene, 'data');
+    const bound = { metadata: { annotations: { 'pv.kubernetes.io/bind-completed': 'yes' } } };
+    await scene.api.patch(
+      `/api/v1/namespaces/${scene.namespace}/persistentvolumeclaims/data`,
+      'merge',
+      bound,
+    );
+    const unready = { labels: { [POD_BEHAVIOUR.unready]: '' } };
+    const apps = {
+      recreate: await deploy('recreate', { spec: { strategy: { type: 'Recreate' } } }),
+      volume: await deploy('volume', { pod: mounting('data') }),
+      sick: await deploy('sick', unready),
+      guarded: await deploy('guarded', unready),
+    };
+    await scene.budget('guarded', 'guarded', { minAvailable: 1 });
+    await scene.node();
+    await scene.record();
+    const deletedAtMs = Date.now();
+    await scene.delete(node);
+
+    await until('it names all four', async () => {
+      const said = (await scene.status(node)).blockers.first
+        .map(({ kind, message }) => `${kind} ${message}`)
+        .join('\n');
+      assert.match(
+        said,
+        /SurgePending.*guarded-.* is not Ready.*\nSurgePending.*sick-.* is not Ready.*\nSurgeRefused.*Recreate.*\nSurgeRefused.*volume claim data/,
       );
-      const unready = { labels: { [POD_BEHAVIOUR.unready]: '' } };
-      const apps = {
-        recreate: await deploy('recreate', { spec: { strategy: { type: 'Recreate' } } }),
-        volume: await deploy('volume', { pod: mounting('data') }),
-        sick: await deploy('sick', unready),
-        guarded: await deploy('guarded', unready),
-      };
-      await scene.budget('guarded', 'guarded', { minAvailable: 1 });
-      await scene.node();
-      await scene.record();
-      const deletedAtMs = Date.now();
-      await scene.delete(node);
+      return true;
+    });
+    assert.deepEqual([everSeen('recreate').size, everSeen('volume').size], [1, 1]);
+    await scene.mortise.kill();
+    await start(['--surge-timeout=12s']);
 
-      await until('it names all four', async () => {
-        const said = (await scene.status(node)).blockers.first
-          .map(({ kind, message }) => `${kind} ${message}`)
-          .join('\n');
-        assert.match(
-          said,
-          /SurgePending.*guarded-.* is not Ready.*\nSurgePending.*sick-.* is not Ready.*\nSurgeRefused.*Recreate.*\nSurgeRefused.*volume claim data/,
-        );
-        return true;
+    for (const { old } of [apps.recreate, apps.volume, apps.sick]) {
+      const evicted = await scene.firstChange(old, ({ metadata }) => metadata.deletionTimestamp);
+      assert.ok(evicted.atMs >= deletedAtMs + 12_000);
+      await scene.event(old, 'NotSurged');
+    }
+    await scene.blockedBy(node, 'BudgetExhausted');
+    assert.ok(await scene.isUntouched(apps.guarded.old));
+    assert.deepEqual([everSeen('sick').size, everSeen('guarded').size], [2, 2]);
+  });
+
+  it('leaves nothing patched when the retirement is cancelled, with or without the operator', async () => {
+    await start();
+    const node = await scene.node();
+    const { old } = await deploy('app', { labels: { [POD_BEHAVIOUR.unready]: '' } });
+    await scene.node();
+    const marksOf = ({ metadata }) => [
+      metadata.name,
+      metadata.labels,
+      metadata.annotations,
+      metadata.ownerReferences.map(({ uid }) => uid),
+    ];
+    const before = (await podsOf('app')).map(marksOf);
+
+    const ways = [
+      () => scene.annotate(node, { 'mortise.sh/retire': null }),
+      () => scene.patchNode(node, { metadata: { labels: { 'mortise.sh/managed': null } } }),
+      () => scene.mortise.kill().then(() => scene.ok('cancel', node.name)),
+    ];
+    for (const cancel of ways) {
+      await scene.patchNode(node, {
+        metadata: {
+          labels: { 'mortise.sh/managed': 'true' },
+          annotations: { 'mortise.sh/retire': 'test' },
+        },
       });
-      assert.deepEqual([everSeen('recreate').size, everSeen('volume').size], [1, 1]);
-      await scene.mortise.kill();
-      await start(['--surge-timeout=12s']);
-
-      for (const { old } of [apps.recreate, apps.volume, apps.sick]) {
-        const evicted = await scene.firstChange(old, ({ metadata }) => metadata.deletionTimestamp);
-        assert.ok(evicted.atMs >= deletedAtMs + 12_000);
-        await scene.event(old, 'NotSurged');
-      }
-      await scene.blockedBy(node, 'BudgetExhausted');
-      assert.ok(await scene.isUntouched(apps.guarded.old));
-      assert.deepEqual([everSeen('sick').size, everSeen('guarded').size], [2, 2]);
-    },
-  );
-
-  it(
-    'leaves nothing patched when the retirement is cancelled, with or without the operator',
-    async () => {
-      await start();
-      const node = await scene.node();
-      const { old } = await deploy('app', { labels: { [POD_BEHAVIOUR.unready]: '' } });
-      await scene.node();
-      const marksOf = ({ metadata }) => [
-        metadata.name,
-        metadata.labels,
-        metadata.annotations,
-        metadata.ownerReferences.map(({ uid }) => uid),
-      ];
-      const before = (await podsOf('app')).map(marksOf);
-
-      const ways = [
-        () => scene.annotate(node, { 'mortise.sh/retire': null }),
-        () => scene.patchNode(node, { metadata: { labels: { 'mortise.sh/managed': null } } }),
-        () => scene.mortise.kill().then(() => scene.ok('cancel', node.name)),
-      ];
-      for (const cancel of ways) {
-        await scene.patchNode(node, {
-          metadata: {
-            labels: { 'mortise.sh/managed': 'true' },
-            annotations: { 'mortise.sh/retire': 'test' },
-          },
-        });
-        await until(
-          'the surge is under way',
-          async () => (await scene.readPod(old)).surge && (await podsOf('app')).length === 2,
-        );
-        await cancel();
-        await until('it is as it was', async () => {
-          assert.deepEqual((await podsOf('app')).map(marksOf), before);
-          return !(await scene.read(node)).unschedulable;
-        });
-      }
-    },
-  );
+      await until(
+        'the surge is under way',
+        async () => (await scene.readPod(old)).surge && (await podsOf('app')).length === 2,
+      );
+      await cancel();
+      await until('it is as it was', async () => {
+        assert.deepEqual((await podsOf('app')).map(marksOf), before);
+        return !(await scene.read(node)).unschedulable;
+      });
+    }
+  });
 
   it('gives the pod back and evicts it when a quota allows no replacement', async () => {
     await start(['--surge-timeout=3s']);

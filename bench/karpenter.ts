@@ -7,7 +7,7 @@ import { HAS_KARPENTER } from '../test/support/karpenter.js';
 import { KarpenterScene } from '../test/support/karpenter-scene.js';
 import { budgets } from '../test/support/pool-scene.js';
 import { until } from '../test/support/scene.js';
-import { endFull, median, medianOf, secondsAfterPdbOpens, secondsOf, profileOf } from './measures.js';
+import { endFull, median, medianOf, profileOf, secondsAfterPdbOpens, secondsOf } from './measures.js';
 import { peakMegabytes } from './processes.js';
 
 const PATIENCE = { timeoutMs: 20 * 60_000, everyMs: 500 };

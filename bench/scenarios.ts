@@ -6,7 +6,7 @@ import { until } from '../test/support/scene.js';
 import { SHUTDOWN_MS } from './arena.js';
 import { mortiseIn, scriptIn } from './contenders.js';
 import { karpenter } from './karpenter.js';
-import { endFull, median, medianOf, secondsAfterPdbOpens, secondsOf, profileOf } from './measures.js';
+import { endFull, median, medianOf, profileOf, secondsAfterPdbOpens, secondsOf } from './measures.js';
 import { MECHANISMS } from './mechanisms.js';
 import { preflight } from './preflight.js';
 import { peakMegabytes } from './processes.js';

@@ -3,7 +3,7 @@ import { NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
-import { scaled, slowDescribe } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 slowDescribe('a static pool', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY]);

@@ -1,5 +1,4 @@
 // Every AWS call of a termination against every way that it can fail.
-import assert from 'node:assert/strict';
 import { errorReply } from '../../sandbox/aws/call.js';
 import { addGroup } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';

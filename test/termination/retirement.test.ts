@@ -7,7 +7,7 @@ import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { workloadManifest } from '../../sandbox/manifests.js';
 import { addGroup } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { scaled, slowDescribe } from '../support/size.js';
+import { slowDescribe } from '../support/size.js';
 
 slowDescribe('a retirement after one that did harm', () => {
   const scene = useScene(['run', NO_MINIMUM]);

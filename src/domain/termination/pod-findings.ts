@@ -85,7 +85,7 @@ export function protectingAnnotations(
 ): [key: string, value: string][] {
   const protection = protectionOf(pod);
   const isProtected =
-    protection.kind === 'indefinite' || (protection.kind === 'timed' && nowMs < (protection.untilMs ?? 0));
+    protection.kind === 'indefinite' || (protection.kind === 'timed' && nowMs < protection.untilMs);
   return Object.entries({
     ...(isProtected && { [DO_NOT_DISRUPT]: pod.doNotDisrupt ?? '' }),
     ...(waitsForSafeToEvict(pod, node) && { [SAFE_TO_EVICT]: 'false' }),

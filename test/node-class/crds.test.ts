@@ -72,7 +72,7 @@ for (const [whose, source] of Object.entries(CRD_SETS)) {
       );
     });
 
-    (FIXTURES ? slowIt : it.skip)(
+    (FIXTURES ? it : it.skip)(
       "take each of Karpenter's examples, whose class is Ready or says why not",
       async () => {
         await scene.startMortise(['run', OWN]);

@@ -6,7 +6,7 @@ module.exports = {
   recursive: true,
   parallel: true,
   // Each process starts a sandbox, which only the slow tests repay, since they spend most of their time waiting.
-  jobs: process.env.FULL ? 5 : 3,
+  jobs: process.env.FULL ? 5 : 4,
   timeout: '900s',
   slow: '10s',
   exit: true,

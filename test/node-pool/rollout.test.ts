@@ -5,12 +5,12 @@ import { until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
 const DO_NOT_DISRUPT = 'karpenter.sh/do-not-disrupt';
+const DRIFT = { template: { metadata: { labels: { version: '2' } } } };
+const isNew = ({ labels }) => labels.version === '2';
 
 slowDescribe('a rollout', () => {
   const scene = usePoolScene(['run', ...OWN_QUIETLY, '--refresh-interval=4s']);
-  const drift = (pool, spec = {}) =>
-    scene.editPool(pool, { template: { metadata: { labels: { version: '2' } } }, ...spec });
-  const isNew = ({ labels }) => labels.version === '2';
+  const drift = (pool, spec = {}) => scene.editPool(pool, { ...DRIFT, ...spec });
   const replacements = async (pool) =>
     (await scene.claimsOf(pool)).filter(({ annotations }) => annotations['mortise.sh/replaces']);
   const launchedReplacements = (pool, count) =>
@@ -61,35 +61,6 @@ slowDescribe('a rollout', () => {
       async () => (await scene.poolBlocker(pool, 'RolloutHalted')).subject !== first.subject,
     );
     assert.deepEqual(namesOf(await scene.steady(pool, 1)), namesOf(pool.claims));
-  });
-
-  it('passes over protected nodes, says so, and takes each up when its protection goes', async () => {
-    const pool = await scene.steadyPool(await scene.readyClass(), {
-      replicas: 4,
-      ...budgets({ nodes: '4' }),
-    });
-    const [annotated, withPod, withBudget] = pool.claims;
-    await scene.annotate(nodeOf(annotated), { [DO_NOT_DISRUPT]: 'true' });
-    await scene.pod(nodeOf(withPod), 'precious', { annotations: { [DO_NOT_DISRUPT]: 'true' } });
-    const open = await scene.guardedPod(nodeOf(withBudget), 'guarded');
-    await drift(pool);
-
-    const { message } = await scene.poolCondition(pool, 'RolloutBlocked', 'NodeProtected');
-    for (const pattern of [
-      /Node \S+ has karpenter.sh\/do-not-disrupt/,
-      /precious on node/,
-      /guarded on node \S+ has a PDB/,
-    ])
-      assert.match(message, pattern);
-    assert.deepEqual(
-      namesOf((await scene.steady(pool, 4)).filter((claim) => !isNew(claim))),
-      namesOf([annotated, withPod, withBudget]),
-    );
-
-    await scene.annotate(nodeOf(annotated), { [DO_NOT_DISRUPT]: null });
-    await scene.sandbox.shell(`kubectl -n ${scene.namespace} annotate pod precious ${DO_NOT_DISRUPT}-`);
-    await open();
-    await scene.steady(pool, 4, isNew);
   });
 
   for (const [what, intervene] of [
@@ -159,7 +130,7 @@ slowDescribe('a rollout', () => {
 });
 
 // These timeouts have a suite of their own, since a test that joins its nodes by hand would race them.
-slowDescribe('a rollout whose canary does not come up', () => {
+slowDescribe('a rollout that waits out a timeout', () => {
   const scene = usePoolScene([
     'run',
     ...OWN_QUIETLY,
@@ -201,4 +172,33 @@ slowDescribe('a rollout whose canary does not come up', () => {
       await scene.keepHistory(scene.poolWorkflow(pool), 'pool-halted');
     });
   }
+
+  it('passes over protected nodes, says so, and takes each up when its protection goes', async () => {
+    const pool = await scene.steadyPool(await scene.readyClass(), {
+      replicas: 4,
+      ...budgets({ nodes: '4' }),
+    });
+    const [annotated, withPod, withBudget] = pool.claims;
+    await scene.annotate(nodeOf(annotated), { [DO_NOT_DISRUPT]: 'true' });
+    await scene.pod(nodeOf(withPod), 'precious', { annotations: { [DO_NOT_DISRUPT]: 'true' } });
+    const open = await scene.guardedPod(nodeOf(withBudget), 'guarded');
+    await scene.editPool(pool, DRIFT);
+
+    const { message } = await scene.poolCondition(pool, 'RolloutBlocked', 'NodeProtected');
+    for (const pattern of [
+      /Node \S+ has karpenter.sh\/do-not-disrupt/,
+      /precious on node/,
+      /guarded on node \S+ has a PDB/,
+    ])
+      assert.match(message, pattern);
+    assert.deepEqual(
+      namesOf((await scene.steady(pool, 4)).filter((claim) => !isNew(claim))),
+      namesOf([annotated, withPod, withBudget]),
+    );
+
+    await scene.annotate(nodeOf(annotated), { [DO_NOT_DISRUPT]: null });
+    await scene.sandbox.shell(`kubectl -n ${scene.namespace} annotate pod precious ${DO_NOT_DISRUPT}-`);
+    await open();
+    await scene.steady(pool, 4, isNew);
+  });
 });

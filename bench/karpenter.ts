@@ -67,7 +67,6 @@ async function replaceDriftedPool(arena, scene, nodeClass, app) {
   });
   const result = {
     seconds,
-    callsEach: (arena.awsCalls().length - calls) / POOL.nodes,
     actions: arena
       .awsCalls()
       .slice(calls)
@@ -105,16 +104,16 @@ async function measure(arena, scene, name, program) {
     '100 nodes: AWS calls a node': hundred.callsEach,
     'A PDB opens, to the eviction, s': pdbOpens,
     'A drifted pool of 20, s': pool.seconds,
-    'A drifted pool of 20: AWS calls a node': pool.callsEach,
+    'A drifted pool of 20: AWS calls a node': pool.actions.length / POOL.nodes,
     'A drifted pool of 20: evictions a pod': pool.evictionsEach,
     'Peak memory, MB': peakMegabytes(program),
   };
-  const callsByAction = [...new Set(pool.actions)].map((action) => ({
-    work: `${action} for each node of the pool`,
-    mortise: pool.actions.filter((other) => other === action).length / POOL.nodes,
-  }));
-  const profile = [...profileOf(hundred, 100), ...callsByAction].map(({ work, mortise }) => [work, mortise]);
-  return { figures, profile: new Map(profile) };
+  const profile = new Map(profileOf(hundred, 100).map(({ work, mortise }) => [work, mortise]));
+  for (const action of new Set(pool.actions)) {
+    const calls = pool.actions.filter((other) => other === action).length;
+    profile.set(`${action} for each node of the pool`, calls / POOL.nodes);
+  }
+  return { figures, profile };
 }
 
 export async function karpenter(arena) {

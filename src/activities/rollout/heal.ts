@@ -100,12 +100,12 @@ async function evictAll(
 
   async function evict(pod: Pod, node: Node): Promise<Finding | undefined> {
     const move = crowdedOut ?? moves.find((one) => one.pod.uid === pod.uid);
-    const clock = { nowMs, node: { ...node, rollout: undefined } };
-    const isProtected = decidePod(pod, clock).action === 'wait';
+    const context = { nowMs, node: { ...node, rollout: undefined } };
+    const isProtected = decidePod(pod, context).action === 'wait';
     const obstacle =
       (move && nowhereFinding(move)) ??
       (node.hold === undefined ? undefined : holdOn(node)) ??
-      (isProtected ? protectedFinding(pod, clock) : undefined);
+      (isProtected ? protectedFinding(pod, context) : undefined);
     if (obstacle) return obstacle;
 
     const removal = await evictPod(api, pod, { signal: scope.signal });

@@ -20,6 +20,7 @@ export async function replaceNode(
   const run = new Run(input, replacement);
   run.hookChild = new HookChild((hook, answer) => recordBetweenNodesWorkflow(input.target, hook, answer));
 
+  // A pod that lands on the drained node starts this block again, and the steps before the drain find their work done.
   const last = await run.inOrder(async () => {
     await run.step('Launching', steps.addNewNode);
     await run.step('Joining', steps.awaitNewNode);

@@ -1,9 +1,9 @@
 // Checks the promise and the rules against the world's own truth and the public status. It shares no code with src.
+import { cannotHeal, lacksRoom } from './excuses.js';
 import { mayEvict } from './world/evictions.js';
 import { activeIn, membersOf } from './world/groups.js';
 import { LATE_NODE_FAULTS, OLD_VERSION, UNFIT_FAULTS } from './world/images.js';
 import { isActive } from './world/kubelet.js';
-import { fits, loadOf } from './world/scheduler.js';
 
 const MARK = 'mortise.sh/rollout';
 /** A user sets the first, and a workflow that is not simulated erases the second. */
@@ -39,6 +39,8 @@ export class Checker {
   private readonly evicted = new Set();
   /** Why it would be right to halt just now although the image is good, if it would. */
   private excuse = undefined;
+  /** Whether anything kept a halt from healing at the moment when it gave up. */
+  private couldNotHeal = undefined;
 
   constructor(
     private readonly world,
@@ -71,9 +73,12 @@ export class Checker {
     this.forgetArrived();
     for (const workload of this.services) this.checkHalf(workload);
     if (!status.halt) this.excuse = this.excuseToHalt();
+    else if (status.healing?.blockers.length > 0 && this.couldNotHeal === undefined)
+      this.couldNotHeal = cannotHeal(world);
 
     const isMoving =
       this.moving.size > 0 ||
+      world.staleNodes !== undefined ||
       this.services.some(({ pods }) => pods.some((pod) => !pod.machine)) ||
       world.machines.some(isEvicting);
     const isResting = status.phase === 'Soaking' || this.isBarred();
@@ -100,6 +105,11 @@ export class Checker {
     const { phase, halt, endedAtMs } = status;
     if (this.hasError) return 'Error';
     if (halt && !fault && !this.excuse) this.breach('false halt', `A good image was halted: ${halt.message}`);
+    if (halt && blockersIn(status).length > 0 && !this.couldNotHeal && !cannotHeal(this.world))
+      this.breach(
+        'rule 5: blocker',
+        `The halt names a blocker, and nothing is in the way. ${blockersIn(status)[0].message}`,
+      );
     if (endedAtMs === undefined) return this.checkStall(status);
 
     if (phase === 'Complete') this.checkComplete();
@@ -299,6 +309,8 @@ export class Checker {
       this.met ??= `Mortise replaced ${machine.name} with it`;
     for (const [pod, from] of this.moved) {
       const { workload, machine: host } = pod;
+      if (from === machine && !host && isActive(pod) && !pod.isUnschedulable)
+        this.breach('rule 1', `${machine.name} was terminated before ${pod.name} had a node.`);
       if (from !== machine || !host?.isAlive || isOld(host) || !isActive(pod)) continue;
       for (const other of workload.pods) if (other.isReady) this.noteProof(other);
       if (!this.proven.has(`${workload.name} ${host.group.name}`) && !this.accountOf(workload).hadOutage)
@@ -356,40 +368,16 @@ export class Checker {
     const hasUnfitNode = status.underWay.some(({ newInstanceId }) =>
       this.world.machines.some(({ id, fault }) => id === newInstanceId && UNFIT_FAULTS.includes(fault?.kind)),
     );
-    if (blockers.length > 0 && (this.spec.aborted || !hasUnfitNode) && this.lacksRoom(status))
+    if (
+      blockers.length > 0 &&
+      (this.spec.aborted || !hasUnfitNode) &&
+      lacksRoom(this.world, status, Boolean(this.spec.aborted))
+    )
       return 'Blocked for room';
     const why =
       blockers.map(({ kind, message }) => `${kind}: ${message}`).join(' ') || 'It names no blocker.';
     this.breach('deadlock', `It never ended. ${why}`);
     return 'Stalled';
-  }
-
-  /** Whether some pod has no node, or would have none if its own were drained. */
-  private lacksRoom({ underWay }) {
-    const { registered, scenario } = this.world;
-    const pods = this.world.workloads.flatMap(({ pods, isPerNode }) =>
-      isPerNode ? [] : pods.filter(isActive),
-    );
-    const isStranded = (pod) =>
-      !registered.some((other) => other !== pod.machine && fits(this.world, pod, other));
-    const hostsOf = (pod) =>
-      registered.filter((other) => other !== pod.machine && fits(this.world, pod, other));
-    /** Whether the scheduler could fill these hosts with its other pods, before one that can go only there. */
-    const overfills = (own, hosts) =>
-      own.filter((pod) => hostsOf(pod).some((host) => hosts.includes(host))).length >
-      hosts.reduce((free, host) => free + scenario.room - loadOf(host), 0);
-    const lacksSlots = (machine) => {
-      const own = pods.filter((pod) => pod.machine === machine);
-      return [...own.map(hostsOf), [...new Set(own.flatMap(hostsOf))]].some((hosts) => overfills(own, hosts));
-    };
-    const isSpare = ({ id }) =>
-      underWay.some((one) => one.step === 'RollingBack' && one.newInstanceId === id);
-    const isLeaving = (machine) =>
-      !machine || isSpare(machine) || isOld(machine) !== Boolean(this.spec.aborted);
-    return (
-      pods.some((pod) => isLeaving(pod.machine) && isStranded(pod)) ||
-      registered.filter(isLeaving).some(lacksSlots)
-    );
   }
 
   private checkAsFound(phase) {

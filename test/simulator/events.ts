@@ -141,6 +141,16 @@ const EVENTS = {
     });
     return 'Temporal is down.';
   },
+  /** After a restart of the API server, the scheduler misses cordons, and no pod wakes a drained node's termination. */
+  staleWatches({ world }, { forS }) {
+    world.staleNodes = new Map(world.registered.map((machine) => [machine, machine.node]));
+    world.after(forS, () => {
+      world.tell('The watches have caught up.');
+      world.staleNodes = undefined;
+      world.touch();
+    });
+    return "The scheduler's and the operator's watches fall behind.";
+  },
   temporalLost({ world, mortise }) {
     mortise.temporal.forgetAll();
     world.touch();

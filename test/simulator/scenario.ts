@@ -171,7 +171,7 @@ function drawEvents({ chance, pick, between }, { workloads, isDrift }) {
       ...(kind.startsWith('scale') && { by: between(1, 3) }),
       ...(kind === 'newDeployment' && { replicas: between(1, 8) }),
       ...(kind === 'outage' && { how: pick(['unready', 'crashes']) }),
-      ...(['outage', 'hold', 'pause', 'window', 'temporalDown'].includes(kind) && {
+      ...(['outage', 'hold', 'pause', 'window', 'temporalDown', 'staleWatches'].includes(kind) && {
         forS: pick([60, 300, 900]),
       }),
       ...(kind === 'brokenDeploy' && { forS: pick([300, 900, undefined]) }),

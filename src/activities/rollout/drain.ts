@@ -5,6 +5,7 @@ import { stallFinding } from '../../domain/explain/stall.js';
 import { isMovingPods } from '../../domain/judge/borrowing.js';
 import { type Evictions, evictionsFrom } from '../../domain/judge/drains.js';
 import { isDead } from '../../domain/judge/facts.js';
+import { servicesLeftOn } from '../../domain/judge/late-pods.js';
 import { isService } from '../../domain/judge/pods.js';
 import { isLive, type Node, type Pod, type RolloutMark } from '../../domain/kubernetes/objects.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
@@ -29,7 +30,10 @@ export async function drainOldNode(scope: ReplacementScope): Promise<StepState> 
     const state = await steerDrain(scope, health, old);
     if (state.status !== 'done') return state;
   }
-  if (old && (old.progress.drainedAtMs ?? old.progress.shutdownAtMs) === undefined)
+  const isDrained = (node: Node): boolean =>
+    (node.progress.drainedAtMs ?? node.progress.shutdownAtMs) !== undefined &&
+    servicesLeftOn(health.facts, health.facts.cluster.nodeNamed(node.name)).length === 0;
+  if (old && !isDrained(old))
     return notYet(...awaitingNode(old), unstartedDrain(old, scope.replacement.drainBeganAtMs, scope.nowMs));
 
   const hasPodsLeft =

@@ -26,7 +26,7 @@ export async function removeOldNode(scope: ReplacementScope): Promise<StepState>
   const obstacle = scope.obstacleFor(old);
   if (obstacle) return { ...scope.asleep(obstacle), hasNotBegun: true };
   const state = await checkTrials(scope, { isFinal: true });
-  if (state.status === 'stopped') return state;
+  if (state.status === 'stopped' || state.status === 'undone') return state;
   const wait = state.status === 'done' ? notYet(...state.trials.map(trialFinding)) : state;
   if (state.status !== 'done' || state.trials.length > 0) return { ...wait, hasNotBegun: true };
 

@@ -2,6 +2,7 @@
 import type { Trial } from '../../domain/api/node-rollout.js';
 import { hasPodsToSchedule } from '../../domain/judge/borrowing.js';
 import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
+import { drainAgain, servicesLeftOn } from '../../domain/judge/late-pods.js';
 import { hasProvenAnything, trialFinding, trialsAwaitedBy } from '../../domain/judge/trials.js';
 import { harmOfLack, recoveryOf } from '../../domain/judge/watch.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
@@ -9,7 +10,7 @@ import { isStopping, withReplacement } from '../../domain/replacement/replacemen
 import { judge, syncOldTaints } from './judging.js';
 import { checkNewNode } from './new-node.js';
 import { checkWanted } from './requesters/index.js';
-import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
+import { DONE, notYet, type ReplacementScope, type StepState, STOPPED, UNDONE } from './scope.js';
 
 /** Most pods have a node within a moment, which is not worth a write. */
 const LACK_RECORDED_AFTER_MS = 5 * SECOND_MS;
@@ -66,6 +67,8 @@ export async function checkTrials(
   const old = facts.cluster.nodeNamed(scope.replacement.name);
   // A dead machine is no way back, and a StatefulSet's pod starts again only once its Node has gone.
   if (old && isDead(old, facts)) return { ...DONE, trials: [], facts };
+  const late = servicesLeftOn(facts, old);
+  if (late.length > 0) return scope.recordProgress(drainAgain(scope.replacement, late)).then(() => UNDONE);
   if (state.status !== 'done') return state;
 
   const trials = trialsAwaitedBy(facts, scope.replacement, scope.newNode);
@@ -101,7 +104,7 @@ export async function awaitHealthyWorkloads(
 /** The step runs until the workflow's timer cancels it, unless the trials end sooner, as when the soak has been shortened. */
 export async function watchWorkloads(scope: ReplacementScope): Promise<StepState> {
   const state = (await checkWanted(scope)) ?? (await checkTrials(scope));
-  if (state.status === 'stopped') return state;
+  if (state.status === 'stopped' || state.status === 'undone') return state;
   const soakEndsAtMs = state.status === 'done' ? endOf(state.trials) : undefined;
   if (soakEndsAtMs !== scope.replacement.soakEndsAtMs) await scope.recordProgress({ soakEndsAtMs });
   await syncOldTaints(scope);
@@ -133,7 +136,7 @@ export async function concludeSoak(scope: ReplacementScope): Promise<StepState<{
     scope.event(
       'Normal',
       'CanaryPassed',
-      `What moved from ${name} to the new version stayed healthy for ${soak}.`,
+      `The node that replaces ${name}, and the services that run on it, stayed healthy for ${soak}.`,
     );
   else
     scope.event(

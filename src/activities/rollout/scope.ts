@@ -67,9 +67,11 @@ export interface NotYet {
 }
 
 /** One reconcile of a step. It is repeated until it is done or stopped, so it must be safe to repeat. */
-export type StepState<Value = object> = ({ status: 'done' } & Value) | { status: 'stopped' } | NotYet;
+export type StepState<Value = object> =
+  ({ status: 'done' } & Value) | typeof UNDONE | typeof STOPPED | NotYet;
 
 export const DONE = { status: 'done' } as const;
+export const UNDONE = { status: 'undone' } as const;
 export const STOPPED = { status: 'stopped' } as const;
 
 /** With no finding, the step is moving, and is looked at again at the next change. */

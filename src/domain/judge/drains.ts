@@ -203,11 +203,7 @@ function limitOf(
   const away = size - available.filter((pod) => !onTrial.includes(pod)).length;
 
   // A pod that the drain leaves running would take up the room for ever.
-  const keptForHooks = hookOwnersOn({ node, pods: facts.cluster.podsOn(node.name) });
-  const isHere = (pod: Pod): boolean =>
-    pod.nodeName === node.name &&
-    !keptForHooks.includes(pod) &&
-    decidePod(pod, { nowMs: facts.nowMs, node }).action !== 'stay';
+  const isHere = isToLeave(facts, node);
   const working = inEvictionOrder(available.filter(isHere), node).slice(Math.max(0, limit - away));
   // In an outage, the pods that are down on the old version are what shows that the new one is not to blame.
   const isKept = (pod: Pod): boolean => isShort && (pod.ready || !mayGainByLeaving(node, own));
@@ -220,6 +216,15 @@ function limitOf(
             waitingForTurn(`At most half of ${describeWorkload(key)} moves at a time.`),
         ];
   return { staying: [...working, ...down], findings };
+}
+
+/** The function tells whether a pod is on the node, and is one that a drain removes. */
+export function isToLeave({ cluster, nowMs }: JudgeFacts, node: Node): (pod: Pod) => boolean {
+  const keptForHooks = hookOwnersOn({ node, pods: cluster.podsOn(node.name) });
+  return (pod) =>
+    pod.nodeName === node.name &&
+    !keptForHooks.includes(pod) &&
+    decidePod(pod, { nowMs, node, deadlineMs: node.deadline?.atMs }).action !== 'stay';
 }
 
 /** A service may have grown since it was counted, so the pods that are starting or on trial count too. */

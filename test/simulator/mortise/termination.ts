@@ -33,7 +33,9 @@ export async function advanceTermination(world, services, machine, signal) {
     world.announce('cordon', machine);
     return cordonNode(api, node, { parts: ['unschedulable', 'taint', 'label'], ephemeralVolumes: [] }, nowMs);
   }
-  if (!drain(world, services, node, machine)) return undefined;
+  if (world.staleNodes && drainedAtMs !== undefined && isKeptByRollout(node)) return undefined;
+  if (!drain(world, services, node, machine))
+    return drainedAtMs && recordProgress(api, node, { drainedAtMs: undefined });
   if (drainedAtMs === undefined) return recordProgress(api, node, { drainedAtMs: nowMs });
   if (isKeptByRollout(node)) return undefined;
 

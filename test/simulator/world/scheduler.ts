@@ -1,6 +1,8 @@
 // The kube-scheduler, as far as the simulated pods need it. Each pod that is not a node's own asks for one CPU.
 import { bind, changed, isActive } from './kubelet.js';
 
+const LAG_S = 15;
+
 export function loadOf(machine) {
   let load = 0;
   for (const { workload, phase } of machine.pods)
@@ -20,7 +22,9 @@ function siblingsOn(machine, pod) {
 export function fits(world, pod, machine) {
   const { workload } = pod;
   const isSelected = ({ group }) => (workload.group ?? group.name) === group.name;
-  if (!isSchedulable(machine) || !isSelected(machine) || (pod.host ?? machine) !== machine) return false;
+  const node = world.staleNodes && !workload.isPerNode ? world.staleNodes.get(machine) : machine.node;
+  if (!node || !isSchedulable({ node })) return false;
+  if (!isSelected(machine) || (pod.host ?? machine) !== machine) return false;
   if (workload.isPerNode) return true;
   if ((workload.zones[pod.ordinal] ?? machine.zone) !== machine.zone) return false;
   if (loadOf(machine) >= world.scenario.room) return false;
@@ -40,7 +44,16 @@ export function bindVolume(world, { workload, ordinal }, { zone }) {
 
 export function schedulePods(world) {
   for (const workload of world.workloads)
-    for (const pod of workload.pods) if (!pod.machine && !pod.isStuck) schedule(world, pod);
+    for (const pod of workload.pods)
+      if (!pod.machine && !pod.isStuck && !isDelayed(world, pod)) schedule(world, pod);
+}
+
+/** A scheduler whose watches are behind hears of a pod only after the drain that caused it has ended. */
+function isDelayed(world, pod) {
+  if (!world.staleNodes) return false;
+  if (pod.heardOfAtMs === undefined) world.after(LAG_S, () => world.touch());
+  pod.heardOfAtMs ??= world.nowMs + LAG_S * 1000;
+  return world.nowMs < pod.heardOfAtMs;
 }
 
 function schedule(world, pod) {

@@ -29,6 +29,8 @@ export class World {
   /** When a pod was last evicted, or a machine last came or went. */
   progressAtMs = this.nowMs;
   isTemporalDown = false;
+  /** While watches are behind, each machine's Node as the scheduler last saw it. */
+  staleNodes = undefined;
   podCount = 0;
   /** Called with what has happened and to whom, by the checker and by the scenario's events. */
   readonly listeners = [];

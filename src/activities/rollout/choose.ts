@@ -18,7 +18,7 @@ import { protectedUntilMsOf } from '../../domain/rollout/status.js';
 import type { NextNodesRequest } from '../../domain/rollout/step.js';
 import { candidateOf } from '../../inspect/rollout-plan.js';
 import { judge } from './judging.js';
-import { giveBack } from './restore-group.js';
+import { giveBack } from './groups/restore.js';
 import { DONE, notYet, type RolloutScope, type StepState, STOPPED } from './scope.js';
 import { surveyGroups, takeDeadNewNodes } from './survey.js';
 

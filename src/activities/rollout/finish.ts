@@ -12,7 +12,7 @@ import { isToBeRetried } from '../../domain/rollout/rollout.js';
 import { type RolloutEnding, UNFINISHED } from '../../domain/rollout/step.js';
 import { ClaimWriter } from '../shared/writers.js';
 import { heal, healAgainIfHarmed } from './heal.js';
-import { giveBack, restoreGroup } from './restore-group.js';
+import { giveBack, restoreGroup } from './groups/restore.js';
 import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './scope.js';
 
 export async function finishRollout(

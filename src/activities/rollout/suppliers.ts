@@ -5,7 +5,7 @@ import { oneLine } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { isActive, isShort, memberOf } from '../../domain/replacement/group.js';
 import { isStopping } from '../../domain/replacement/replacement.js';
-import { groupSupplier } from './group-supplier.js';
+import { groupSupplier } from './groups/supplier.js';
 import { poolSupplier } from './pool-supplier.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
 import type { Supplier } from './supplier.js';

@@ -11,7 +11,7 @@ import { MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { decideGroupStep, hasOpenHook, openNotices } from '../../domain/termination/group.js';
 import type { HookBeat, Interruption } from '../../domain/termination/step.js';
-import { shrinkGroup } from '../rollout/group-changes.js';
+import { shrinkGroup } from '../rollout/groups/changes.js';
 import { nodeEvent } from './events.js';
 import type { NodeState, StepScope } from './node-state.js';
 

@@ -1,5 +1,5 @@
 // Stands in for each node's own `terminateNode`. Which pods go, and when a node is kept, are the real decisions.
-import { shrinkGroup } from '../../../src/activities/rollout/group-changes.js';
+import { shrinkGroup } from '../../../src/activities/rollout/groups/changes.js';
 import { cordonNode, recordProgress } from '../../../src/clients/kubernetes/nodes.js';
 import { undoTermination } from '../../../src/clients/kubernetes/overrides.js';
 import { BLOCKED } from '../../../src/domain/names/names.js';

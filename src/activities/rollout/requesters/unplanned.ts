@@ -4,7 +4,7 @@ import { allFinished } from '../../../domain/primitives/all-finished.js';
 import { isFreeFor } from '../../../domain/replacement/choice.js';
 import { withRecordEnded } from '../../../domain/replacement/record.js';
 import { isTerminating } from '../../../domain/rollout/plan.js';
-import { restoreGroup } from '../restore-group.js';
+import { restoreGroup } from '../groups/restore.js';
 import type { ReplacementScope } from '../scope.js';
 import type { Requester } from './requester.js';
 

@@ -1,10 +1,10 @@
 // Gives back what a rollout or a repair has borrowed of an Auto Scaling group.
-import type { GroupRecord } from '../../domain/api/node-rollout.js';
-import { idleGroups } from '../../domain/judge/borrowing.js';
-import { type Group, isBalanced, restoredMaxSize } from '../../domain/replacement/group.js';
-import { withGroup } from '../../domain/replacement/replacement.js';
-import { syncOldTaints } from './judging.js';
-import { RolloutScope, type Scope } from './scope.js';
+import type { GroupRecord } from '../../../domain/api/node-rollout.js';
+import { idleGroups } from '../../../domain/judge/borrowing.js';
+import { type Group, isBalanced, restoredMaxSize } from '../../../domain/replacement/group.js';
+import { withGroup } from '../../../domain/replacement/replacement.js';
+import { syncOldTaints } from '../judging.js';
+import { RolloutScope, type Scope } from '../scope.js';
 
 /** Each of these is safe to repeat, so the record is erased only afterwards. */
 export async function restoreGroup(

@@ -1,16 +1,16 @@
 // New before old in an Auto Scaling group.
-import { AwsError } from '../../clients/aws/call.js';
-import { deleteObject } from '../../clients/kubernetes/karpenter.js';
-import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
-import { listPodsOn } from '../../clients/kubernetes/pods.js';
-import { isDying } from '../../domain/aws/instance.js';
-import type { Finding } from '../../domain/blockers/blocker.js';
-import { restartJoinClock, withLaunchAsked } from '../../domain/judge/joining.js';
-import { isFinished } from '../../domain/kubernetes/objects.js';
-import { isManaged } from '../../domain/ownership/owner.js';
-import { allFinished } from '../../domain/primitives/all-finished.js';
-import { oneLine } from '../../domain/primitives/text.js';
-import { SECOND_MS } from '../../domain/primitives/time.js';
+import { AwsError } from '../../../clients/aws/call.js';
+import { deleteObject } from '../../../clients/kubernetes/karpenter.js';
+import { NODES, readNode } from '../../../clients/kubernetes/nodes.js';
+import { listPodsOn } from '../../../clients/kubernetes/pods.js';
+import { isDying } from '../../../domain/aws/instance.js';
+import type { Finding } from '../../../domain/blockers/blocker.js';
+import { restartJoinClock, withLaunchAsked } from '../../../domain/judge/joining.js';
+import { isFinished } from '../../../domain/kubernetes/objects.js';
+import { isManaged } from '../../../domain/ownership/owner.js';
+import { allFinished } from '../../../domain/primitives/all-finished.js';
+import { oneLine } from '../../../domain/primitives/text.js';
+import { SECOND_MS } from '../../../domain/primitives/time.js';
 import {
   awaitsLaunch,
   choosePair,
@@ -24,19 +24,19 @@ import {
   memberOf,
   newcomersOf,
   versionOf,
-} from '../../domain/replacement/group.js';
+} from '../../../domain/replacement/group.js';
 import {
   awaitingNode,
   isGoingBack,
   type ReplacementSet,
   withGroup,
   withReplacement,
-} from '../../domain/replacement/replacement.js';
-import { isTerminating } from '../../domain/rollout/plan.js';
-import { targetChanged } from '../../domain/rollout/rollout.js';
-import { changeGroup, groupRecordIn, type GroupRequest, settleOwnChange } from './group-changes.js';
-import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
-import { noteLoss, type Supplier } from './supplier.js';
+} from '../../../domain/replacement/replacement.js';
+import { isTerminating } from '../../../domain/rollout/plan.js';
+import { targetChanged } from '../../../domain/rollout/rollout.js';
+import { changeGroup, groupRecordIn, type GroupRequest, settleOwnChange } from './changes.js';
+import { DONE, notYet, type ReplacementScope, type StepState } from '../scope.js';
+import { noteLoss, type Supplier } from '../supplier.js';
 
 const LAUNCH_POLL_MS = SECOND_MS;
 const LOSS_POLL_MS = 5 * SECOND_MS;

@@ -1,10 +1,10 @@
 // Changes to an Auto Scaling group's capacity. None of them can be told from an autoscaler's afterwards, so each is
 // written on the rollout first, and a group has one at a time. Whoever finds one there learns from the group what became of it.
 import { isDeepStrictEqual } from 'node:util';
-import { AwsError } from '../../clients/aws/call.js';
-import { unlessRolloutGone } from '../../clients/kubernetes/rollouts.js';
-import type { GroupChange, GroupRecord, Replacement } from '../../domain/api/node-rollout.js';
-import type { Node } from '../../domain/kubernetes/objects.js';
+import { AwsError } from '../../../clients/aws/call.js';
+import { unlessRolloutGone } from '../../../clients/kubernetes/rollouts.js';
+import type { GroupChange, GroupRecord, Replacement } from '../../../domain/api/node-rollout.js';
+import type { Node } from '../../../domain/kubernetes/objects.js';
 import {
   CHANGE_EXPIRES_MS,
   type Group,
@@ -15,10 +15,10 @@ import {
   settled,
   shrunkBy,
   widenedFor,
-} from '../../domain/replacement/group.js';
-import { isStopping, type ReplacementSet, withGroup } from '../../domain/replacement/replacement.js';
-import type { Services } from '../shared/services.js';
-import type { Scope } from './scope.js';
+} from '../../../domain/replacement/group.js';
+import { isStopping, type ReplacementSet, withGroup } from '../../../domain/replacement/replacement.js';
+import type { Services } from '../../shared/services.js';
+import type { Scope } from '../scope.js';
 
 type GroupScope = Pick<Scope, 'update' | 'rollout'> & { services: Pick<Services, 'groupCapacity' | 'clock'> };
 

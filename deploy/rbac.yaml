@@ -25,6 +25,10 @@ rules:
   - { apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list] }
   - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list] }
   - { apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get] }
+  # A rollout of one of Karpenter's pools creates each new NodeClaim, and pauses drift by a budget.
+  - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, create] }
+  - { apiGroups: [karpenter.sh], resources: [nodepools/finalizers], verbs: [update] }
+  - { apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [get] }
   # After a hand-back to Karpenter, the pools lose the finalizer that own mode gave them.
   - { apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, patch] }
   # The rest is for --karpenter-api=own.

@@ -33,7 +33,7 @@ export function parseCall({ url: path = '/', method, headers, socket }: Incoming
   const params = new URLSearchParams(body);
   const operation =
     params.get('Action') ??
-    (service === 'eks' && !body ? eksOperationOf(method, path) : undefined) ??
+    (service === 'eks' ? eksOperationOf(method, path) : undefined) ??
     String(headers['x-amz-target'] ?? path)
       .split('.')
       .at(-1) ??
@@ -51,7 +51,10 @@ export function parseCall({ url: path = '/', method, headers, socket }: Incoming
   };
 }
 
-function eksOperationOf(method: string | undefined, path: string): string {
+function eksOperationOf(method: string | undefined, path: string): string | undefined {
+  if (path.endsWith('/update-config')) return 'UpdateNodegroupConfig';
+  if (path.includes('/node-groups')) return method === 'POST' ? 'CreateNodegroup' : 'DescribeNodegroup';
+  if (method === 'POST') return undefined;
   if (method === 'DELETE') return 'DeleteCluster';
   return path.includes('/access-entries') ? 'ListAccessEntries' : 'DescribeCluster';
 }

@@ -17,6 +17,7 @@ import { Faults } from './faults.js';
 import { Fleets } from './fleets.js';
 import { InstanceStates } from './instance-states.js';
 import { InstanceStatuses } from './instance-statuses.js';
+import { NodeGroups } from './node-groups.js';
 import {
   accessEntryLayer,
   Catalog,
@@ -56,8 +57,9 @@ export class AwsEmulator {
   /** Sees the calls that get past the faults, and so take effect. */
   witness: Layer = (call, next) => next(call);
   url = '';
-  /** It exists once the emulator has started, since it calls EC2 through the emulator itself. */
+  /** These exist once the emulator has started, since they call EC2 through the emulator itself. */
   autoScaling!: AutoScaling;
+  nodeGroups!: NodeGroups;
   private readonly stopping = new AbortController();
   private moto: Program | undefined;
   private readonly longPolls = new LongPolls();
@@ -81,13 +83,16 @@ export class AwsEmulator {
     await once(this.server.listen(0, LOOPBACK), 'listening');
     this.url = `http://${LOOPBACK}:${(this.server.address() as AddressInfo).port}`;
 
-    this.autoScaling = new AutoScaling(new GroupMachines(new Account(this.url), this.instances), this.hooks);
+    const account = new Account(this.url);
+    this.autoScaling = new AutoScaling(new GroupMachines(account, this.instances), this.hooks);
+    this.nodeGroups = new NodeGroups(this.autoScaling, account);
     void this.autoScaling.run(this.stopping.signal);
   }
 
   /** Empties the account. */
   async reset(): Promise<void> {
     await this.autoScaling.reset();
+    this.nodeGroups.reset();
     await this.oneAtATime(() => fetch(`${this.motoUrl}/moto-api/reset`, { method: 'POST' }));
   }
 
@@ -116,6 +121,7 @@ export class AwsEmulator {
       this.longPolls.layer,
       this.targets.layer,
       this.autoScaling.layer,
+      this.nodeGroups.layer,
       this.stopProtectionLayer,
       this.instances.stateFilterLayer,
       this.instances.shutdownLayer,

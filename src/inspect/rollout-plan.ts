@@ -1,7 +1,12 @@
 // Works out a rollout's plan from the cluster and from AWS. The command shows it, and the worker carries it out.
 import type { AwsClients } from '../clients/aws/resources.js';
-import type { KubeApi } from '../clients/kubernetes/api.js';
-import { listCustom, NODE_CLAIMS, NODE_POOLS, readCustom } from '../clients/kubernetes/karpenter.js';
+import {
+  listCustom,
+  NODE_CLAIMS,
+  NODE_CLASSES,
+  NODE_POOLS,
+  readCustom,
+} from '../clients/kubernetes/karpenter.js';
 import type { GroupRecord, RolloutStatus } from '../domain/api/node-rollout.js';
 import { parseProviderId } from '../domain/aws/instance.js';
 import type { Finding } from '../domain/blockers/blocker.js';
@@ -17,6 +22,7 @@ import { oneLine, quoted } from '../domain/primitives/text.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import {
   commonestSource,
+  type Group,
   type GroupMember,
   groupRefusal,
   isActive,
@@ -32,7 +38,6 @@ import {
   versionOfReplacement,
 } from '../domain/replacement/replacement.js';
 import {
-  managedGroupRefusal,
   namesOf,
   type OldNode,
   optInRefusal,
@@ -40,21 +45,23 @@ import {
   type RolloutPlan,
   sortOut,
 } from '../domain/rollout/plan.js';
+import { managedGroupRefusal, statusRefusal } from '../domain/rollout/node-groups.js';
 import type { NodeRollout } from '../domain/rollout/rollout.js';
 import { protectedUntilMsOf } from '../domain/rollout/status.js';
 import type { ClusterCache } from './cluster-cache.js';
+import { checkMove, type NodeGroupSources, readManagedGroup, warnOfSkew } from './node-group-plan.js';
 
-export interface PlanSources {
-  api: KubeApi;
+export interface PlanSources extends NodeGroupSources {
   cache: ClusterCache;
   nodeSelector: Selector;
-  /** This is called only if the target needs AWS. */
-  connectAws: () => Promise<Pick<AwsClients, 'aws' | 'groupCapacity'>>;
-  signal?: AbortSignal;
 }
 
-type Asked = Pick<NodeRollout, 'spec' | 'createdAtMs'>;
+type Asked = Pick<NodeRollout, 'spec' | 'createdAtMs' | 'isUndo'>;
 type Found = Pick<RolloutPlan, 'refusals' | 'leftOut'> & { nodes: Node[] };
+
+type Suppliers = Pick<RolloutPlan, 'groups' | 'refusals' | 'warnings'> & {
+  groupOf: (node: Node) => string | undefined;
+};
 
 export async function readRolloutPlan(sources: PlanSources, rollout: Asked): Promise<RolloutPlan> {
   const found = await findNodes(sources, rollout);
@@ -65,28 +72,28 @@ export async function readRolloutPlan(sources: PlanSources, rollout: Asked): Pro
     pools: [],
     refusals: found.refusals,
     leftOut: [...found.leftOut, ...leftOut],
+    warnings: [],
   };
-  if (rollout.spec.drainOnly) return plan;
+  if (rollout.spec.drainOnly || found.refusals.length > 0) return plan;
 
-  const ofGroups = await groupsOf(
-    sources,
-    taken.filter((node) => !ownerOf(node).hasNodeClaim),
-  );
-  const pools = poolsOf(sources.cache, taken);
+  const plain = taken.filter((node) => !ownerOf(node).hasNodeClaim);
+  const { groupOf, groups, refusals, warnings } =
+    rollout.spec.target.into === undefined
+      ? await groupsOf(sources, plain)
+      : await moveOf(sources, rollout, plain);
+  const { pools, karpenterPools } = await poolsOf(sources, taken);
   return {
     ...plan,
     old: taken.map((node) => ({
       node,
-      group: ofGroups.groupByNode.get(node),
+      group: groupOf(node),
       pool: pools.find(({ name }) => name === node.labels[NODE_POOL_LABEL])?.name,
     })),
-    groups: ofGroups.records,
+    groups,
     pools,
-    refusals: [
-      ...found.refusals,
-      ...ofGroups.refusals,
-      optInRefusal(taken, sources.nodeSelector) ?? [],
-    ].flat(),
+    karpenterPools,
+    warnings,
+    refusals: [...refusals, optInRefusal(taken, sources.nodeSelector) ?? []].flat(),
   };
 }
 
@@ -100,8 +107,14 @@ function refused(subject: string, message: string): Found {
 }
 
 async function findNodes(sources: PlanSources, rollout: Asked): Promise<Found> {
-  const { autoScalingGroup, nodePool, nodeSelector = '' } = rollout.spec.target;
-  if (autoScalingGroup) return findMembers(sources, autoScalingGroup, rollout);
+  const { autoScalingGroup, nodeGroup, nodePool, nodeSelector = '' } = rollout.spec.target;
+  if (autoScalingGroup) return findInGroup(sources, autoScalingGroup, rollout);
+  if (nodeGroup) {
+    const read = await readManagedGroup(await sources.connectAws(), nodeGroup);
+    return 'group' in read
+      ? findMembers(sources, read.group, rollout)
+      : { nodes: [], leftOut: [], refusals: [read] };
+  }
   if (nodePool) return findPoolNodes(sources, nodePool, rollout);
 
   const selector = parseSelector(nodeSelector);
@@ -110,17 +123,25 @@ async function findNodes(sources: PlanSources, rollout: Asked): Promise<Found> {
   return { nodes: nodes.filter((node) => wasThere(node, rollout)), leftOut: [], refusals: [] };
 }
 
-async function findMembers({ cache, connectAws }: PlanSources, name: string, rollout: Asked): Promise<Found> {
-  const { aws, groupCapacity } = await connectAws();
-  const subject = `asg/${name}`;
+async function findInGroup(sources: PlanSources, name: string, rollout: Asked): Promise<Found> {
+  const { aws, groupCapacity } = await sources.connectAws();
   const group = await groupCapacity.read(name);
-  if (!group) return refused(subject, `There is no Auto Scaling group ${quoted(name)} in ${aws.region}.`);
+  if (!group)
+    return refused(`asg/${name}`, `There is no Auto Scaling group ${quoted(name)} in ${aws.region}.`);
   if (group.nodeGroup && !rollout.spec.drainOnly)
     return { nodes: [], leftOut: [], refusals: [managedGroupRefusal(group)] };
+  return findMembers(sources, group, rollout);
+}
 
+async function findMembers({ cache, connectAws }: PlanSources, group: Group, rollout: Asked): Promise<Found> {
+  const { aws, groupCapacity } = await connectAws();
+  const { name } = group;
   const nodeOf = ({ id }: GroupMember): Node | undefined => cache.nodesOn(id)[0];
   if (group.members.length > 0 && !group.members.some(nodeOf))
-    return refused(subject, `No instance of Auto Scaling group ${oneLine(name)} is a Node of this cluster.`);
+    return refused(
+      `asg/${name}`,
+      `No instance of Auto Scaling group ${oneLine(name)} is a Node of this cluster.`,
+    );
 
   const launches = await groupCapacity.launchesOf(group);
   const needsImages = [launches.usual, ...Object.values(launches.overrides)].some(({ imageId }) => imageId);
@@ -130,6 +151,7 @@ async function findMembers({ cache, connectAws }: PlanSources, name: string, rol
   const wanted = group.members.filter((member, index) => {
     const node = nodeOf(member);
     return (
+      rollout.spec.target.into !== undefined ||
       (rollout.spec.all && node && wasThere(node, rollout)) ||
       isOutdated(member, instances[index]?.imageId, launches)
     );
@@ -168,55 +190,101 @@ async function findPoolNodes(
   return { nodes, leftOut: [], refusals: [] };
 }
 
-/** Mortise never resizes the group of an EKS managed node group, so that cannot add a node first. */
-async function groupsOf(
-  { connectAws }: PlanSources,
-  nodes: readonly Node[],
-): Promise<{ groupByNode: Map<Node, string>; records: GroupRecord[]; refusals: Finding[] }> {
-  const found = {
-    groupByNode: new Map<Node, string>(),
-    records: [] as GroupRecord[],
-    refusals: [] as Finding[],
+async function groupsOf(sources: PlanSources, nodes: readonly Node[]): Promise<Suppliers> {
+  const groupByNode = new Map<Node, string>();
+  const found: Suppliers = {
+    groupOf: (node) => groupByNode.get(node),
+    groups: [],
+    refusals: [],
+    warnings: [],
   };
   if (nodes.length === 0) return found;
 
-  const { aws, groupCapacity } = await connectAws();
+  const { aws, groupCapacity, nodeGroups } = await sources.connectAws();
   const byInstance = new Map(nodes.map((node) => [parseProviderId(node.providerId)?.id ?? '', node]));
   const instances = await allFinished([...byInstance.keys()].map((id) => aws.finder.recently(id)));
   for (const name of new Set(instances.flatMap((instance) => instance?.tags.get(TAGS.group) ?? []))) {
     const group = await groupCapacity.read(name, SECOND_MS);
-    if (!group || group.nodeGroup) continue;
+    if (!group) continue;
 
     const members = group.members.filter((member) => isActive(member) && byInstance.has(member.id));
-    for (const node of members.flatMap(({ id }) => byInstance.get(id) ?? []))
-      found.groupByNode.set(node, name);
-    const [launches, isRefreshing] = await allFinished([
-      groupCapacity.launchesOf(group),
-      groupCapacity.isRefreshing(name),
-    ]);
-    found.records.push({
-      name,
-      version: versionOf(launches),
-      previous: commonestSource(members),
-      bystanders: [],
-      suspendedRebalancing: false,
-    });
-    found.refusals.push(...[groupRefusal(group, isRefreshing) ?? []].flat());
+    for (const node of members.flatMap(({ id }) => byInstance.get(id) ?? [])) groupByNode.set(node, name);
+    const { record, refusals } = await recordOf(groupCapacity, group);
+    const nodeGroup = group.nodeGroup === undefined ? undefined : await nodeGroups.read(group.nodeGroup);
+    // EKS marks a node group as degraded if anyone else changes what it launches, so `undo` has nothing to point back.
+    found.groups.push({ ...record, previous: group.nodeGroup ? undefined : commonestSource(members) });
+    found.refusals.push(...refusals, ...[(nodeGroup && statusRefusal(nodeGroup)) ?? []].flat());
+    if (nodeGroup) found.warnings.push(...(await warnOfSkew(sources, nodeGroup)));
   }
   return found;
 }
 
-/** Only a pool that Mortise holds at its `replicas` can add a node first. */
-function poolsOf(
-  { karpenter, ownsKarpenterNodes }: ClusterCache,
+async function moveOf(
+  sources: PlanSources,
+  { spec, isUndo = false }: Asked,
   nodes: readonly Node[],
-): RolloutPlan['pools'] {
-  const names = new Set(nodes.map(({ labels }) => labels[NODE_POOL_LABEL]));
-  return (karpenter && ownsKarpenterNodes ? karpenter.pools.all() : []).flatMap((pool) => {
-    const { name, spec, className = '' } = pool;
-    const isStatic = names.has(name) && spec?.replicas !== undefined && isPoolManaged(pool, pool);
-    return isStatic ? { name, version: poolVersionOf(spec, karpenter?.classes.get(className)) } : [];
-  });
+): Promise<Suppliers> {
+  const { nodeGroup = '', into = '' } = spec.target;
+  const { groupCapacity } = await sources.connectAws();
+  const { pair, refusals, warnings } = await checkMove(sources, { from: nodeGroup, into, isUndo }, nodes);
+  if (!pair) return { groupOf: () => undefined, groups: [], refusals, warnings };
+
+  const [old, fresh] = await allFinished([
+    recordOf(groupCapacity, pair.old),
+    recordOf(groupCapacity, pair.fresh),
+  ]);
+  return {
+    groupOf: () => fresh.record.name,
+    groups: [
+      { ...fresh.record, from: old.record.name },
+      { ...old.record, into: fresh.record.name },
+    ],
+    refusals: [...refusals, ...old.refusals, ...fresh.refusals],
+    warnings,
+  };
+}
+
+async function recordOf(
+  groupCapacity: AwsClients['groupCapacity'],
+  group: Group,
+): Promise<{ record: GroupRecord; refusals: Finding[] }> {
+  const { name, nodeGroup } = group;
+  const [launches, isRefreshing] = await allFinished([
+    groupCapacity.launchesOf(group),
+    groupCapacity.isRefreshing(name),
+  ]);
+  return {
+    record: { name, nodeGroup, version: versionOf(launches), bystanders: [], suspendedRebalancing: false },
+    refusals: [groupRefusal(group, isRefreshing) ?? []].flat(),
+  };
+}
+
+/**
+ * The pools that can add a node first. Mortise's own have `replicas`. Karpenter's must not, because it deletes any claim
+ * beyond that number at once.
+ */
+async function poolsOf(
+  { api, cache, signal }: PlanSources,
+  nodes: readonly Node[],
+): Promise<Pick<RolloutPlan, 'pools' | 'karpenterPools'>> {
+  const { karpenter, ownsKarpenterNodes } = cache;
+  const names = new Set(nodes.flatMap(({ labels }) => labels[NODE_POOL_LABEL] ?? []));
+  const pools: RolloutPlan['pools'] = [];
+  const karpenterPools: string[] = [];
+  for (const name of names) {
+    const pool = ownsKarpenterNodes
+      ? karpenter?.pools.get(name)
+      : await readCustom(api, NODE_POOLS, name, signal);
+    if (!pool?.spec || !isPoolManaged(pool, pool)) continue;
+    if (!ownsKarpenterNodes) karpenterPools.push(name);
+    if ((pool.spec.replicas !== undefined) !== ownsKarpenterNodes) continue;
+    const { className = '' } = pool;
+    const nodeClass = ownsKarpenterNodes
+      ? karpenter?.classes.get(className)
+      : await readCustom(api, NODE_CLASSES, className, signal);
+    pools.push({ name, version: poolVersionOf(pool.spec, nodeClass) });
+  }
+  return { pools, karpenterPools: karpenterPools.length > 0 ? karpenterPools : undefined };
 }
 
 export function candidateOf(

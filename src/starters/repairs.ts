@@ -166,12 +166,13 @@ export class Repairer {
     return (await Promise.all(fleets)).flat();
   }
 
-  /** EKS repairs a managed node group by itself, and a pool with no `replicas` launches nothing. */
+  /** Where EKS's own repair is on, two would replace one node. A pool with no `replicas` launches nothing. */
   private async nodesOf({ group: groupName, pool: poolName = '' }: Fleet): Promise<Node[]> {
-    const { cache, groupCapacity } = this.operator;
+    const { cache, groupCapacity, nodeGroups } = this.operator;
     if (groupName !== undefined) {
       const group = await groupCapacity.read(groupName, SECOND_MS);
-      const members = group?.nodeGroup
+      const nodeGroup = group?.nodeGroup === undefined ? undefined : await nodeGroups.read(group.nodeGroup);
+      const members = nodeGroup?.hasRepair
         ? []
         : (group?.members ?? []).filter((member) => isActive(member) || isInStandby(member));
       const nodes = members.flatMap((member) =>

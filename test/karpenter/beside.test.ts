@@ -1,7 +1,11 @@
 import assert from 'node:assert/strict';
+import { NODE_CLAIMS } from '../../src/clients/kubernetes/karpenter.js';
+import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
+import { replacementClaimOf } from '../../src/domain/node-pool/karpenters.js';
 import { karpenterDescribe } from '../support/karpenter.js';
 import { useKarpenterScene } from '../support/karpenter-scene.js';
 import { FROZEN, namesOf, nodeOf } from '../support/pool-scene.js';
+import { createRollout, ended, rolloutWhere } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 
 const NEW_VERSION = { template: { metadata: { labels: { version: 'new' } } } };
@@ -108,4 +112,52 @@ karpenterDescribe('observe mode beside the real Karpenter @e2e', () => {
       assert.equal(new Set([...namesOf(old), ...namesOf(fresh)]).size, 4);
       assert.equal((await scene.readyPods('web')).length, 2);
     });
+
+  it("starts each new node of a dynamic pool first, and keeps Karpenter's drift behind the canary", async () => {
+    const pool = await scene.addPool(await scene.readyClass(), { replicas: undefined });
+    await appOn(pool, {
+      containers: [{ name: 'main', image: 'pause', ports: [{ containerPort: 80, hostPort: 80 }] }],
+    });
+    const old = await scene.steady(pool, 2);
+    const { budgets } = (await scene.readPool(pool)).spec.disruption;
+    await scene.record();
+
+    // The first rollout only holds Karpenter back, as one does that has halted.
+    const first = await createRollout(scene, { nodePool: pool.name }, { all: true, paused: true });
+    await rolloutWhere(scene, first, ({ plannedAtMs }) => plannedAtMs);
+    await scene.ok('rollout', 'abort', first.name, '--yes', '--wait');
+    await scene.editPool(pool, NEW_VERSION);
+    await scene.drifted(pool, 'NodePoolDrifted');
+
+    const rollout = await createRollout(scene, { nodePool: pool.name }, { soak: '1h' });
+    await rolloutWhere(scene, rollout, ({ underWay }) => underWay[0]?.step === 'Soaking');
+    const rounds = () =>
+      scene.karpenterCounter('controller_runtime_reconcile_total', /controller="disruption"/);
+    const before = await rounds();
+    await until('Karpenter has looked at the nodes twice', async () => (await rounds()) >= before + 2);
+    assert.equal((await scene.claims()).filter(({ deletedAtMs }) => !deletedAtMs).length, 3);
+
+    await scene.api.patch(`${NODE_ROLLOUTS.path}/${rollout.name}`, 'merge', { spec: { soak: '0s' } });
+    await ended(scene, rollout, 'Complete');
+    for (const claim of old) await assertEndedByKarpenter(claim);
+    await scene.steady(pool, 2, isNew);
+    const wasPending = scene.changes.some(({ status }) =>
+      status?.conditions?.some(({ reason }) => reason === 'Unschedulable'),
+    );
+    assert.deepEqual([wasPending, (await scene.readPool(pool)).spec.disruption.budgets], [false, budgets]);
+  });
+
+  it('cannot add a node to a static pool, whose extra claim Karpenter deletes', async () => {
+    const pool = await staticPool();
+    const read = await scene.readPool(pool);
+    const manifest = replacementClaimOf(read, read.spec, 'extra', await scene.read(nodeOf(pool.claims[0])), {
+      requirements: [],
+      requests: {},
+    });
+    await scene.api.create(NODE_CLAIMS.path, manifest);
+    await until(
+      'Karpenter is back at two claims',
+      async () => (await scene.claims()).filter(({ deletedAtMs }) => !deletedAtMs).length === 2,
+    );
+  });
 });

@@ -167,23 +167,48 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
     assert.deepEqual(scene.versionsOf(group), ['1', '2']);
   });
 
-  it("gives a new node that lands in another zone to that zone's old node, if the pods cannot follow", async () => {
-    const group = await scene.group(2, { TargetGroupARNs: ['arn:web'] });
-    const pinned = (zone) => ({ nodeSelector: { 'topology.kubernetes.io/zone': `us-west-2${zone}` } });
-    // The canary is the node of zone b, and the group breaks a tie in favour of zone a.
-    for (const [name, zone] of [
-      ['one', 'a'],
-      ['two', 'b'],
-      ['three', 'b'],
-    ])
-      await scene.workload('Deployment', name, 1, pinned(zone));
+  it('keeps its members and its size through short pages, stale reads and a Terraform that writes the sizes back', async () => {
+    const group = await scene.group(2, {
+      MinSize: 0,
+      TargetGroupARNs: ['arn:web'],
+      AvailabilityZones: ['us-west-2a'],
+    });
+    await scene.app(group);
     await group.publish();
+    Object.assign(scene.aws.autoScaling, { hasShortPages: true, staleMs: 500 });
     const rollout = await scene.rollOut(group, { soak: '1h' });
+    await scene.atStep(rollout, 'Soaking');
 
-    assert.equal((await scene.atStep(rollout, 'Soaking')).zone, 'us-west-2a');
+    await until('the new member is protected', () => group.members.every((one) => one.ProtectedFromScaleIn));
+    group.state.update({ MaxSize: 2, DesiredCapacity: 2 });
+    await group.state.reconcile();
+    assert.deepEqual(scene.versionsOf(group), ['1', '1', '2']);
+
+    await scene.editRollout(rollout, { soak: '0s' });
+    await scene.ended(rollout, 'Complete');
+    await scene.assertAsFound(group, { launched: 2 });
+  });
+
+  it('ends no old member when an abort calls off a launch that arrives all the same, and waits for its hook', async () => {
+    const group = await scene.group(1, { TargetGroupARNs: ['arn:web'] });
+    Object.assign(group.state, { launchMs: 4000, isHeldAtLaunch: () => true });
+    const rollout = await scene.rollOut(group, { all: true });
+    await until(
+      'the group has decided to launch',
+      () => group.state.activities[0].StatusCode === 'InProgress',
+    );
+
     await scene.editRollout(rollout, { aborted: true });
+    await until('the hook holds the new member', () =>
+      group.members.some((one) => one.LifecycleState === 'Pending:Wait'),
+    );
+    assert.equal((await scene.rolloutBlocker(rollout, 'GroupChanging')).clearsByItself, true);
+    group.state.isHeldAtLaunch = () => false;
     await scene.ended(rollout, 'Aborted');
-    await scene.assertAsFound(group, { launched: 1 });
+    assert.deepEqual(
+      group.members.map(({ InstanceId }) => InstanceId),
+      [group.old[0].name],
+    );
   });
 
   it('never shares a node with another rollout, even one created at the same moment', async () => {
@@ -231,7 +256,7 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
     'an EKS managed node group': [
       { Tags: [{ Key: 'eks:nodegroup-name', Value: 'blue' }] },
       () => undefined,
-      /nodegroup=blue --drain-only/,
+      /start nodegroup\/blue --into/,
     ],
   };
   for (const [what, [options, arrange, expected]] of Object.entries(REFUSALS))

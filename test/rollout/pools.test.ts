@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { NODE_CLAIMS, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { ROLLOUT_MARK } from '../../src/domain/names/names.js';
 import { budgets, FROZEN, namesOf, PoolScene } from '../support/pool-scene.js';
@@ -59,7 +60,7 @@ slowDescribe('a rollout of a NodePool', () => {
     assert.match((await scene.poolBlocker(pool, 'RolloutHalted')).message, /CrashLoopBackOff/);
   });
 
-  it('beside Karpenter retires one node after another, each once Karpenter has supplied room for its pods', async () => {
+  it('beside Karpenter creates a claim before it drains, pauses drift, and takes the claim back on an abort', async () => {
     await own();
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 2 });
     await scene.stopMortises();
@@ -86,28 +87,25 @@ slowDescribe('a rollout of a NodePool', () => {
     await scene.startMortise(['run', NO_MINIMUM]);
     const rollout = await createRollout(scene, { nodePool: pool.name }, { all: true });
 
-    for (const left of [2, 1]) {
-      const { underWay } = await rolloutWhere(
-        scene,
-        rollout,
-        (status) =>
-          status.remaining === left && status.underWay[0]?.blockers[0]?.kind === 'WorkloadUnhealthy',
-      );
-      const old = pool.claims.find(({ status }) => status.nodeName === underWay[0].name);
-      assert.equal((await scene.claims()).filter(({ deletedAtMs }) => !deletedAtMs).length, left);
+    const { claimName } = (
+      await rolloutWhere(scene, rollout, ({ underWay }) => underWay[0]?.blockers[0]?.kind === 'NodeNotJoined')
+    ).underWay[0];
+    const claim = await scene.api.get(`${NODE_CLAIMS.path}/${claimName}`);
+    assert.equal(claim.spec.resources.requests.cpu, '12000m');
+    assert.deepEqual((await scene.readPool(pool)).spec.disruption.budgets.at(-1), {
+      nodes: '0',
+      reasons: ['Drifted'],
+    });
+    assert.equal((await scene.readyPods('large')).length, 2);
 
-      // Karpenter would remove the drained node as empty.
-      assert.equal((await scene.read(underWay[0])).doNotDisrupt, true);
-
-      await scene.unclaimedNodes(1, { labels: {} });
-      await until(
-        'its claim is deleted',
-        async () => (await scene.claims()).find(({ uid }) => uid === old.uid).deletedAtMs,
-      );
-      await until('its Node is deleted', async () => (await scene.read(underWay[0])).deletedAtMs);
-      await scene.patchNode(underWay[0], { metadata: { finalizers: null } });
-    }
-    await ended(scene, rollout, 'Complete');
+    await scene.api.patch(`${NODE_ROLLOUTS.path}/${rollout.name}`, 'merge', { spec: { aborted: true } });
+    await until(
+      'the claim is deleted',
+      async () => (await scene.claims()).find(({ name }) => name === claimName).deletedAtMs,
+    );
+    await scene.api.patch(`${NODE_CLAIMS.path}/${claimName}`, 'merge', { metadata: { finalizers: null } });
+    await ended(scene, rollout, 'Aborted');
+    await scene.event(rollout.name, 'DriftPaused');
     assert.deepEqual(scene.awsCalls('ec2:TerminateInstances'), []);
   });
 });

@@ -73,20 +73,6 @@ describe('a rollout of the nodes that a selector matches', () => {
     },
   );
 
-  slowIt(
-    'halts before a second member of a managed node group if the successor of the first never joins',
-    async () => {
-      const group = await scene.group(2, { Tags: [{ Key: 'eks:nodegroup-name', Value: 'blue' }] });
-      scene.sandbox.kubelet.bootOutcome = () => 'absent';
-
-      const { halt, replaced } = await scene.ended(
-        await scene.rollOut({ nodeSelector: `group=${group.name}` }, { joinTimeout: '2s' }),
-        'Halted',
-      );
-      assert.deepEqual([halt.reason, replaced, (await group.nodes()).length], ['NodeNotJoined', 1, 1]);
-    },
-  );
-
   slowIt('takes pods that only moved to another old node for no proof', async () => {
     const labels = { ...MANAGED, tier: 'a' };
     await scene.nodes(2, { labels });

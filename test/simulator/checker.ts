@@ -1,9 +1,10 @@
 // Checks the promise and the rules against the world's own truth and the public status. It shares no code with src.
 import { cannotHeal, lacksRoom } from './excuses.js';
+import { differencesInGroups } from './groups-as-found.js';
 import { mayEvict } from './world/evictions.js';
-import { activeIn, membersOf } from './world/groups.js';
 import { LATE_NODE_FAULTS, OLD_VERSION, UNFIT_FAULTS } from './world/images.js';
 import { isActive } from './world/kubelet.js';
+import { START_MS } from './world/timeline.js';
 
 const MARK = 'mortise.sh/rollout';
 /** A user sets the first, and a workflow that is not simulated erases the second. */
@@ -59,7 +60,8 @@ export class Checker {
     cordon: (machine) => this.checkDrain(machine),
     eviction: (pod) => this.checkEviction(pod),
     terminate: (machine) => this.checkTermination(machine),
-    scaleIn: ({ name }) => this.breach('undrained', `The group had to end ${name} with no drain.`),
+    scaleIn: (machine) => this.checkScaleIn(machine),
+    rebalance: (group) => this.checkRebalance(group),
     error: (error) => {
       this.hasError = true;
       this.breach('error', error.stack.split('\n').slice(0, 6).join('\n'));
@@ -73,6 +75,8 @@ export class Checker {
     this.forgetArrived();
     for (const workload of this.services) this.checkHalf(workload);
     if (!status.halt) this.excuse = this.excuseToHalt();
+    // A pool goes on saying what it could not heal, even once going back has healed it.
+    else if (world.scenario.isDrift) this.couldNotHeal ||= blockersIn(status).length > 0 && cannotHeal(world);
     else if (status.healing?.blockers.length > 0 && this.couldNotHeal === undefined)
       this.couldNotHeal = cannotHeal(world);
 
@@ -90,7 +94,17 @@ export class Checker {
         : undefined;
     this.unlessBrief('rule 6: taint', tainted && `${tainted.name} is tainted while no pod is moving.`);
 
-    const raised = [...world.groups.values()].find(({ max, found }) => max > found.max);
+    const taken = world.machines.find(
+      (machine) =>
+        machine.launchedAtMs < START_MS &&
+        status.underWay.some(({ newInstanceId }) => newInstanceId === machine.id),
+    );
+    if (taken)
+      this.breach('not ours', `${taken.name} is taken for a new node, and Mortise did not launch it.`);
+
+    const raised = [...world.groups.values()].find(
+      ({ max, desired, found, isUpdating }) => max > Math.max(found.max, desired) && !isUpdating,
+    );
     const isIdle = raised && status.underWay.length === 0 && !world.scenario.hasRepair;
     this.unlessBrief(
       'rule 6: maximum',
@@ -104,6 +118,7 @@ export class Checker {
     const status = this.statusOf();
     const { phase, halt, endedAtMs } = status;
     if (this.hasError) return 'Error';
+    if ([...this.world.groups.values()].some(({ isRepointed }) => isRepointed)) this.excuse = "EKS's update";
     if (halt && !fault && !this.excuse) this.breach('false halt', `A good image was halted: ${halt.message}`);
     if (halt && blockersIn(status).length > 0 && !this.couldNotHeal && !cannotHeal(this.world))
       this.breach(
@@ -321,6 +336,21 @@ export class Checker {
     }
   }
 
+  /** A group may end an instance that has yet to be given a service's pod. */
+  private checkScaleIn(machine) {
+    const wasThere = machine.launchedAtMs < START_MS;
+    if (machine.isAlive && (wasThere || [...machine.pods].some((pod) => pod.workload.isService)))
+      this.breach('undrained', `The group had to end ${machine.name} with no drain.`);
+  }
+
+  /** A rollout that stops midway, or whose group others have changed, may leave it uneven. */
+  private checkRebalance({ name, slack, hasLostMember, hasGainedMember }) {
+    const { phase } = this.statusOf();
+    const isOurs = slack.up + slack.down === 0 && !hasLostMember && !hasGainedMember;
+    if (phase === 'Complete' && isOurs)
+      this.breach('uneven', `${name} was left uneven, so AZRebalance ends a member.`);
+  }
+
   private checkComplete() {
     const { world } = this;
     // A service that has been scaled to nothing, or whose new node was lost in its trial, may never have shown the fault.
@@ -331,7 +361,9 @@ export class Checker {
     );
     const met = this.met ?? (harmed && `Mortise moved a pod of ${harmed.name} to it`);
     if (met) this.breach('got through', `A bad image ended Complete, though ${met}.`);
-    const left = world.machines.find((machine) => isOld(machine) && machine.state === 'running');
+    const left = world.machines.find(
+      (machine) => isOld(machine) && machine.state === 'running' && !machine.isParked,
+    );
     if (left) this.breach('outdated', `It ended Complete, and ${left.name} is still on the old version.`);
   }
 
@@ -387,16 +419,7 @@ export class Checker {
     const isBusy = ({ node }) => JSON.parse(node.metadata.annotations[MARK] ?? '{}').kind !== undefined;
     if (!world.scenario.isDrift && world.registered.some(isBusy)) return;
 
-    for (const group of world.groups.values()) {
-      const { name, found, desired, max, suspended } = group;
-      if (group.isPool) continue;
-      if (desired !== found.desired || max !== found.max)
-        differs(`${name} has the sizes ${desired} and ${max}, and not ${found.desired} and ${found.max}`);
-      if (suspended.length > 0) differs(`${name} has a suspended process`);
-      const isSettled = activeIn(world, group).length === desired;
-      if (isSettled && membersOf(world, group).some(({ lifecycle }) => lifecycle === 'Standby'))
-        differs(`${name} has a member in Standby`);
-    }
+    differencesInGroups(world, phase).forEach(differs);
     for (const { name, node, state } of world.registered) {
       const annotations = Object.keys(node.metadata.annotations).filter(
         (key) => !NOT_THE_ROLLOUTS.includes(key),

@@ -9,6 +9,7 @@ import { loseInstance } from './world/groups.js';
 import { OLD_VERSION } from './world/images.js';
 import { exitContainer, isActive, syncReadiness } from './world/kubelet.js';
 import { silence } from './world/machines.js';
+import { applyTerraform, beginVersionUpdate, returnFromStandby, writeStaleSize } from './world/neighbours.js';
 
 function machineFor(world, { node = 0, isNew = false }) {
   const candidates = world.registered.filter(
@@ -16,6 +17,17 @@ function machineFor(world, { node = 0, isNew = false }) {
   );
   return candidates[node % candidates.length];
 }
+
+function groupFor(world, { node = 0 }) {
+  const groups = [...world.groups.values()].filter(({ isPool }) => !isPool);
+  return groups[node % groups.length];
+}
+
+/** For what can only befall an Auto Scaling group. */
+const ofGroup = (happen) => (context, event) => {
+  const group = groupFor(context.world, event);
+  return group && happen(context.world, group, event);
+};
 
 function change(world, workload, fields) {
   Object.assign(workload, fields);
@@ -151,6 +163,15 @@ const EVENTS = {
     });
     return "The scheduler's and the operator's watches fall behind.";
   },
+  terraformApply: ofGroup((world, group, { withDesired }) => applyTerraform(world, group, withDesired)),
+  staleSize: ofGroup((world, group, { by = 0 }) => writeStaleSize(world, group, by)),
+  launchesFail: ofGroup((world, group, { forS }) => {
+    group.failsUntilMs = world.nowMs + forS * 1000;
+    return `The launches of ${group.name} begin to fail.`;
+  }),
+  standbyReturns: (context, event) =>
+    context.mortise.status.remaining > 0 && ofGroup(returnFromStandby)(context, event),
+  eksUpdate: ofGroup(beginVersionUpdate),
   temporalLost({ world, mortise }) {
     mortise.temporal.forgetAll();
     world.touch();

@@ -45,7 +45,8 @@ export function play(scenario, { isTold = false, onStart = undefined, onInstant 
 
 function targetOf({ groups }) {
   if (groups.length > 1) return { nodeSelector: `group in (${groups.map(({ name }) => name).join()})` };
-  return { [groups[0].isPool ? 'nodePool' : 'autoScalingGroup']: groups[0].name };
+  const [{ name, isPool, isManaged, into }] = groups;
+  return isManaged ? { nodeGroup: name, into } : { [isPool ? 'nodePool' : 'autoScalingGroup']: name };
 }
 
 async function runToEnd(world, mortise, checker, onInstant) {

@@ -11,6 +11,7 @@ const TAINTS = [
   'readiness.k8s.io/x',
 ];
 const OF_A_NODE_ROLLOUT = ['pause', 'window', 'abort'];
+const OF_A_GROUP = ['terraformApply', 'staleSize', 'launchesFail', 'standbyReturns', 'eksUpdate'];
 const DEATHS = ['deadNode', 'lostInstance', 'reclaim'];
 /** The kinds of workload that an event can befall. */
 const TARGETS = {
@@ -33,6 +34,7 @@ export function scenarioOf(seed) {
     groups,
     isDrift: groups.length === 1 && groups[0].isPool === true && chance(0.6),
     hasRepair: chance(0.1),
+    hasAutoscaler: chance(0.4),
     spec: {
       soak: `${soakMinutes}m`,
       maxSurge: pick([1, 1, 2, 3, '50%']),
@@ -52,21 +54,30 @@ export function scenarioOf(seed) {
   return scenario;
 }
 
-function drawGroups({ chance, pick, between }) {
+function drawGroups(random) {
+  const { chance, pick, between } = random;
   const names = chance(0.2) ? ['amd', 'arm'] : ['amd'];
   const most = names.length > 1 ? 3 : pick([3, 3, 3, 4, 4, 4, 5, 8]);
   return names.map((name) => ({
     name,
     nodes: chance(0.01) ? between(9, 14) : between(2, most),
     bootS: pick([60, 60, 120]),
-    ...(chance(0.1)
-      ? { isPool: true }
-      : {
-          surge: pick(['Standby', 'Raised']),
-          spareMax: pick([0, 0, 5]),
-          isBooting: chance(0.03) || undefined,
-        }),
+    ...(chance(0.1) ? { isPool: true } : drawAutoScaling(random, names.length === 1)),
   }));
+}
+
+function drawAutoScaling({ chance, pick }, isAlone) {
+  const isManaged = chance(0.35);
+  return {
+    ...(isManaged
+      ? { isManaged, into: isAlone && chance(0.7) ? 'green' : undefined }
+      : { surge: pick(['Standby', 'Raised']) }),
+    spareMax: pick([0, 0, 5]),
+    isBooting: chance(0.03) || undefined,
+    launchS: pick([undefined, 15]),
+    hookS: chance(0.1) ? 60 : undefined,
+    staleS: chance(0.2) ? 5 : undefined,
+  };
 }
 
 function drawWorkloads(random, { groups }) {
@@ -144,7 +155,7 @@ function drawFault({ chance, pick, between }, { groups, workloads }, soakS) {
   };
 }
 
-function drawEvents({ chance, pick, between }, { workloads, isDrift }) {
+function drawEvents({ chance, pick, between }, { workloads, groups, isDrift }) {
   const events = [];
   for (let count = pick([0, 1, 1, 2, 2, 3]); count > 0; count--) {
     const kind = pick(EVENT_KINDS);
@@ -154,6 +165,7 @@ function drawEvents({ chance, pick, between }, { workloads, isDrift }) {
     );
     if (
       isRepeat ||
+      (kind === 'eksUpdate' && !groups.some(({ isManaged }) => isManaged)) ||
       (isDrift && OF_A_NODE_ROLLOUT.includes(kind)) ||
       (kind in TARGETS && targets.length === 0)
     )
@@ -164,11 +176,17 @@ function drawEvents({ chance, pick, between }, { workloads, isDrift }) {
       kind,
       ...(isBefore
         ? { on: 'before' }
-        : { on: pick(MILESTONES), afterS: 5 * pick([1, between(1, 24), between(1, 80)]) }),
+        : {
+            on: pick(MILESTONES),
+            afterS: 5 * pick([OF_A_GROUP.includes(kind) ? 0 : 1, between(1, 24), between(1, 80)]),
+          }),
       ...(kind in TARGETS && { workload: pick(targets).name }),
-      ...((kind === 'hold' || DEATHS.includes(kind)) && { node: between(0, 7) }),
+      ...(['hold', ...DEATHS, ...OF_A_GROUP].includes(kind) && { node: between(0, 7) }),
       ...((kind === 'lostInstance' || kind === 'reclaim') && { isNew: chance(0.5) }),
       ...(kind.startsWith('scale') && { by: between(1, 3) }),
+      ...(kind === 'terraformApply' && { withDesired: chance(0.5) }),
+      ...(kind === 'staleSize' && { by: between(0, 1) }),
+      ...(kind === 'launchesFail' && { forS: pick([60, 180]) }),
       ...(kind === 'newDeployment' && { replicas: between(1, 8) }),
       ...(kind === 'outage' && { how: pick(['unready', 'crashes']) }),
       ...(['outage', 'hold', 'pause', 'window', 'temporalDown', 'staleWatches'].includes(kind) && {
@@ -189,6 +207,12 @@ const each = (prefix, kinds, testOf) =>
 export const KINDS = {
   'fleet: group with Standby': hasGroup(({ surge }) => surge === 'Standby'),
   'fleet: group with raised capacity': hasGroup(({ surge }) => surge === 'Raised'),
+  'fleet: managed node group, in place': hasGroup(({ isManaged, into }) => isManaged && !into),
+  'fleet: managed node group, into another': hasGroup(({ into }) => into),
+  'fleet: slow launch': hasGroup(({ launchS }) => launchS),
+  'fleet: launch hook': hasGroup(({ hookS }) => hookS),
+  'fleet: stale reads': hasGroup(({ staleS }) => staleS),
+  'fleet: autoscaler': ({ hasAutoscaler }) => hasAutoscaler,
   'fleet: pool under a NodeRollout': ({ groups, isDrift }) => !isDrift && groups.some(({ isPool }) => isPool),
   'fleet: pool that has drifted': ({ isDrift }) => isDrift,
   'fleet: two groups': ({ groups }) => groups.length > 1,

@@ -12,6 +12,8 @@ const QUIRKS = [
   'startS',
 ];
 
+const GROUP_QUIRKS = ['isBooting', 'launchS', 'hookS', 'staleS'];
+
 function* simpler(scenario) {
   const { events, workloads, groups, fault, spec } = scenario;
   const withWorkload = (index, fields) => ({
@@ -25,11 +27,12 @@ function* simpler(scenario) {
     const isNeeded = fault?.workload === name || (kind === 'DaemonSet' && fault?.kind.startsWith('daemon'));
     if (!isNeeded) yield { workloads: without(workloads, index) };
   }
-  for (const [index, { name, nodes, isBooting }] of groups.entries()) {
+  for (const [index, { name, nodes }] of groups.entries()) {
     const isNeeded = groups.length === 1 || [fault, ...workloads].some((one) => one?.group === name);
     if (!isNeeded) yield { groups: without(groups, index) };
     if (nodes > 2) yield withGroup(index, { nodes: nodes - 1 });
-    if (isBooting) yield withGroup(index, { isBooting: undefined });
+    for (const quirk of GROUP_QUIRKS)
+      if (groups[index][quirk]) yield withGroup(index, { [quirk]: undefined });
   }
   for (const [index, workload] of workloads.entries()) {
     if (workload.on?.length > 1 + Number(Boolean(workload.pdb)))
@@ -42,6 +45,7 @@ function* simpler(scenario) {
   }
   if (scenario.zones > 1) yield { zones: 1 };
   if (scenario.room < 40) yield { room: 40 };
+  if (scenario.hasAutoscaler) yield { hasAutoscaler: false };
   if (scenario.hasRepair) yield { hasRepair: false };
   for (const field of ['maxSurge', 'parallel'])
     if (spec[field] !== 1) yield { spec: { ...spec, [field]: 1 } };

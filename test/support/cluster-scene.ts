@@ -112,6 +112,7 @@ export class ClusterScene {
     Object.assign(this.sandbox.kubelet, { bootOutcome: () => 'ready', bootMs: 0 });
     // A group would replace its members in the next test.
     await this.aws.autoScaling.reset();
+    this.aws.nodeGroups.reset();
     this.ending.abort();
     this.ending = new AbortController();
     this.aws.faults.clear();

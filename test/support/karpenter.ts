@@ -1,11 +1,11 @@
 // The real Karpenter's controller, run against the sandbox.
-import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { rootCertificates } from 'node:tls';
 import { isolated } from '../../sandbox/aws/environment.js';
 import { expectOk, Program } from '../../src/clients/programs/program.js';
 import { freePort } from '../../src/workers/ports.js';
 import { OUR_CRDS } from './class-scene.js';
+import { assertLoopbackOnly } from './loopback-only.js';
 
 const { KARPENTER_BIN, KARPENTER_FIXTURES } = process.env;
 
@@ -27,8 +27,7 @@ let starts = 0;
 
 /** Resolves once it leads. */
 export async function startKarpenter(sandbox) {
-  if (Object.values(networkInterfaces()).some((addresses) => addresses.some(({ internal }) => !internal)))
-    throw new Error('Karpenter listens on every interface, so run this under scripts/loopback-only.');
+  assertLoopbackOnly('Karpenter');
 
   const [healthPort, metricsPort] = [await freePort(), await freePort()];
   const karpenter = new Program({

@@ -1,10 +1,11 @@
 import assert from 'node:assert/strict';
-import { DescribeInstancesCommand } from '@aws-sdk/client-ec2';
+import { DescribeInstancesCommand, DescribeSubnetsCommand } from '@aws-sdk/client-ec2';
+import { CreateNodegroupCommand } from '@aws-sdk/client-eks';
 import { CLUSTER_NAME } from '../../sandbox/aws/environment.js';
 import { NodeGroup } from '../../sandbox/node-group.js';
 import { until } from '../../sandbox/until.js';
 import { listCustom, readCustom } from '../../src/clients/kubernetes/karpenter.js';
-import { nodePath } from '../../src/clients/kubernetes/nodes.js';
+import { nodePath, NODES } from '../../src/clients/kubernetes/nodes.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { MANAGED_BY } from '../../src/domain/names/names.js';
 import { isManaged } from '../../src/domain/ownership/owner.js';
@@ -39,6 +40,37 @@ export class RolloutScene extends Scene {
       old: old.map((node) => ({ ...node, instanceId: node.name })),
       found: this.settingsOf(group),
     });
+  }
+
+  /** An EKS managed node group in two zones, whose nodes opt in. It resolves once they have joined. */
+  async nodeGroup(name, size, fields = {}) {
+    const { ec2, eks } = this.sandbox.account;
+    const { Subnets } = await ec2.send(new DescribeSubnetsCommand({}));
+    const subnets = ['a', 'b'].map(
+      (zone) => Subnets.find(({ AvailabilityZone }) => AvailabilityZone.endsWith(zone)).SubnetId,
+    );
+    const nodegroupName = `${this.namespace}-${name}`;
+    await eks.send(
+      new CreateNodegroupCommand({
+        clusterName: CLUSTER_NAME,
+        nodegroupName,
+        nodeRole: 'arn:aws:iam::123456789012:role/nodes',
+        subnets,
+        scalingConfig: { minSize: size, desiredSize: size, maxSize: Math.max(1, size) },
+        labels: { 'mortise.sh/managed': 'true' },
+        ...fields,
+      }),
+    );
+    const old = await until('its members have joined', async () => {
+      const nodes = await this.nodesIn(nodegroupName);
+      return nodes.length === size && nodes.every(isManaged) && nodes;
+    });
+    return { name: nodegroupName, old: old.map((node) => ({ ...node, instanceId: node.name })) };
+  }
+
+  async nodesIn(nodeGroup) {
+    const query = { labelSelector: `eks.amazonaws.com/nodegroup=${nodeGroup}` };
+    return (await this.api.list(NODES.path, NODES.parse, { query })).items;
   }
 
   settingsOf({ state }) {
@@ -101,6 +133,10 @@ export class RolloutScene extends Scene {
   async assertAsFound(group, { launched, ...changed }) {
     const expected = { ...group.found, ...changed };
     assert.deepEqual(this.settingsOf(group), expected);
+    assert.deepEqual(
+      group.members.filter(({ ProtectedFromScaleIn }) => ProtectedFromScaleIn),
+      [],
+    );
     const nodes = await until('its Nodes are its members', async () => {
       const now = await group.nodes();
       const members = group.members

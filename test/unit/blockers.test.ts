@@ -26,6 +26,7 @@ import { awaitsRemovalFinding, nowhereFinding } from '../../src/domain/placement
 import { parseSelector } from '../../src/domain/primitives/label-selectors.js';
 import { planRepairs } from '../../src/domain/repair/plan.js';
 import { emptyStatus } from '../../src/domain/replacement/record.js';
+import { updatingFinding } from '../../src/domain/replacement/node-group.js';
 import { pausedFinding, whyNoStart } from '../../src/domain/replacement/replacement.js';
 import { optInRefusal, overlapFinding } from '../../src/domain/rollout/plan.js';
 import { assess } from '../../src/domain/termination/assess.js';
@@ -249,6 +250,7 @@ const SITUATIONS = {
     }),
   RolloutRefused: () => optInRefusal([aLiveNode({ labels: {} })], parseSelector('mortise.sh/managed=true')),
   RolloutPaused: () => pausedFinding(aRollout({ isPaused: true })),
+  GroupChanging: () => updatingFinding('blue'),
   RolloutsOverlap: () => overlapFinding(aRollout()),
   WindowClosed: () => whyNoStart(aRollout({ window: '22:00-05:00' }), NOW).finding,
   WorkloadUnhealthy: () => {

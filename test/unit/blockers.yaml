@@ -186,6 +186,7 @@ RolloutRefused:
   nodes have it. This cannot clear by itself. Fix: kubectl label nodes node mortise.sh/managed=true"
 RolloutPaused:
   'Someone has paused the rollout. This cannot clear by itself. Fix: mortise rollout resume patch'
+GroupChanging: Waiting for EKS to finish an update of node group blue.
 RolloutsOverlap:
   Rollout patch has some of the same nodes, or the same Auto Scaling group, and has to end first.
 WindowClosed: The window is closed until 2030-01-01T22:00:00Z.

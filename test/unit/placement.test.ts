@@ -186,6 +186,22 @@ describe('where the pods of drained nodes go', () => {
     });
   }
 
+  it('counts on Karpenter, and not on cluster-autoscaler, for a pod that is bound to a zone', () => {
+    const inZone = pod('a', 'old', { nodeSelector: { 'topology.kubernetes.io/zone': 'elsewhere' } });
+    const nodeTerms = [
+      {
+        labels: [{ key: 'topology.ebs.csi.aws.com/zone', operator: 'In', values: ['elsewhere'] }],
+        fields: [],
+      },
+    ];
+    for (const bound of [inZone, pod('a', 'old', withClaim)]) {
+      const outcomeWith = (autoscaler) =>
+        outcomes(two, [bound], { autoscaler, volumeOf: () => ({ ...ebs, nodeTerms }) })[0];
+      assert.match(outcomeWith('cluster-autoscaler'), /^a: nowhere/);
+      assert.match(outcomeWith('Karpenter'), /^a: unknown/);
+    }
+  });
+
   it('expects no autoscaler to add a node of a given name, and no preemption from a pod that forgoes it', () => {
     assert.match(
       outcomes(two, [pod('a', 'old', { nodeSelector: { [HOST]: 'old' } })], { autoscaler: 'Karpenter' })[0],

@@ -58,6 +58,16 @@ spec:
                       type: string
                       minLength: 1
                       maxLength: 255
+                    nodeGroup:
+                      description: An EKS managed node group.
+                      type: string
+                      minLength: 1
+                      maxLength: 63
+                    into:
+                      description: The EKS managed node group that takes its place.
+                      type: string
+                      minLength: 1
+                      maxLength: 63
                     nodePool:
                       type: string
                       minLength: 1
@@ -68,8 +78,12 @@ spec:
                       minLength: 1
                       maxLength: 2000
                   x-kubernetes-validations:
-                    - rule: "(has(self.autoScalingGroup) ? 1 : 0) + (has(self.nodePool) ? 1 : 0) + (has(self.nodeSelector) ? 1 : 0) == 1"
-                      message: needs exactly one of autoScalingGroup, nodePool, nodeSelector
+                    - rule: "(has(self.autoScalingGroup) ? 1 : 0) + (has(self.nodeGroup) ? 1 : 0) + (has(self.nodePool) ? 1 : 0) + (has(self.nodeSelector) ? 1 : 0) == 1"
+                      message: needs exactly one of autoScalingGroup, nodeGroup, nodePool, nodeSelector
+                    - rule: "!has(self.into) || has(self.nodeGroup)"
+                      message: into needs nodeGroup
+                    - rule: "!has(self.into) || !has(self.nodeGroup) || self.into != self.nodeGroup"
+                      message: into must differ from nodeGroup
                 all:
                   default: false
                   description: Takes all nodes of the group or pool, and not only the outdated ones.
@@ -250,6 +264,10 @@ spec:
                         type: string
                       newInstanceId:
                         type: string
+                      misplaced:
+                        type: array
+                        items:
+                          type: string
                       askedAtMs:
                         type: number
                       joinClock:
@@ -289,8 +307,6 @@ spec:
                       newDrainBeganAtMs:
                         type: number
                       newDrainedAtMs:
-                        type: number
-                      terminatedAtMs:
                         type: number
                       hooks:
                         type: array
@@ -442,6 +458,12 @@ spec:
                     properties:
                       name:
                         type: string
+                      nodeGroup:
+                        type: string
+                      into:
+                        type: string
+                      from:
+                        type: string
                       version:
                         type: string
                       previous:
@@ -465,6 +487,10 @@ spec:
                       suspendedRebalancing:
                         default: false
                         type: boolean
+                      protectedMembers:
+                        type: array
+                        items:
+                          type: string
                       maxSize:
                         type: object
                         properties:
@@ -475,7 +501,38 @@ spec:
                         required:
                           - found
                           - raisedTo
+                      foundMinSize:
+                        type: integer
+                      limitsAskedAtMs:
+                        type: number
+                      revertedRaises:
+                        type: integer
                       change:
+                        type: object
+                        properties:
+                          action:
+                            type: string
+                            enum:
+                              - EnterStandby
+                              - ExitStandby
+                              - Raise
+                              - Lower
+                              - Shrink
+                          nodeUid:
+                            type: string
+                          instanceId:
+                            type: string
+                          desired:
+                            type: integer
+                          atMs:
+                            type: number
+                        required:
+                          - action
+                          - nodeUid
+                          - instanceId
+                          - desired
+                          - atMs
+                      lastChange:
                         type: object
                         properties:
                           action:
@@ -538,6 +595,10 @@ spec:
                     required:
                       - name
                       - version
+                karpenterPools:
+                  type: array
+                  items:
+                    type: string
                 plannedAtMs:
                   type: number
                 services:

@@ -28,6 +28,7 @@ export interface GroupSettings {
       LaunchTemplateSpecification: Template;
       Overrides?: {
         InstanceType?: string;
+        InstanceRequirements?: object;
         WeightedCapacity?: string;
         LaunchTemplateSpecification?: Template;
       }[];
@@ -46,7 +47,16 @@ export interface LaunchedMember {
   LaunchConfigurationName?: string;
 }
 
-export type SimulatedMember = LaunchedMember & { LifecycleState: string };
+export type SimulatedMember = LaunchedMember & { LifecycleState: string; ProtectedFromScaleIn: boolean };
+
+interface Activity {
+  ActivityId: string;
+  AutoScalingGroupName: string;
+  Description: string;
+  StatusCode: string;
+  StatusMessage?: string;
+  StartTime: string;
+}
 
 /** What a group needs of EC2. */
 export interface Machines {
@@ -71,8 +81,13 @@ export class SimulatedGroup {
   readonly suspended = new Set<string>();
   readonly hooks = new Map<string, HookSettings>();
   /** Newest first. */
-  readonly activities: object[] = [];
+  readonly activities: Activity[] = [];
   readonly refreshes: { InstanceRefreshId: string; Status: string }[] = [];
+  /** How long a launch takes before its instance is listed, or it fails. It goes ahead even if it is no longer wanted. */
+  launchMs = 0;
+  /** While this says so, a launch hook holds a new member in `Pending:Wait`. */
+  isHeldAtLaunch: (member: SimulatedMember) => boolean = () => false;
+  private launches: { zones: string[]; dueAtMs: number; activity: Activity }[] = [];
   private retryAtMs = 0;
 
   constructor(
@@ -108,6 +123,11 @@ export class SimulatedGroup {
     for (const member of members) this.pass(member, 'Pending', 'InService');
   }
 
+  protect(ids: readonly string[], isProtected: boolean): void {
+    const members = ids.map((id) => this.memberIn(id, 'InService', 'EnteringStandby', 'Standby'));
+    for (const member of members) member.ProtectedFromScaleIn = isProtected;
+  }
+
   async terminate(member: SimulatedMember, { decrements }: { decrements: boolean }): Promise<void> {
     const { InstanceId, LifecycleState } = member;
     const isRetained = this.lifecycleHooks.retained.delete(InstanceId);
@@ -132,68 +152,94 @@ export class SimulatedGroup {
         LifecycleState !== 'Terminating' || machines.stateOf(InstanceId) !== 'gone',
     );
 
-    while (
-      this.active.length < this.settings.DesiredCapacity &&
-      !suspended.has('Launch') &&
-      Date.now() >= this.retryAtMs
-    )
-      await this.launch();
-    while (this.active.length > this.settings.DesiredCapacity && !suspended.has('Terminate'))
-      await this.scaleIn();
+    for (const member of this.members)
+      if (member.LifecycleState === 'Pending:Wait' && !this.isHeldAtLaunch(member))
+        member.LifecycleState = 'InService';
 
-    const sizes = this.zonesBySize().map((zone) => this.activeIn(zone).length);
+    const mayLaunch = !suspended.has('Launch') && Date.now() >= this.retryAtMs;
+    while (mayLaunch && this.active.length + this.launches.length < this.settings.DesiredCapacity)
+      this.decideOnLaunch(this.zonesBySize());
+    for (const launch of this.launches.filter(({ dueAtMs }) => Date.now() >= dueAtMs))
+      await this.launch(launch);
+    while (this.active.length > this.settings.DesiredCapacity && !suspended.has('Terminate'))
+      if (!(await this.scaleIn())) break;
+
+    const sizes = this.zonesBySize().map((zone) => this.sizeOf(zone));
     const isUneven = (sizes.at(-1) ?? 0) - (sizes[0] ?? 0) > 1;
-    // It launches first, and the next round then scales in.
-    if (
-      isUneven &&
-      !['AZRebalance', 'Launch', 'Terminate'].some((name) => suspended.has(name)) &&
-      Date.now() >= this.retryAtMs
-    )
-      await this.launch(this.zonesBySize().slice(0, 1));
+    const isAtRest = this.active.length === this.settings.DesiredCapacity && this.launches.length === 0;
+    // It launches first, and a later round then scales in.
+    if (isUneven && isAtRest && mayLaunch && !suspended.has('AZRebalance') && !suspended.has('Terminate'))
+      this.decideOnLaunch(this.zonesBySize().slice(0, 1));
   }
 
   private get active(): SimulatedMember[] {
-    return this.members.filter(
-      ({ LifecycleState }) => LifecycleState === 'InService' || LifecycleState === 'Pending',
-    );
+    return this.members.filter(({ LifecycleState }) => /^(InService|Pending)/.test(LifecycleState));
   }
 
-  private activeIn(zone: string | undefined): SimulatedMember[] {
-    return this.active.filter(({ AvailabilityZone }) => AvailabilityZone === zone);
+  private sizeOf(zone: string): number {
+    const zones = [
+      ...this.active.map(({ AvailabilityZone }) => AvailabilityZone),
+      ...this.launches.map((one) => one.zones[0]),
+    ];
+    return zones.filter((other) => other === zone).length;
   }
 
+  /** AWS documents no tie-break, so a tie goes against a zone that has a member in Standby, and then to the first zone. */
   private zonesBySize(): string[] {
+    const hasStandby = (zone: string): number =>
+      Number(
+        this.members.some(
+          (member) => member.AvailabilityZone === zone && member.LifecycleState.endsWith('Standby'),
+        ),
+      );
     return this.settings.AvailabilityZones.toSorted(
-      (a, b) => this.activeIn(a).length - this.activeIn(b).length,
+      (a, b) => this.sizeOf(a) - this.sizeOf(b) || hasStandby(a) - hasStandby(b),
     );
+  }
+
+  private decideOnLaunch(zones: string[]): void {
+    const activity = this.note('Launching a new EC2 instance', 'InProgress');
+    this.launches.push({ zones, dueAtMs: Date.now() + this.launchMs, activity });
   }
 
   /** It launches where it has the fewest members, or elsewhere if that fails. */
-  private async launch(zones = this.zonesBySize()): Promise<void> {
-    for (const zone of zones) {
+  private async launch(launch: (typeof this.launches)[number]): Promise<void> {
+    this.launches = this.launches.filter((other) => other !== launch);
+    for (const [index, zone] of launch.zones.entries()) {
+      const activity =
+        index === 0 ? launch.activity : this.note('Launching a new EC2 instance', 'InProgress');
       try {
-        const member = { ...(await this.machines.launch(this.settings, zone)), LifecycleState: '' };
+        const launched = await this.machines.launch(this.settings, zone);
+        const member = { ...launched, LifecycleState: '', ProtectedFromScaleIn: false };
         this.members.push(member);
-        this.pass(member, 'Pending', 'InService');
-        this.note(`Launching a new EC2 instance: ${member.InstanceId}`);
+        this.pass(member, 'Pending', this.isHeldAtLaunch(member) ? 'Pending:Wait' : 'InService');
+        Object.assign(activity, {
+          Description: `${activity.Description}: ${member.InstanceId}`,
+          StatusCode: 'Successful',
+        });
         return;
       } catch (error) {
-        this.note(`Launching a new EC2 instance.  Status Reason: ${messageOf(error)}`, messageOf(error));
+        Object.assign(activity, { StatusCode: 'Failed', StatusMessage: messageOf(error) });
       }
     }
     this.retryAtMs = Date.now() + SECOND_MS;
   }
 
-  /** It ends the oldest member of the fullest zone, whatever runs on it. */
-  private async scaleIn(): Promise<void> {
-    const [oldest] = this.activeIn(this.zonesBySize().at(-1));
-    if (oldest) await this.end(oldest, [...this.hooks.values()]);
+  /** The default termination policy takes the fullest zone, and there the oldest member that is not protected. */
+  private async scaleIn(): Promise<boolean> {
+    const [victim] = this.active
+      .filter(
+        ({ LifecycleState, ProtectedFromScaleIn }) => LifecycleState === 'InService' && !ProtectedFromScaleIn,
+      )
+      .sort((a, b) => this.sizeOf(b.AvailabilityZone) - this.sizeOf(a.AvailabilityZone));
+    if (victim) await this.end(victim, [...this.hooks.values()]);
+    return victim !== undefined;
   }
 
   private async end(member: SimulatedMember, hooks: HookSettings[]): Promise<void> {
     const { InstanceId } = member;
     member.LifecycleState = 'Terminating';
-    this.note(`Terminating EC2 instance: ${InstanceId}`);
+    this.note(`Terminating EC2 instance: ${InstanceId}`, 'Successful');
     const ending = this.lifecycleHooks
       .run(this.settings.AutoScalingGroupName, hooks, InstanceId)
       .then(() => this.machines.terminate(InstanceId));
@@ -208,13 +254,14 @@ export class SimulatedGroup {
     }, TRANSITION_MS).unref();
   }
 
-  private memberIn(id: string, state: string): SimulatedMember {
+  private memberIn(id: string, ...states: string[]): SimulatedMember {
     const member = this.members.find(({ InstanceId }) => InstanceId === id);
     if (!member)
       throw new Refused(
         `The instance ${id} is not part of Auto Scaling group ${this.settings.AutoScalingGroupName}.`,
       );
-    if (member.LifecycleState !== state) throw new Refused(`The instance ${id} is not in ${state}.`);
+    if (!states.includes(member.LifecycleState))
+      throw new Refused(`The instance ${id} is not in ${states.join(' or ')}.`);
     return member;
   }
 
@@ -222,17 +269,12 @@ export class SimulatedGroup {
     this.update({ DesiredCapacity: this.settings.DesiredCapacity + count });
   }
 
-  private note(Description: string, StatusMessage?: string): void {
+  private note(Description: string, StatusCode: string): Activity {
     const { AutoScalingGroupName } = this.settings;
-    const StatusCode = StatusMessage === undefined ? 'Successful' : 'Failed';
-    this.activities.unshift({
-      ActivityId: randomUUID(),
-      AutoScalingGroupName,
-      Description,
-      StatusCode,
-      StatusMessage,
-      StartTime: new Date().toISOString(),
-    });
+    const StartTime = new Date().toISOString();
+    const activity = { ActivityId: randomUUID(), AutoScalingGroupName, Description, StatusCode, StartTime };
+    this.activities.unshift(activity);
     this.activities.splice(100);
+    return activity;
   }
 }

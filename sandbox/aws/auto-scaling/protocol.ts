@@ -2,7 +2,7 @@
 import { type Call, type Item, type Reply, xmlReply } from '../call.js';
 
 const NUMBERS = /^(MinSize|MaxSize|DesiredCapacity|HeartbeatTimeout|MaxRecords)$/;
-const BOOLEANS = /^(PropagateAtLaunch|ShouldDecrementDesiredCapacity)$/;
+const BOOLEANS = /^(PropagateAtLaunch|ShouldDecrementDesiredCapacity|ProtectedFromScaleIn)$/;
 
 export function inputOf({ params }: Call): unknown {
   const input: Item = {};

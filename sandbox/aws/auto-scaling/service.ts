@@ -20,7 +20,9 @@ type Input = GroupSettings &
     InstanceId: string;
     ShouldDecrementDesiredCapacity: boolean;
     VPCZoneIdentifier?: string;
+    ProtectedFromScaleIn: boolean;
     MaxRecords?: number;
+    NextToken?: string;
   };
 
 const PROCESSES = [
@@ -34,6 +36,11 @@ const PROCESSES = [
 
 export class AutoScaling {
   readonly groups = new Map<string, SimulatedGroup>();
+  /** The first page of every list is then empty, and each later one has a single item. */
+  hasShortPages = false;
+  /** For this long after a write, its group is described as it was before. */
+  staleMs = 0;
+  private stale: { groups: GroupSettings[]; untilMs: number } | undefined;
   private readonly oneAtATime = pLimit(1);
 
   constructor(
@@ -51,6 +58,7 @@ export class AutoScaling {
   reset(): Promise<void> {
     return this.oneAtATime(() => {
       this.groups.clear();
+      Object.assign(this, { hasShortPages: false, staleMs: 0, stale: undefined });
       this.machines.refusal = () => undefined;
     });
   }
@@ -72,26 +80,24 @@ export class AutoScaling {
   };
 
   private read(operation: string, input: Input): object | undefined {
-    const { AutoScalingGroupName, AutoScalingGroupNames, InstanceIds, LifecycleHookNames, MaxRecords } =
-      input;
+    const { AutoScalingGroupName, AutoScalingGroupNames, InstanceIds, LifecycleHookNames } = input;
     const all = [...this.groups.values()];
     switch (operation) {
-      case 'DescribeAutoScalingGroups':
-        return {
-          AutoScalingGroups: all
-            .filter(({ settings }) => AutoScalingGroupNames?.includes(settings.AutoScalingGroupName) ?? true)
-            .map((group) => ({
-              ...group.settings,
-              Instances: this.membersOf(group),
-              SuspendedProcesses: [...group.suspended].map((ProcessName) => ({ ProcessName })),
-            })),
-        };
-      case 'DescribeAutoScalingInstances':
-        return {
-          AutoScalingInstances: all
-            .flatMap((group) => this.membersOf(group))
-            .filter(({ InstanceId }) => InstanceIds?.includes(InstanceId) ?? true),
-        };
+      case 'DescribeAutoScalingGroups': {
+        const groups =
+          this.stale && Date.now() < this.stale.untilMs ? this.stale.groups : this.describeGroups();
+        const isAsked = (group: GroupSettings): boolean =>
+          AutoScalingGroupNames?.includes(group.AutoScalingGroupName) ?? true;
+        return this.pageOf('AutoScalingGroups', groups.filter(isAsked), input);
+      }
+      case 'DescribeAutoScalingInstances': {
+        const members = all.flatMap((group) => this.membersOf(group));
+        return this.pageOf(
+          'AutoScalingInstances',
+          members.filter(({ InstanceId }) => InstanceIds?.includes(InstanceId) ?? true),
+          input,
+        );
+      }
       case 'DescribeLaunchConfigurations':
         return { LaunchConfigurations: [...this.machines.configurations.values()] };
       case 'DescribeLifecycleHooks':
@@ -100,17 +106,33 @@ export class AutoScaling {
             (hook) => LifecycleHookNames?.includes(hook.LifecycleHookName) ?? true,
           ),
         };
-      case 'DescribeScalingActivities':
-        return {
-          Activities: (AutoScalingGroupName ? [this.groupOf(input)] : all)
-            .flatMap(({ activities }) => activities)
-            .slice(0, MaxRecords),
-        };
+      case 'DescribeScalingActivities': {
+        const groups = AutoScalingGroupName ? [this.groupOf(input)] : all;
+        return this.pageOf(
+          'Activities',
+          groups.flatMap(({ activities }) => activities),
+          input,
+        );
+      }
       case 'DescribeInstanceRefreshes':
-        return { InstanceRefreshes: this.groupOf(input).refreshes.slice(0, MaxRecords) };
+        return this.pageOf('InstanceRefreshes', this.groupOf(input).refreshes, input);
       default:
         return undefined;
     }
+  }
+
+  private describeGroups(): GroupSettings[] {
+    return [...this.groups.values()].map((group) => ({
+      ...group.settings,
+      Instances: this.membersOf(group),
+      SuspendedProcesses: [...group.suspended].map((ProcessName) => ({ ProcessName })),
+    }));
+  }
+
+  private pageOf(list: string, items: readonly object[], { NextToken, MaxRecords = 50 }: Input): object {
+    const first = Number(NextToken ?? 0);
+    const end = first + (this.hasShortPages ? Number(NextToken !== undefined) : MaxRecords);
+    return { [list]: items.slice(first, end), NextToken: end < items.length ? String(end) : undefined };
   }
 
   private async write(operation: string, input: Input): Promise<object | undefined> {
@@ -135,6 +157,7 @@ export class AutoScaling {
       EnterStandby: () => group().enterStandby(InstanceIds, { decrements }),
       ExitStandby: () => group().exitStandby(InstanceIds),
       TerminateInstanceInAutoScalingGroup: () => this.terminate(InstanceId, decrements),
+      SetInstanceProtection: () => group().protect(InstanceIds, input.ProtectedFromScaleIn),
       SuspendProcesses: () => ScalingProcesses.forEach((name) => group().suspended.add(name)),
       ResumeProcesses: () => ScalingProcesses.forEach((name) => group().suspended.delete(name)),
       PutLifecycleHook: () =>
@@ -148,7 +171,11 @@ export class AutoScaling {
     };
     const perform = writes[operation];
     if (!perform) throw new Refused(`The sandbox does not serve ${operation}.`, 'InvalidAction');
+    if (this.staleMs > 0 && Date.now() >= (this.stale?.untilMs ?? 0))
+      this.stale = { groups: this.describeGroups(), untilMs: Date.now() + this.staleMs };
     await perform();
+    if (operation === 'TerminateInstanceInAutoScalingGroup')
+      return { Activity: { Description: `Terminating EC2 instance: ${InstanceId}` } };
     return operation.endsWith('InstanceRefresh') ? group().refreshes[0] : undefined;
   }
 
@@ -168,7 +195,7 @@ export class AutoScaling {
   }
 
   /** Its first members are in service when the request returns, which spares each test a wait. */
-  private async create(input: Input): Promise<void> {
+  async create(input: Omit<GroupSettings, 'AvailabilityZones'> & Partial<Input>): Promise<void> {
     if (this.groups.has(input.AutoScalingGroupName))
       throw new Refused('AutoScalingGroup by this name already exists', 'AlreadyExists');
     const defaults = { DesiredCapacity: input.MinSize, Tags: [], AvailabilityZones: [] };

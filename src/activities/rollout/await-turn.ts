@@ -4,16 +4,12 @@ import { whyNoDrain } from '../../domain/judge/drains.js';
 import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
 import { hasAnythingToProve } from '../../domain/judge/trials.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { replacementOf, zoneOf } from '../../domain/replacement/choice.js';
-import {
-  awaitsTurn,
-  hasBegunToDrain,
-  isStopping,
-  withReplacement,
-} from '../../domain/replacement/replacement.js';
-import { holdOn, isToBePassedOver, waitingAmong } from '../../domain/rollout/order.js';
+import { SECOND_MS } from '../../domain/primitives/time.js';
+import { awaitsTurn, hasBegunToDrain, isStopping } from '../../domain/replacement/replacement.js';
+import { holdOn, isToBePassedOver } from '../../domain/rollout/order.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
 import { passHooks } from './between-nodes.js';
+import { correctZone } from './groups/wrong-zone.js';
 import { factsReader, judge } from './judging.js';
 import { checkNewNode } from './new-node.js';
 import { findUnschedulablePods } from './placement.js';
@@ -67,40 +63,8 @@ async function checkOldNode(scope: ReplacementScope, facts: JudgeFacts, old: Nod
   // The pods of a dead node have nothing to lose, and a gate that waits for the cluster to be whole would never open.
   if (isDead(old, facts)) return DONE;
   const unschedulable = await findUnschedulablePods(scope, old);
-  if (unschedulable.findings.length > 0) {
-    await handOverNewNode(scope, old);
-    return unschedulable;
-  }
+  const isStranded = unschedulable.findings.length > 0;
+  if (await correctZone(scope, old, isStranded)) return { ...notYet(), gapMs: SECOND_MS };
+  if (isStranded) return unschedulable;
   return requesterOf(scope).hasHooks ? passHooks(scope, facts.cluster, old) : DONE;
-}
-
-/**
- * A group whose capacity was raised may launch in another zone, where the old node's volumes cannot follow. An old node
- * of that zone then takes over the new one, and this one goes back to those that are waiting.
- */
-async function handOverNewNode(scope: ReplacementScope, old: Node): Promise<void> {
-  const { newNode, replacement, rollout } = scope;
-  const zone = newNode && zoneOf(newNode);
-  if (
-    !requesterOf(scope).isPlanned ||
-    replacement.hooks ||
-    replacement.surge !== 'Raised' ||
-    zone === replacement.zone
-  )
-    return;
-  const other = waitingAmong(scope.markedNodes, rollout.status.underWay).find(
-    (node) => zoneOf(node) === zone && node.rollout?.group === replacement.group && !holdOn(node),
-  );
-  if (!other) return;
-
-  if (old.rollout?.disabledScaleDown) await scope.mark(old, old.rollout);
-  await scope.update((now) => {
-    const own = scope.replacementIn(now);
-    if (!awaitsTurn(own) || isStopping(now) || waitingAmong([other], now.status.underWay).length === 0)
-      return now.status;
-    const { name, uid, instanceId } = replacementOf(other, own.isCanary);
-    return withReplacement(now.status, own.uid, { name, uid, instanceId, zone, blockers: [] });
-  });
-  // The record now names the other node, so this lookup throws, and the step ends.
-  scope.replacementIn(scope.rollout);
 }

@@ -18,7 +18,8 @@ import { protectedUntilMsOf } from '../../domain/rollout/status.js';
 import type { NextNodesRequest } from '../../domain/rollout/step.js';
 import { candidateOf } from '../../inspect/rollout-plan.js';
 import { judge } from './judging.js';
-import { giveBack } from './groups/restore.js';
+import { giveBack, RESTORE_POLL_MS } from './groups/restore.js';
+import { holdBackKarpenter } from './karpenter-budget.js';
 import { DONE, notYet, type RolloutScope, type StepState, STOPPED } from './scope.js';
 import { surveyGroups, takeDeadNewNodes } from './survey.js';
 
@@ -47,7 +48,10 @@ export async function chooseNextNodes(
   const { underWay, remaining } = rollout.status;
   const waiting = waitingAmong(scope.markedNodes, underWay);
   const obstacle = whyNoStart(rollout, scope.nowMs);
-  await giveBack(scope, obstacle !== undefined);
+  // With a blocker and no node under way, nothing is about to start.
+  const isResting = obstacle !== undefined || (underWay.length === 0 && scope.blockers.length > 0);
+  const isGivenBack = await giveBack(scope, { isResting });
+  await holdBackKarpenter(scope);
   if (waiting.length + underWay.length === 0) return complete(scope, facts);
   if (waiting.length + underWay.length !== remaining)
     await scope.update(({ status }) => withCounts(status, scope.markedNodes));
@@ -57,7 +61,9 @@ export async function chooseNextNodes(
   if (urgent.length > 0) await start(scope, rollout, urgent);
   else if (obstacle && waiting.length > 0)
     // What runs on the new version is watched through a pause too.
-    return facts.newNodes.size > 0 ? notYet(obstacle.finding) : scope.asleep(obstacle);
+    return facts.newNodes.size > 0 || !isGivenBack
+      ? { ...notYet(obstacle.finding), gapMs: isGivenBack ? undefined : RESTORE_POLL_MS }
+      : scope.asleep(obstacle);
   else if (roomIn(rollout) > 0) {
     const findings = await startNext(scope, facts, free);
     // A held node is passed over, and is what the rollout waits for only at the end.

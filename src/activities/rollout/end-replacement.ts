@@ -9,6 +9,7 @@ import { describeRollout } from '../../domain/ownership/rollout-names.js';
 import { awaitingNode, isGoingBack, isStopping } from '../../domain/replacement/replacement.js';
 import { isTerminating, optInRefusal } from '../../domain/rollout/plan.js';
 import { allowEvictions, deadlineFor } from './drain.js';
+import { RESTORE_POLL_MS } from './groups/restore.js';
 import { movePodsBack } from './move-back.js';
 import { checkHealth, checkTrials } from './prove.js';
 import { checkWanted, requesterOf } from './requesters/index.js';
@@ -109,7 +110,7 @@ export async function concludeReplacement(
 
   const moved = isGoingBack(scope.replacement) ? await movePodsBack(scope) : DONE;
   if (moved.status !== 'done') return moved;
-  const concluded = await supplierOf(scope.replacement).conclude(scope);
+  const concluded = await supplierOf(scope).conclude(scope);
   if (concluded.status !== 'done') return concluded;
   // The replacement can no longer be undone, but harm still keeps the next node from being drained.
   const health = scope.replacement.hasPodsLeft ? await checkHealth(scope) : undefined;
@@ -125,7 +126,8 @@ export async function endReplacement(
 ): Promise<StepState> {
   const { replacement, newNode } = scope;
   const { status } = await scope.update(await requesterOf(scope).end(scope, isReplaced));
-  if (status.underWay.some(({ uid }) => uid === replacement.uid)) return notYet();
+  if (status.underWay.some(({ uid }) => uid === replacement.uid))
+    return { ...notYet(), gapMs: RESTORE_POLL_MS };
 
   const { name, newInstanceId } = replacement;
   if (isReplaced && scope.rollout.settings.drainOnly)

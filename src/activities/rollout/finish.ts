@@ -12,7 +12,8 @@ import { isToBeRetried } from '../../domain/rollout/rollout.js';
 import { type RolloutEnding, UNFINISHED } from '../../domain/rollout/step.js';
 import { ClaimWriter } from '../shared/writers.js';
 import { heal, healAgainIfHarmed } from './heal.js';
-import { giveBack, restoreGroup } from './groups/restore.js';
+import { giveBack, RESTORE_POLL_MS, restoreGroup } from './groups/restore.js';
+import { releaseKarpenter } from './karpenter-budget.js';
 import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './scope.js';
 
 export async function finishRollout(
@@ -25,7 +26,7 @@ export async function finishRollout(
 
   if (endedAtMs === undefined) {
     const healed = await heal(scope);
-    if (healed.status === 'not-yet') return giveBack(scope, false).then(() => healed);
+    if (healed.status === 'not-yet') return giveBack(scope, { isResting: true }).then(() => healed);
 
     // The cache saves listing every Node at each reconcile, while the last ones shut down.
     const going = scope.markedNodes.filter(isGoing);
@@ -34,8 +35,13 @@ export async function finishRollout(
 
     if (await healAgainIfHarmed(scope)) return notYet();
 
+    const unsettled: Finding[] = [];
+    for (const record of scope.rollout.status.groups)
+      unsettled.push(...[(await restoreGroup(scope, record)) ?? []].flat());
+    if (unsettled.length > 0) return { ...notYet(...unsettled), gapMs: RESTORE_POLL_MS };
+
     await writeEach(marked, (node) => scope.mark(node, undefined));
-    for (const record of scope.rollout.status.groups) await restoreGroup(scope, record);
+    await releaseKarpenter(scope);
     await unmarkClaims(scope);
   }
 

@@ -5,6 +5,7 @@ import { missingDaemons, whyUnfit } from '../../domain/judge/fitness.js';
 import { joiningSinceMs } from '../../domain/judge/joining.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
 import { formatDuration } from '../../domain/primitives/time.js';
 import {
   awaitsTurn,
@@ -16,6 +17,7 @@ import {
 import { holdOn } from '../../domain/rollout/order.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
 import { successorsOf } from '../../domain/rollout/versions.js';
+import { whyNotInService } from './groups/supplier.js';
 import { judge } from './judging.js';
 import { checkWanted, requesterOf } from './requesters/index.js';
 import { DONE, type NotYet, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
@@ -42,7 +44,7 @@ export async function addNewNode(scope: ReplacementScope): Promise<StepState> {
   // Nothing has been added for the node yet, so it goes back to those that are passed over.
   if (hold) return replacement.claimName === undefined ? STOPPED : notYet(hold);
 
-  const asked = await supplierOf(replacement).ask(scope, old);
+  const asked = await supplierOf(scope).ask(scope, old);
   if (asked.status !== 'done') return asked;
   await scope.recordProgress({ askedAtMs: scope.nowMs });
   return (await checkWanted(scope)) ?? DONE;
@@ -57,7 +59,7 @@ export async function awaitNewNode(scope: ReplacementScope): Promise<StepState> 
 
 /** Every later step calls this too, since a new node can be lost or turn bad at any time. It is done while that node is fit for pods. */
 export async function checkNewNode(scope: ReplacementScope, facts: JudgeFacts): Promise<StepState> {
-  const supplier = supplierOf(scope.replacement);
+  const supplier = supplierOf(scope);
   const followed = await supplier.follow(scope);
   if (followed.status === 'stopped') return followed;
   if (followed.status === 'not-yet') return awaitJoining(scope, followed);
@@ -101,9 +103,25 @@ export async function checkNewNode(scope: ReplacementScope, facts: JudgeFacts): 
   const daemons = missingDaemons(facts, node, old);
   const absent = daemons.flatMap(({ finding, isAbsent }) => (isAbsent ? finding : []));
   const state = await awaitFit(scope, 'WorkloadUnhealthy', absent, scope.rollout.settings.healthTimeoutMs);
-  return state.status === 'stopped' || daemons.length === 0
-    ? state
-    : notYet(...daemons.map(({ finding }) => finding));
+  if (state.status === 'stopped') return state;
+  const findings = [...daemons.map(({ finding }) => finding), ...(await heldByLaunchHooks(scope))];
+  return findings.length > 0 ? notYet(...findings) : state;
+}
+
+/** The scheduler would put evicted pods on another replacement's Ready node, which a launch hook may yet abandon. */
+async function heldByLaunchHooks({ services, rollout, replacement }: ReplacementScope): Promise<Finding[]> {
+  const joining = (replacement.drainedAtMs === undefined ? rollout.status.underWay : []).filter(
+    (one) =>
+      one.joinedAtMs === undefined &&
+      !isGoingBack(one) &&
+      services.cache.nodesOn(one.newInstanceId)[0]?.ready,
+  );
+  const findings = joining.map(async (other): Promise<Finding[]> => {
+    const message = other.group && (await whyNotInService({ services, replacement: other }, other.group));
+    const subject = `instance/${other.newInstanceId ?? ''}`;
+    return message ? [{ kind: 'NodeNotInitialized', subject, message, clearsByItself: true }] : [];
+  });
+  return (await allFinished(findings)).flat();
 }
 
 /** Where Mortise launches nothing, a node that has come in place of an earlier one has to be fit. */
@@ -148,7 +166,7 @@ async function awaitJoining(scope: ReplacementScope, waiting: NotYet): Promise<S
     return waiting;
 
   // The halt must not wait for a permission that only improves its message.
-  const cause = await supplierOf(replacement)
+  const cause = await supplierOf(scope)
     .whyLate(scope)
     .catch(() => undefined);
   const evidence = [

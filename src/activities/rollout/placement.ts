@@ -12,8 +12,15 @@ import { type NotYet, notYet, type ReplacementScope } from './scope.js';
 
 const FIT_POLL_MS = 2 * SECOND_MS;
 
-/** Finds the node's pods that would fit nowhere else. A pod whose placement is unknown passes, and is judged by its health. */
-export async function findUnschedulablePods(scope: ReplacementScope, node: Node): Promise<NotYet> {
+/**
+ * Finds the node's pods that would fit nowhere else. A pod whose placement is unknown passes, and is judged by its health.
+ * With `withLikeNode`, the cluster is taken to have one more node just like this one.
+ */
+export async function findUnschedulablePods(
+  scope: ReplacementScope,
+  node: Node,
+  { withLikeNode = false } = {},
+): Promise<NotYet> {
   const { cache, placement } = scope.services;
   const { settings, status } = scope.rollout;
   // A deadline is the user's word that the node has to go, whatever becomes of its pods.
@@ -37,9 +44,11 @@ export async function findUnschedulablePods(scope: ReplacementScope, node: Node)
     closed.has(other.name) ? { ...other, unschedulable: true } : other,
   );
   const autoscaler = isGoingForward ? await autoscalerFor(scope, node, facts) : facts.autoscaler;
-  const moves = simulateDrains({ ...facts, nodes, autoscaler }, [...draining, node], () => false).filter(
-    ({ from, pod }) => from === node.name && isService(pod) && (isGoingForward || pod.ready),
-  );
+  const moves = simulateDrains(
+    { ...facts, nodes, autoscaler },
+    [...draining, node],
+    (one) => withLikeNode && one === node,
+  ).filter(({ from, pod }) => from === node.name && isService(pod) && (isGoingForward || pod.ready));
 
   const findings = moves.flatMap((move) => {
     const nowhere = nowhereFinding(move);

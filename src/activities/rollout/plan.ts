@@ -26,6 +26,7 @@ import { workloadFactsIn } from '../../inspect/preflight.js';
 import { outlookOf, readRolloutPlan } from '../../inspect/rollout-plan.js';
 import { Conflict } from '../shared/writers.js';
 import { factsReader } from './judging.js';
+import { holdBackKarpenter } from './karpenter-budget.js';
 import { DONE, notYet, type RolloutScope, type StepState, STOPPED, writeEach } from './scope.js';
 import { surveyGroups } from './survey.js';
 import { runYielding } from './yielding.js';
@@ -44,7 +45,12 @@ export async function planRollout(scope: RolloutScope): Promise<StepState> {
   if (invalid) return scope.asleep({ finding: invalid });
 
   const plan = await readRolloutPlan(
-    { ...services, connectAws: () => Promise.resolve(services), signal },
+    {
+      ...services,
+      connectAws: () => Promise.resolve(services),
+      readPods: async () => (await services.placement.facts(signal)).pods,
+      signal,
+    },
     rollout,
   );
   const rivals = await listRivals(scope, plan);
@@ -67,6 +73,7 @@ export async function planRollout(scope: RolloutScope): Promise<StepState> {
   await scope.update(({ status }) => (status.plannedAtMs === undefined ? withPlan(status, plan) : status));
   // Each rollout writes before it looks again, so of two that race, at least one sees the other.
   if ((await listRivals(scope, plan)).length > 0) return notYet();
+  await holdBackKarpenter(scope);
   await markOldNodes(scope, plan);
 
   await surveyGroups(scope);
@@ -90,9 +97,10 @@ export async function planRollout(scope: RolloutScope): Promise<StepState> {
     blockers: [],
   }));
 
-  const versions = [...status.groups, ...status.pools].map(
+  const versions = [...status.groups.filter(({ into }) => into === undefined), ...status.pools].map(
     ({ name, version }) => `${oneLine(name)} launches ${version}.`,
   );
+  for (const warning of plan.warnings) scope.event('Warning', 'VersionSkew', warning);
   scope.event(
     'Normal',
     'Planned',
@@ -120,7 +128,7 @@ async function listRivals(
 async function giveWay(scope: RolloutScope): Promise<void> {
   if (!scope.rollout.finalizers.includes(ROLLOUT_MARK)) return;
   await writeEach(await scope.listMarkedNodes(), (node) => scope.mark(node, undefined));
-  await scope.update(({ status }) => ({ ...status, groups: [], pools: [] }));
+  await scope.update(({ status }) => ({ ...status, groups: [], pools: [], karpenterPools: undefined }));
 }
 
 async function markOldNodes(scope: RolloutScope, { old }: RolloutPlan): Promise<void> {

@@ -8,12 +8,11 @@ import {
   readCustom,
 } from '../../clients/kubernetes/karpenter.js';
 import { karpenterMetrics } from '../../clients/metrics.js';
-import { parseProviderId, wasReclaimed } from '../../domain/aws/instance.js';
+import { wasReclaimed } from '../../domain/aws/instance.js';
 import { withoutCommands } from '../../domain/blockers/blocker.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { DELETION_CAUSE, NODE_POOL_LABEL, ROLLOUT, ROLLOUT_MARK } from '../../domain/names/names.js';
 import { driftReasonOf } from '../../domain/node-claim/drift.js';
-import type { MachineNeeds } from '../../domain/node-claim/launch-record.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import {
   haltAnnotations,
@@ -27,15 +26,14 @@ import { rolloutFactsOf } from '../../domain/node-pool/revision.js';
 import { whyNoClaim } from '../../domain/node-pool/rollout.js';
 import { classFinding } from '../../domain/node-pool/scaling.js';
 import { describeRollout } from '../../domain/ownership/rollout-names.js';
-import { isRecreated } from '../../domain/placement/drains.js';
-import { needsOf, runningOn } from '../../domain/placement/needs.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { awaitingNode, isStopping, withReplacement } from '../../domain/replacement/replacement.js';
+import { awaitingNode } from '../../domain/replacement/replacement.js';
 import { isTerminating, poolVersionOf } from '../../domain/rollout/plan.js';
 import { targetChanged } from '../../domain/rollout/rollout.js';
-import { newClaimName, PoolWriter } from '../node-pool/manage.js';
+import { PoolWriter } from '../node-pool/manage.js';
 import { assertInCharge, type OwnServices, StandingBy } from '../shared/services.js';
 import { ClaimWriter } from '../shared/writers.js';
+import { awaitLaunch, readClaim, recordClaim } from './claims.js';
 import { requesterOf } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
 import { noteLoss, type Supplier } from './supplier.js';
@@ -60,18 +58,6 @@ function ownServicesOf({ services: { own }, signal }: ReplacementScope): OwnServ
   if (!own) throw new StandingBy('the worker is no longer in own mode');
   assertInCharge(own, signal);
   return own;
-}
-
-/** The cache is not believed about a claim that is missing. */
-async function readClaim({
-  services,
-  replacement: { claimName },
-  signal,
-}: ReplacementScope): Promise<NodeClaim | undefined> {
-  if (claimName === undefined) return undefined;
-  return (
-    services.own?.karpenter.claims.get(claimName) ?? readCustom(services.api, NODE_CLAIMS, claimName, signal)
-  );
 }
 
 async function ask(scope: ReplacementScope, name: string, old: Node): Promise<StepState> {
@@ -120,15 +106,7 @@ async function ask(scope: ReplacementScope, name: string, old: Node): Promise<St
   if (isPlanned && version !== planned)
     return scope.halt(targetChanged(`NodePool ${name}`, planned, version));
 
-  const needs = scope.replacement.needs ?? JSON.stringify(await needsOfNode(scope, old));
-
-  // The name is written first, so that an attempt that crashed or is still running creates the very same claim.
-  const proposed = newClaimName(pool);
-  await scope.update((now) => {
-    const { uid, claimName = proposed } = scope.replacementIn(now);
-    return isStopping(now) ? now.status : withReplacement(now.status, uid, { claimName, needs });
-  });
-  const { claimName } = scope.replacement;
+  const { claimName, needs = '' } = await recordClaim(scope, pool, old);
   if (claimName === undefined) return notYet();
 
   const drift = driftReasonOf(oldClaim);
@@ -167,32 +145,10 @@ function isLeftToRepair(
   );
 }
 
-async function needsOfNode(
-  { services: { cache, placement }, signal }: ReplacementScope,
-  old: Node,
-): Promise<MachineNeeds> {
-  const hasPodsToMove = runningOn(old, cache.pods.group(old.name)).some(isRecreated);
-  return needsOf(
-    old,
-    hasPodsToMove ? await placement.facts(signal) : { pods: [], volumeOf: () => undefined },
-  );
-}
-
 async function follow(scope: ReplacementScope, name: string): Promise<StepState> {
-  const { claimName, joinedAtMs, joinClock, newInstanceId } = scope.replacement;
+  const { claimName, joinedAtMs, joinClock } = scope.replacement;
   const claim = await readClaim(scope);
-  if (claim && claim.deletedAtMs === undefined) {
-    const id = parseProviderId(claim.status.providerID)?.id;
-    if (id !== newInstanceId && id) await scope.record({ newInstanceId: id });
-    return id
-      ? DONE
-      : notYet({
-          kind: 'NodeNotJoined',
-          subject: `nodeclaim/${claim.name}`,
-          message: `NodeClaim ${claim.name} has yet to launch.`,
-          clearsByItself: true,
-        });
-  }
+  if (claim && claim.deletedAtMs === undefined) return awaitLaunch(scope, claim);
 
   // Once the old node is going, the pool keeps up its replicas by itself.
   const old = await scope.oldNode();

@@ -68,7 +68,8 @@ export async function checkTrials(
   // A dead machine is no way back, and a StatefulSet's pod starts again only once its Node has gone.
   if (old && isDead(old, facts)) return { ...DONE, trials: [], facts };
   const late = servicesLeftOn(facts, old);
-  if (late.length > 0) return scope.recordProgress(drainAgain(scope.replacement, late)).then(() => UNDONE);
+  if (late.length > 0)
+    return scope.recordProgress(drainAgain(facts, scope.replacement, late)).then(() => UNDONE);
   if (state.status !== 'done') return state;
 
   const trials = trialsAwaitedBy(facts, scope.replacement, scope.newNode);

@@ -81,7 +81,7 @@ export async function rollBackReplacement(
   if (isNeeded && scope.newNode && (await mayGoOn(scope, old))) return goOn(scope, scope.newNode);
   if (moved.status !== 'done') return moved;
 
-  const takenBack = await supplierOf(scope.replacement).takeBack(scope);
+  const takenBack = await supplierOf(scope).takeBack(scope);
   if (takenBack.status === 'not-yet')
     return { ...takenBack, gapMs: takenBack.findings.length > 0 ? SECOND_MS : 200 };
   return endReplacement(scope, { isReplaced: false });
@@ -93,7 +93,7 @@ async function mayGoOn(scope: ReplacementScope, old: Node | undefined): Promise<
   if (hasBegunToDrain(replacement) || replacement.newDrainBeganAtMs !== undefined) return false;
   if (!requesterOf(scope).isPlanned || isStopping(rollout)) return false;
   if (!scope.hasMarked(old) || isTerminating(old) || isToBePassedOver(old)) return false;
-  return (await supplierOf(replacement).follow(scope)).status === 'done';
+  return (await supplierOf(scope).follow(scope)).status === 'done';
 }
 
 async function goOn(scope: ReplacementScope, newNode: Node): Promise<StepState<{ isResumed: true }>> {

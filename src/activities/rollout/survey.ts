@@ -1,5 +1,5 @@
 // Keeps a NodeRollout's picture of its groups true while nodes come and go.
-import type { GroupRecord } from '../../domain/api/node-rollout.js';
+import type { GroupRecord, Replacement } from '../../domain/api/node-rollout.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
 import type { Finding } from '../../domain/blockers/blocker.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
@@ -8,7 +8,7 @@ import { isLeaving, isManaged } from '../../domain/ownership/owner.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { matches, parseSelector } from '../../domain/primitives/label-selectors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { type GroupMember, isActive, isOnVersion } from '../../domain/replacement/group.js';
+import { type GroupMember, instancesOf, isActive, isOnVersion } from '../../domain/replacement/group.js';
 import { replacementWith } from '../../domain/replacement/record.js';
 import { versionOfReplacement, withGroup } from '../../domain/replacement/replacement.js';
 import { sortOut } from '../../domain/rollout/plan.js';
@@ -49,7 +49,7 @@ export async function surveyNewMembers(scope: Scope): Promise<void> {
   await allFinished(planned.map((record) => recordUpToDate(scope, record, SURVEY_MS)));
 }
 
-/** Resolves to the members that are not on the new version. */
+/** Resolves to the members that are not on the new version, which is all of them in a group that is being emptied. */
 async function recordUpToDate(scope: Scope, record: GroupRecord, maxAgeMs: number): Promise<GroupMember[]> {
   const { aws, groupCapacity } = scope.services;
   const { name, version } = record;
@@ -57,7 +57,9 @@ async function recordUpToDate(scope: Scope, record: GroupRecord, maxAgeMs: numbe
   const instances = version.includes(' with ')
     ? await allFinished(members.map(({ id }) => aws.finder.recently(id)))
     : [];
-  const current = members.filter((member, index) => isOnVersion(member, instances[index]?.imageId, version));
+  const current = members.filter(
+    (member, index) => record.into === undefined && isOnVersion(member, instances[index]?.imageId, version),
+  );
 
   const upToDate = current.map(({ id }) => id).sort();
   if (upToDate.some((id) => !record.upToDate?.includes(id)))
@@ -70,20 +72,22 @@ async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: n
   const { name } = record;
   const members = await recordUpToDate(scope, record, maxAgeMs);
   const { spec, status } = scope.rollout;
-  const { autoScalingGroup, nodeSelector } = spec.target;
+  const { autoScalingGroup, nodeGroup, nodeSelector } = spec.target;
+  const isTarget = autoScalingGroup === name || (nodeGroup !== undefined && nodeGroup === record.nodeGroup);
   const isTargeted = ({ labels }: Node): boolean =>
-    nodeSelector === undefined ? autoScalingGroup === name : matches(parseSelector(nodeSelector), labels);
-  const isTaken = (id: string): boolean =>
-    status.underWay.some((one) => one.instanceId === id || one.newInstanceId === id);
-  const outdated = members.filter(({ id }) => !isTaken(id));
+    nodeSelector === undefined ? isTarget : matches(parseSelector(nodeSelector), labels);
+  const isTaken = (id: string): boolean => status.underWay.some((one) => instancesOf(one).includes(id));
+  // A group that is being emptied replaces a lost member by itself, and that member's replacement removes the newcomer.
+  const hasLostMember = ({ surge, instanceId }: Replacement): boolean =>
+    surge === 'Raised' && !members.some(({ id }) => id === instanceId);
+  const isOwedOne = record.into !== undefined && status.underWay.some(hasLostMember);
+  const outdated = members.filter(({ id }) => !isTaken(id) && !isOwedOne);
   const late = outdated
     .flatMap(({ id }) => cache.nodesOn(id).slice(0, 1))
     .filter((node) => !node.rollout && (isTargeted(node) || scope.isDueForRepair(node)));
-  for (const node of sortOut(late).taken) await scope.mark(node, { role: 'old', group: name });
+  for (const node of sortOut(late).taken) await scope.mark(node, { role: 'old', group: record.into ?? name });
 
-  const mayJoin =
-    autoScalingGroup === name &&
-    scope.nowMs < (status.plannedAtMs ?? 0) + scope.rollout.settings.joinTimeoutMs;
+  const mayJoin = isTarget && scope.nowMs < (status.plannedAtMs ?? 0) + scope.rollout.settings.joinTimeoutMs;
   return outdated
     .filter(({ id }) => mayJoin && cache.nodesOn(id).length === 0)
     .map(({ id }) => ({

@@ -109,14 +109,15 @@ async function checkAndRecord(
 }
 
 async function groupState(
-  { aws, groups, cache }: Services,
+  { aws, groupCapacity, cache }: Services,
   group: string,
   retiredId: string,
 ): Promise<GroupState> {
+  const readDesired = async (): Promise<number> => (await groupCapacity.read(group))?.desired ?? 0;
   const [members, desired] = await allFinished([
     aws.finder.running({ [TAGS.group]: group }),
     // The IAM policy of an earlier release does not allow this call.
-    unless(groups.desiredCapacity(group), 'AccessDenied'),
+    unless(readDesired(), 'AccessDenied'),
   ]);
   const others = members.filter(({ id }) => id !== retiredId);
   return {

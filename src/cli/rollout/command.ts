@@ -2,7 +2,7 @@
 import type { Command, Option } from 'commander';
 import type { RolloutSpec } from '../../domain/api/node-rollout.js';
 import { UserError } from '../../domain/primitives/errors.js';
-import { formatSelector, type Selector } from '../../domain/primitives/label-selectors.js';
+import { formatSelector } from '../../domain/primitives/label-selectors.js';
 import { quoted } from '../../domain/primitives/text.js';
 import { formatDuration, HOUR_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import { parseWindow } from '../../domain/replacement/window.js';
@@ -21,6 +21,12 @@ import type { RolloutFlags, StartFlags } from './flags.js';
 const rolloutName = textMatching(
   /^(?=.{1,63}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?$/,
   'Write up to 63 lower-case letters, digits and "-", with a letter or a digit at each end.',
+);
+
+const NODE_GROUP_NAME = /^[A-Za-z0-9][\w-]{0,62}$/;
+const nodeGroupName = textMatching(
+  NODE_GROUP_NAME,
+  'Write only the name of the node group: up to 63 letters, digits, "-" and "_".',
 );
 
 function countOrPercentage(text: string): number | string {
@@ -52,19 +58,27 @@ function window(text: string): string {
 function targetOf(
   command: Command,
   text: string | undefined,
-  selector: Selector | undefined,
+  { selector, into, drainOnly }: StartFlags,
 ): RolloutSpec['target'] {
   if ((text === undefined) === (selector === undefined))
-    command.error('Give asg/NAME or nodepool/NAME, or pass -l, and only one of those.');
+    command.error('Give asg/NAME, nodegroup/NAME or nodepool/NAME, or pass -l, and only one of those.');
+  const [, kind = '', name = ''] = /^([\w.]+)\/(.+)$/s.exec(text ?? '') ?? [];
+  const isNodeGroup = /^nodegroups?$/i.test(kind) && NODE_GROUP_NAME.test(name);
+  if (into !== undefined && (!isNodeGroup || drainOnly))
+    command.error('--into needs a target of nodegroup/NAME, and cannot be combined with --drain-only.');
+  if (isNodeGroup && into === name)
+    command.error('--into has to name another node group. To replace the nodes within this one, pass --all.');
+  if (isNodeGroup) return { nodeGroup: name, into };
   if (selector?.length === 0)
     command.error('The selector is empty. To take every node, write -l kubernetes.io/os.');
   if (selector) return { nodeSelector: formatSelector(selector) };
 
-  const [, kind = '', name = ''] = /^([\w.]+)\/(.+)$/s.exec(text ?? '') ?? [];
   if (/^(asg|autoscalinggroup)s?$/i.test(kind) && name.length <= 255) return { autoScalingGroup: name };
   if (/^nodepools?(\.karpenter\.sh)?$/i.test(kind) && /^[a-z0-9.-]{1,63}$/.test(name))
     return { nodePool: name };
-  return command.error(`${quoted(text ?? '')} is not a target; write asg/NAME or nodepool/NAME, or pass -l.`);
+  return command.error(
+    `${quoted(text ?? '')} is not a target; write asg/NAME, nodegroup/NAME or nodepool/NAME, or pass -l.`,
+  );
 }
 
 const EDITS = {
@@ -94,9 +108,17 @@ export function addRolloutCommand(program: Command): void {
       .addOption(timeoutFlag());
 
   const start = waiting(
-    changing('start [target]', 'begin a rollout of asg/NAME, of nodepool/NAME, or of the nodes of -l'),
+    changing(
+      'start [target]',
+      'begin a rollout of asg/NAME, nodegroup/NAME or nodepool/NAME, or of the nodes of -l',
+    ),
   )
     .addOption(selectorFlag('take these nodes, each through its owner'))
+    .addOption(
+      flag('--into <nodegroup>', 'move the nodes of nodegroup/NAME to this EKS managed node group', {
+        parse: nodeGroupName,
+      }),
+    )
     .addOption(flag('--name <name>', 'default: from the target and the date', { parse: rolloutName }))
     .addOption(switchFlag('--all', 'take all nodes of the group or pool, and not only the outdated ones'))
     .addOption(
@@ -139,7 +161,7 @@ export function addRolloutCommand(program: Command): void {
     )
     .addOption(switchFlag('--drain-only', 'move the pods, and leave the nodes cordoned'));
   start.action(async (text: string | undefined, flags: StartFlags) => {
-    const target = targetOf(start, text, flags.selector);
+    const target = targetOf(start, text, flags);
     await (await import('./start.js')).start(target, flags);
   });
 
@@ -158,6 +180,6 @@ export function addRolloutCommand(program: Command): void {
     );
   }
   waiting(
-    changing('undo <rollout>', 'abort, point the group back at its old version, and roll the new nodes back'),
+    changing('undo <rollout>', 'abort, and roll the new nodes back to the old version or node group'),
   ).action(async (name: string, flags: RolloutFlags) => (await import('./undo.js')).undo(name, flags));
 }

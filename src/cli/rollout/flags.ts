@@ -12,4 +12,8 @@ export interface RolloutFlags extends Given {
 }
 
 export type StartFlags = RolloutFlags &
-  Omit<RolloutSpec, 'target' | 'paused' | 'aborted' | 'resumedAt'> & { name?: string; selector?: Selector };
+  Omit<RolloutSpec, 'target' | 'paused' | 'aborted' | 'resumedAt'> & {
+    name?: string;
+    into?: string;
+    selector?: Selector;
+  };

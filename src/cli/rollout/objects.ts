@@ -1,5 +1,6 @@
 // How the commands find, create and edit NodeRollouts.
 import type { AwsClients } from '../../clients/aws/resources.js';
+import type { KubeApi } from '../../clients/kubernetes/api.js';
 import { hasStatus, ifUnchanged, unlessStatus } from '../../clients/kubernetes/errors.js';
 import { listCustom, readCustom } from '../../clients/kubernetes/karpenter.js';
 import { NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
@@ -8,6 +9,7 @@ import { crdOf } from '../../domain/api/crds.js';
 import { apiVersionOf, NODE_ROLLOUT } from '../../domain/api/kinds.js';
 import type { RolloutSpec } from '../../domain/api/node-rollout.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
+import type { Labels } from '../../domain/primitives/label-selectors.js';
 import { unknownName } from '../../domain/primitives/nearest.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { MAX_ROLLOUT_NAME_LENGTH, type NodeRollout } from '../../domain/rollout/rollout.js';
@@ -17,6 +19,7 @@ import { explainRefusal } from '../shared/refusal.js';
 import type { RolloutFlags } from './flags.js';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
+const CRD_PATH = `${CRDS}/${NODE_ROLLOUT.plural}.${NODE_ROLLOUT.group}`;
 const CRD_TIMEOUT_MS = 30 * SECOND_MS;
 
 /** A worker looks for a CRD that was missing every 3 s. */
@@ -60,20 +63,23 @@ export function freeName(base: string, suffix: string, taken: readonly NodeRollo
   }
 }
 
-/** Creates the CRD first, if that is missing. */
+/** Creates the CRD first if that is missing, and updates one that is too old for the target. */
 export async function createRollout(
   { api }: Snapshot,
   name: string,
   spec: Partial<RolloutSpec>,
+  annotations: Labels = {},
 ): Promise<NodeRollout> {
   const manifest = {
     apiVersion: apiVersionOf(NODE_ROLLOUT),
     kind: NODE_ROLLOUT.kind,
-    metadata: { name },
+    metadata: { name, annotations },
     spec,
   };
+  // An earlier release's CRD drops a node group from the target, and then refuses the target for being empty.
+  const notYet = spec.target?.nodeGroup === undefined ? [404] : [404, 422];
   const create = (): Promise<NodeRollout | undefined> =>
-    unlessStatus(api.create(NODE_ROLLOUTS.path, manifest).then(NODE_ROLLOUTS.parse), 404).catch(
+    unlessStatus(api.create(NODE_ROLLOUTS.path, manifest).then(NODE_ROLLOUTS.parse), ...notYet).catch(
       (error: unknown) => {
         if (hasStatus(error, 409))
           throw new UserError(`A rollout named ${name} exists already; choose another --name.`);
@@ -82,12 +88,7 @@ export async function createRollout(
     );
 
   let created = await create();
-  if (!created)
-    await unlessStatus(api.create(CRDS, crdOf(NODE_ROLLOUT)), 409).catch((error: unknown) => {
-      throw new UserError(
-        `Cannot create the NodeRollout CRD (${messageOf(error)}). Have an administrator run: mortise crds --rollouts | kubectl create -f -`,
-      );
-    });
+  if (!created) await installCrd(api);
   for (
     const giveUpAtMs = Date.now() + CRD_TIMEOUT_MS;
     !created && Date.now() < giveUpAtMs;
@@ -99,6 +100,17 @@ export async function createRollout(
       'The NodeRollout CRD is installed, but the API server does not serve it yet. Try again.',
     );
   return created;
+}
+
+async function installCrd(api: KubeApi): Promise<void> {
+  const crd = crdOf(NODE_ROLLOUT);
+  try {
+    if (!(await unlessStatus(api.create(CRDS, crd), 409))) await api.patch(CRD_PATH, 'merge', crd);
+  } catch (error) {
+    throw new UserError(
+      `Cannot install the NodeRollout CRD (${messageOf(error)}). Have an administrator run: mortise crds --rollouts | kubectl apply --server-side --force-conflicts -f -`,
+    );
+  }
 }
 
 export async function editRollout(
@@ -128,9 +140,8 @@ export async function awaitWorker({ api }: Snapshot, written: NodeRollout): Prom
 }
 
 export async function removeRolloutCrd({ api }: Snapshot): Promise<void> {
-  const path = `${CRDS}/${NODE_ROLLOUT.plural}.${NODE_ROLLOUT.group}`;
   if (await unlessStatus(api.get(NODE_ROLLOUTS.path, { query: { limit: '1' } }), 403, 404))
-    await unlessStatus(api.delete(path), 404).catch(explainRefusal);
+    await unlessStatus(api.delete(CRD_PATH), 404).catch(explainRefusal);
 }
 
 export async function connectAws({ workerClusterName = '' }: Snapshot): Promise<AwsClients> {

@@ -23,12 +23,13 @@ import {
 import { describeTarget, type NodeRollout, settingsOf } from '../../domain/rollout/rollout.js';
 import { timeLeftMs } from '../../domain/rollout/status.js';
 import { runPreflight } from '../../inspect/preflight.js';
-import { outlookOf, readRolloutPlan } from '../../inspect/rollout-plan.js';
+import { outlookOf, type PlanSources, readRolloutPlan } from '../../inspect/rollout-plan.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { findingLines, printableRow } from '../preflight/lines.js';
 import { confirm } from '../shared/confirm.js';
 import { indented, print, printAs, printError, titled, warn } from '../shared/print.js';
 import { withProgress } from '../shared/progress.js';
+import { ensureNodeGroup } from './create-node-group.js';
 import type { StartFlags } from './flags.js';
 import {
   connectAws,
@@ -63,18 +64,28 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
   const name =
     flags.name ??
     freeName(
-      target.autoScalingGroup ?? target.nodePool ?? flags.selector?.[0]?.values[0] ?? '',
+      target.autoScalingGroup ?? target.nodeGroup ?? target.nodePool ?? flags.selector?.[0]?.values[0] ?? '',
       date,
       others,
     );
   if (others.some((other) => other.name === name))
     throw new UserError(`A rollout named ${name} exists already; choose another --name.`);
 
-  const plan = await planOf(snapshot, spec, others);
+  const aws = remembered(Infinity, () => connectAws(snapshot));
+  const { nodeGroup: from, into } = target;
+  if (
+    from &&
+    into &&
+    !(await ensureNodeGroup(snapshot, await aws(), { from, into }, flags).catch(explainAwsFailure))
+  )
+    return printAs(flags.output, resultOf(snapshot, flags, 'start', { createsNodeGroup: into }), () => []);
+
+  const plan = await planOf(snapshot, aws, spec, others);
   const nodes = plan.old.map(({ node }) => node);
   if (nodes.length === 0) {
+    const toPatch = from ? ' To patch it, move its nodes to a newer node group with --into.' : '';
     const advice =
-      target.nodeSelector !== undefined || all ? '' : ' To replace its nodes anyway, pass --all.';
+      (target.nodeSelector ?? into) || all ? '' : `${toPatch} To replace its nodes anyway, pass --all.`;
     print([
       `Nothing to do: ${describeTarget(target)} has no ${advice ? 'outdated node' : 'node to take'}.${advice}`,
       ...plan.leftOut,
@@ -125,11 +136,18 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
 /** Throws if anything would keep the rollout from starting. */
 async function planOf(
   snapshot: Snapshot,
+  connectAws: PlanSources['connectAws'],
   spec: RolloutSpec,
   others: readonly NodeRollout[],
 ): Promise<RolloutPlan> {
   const { api, cache, nodeSelector } = snapshot;
-  const sources = { api, cache, nodeSelector, connectAws: remembered(Infinity, () => connectAws(snapshot)) };
+  const sources = {
+    api,
+    cache,
+    nodeSelector,
+    connectAws,
+    readPods: () => snapshot.loadPods().then(() => cache.pods.all()),
+  };
   const plan = await readRolloutPlan(sources, { spec, createdAtMs: Infinity }).catch(explainAwsFailure);
 
   const [rival] = rivalsOf(plan, others);
@@ -140,12 +158,13 @@ async function planOf(
   const [refused, ...more] = plan.refusals.filter(({ clearsByItself }) => !clearsByItself);
   for (const { message } of [...more, ...plan.refusals.filter(({ clearsByItself }) => clearsByItself)])
     warn(message);
+  plan.warnings.forEach(warn);
   if (refused?.fix) printError(`To opt them in, run: ${commandLine(refused.fix.run)}`);
   if (refused) throw new UserError(refused.message);
   return plan;
 }
 
-function viewOf({ old, groups, pools, leftOut }: RolloutPlan): object {
+function viewOf({ old, groups, pools, leftOut, warnings }: RolloutPlan): object {
   return {
     nodes: old.map(({ node, group, pool }) => ({
       name: node.name,
@@ -154,20 +173,22 @@ function viewOf({ old, groups, pools, leftOut }: RolloutPlan): object {
       group,
       pool,
     })),
-    groups: groups.map(({ name, version, previous }) => ({
+    groups: groups.map(({ name, nodeGroup, version, previous }) => ({
       name,
+      nodeGroup,
       version,
       previous: previous && describeLaunch(previous),
     })),
     pools,
     leftOut,
+    warnings,
   };
 }
 
 function planLines(
   name: string,
   spec: RolloutSpec,
-  { old, groups, pools, leftOut }: RolloutPlan,
+  { old, groups, pools, karpenterPools = [], leftOut }: RolloutPlan,
   { soaks, protectedUntilMs }: ReturnType<typeof outlookOf>,
   snapshot: Snapshot,
 ): string[] {
@@ -188,7 +209,7 @@ function planLines(
         ...groups.flatMap((group) =>
           line(
             those((one) => one.group === group.name),
-            `New before old, by Auto Scaling group ${group.name}, which launches ${group.version}`,
+            `New before old, by ${group.nodeGroup ? `node group ${group.nodeGroup}` : `Auto Scaling group ${group.name}`}, which launches ${group.version}`,
           ),
         ),
         ...pools.flatMap((pool) =>
@@ -199,11 +220,11 @@ function planLines(
         ),
         ...line(
           unsupplied.filter(isKarpenters),
-          'Nobody can add a node first; Karpenter supplies the new ones once pods are pending',
+          'Karpenter allows a pool with replicas no extra node, so each is drained only if its pods fit elsewhere',
         ),
         ...line(
           unsupplied.filter((node) => !isKarpenters(node)),
-          'Nobody can add a node first, so each is drained only if its pods fit elsewhere or an autoscaler will make room',
+          'In no group, so Mortise launches nothing, and each is drained only if its pods fit elsewhere or an autoscaler will make room',
         ),
       ];
   return [
@@ -215,6 +236,13 @@ function planLines(
         'Passed over for now, and waited for at the end',
       ),
       ...leftOut,
+      ...(spec.target.into
+        ? [`Node group ${spec.target.nodeGroup ?? ''} is left empty, with a minimum size of 0.`]
+        : []),
+      ...karpenterPools.map(
+        (pool) =>
+          `Unless NodePool ${pool} has a budget of zero for drift, it gets one until a rollout completes.`,
+      ),
       `It expects ${counted(soaks.left, 'soak')} of ${spec.soak} to prove every service${soaks.rounds < soaks.left ? `, in ${counted(soaks.rounds, 'round')}` : ''}${spec.pauseAfterCanary ? ', and pauses after the first' : ''}. At most ${counted(limits.underWay, 'node')} ${limits.underWay > 1 ? 'are' : 'is'} under way, and ${limits.draining} draining.`,
       ...(protectedUntilMs
         ? [`A pod's do-not-disrupt annotation keeps its node until ${formatTimestamp(protectedUntilMs)}.`]

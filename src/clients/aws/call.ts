@@ -127,8 +127,10 @@ export function findingOf(error: unknown, subject: string): Finding {
   throw error;
 }
 
-interface Caller {
+export interface Caller {
   <T>(operation: string, send: () => Promise<T>): Promise<T>;
+  /** Counts against the rate, but waits for no other call. */
+  urgently<T>(operation: string, send: () => Promise<T>): Promise<T>;
   /** Collects one list from every page of a paginator. */
   list<Page, Key extends keyof Page>(
     operation: string,
@@ -140,26 +142,42 @@ interface Caller {
 /** For the calls to one service that cannot be batched: keeps them under a rate, and names the action in errors. */
 export function callerFor(service: string, perSecond: number, burst = perSecond * 2): Caller {
   const bucket = fullBucket(burst, perSecond);
-  async function call<T>(operation: string, send: () => Promise<T>): Promise<T> {
-    await bucket.removeTokens(1);
+  async function attempt<T>(operation: string, send: () => Promise<T>): Promise<T> {
     try {
       return await send();
     } catch (error) {
       throw new AwsError(awsFailure(`${service}:${operation}`, error));
     }
   }
+  async function call<T>(operation: string, send: () => Promise<T>): Promise<T> {
+    await bucket.removeTokens(1);
+    return attempt(operation, send);
+  }
+  function urgently<T>(operation: string, send: () => Promise<T>): Promise<T> {
+    bucket.content--;
+    return attempt(operation, send);
+  }
   const list: Caller['list'] = (operation, pages, key) => call(operation, () => allPages(pages, key));
-  return Object.assign(call, { list });
+  return Object.assign(call, { list, urgently });
 }
 
 /** Returns every page or throws, so that a partial list is never taken for the whole. */
-export async function allPages<Page, Key extends keyof Page>(
+export function allPages<Page, Key extends keyof Page>(
   pages: AsyncIterable<Page>,
   key: Key,
 ): Promise<NonNullable<Page[Key]>> {
+  return firstItems(pages, key, Infinity);
+}
+
+/** A page can be short or empty although more follow, so this reads on until it has `count` items. */
+export async function firstItems<Page, Key extends keyof Page>(
+  pages: AsyncIterable<Page>,
+  key: Key,
+  count: number,
+): Promise<NonNullable<Page[Key]>> {
   const items: unknown[] = [];
-  for await (const page of pages) items.push(...((page[key] ?? []) as unknown[]));
-  return items as NonNullable<Page[Key]>;
+  for await (const page of pages) if (items.push(...((page[key] ?? []) as unknown[])) >= count) break;
+  return items.slice(0, count) as NonNullable<Page[Key]>;
 }
 
 /** Resolves to undefined where AWS answers with one of these codes. */

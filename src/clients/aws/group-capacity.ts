@@ -2,10 +2,12 @@
 import {
   type AutoScalingClient,
   type AutoScalingGroup,
-  DescribeAutoScalingGroupsCommand,
-  DescribeInstanceRefreshesCommand,
+  type Activity,
   DescribeLifecycleHooksCommand,
-  DescribeScalingActivitiesCommand,
+  paginateDescribeAutoScalingGroups,
+  paginateDescribeInstanceRefreshes,
+  paginateDescribeScalingActivities,
+  SetInstanceProtectionCommand,
   EnterStandbyCommand,
   ExitStandbyCommand,
   type LaunchTemplateSpecification,
@@ -23,8 +25,9 @@ import { TAGS } from '../../domain/names/names.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
-import type { Group, Launch, Launches } from '../../domain/replacement/group.js';
-import { callerFor } from './call.js';
+import { attributeKey, type Group, type Launch, type Launches } from '../../domain/replacement/group.js';
+import { type Caller, callerFor, firstItems } from './call.js';
+import type { Groups } from './groups.js';
 import type { Images } from './selectors.js';
 
 const REBALANCING = ['AZRebalance'];
@@ -32,18 +35,26 @@ const REBALANCING = ['AZRebalance'];
 /** A refresh in any other state may still replace instances. */
 const ENDED_REFRESHES = ['Successful', 'Failed', 'Cancelled', 'RollbackFailed', 'RollbackSuccessful'];
 
+const ENDED_ACTIVITIES = ['Successful', 'Failed', 'Cancelled'];
+const RECENT_ACTIVITIES = 20;
+const MAX_PROTECTED_IDS = 50;
+
 export class GroupCapacity {
-  private readonly call = callerFor('autoscaling', 10);
+  private readonly client: AutoScalingClient;
+  private readonly call: Caller;
   private readonly callEc2 = callerFor('ec2', 10);
   private readonly reads = new LRUCache<string, { beganAtMs: number; group: Promise<Group | undefined> }>({
     max: 1000,
   });
 
   constructor(
-    private readonly client: AutoScalingClient,
+    { client, call }: Groups,
     private readonly ec2: EC2Client,
     private readonly images: Images,
-  ) {}
+  ) {
+    this.client = client;
+    this.call = call;
+  }
 
   /** Callers share a read that began at most `maxAgeMs` ago. It is undefined if there is no such group. */
   read(name: string, maxAgeMs = 0): Promise<Group | undefined> {
@@ -57,11 +68,14 @@ export class GroupCapacity {
 
   async isRefreshing(AutoScalingGroupName: string): Promise<boolean> {
     // The newest comes first, and a group runs one at a time.
-    const command = new DescribeInstanceRefreshesCommand({ AutoScalingGroupName, MaxRecords: 1 });
-    const { InstanceRefreshes = [] } = await this.call('DescribeInstanceRefreshes', () =>
-      this.client.send(command),
+    const pages = paginateDescribeInstanceRefreshes(
+      { client: this.client, pageSize: 1 },
+      { AutoScalingGroupName },
     );
-    return InstanceRefreshes.some(({ Status = '' }) => !ENDED_REFRESHES.includes(Status));
+    const newest = await this.call('DescribeInstanceRefreshes', () =>
+      firstItems(pages, 'InstanceRefreshes', 1),
+    );
+    return newest.some(({ Status = '' }) => !ENDED_REFRESHES.includes(Status));
   }
 
   async hasLaunchHooks(AutoScalingGroupName: string): Promise<boolean> {
@@ -75,17 +89,21 @@ export class GroupCapacity {
   }
 
   /** Why the group's latest launch since then has failed, if it has. */
-  async launchFailure(AutoScalingGroupName: string, sinceMs: number): Promise<string | undefined> {
-    const command = new DescribeScalingActivitiesCommand({ AutoScalingGroupName, MaxRecords: 20 });
-    const { Activities = [] } = await this.call('DescribeScalingActivities', () => this.client.send(command));
-    const latest = Activities.find(({ Description = '' }) => Description.startsWith('Launching'));
+  async launchFailure(name: string, sinceMs: number): Promise<string | undefined> {
+    const [latest] = await this.recentLaunches(name);
     const hasFailed = latest?.StatusCode === 'Failed' || latest?.StatusCode === 'Cancelled';
     return hasFailed && (latest.StartTime?.getTime() ?? 0) >= sinceMs - MINUTE_MS
       ? oneLine(latest.StatusMessage ?? '')
       : undefined;
   }
 
-  async launchesOf({ source, overrides }: Group): Promise<Launches> {
+  /** How many launches the group has decided on and not finished. It may not list their instances yet. */
+  async launchesUnderWay(name: string): Promise<number> {
+    const launches = await this.recentLaunches(name);
+    return launches.filter(({ StatusCode = '' }) => !ENDED_ACTIVITIES.includes(StatusCode)).length;
+  }
+
+  async launchesOf({ source, overrides }: Pick<Group, 'source' | 'overrides'>): Promise<Launches> {
     const resolving = Object.entries(overrides).map(
       async ([type, own]) => [type, await this.resolve(own)] as const,
     );
@@ -97,7 +115,7 @@ export class GroupCapacity {
   async send(
     AutoScalingGroupName: string,
     { action, instanceId, desired }: GroupChange,
-    isStillWanted = (): boolean => true,
+    { lowersDesired, isStillWanted }: { lowersDesired: boolean; isStillWanted: () => boolean },
   ): Promise<boolean> {
     const { client } = this;
     const member = { AutoScalingGroupName, InstanceIds: [instanceId] };
@@ -117,7 +135,7 @@ export class GroupCapacity {
           client.send(
             new TerminateInstanceInAutoScalingGroupCommand({
               InstanceId: instanceId,
-              ShouldDecrementDesiredCapacity: true,
+              ShouldDecrementDesiredCapacity: lowersDesired,
             }),
           ),
       ],
@@ -129,6 +147,23 @@ export class GroupCapacity {
 
   async setMaxSize(AutoScalingGroupName: string, MaxSize: number): Promise<void> {
     await this.update({ AutoScalingGroupName, MaxSize });
+  }
+
+  /** Protection stops a scale-in from choosing a member. It does not stop a request to terminate that member. */
+  async setProtection(
+    AutoScalingGroupName: string,
+    ids: readonly string[],
+    ProtectedFromScaleIn: boolean,
+  ): Promise<void> {
+    for (let first = 0; first < ids.length; first += MAX_PROTECTED_IDS) {
+      const InstanceIds = ids.slice(first, first + MAX_PROTECTED_IDS);
+      const command = new SetInstanceProtectionCommand({
+        AutoScalingGroupName,
+        InstanceIds,
+        ProtectedFromScaleIn,
+      });
+      await this.change(AutoScalingGroupName, 'SetInstanceProtection', () => this.client.send(command));
+    }
   }
 
   async suspendRebalancing(AutoScalingGroupName: string): Promise<void> {
@@ -171,11 +206,21 @@ export class GroupCapacity {
   }
 
   private async describe(name: string): Promise<AutoScalingGroup | undefined> {
-    const command = new DescribeAutoScalingGroupsCommand({ AutoScalingGroupNames: [name] });
-    const { AutoScalingGroups = [] } = await this.call('DescribeAutoScalingGroups', () =>
-      this.client.send(command),
+    const pages = paginateDescribeAutoScalingGroups(
+      { client: this.client },
+      { AutoScalingGroupNames: [name] },
     );
-    return AutoScalingGroups[0];
+    return (await this.call('DescribeAutoScalingGroups', () => firstItems(pages, 'AutoScalingGroups', 1)))[0];
+  }
+
+  /** The newest comes first. An activity has no type, so its description is all that tells a launch. */
+  private async recentLaunches(AutoScalingGroupName: string): Promise<Activity[]> {
+    const config = { client: this.client, pageSize: RECENT_ACTIVITIES };
+    const pages = paginateDescribeScalingActivities(config, { AutoScalingGroupName });
+    const recent = await this.call('DescribeScalingActivities', () =>
+      firstItems(pages, 'Activities', RECENT_ACTIVITIES),
+    );
+    return recent.filter(({ Description = '' }) => Description.startsWith('Launching'));
   }
 
   /** An image that is given as an SSM parameter changes while the template's version does not. */
@@ -207,7 +252,8 @@ function sourceOf(template: LaunchTemplateSpecification | undefined, configurati
 function groupOf(raw: AutoScalingGroup): Group {
   const { LaunchTemplateSpecification: mixed, Overrides = [] } =
     raw.MixedInstancesPolicy?.LaunchTemplate ?? {};
-  const balancers = [raw.TargetGroupARNs, raw.LoadBalancerNames, raw.TrafficSources];
+  const { TargetGroupARNs = [], LoadBalancerNames = [], TrafficSources = [] } = raw;
+  const sources = TrafficSources.flatMap(({ Identifier }) => Identifier ?? []);
   return {
     name: raw.AutoScalingGroupName ?? '',
     min: raw.MinSize ?? 0,
@@ -219,10 +265,11 @@ function groupOf(raw: AutoScalingGroup): Group {
       zone: member.AvailabilityZone ?? '',
       type: member.InstanceType ?? '',
       lifecycle: member.LifecycleState ?? '',
+      isProtected: member.ProtectedFromScaleIn ?? false,
       source: sourceOf(member.LaunchTemplate, member.LaunchConfigurationName),
     })),
     suspended: (raw.SuspendedProcesses ?? []).map(({ ProcessName = '' }) => ProcessName),
-    hasLoadBalancers: balancers.some((list) => list?.length),
+    loadBalancers: [...new Set([...TargetGroupARNs, ...LoadBalancerNames, ...sources])],
     isWeighted:
       (raw.DesiredCapacityType ?? 'units') !== 'units' ||
       Overrides.some(({ WeightedCapacity = '1' }) => WeightedCapacity !== '1'),
@@ -230,8 +277,8 @@ function groupOf(raw: AutoScalingGroup): Group {
     nodeGroup: raw.Tags?.find(({ Key }) => Key === TAGS.nodeGroup)?.Value,
     source: sourceOf(raw.LaunchTemplate ?? mixed, raw.LaunchConfigurationName),
     overrides: Object.fromEntries(
-      Overrides.flatMap(({ InstanceType = '', LaunchTemplateSpecification: own }) =>
-        own ? [[InstanceType, sourceOf(own)]] : [],
+      Overrides.flatMap(({ InstanceType, LaunchTemplateSpecification: own }, index) =>
+        own ? [[InstanceType ?? attributeKey(index), sourceOf(own)]] : [],
       ),
     ),
   };

@@ -1,9 +1,8 @@
 import {
   AutoScalingClient,
   CompleteLifecycleActionCommand,
-  DescribeAutoScalingGroupsCommand,
-  DescribeAutoScalingInstancesCommand,
   DescribeLifecycleHooksCommand,
+  paginateDescribeAutoScalingInstances,
   RecordLifecycleActionHeartbeatCommand,
   TerminateInstanceInAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
@@ -23,9 +22,8 @@ interface HookRef {
 /** Auto Scaling groups and their lifecycle hooks. A hook is addressed by instance, so no token is kept. */
 export class Groups {
   readonly client: AutoScalingClient;
-  private readonly call = callerFor('autoscaling', 5);
-  /** Hooks have their own rate limit, so that a mass termination cannot make one time out. */
-  private readonly callForHook = callerFor('autoscaling', 10);
+  /** AWS counts all Auto Scaling calls of an account and region against one limit, so every client shares this. */
+  readonly call = callerFor('autoscaling', 15);
   private readonly memberships = new DataLoader((ids: readonly string[]) => this.describe(ids), {
     cache: false,
     maxBatchSize: MAX_IDS,
@@ -38,15 +36,6 @@ export class Groups {
 
   membershipOf(instanceId: string): Promise<Membership | undefined> {
     return this.memberships.load(instanceId);
-  }
-
-  /** Zero for a group that no longer exists. */
-  async desiredCapacity(group: string): Promise<number> {
-    const command = new DescribeAutoScalingGroupsCommand({ AutoScalingGroupNames: [group] });
-    const { AutoScalingGroups } = await this.call('DescribeAutoScalingGroups', () =>
-      this.client.send(command),
-    );
-    return AutoScalingGroups?.[0]?.DesiredCapacity ?? 0;
   }
 
   /** The group launches a replacement. Returns false if `isStillWanted` said no when the call's turn came. */
@@ -67,17 +56,17 @@ export class Groups {
       AutoScalingGroupName: group,
       LifecycleHookNames: [name],
     });
-    const { LifecycleHooks } = await this.callForHook('DescribeLifecycleHooks', () =>
+    const { LifecycleHooks } = await this.call.urgently('DescribeLifecycleHooks', () =>
       this.client.send(command),
     );
     const seconds = LifecycleHooks?.[0]?.HeartbeatTimeout;
     return seconds ? seconds * SECOND_MS : undefined;
   }
 
-  /** Returns false if the hook no longer waits for this instance. */
+  /** A hook's calls go first, so that a mass termination cannot make it time out. Returns false if it no longer waits. */
   heartbeat(hook: HookRef, instanceId: string): Promise<boolean> {
     const command = new RecordLifecycleActionHeartbeatCommand(actionOf(hook, instanceId));
-    return wasActive(this.callForHook('RecordLifecycleActionHeartbeat', () => this.client.send(command)));
+    return wasActive(this.call.urgently('RecordLifecycleActionHeartbeat', () => this.client.send(command)));
   }
 
   /** Returns false if the hook was not waiting for this instance. */
@@ -86,19 +75,17 @@ export class Groups {
       ...actionOf(hook, instanceId),
       LifecycleActionResult: 'CONTINUE',
     });
-    return wasActive(this.callForHook('CompleteLifecycleAction', () => this.client.send(command)));
+    return wasActive(this.call.urgently('CompleteLifecycleAction', () => this.client.send(command)));
   }
 
   private async describe(ids: readonly string[]): Promise<(Membership | undefined)[]> {
-    const command = new DescribeAutoScalingInstancesCommand({
-      InstanceIds: [...new Set(ids)],
-      MaxRecords: MAX_IDS,
-    });
-    const { AutoScalingInstances = [] } = await this.call('DescribeAutoScalingInstances', () =>
-      this.client.send(command),
+    const pages = paginateDescribeAutoScalingInstances(
+      { client: this.client, pageSize: MAX_IDS },
+      { InstanceIds: [...new Set(ids)] },
     );
+    const members = await this.call.list('DescribeAutoScalingInstances', pages, 'AutoScalingInstances');
     return ids.map((id) => {
-      const found = AutoScalingInstances.find(({ InstanceId }) => InstanceId === id);
+      const found = members.find(({ InstanceId }) => InstanceId === id);
       return found && { group: found.AutoScalingGroupName ?? '', lifecycle: found.LifecycleState ?? '' };
     });
   }

@@ -16,6 +16,7 @@ import { instanceStatusReader } from './instance-statuses.js';
 import { InstanceTerminator } from './instance-terminator.js';
 import { instanceTypeCatalog } from './instance-types.js';
 import { NetworkInterfaces } from './network-interfaces.js';
+import { NodeGroups } from './node-groups.js';
 import { Images, Network } from './selectors.js';
 import { TargetGroups } from './target-groups.js';
 
@@ -39,6 +40,7 @@ export interface AwsClients {
   terminator: InstanceTerminator;
   groups: Groups;
   groupCapacity: GroupCapacity;
+  nodeGroups: NodeGroups;
   targetGroups: TargetGroups;
   /** The cluster's instances that are pending or running, as of a few seconds ago. */
   clusterInstances: () => Promise<InstanceDetails[]>;
@@ -53,7 +55,8 @@ export function awsClients(ec2: Ec2, clusterName: string): AwsClients {
     instances: new InstanceReader(ec2, clusterName),
     terminator: new InstanceTerminator(ec2),
     groups,
-    groupCapacity: new GroupCapacity(groups.client, ec2.client, aws.images),
+    groupCapacity: new GroupCapacity(groups, ec2.client, aws.images),
+    nodeGroups: new NodeGroups(aws.eks, clusterName),
     targetGroups: new TargetGroups(ec2),
     instanceStatuses: instanceStatusReader(ec2.client),
     clusterInstances: remembered(5 * SECOND_MS, () => aws.finder.running({ [clusterTag(clusterName)]: '*' })),

@@ -6,7 +6,7 @@ import * as z from 'zod';
 import { NODE_ROLLOUT } from '../../domain/api/kinds.js';
 import { nodeRolloutSpec, nodeRolloutStatus, type RolloutStatus } from '../../domain/api/node-rollout.js';
 import type { Identity, RolloutRef } from '../../domain/kubernetes/objects.js';
-import { ROLLOUT, ROLLOUT_MARK } from '../../domain/names/names.js';
+import { ROLLOUT, ROLLOUT_MARK, UNDOES } from '../../domain/names/names.js';
 import { type NodePool, rolloutOfPool } from '../../domain/node-pool/node-pool.js';
 import { asStored } from '../../domain/primitives/json.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
@@ -40,6 +40,7 @@ function parseRollout(raw: unknown): NodeRollout {
     generation,
     finalizers,
     createdAtMs: metadata.creationTimestamp,
+    isUndo: UNDOES in metadata.annotations,
     spec,
     settings: settingsOf(
       spec,

@@ -7,6 +7,7 @@ import {
   exactlyOneOf,
   matching,
   nonEmpty,
+  requires,
   text,
   withRules,
   withTransitionRules,
@@ -33,10 +34,18 @@ const duration = matching(/^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$/, '90s, 10m 
 const target = withRules(
   z.strictObject({
     autoScalingGroup: nonEmpty.max(255).optional(),
+    nodeGroup: nonEmpty.max(63).optional().describe('An EKS managed node group.'),
+    into: nonEmpty.max(63).optional().describe('The EKS managed node group that takes its place.'),
     nodePool: nonEmpty.max(63).optional(),
     nodeSelector: nonEmpty.max(2000).optional().describe('As for kubectl -l.'),
   }),
-  exactlyOneOf('autoScalingGroup', 'nodePool', 'nodeSelector'),
+  exactlyOneOf('autoScalingGroup', 'nodeGroup', 'nodePool', 'nodeSelector'),
+  requires('into', 'nodeGroup'),
+  {
+    message: 'into must differ from nodeGroup',
+    cel: '!has(self.into) || !has(self.nodeGroup) || self.into != self.nodeGroup',
+    holds: ({ into, nodeGroup }) => into === undefined || into !== nodeGroup,
+  },
 );
 
 export const nodeRolloutSpec = withTransitionRules(
@@ -114,6 +123,8 @@ const replacement = z
     /** What the old node's pods ask of a new claim, as JSON. It is kept in case that claim is lost after they have moved. */
     needs: text.optional(),
     newInstanceId: text.optional(),
+    /** Earlier new instances that came in the wrong zone. Each has raised the desired capacity by one, and is removed at the end. */
+    misplaced: z.array(text).optional(),
     /** When a new node was asked for, or the last one was lost. */
     askedAtMs: z.number().optional(),
     /** When an instance last came or went before any had joined, and how often that has restarted the join timeout. */
@@ -140,8 +151,6 @@ const replacement = z
     /** When going back began to drain the new node, and when that node was empty. */
     newDrainBeganAtMs: z.number().optional(),
     newDrainedAtMs: z.number().optional(),
-    /** For a node whose group replaces it only afterwards. */
-    terminatedAtMs: z.number().optional(),
 
     /** The between-nodes hooks that have begun. Once one has, the replacement counts toward `parallel`. */
     hooks: z.array(hookRunSchema).optional(),
@@ -158,9 +167,23 @@ const launchSource = z.object({
   configuration: text.optional(),
 });
 
+const groupChange = z.object({
+  action: z.enum(['EnterStandby', 'ExitStandby', 'Raise', 'Lower', 'Shrink']),
+  nodeUid: text,
+  instanceId: text,
+  /** The desired capacity that it starts from. */
+  desired: z.int(),
+  atMs: z.number(),
+});
+
 const groupRecord = z
   .object({
     name: text,
+    /** The EKS managed node group that it belongs to. */
+    nodeGroup: text.optional(),
+    /** In a move between two groups, the old one has `into` and the new one has `from`. Each names the other. */
+    into: text.optional(),
+    from: text.optional(),
     /** What it launched when the rollout was planned. */
     version: text,
     /** What most of the old nodes came from. */
@@ -170,19 +193,20 @@ const groupRecord = z
     /** The instances that are on the new version, whoever launched them. */
     upToDate: z.array(text).optional(),
     suspendedRebalancing: z.boolean().default(false),
+    /** The members that Mortise has protected from scale-in. */
+    protectedMembers: z.array(text).optional(),
     /** Present while its maximum size is raised. */
     maxSize: z.object({ found: z.int(), raisedTo: z.int() }).optional(),
+    /** Present while its minimum size is lowered to zero. */
+    foundMinSize: z.int().optional(),
+    /** When EKS was last asked to change those limits. */
+    limitsAskedAtMs: z.number().optional(),
+    /** How many of Mortise's raises someone has since taken out of the desired capacity, which must not be lowered for them again. */
+    revertedRaises: z.int().optional(),
     /** The one request that has been decided on, and whose effect has not been seen. */
-    change: z
-      .object({
-        action: z.enum(['EnterStandby', 'ExitStandby', 'Raise', 'Lower', 'Shrink']),
-        nodeUid: text,
-        instanceId: text,
-        /** The desired capacity before it. */
-        desired: z.int(),
-        atMs: z.number(),
-      })
-      .optional(),
+    change: groupChange.optional(),
+    /** The last request that took effect. A read that does not show it yet is stale. */
+    lastChange: groupChange.optional(),
   })
   .meta(EXTENSIBLE);
 
@@ -225,6 +249,8 @@ export const nodeRolloutStatus = z
       .array(z.object({ name: text, version: text, previous: launchSource.optional() }))
       .optional(),
     pools: z.array(z.object({ name: text, version: text })).default([]),
+    /** Those of the pools whose NodeClaims a running Karpenter launches. */
+    karpenterPools: z.array(text).optional(),
     plannedAtMs: z.number().optional(),
     services: z.array(serviceRecord).optional(),
     trials: z.array(trial).optional(),

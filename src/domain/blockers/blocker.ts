@@ -79,6 +79,7 @@ export const BLOCKER_TRAITS = {
   RolloutRefused: { reportAfterMs: 0 },
   RolloutPaused: { reportAfterMs: 0 },
   RolloutsOverlap: { reportAfterMs: 0 },
+  GroupChanging: { reportAfterMs: 0 },
   RepairStopped: { reportAfterMs: 0 },
   ImageTooYoung: { reportAfterMs: 0 },
   WindowClosed: { reportAfterMs: 0 },
@@ -179,10 +180,13 @@ export function explain(finding: AnyFinding): string {
   return `${message}${outlook}${fix ? ` Fix: ${fix}` : ''}${undo ? ` Undo: ${undo}` : ''}`;
 }
 
+/** A group turns a request down with one of these while it is busy with another. */
+const BUSY = /^(ScalingActivityInProgress|ResourceContention)/;
+
 export function awsFinding({ kind, action, code, message }: AwsFailure, subject: string): Finding {
   const answer = `${action} on ${subject}`;
   const detail = `(${code}: ${message})`;
-  if (kind === 'throttled' || kind === 'unavailable') {
+  if (kind === 'throttled' || kind === 'unavailable' || BUSY.test(code)) {
     const message = `AWS did not complete ${answer} ${detail}.`;
     return { kind: 'AwsUnavailable', subject, message, clearsByItself: true };
   }

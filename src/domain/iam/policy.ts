@@ -52,14 +52,17 @@ const ROLLOUT_READS = [
 ];
 const ROLLOUT_WRITES = of(
   'autoscaling',
-  'EnterStandby ExitStandby SetDesiredCapacity UpdateAutoScalingGroup SuspendProcesses ResumeProcesses',
+  'EnterStandby ExitStandby SetDesiredCapacity UpdateAutoScalingGroup SuspendProcesses ResumeProcesses SetInstanceProtection',
 );
+/** Neither can create or delete a node group, nor change the image that it launches. */
+const NODE_GROUP_ACTIONS = of('eks', 'DescribeNodegroup UpdateNodegroupConfig');
 
 /** Whether an install goes on working without the action, since only rollouts, repair, cleaning up and the pacing of retirements use it. */
 export function isOptionalAction(action: string, { karpenterApi }: Pick<Features, 'karpenterApi'>): boolean {
   const optional = [
     ...ROLLOUT_READS,
     ...ROLLOUT_WRITES,
+    ...NODE_GROUP_ACTIONS,
     'autoscaling:DescribeAutoScalingGroups',
     ...of('ec2', 'DescribeInstanceStatus DescribeNetworkInterfaces DeleteNetworkInterface'),
   ];
@@ -82,10 +85,11 @@ export function deletingCniInterfaces(arn: Arn): Statement {
 
 export function serviceStatements(features: Features, place: Place): Statement[] {
   const arn = arnsIn(place);
-  const { interruptionQueue, karpenterApi } = features;
+  const { clusterName, interruptionQueue, karpenterApi } = features;
   return [
     reading(features, place),
     ...terminating(features, arn),
+    allow('ResizeNodeGroups', NODE_GROUP_ACTIONS, [arn('eks', `nodegroup/${clusterName}/*/*`)]),
     deletingCniInterfaces(arn),
     // A parameter of the user's own, in a class or a launch template, has to be added by the user.
     allow('ReadImageAliases', ['ssm:GetParameter'], [arn('ssm', 'parameter/aws/service/*', { account: '' })]),
@@ -144,7 +148,7 @@ function terminating({ clusterName, lifecycleHook }: Features, arn: Arn): Statem
     TerminateByNodeGroupTag: { StringEquals: { [`aws:ResourceTag/${TAGS.nodeGroupCluster}`]: clusterName } },
     TerminateByEksTag: { StringEquals: { [`aws:ResourceTag/${TAGS.cluster}`]: clusterName } },
   };
-  // A rollout resizes only a self-managed group, which has the first of these tags.
+  // EKS gives the group of a managed node group the first of these tags too.
   return Object.entries(conditions).map(([sid, condition], index) =>
     allow(sid, index === 0 ? [...actions, ...ROLLOUT_WRITES] : actions, resources, condition),
   );

@@ -1,6 +1,8 @@
 // Rule 6: borrow little, and briefly.
 import type { GroupRecord, Replacement, Trial } from '../api/node-rollout.js';
 import type { Node, Pod } from '../kubernetes/objects.js';
+import { hasBorrowed } from '../replacement/capacity.js';
+import { underWayIn } from '../replacement/group.js';
 import { isStopping, type ReplacementSet, whyNoStart } from '../replacement/replacement.js';
 import { decidePod } from '../termination/pods.js';
 import type { JudgeFacts } from './facts.js';
@@ -45,9 +47,8 @@ export function hasPodsToSchedule(facts: JudgeFacts, { workloads }: Replacement)
 }
 
 /** The groups that have something borrowed, and no node under way that needs it. */
-export function idleGroups({ status: { groups, underWay } }: ReplacementSet): GroupRecord[] {
-  return groups.filter(
-    ({ name, maxSize, suspendedRebalancing, change }) =>
-      (maxSize ?? suspendedRebalancing) && !change && !underWay.some(({ group }) => group === name),
+export function idleGroups({ status }: ReplacementSet): GroupRecord[] {
+  return status.groups.filter(
+    (record) => hasBorrowed(record) && !record.change && underWayIn(status, record.name).length === 0,
   );
 }

@@ -200,7 +200,8 @@ function limitOf(
   const isUntried =
     onTrial.length > 0 || (!isGoingBack(own) && !isProven(facts.recordOf(key), versionOfReplacement(own)));
   const limit = Math.min(halfOf(size), isUntried ? healableOf(facts, service) : Infinity);
-  const away = size - available.filter((pod) => !onTrial.includes(pod)).length;
+  const away =
+    size - available.filter((pod) => !onTrial.includes(pod) && !isAllowedEarlier(facts, own, pod)).length;
 
   // A pod that the drain leaves running would take up the room for ever.
   const isHere = isToLeave(facts, node);
@@ -216,6 +217,14 @@ function limitOf(
             waitingForTurn(`At most half of ${describeWorkload(key)} moves at a time.`),
         ];
   return { staying: [...working, ...down], findings };
+}
+
+/** A drain that starts again for a late pod has not waited for a turn, so it shares the half with those ahead of it. */
+function isAllowedEarlier(facts: JudgeFacts, own: Replacement, pod: Pod): boolean {
+  const node = facts.cluster.nodeNamed(pod.nodeName ?? '');
+  if (!node?.rollout?.isDraining || node.rollout.evictable?.includes(pod.uid) === false) return false;
+  const first = facts.status.underWay.find(({ uid }) => uid === node.uid || uid === own.uid);
+  return first?.uid === node.uid && node.uid !== own.uid && isToLeave(facts, node)(pod);
 }
 
 /** The function tells whether a pod is on the node, and is one that a drain removes. */

@@ -1,7 +1,8 @@
 // Rule 5: a halt heals. The harmed pods go back to the old version, from whichever new node they are on.
 import type { RolloutStatus, ServiceRecord } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
-import { isFinished, type Pod } from '../kubernetes/objects.js';
+import { isFinished, type Pod, tolerates } from '../kubernetes/objects.js';
+import { ROLLOUT_MARK } from '../names/names.js';
 import { isLeaving, neverManaged } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
@@ -18,7 +19,7 @@ import { describeWorkload, servicesAmong, workloadFinding } from './workload.js'
 /** These halts come after pods may have run on the new version. */
 export const HARMS = ['PodsCrashing', 'WorkloadUnhealthy', 'NodeNotReady'];
 
-/** The scheduler may place a pod or two before it sees a taint. A later pod tolerates it, and would only come back again. */
+/** The scheduler may place a pod or two before it sees a taint. Each wait after that is longer, in case the pod is tied to its node. */
 const SCHEDULER_LAG_MS = 5 * SECOND_MS;
 
 const SHARE_AT_A_TIME = 0.1;
@@ -80,6 +81,16 @@ function isSinceHalt({ status }: JudgeFacts, { createdAtMs }: Pod): boolean {
   return createdAtMs + SECOND_MS > (status.halt?.atMs ?? 0);
 }
 
+/** A pod that has landed on a new node since the healing began would only come back again, unless a taint should have kept it off. */
+function movableAtMs({ status, cluster }: JudgeFacts, pod: Pod): number {
+  const lateMs = pod.createdAtMs - (status.healing?.sinceMs ?? Infinity);
+  if (lateMs <= SCHEDULER_LAG_MS) return 0;
+  const taint = cluster.nodeNamed(pod.nodeName ?? '')?.taints.find(({ key }) => key === ROLLOUT_MARK);
+  const isKeptOff =
+    taint?.effect === 'NoSchedule' && !pod.tolerations.some((toleration) => tolerates(toleration, taint));
+  return isKeptOff ? pod.createdAtMs + lateMs : Infinity;
+}
+
 function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean): Healing {
   const { key, live, available, isShort, record } = service;
   const onNew = live.filter((pod) => isService(pod) && facts.versionOf(pod) !== undefined);
@@ -105,8 +116,7 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
     (pod) => pod.ready && !failing.includes(pod) && (isNamed || onTrial.includes(pod) || isOnBadNode(pod)),
   );
 
-  const cutoffMs = (facts.status.healing?.sinceMs ?? Infinity) + SCHEDULER_LAG_MS;
-  const isMovable = ({ createdAtMs }: Pod): boolean => createdAtMs <= cutoffMs;
+  const isMovable = (pod: Pod): boolean => facts.nowMs >= movableAtMs(facts, pod);
   // Available pods go a few at a time, and only while the service is whole.
   const isMoving = service.pods.some((pod) =>
     pod.deletion
@@ -120,7 +130,7 @@ function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean)
           .filter(isMovable)
           .sort((a, b) => byText(a.name, b.name))
           .slice(0, Math.ceil(live.length * SHARE_AT_A_TIME));
-  const left = [...failing, ...atRisk.filter((pod) => isNamed || isMovable(pod))];
+  const left = [...failing, ...atRisk.filter((pod) => isNamed || movableAtMs(facts, pod) < Infinity)];
   const evidence = failing.length > 0 ? ` ${describePods(failing)}` : '';
   const finding =
     left.length > 0

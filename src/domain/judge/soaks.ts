@@ -23,7 +23,7 @@ interface Needs {
   keys: string[];
 }
 
-function runsMortise(pods: readonly Pod[]): boolean {
+export function runsMortise(pods: readonly Pod[]): boolean {
   return pods.some(({ labels }) => labels['app.kubernetes.io/name'] === 'mortise');
 }
 

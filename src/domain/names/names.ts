@@ -135,6 +135,10 @@ export const INSTANCE_STATUS = 'mortise.sh/instance-status';
 
 /** The finalizer of a NodeRollout, and the annotation and the taint by which it marks its Nodes and NodeClaims. */
 export const ROLLOUT_MARK = 'mortise.sh/rollout';
+/** The annotation on a NodeRollout that `rollout undo` has created. Its value is the rollout that it undoes. */
+export const UNDOES = 'mortise.sh/undoes';
+/** The annotation on a NodePool of Karpenter's to which a rollout has added a budget of zero for drift. */
+export const DRIFT_PAUSED_BY = 'mortise.sh/drift-paused-by';
 /** The annotation on a Node that a drain-only rollout has left cordoned. */
 export const DRAINED_BY = 'mortise.sh/drained-by';
 export const SCALE_DOWN_DISABLED = 'cluster-autoscaler.kubernetes.io/scale-down-disabled';

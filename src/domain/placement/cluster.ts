@@ -1,6 +1,6 @@
 // A copy of the cluster on which pods can be moved, by the scheduler's hard rules.
 import { isFinished, type Node, type Pod, qualifiedName, type Volume } from '../kubernetes/objects.js';
-import { amountsOf, type Scheduling } from '../kubernetes/scheduling.js';
+import { amountsOf, type NodeTerm, type Scheduling } from '../kubernetes/scheduling.js';
 import { CORDON_TAINT, HOSTNAME_LABEL } from '../names/names.js';
 import type { Labels, Selector } from '../primitives/label-selectors.js';
 import type { Sliced } from '../primitives/sliced.js';
@@ -212,7 +212,9 @@ export class SimulatedCluster {
         reason: `it fits nowhere (${reason}), but it may preempt a pod of lower priority`,
       };
     const { autoscaler } = this.facts;
-    return autoscaler && !isTiedToOneNode(tenant)
+    // Only Karpenter chooses the zone of a node. A group that an autoscaler has grown may launch in any of its zones.
+    const choosesZone = autoscaler === 'Karpenter' || autoscaler === 'EKS Auto Mode';
+    return autoscaler && !isTiedToOneNode(tenant) && (choosesZone || !isTiedToZone(tenant))
       ? { outcome: 'unknown', reason: `it fits nowhere (${reason}), but ${autoscaler} may add a node for it` }
       : { outcome: 'nowhere', reason };
   }
@@ -226,4 +228,17 @@ function isTiedToOneNode({ scheduling: { nodeSelector, nodeTerms }, volumes }: T
     );
   const allName = nodeTerms?.every(({ labels, fields }) => namesNodes([...labels, ...fields])) ?? false;
   return namesNodes(nodeSelector) || allName || volumes.some(({ localTo }) => localTo?.length);
+}
+
+function isTiedToZone({ scheduling: { nodeSelector, nodeTerms }, volumes }: Tenant): boolean {
+  const isZone = (key: string): boolean => key.endsWith('/zone');
+  const namesZone = (selector: Selector): boolean =>
+    selector.some(({ key, operator }) => operator === 'In' && isZone(key));
+  const allName = (terms?: readonly NodeTerm[]): boolean =>
+    terms?.every(({ labels }) => namesZone(labels)) ?? false;
+  return (
+    namesZone(nodeSelector) ||
+    allName(nodeTerms) ||
+    volumes.some((volume) => allName(volume.nodeTerms) || Object.keys(volume.topologyLabels).some(isZone))
+  );
 }

@@ -1,24 +1,16 @@
-// An Auto Scaling group as a rollout sees it: which members are outdated, which one is new, and what a request did.
-import type {
-  GroupChange,
-  GroupRecord,
-  LaunchSource,
-  Replacement,
-  RolloutStatus,
-} from '../api/node-rollout.js';
+// An Auto Scaling group as a rollout sees it: which members are outdated, and which one is new.
+import type { GroupRecord, LaunchSource, Replacement, RolloutStatus } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
 import { oneLine } from '../primitives/text.js';
-import { SECOND_MS } from '../primitives/time.js';
-import { isEnding, refusal, withGroup, withReplacement } from './replacement.js';
-
-/** A request that has had no effect after this long will have none, since ours time out in half of it. */
-export const CHANGE_EXPIRES_MS = 30 * SECOND_MS;
+import { isEnding, refusal } from './replacement.js';
 
 export interface GroupMember {
   id: string;
   zone: string;
   type: string;
   lifecycle: string;
+  /** A scale-in passes it over. */
+  isProtected: boolean;
   source: LaunchSource;
 }
 
@@ -30,13 +22,14 @@ export interface Group {
   zones: string[];
   members: GroupMember[];
   suspended: string[];
-  hasLoadBalancers: boolean;
+  /** The target groups and the classic load balancers that are attached to it. */
+  loadBalancers: string[];
   isWeighted: boolean;
   hasWarmPool: boolean;
   /** The EKS managed node group that it belongs to. */
   nodeGroup?: string;
   source: LaunchSource;
-  /** By instance type, for the overrides that have a launch template of their own. */
+  /** The overrides that have a launch template of their own, by instance type or by `attributeKey`. */
   overrides: Record<string, LaunchSource>;
 }
 
@@ -46,6 +39,11 @@ export type Launch = LaunchSource & { imageId?: string };
 export interface Launches {
   usual: Launch;
   overrides: Record<string, Launch>;
+}
+
+/** An override that asks for attributes names no instance type, so it is known by its place in the list. */
+export function attributeKey(index: number): string {
+  return `*${index}`;
 }
 
 export function describeLaunch({ templateId = '', version = '', configuration, imageId }: Launch): string {
@@ -63,8 +61,13 @@ export function isOutdated(
   imageId: string | undefined,
   { usual, overrides }: Launches,
 ): boolean {
-  const launch = overrides[type] ?? usual;
-  return describeLaunch({ ...source, imageId: launch.imageId && imageId }) !== describeLaunch(launch);
+  const byAttributes = Object.entries(overrides).flatMap(([key, launch]) =>
+    key.startsWith('*') ? launch : [],
+  );
+  const candidates = overrides[type] ? [overrides[type]] : [usual, ...byAttributes];
+  return !candidates.some(
+    (launch) => describeLaunch({ ...source, imageId: launch.imageId && imageId }) === describeLaunch(launch),
+  );
 }
 
 /** Whether the member is on a version that `versionOf` has described. `imageId` is that of its instance. */
@@ -73,7 +76,9 @@ export function isOnVersion({ source }: GroupMember, imageId: string | undefined
   return [source, { ...source, imageId }].some((launch) => launches.includes(describeLaunch(launch)));
 }
 
-export function commonestSource(members: readonly GroupMember[]): LaunchSource | undefined {
+/** A member that was attached, or whose launch configuration has been deleted, has no source to go back to. */
+export function commonestSource(all: readonly GroupMember[]): LaunchSource | undefined {
+  const members = all.filter(({ source }) => source.templateId ?? source.configuration);
   const counts = new Map<string, number>();
   for (const { source } of members)
     counts.set(describeLaunch(source), (counts.get(describeLaunch(source)) ?? 0) + 1);
@@ -113,17 +118,37 @@ export function memberOf({ members }: Group, id: string | undefined): GroupMembe
   return members.find((member) => member.id === id);
 }
 
-/** Whether AZRebalance would leave the group's members alone. */
-export function isBalanced({ zones, members }: Group): boolean {
-  const sizes = zones.map(
-    (zone) => members.filter((member) => isActive(member) && member.zone === zone).length,
-  );
-  return Math.max(...sizes) - Math.min(...sizes) <= 1;
-}
-
 /** Whether the group has yet to launch something. */
 export function isShort({ members, desired }: Group): boolean {
   return members.filter(isActive).length < desired;
+}
+
+/** How many more members it has than it wants. A launch that is asked for would only make up for one of these. */
+export function surplusOf({ members, desired }: Group): number {
+  return Math.max(0, members.filter(isActive).length - desired);
+}
+
+export function groupRecordIn({ status }: { status: RolloutStatus }, name: string): GroupRecord {
+  const record = status.groups.find((one) => one.name === name);
+  if (!record) throw new Error(`The rollout's status has no record of Auto Scaling group ${name}.`);
+  return record;
+}
+
+/** The group that a replacement's old node is in. In a move, that is not the one that launches its new node. */
+export function oldGroupOf(
+  { groups }: RolloutStatus,
+  { group }: Pick<Replacement, 'group'>,
+): string | undefined {
+  return groups.find(({ name }) => name === group)?.from ?? group;
+}
+
+/** The replacements that have an old or a new node in the group. */
+export function underWayIn(status: RolloutStatus, name: string): Replacement[] {
+  return status.underWay.filter((one) => one.group === name || oldGroupOf(status, one) === name);
+}
+
+export function instancesOf({ instanceId, newInstanceId, misplaced = [] }: Replacement): string[] {
+  return [instanceId, newInstanceId ?? [], misplaced].flat();
 }
 
 /** The members that have appeared since launches were asked for, and that no replacement has taken. */
@@ -133,10 +158,7 @@ export function newcomersOf(
   underWay: readonly Replacement[],
   isMarked: (instanceId: string) => boolean,
 ): GroupMember[] {
-  const known = new Set([
-    ...bystanders,
-    ...underWay.flatMap(({ instanceId, newInstanceId }) => [instanceId, newInstanceId]),
-  ]);
+  const known = new Set([...bystanders, ...underWay.flatMap(instancesOf)]);
   return group.members.filter((member) => isActive(member) && !known.has(member.id) && !isMarked(member.id));
 }
 
@@ -148,8 +170,12 @@ export function awaitsLaunch(replacement: Replacement): boolean {
 }
 
 /** Whether the group may have launched an instance in place of one of this replacement's, which it has yet to notice. */
-export function hasLostMember({ surge, instanceId, newInstanceId }: Replacement, group: Group): boolean {
-  const counted = [surge === 'Raised' && instanceId, surge && newInstanceId];
+export function hasLostMember(status: RolloutStatus, replacement: Replacement, group: Group): boolean {
+  const { surge, instanceId, newInstanceId, misplaced = [] } = replacement;
+  const counted = [
+    oldGroupOf(status, replacement) === group.name && surge === 'Raised' && instanceId,
+    ...(replacement.group === group.name ? [surge && newInstanceId, ...misplaced] : []),
+  ];
   return counted.some((id) => id && !isActive(memberOf(group, id)));
 }
 
@@ -166,81 +192,4 @@ export function choosePair(
     rivals.filter((rival) => rival.zone === zone).length >=
     newcomers.filter((other) => other.zone === zone).length;
   return newcomers.find(({ zone }) => zone === own.zone) ?? newcomers.find((member) => !isWanted(member));
-}
-
-/** Whether the group shows that a request, whose reply was lost, was carried out. */
-export function hasTakenEffect({ action, instanceId, desired }: GroupChange, group: Group): boolean {
-  const member = memberOf(group, instanceId);
-  switch (action) {
-    case 'EnterStandby':
-      return isInStandby(member);
-    case 'ExitStandby':
-      return isActive(member);
-    case 'Raise':
-      return group.desired > desired;
-    case 'Lower':
-      return group.desired < desired;
-    case 'Shrink':
-      return !isActive(member) && group.desired < desired;
-  }
-}
-
-/** Leaving Standby raises the desired capacity, so from then on the two ways to surge are undone alike. */
-const SURGE_AFTER: Record<GroupChange['action'], Replacement['surge']> = {
-  EnterStandby: 'Standby',
-  ExitStandby: 'Raised',
-  Raise: 'Raised',
-  Lower: undefined,
-  Shrink: undefined,
-};
-
-/** The status once it is known whether this request took effect. It is unchanged if someone has settled it already. */
-export function settled(
-  status: RolloutStatus,
-  groupName: string,
-  change: GroupChange,
-  tookEffect: boolean,
-): RolloutStatus {
-  const pending = status.groups.find(({ name }) => name === groupName)?.change;
-  if (pending?.atMs !== change.atMs || pending.nodeUid !== change.nodeUid) return status;
-
-  const cleared = withGroup(status, groupName, { change: undefined });
-  return tookEffect
-    ? withReplacement(cleared, change.nodeUid, { surge: SURGE_AFTER[change.action] })
-    : cleared;
-}
-
-/** The record that makes room for a request, if it would take the desired capacity past the maximum. */
-export function widenedFor(
-  change: GroupChange,
-  group: Group,
-  { maxSize }: GroupRecord,
-): GroupRecord['maxSize'] {
-  if (!needsRoom(change, group)) return maxSize;
-  return {
-    found: maxSize && isOurMaxSize(group.max, maxSize) ? maxSize.found : group.max,
-    raisedTo: change.desired + 1,
-  };
-}
-
-export function needsRoom({ action, desired }: GroupChange, { max }: Group): boolean {
-  return (action === 'Raise' || action === 'ExitStandby') && desired >= max;
-}
-
-/** The maximum size to go back to. One that someone else has set since is left, and so is room that an autoscaler has used. */
-export function restoredMaxSize({ max, desired }: Group, { maxSize }: GroupRecord): number {
-  return maxSize && isOurMaxSize(max, maxSize) ? Math.max(maxSize.found, desired) : max;
-}
-
-function isOurMaxSize(max: number, { found, raisedTo }: NonNullable<GroupRecord['maxSize']>): boolean {
-  return max >= found && max <= raisedTo;
-}
-
-/** The replacement whose raised capacity is given back by terminating this instance. */
-export function shrunkBy({ underWay }: RolloutStatus, instanceId: string): Replacement | undefined {
-  return underWay.find(
-    (one) =>
-      one.surge === 'Raised' &&
-      (one.step === 'RollingBack' ? one.newInstanceId : one.instanceId) === instanceId,
-  );
 }

@@ -6,6 +6,7 @@ import type { Node, RolloutRef } from '../kubernetes/objects.js';
 import type { Timeouts } from '../node-claim/stage.js';
 import { oneLine } from '../primitives/text.js';
 import { formatDuration, parseDuration, SECOND_MS } from '../primitives/time.js';
+import { hasBorrowed } from './capacity.js';
 import { type ReplacementSet, withEnded } from './replacement.js';
 
 export const rolloutRecord = z.object({
@@ -80,10 +81,7 @@ export function withRecordEnded(
   const { uid, newInstanceId } = ended;
   const after = withEnded(status, ended);
   // The last replacement stays until it has restored the group.
-  const isRestored = !status.groups.some(
-    ({ maxSize, suspendedRebalancing }) => maxSize ?? suspendedRebalancing,
-  );
-  if (after.underWay.length === 0 && !isRestored) return status;
+  if (after.underWay.length === 0 && status.groups.some(hasBorrowed)) return status;
   if (!isReplaced) return withUncordoned(after, { uid, untilMs: nowMs + RETRY_AFTER_MS }, nowMs);
   return {
     ...after,
@@ -111,8 +109,8 @@ export function replacementWith(
   { underWay }: RolloutStatus,
   { uid, providerId }: Node,
 ): Replacement | undefined {
-  const id = parseProviderId(providerId)?.id;
-  return underWay.find((one) => one.uid === uid || (id !== undefined && one.newInstanceId === id));
+  const id = parseProviderId(providerId)?.id ?? '';
+  return underWay.find((one) => one.uid === uid || one.newInstanceId === id || one.misplaced?.includes(id));
 }
 
 export function msOf(duration: string): number {

@@ -14,7 +14,7 @@ import { hashOf } from '../primitives/hash.js';
 import { formatSelector, matches, type Selector } from '../primitives/label-selectors.js';
 import { byText, capitalized, counted, listed, oneLine, sample, shell } from '../primitives/text.js';
 import { MINUTE_MS } from '../primitives/time.js';
-import { describeLaunch, type Group } from '../replacement/group.js';
+import { describeLaunch } from '../replacement/group.js';
 import { emptyStatus } from '../replacement/record.js';
 import { refusal, type ReplacementSet, versionOfReplacement } from '../replacement/replacement.js';
 import type { NodeRollout } from './rollout.js';
@@ -30,10 +30,12 @@ export interface RolloutPlan {
   old: OldNode[];
   groups: GroupRecord[];
   pools: RolloutStatus['pools'];
+  karpenterPools?: string[];
   /** While there is one, the rollout does not start. */
   refusals: Finding[];
   /** Sentences on what the target covers and the rollout leaves out. */
   leftOut: string[];
+  warnings: string[];
 }
 
 const MAX_NAMED = 5;
@@ -92,13 +94,6 @@ export function optInRefusal(nodes: readonly Node[], nodeSelector: Selector): Fi
     ? { run: [command`kubectl label nodes ${words}`] }
     : undefined;
   return { ...refusal(`node/${first.name}`, message), fix };
-}
-
-export function managedGroupRefusal({ name, nodeGroup = '' }: Group): Finding {
-  return refusal(
-    `asg/${name}`,
-    `Auto Scaling group ${oneLine(name)} belongs to EKS managed node group ${oneLine(nodeGroup)}, which Mortise never resizes. Create a new node group, and move the pods with: ${shell`mortise rollout start -l ${`eks.amazonaws.com/nodegroup=${nodeGroup}`} --drain-only`}`,
-  );
 }
 
 /** The other rollouts that have one of the plan's nodes, or that are changing one of its groups. */
@@ -166,6 +161,7 @@ export function adviceOnHalt({ name, status }: ReplacementSet, version: string |
     (one) => one.version && versionOfReplacement({ group: one.name }) === version,
   );
   if (!group) return '';
+  if (group.from !== undefined) return ` "${shell`mortise rollout undo ${name}`}" moves every node back.`;
   const opening = ` Auto Scaling group ${oneLine(group.name)} would still launch ${group.version}.`;
   const [undoable] = undoableGroups({ groups: [group] });
   return undoable
@@ -187,10 +183,18 @@ export function statusForRetry({
   return { ...emptyStatus(), replaced, hasDrained, earlierGroups: earlier };
 }
 
-export function withPlan(status: RolloutStatus, { groups, pools }: RolloutPlan): RolloutStatus {
+export function withPlan(
+  status: RolloutStatus,
+  { groups, pools, karpenterPools }: RolloutPlan,
+): RolloutStatus {
   const previousOf = ({ name, previous }: GroupRecord): LaunchSource | undefined =>
     status.earlierGroups?.find((one) => one.name === name)?.previous ?? previous;
-  return { ...status, groups: groups.map((group) => ({ ...group, previous: previousOf(group) })), pools };
+  return {
+    ...status,
+    groups: groups.map((group) => ({ ...group, previous: previousOf(group) })),
+    pools,
+    karpenterPools,
+  };
 }
 
 /** Whether a node gets a new one before its drain. */

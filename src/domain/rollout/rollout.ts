@@ -5,7 +5,7 @@ import type { Harm } from '../judge/facts.js';
 import { ROLLOUT_MARK } from '../names/names.js';
 import { UserError } from '../primitives/errors.js';
 import { parseSelector } from '../primitives/label-selectors.js';
-import { shell } from '../primitives/text.js';
+import { oneLine, shell } from '../primitives/text.js';
 import { parseDuration, parseTimestamp } from '../primitives/time.js';
 import { msOf } from '../replacement/record.js';
 import type { ReplacementSet, ReplacementSettings } from '../replacement/replacement.js';
@@ -21,6 +21,8 @@ export interface NodeRollout extends ReplacementSet {
   generation: number;
   createdAtMs: number;
   finalizers: readonly string[];
+  /** `mortise rollout undo` has created it, to go back on another rollout. */
+  isUndo?: boolean;
   spec: RolloutSpec;
 }
 
@@ -78,10 +80,13 @@ export function settingsOf(
 
 export function describeTarget({
   autoScalingGroup,
+  nodeGroup,
+  into,
   nodePool,
   nodeSelector = '',
 }: RolloutSpec['target']): string {
   if (autoScalingGroup) return `asg/${autoScalingGroup}`;
+  if (nodeGroup) return `nodegroup/${nodeGroup}${into ? ` --into ${into}` : ''}`;
   return nodePool ? `nodepool/${nodePool}` : shell`-l ${nodeSelector}`;
 }
 
@@ -112,5 +117,12 @@ export function targetChanged(supplier: string, planned: string, now: string): H
   return {
     reason: 'TargetChanged',
     message: `${supplier} now launches ${now}, and the rollout was planned for ${planned}.`,
+  };
+}
+
+export function updatedByEks(nodeGroup: string): Harm {
+  return {
+    reason: 'TargetChanged',
+    message: `EKS has begun its own update of node group ${oneLine(nodeGroup)}, which has no canary and cannot be paused. Resume the rollout once that has ended.`,
   };
 }

@@ -8,9 +8,8 @@ import type { NodeClaim } from '../node-claim/node-claim.js';
 import { otherDrainOf } from '../ownership/other-drains.js';
 import { isLeaving } from '../ownership/owner.js';
 import { SECOND_MS } from '../primitives/time.js';
+import { NODE_GROUP_LABEL } from '../replacement/node-group.js';
 import { type ReplacementSet, versionOfReplacement } from '../replacement/replacement.js';
-
-const MANAGED_GROUP_LABEL = 'eks.amazonaws.com/nodegroup';
 
 export interface VersionFacts {
   set: ReplacementSet;
@@ -20,7 +19,7 @@ export interface VersionFacts {
 
 /** The version of a Node that nobody launches for Mortise is told by its labels alone. */
 function labelledVersionOf({ labels }: Node): string | undefined {
-  if (MANAGED_GROUP_LABEL in labels) return `nodegroup/${labels[MANAGED_GROUP_LABEL] ?? ''}`;
+  if (NODE_GROUP_LABEL in labels) return `nodegroup/${labels[NODE_GROUP_LABEL] ?? ''}`;
   return versionOfReplacement({ pool: labels[NODE_POOL_LABEL] });
 }
 
@@ -40,7 +39,10 @@ export function sortByVersion({ set, nodes, claimOf }: VersionFacts): {
       upToDate.map((id) => [id, versionOfReplacement({ group: name })] as const),
     ),
     ...underWay.flatMap((one) =>
-      one.group === undefined ? [] : [[one.newInstanceId, versionOfReplacement(one)] as const],
+      // An instance of a group that is being emptied is on the old version, whoever is removing it.
+      groups.some(({ name, into }) => name === one.group && into === undefined)
+        ? [one.newInstanceId, ...(one.misplaced ?? [])].map((id) => [id, versionOfReplacement(one)] as const)
+        : [],
     ),
   ]);
   const pools = new Set([
@@ -57,7 +59,8 @@ export function sortByVersion({ set, nodes, claimOf }: VersionFacts): {
   /** If the old nodes have only expired, the pool's other nodes are as old as they are. */
   function isNewInPool(node: Node, pool: string): boolean {
     const claim = claimOf(node);
-    if (!claim || uncuredDrift(claim)) return false;
+    // Observe mode does not watch Karpenter's claims.
+    if (claim ? uncuredDrift(claim) : !set.status.karpenterPools?.includes(pool)) return false;
     return (isMarked(node) && node.rollout?.role !== 'suspect') || hasJoinedSince(node) || drifting.has(pool);
   }
 

@@ -26,6 +26,7 @@ const RESOURCES: [RegExp, (names: Names) => string][] = [
   [/^ec2:(RunInstances|TerminateInstances|CreateTags|DescribeInstanceAttribute)$/, () => 'instance/i-0'],
   [/^ec2:DeleteNetworkInterface$/, () => 'network-interface/eni-0'],
   [/^ssm:/, () => 'parameter/aws/service/eks/optimized-ami'],
+  [/^eks:\w+Nodegroup/, ({ cluster }) => `nodegroup/${cluster}/group/0`],
   [/^eks:/, ({ cluster }) => `cluster/${cluster}`],
   [/^sqs:/, ({ queue }) => queue],
   [/^autoscaling:(?!Describe)/, () => 'autoScalingGroup:0:autoScalingGroupName/group'],

@@ -2,9 +2,18 @@ import assert from 'node:assert/strict';
 import { playCase } from '../case.js';
 import { terminateMember } from '../world/groups.js';
 import { START_MS } from '../world/timeline.js';
-import { MINUTE_MS, CRASHES, DAEMON_SET, web, db, resume, completes } from './shared.js';
+import { MINUTE_MS, CRASHES, DAEMON_SET, web, db, resume, completes, haltsAndHeals } from './shared.js';
 
 describe('the end of a rollout', () => {
+  it('comes once a harmed pod is back, though a scheduler that is behind has put its successor on the bad node', () => {
+    // The scheduler goes on seeing the old node cordoned, and the new one without its taint.
+    const events = [{ kind: 'staleWatches', on: 'eviction', afterS: 30, forS: 330 }];
+    return playCase(
+      { nodes: 2, workloads: [web([0, 1], { spread: 'antiAffinity' })], fault: CRASHES, events },
+      haltsAndHeals('web', 1),
+    );
+  });
+
   it('comes after an abort whose old node is lost on the way back', () => {
     let old;
     const noteCanary = ({ world }) =>

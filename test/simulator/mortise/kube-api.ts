@@ -70,7 +70,7 @@ export function kubeApiOf(world, listRollouts) {
 
   return {
     isNotServed: async () => false,
-    get: (path) => answer(() => existing(path).object),
+    get: (path) => answer(() => (path === '/version' ? { minor: '34' } : existing(path).object)),
     list: async (path, parse, { query } = {}) => ({ items: itemsOf(path, parse, query) }),
     patch: (path, type, patch) =>
       answer(() => {

@@ -49,8 +49,12 @@ function boot(world, machine) {
   world.tell(`${group.name} launches ${machine.name} in ${machine.zone}, on version ${machine.version}.`);
   world.announce('launch', machine);
   later(world, machine, group.bootS - 15, () => {
-    if (machine.lifecycle === 'Pending') machine.lifecycle = 'InService';
-    world.touch();
+    const pass = (from, to) => {
+      if (machine.lifecycle === from) machine.lifecycle = to;
+      world.touch();
+    };
+    pass('Pending', group.hookS ? 'Pending:Wait' : 'InService');
+    if (group.hookS) world.after(group.hookS, () => pass('Pending:Wait', 'InService'));
     if (fault?.kind === 'neverJoins') return;
     register(world, machine, false);
     if (fault?.kind !== 'nodeNeverReady') later(world, machine, 15, () => becomeReady(world, machine));
@@ -64,7 +68,12 @@ function later(world, machine, seconds, action) {
 function register(world, machine, isReady) {
   const { name, id, zone, group, claim, fault } = machine;
   const atMs = isReady ? machine.launchedAtMs : world.nowMs;
-  const labels = { 'kubernetes.io/hostname': name, 'topology.kubernetes.io/zone': zone, group: group.name };
+  const labels = {
+    'kubernetes.io/hostname': name,
+    'topology.kubernetes.io/zone': zone,
+    group: group.from ?? group.name,
+    ...(group.isManaged && { 'eks.amazonaws.com/nodegroup': group.name }),
+  };
   const ownership = claim
     ? {
         labels: {

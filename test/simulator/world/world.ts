@@ -3,6 +3,7 @@ import { randomOf } from '../random.js';
 import { addWorkload, reconcileWorkloads } from './controllers.js';
 import { addGroup, reconcileGroup } from './groups.js';
 import { onNodeChange } from './machines.js';
+import { runAutoscaler } from './neighbours.js';
 import { Objects } from './objects.js';
 import { addPool, reconcileClaims } from './pools.js';
 import { schedulePods } from './scheduler.js';
@@ -43,6 +44,7 @@ export class World {
   ) {
     this.random = randomOf(scenario.seed + 1);
     for (const group of scenario.groups) (group.isPool ? addPool : addGroup)(this, group);
+    if (scenario.hasAutoscaler) runAutoscaler(this);
     for (const workload of scenario.workloads) addWorkload(this, workload, { isRunning: true });
   }
 

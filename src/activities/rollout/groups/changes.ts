@@ -5,30 +5,37 @@ import { AwsError } from '../../../clients/aws/call.js';
 import { unlessRolloutGone } from '../../../clients/kubernetes/rollouts.js';
 import type { GroupChange, GroupRecord, Replacement } from '../../../domain/api/node-rollout.js';
 import type { Node } from '../../../domain/kubernetes/objects.js';
+import { SECOND_MS } from '../../../domain/primitives/time.js';
 import {
   CHANGE_EXPIRES_MS,
-  type Group,
   hasTakenEffect,
-  isActive,
-  memberOf,
+  isStale,
+  lowersDesired,
   needsRoom,
+  revertedRaisesIn,
   settled,
   shrunkBy,
-  widenedFor,
-} from '../../../domain/replacement/group.js';
+  widened,
+} from '../../../domain/replacement/capacity.js';
+import { type Group, groupRecordIn, isActive, memberOf } from '../../../domain/replacement/group.js';
 import { isStopping, type ReplacementSet, withGroup } from '../../../domain/replacement/replacement.js';
 import type { Services } from '../../shared/services.js';
-import type { Scope } from '../scope.js';
+import { type GroupScope, lowerMinimum, raiseMaximum } from './borrow.js';
 
-type GroupScope = Pick<Scope, 'update' | 'rollout'> & { services: Pick<Services, 'groupCapacity' | 'clock'> };
+const RETRY_MS = 250;
 
 export interface GroupRequest {
   /** The replacement that asks. */
   nodeUid: string;
   /** Chooses from the group as it is just now. With no answer, nothing is sent. */
-  decide: (group: Group, replacement: Replacement) => Pick<GroupChange, 'action' | 'instanceId'> | undefined;
+  decide: (group: Group, replacement: Replacement) => Decision | undefined;
   /** Asked at the last moment. */
   isStillWanted?: () => boolean;
+}
+
+interface Decision extends Pick<GroupChange, 'action' | 'instanceId'> {
+  /** A raise also restores those that someone has reverted. With this, it does nothing more. */
+  onlyRestores?: boolean;
 }
 
 /** Takes a request one step further, and resolves to whether it has taken effect. If not, ask again. */
@@ -37,51 +44,56 @@ export async function changeGroup(
   name: string,
   { nodeUid, decide, isStillWanted }: GroupRequest,
 ): Promise<boolean> {
-  const { groupCapacity } = scope.services;
+  const { groupCapacity, clock } = scope.services;
   const pending = groupRecordIn(scope.rollout, name).change;
-  if (pending && pending.nodeUid !== nodeUid && scope.services.clock.now() < pending.atMs + CHANGE_EXPIRES_MS)
-    return false;
+  if (pending && pending.nodeUid !== nodeUid && clock.now() < pending.atMs + CHANGE_EXPIRES_MS) return false;
   if (pending)
     return (await settlePending(scope, name, pending, nodeUid, isStillWanted)) && pending.nodeUid === nodeUid;
 
   const seen = scope.rollout;
   const group = await groupCapacity.read(name);
   const replacement = seen.status.underWay.find(({ uid }) => uid === nodeUid);
-  const decided = group && replacement && decide(group, replacement);
+  if (!group || !replacement || isStale(group, groupRecordIn(seen, name), clock.now())) return false;
+  const decided = decide(group, replacement);
   if (!decided) return false;
 
-  const change = { ...decided, nodeUid, desired: group.desired, atMs: scope.services.clock.now() };
+  const { action, instanceId, onlyRestores = false } = decided;
+  const reverted = revertedRaisesIn(seen.status, group);
+  const desired = group.desired + (action === 'Raise' ? reverted - Number(onlyRestores) : 0);
+  const change = { action, instanceId, nodeUid, desired, atMs: clock.now() };
+  if (group.nodeGroup && needsRoom(change, group))
+    return raiseMaximum(scope, group, desired).then(() => false);
+
   const written = await scope.update((rollout) => {
     // Another change since the group was read would make its desired capacity a stale one.
-    const surges = ({ status }: ReplacementSet): unknown =>
-      status.underWay.flatMap(({ uid, surge }) => (surge ? [uid, surge] : []));
+    const surges = (set: ReplacementSet): unknown => [
+      groupRecordIn(set, name).lastChange?.atMs,
+      set.status.underWay.flatMap(({ uid, surge }) => (surge ? [uid, surge] : [])),
+    ];
     const record = groupRecordIn(rollout, name);
-    const isLaunch = change.action === 'EnterStandby' || change.action === 'Raise';
+    const isLaunch = action === 'EnterStandby' || (action === 'Raise' && !onlyRestores);
     if (
       record.change ||
       !isDeepStrictEqual(surges(rollout), surges(seen)) ||
       (isLaunch && isStopping(rollout))
     )
       return rollout.status;
-    return withGroup(rollout.status, name, { change, maxSize: widenedFor(change, group, record) });
+    return withGroup(rollout.status, name, {
+      change,
+      revertedRaises: reverted || undefined,
+      maxSize: needsRoom(change, group) ? widened(group, record, desired + 1) : record.maxSize,
+    });
   });
   const record = groupRecordIn(written, name);
   return isDeepStrictEqual(record.change, change) && send(scope, group, record, change, isStillWanted);
 }
 
-export function groupRecordIn({ status }: ReplacementSet, name: string): GroupRecord {
-  const record = status.groups.find((one) => one.name === name);
-  if (!record) throw new Error(`The rollout's status has no record of Auto Scaling group ${name}.`);
-  return record;
-}
-
 /** Call this before judging a replacement's `surge`. Resolves to whether it had a request of its own left open. */
-export async function settleOwnChange(scope: GroupScope, name: string, nodeUid: string): Promise<boolean> {
-  const pending = groupRecordIn(scope.rollout, name).change;
-  if (pending?.nodeUid !== nodeUid) return false;
+export async function settleOwnChange(scope: GroupScope, nodeUid: string): Promise<boolean> {
+  const { name, change } = scope.rollout.status.groups.find((one) => one.change?.nodeUid === nodeUid) ?? {};
+  if (!name || !change) return false;
   // A termination that is repeated has to be judged again, so it is left to whoever judged it.
-  const isRepeated = pending.action !== 'Shrink';
-  await settlePending(scope, name, pending, isRepeated ? nodeUid : undefined);
+  await settlePending(scope, name, change, change.action === 'Shrink' ? undefined : nodeUid);
   return true;
 }
 
@@ -94,11 +106,13 @@ async function settlePending(
   isStillWanted?: () => boolean,
 ): Promise<boolean> {
   const group = await scope.services.groupCapacity.read(name);
-  const tookEffect = group !== undefined && hasTakenEffect(change, group);
+  const record = groupRecordIn(scope.rollout, name);
+  const tookEffect =
+    group !== undefined && hasTakenEffect(change, group, { lowersDesired: lowersDesired(record) });
   const isExpired = scope.services.clock.now() >= change.atMs + CHANGE_EXPIRES_MS;
   if (!tookEffect && !isExpired) {
     const canRepeat = change.nodeUid === ownUid && group?.desired === change.desired;
-    return canRepeat && send(scope, group, groupRecordIn(scope.rollout, name), change, isStillWanted);
+    return canRepeat && send(scope, group, record, change, isStillWanted);
   }
   await scope.update(({ status }) => settled(status, name, change, tookEffect));
   return tookEffect;
@@ -107,7 +121,7 @@ async function settlePending(
 async function send(
   scope: GroupScope,
   group: Group,
-  { maxSize }: GroupRecord,
+  record: GroupRecord,
   change: GroupChange,
   isStillWanted = (): boolean => true,
 ): Promise<boolean> {
@@ -118,16 +132,18 @@ async function send(
   const isInTime = (): boolean => scope.services.clock.now() < change.atMs + CHANGE_EXPIRES_MS / 2;
   if (!isInTime()) return false;
 
+  const how = { lowersDesired: lowersDesired(record), isStillWanted: () => isInTime() && isStillWanted() };
   try {
-    if (maxSize && needsRoom(change, group)) await groupCapacity.setMaxSize(group.name, maxSize.raisedTo);
-    const wasSent = await groupCapacity.send(group.name, change, () => isInTime() && isStillWanted());
+    if (record.maxSize && !group.nodeGroup && needsRoom(change, group))
+      await groupCapacity.setMaxSize(group.name, record.maxSize.raisedTo);
+    const wasSent = await groupCapacity.send(group.name, change, how);
     await settle(wasSent);
     return wasSent;
   } catch (error) {
     // With no answer, the request may yet arrive, so it stays on record. A refusal may be of a second try.
     if (!(error instanceof AwsError) || error.failure.kind === 'unavailable') throw error;
     const after = await groupCapacity.read(group.name);
-    const tookEffect = after !== undefined && hasTakenEffect(change, after);
+    const tookEffect = after !== undefined && hasTakenEffect(change, after, how);
     await settle(tookEffect);
     if (!tookEffect) throw error;
     return true;
@@ -161,14 +177,25 @@ export async function shrinkGroup(
     const { uid: nodeUid, group: name } = (rollout && shrunkBy(rollout.status, instanceId)) ?? {};
     if (!nodeUid || !name) return undefined;
 
-    const seen = { hasNoRoom: false };
+    const seen: { group?: Group } = {};
     const decide: GroupRequest['decide'] = (group) => {
-      seen.hasNoRoom = group.desired <= group.min || !isActive(memberOf(group, instanceId));
-      return seen.hasNoRoom ? undefined : { action: 'Shrink', instanceId };
+      if (canShrink(scope.rollout, group) && isActive(memberOf(group, instanceId)))
+        return { action: 'Shrink', instanceId };
+      seen.group = group;
+      return undefined;
     };
     if (await changeGroup(scope, name, { nodeUid, decide, isStillWanted })) return true;
-    if (seen.hasNoRoom) return undefined;
-    await services.clock.sleep(250, signal);
+
+    // A group that is being emptied must not replace the member, even if someone has written its minimum size back.
+    const isEmptied = groupRecordIn(scope.rollout, name).into !== undefined;
+    if (seen.group && !(isEmptied && isActive(memberOf(seen.group, instanceId)))) return undefined;
+    if (seen.group) await lowerMinimum(scope, seen.group);
+    await services.clock.sleep(seen.group ? 2 * SECOND_MS : RETRY_MS, signal);
   }
   return false;
+}
+
+/** Whether a member can go without the group launching another. */
+export function canShrink({ status }: ReplacementSet, group: Group): boolean {
+  return group.desired > group.min || revertedRaisesIn(status, group) > 0;
 }

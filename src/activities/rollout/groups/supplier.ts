@@ -1,64 +1,60 @@
-// New before old in an Auto Scaling group.
-import { AwsError } from '../../../clients/aws/call.js';
-import { deleteObject } from '../../../clients/kubernetes/karpenter.js';
-import { NODES, readNode } from '../../../clients/kubernetes/nodes.js';
-import { listPodsOn } from '../../../clients/kubernetes/pods.js';
-import { isDying } from '../../../domain/aws/instance.js';
+// New before old in an Auto Scaling group, which may be that of an EKS managed node group.
 import type { Finding } from '../../../domain/blockers/blocker.js';
-import { restartJoinClock, withLaunchAsked } from '../../../domain/judge/joining.js';
-import { isFinished } from '../../../domain/kubernetes/objects.js';
-import { isManaged } from '../../../domain/ownership/owner.js';
+import { withLaunchAsked } from '../../../domain/judge/joining.js';
+import type { Node } from '../../../domain/kubernetes/objects.js';
 import { allFinished } from '../../../domain/primitives/all-finished.js';
 import { oneLine } from '../../../domain/primitives/text.js';
 import { SECOND_MS } from '../../../domain/primitives/time.js';
 import {
+  CONSISTENT_AFTER_MS,
+  isStale,
+  raisesIn,
+  revertedRaisesIn,
+  withRaiseWithdrawn,
+} from '../../../domain/replacement/capacity.js';
+import {
   awaitsLaunch,
-  choosePair,
+  describeLaunch,
   type Group,
   type GroupMember,
+  groupRecordIn,
   groupRefusal,
-  hasLostMember,
   isActive,
-  isInStandby,
   isShort,
   memberOf,
-  newcomersOf,
+  surplusOf,
   versionOf,
 } from '../../../domain/replacement/group.js';
-import {
-  awaitingNode,
-  isGoingBack,
-  type ReplacementSet,
-  withGroup,
-  withReplacement,
-} from '../../../domain/replacement/replacement.js';
+import { isUpdating, updatingFinding } from '../../../domain/replacement/node-group.js';
+import { withGroup } from '../../../domain/replacement/replacement.js';
 import { isTerminating } from '../../../domain/rollout/plan.js';
-import { targetChanged } from '../../../domain/rollout/rollout.js';
-import { changeGroup, groupRecordIn, type GroupRequest, settleOwnChange } from './changes.js';
-import { DONE, notYet, type ReplacementScope, type StepState } from '../scope.js';
+import { targetChanged, updatedByEks } from '../../../domain/rollout/rollout.js';
+import { DONE, notYet, type ReplacementScope, type StepState, type STOPPED } from '../scope.js';
 import { noteLoss, type Supplier } from '../supplier.js';
+import { lowerMinimum, protectMembers, suspendRebalancing, unlessDenied } from './borrow.js';
+import { settleOwnChange } from './changes.js';
+import { isLost, newcomersIn, noteOtherMembers, pair } from './pairing.js';
+import { surplusFinding, unprotect } from './restore.js';
+import { conclude, leaveStandby, request, takeBack, thenRemoveMisplaced } from './take-back.js';
 
 const LAUNCH_POLL_MS = SECOND_MS;
 const LOSS_POLL_MS = 5 * SECOND_MS;
 
-/** Auto Scaling's reads may lag behind a change for a moment. */
-const CONSISTENT_AFTER_MS = 10 * SECOND_MS;
-
 export function groupSupplier(name: string): Supplier {
   return {
-    ask: (scope) => ask(scope, name),
+    ask: (scope, old) => ask(scope, name, old),
     follow: (scope) => follow(scope, name),
     whyNotReady: (scope) => whyNotInService(scope, name),
     whyLate: ({ services, replacement }) =>
       services.groupCapacity.launchFailure(name, replacement.askedAtMs ?? 0),
-    conclude: (scope) => conclude(scope, name),
-    takeBack: (scope) => takeBack(scope, name),
+    conclude: async (scope) => thenRemoveMisplaced(scope, await conclude(scope, name)),
+    takeBack: async (scope) => thenRemoveMisplaced(scope, await takeBack(scope, name)),
   };
 }
 
 /** A member that waits for a launch hook may yet be abandoned, with no drain. */
-async function whyNotInService(
-  { services, replacement }: ReplacementScope,
+export async function whyNotInService(
+  { services, replacement }: Pick<ReplacementScope, 'services' | 'replacement'>,
   name: string,
 ): Promise<string | undefined> {
   const { newInstanceId = '', joinedAtMs } = replacement;
@@ -70,151 +66,176 @@ async function whyNotInService(
     : `Instance ${newInstanceId} is ${lifecycle} in its group, and not InService.`;
 }
 
-function request(scope: ReplacementScope, name: string, decide: GroupRequest['decide']): Promise<boolean> {
-  return changeGroup(scope, name, { nodeUid: scope.replacement.uid, decide });
+/** The group that launches, and then in a move the one that is emptied. It is empty if either has gone. */
+async function readGroups(scope: ReplacementScope, name: string, maxAgeMs: number): Promise<Group[]> {
+  const names = [name, groupRecordIn(scope.rollout, name).from ?? []].flat();
+  const groups = await allFinished(names.map((one) => scope.services.groupCapacity.read(one, maxAgeMs)));
+  return groups.every((group) => group !== undefined) ? groups : [];
 }
 
-async function ask(scope: ReplacementScope, name: string): Promise<StepState> {
-  const { groupCapacity } = scope.services;
-  if (await settleOwnChange(scope, name, scope.replacement.uid)) return notYet();
+async function ask(scope: ReplacementScope, name: string, old: Node): Promise<StepState> {
+  if (await settleOwnChange(scope, scope.replacement.uid)) return notYet();
   if (scope.replacement.surge) return DONE;
-  if (groupRecordIn(scope.rollout, name).change) return takeTurn(scope, name);
+  // Another node's request is open. This only settles it if it has expired.
+  if (groupRecordIn(scope.rollout, name).change)
+    return request(scope, name, () => undefined).then(() => notYet());
 
-  const group = await groupCapacity.read(name, LAUNCH_POLL_MS);
-  const member = group && memberOf(group, scope.replacement.instanceId);
-  if (!group || !isActive(member)) return withoutNewNode(scope, member);
+  const groups = await readGroups(scope, name, LAUNCH_POLL_MS);
+  const [group, oldGroup = group] = groups;
+  if (groups.some((one) => isStale(one, groupRecordIn(scope.rollout, one.name), scope.nowMs)))
+    return notYet();
+  const member = oldGroup && memberOf(oldGroup, scope.replacement.instanceId);
+  if (!group || !oldGroup || !isActive(member)) return withoutNewNode(scope, member);
 
-  const [launches, isRefreshing] = await allFinished([
-    groupCapacity.launchesOf(group),
-    groupCapacity.isRefreshing(name),
-  ]);
-  // A repair has planned for no version, so it takes whatever the group gives it, from a warm pool too.
-  const { version } = groupRecordIn(scope.rollout, name);
-  const obstacle = groupRefusal(version ? group : { ...group, hasWarmPool: false }, isRefreshing);
-  if (obstacle) return { ...notYet(obstacle), sleepMs: 10 * SECOND_MS };
-  if (version && versionOf(launches) !== version)
-    return scope.halt(targetChanged(`Auto Scaling group ${oneLine(name)}`, version, versionOf(launches)));
+  const state = (await haltIfUpdated(scope, groups)) ?? (await checkCanLaunch(scope, group, old));
+  if (state.status !== 'done') return state;
 
-  await suspendRebalancing(scope, group);
-  await noteOtherMembers(scope, group);
-  // Standby changes no size that Terraform or an autoscaler owns. But it takes a member out of the group's load
-  // balancers at once, and leaving it runs the launch hooks again, which a machine that booted long ago may not complete.
-  const action =
-    group.hasLoadBalancers || (await groupCapacity.hasLaunchHooks(name)) ? 'Raise' : 'EnterStandby';
-  await scope.update(({ status }) => withLaunchAsked(status, name, scope.nowMs));
+  const action = (await mayUseStandby(scope, group)) ? 'EnterStandby' : 'Raise';
+  for (const one of groups) {
+    await suspendRebalancing(scope, one);
+    if (action === 'Raise') await protectMembers(scope, one);
+    await noteOtherMembers(scope, one);
+  }
+  if (oldGroup !== group && oldGroup.min > 0) await lowerMinimum(scope, oldGroup);
+  // A request that is made again must not restart the join timeout, or an autoscaler could put that off for ever.
+  if (scope.replacement.askedAtMs === undefined)
+    await scope.update(({ status }) => withLaunchAsked(status, name, scope.nowMs));
   const isAsked = await request(scope, name, (_group, { instanceId, surge }) =>
     surge ? undefined : { action, instanceId },
   );
   return isAsked ? DONE : notYet();
 }
 
-/** Another node's request is open. This only settles it if it has expired. */
-async function takeTurn(scope: ReplacementScope, name: string): Promise<StepState> {
-  await request(scope, name, () => undefined);
-  return notYet();
+async function checkCanLaunch(scope: ReplacementScope, group: Group, old: Node): Promise<StepState> {
+  const { groupCapacity, nodeGroups } = scope.services;
+  const { name, nodeGroup } = group;
+  const [launches, isRefreshing] = await allFinished([
+    groupCapacity.launchesOf(group),
+    groupCapacity.isRefreshing(name),
+  ]);
+  // A repair has planned for no version, so it takes whatever the group gives it, from a warm pool too.
+  const record = groupRecordIn(scope.rollout, name);
+  const { version } = record;
+  const obstacle = groupRefusal(version ? group : { ...group, hasWarmPool: false }, isRefreshing);
+  if (obstacle) return { ...notYet(obstacle), sleepMs: 10 * SECOND_MS };
+  if (version && versionOf(launches) !== version)
+    return scope.halt(targetChanged(`Auto Scaling group ${oneLine(name)}`, version, versionOf(launches)));
+  if (nodeGroup && isUpdating(await nodeGroups.read(nodeGroup)))
+    return { ...notYet(updatingFinding(nodeGroup)), gapMs: LAUNCH_POLL_MS };
+
+  // Its owner has scaled the group in. The nodes under way may be waiting for a dead one, so that is not held up.
+  const raises = raisesIn(scope.rollout.status, name);
+  if (surplusOf(group) <= raises || (raises > 0 && !old.ready)) return DONE;
+  if (raises === 0) await unprotect(scope, record, group);
+  return { ...notYet(surplusFinding(name)), gapMs: LAUNCH_POLL_MS };
+}
+
+/**
+ * Standby changes no size that Terraform or an autoscaler owns. But it takes a member out of the group's load balancers
+ * at once, leaving it runs the launch hooks again, and EKS does not say that it tolerates it.
+ */
+async function mayUseStandby({ services }: ReplacementScope, group: Group): Promise<boolean> {
+  if (group.nodeGroup !== undefined || group.loadBalancers.length > 0 || surplusOf(group) > 0) return false;
+  return !(await services.groupCapacity.hasLaunchHooks(group.name));
+}
+
+/** EKS begins its own update by pointing the Auto Scaling group at a new version of its launch template. */
+async function haltIfUpdated(
+  scope: ReplacementScope,
+  groups: readonly Group[],
+): Promise<typeof STOPPED | undefined> {
+  for (const { name, source } of groups) {
+    const { nodeGroup, version } = groupRecordIn(scope.rollout, name);
+    if (nodeGroup && !version.split(/, | with /).includes(describeLaunch(source)))
+      return scope.halt(updatedByEks(nodeGroup));
+  }
+  return undefined;
 }
 
 /** A group that is ending the old node by itself also replaces it. One that has let go of it will not. */
 async function withoutNewNode(scope: ReplacementScope, member: GroupMember | undefined): Promise<StepState> {
-  const { name, group = '' } = scope.replacement;
+  const { name, misplaced } = scope.replacement;
   if (member?.lifecycle.startsWith('Terminat'))
     return notYet({
       kind: 'GroupTerminating',
       subject: `node/${name}`,
-      message: `Auto Scaling group ${oneLine(group)} is terminating ${name} by itself.`,
+      message: `Its Auto Scaling group is terminating ${name} by itself.`,
       clearsByItself: true,
     });
-  await scope.record({ group: undefined });
+  if (!misplaced) await scope.record({ group: undefined });
   return DONE;
 }
 
-/** While a group is uneven, AZRebalance ends members of its own choice, with no drain. */
-async function suspendRebalancing(scope: ReplacementScope, { name, zones, suspended }: Group): Promise<void> {
-  if (zones.length < 2 || suspended.includes('AZRebalance')) return;
-  await scope.update(({ status }) => withGroup(status, name, { suspendedRebalancing: true }));
-  await scope.services.groupCapacity.suspendRebalancing(name);
-}
-
-/** Records the members that Mortise did not launch: all that appear while none of its launches is awaited. */
-async function noteOtherMembers(scope: ReplacementScope, group: Group): Promise<void> {
-  const seen = scope.rollout;
-  const isAwaiting = (rollout: ReplacementSet): boolean =>
-    groupRecordIn(rollout, group.name).change !== undefined ||
-    rollout.status.underWay.some(
-      (one) => one.group === group.name && (awaitsLaunch(one) || hasLostMember(one, group)),
-    );
-  if (isAwaiting(seen)) return;
-
-  const record = { ...groupRecordIn(seen, group.name), bystanders: [] };
-  const bystanders = newcomersOf(group, record, seen.status.underWay, isMarkedIn(scope)).map(({ id }) => id);
-  await scope.update((rollout) =>
-    isAwaiting(rollout) ? rollout.status : withGroup(rollout.status, group.name, { bystanders }),
-  );
-}
-
-function isMarkedIn(scope: ReplacementScope): (instanceId: string) => boolean {
-  return (instanceId) =>
-    scope.services.cache
-      .nodesOn(instanceId)
-      .some((node) => scope.hasMarked(node) && node.rollout.role !== 'suspect');
-}
-
-/** Takes a newcomer for this replacement, if there is one. Pairing is by identity, since counts add up by accident. */
-async function pair(scope: ReplacementScope, group: Group): Promise<void> {
-  await scope.update((rollout) => {
-    const { status } = rollout;
-    const own = scope.replacementIn(rollout);
-    const newcomers = newcomersOf(
-      group,
-      groupRecordIn(rollout, group.name),
-      status.underWay,
-      isMarkedIn(scope),
-    );
-    const member = own.newInstanceId === undefined ? choosePair(own, newcomers, status.underWay) : undefined;
-    const joinClock = restartJoinClock(own, scope.nowMs);
-    return member ? withReplacement(status, own.uid, { newInstanceId: member.id, joinClock }) : status;
-  });
-}
-
-function hasNewcomers(scope: ReplacementScope, group: Group): boolean {
-  const { rollout } = scope;
-  return (
-    newcomersOf(group, groupRecordIn(rollout, group.name), rollout.status.underWay, isMarkedIn(scope))
-      .length > 0
-  );
-}
-
-/** A shared read may be older than the pairing, so a member is taken for lost only on a read of its own. */
-async function isLost(
-  { services }: ReplacementScope,
-  group: Group | undefined,
-  instanceId: string,
-): Promise<boolean> {
-  if (!group) return true;
-  if (isActive(memberOf(group, instanceId))) return false;
-  const now = await services.groupCapacity.read(group.name);
-  return !now || !isActive(memberOf(now, instanceId));
-}
-
 async function follow(scope: ReplacementScope, name: string): Promise<StepState> {
-  const { newInstanceId, askedAtMs = 0, surge } = scope.replacement;
-  const group = await scope.services.groupCapacity.read(name, newInstanceId ? LOSS_POLL_MS : LAUNCH_POLL_MS);
-  if (newInstanceId) {
-    return (await isLost(scope, group, newInstanceId)) ? noteLoss(scope, { newInstanceId: undefined }) : DONE;
-  }
-  if (!group || !awaitsLaunch(scope.replacement)) return DONE;
+  if (
+    groupRecordIn(scope.rollout, name).change?.action === 'Raise' &&
+    (await settleOwnChange(scope, scope.replacement.uid))
+  )
+    return notYet();
+  const { newInstanceId } = scope.replacement;
+  const groups = await readGroups(scope, name, newInstanceId ? LOSS_POLL_MS : LAUNCH_POLL_MS);
+  const halted = await haltIfUpdated(scope, groups);
+  if (halted) return halted;
+  for (const one of groups) await guard(scope, one);
 
+  const [group] = groups;
+  if (newInstanceId)
+    return (await isLost(scope, group, newInstanceId)) ? noteLoss(scope, { newInstanceId: undefined }) : DONE;
+  if (!group || !awaitsLaunch(scope.replacement)) return DONE;
   await pair(scope, group);
   if (scope.replacement.newInstanceId) return DONE;
-  const isScaledIn =
-    !isShort(group) && !hasNewcomers(scope, group) && scope.nowMs >= askedAtMs + CONSISTENT_AFTER_MS;
-  if (!isScaledIn) return notYet(launchFinding(name));
+  return isWithdrawn(scope, group) ? askAgain(scope, group) : notYet(launchFinding(name));
+}
 
-  // Someone has taken the added capacity away, as an autoscaler does when a launch fails. Room on other old nodes is no substitute.
-  if (surge === 'Raised') await scope.record({ surge: undefined });
+/** Others go on writing to the group: Terraform resumes AZRebalance and puts the sizes back, and so may an autoscaler. */
+async function guard(scope: ReplacementScope, group: Group): Promise<void> {
+  const { name } = group;
+  const seen = groupRecordIn(scope.rollout, name);
+  if (seen.change || isStale(group, seen, scope.nowMs)) return;
+  await suspendRebalancing(scope, group);
+  const raises = raisesIn(scope.rollout.status, name);
+  if (raises === 0) return;
+  await unlessDenied(protectMembers(scope, group));
+
+  const reverted = revertedRaisesIn(scope.rollout.status, group);
+  if (reverted > (seen.revertedRaises ?? 0))
+    await scope.update((set) => {
+      const { change, lastChange } = groupRecordIn(set, name);
+      const isCurrent = !change && lastChange?.atMs === seen.lastChange?.atMs;
+      return isCurrent ? withGroup(set.status, name, { revertedRaises: reverted }) : set.status;
+    });
+  // A size that is lower than the one Mortise found is the owner's scale-in, and stays, unless it would empty a group that is moved into.
+  if (reverted > 0 && (surplusOf(group) <= raises || seen.from !== undefined))
+    await request(scope, name, (latest, { instanceId, surge }) =>
+      surge === 'Raised' && revertedRaisesIn(scope.rollout.status, latest) > 0
+        ? { action: 'Raise', instanceId, onlyRestores: true }
+        : undefined,
+    );
+}
+
+/** Whether someone has taken the added capacity away, as an autoscaler does when a launch fails. */
+function isWithdrawn(scope: ReplacementScope, group: Group): boolean {
+  const record = groupRecordIn(scope.rollout, group.name);
+  const isSettled =
+    scope.nowMs >= (scope.replacement.askedAtMs ?? 0) + CONSISTENT_AFTER_MS &&
+    !record.change &&
+    !isStale(group, record, scope.nowMs);
+  return isSettled && !isShort(group) && newcomersIn(scope, group).length === 0;
+}
+
+/** Room on other old nodes is no substitute for a new one, so Mortise asks until the join timeout runs out. */
+async function askAgain(scope: ReplacementScope, group: Group): Promise<StepState> {
+  const { name } = group;
+  const { uid, surge } = scope.replacement;
+  if (surge === 'Raised') await scope.update(({ status }) => withRaiseWithdrawn(status, name, uid));
   const old = await scope.oldNode();
+  if (!old || isTerminating(old)) return DONE;
+
+  if (surge === 'Standby') await leaveStandby(scope, group);
+  const asked = surge === 'Standby' ? undefined : await ask(scope, name, old);
+  if (asked?.status === 'stopped') return asked;
   const message = `Someone has taken away the capacity that was added to Auto Scaling group ${oneLine(name)}.`;
-  return old && !isTerminating(old) ? notYet({ ...launchFinding(name), message }) : DONE;
+  return notYet(...(asked?.status === 'not-yet' ? asked.findings : []), { ...launchFinding(name), message });
 }
 
 function launchFinding(name: string): Finding {
@@ -224,145 +245,4 @@ function launchFinding(name: string): Finding {
     message: `Auto Scaling group ${oneLine(name)} has yet to launch an instance.`,
     clearsByItself: true,
   };
-}
-
-/** The old node's termination has usually settled everything. This is for one that ended in some other way. */
-async function conclude(scope: ReplacementScope, name: string): Promise<StepState> {
-  const { groups, groupCapacity, instances } = scope.services;
-  if (await settleOwnChange(scope, name, scope.replacement.uid)) return notYet();
-  const { surge, instanceId, zone } = scope.replacement;
-  if (!surge) return DONE;
-
-  const group = await groupCapacity.read(name);
-  const member = group && memberOf(group, instanceId);
-  if (!group || (surge === 'Standby' && !isInStandby(member))) return DONE;
-
-  if (isInStandby(member) || isActive(member)) {
-    const instance = await instances.read({ id: instanceId, zone });
-    if (instance.state === 'unreadable') throw new AwsError(instance.failure);
-    // The old Node has gone but its instance was spared, so the instance is a member like any other again.
-    if (!isDying(instance)) return takeBack(scope, name);
-    // A group checks the health of no member in Standby, so it would list a dead one for ever.
-    if (surge === 'Standby') return (await groups.terminate(instanceId, () => true)) ? DONE : notYet();
-    return shrink(scope, group, instanceId);
-  }
-
-  // The group has replaced the old node by itself, and so has one too many.
-  if (isGoingBack(scope.replacement) || scope.replacement.newInstanceId === undefined)
-    return takeBack(scope, name);
-  await keepOneNewNode(scope, group);
-  return notYet();
-}
-
-/** Our own new node stays, unless only the group's is in the old node's zone, where its volumes are. */
-async function keepOneNewNode(scope: ReplacementScope, group: Group): Promise<void> {
-  await scope.update((rollout) => {
-    const { uid, step, zone, newInstanceId } = scope.replacementIn(rollout);
-    if (step === 'RollingBack' || newInstanceId === undefined) return rollout.status;
-    const record = groupRecordIn(rollout, group.name);
-    const { underWay } = rollout.status;
-    const isOnlyOneDue = !underWay.some((one) => one.group === group.name && awaitsLaunch(one));
-    const better =
-      isOnlyOneDue && memberOf(group, newInstanceId)?.zone !== zone
-        ? newcomersOf(group, record, underWay, isMarkedIn(scope)).find((member) => member.zone === zone)
-        : undefined;
-    const status = withGroup(rollout.status, group.name, {
-      bystanders: [...record.bystanders, better?.id ?? newInstanceId],
-    });
-    return withReplacement(status, uid, {
-      step: 'RollingBack',
-      workloads: [],
-      newInstanceId: better && newInstanceId,
-    });
-  });
-}
-
-async function takeBack(scope: ReplacementScope, name: string): Promise<StepState> {
-  if (scope.replacement.step !== 'RollingBack') await scope.record({ step: 'RollingBack' });
-  if (await settleOwnChange(scope, name, scope.replacement.uid)) return notYet();
-  const { surge, instanceId, newInstanceId } = scope.replacement;
-  const group = surge && (await scope.services.groupCapacity.read(name, LAUNCH_POLL_MS));
-  if (!group) return keepIfMember(scope, name);
-
-  if (surge === 'Standby') {
-    const now = await scope.services.groupCapacity.read(name);
-    const old = now && memberOf(now, instanceId);
-    // If someone else has brought it back, that has raised the desired capacity just as our request would have.
-    if (!isInStandby(old)) await scope.record({ surge: isActive(old) ? 'Raised' : undefined });
-    else if (old?.lifecycle === 'Standby')
-      await request(scope, name, () => ({ action: 'ExitStandby', instanceId }));
-    return notYet();
-  }
-
-  if (newInstanceId && !(await isLost(scope, group, newInstanceId)))
-    return removeSpare(scope, group, newInstanceId);
-  if (newInstanceId) await scope.record({ newInstanceId: undefined });
-
-  const now = (await scope.services.groupCapacity.read(name)) ?? group;
-  await pair(scope, now);
-  if (scope.replacement.newInstanceId) return notYet();
-  // While the group is short, a lower desired capacity only calls off a launch. Otherwise it would end a member of its own choice.
-  if (isShort(now) && now.desired > now.min)
-    await request(scope, name, (latest) => (isShort(latest) ? { action: 'Lower', instanceId } : undefined));
-  else if (!hasNewcomers(scope, now)) await scope.record({ surge: undefined });
-  return notYet();
-}
-
-/** With no surge left to take back, a new node that is still a member is one that the group needs, as when the old one has gone. */
-async function keepIfMember(scope: ReplacementScope, name: string): Promise<StepState> {
-  const { newNode, replacement, services } = scope;
-  if (!scope.hasMarked(newNode) || isTerminating(newNode)) return DONE;
-  const group = await services.groupCapacity.read(name);
-  if (group && isActive(memberOf(group, replacement.newInstanceId)))
-    await scope.mark(newNode, { role: 'new' }, { taint: null });
-  return DONE;
-}
-
-/** A spare that has joined is drained like any node, and its termination lowers the desired capacity. */
-async function removeSpare(scope: ReplacementScope, group: Group, instanceId: string): Promise<StepState> {
-  const { api } = scope.services;
-  const seen = scope.newNode;
-  if (seen?.ready && seen.deletedAtMs !== undefined && seen.rollout?.role === 'spare')
-    return notYet(...awaitingNode(seen));
-
-  const isNeeded = ({ desired, min }: Group): boolean => desired <= min;
-  const isAtMinimum =
-    isNeeded(group) && isNeeded((await scope.services.groupCapacity.read(group.name)) ?? group);
-  const node = seen && (await readNode(api, seen.name, scope.signal));
-
-  // The spare node stays if someone has released it, or has raised the group's minimum size.
-  if (isAtMinimum || node?.released) {
-    if (scope.hasMarked(node) && node.deletedAtMs === undefined)
-      await scope.mark(node, { role: 'new' }, { taint: null });
-    await scope.record({ surge: undefined });
-    return DONE;
-  }
-  if (node && node.rollout?.role !== 'spare') {
-    await scope.mark(node, { role: 'spare' });
-    return notYet();
-  }
-
-  // A kubelet that is not Ready would never confirm that its DaemonSet pods have gone.
-  const pods = node ? await listPodsOn(api, node.name, scope.signal) : [];
-  const isUnused =
-    !node?.ready &&
-    node?.hold === undefined &&
-    pods.every((pod) => pod.isDaemon || pod.isStatic || isFinished(pod));
-  if (!node || isUnused) return shrink(scope, group, instanceId);
-
-  if (node.deletedAtMs === undefined && isManaged(node)) await deleteObject(api, NODES, node, scope.signal);
-  return notYet(...awaitingNode(node));
-}
-
-/** If the minimum size has been raised meanwhile, the group needs the instance after all. */
-async function shrink(scope: ReplacementScope, { name }: Group, instanceId: string): Promise<StepState> {
-  const { desired = 0, min = 0 } = (await scope.services.groupCapacity.read(name)) ?? {};
-  if (desired <= min) await scope.record({ surge: undefined });
-  else
-    await request(scope, name, (group, { surge }) =>
-      surge === 'Raised' && isActive(memberOf(group, instanceId))
-        ? { action: 'Shrink', instanceId }
-        : undefined,
-    );
-  return notYet();
 }

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { NODE_CLAIMS } from '../../src/clients/kubernetes/karpenter.js';
+import { NODE_CLAIMS, NODE_POOLS, readCustom } from '../../src/clients/kubernetes/karpenter.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { replacementClaimOf } from '../../src/domain/node-pool/karpenters.js';
 import { karpenterDescribe } from '../support/karpenter.js';
@@ -113,7 +113,7 @@ karpenterDescribe('observe mode beside the real Karpenter @e2e', () => {
       assert.equal((await scene.readyPods('web')).length, 2);
     });
 
-  it("starts each new node of a dynamic pool first, and keeps Karpenter's drift behind the canary", async () => {
+  it("starts each new node of a dynamic pool first, and keeps Karpenter's drift and consolidation behind the canary", async () => {
     const pool = await scene.addPool(await scene.readyClass(), { replicas: undefined });
     await appOn(pool, {
       containers: [{ name: 'main', image: 'pause', ports: [{ containerPort: 80, hostPort: 80 }] }],
@@ -134,7 +134,10 @@ karpenterDescribe('observe mode beside the real Karpenter @e2e', () => {
     const rounds = () =>
       scene.karpenterCounter('controller_runtime_reconcile_total', /controller="disruption"/);
     const before = await rounds();
-    await until('Karpenter has looked at the nodes twice', async () => (await rounds()) >= before + 2);
+    await until(
+      'Karpenter has had the time to validate a command',
+      async () => (await rounds()) >= before + 3,
+    );
     assert.equal((await scene.claims()).filter(({ deletedAtMs }) => !deletedAtMs).length, 3);
 
     await scene.api.patch(`${NODE_ROLLOUTS.path}/${rollout.name}`, 'merge', { spec: { soak: '0s' } });
@@ -149,7 +152,7 @@ karpenterDescribe('observe mode beside the real Karpenter @e2e', () => {
 
   it('cannot add a node to a static pool, whose extra claim Karpenter deletes', async () => {
     const pool = await staticPool();
-    const read = await scene.readPool(pool);
+    const read = await readCustom(scene.api, NODE_POOLS, pool.name);
     const manifest = replacementClaimOf(read, read.spec, 'extra', await scene.read(nodeOf(pool.claims[0])), {
       requirements: [],
       requests: {},

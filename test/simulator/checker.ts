@@ -128,9 +128,11 @@ export class Checker {
     if (endedAtMs === undefined) return this.checkStall(status);
 
     if (phase === 'Complete') this.checkComplete();
-    if (phase === 'Halted' && blockersIn(status).length === 0) this.checkHealed(endedAtMs);
+    // A change of the target blames no image, so what lands on it afterwards stays, however long EKS delays the end.
+    if (phase === 'Halted' && blockersIn(status).length === 0)
+      this.checkHealed(halt.reason === 'TargetChanged' ? (status.healing.endedAtMs ?? halt.atMs) : endedAtMs);
     this.checkAsFound(phase);
-    if (phase === 'Halted' && !fault && this.excuse) return `Halted for ${this.excuse}`;
+    if (halt && !fault && this.excuse) return `Halted for ${this.excuse}`;
     return phase === 'Halted' && blockersIn(status).length > 0 ? 'Halted, blocked' : phase;
   }
 
@@ -266,7 +268,8 @@ export class Checker {
     this.forgetArrived();
     const parallel = Number(this.world.scenario.spec.parallel ?? 1);
     const others = new Set([
-      ...this.moving.values(),
+      // A service that has been scaled up is whole, and its node done, before each moved pod is Ready.
+      ...[...this.moving.values()].filter((from) => !this.terminated.has(from)),
       ...this.world.machines.filter((one) => this.isDraining(one)),
     ]);
     for (const workload of this.services) {

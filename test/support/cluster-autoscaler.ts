@@ -1,6 +1,7 @@
 // The real cluster-autoscaler, run against the sandbox.
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { isolated } from '../../sandbox/aws/environment.js';
+import { isolated, REGION } from '../../sandbox/aws/environment.js';
 import { expectOk, Program } from '../../src/clients/programs/program.js';
 import { freePort } from '../../src/workers/ports.js';
 import { assertLoopbackOnly } from './loopback-only.js';
@@ -19,10 +20,18 @@ export async function startAutoscaler(sandbox, { name, state }) {
   assertLoopbackOnly('cluster-autoscaler');
   const address = `127.0.0.1:${await freePort()}`;
   const { MinSize, MaxSize } = state.settings;
+  // It ignores AWS_ENDPOINT_URL, so each service that it calls has to be overridden here.
+  const overrides = ['autoscaling', 'ec2', 'eks'].map(
+    (service) =>
+      `[ServiceOverride "${service}"]\nService=${service}\nRegion=${REGION}\nSigningRegion=${REGION}\nURL=${sandbox.aws.url}\n`,
+  );
+  const cloudConfig = join(sandbox.folder, 'cluster-autoscaler.conf');
+  writeFileSync(cloudConfig, overrides.join(''));
   const autoscaler = new Program({
     command: CLUSTER_AUTOSCALER_BIN,
     args: [
       '--cloud-provider=aws',
+      `--cloud-config=${cloudConfig}`,
       '--aws-use-static-instance-list',
       `--nodes=${MinSize}:${MaxSize}:${name}`,
       `--kubeconfig=${sandbox.variables.KUBECONFIG}`,

@@ -242,6 +242,8 @@ spec:
                         type: string
                       pool:
                         type: string
+                      isInPlace:
+                        type: boolean
                       step:
                         type: string
                         enum:
@@ -487,6 +489,8 @@ spec:
                       suspendedRebalancing:
                         default: false
                         type: boolean
+                      rebalanced:
+                        type: integer
                       protectedMembers:
                         type: array
                         items:

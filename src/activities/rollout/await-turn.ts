@@ -9,7 +9,7 @@ import { awaitsTurn, hasBegunToDrain, isStopping } from '../../domain/replacemen
 import { holdOn, isToBePassedOver } from '../../domain/rollout/order.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
 import { passHooks } from './between-nodes.js';
-import { correctZone } from './groups/wrong-zone.js';
+import { correctZone } from './groups/zones.js';
 import { factsReader, judge } from './judging.js';
 import { checkNewNode } from './new-node.js';
 import { findUnschedulablePods } from './placement.js';

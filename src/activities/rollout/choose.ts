@@ -11,6 +11,7 @@ import { servicesAmong } from '../../domain/judge/workload.js';
 import type { Identity, Node } from '../../domain/kubernetes/objects.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { replacementOf } from '../../domain/replacement/choice.js';
+import { hasMoved } from '../../domain/replacement/group.js';
 import { isStopping, limitsOf, whyNoStart } from '../../domain/replacement/replacement.js';
 import { holdOn, inZoneOrder, roomIn, waitingAmong, withCounts } from '../../domain/rollout/order.js';
 import type { NodeRollout } from '../../domain/rollout/rollout.js';
@@ -19,7 +20,8 @@ import type { NextNodesRequest } from '../../domain/rollout/step.js';
 import { candidateOf } from '../../inspect/rollout-plan.js';
 import { judge } from './judging.js';
 import { giveBack, RESTORE_POLL_MS } from './groups/restore.js';
-import { holdBackKarpenter } from './karpenter-budget.js';
+import { takeNodeOfFullestZone } from './groups/zones.js';
+import { protectFromKarpenter } from './karpenter-holds.js';
 import { DONE, notYet, type RolloutScope, type StepState, STOPPED } from './scope.js';
 import { surveyGroups, takeDeadNewNodes } from './survey.js';
 
@@ -51,7 +53,7 @@ export async function chooseNextNodes(
   // With a blocker and no node under way, nothing is about to start.
   const isResting = obstacle !== undefined || (underWay.length === 0 && scope.blockers.length > 0);
   const isGivenBack = await giveBack(scope, { isResting });
-  await holdBackKarpenter(scope);
+  await protectFromKarpenter(scope);
   if (waiting.length + underWay.length === 0) return complete(scope, facts);
   if (waiting.length + underWay.length !== remaining)
     await scope.update(({ status }) => withCounts(status, scope.markedNodes));
@@ -90,7 +92,9 @@ async function complete(scope: RolloutScope, facts: JudgeFacts): Promise<Choice>
 
   const booting = await surveyGroups(scope, { isFinal: true });
   if (booting.length > 0) return { ...notYet(...booting), gapMs: 2 * SECOND_MS };
-  return waitingAmong(await scope.listMarkedNodes(), []).length > 0 ? notYet() : STOPPED;
+  const isLeft =
+    waitingAmong(await scope.listMarkedNodes(), []).length > 0 || (await takeNodeOfFullestZone(scope));
+  return isLeft ? notYet() : STOPPED;
 }
 
 interface Start {
@@ -161,7 +165,9 @@ async function start(
       return status;
     const underWay = [
       ...status.underWay,
-      ...starts.map(({ node, isCanary }) => replacementOf(node, isCanary)),
+      ...starts
+        .map(({ node, isCanary }) => replacementOf(node, isCanary))
+        .map((one) => (hasMoved(status, one.instanceId) ? { ...one, isInPlace: true } : one)),
     ];
     return { ...status, ...outlook, underWay, blockers: starts.length > 0 ? [] : status.blockers };
   });

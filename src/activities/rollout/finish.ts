@@ -13,7 +13,7 @@ import { type RolloutEnding, UNFINISHED } from '../../domain/rollout/step.js';
 import { ClaimWriter } from '../shared/writers.js';
 import { heal, healAgainIfHarmed } from './heal.js';
 import { giveBack, RESTORE_POLL_MS, restoreGroup } from './groups/restore.js';
-import { releaseKarpenter } from './karpenter-budget.js';
+import { concludeDriftPause } from './karpenter-holds.js';
 import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './scope.js';
 
 export async function finishRollout(
@@ -40,8 +40,8 @@ export async function finishRollout(
       unsettled.push(...[(await restoreGroup(scope, record)) ?? []].flat());
     if (unsettled.length > 0) return { ...notYet(...unsettled), gapMs: RESTORE_POLL_MS };
 
+    await concludeDriftPause(scope);
     await writeEach(marked, (node) => scope.mark(node, undefined));
-    await releaseKarpenter(scope);
     await unmarkClaims(scope);
   }
 

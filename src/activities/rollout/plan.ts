@@ -26,7 +26,7 @@ import { workloadFactsIn } from '../../inspect/preflight.js';
 import { outlookOf, readRolloutPlan } from '../../inspect/rollout-plan.js';
 import { Conflict } from '../shared/writers.js';
 import { factsReader } from './judging.js';
-import { holdBackKarpenter } from './karpenter-budget.js';
+import { pauseDrift } from './karpenter-holds.js';
 import { DONE, notYet, type RolloutScope, type StepState, STOPPED, writeEach } from './scope.js';
 import { surveyGroups } from './survey.js';
 import { runYielding } from './yielding.js';
@@ -73,7 +73,7 @@ export async function planRollout(scope: RolloutScope): Promise<StepState> {
   await scope.update(({ status }) => (status.plannedAtMs === undefined ? withPlan(status, plan) : status));
   // Each rollout writes before it looks again, so of two that race, at least one sees the other.
   if ((await listRivals(scope, plan)).length > 0) return notYet();
-  await holdBackKarpenter(scope);
+  await pauseDrift(scope);
   await markOldNodes(scope, plan);
 
   await surveyGroups(scope);

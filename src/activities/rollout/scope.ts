@@ -240,7 +240,6 @@ export class RolloutScope extends Scope<NodeRollout> {
   hasSurveyed = false;
   /** The groups that it has found uneven, and need not read again to learn that. */
   readonly unevenGroups = new Set<string>();
-  budgetsCheckedAtMs = -Infinity;
 }
 
 /** The node is no longer one of those under way, so its workflow has nothing left to do. */

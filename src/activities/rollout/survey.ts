@@ -1,5 +1,5 @@
 // Keeps a NodeRollout's picture of its groups true while nodes come and go.
-import type { GroupRecord, Replacement } from '../../domain/api/node-rollout.js';
+import type { GroupRecord } from '../../domain/api/node-rollout.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
 import type { Finding } from '../../domain/blockers/blocker.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
@@ -77,11 +77,7 @@ async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: n
   const isTargeted = ({ labels }: Node): boolean =>
     nodeSelector === undefined ? isTarget : matches(parseSelector(nodeSelector), labels);
   const isTaken = (id: string): boolean => status.underWay.some((one) => instancesOf(one).includes(id));
-  // A group that is being emptied replaces a lost member by itself, and that member's replacement removes the newcomer.
-  const hasLostMember = ({ surge, instanceId }: Replacement): boolean =>
-    surge === 'Raised' && !members.some(({ id }) => id === instanceId);
-  const isOwedOne = record.into !== undefined && status.underWay.some(hasLostMember);
-  const outdated = members.filter(({ id }) => !isTaken(id) && !isOwedOne);
+  const outdated = members.filter(({ id }) => !isTaken(id));
   const late = outdated
     .flatMap(({ id }) => cache.nodesOn(id).slice(0, 1))
     .filter((node) => !node.rollout && (isTargeted(node) || scope.isDueForRepair(node)));

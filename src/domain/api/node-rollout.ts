@@ -116,6 +116,8 @@ const replacement = z
     /** At most one of these two is set: who supplies the new node. */
     group: text.optional(),
     pool: text.optional(),
+    /** In a move, the old node is one of the new group's own, such as one that has died there. */
+    isInPlace: z.boolean().optional(),
     step: z.enum(REPLACEMENT_STEPS),
     /** `Raised` means that the group's desired capacity is one higher for this node's sake. */
     surge: z.enum(['Standby', 'Raised']).optional(),
@@ -193,6 +195,8 @@ const groupRecord = z
     /** The instances that are on the new version, whoever launched them. */
     upToDate: z.array(text).optional(),
     suspendedRebalancing: z.boolean().default(false),
+    /** How many nodes have been replaced once more, to leave the zones even. */
+    rebalanced: z.int().optional(),
     /** The members that Mortise has protected from scale-in. */
     protectedMembers: z.array(text).optional(),
     /** Present while its maximum size is raised. */

@@ -31,8 +31,11 @@ export interface Healing {
   findings: Finding[];
 }
 
-export function needsHealing({ halt, healing }: RolloutStatus): boolean {
-  return halt !== undefined && HARMS.includes(halt.reason) && healing?.endedAtMs === undefined;
+export function needsHealing({ halt, healing, hasDrained = false }: RolloutStatus): boolean {
+  // A change of the target can cut a trial short, and its pods may have been failing.
+  const mayHaveHarmed =
+    halt !== undefined && (HARMS.includes(halt.reason) || (halt.reason === 'TargetChanged' && hasDrained));
+  return mayHaveHarmed && healing?.endedAtMs === undefined;
 }
 
 /** The nodes that pods have to keep away from meanwhile. Of those that Mortise did not launch, only the harmed versions count. */

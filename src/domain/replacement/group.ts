@@ -135,11 +135,13 @@ export function groupRecordIn({ status }: { status: RolloutStatus }, name: strin
 }
 
 /** The group that a replacement's old node is in. In a move, that is not the one that launches its new node. */
-export function oldGroupOf(
-  { groups }: RolloutStatus,
-  { group }: Pick<Replacement, 'group'>,
-): string | undefined {
-  return groups.find(({ name }) => name === group)?.from ?? group;
+export function oldGroupOf({ groups }: RolloutStatus, { group, isInPlace }: Replacement): string | undefined {
+  return isInPlace ? group : (groups.find(({ name }) => name === group)?.from ?? group);
+}
+
+/** Whether the instance is already in the group that a move fills. */
+export function hasMoved({ groups }: RolloutStatus, instanceId: string): boolean {
+  return groups.some(({ from, upToDate }) => from !== undefined && upToDate?.includes(instanceId));
 }
 
 /** The replacements that have an old or a new node in the group. */

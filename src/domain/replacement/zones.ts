@@ -13,15 +13,17 @@ export function isBalanced(group: Group): boolean {
   return Math.max(...sizes) - Math.min(...sizes) <= 1;
 }
 
-/**
- * Whether the new node's zone would end with two more members than the old node's, so that AZRebalance would end one with
- * no drain. Once no later launch is left to fill another zone, every zone counts.
- */
-export function wouldUnbalance(
-  { underWay, remaining }: RolloutStatus,
-  own: Replacement,
-  group: Group,
-): boolean {
+/** The members that AZRebalance would choose from, if it would act. */
+export function membersOfFullestZone(group: Group): GroupMember[] {
+  const active = group.members.filter(isActive);
+  const sizes = sizesOf(group, active);
+  return isBalanced(group)
+    ? []
+    : active.filter(({ zone }) => sizes.get(zone) === Math.max(...sizes.values()));
+}
+
+/** Whether the new node's zone would end with two more members than the old node's. */
+export function wouldUnbalance({ underWay }: RolloutStatus, own: Replacement, group: Group): boolean {
   const leaving = new Set(
     underWay.flatMap((one) => [
       isGoingBack(one) ? one.newInstanceId : one.instanceId,
@@ -33,10 +35,8 @@ export function wouldUnbalance(
     group.members.filter((member) => isActive(member) && !leaving.has(member.id)),
   );
   const ofNew = sizes.get(memberOf(group, own.newInstanceId)?.zone ?? '') ?? 0;
-  const fewest =
-    remaining > underWay.length ? (sizes.get(own.zone) ?? Infinity) : Math.min(...sizes.values());
   // A launch that is still to come goes to the emptiest zone.
-  return !isShort(group) && ofNew > fewest + 1;
+  return !isShort(group) && ofNew > (sizes.get(own.zone) ?? Infinity) + 1;
 }
 
 /** In an even group, the other zones take at most two launches each before this one has the fewest members. */

@@ -39,10 +39,9 @@ export function sortByVersion({ set, nodes, claimOf }: VersionFacts): {
       upToDate.map((id) => [id, versionOfReplacement({ group: name })] as const),
     ),
     ...underWay.flatMap((one) =>
-      // An instance of a group that is being emptied is on the old version, whoever is removing it.
-      groups.some(({ name, into }) => name === one.group && into === undefined)
-        ? [one.newInstanceId, ...(one.misplaced ?? [])].map((id) => [id, versionOfReplacement(one)] as const)
-        : [],
+      one.group === undefined
+        ? []
+        : [one.newInstanceId, ...(one.misplaced ?? [])].map((id) => [id, versionOfReplacement(one)] as const),
     ),
   ]);
   const pools = new Set([

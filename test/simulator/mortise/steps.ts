@@ -28,7 +28,8 @@ export async function reconcileStep(wait, services, signal, quietly) {
     if (error instanceof RolloutGone || error instanceof ReplacementEnded) return { status: 'stopped' };
     if (error instanceof Conflict) return undefined;
     if (!(error instanceof AwsError)) throw error;
-    state = { findings: [awsFinding(error.failure, scope.subject)] };
+    // The real loop backs off after a failure.
+    state = { findings: [awsFinding(error.failure, scope.subject)], sleepMs: 5000 };
   }
 
   const { findings, sleepMs, hasNotBegun } = state;

@@ -1,6 +1,6 @@
 // What a replacement borrows of a group besides its capacity. Each thing is recorded first, so that it is always put back.
 import { AwsError } from '../../../clients/aws/call.js';
-import { widened } from '../../../domain/replacement/capacity.js';
+import { isStale, widened } from '../../../domain/replacement/capacity.js';
 import { type Group, groupRecordIn, memberOf } from '../../../domain/replacement/group.js';
 import { isUpdating } from '../../../domain/replacement/node-group.js';
 import { limitsOf, withGroup } from '../../../domain/replacement/replacement.js';
@@ -10,6 +10,14 @@ import type { Scope } from '../scope.js';
 export type GroupScope = Pick<Scope, 'update' | 'rollout'> & {
   services: Pick<Services, 'groupCapacity' | 'nodeGroups' | 'clock'>;
 };
+
+/** Resolves to undefined if the group has gone, and to `stale` if it does not show the last change yet. */
+export async function readCurrent(scope: GroupScope, name: string): Promise<Group | 'stale' | undefined> {
+  const group = await scope.services.groupCapacity.read(name);
+  return group && isStale(group, groupRecordIn(scope.rollout, name), scope.services.clock.now())
+    ? 'stale'
+    : group;
+}
 
 /** While a group is uneven, AZRebalance ends members of its own choice, with no drain. */
 export async function suspendRebalancing(

@@ -3,12 +3,7 @@ import type { GroupRecord } from '../../../domain/api/node-rollout.js';
 import type { Finding } from '../../../domain/blockers/blocker.js';
 import { idleGroups } from '../../../domain/judge/borrowing.js';
 import { oneLine } from '../../../domain/primitives/text.js';
-import {
-  CONSISTENT_AFTER_MS,
-  hasBorrowed,
-  isStale,
-  restoredLimits,
-} from '../../../domain/replacement/capacity.js';
+import { CONSISTENT_AFTER_MS, hasBorrowed, restoredLimits } from '../../../domain/replacement/capacity.js';
 import { type Group, isActive, isInStandby, isShort, surplusOf } from '../../../domain/replacement/group.js';
 import { isUpdating, updatingFinding } from '../../../domain/replacement/node-group.js';
 import { withGroup } from '../../../domain/replacement/replacement.js';
@@ -16,7 +11,7 @@ import { isBalanced } from '../../../domain/replacement/zones.js';
 import { waitingAmong } from '../../../domain/rollout/order.js';
 import { syncOldTaints } from '../judging.js';
 import type { RolloutScope, Scope } from '../scope.js';
-import { askEks } from './borrow.js';
+import { askEks, readCurrent } from './borrow.js';
 
 export const RESTORE_POLL_MS = 1000;
 
@@ -28,9 +23,12 @@ export async function restoreGroup(
 ): Promise<Finding | undefined> {
   const { groupCapacity } = scope.services;
   const { name, suspendedRebalancing } = record;
-  const group = hasBorrowed(record) ? await groupCapacity.read(name) : undefined;
-  const unsettled =
-    group && ((await unprotect(scope, record, group)) ?? (await restoreLimits(scope, record, group)));
+  const group = hasBorrowed(record) ? await readCurrent(scope, name) : undefined;
+  if (group === 'stale') return surplusFinding(name);
+  const waits = group
+    ? [await unprotect(scope, record, group), await restoreLimits(scope, record, group)]
+    : [];
+  const unsettled = waits.find(Boolean);
   if (unsettled) return unsettled;
 
   const staysSuspended = group !== undefined && suspendedRebalancing && !mayRebalance(group);
@@ -62,7 +60,6 @@ export async function unprotect(
   const active = group.members.filter(isActive);
   const pending = active.filter(({ lifecycle }) => lifecycle !== 'InService');
   const isSettling =
-    isStale(group, record, scope.nowMs) ||
     // Auto Scaling changes no protection of a member that is on its way back from Standby.
     pending.some(({ id }) => protectedMembers.includes(id)) ||
     (surplusOf(group) > 0 && active.some(({ isProtected }) => !isProtected)) ||
@@ -93,7 +90,8 @@ async function restoreLimits(scope: Scope, record: GroupRecord, group: Group): P
   if (record.limitsAskedAtMs === undefined) return undefined;
   // An update of ours that has yet to show would take effect after its record has gone, so the limits are read last.
   if (isUpdating(await nodeGroups.read(nodeGroup))) return updatingFinding(nodeGroup);
-  const now = (await groupCapacity.read(name)) ?? group;
+  const now = (await readCurrent(scope, name)) ?? group;
+  if (now === 'stale') return surplusFinding(name);
   const limits = restoredLimits(now, record);
   const isRestored = limits.min === now.min && limits.max === now.max;
   if (isRestored && scope.nowMs >= record.limitsAskedAtMs + CONSISTENT_AFTER_MS) return undefined;
@@ -127,7 +125,8 @@ export async function giveBack(scope: RolloutScope, { isResting }: { isResting: 
 }
 
 async function restoreMaximum(scope: Scope, record: GroupRecord): Promise<void> {
-  const group = await scope.services.groupCapacity.read(record.name);
-  if (group && (isStale(group, record, scope.nowMs) || (await restoreLimits(scope, record, group)))) return;
+  const group = await readCurrent(scope, record.name);
+  if (group === 'stale') return;
+  if (group) await restoreLimits(scope, record, group);
   await scope.update(({ status }) => withGroup(status, record.name, { maxSize: undefined }));
 }

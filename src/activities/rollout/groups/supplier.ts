@@ -22,6 +22,7 @@ import {
   isActive,
   isShort,
   memberOf,
+  oldGroupOf,
   surplusOf,
   versionOf,
 } from '../../../domain/replacement/group.js';
@@ -68,7 +69,7 @@ export async function whyNotInService(
 
 /** The group that launches, and then in a move the one that is emptied. It is empty if either has gone. */
 async function readGroups(scope: ReplacementScope, name: string, maxAgeMs: number): Promise<Group[]> {
-  const names = [name, groupRecordIn(scope.rollout, name).from ?? []].flat();
+  const names = [...new Set([name, oldGroupOf(scope.rollout.status, scope.replacement) ?? name])];
   const groups = await allFinished(names.map((one) => scope.services.groupCapacity.read(one, maxAgeMs)));
   return groups.every((group) => group !== undefined) ? groups : [];
 }

@@ -7,8 +7,9 @@ import type { Replacement } from '../../../domain/api/node-rollout.js';
 import { isDying } from '../../../domain/aws/instance.js';
 import { isFinished } from '../../../domain/kubernetes/objects.js';
 import { isManaged } from '../../../domain/ownership/owner.js';
+import { oneLine } from '../../../domain/primitives/text.js';
 import { SECOND_MS } from '../../../domain/primitives/time.js';
-import { isStale, withRaiseWithdrawn } from '../../../domain/replacement/capacity.js';
+import { withRaiseWithdrawn } from '../../../domain/replacement/capacity.js';
 import {
   awaitsLaunch,
   type Group,
@@ -22,14 +23,16 @@ import {
 import {
   awaitingNode,
   isGoingBack,
+  isStopping,
   withGroup,
   withReplacement,
 } from '../../../domain/replacement/replacement.js';
 import { isTerminating } from '../../../domain/rollout/plan.js';
 import { requesterOf } from '../requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from '../scope.js';
-import { lowerMinimum, protectMembers, unlessDenied } from './borrow.js';
+import { lowerMinimum, protectMembers, readCurrent, unlessDenied } from './borrow.js';
 import { canShrink, changeGroup, type GroupRequest, settleOwnChange } from './changes.js';
+import { handOver, takersOf } from './hand-over.js';
 import { isLost, newcomersIn, pair } from './pairing.js';
 
 export function request(
@@ -38,12 +41,6 @@ export function request(
   decide: GroupRequest['decide'],
 ): Promise<boolean> {
   return changeGroup(scope, name, { nodeUid: scope.replacement.uid, decide });
-}
-
-/** Resolves to undefined if the group has gone, and to `stale` if it does not show the last change yet. */
-async function readCurrent(scope: ReplacementScope, name: string): Promise<Group | 'stale' | undefined> {
-  const group = await scope.services.groupCapacity.read(name);
-  return group && isStale(group, groupRecordIn(scope.rollout, name), scope.nowMs) ? 'stale' : group;
 }
 
 /** The old node's termination has usually settled everything. This is for one that ended in some other way. */
@@ -72,8 +69,25 @@ export async function conclude(scope: ReplacementScope, name: string): Promise<S
   // The group has replaced the old node by itself, and so has one too many.
   if (isGoingBack(scope.replacement) || scope.replacement.newInstanceId === undefined)
     return takeBack(scope, name);
+  if (group.name !== name) return passOnNewNode(scope, group);
   await keepOneNewNode(scope, group);
   return notYet();
+}
+
+/** In a move, the old group launches its own successor on the old version. That node, or any other, then needs no new one. */
+async function passOnNewNode(scope: ReplacementScope, oldGroup: Group): Promise<StepState> {
+  const { rollout, replacement } = scope;
+  const [taker] = takersOf(scope);
+  const sinceMs = replacement.provenAtMs ?? replacement.askedAtMs ?? 0;
+  const isComing = isShort(oldGroup) || newcomersIn(scope, oldGroup).length > 0;
+  if (
+    isStopping(rollout) ||
+    (!taker && !(isComing && scope.nowMs < sinceMs + rollout.settings.joinTimeoutMs))
+  )
+    return scope.record(removalOf(replacement.newInstanceId)).then(() => notYet());
+  if (taker) await handOver(scope, taker);
+  const message = `Auto Scaling group ${oneLine(oldGroup.name)} is replacing ${replacement.name} by itself.`;
+  return notYet({ kind: 'GroupChanging', subject: `asg/${oldGroup.name}`, message, clearsByItself: true });
 }
 
 /** What turns a replacement to the removal of another instance than its new node. With none, it takes a newcomer. */
@@ -95,23 +109,23 @@ async function releaseNewNode(scope: ReplacementScope): Promise<void> {
     await scope.mark(newNode, requesterOf(scope).isPlanned ? newNode.rollout : undefined);
 }
 
-/**
- * Our own new node stays, unless only the group's is in the old node's zone, where its volumes are. `group` is the old
- * node's, so in a move the instance that is removed is one of the old version.
- */
+/** Our own new node stays, unless only the group's is in the old node's zone, where its volumes are. */
 async function keepOneNewNode(scope: ReplacementScope, group: Group): Promise<void> {
   await releaseNewNode(scope);
   await scope.update((set) => {
-    const { uid, step, zone, newInstanceId, group: supplier = '' } = scope.replacementIn(set);
+    const { uid, step, zone, newInstanceId } = scope.replacementIn(set);
     if (step === 'RollingBack' || newInstanceId === undefined) return set.status;
-    const isOnlyOneDue = !set.status.underWay.some((one) => one.group === supplier && awaitsLaunch(one));
+    const isOnlyOneDue = !set.status.underWay.some((one) => one.group === group.name && awaitsLaunch(one));
     const better =
-      supplier === group.name && isOnlyOneDue && memberOf(group, newInstanceId)?.zone !== zone
+      isOnlyOneDue && memberOf(group, newInstanceId)?.zone !== zone
         ? newcomersIn(scope, group, set).find((member) => member.zone === zone)
         : undefined;
-    const bystanders = [...groupRecordIn(set, supplier).bystanders, better?.id ?? newInstanceId];
-    const status = withGroup(set.status, supplier, { bystanders });
-    return withReplacement(status, uid, { ...removalOf(better && newInstanceId), group: group.name });
+    const bystanders = [...groupRecordIn(set, group.name).bystanders, better?.id ?? newInstanceId];
+    return withReplacement(
+      withGroup(set.status, group.name, { bystanders }),
+      uid,
+      removalOf(better && newInstanceId),
+    );
   });
 }
 
@@ -121,10 +135,9 @@ export async function thenRemoveMisplaced(scope: ReplacementScope, state: StepSt
   if (state.status !== 'done' || next === undefined) return state;
   await releaseNewNode(scope);
   await scope.update((set) => {
-    const { name, into: supplier = name } = groupRecordIn(set, group);
-    const bystanders = [...groupRecordIn(set, supplier).bystanders, newInstanceId ?? []].flat();
-    const change = { ...removalOf(next), group: supplier, misplaced: rest.length > 0 ? rest : undefined };
-    return withReplacement(withGroup(set.status, supplier, { bystanders }), uid, change);
+    const bystanders = [...groupRecordIn(set, group).bystanders, newInstanceId ?? []].flat();
+    const change = { ...removalOf(next), misplaced: rest.length > 0 ? rest : undefined };
+    return withReplacement(withGroup(set.status, group, { bystanders }), uid, change);
   });
   return notYet();
 }

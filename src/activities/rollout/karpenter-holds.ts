@@ -1,32 +1,40 @@
-// Karpenter's own drift has no canary, so it waits until a rollout has proved the new version.
+// Karpenter's own drift and consolidation have no canary, so they wait until a rollout has proved the new version.
 import { isDeepStrictEqual } from 'node:util';
 import { ifUnchanged } from '../../clients/kubernetes/errors.js';
 import { NODE_POOLS, readCustom } from '../../clients/kubernetes/karpenter.js';
-import { DRIFT_PAUSED_BY } from '../../domain/names/names.js';
+import { DRIFT_PAUSED_BY, NODE_POOL_LABEL } from '../../domain/names/names.js';
 import { isDriftPaused, NO_DRIFT } from '../../domain/node-pool/karpenters.js';
 import type { NodePool } from '../../domain/node-pool/node-pool.js';
-import { SECOND_MS } from '../../domain/primitives/time.js';
 import { isStopping } from '../../domain/replacement/replacement.js';
+import { waitingAmong } from '../../domain/rollout/order.js';
 import { Conflict } from '../shared/writers.js';
-import type { RolloutScope } from './scope.js';
+import { type RolloutScope, writeEach } from './scope.js';
 
-/** A GitOps controller may take the budget out again, and Karpenter looks for drifted nodes every ten seconds. */
-const RECHECK_MS = 3 * SECOND_MS;
+/** Consolidation would otherwise move an old node's pods onto the canary. No GitOps controller reverts a Node's annotation. */
+export async function protectFromKarpenter(scope: RolloutScope): Promise<void> {
+  const { karpenterPools, underWay } = scope.rollout.status;
+  const exposed = (karpenterPools ? waitingAmong(scope.markedNodes, underWay) : []).filter(
+    ({ labels, doNotDisrupt }) => !doNotDisrupt && karpenterPools?.includes(labels[NODE_POOL_LABEL] ?? ''),
+  );
+  if (exposed.length > 0)
+    await writeEach(exposed, (node) => scope.mark(node, node.rollout, { isUnderWay: true }));
+}
 
-export async function holdBackKarpenter(scope: RolloutScope): Promise<void> {
-  if (scope.nowMs < scope.budgetsCheckedAtMs + RECHECK_MS) return;
+/** A budget outlasts the rollout, which the Nodes' annotations do not. */
+export async function pauseDrift(scope: RolloutScope): Promise<void> {
   for (const pool of await readPools(scope))
     if (pool.spec && !isDriftPaused(pool.spec))
       await writeBudgets(scope, pool, [...pool.spec.disruption.budgets, NO_DRIFT], scope.rollout.name);
-  scope.budgetsCheckedAtMs = scope.nowMs;
 }
 
 /** After a halt or an abort the budget stays, since Karpenter would otherwise put the untried version on every node. */
-export async function releaseKarpenter(scope: RolloutScope): Promise<void> {
+export async function concludeDriftPause(scope: RolloutScope): Promise<void> {
+  const isStopped = isStopping(scope.rollout);
+  if (isStopped) await pauseDrift(scope);
   for (const pool of await readPools(scope)) {
     if (!pool.spec || !(DRIFT_PAUSED_BY in pool.annotations)) continue;
     const budgets = pool.spec.disruption.budgets.filter((budget) => !isDeepStrictEqual(budget, NO_DRIFT));
-    if (!isStopping(scope.rollout)) await writeBudgets(scope, pool, budgets, null);
+    if (!isStopped) await writeBudgets(scope, pool, budgets, null);
     else
       scope.event(
         'Warning',

@@ -68,7 +68,7 @@ async function recordUpToDate(scope: Scope, record: GroupRecord, maxAgeMs: numbe
 }
 
 async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: number): Promise<Finding[]> {
-  const { cache } = scope.services;
+  const { aws, cache } = scope.services;
   const { name } = record;
   const members = await recordUpToDate(scope, record, maxAgeMs);
   const { spec, status } = scope.rollout;
@@ -83,9 +83,15 @@ async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: n
     .filter((node) => !node.rollout && (isTargeted(node) || scope.isDueForRepair(node)));
   for (const node of sortOut(late).taken) await scope.mark(node, { role: 'old', group: record.into ?? name });
 
-  const mayJoin = isTarget && scope.nowMs < (status.plannedAtMs ?? 0) + scope.rollout.settings.joinTimeoutMs;
-  return outdated
-    .filter(({ id }) => mayJoin && cache.nodesOn(id).length === 0)
+  if (!isTarget) return [];
+  const { joinTimeoutMs } = scope.rollout.settings;
+  const absent = outdated.filter(({ id }) => cache.nodesOn(id).length === 0);
+  const instances = await allFinished(absent.map(({ id }) => aws.finder.recently(id)));
+  // EC2 may not list an instance that has only just been launched.
+  const mayJoin = (index: number): boolean =>
+    scope.nowMs < (instances[index]?.launchedAtMs ?? scope.nowMs) + joinTimeoutMs;
+  return absent
+    .filter((_member, index) => mayJoin(index))
     .map(({ id }) => ({
       kind: 'NodeNotJoined',
       subject: `instance/${id}`,

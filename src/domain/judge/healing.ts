@@ -22,6 +22,9 @@ export const HARMS = ['PodsCrashing', 'WorkloadUnhealthy', 'NodeNotReady'];
 /** The scheduler may place a pod or two before it sees a taint. Each wait after that is longer, in case the pod is tied to its node. */
 const SCHEDULER_LAG_MS = 5 * SECOND_MS;
 
+/** A pod that still comes back after this many health timeouts is tied to its node. */
+const TIMEOUTS_OF_TRYING = 3;
+
 const SHARE_AT_A_TIME = 0.1;
 
 export interface Healing {
@@ -85,13 +88,15 @@ function isSinceHalt({ status }: JudgeFacts, { createdAtMs }: Pod): boolean {
 }
 
 /** A pod that has landed on a new node since the healing began would only come back again, unless a taint should have kept it off. */
-function movableAtMs({ status, cluster }: JudgeFacts, pod: Pod): number {
+function movableAtMs({ status, cluster, settings: { healthTimeoutMs } }: JudgeFacts, pod: Pod): number {
   const lateMs = pod.createdAtMs - (status.healing?.sinceMs ?? Infinity);
   if (lateMs <= SCHEDULER_LAG_MS) return 0;
   const taint = cluster.nodeNamed(pod.nodeName ?? '')?.taints.find(({ key }) => key === ROLLOUT_MARK);
   const isKeptOff =
     taint?.effect === 'NoSchedule' && !pod.tolerations.some((toleration) => tolerates(toleration, taint));
-  return isKeptOff ? pod.createdAtMs + lateMs : Infinity;
+  if (!isKeptOff || lateMs > TIMEOUTS_OF_TRYING * healthTimeoutMs) return Infinity;
+  // The next try has to come before healing would be given up.
+  return pod.createdAtMs + Math.min(lateMs, healthTimeoutMs / 2);
 }
 
 function healService(facts: JudgeFacts, service: ServiceState, isNamed: boolean): Healing {

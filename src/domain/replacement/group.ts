@@ -110,6 +110,11 @@ export function isActive(member: GroupMember | undefined): boolean {
   return /^(Pending|InService)/.test(member?.lifecycle ?? '');
 }
 
+/** A group refuses to end a member that is not in service yet. */
+export function isPending(member: GroupMember | undefined): boolean {
+  return member?.lifecycle.startsWith('Pending') ?? false;
+}
+
 export function isInStandby(member: GroupMember | undefined): boolean {
   return member?.lifecycle.endsWith('Standby') ?? false;
 }

@@ -14,6 +14,14 @@ describe('the end of a rollout', () => {
     );
   });
 
+  it('comes once a harmed pod is back, though the scheduler stays behind for longer than the health timeout', () => {
+    const events = [{ kind: 'staleWatches', on: 'eviction', afterS: 30, forS: 1100 }];
+    return playCase(
+      { nodes: 2, workloads: [web([0, 1], { spread: 'antiAffinity' })], fault: CRASHES, events },
+      haltsAndHeals('web', 1),
+    );
+  });
+
   it('comes after an abort whose old node is lost on the way back', () => {
     let old;
     const noteCanary = ({ world }) =>

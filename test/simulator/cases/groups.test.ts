@@ -33,6 +33,20 @@ describe('a group that chooses the zone', () => {
       assert.deepEqual(played.all('rebalance'), []);
     }));
 
+  it('is left even when the volumes of one old node have drawn two new nodes to its zone', () =>
+    playCase(
+      {
+        zones: 3,
+        groups: group({ bootS: 120, spareMax: 5 }),
+        spec: { soak: '2m', maxSurge: 3 },
+        workloads: [db([1, 1], { hasVolumes: true })],
+      },
+      (played) => {
+        completes(played);
+        assert.deepEqual(played.all('rebalance'), []);
+      },
+    ));
+
   it('has the nodes that came in the wrong zone removed by a halt', () =>
     playCase(
       {
@@ -115,6 +129,18 @@ describe('a group that others write to', () => {
   it('is asked again for a launch that an autoscaler has withdrawn', () =>
     playCase(
       { hasAutoscaler: true, groups: group(), events: [{ kind: 'launchesFail', forS: 120 }] },
+      completes,
+    ));
+
+  it('is asked again, though Temporal was down for the whole join timeout', () =>
+    playCase(
+      {
+        groups: group({ spareMax: 5 }),
+        events: [
+          { kind: 'staleSize', on: 'start', afterS: 0, node: 3, by: 0 },
+          { kind: 'temporalDown', on: 'start', afterS: 5, forS: 900 },
+        ],
+      },
       completes,
     ));
 
@@ -204,6 +230,29 @@ describe('an EKS managed node group', () => {
         completes(played);
         assert.deepEqual(sizeOf(played, 'green'), [3, 3]);
       },
+    ));
+
+  it('is not complete while a member that it has launched late is still booting', () =>
+    playCase(
+      {
+        groups: move({ launchS: 15, spareMax: 5 }),
+        spec: { soak: '10m', joinTimeout: '5m' },
+        events: [
+          { kind: 'pause', on: 'terminate', afterS: 5, forS: 300 },
+          { kind: 'reclaim', on: 'terminate', afterS: 185, node: 3 },
+        ],
+      },
+      completes,
+    ));
+
+  it('is not asked to end a member that waits for a launch hook', () =>
+    playCase(
+      {
+        groups: move({ nodes: 2, min: 2, hookS: 60 }),
+        spec: { soak: '2m', joinTimeout: '5m' },
+        events: [{ kind: 'reclaim', on: 'launch', afterS: 230, node: 5 }],
+      },
+      completes,
     ));
 
   it('halts the rollout if EKS begins its own update', () =>

@@ -17,7 +17,13 @@ import {
   shrunkBy,
   widened,
 } from '../../../domain/replacement/capacity.js';
-import { type Group, groupRecordIn, isActive, memberOf } from '../../../domain/replacement/group.js';
+import {
+  type Group,
+  groupRecordIn,
+  isActive,
+  isPending,
+  memberOf,
+} from '../../../domain/replacement/group.js';
 import { isStopping, type ReplacementSet, withGroup } from '../../../domain/replacement/replacement.js';
 import type { Services } from '../../shared/services.js';
 import { type GroupScope, lowerMinimum, raiseMaximum } from './borrow.js';
@@ -179,17 +185,21 @@ export async function shrinkGroup(
 
     const seen: { group?: Group } = {};
     const decide: GroupRequest['decide'] = (group) => {
-      if (canShrink(scope.rollout, group) && isActive(memberOf(group, instanceId)))
+      const member = memberOf(group, instanceId);
+      if (canShrink(scope.rollout, group) && isActive(member) && !isPending(member))
         return { action: 'Shrink', instanceId };
       seen.group = group;
       return undefined;
     };
     if (await changeGroup(scope, name, { nodeUid, decide, isStillWanted })) return true;
 
-    // A group that is being emptied must not replace the member, even if someone has written its minimum size back.
-    const isEmptied = groupRecordIn(scope.rollout, name).into !== undefined;
-    if (seen.group && !(isEmptied && isActive(memberOf(seen.group, instanceId)))) return undefined;
-    if (seen.group) await lowerMinimum(scope, seen.group);
+    if (seen.group) {
+      const member = memberOf(seen.group, instanceId);
+      // A group that is being emptied must not replace the member, even if someone has written its minimum size back.
+      const isEmptied = groupRecordIn(scope.rollout, name).into !== undefined;
+      if (!isActive(member) || !(isEmptied || isPending(member))) return undefined;
+      if (!isPending(member)) await lowerMinimum(scope, seen.group);
+    }
     await services.clock.sleep(seen.group ? 2 * SECOND_MS : RETRY_MS, signal);
   }
   return false;

@@ -1,6 +1,6 @@
 // New before old in an Auto Scaling group, which may be that of an EKS managed node group.
 import type { Finding } from '../../../domain/blockers/blocker.js';
-import { withLaunchAsked } from '../../../domain/judge/joining.js';
+import { joiningSinceMs, restartJoinClock, withLaunchAsked } from '../../../domain/judge/joining.js';
 import type { Node } from '../../../domain/kubernetes/objects.js';
 import { allFinished } from '../../../domain/primitives/all-finished.js';
 import { oneLine } from '../../../domain/primitives/text.js';
@@ -232,6 +232,9 @@ async function askAgain(scope: ReplacementScope, group: Group): Promise<StepStat
   const old = await scope.oldNode();
   if (!old || isTerminating(old)) return DONE;
 
+  // If no worker ran until the timeout had passed, this request is the first that has a chance.
+  if (scope.nowMs >= joiningSinceMs(scope.replacement) + scope.rollout.settings.joinTimeoutMs)
+    await scope.record({ joinClock: restartJoinClock(scope.replacement, scope.nowMs) });
   if (surge === 'Standby') await leaveStandby(scope, group);
   const asked = surge === 'Standby' ? undefined : await ask(scope, name, old);
   if (asked?.status === 'stopped') return asked;

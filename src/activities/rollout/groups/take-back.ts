@@ -16,6 +16,7 @@ import {
   groupRecordIn,
   isActive,
   isInStandby,
+  isPending,
   isShort,
   memberOf,
   oldGroupOf,
@@ -190,9 +191,9 @@ async function keepIfMember(scope: ReplacementScope, name: string): Promise<Step
 async function removeSpare(scope: ReplacementScope, group: Group, instanceId: string): Promise<StepState> {
   const { api } = scope.services;
   const seen = scope.newNode;
-  const { lifecycle = '' } = memberOf(group, instanceId) ?? {};
-  if (lifecycle.startsWith('Pending')) {
-    const message = `Instance ${instanceId} is ${lifecycle}, and its group ends no member before it is in service.`;
+  const member = memberOf(group, instanceId);
+  if (member && isPending(member)) {
+    const message = `Instance ${instanceId} is ${member.lifecycle}, and its group ends no member before it is in service.`;
     return notYet({
       kind: 'GroupChanging',
       subject: `instance/${instanceId}`,

@@ -2,6 +2,7 @@
 import type { Node } from '../../../domain/kubernetes/objects.js';
 import { LABELS } from '../../../domain/kubernetes/well-known-labels.js';
 import { isLeaving, isManaged } from '../../../domain/ownership/owner.js';
+import { nowhereFinding, simulateDrains } from '../../../domain/placement/drains.js';
 import { needsOf } from '../../../domain/placement/needs.js';
 import { oneLine } from '../../../domain/primitives/text.js';
 import { SECOND_MS } from '../../../domain/primitives/time.js';
@@ -56,7 +57,7 @@ export async function correctZone(scope: ReplacementScope, old: Node, isStranded
 
 /**
  * Once it is resumed, AZRebalance would end a member of an uneven group with no drain. So the rollout replaces that member
- * itself, if its pods are free to change zones. It resolves to whether it has taken one, or cannot tell yet.
+ * itself, if its pods can do without it. It resolves to whether it has taken one, or cannot tell yet.
  */
 export async function takeNodeOfFullestZone(scope: RolloutScope): Promise<boolean> {
   const { cache, placement } = scope.services;
@@ -71,9 +72,11 @@ export async function takeNodeOfFullestZone(scope: RolloutScope): Promise<boolea
     if (nodes.length === 0) continue;
 
     const facts = await placement.facts(scope.signal);
-    const free = nodes.find(
-      (node) => !needsOf(node, facts).requirements.some(({ key }) => key === LABELS.zone),
-    );
+    const isFreeToChangeZones = (node: Node): boolean =>
+      !needsOf(node, facts).requirements.some(({ key }) => key === LABELS.zone);
+    const fitsOnOthers = (node: Node): boolean =>
+      !simulateDrains({ ...facts, autoscaler: undefined }, [node], () => false).some(nowhereFinding);
+    const free = nodes.find(isFreeToChangeZones) ?? nodes.find(fitsOnOthers);
     if (!free) continue;
     await scope.mark(free, { role: 'old', group: name });
     await scope.update((set) =>

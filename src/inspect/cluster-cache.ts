@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { LRUCache } from 'lru-cache';
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { type AnyInformer, Informer, type Resource } from '../clients/kubernetes/informer.js';
 import { explainAccess } from '../clients/kubernetes/installation.js';
@@ -19,6 +20,7 @@ import type { ClusterView, Controller, Workload } from '../domain/judge/workload
 import {
   type Attachment,
   type Deployment,
+  isBlockedBy,
   type Node,
   type Pdb,
   type Pod,
@@ -33,7 +35,8 @@ import type { NodeClaim } from '../domain/node-claim/node-claim.js';
 import type { Member } from '../domain/node-pool/members.js';
 import { currentFirst, supersedes } from '../domain/ownership/current-node.js';
 import { asksForTermination, mortiseMayEnd, type Owner, ownerOf } from '../domain/ownership/owner.js';
-import type { ClusterFacts, Facts, Fleet, Surging } from '../domain/termination/facts.js';
+import type { ClusterFacts, Facts, Fleet, Replicas, Surging } from '../domain/termination/facts.js';
+import { RECREATION_MS } from '../domain/termination/last-replica.js';
 import { fleetOf } from '../domain/termination/pacing.js';
 import { isLocalTo } from '../domain/termination/volumes.js';
 import type { KarpenterCache } from './karpenter-cache.js';
@@ -49,6 +52,10 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
   readonly deployments: Informer<Deployment>;
   private readonly byNode = new EventEmitter<Record<string, []>>();
   private fleet: Fleet | undefined;
+  /** The UIDs of the pods whose eviction this process has just sent. */
+  readonly evicting = new LRUCache<string, true>({ max: 20_000, ttl: RECREATION_MS });
+  /** By workload, when one of its pods last began to terminate or went. */
+  private readonly losses = new LRUCache<string, number>({ max: 20_000, ttl: RECREATION_MS });
 
   /** `karpenter` is given in own mode only. */
   constructor(
@@ -70,12 +77,16 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
       this.fleet = undefined;
       const node = after ?? before;
       this.touch(node?.name);
+      this.touchLastReplicas();
       // A Node that has gone is no longer indexed, so `touch` cannot find its siblings.
       if (node && !after) for (const { name } of this.siblingsOf(node)) this.touch(name);
     });
     this.pods.on('change', (before, after) => {
+      const isLoss = before && (!after || (after.deletion && !before.deletion));
+      if (isLoss) this.losses.set(workloadKeyOf(before) ?? '', Date.now());
       this.touch((after ?? before)?.nodeName);
       this.touchSurged(after ?? before);
+      this.touchLastReplicas();
       if ((before?.unschedulable === undefined) !== (after?.unschedulable === undefined)) this.touchLeaving();
     });
     this.attachments.on('change', (before, after) => this.touch((after ?? before)?.nodeName));
@@ -219,6 +230,7 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
         .group('local')
         .filter((volume) => onDisks.some((one) => isLocalTo(volume, one.node, one.pods))),
       deploymentOf: (pod) => this.withPods(this.deploymentOf(pod)),
+      replicasOf: memoized((key) => this.replicasOf(key)),
       podsUnder: (pdb) => this.pods.group(`namespace/${pdb.namespace}`).filter((pod) => selects(pdb, pod)),
       fleet: () =>
         (this.fleet ??= fleetOf(
@@ -244,6 +256,17 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
     // The name has a prefix because an emitter treats some names, "error" among them, as its own.
     this.byNode.on(`node/${nodeName}`, listener);
     return () => this.byNode.off(`node/${nodeName}`, listener);
+  }
+
+  private replicasOf(key: string): Replicas {
+    const { pods, replicas } = this.workloadOf(key);
+    return {
+      wanted: replicas,
+      pods,
+      lostOneAtMs: this.losses.get(key),
+      nodeNamed: (name) => this.nodes.get(name),
+      isBeingEvicted: ({ uid }) => this.evicting.has(uid),
+    };
   }
 
   private podsOf(deployment: Deployment | undefined): Pod[] {
@@ -302,6 +325,12 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
       if (workloadKeyOf(surged) === group) this.touch(surged.nodeName);
   }
 
+  /** Any pod or Node may be what one of these waits for. A drain that has not recorded the blocker yet looks by itself. */
+  private touchLastReplicas(): void {
+    for (const node of this.nodes.group('leaving'))
+      if (isBlockedBy(node, 'LastReplica')) this.touch(node.name);
+  }
+
   private get informers(): AnyInformer[] {
     return [this.nodes, this.pods, ...this.surroundings];
   }
@@ -318,4 +347,13 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
   private touchLeaving(): void {
     for (const { name } of this.nodes.group('leaving')) this.touch(name);
   }
+}
+
+/** The pods of one workload on a node share one reading of it. */
+function memoized(read: (key: string) => Replicas): (pod: Pod) => Replicas {
+  const known: Record<string, Replicas> = {};
+  return (pod) => {
+    const key = workloadKeyOf(pod) ?? '';
+    return (known[key] ??= read(key));
+  };
 }

@@ -12,8 +12,9 @@ import { OWNERS } from '../domain/explain/explanation.js';
 import type { Repairs } from '../domain/explain/health.js';
 import type { NodeFacts } from '../domain/explain/node.js';
 import type { Installation } from '../domain/install/installation.js';
+import { isService } from '../domain/judge/pods.js';
 import { ambiguousName, nodesKnownAs } from '../domain/kubernetes/node-names.js';
-import type { Node, Pod } from '../domain/kubernetes/objects.js';
+import { isBlockedBy, type Node, type Pod } from '../domain/kubernetes/objects.js';
 import { describeUnreadable } from '../domain/kubernetes/unreadable.js';
 import { DEFAULT_NODE_SELECTOR } from '../domain/names/names.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
@@ -27,6 +28,7 @@ import { unknownName } from '../domain/primitives/nearest.js';
 import { byText, oneLine, quoted } from '../domain/primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
 import type { NodeRollout } from '../domain/rollout/rollout.js';
+import { awaitOtherReplica } from '../domain/termination/last-replica.js';
 import { pdbCoverageOf } from '../domain/termination/pdbs.js';
 import { ClusterCache } from './cluster-cache.js';
 import { KarpenterCache } from './karpenter-cache.js';
@@ -196,11 +198,17 @@ export class Snapshot {
     await load(queries);
     this.loaded = queries ? new Set(nodeNames) : 'all';
 
-    // A surged pod's replacement is on another node, and so may be the other pods of PDBs that overlap.
+    // A surged pod's replacement is on another node. So may be a last replica's, and the other pods of PDBs that overlap.
     const needingMore = named
-      .map((node) => cache.factsOf(node))
-      .flatMap(({ pods, pdbs }) =>
-        pods.filter((pod) => pod.surge ?? pdbCoverageOf(pod, pdbs).state === 'overlap'),
+      .map((node) => this.factsOf(node))
+      .flatMap((facts) =>
+        facts.pods.filter(
+          (pod) =>
+            pod.surge !== undefined ||
+            pdbCoverageOf(pod, facts.pdbs).state === 'overlap' ||
+            (isService(pod) && isBlockedBy(facts.node, 'LastReplica')) ||
+            awaitOtherReplica(pod, facts, this.now()),
+        ),
       );
     const namespaces = [...new Set(needingMore.map(({ namespace }) => namespace))];
     if (queries && namespaces.length > 0)

@@ -114,6 +114,7 @@ export function factsOf({ node = aCordonedNode(), others = [], policy = {}, ...f
     siblings: [],
     unreadable: [],
     deploymentOf: () => undefined,
+    replicasOf: () => ({ pods: [], nodeNamed: () => undefined, isBeingEvicted: () => false }),
     podsUnder: (pdb) => (fields.pods ?? []).filter((pod) => selects(pdb, pod)),
     fleet: () => fleetOf([node, ...others]),
     ...fields,

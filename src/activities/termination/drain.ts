@@ -73,8 +73,16 @@ async function removePods(
       }
     }
     return services.evictor.evict(pod, {
-      isStillWanted: () => isStillToEvict(pod),
-      onAnswer: (removal) => noteEviction(eviction, removal),
+      isStillWanted() {
+        const isWanted = isStillToEvict(pod);
+        // Another node's drain must not count on this replica, even before the watch shows that it is going.
+        if (isWanted) services.cache.evicting.set(pod.uid, true);
+        return isWanted;
+      },
+      onAnswer(removal) {
+        if (removal.outcome === 'refused') services.cache.evicting.delete(pod.uid);
+        noteEviction(eviction, removal);
+      },
     });
   }
 

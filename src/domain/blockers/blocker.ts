@@ -38,6 +38,8 @@ export const BLOCKER_TRAITS = {
   // Only EC2 knows whether a node is on its way.
   ReplacementUnschedulable: { ...OBSTACLE, polled: true, isDerivable: true },
   PodRecreated: OBSTACLE,
+  // Most replacements are Ready sooner than this.
+  LastReplica: { reportAfterMs: 5 * SECOND_MS },
   SurgePending: OBSTACLE,
   SurgeRefused: OBSTACLE,
   TrafficStillNeeded: OBSTACLE,

@@ -13,6 +13,7 @@ import {
   versionOfReplacement,
 } from '../replacement/replacement.js';
 import { hookOwnersOn } from '../termination/hook-time.js';
+import { RECREATION_MS } from '../termination/last-replica.js';
 import { decidePod, protectionOf } from '../termination/pods.js';
 import { podsOnOldVersion } from './baselines.js';
 import { hasJustRecovered, isUnstable } from './breaks.js';
@@ -25,9 +26,6 @@ import { type ClusterView, describeWorkload, servicesAmong, workloadFinding } fr
 /** Each drain records its services. This keeps those lists, taken together, well inside a pool's annotations. */
 const MAX_RECORDED_BYTES = 40_000;
 const BYTES_A_SERVICE = 45;
-
-/** A StatefulSet creates a pod only once its predecessor has gone, which is just when the drain ends. */
-const RECREATION_MS = 10 * SECOND_MS;
 
 /** A pod that fails on a sick node, or on the version that is being undone, can only gain by leaving. */
 function mayGainByLeaving(node: Node, own?: Replacement): boolean {
@@ -200,23 +198,35 @@ function limitOf(
   const isUntried =
     onTrial.length > 0 || (!isGoingBack(own) && !isProven(facts.recordOf(key), versionOfReplacement(own)));
   const limit = Math.min(halfOf(size), isUntried ? healableOf(facts, service) : Infinity);
-  const away =
-    size - available.filter((pod) => !onTrial.includes(pod) && !isAllowedEarlier(facts, own, pod)).length;
+  const serving = available.filter((pod) => !isAllowedEarlier(facts, own, pod));
+  const away = size - serving.filter((pod) => !onTrial.includes(pod)).length;
+  const spare = (service.replicas ?? live.length) > 1 ? serving.length - 1 : Infinity;
 
   // A pod that the drain leaves running would take up the room for ever.
   const isHere = isToLeave(facts, node);
-  const working = inEvictionOrder(available.filter(isHere), node).slice(Math.max(0, limit - away));
+  const working = inEvictionOrder(available.filter(isHere), node).slice(
+    Math.max(0, Math.min(limit - away, spare)),
+  );
   // In an outage, the pods that are down on the old version are what shows that the new one is not to blame.
-  const isKept = (pod: Pod): boolean => isShort && (pod.ready || !mayGainByLeaving(node, own));
+  const isKept = (pod: Pod): boolean =>
+    (isShort || (away > limit && !isDown(pod, facts.settings.healthTimeoutMs, facts.nowMs))) &&
+    (pod.ready || !mayGainByLeaving(node, own));
   const down = live.filter((pod) => isHere(pod) && !available.includes(pod) && isKept(pod));
   const findings =
     onTrial.length > 0
       ? trialsOf(facts, key).open.map(trialFinding)
       : [
           shortFinding(service) ??
+            (spare === 0 ? lastReplicaFinding(service) : undefined) ??
             waitingForTurn(`At most half of ${describeWorkload(key)} moves at a time.`),
         ];
   return { staying: [...working, ...down], findings };
+}
+
+function lastReplicaFinding({ key, live, available }: ServiceState): Finding {
+  const others = describePods(live.filter((pod) => !available.includes(pod)));
+  const message = `${describeWorkload(key)} has one Ready replica, which stays until another is Ready. ${others}`;
+  return workloadFinding('LastReplica', key, message.trim());
 }
 
 /** A drain that starts again for a late pod has not waited for a turn, so it shares the half with those ahead of it. */

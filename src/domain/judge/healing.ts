@@ -71,16 +71,15 @@ export function planHealing(facts: JudgeFacts): Healing {
 
 /** Whether the service lacks a pod that is on no new node. */
 function isStranded(facts: JudgeFacts, key: string): boolean {
-  const { status, cluster } = facts;
+  const { status } = facts;
   const { live, pods } = facts.service(key);
   // A bad node's kubelet evicts pods by itself, and their successors may have no node to go to.
   if (status.halt?.reason === 'NodeNotReady' && live.some(({ nodeName }) => nodeName === undefined))
     return true;
   // A pod that was evicted from a machine which then died never finishes exiting, so a StatefulSet starts no other.
-  const isDeadAndDrained = (name = ''): boolean =>
-    cluster.nodeNamed(name)?.ready === false &&
+  const isDrained = (name = ''): boolean =>
     status.underWay.some((one) => one.name === name && hasBegunToDrain(one));
-  return pods.some((pod) => pod.deletion && !isFinished(pod) && isDeadAndDrained(pod.nodeName));
+  return pods.some((pod) => pod.deletion && !isFinished(pod) && isDrained(pod.nodeName));
 }
 
 function isSinceHalt({ status }: JudgeFacts, { createdAtMs }: Pod): boolean {

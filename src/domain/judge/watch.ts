@@ -1,15 +1,16 @@
 // Rule 3: everything on the new version is watched until the rollout ends, whenever it arrived.
 import type { Replacement, RolloutStatus, ServiceRecord, Trial } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
-import { isFinished, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import { isFinished, type Pod, qualifiedName, workloadKeyOf } from '../kubernetes/objects.js';
 import { byText } from '../primitives/text.js';
+import { SECOND_MS } from '../primitives/time.js';
 import { bounded, podsOnOldVersion } from './baselines.js';
 import { recordedBreaks, updatedBreaks } from './breaks.js';
 import { type Harm, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
 import { combined, harmToNodes, harmToService, isJudged } from './harm.js';
 import { changedAtMs, isBatch } from './pods.js';
 import { isPassedOver, NODES_KEY, trialFinding, trialsOf, workloadsOn } from './trials.js';
-import { servicesAmong } from './workload.js';
+import { servicesAmong, workloadFinding } from './workload.js';
 
 const MAX_LISTED = 50;
 
@@ -97,10 +98,27 @@ export interface Recovery {
 }
 
 /** Whether the services that a drain has moved are whole again. */
-export function recoveryOf(facts: JudgeFacts, { name, workloads }: Replacement): Recovery {
-  const short = workloads.map(({ key }) => facts.service(key)).filter(({ isShort }) => isShort);
+export function recoveryOf(
+  facts: JudgeFacts,
+  { name, workloads, drainBeganAtMs = Infinity }: Replacement,
+): Recovery {
+  const services = workloads.map(({ key }) => facts.service(key));
+  const short = services.filter(({ isShort }) => isShort);
+  // A service that has grown is not short without such a pod, which a scheduler that is behind may yet put on the old node.
+  const isUnplaced = (pod: Pod): boolean =>
+    (pod.nodeName ?? pod.unschedulable) === undefined &&
+    pod.createdAtMs + SECOND_MS > drainBeganAtMs &&
+    facts.nowMs < pod.createdAtMs + 2 * facts.settings.healthTimeoutMs;
+  const findingOf = (service: ServiceState): Finding | undefined => {
+    const unplaced = service.live.find(isUnplaced);
+    return (
+      shortFinding(service, `before ${name} was drained`) ??
+      (unplaced &&
+        workloadFinding('WorkloadUnhealthy', service.key, `Pod ${qualifiedName(unplaced)} has no node yet.`))
+    );
+  };
   return {
-    findings: short.flatMap((service) => shortFinding(service, `before ${name} was drained`) ?? []),
+    findings: services.flatMap((service) => findingOf(service) ?? []),
     lacking: short.filter((service) => lacksPods(facts, service)),
   };
 }

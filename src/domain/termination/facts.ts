@@ -58,6 +58,18 @@ export interface Surging {
   exclusiveClaims: readonly string[];
 }
 
+/** A pod's workload, on every node. */
+export interface Replicas {
+  /** Only a Deployment's object is watched. Other workloads are sized by their pods. */
+  wanted?: number;
+  pods: readonly Pod[];
+  /** When one of its pods last began to terminate or went, if that was a moment ago. */
+  lostOneAtMs?: number;
+  nodeNamed: (name: string) => Node | undefined;
+  /** This process has sent the pod's eviction, which the watch may not show yet. */
+  isBeingEvicted: (pod: Pod) => boolean;
+}
+
 /** Another Node with the same instance id. */
 export interface Sibling {
   node: Node;
@@ -84,8 +96,9 @@ export interface ClusterFacts {
   localVolumes: readonly Volume[];
   /** This is computed on demand, because it takes a pass over every Node and only pacing needs it. */
   fleet: () => Fleet;
-  /** These two are on demand as well, because only the advice on a PDB needs them. */
+  /** These are on demand as well, because few decisions need them. */
   deploymentOf: (pod: Pod) => Surging | undefined;
+  replicasOf: (pod: Pod) => Replicas;
   podsUnder: (pdb: Pdb) => readonly Pod[];
 }
 

@@ -2,6 +2,7 @@ import { blockerKey, type Finding } from '../../blockers/blocker.js';
 import type { Pod } from '../../kubernetes/objects.js';
 import { earliest, formatTimestamp } from '../../primitives/time.js';
 import type { Facts } from '../facts.js';
+import { awaitOtherReplica } from '../last-replica.js';
 import { backendFinding, excludeByMs, neededBackends } from '../local-traffic.js';
 import { refusalFinding } from '../pdb-findings.js';
 import { pdbCoverageOf, pdbStateKey, unschedulableUnder } from '../pdbs.js';
@@ -108,6 +109,13 @@ function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<
     }
 
     const answer = facts.podAnswers?.get(answerKey(pod, verdict.action));
+    const last = verdict.action === 'evict' && !answer ? awaitOtherReplica(pod, facts, nowMs) : undefined;
+    if (last) {
+      watching.push(`${pod.uid} ${last.finding.message}`);
+      obstacles.push(last.finding);
+      timeoutsMs.push(last.untilMs);
+      continue;
+    }
     const pending = coverage.state === 'exhausted' ? unschedulableUnder(coverage.pdb, facts) : undefined;
     watching.push(`${pod.uid} ${verdict.action} ${pdbState}${pending?.uid ?? ''}`);
     if (answer?.outcome === 'accepted') awaitingWatch = true;

@@ -1,14 +1,15 @@
 // Keeps a NodeRollout's picture of its groups true while nodes come and go.
 import type { GroupRecord } from '../../domain/api/node-rollout.js';
-import { parseProviderId } from '../../domain/aws/instance.js';
+import { isDying, parseProviderId } from '../../domain/aws/instance.js';
 import type { Finding } from '../../domain/blockers/blocker.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { isLeaving, isManaged } from '../../domain/ownership/owner.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { matches, parseSelector } from '../../domain/primitives/label-selectors.js';
+import { oneLine } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { type GroupMember, instancesOf, isActive, isOnVersion } from '../../domain/replacement/group.js';
+import { type GroupMember, instancesOf, isActive, isOnVersion, isShort } from '../../domain/replacement/group.js';
 import { replacementWith } from '../../domain/replacement/record.js';
 import { versionOfReplacement, withGroup } from '../../domain/replacement/replacement.js';
 import { sortOut } from '../../domain/rollout/plan.js';
@@ -90,14 +91,24 @@ async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: n
   // EC2 may not list an instance that has only just been launched.
   const mayJoin = (index: number): boolean =>
     scope.nowMs < (instances[index]?.launchedAtMs ?? scope.nowMs) + joinTimeoutMs;
-  return absent
+  const booting = absent
     .filter((_member, index) => mayJoin(index))
-    .map(({ id }) => ({
+    .map(({ id }): Finding => ({
       kind: 'NodeNotJoined',
       subject: `instance/${id}`,
       message: `Instance ${id} is on the old version and has yet to join, so that it can be replaced too.`,
       clearsByItself: true,
     }));
+  if (maxAgeMs > 0 || record.into === undefined || !(await willLaunch(scope, name, absent))) return booting;
+  const message = `Auto Scaling group ${oneLine(name)} has lost a member, and has yet to launch its successor on the old version.`;
+  return [...booting, { kind: 'GroupChanging', subject: `asg/${name}`, message, clearsByItself: true }];
+}
+
+/** A group lists a dead member until its health check has failed. */
+async function willLaunch({ services }: Scope, name: string, absent: readonly GroupMember[]): Promise<boolean> {
+  const group = await services.groupCapacity.read(name, SURVEY_MS);
+  const instances = await allFinished(absent.map((member) => services.instances.read(member)));
+  return group !== undefined && (isShort(group) || instances.some(isDying));
 }
 
 /** A repair waits for a rollout, so a new node that has died, with too few others to blame the version, is replaced here. */

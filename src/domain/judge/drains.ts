@@ -254,7 +254,7 @@ function sizeOf(facts: JudgeFacts, service: ServiceState, onTrial: readonly Pod[
   const members = live.filter(
     (pod) =>
       onTrial.includes(pod) ||
-      (isOnReadyNode(pod) &&
+      ((isOnReadyNode(pod) || (pod.nodeName ?? pod.unschedulable) === undefined) &&
         !isDown(pod, facts.settings.healthTimeoutMs, facts.nowMs) &&
         !isPassedOver(facts, service, pod)),
   );

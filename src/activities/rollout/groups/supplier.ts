@@ -196,9 +196,7 @@ async function guard(scope: ReplacementScope, group: Group): Promise<void> {
   await suspendRebalancing(scope, group);
   const raises = raisesIn(scope.rollout.status, name);
   if (raises === 0) return;
-  // A launch that was called off may come all the same. The group ends that member, unless it is protected.
-  if (seen.lastChange?.action !== 'Lower' || surplusOf(group) <= 0)
-    await unlessDenied(protectMembers(scope, group));
+  await unlessDenied(protectMembers(scope, group));
 
   const reverted = revertedRaisesIn(scope.rollout.status, group);
   if (reverted > (seen.revertedRaises ?? 0))

@@ -5,6 +5,7 @@ import { NODES, readNode } from '../../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../../clients/kubernetes/pods.js';
 import type { Replacement } from '../../../domain/api/node-rollout.js';
 import { isDying } from '../../../domain/aws/instance.js';
+import type { Finding } from '../../../domain/blockers/blocker.js';
 import { isFinished } from '../../../domain/kubernetes/objects.js';
 import { isManaged } from '../../../domain/ownership/owner.js';
 import { oneLine } from '../../../domain/primitives/text.js';
@@ -71,8 +72,22 @@ export async function conclude(scope: ReplacementScope, name: string): Promise<S
   if (isGoingBack(scope.replacement) || scope.replacement.newInstanceId === undefined)
     return takeBack(scope, name);
   if (group.name !== name) return passOnNewNode(scope, group);
+  if (await mayLaunchInOldZone(scope, group)) return notYet(launchingFinding(group));
   await keepOneNewNode(scope, group);
   return notYet();
+}
+
+/** The old node's volumes may need the member that the group launches in its place. */
+async function mayLaunchInOldZone({ services, replacement }: ReplacementScope, group: Group): Promise<boolean> {
+  const { zone, newInstanceId, askedAtMs = 0 } = replacement;
+  if (!isShort(group) || group.suspended.includes('Launch') || memberOf(group, newInstanceId)?.zone === zone)
+    return false;
+  return (await services.groupCapacity.launchFailure(group.name, askedAtMs)) === undefined;
+}
+
+function launchingFinding({ name }: Group): Finding {
+  const message = `Auto Scaling group ${oneLine(name)} is launching a member, and may then have one too many.`;
+  return { kind: 'GroupChanging', subject: `asg/${name}`, message, clearsByItself: true };
 }
 
 /** In a move, the old group launches its own successor on the old version. That node, or any other, then needs no new one. */
@@ -159,6 +174,9 @@ export async function takeBack(scope: ReplacementScope, name: string): Promise<S
   if (newInstanceId) await scope.record({ newInstanceId: undefined });
   await pair(scope, now);
   if (scope.replacement.newInstanceId) return notYet();
+  // A launch that has begun is not called off. The group would end that member later, with no drain.
+  if (isShort(now) && (await scope.services.groupCapacity.launchesUnderWay(name)) > 0)
+    return { ...notYet(launchingFinding(now)), gapMs: SECOND_MS };
   // While the group is short, a lower desired capacity only calls off a launch. Otherwise it would end a member of its own choice.
   if (isShort(now) && now.desired > now.min && !groupRecordIn(scope.rollout, name).revertedRaises)
     await request(scope, name, (latest) => (isShort(latest) ? { action: 'Lower', instanceId } : undefined));

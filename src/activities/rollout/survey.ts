@@ -32,7 +32,7 @@ export async function surveyGroups(scope: RolloutScope, { isFinal = false } = {}
   const { groups } = scope.rollout.status;
   const known = new Set(groups.flatMap(({ upToDate = [] }) => upToDate));
   const isUnknown = (node: Node): boolean =>
-    (scope.nowMs < node.createdAtMs + YOUNG_MS || (!node.rollout && scope.isDueForRepair(node))) &&
+    (scope.nowMs < node.createdAtMs + YOUNG_MS || (!node.rollout && node.unhealthy !== undefined)) &&
     node.rollout?.role !== 'old' &&
     !known.has(parseProviderId(node.providerId)?.id ?? '');
   if (!isFinal && scope.hasSurveyed && !cache.nodes.all().some(isUnknown)) return [];
@@ -99,15 +99,15 @@ async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: n
       message: `Instance ${id} is on the old version and has yet to join, so that it can be replaced too.`,
       clearsByItself: true,
     }));
-  if (maxAgeMs > 0 || record.into === undefined || !(await willLaunch(scope, name, absent))) return booting;
+  if (maxAgeMs > 0 || record.into === undefined || !(await willLaunch(scope, name, outdated))) return booting;
   const message = `Auto Scaling group ${oneLine(name)} has lost a member, and has yet to launch its successor on the old version.`;
   return [...booting, { kind: 'GroupChanging', subject: `asg/${name}`, message, clearsByItself: true }];
 }
 
 /** A group lists a dead member until its health check has failed. */
-async function willLaunch({ services }: Scope, name: string, absent: readonly GroupMember[]): Promise<boolean> {
+async function willLaunch({ services }: Scope, name: string, members: readonly GroupMember[]): Promise<boolean> {
   const group = await services.groupCapacity.read(name, SURVEY_MS);
-  const instances = await allFinished(absent.map((member) => services.instances.read(member)));
+  const instances = await allFinished(members.map((member) => services.instances.read(member)));
   return group !== undefined && (isShort(group) || instances.some(isDying));
 }
 

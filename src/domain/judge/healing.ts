@@ -11,7 +11,7 @@ import { hasBegunToDrain } from '../replacement/replacement.js';
 import { baselineOf, bounded, podsOnOldVersion } from './baselines.js';
 import { type JudgeFacts, type NewNode, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';
-import { describePods, isService } from './pods.js';
+import { describePods, isDown, isService } from './pods.js';
 import { isPassedOver, podsOnTrial } from './trials.js';
 import { workloadsOnNewNodes } from './watch.js';
 import { describeWorkload, servicesAmong, workloadFinding } from './workload.js';
@@ -170,5 +170,12 @@ export function healingTimeoutMs(facts: JudgeFacts, isBlocked: boolean): number 
   const isRecovering = ({ live, available }: ServiceState): boolean =>
     live.some((pod) => !available.includes(pod) && facts.versionOf(pod) === undefined);
   const harmed = (facts.status.healing?.workloads ?? []).map((key) => facts.service(key));
+  const isStarting = (pod: Pod): boolean =>
+    pod.nodeName !== undefined &&
+    !pod.ready &&
+    facts.versionOf(pod) === undefined &&
+    !isDown(pod, facts.settings.healthTimeoutMs, facts.nowMs);
+  // A pod that was placed late gets its own time to start.
+  if (harmed.some(({ live }) => live.some(isStarting))) return 2 * facts.settings.healthTimeoutMs;
   return isBlocked && !harmed.some(isRecovering) ? facts.startUpMs : facts.settings.healthTimeoutMs;
 }

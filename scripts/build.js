@@ -49,6 +49,7 @@ chmodSync('dist/cli/main.js', 0o755);
 const workflowsPath = resolve('src/workflows/index.ts');
 const { code } = await bundleWorkflowCode({
   workflowsPath,
+  payloadConverterPath: resolve('src/workflows/engine/payload-converter.ts'),
   // Otherwise each run would evaluate and hold its own copy of every module. So no module may keep a run's state.
   preloadModules: ['@temporalio/workflow', '@temporalio/common', workflowsPath],
   // A worker holds several copies of the source map, and a stack trace needs only its positions.

@@ -2,7 +2,7 @@ import { HOUR_MS } from '../../src/domain/primitives/time.js';
 import { type Layer, xmlReply } from './call.js';
 
 interface Trouble {
-  impaired?: 'instance' | 'system';
+  impaired?: 'instance' | 'system' | 'attached-ebs';
   event?: { code: string; description?: string };
   sinceMs: number;
 }
@@ -43,6 +43,7 @@ export class InstanceStatuses {
           instanceId,
           instanceStatus: impaired === 'instance' ? failing : { status: 'ok' },
           systemStatus: impaired === 'system' ? failing : { status: 'ok' },
+          attachedEbsStatus: impaired === 'attached-ebs' ? failing : { status: 'ok' },
           eventsSet: {
             item: event
               ? [

@@ -55,10 +55,10 @@ export function addCheckCommand(program: Command): void {
 /** A variable or a file that is missing here is only a warning, since a pipeline that checks has no secrets. */
 async function checkConfig(text: string, file: string): Promise<Report> {
   const { resolveConfig } = await import('../clients/config-file.js');
-  const { faults, unresolved } = await resolveConfig(text, file, process.env);
+  const { faults, unresolved, warnings } = await resolveConfig(text, file, process.env);
   const remarks = [
     ...faults.map((fault) => ({ severity: 'error' as const, ...fault })),
-    ...unresolved.map((fault) => ({ severity: 'warning' as const, ...fault })),
+    ...[...unresolved, ...warnings].map((fault) => ({ severity: 'warning' as const, ...fault })),
   ];
   return { checked: 1, skipped: 0, remarks: remarks.slice(0, 200) };
 }

@@ -8,6 +8,7 @@ import {
   configuredHookOf,
   type EndpointSettings,
   isHttpUrl,
+  neverPasses,
   readConfig,
 } from '../domain/config/config.js';
 import type { Subscription } from '../domain/notifications/message.js';
@@ -57,10 +58,18 @@ export async function resolveConfig(
   text: string,
   path: string,
   env: NodeJS.ProcessEnv,
-): Promise<{ config?: Config; faults: ConfigFault[]; unresolved: ConfigFault[] }> {
+): Promise<{ config?: Config; faults: ConfigFault[]; unresolved: ConfigFault[]; warnings: ConfigFault[] }> {
   const { file, faults, faultAt } = readConfig(text);
   const unresolved: ConfigFault[] = [];
-  if (!file) return { faults, unresolved };
+  if (!file) return { faults, unresolved, warnings: [] };
+  const warnings = file.hooks.flatMap(({ promql }, index) =>
+    promql && neverPasses(promql.query)
+      ? faultAt(
+          ['hooks', index, 'promql', 'query'],
+          'can never pass, since its samples are all zero; write "== bool 0"',
+        )
+      : [],
+  );
 
   async function endpointOf(
     { url, urlEnv, headersEnv = {}, caFile }: EndpointSettings,
@@ -109,7 +118,7 @@ export async function resolveConfig(
     const endpoint = await endpointOf(settings, ['notifications', index]);
     if (endpoint) config.channels.push({ name, format, events, stuckAfterMs: stuckAfter, endpoint });
   }
-  return { config: unresolved.length > 0 ? undefined : config, faults, unresolved };
+  return { config: unresolved.length > 0 ? undefined : config, faults, unresolved, warnings };
 }
 
 function isHeaderValue(value: string): boolean {

@@ -2,10 +2,12 @@ import { type Agent, type IncomingMessage, request as httpRequest } from 'node:h
 import { request as httpsRequest } from 'node:https';
 import { unescape } from 'node:querystring';
 import type { HttpOutcome } from '../domain/hooks/answers.js';
-import { formatDuration, SECOND_MS } from '../domain/primitives/time.js';
+import { formatDuration, MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
 import { proxyAgent, proxyFor } from './proxy.js';
 
 export const REQUEST_TIMEOUT_MS = 10 * SECOND_MS;
+/** How far back Prometheus looks for a sample by default. */
+const LOOKBACK_MS = 5 * MINUTE_MS;
 const MAX_REPLY_BYTES = 256 * 1024;
 
 interface Post {
@@ -44,12 +46,22 @@ export class Endpoint {
     });
   }
 
-  query(query: string, options: Pick<Post, 'timeoutMs' | 'signal'> = {}): Promise<HttpOutcome> {
+  /** The server ignores the samples that are older than `maxAgeMs`, wherever the query names no range of its own. */
+  query(
+    query: string,
+    maxAgeMs: number,
+    options: Pick<Post, 'timeoutMs' | 'signal'> = {},
+  ): Promise<HttpOutcome> {
     const headers = { 'content-type': 'application/x-www-form-urlencoded' };
     return this.post({
       ...options,
       path: '/api/v1/query',
-      body: new URLSearchParams({ query }).toString(),
+      body: new URLSearchParams({
+        query,
+        ...(maxAgeMs < LOOKBACK_MS && {
+          lookback_delta: `${Math.max(1, Math.floor(maxAgeMs / SECOND_MS))}s`,
+        }),
+      }).toString(),
       headers,
     });
   }
@@ -62,7 +74,12 @@ export class Endpoint {
       const { text, isCut } = await readCapped(response);
       const status = response.statusCode ?? 0;
       // The body of a 200 is only ever parsed, and never shown.
-      return { status, body: status === 200 ? text : this.redact(text), isCut };
+      return {
+        status,
+        body: status === 200 ? text : this.redact(text),
+        isCut,
+        retryAfter: response.headers['retry-after'],
+      };
     } catch (error) {
       signal?.throwIfAborted();
       // An error's message names the host, so only its code is kept.

@@ -7,8 +7,9 @@ import {
   listVolumeLimits,
 } from '../clients/kubernetes/scheduling.js';
 import { type Node, type Pod, qualifiedName, selects } from '../domain/kubernetes/objects.js';
+import { isRecreated } from '../domain/kubernetes/pod-health.js';
 import type { PlacementFacts } from '../domain/placement/cluster.js';
-import { isRecreated, type Move, simulateDrains } from '../domain/placement/drains.js';
+import { type Move, simulateDrains } from '../domain/placement/drains.js';
 import { type Preflight, preflight } from '../domain/preflight/preflight.js';
 import type { PreflightFacts } from '../domain/preflight/report.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';

@@ -37,6 +37,7 @@ import {
   type ReplacementSettings,
   versionOfReplacement,
 } from '../domain/replacement/replacement.js';
+import { managedGroupRefusal, statusRefusal } from '../domain/rollout/node-groups.js';
 import {
   namesOf,
   type OldNode,
@@ -45,7 +46,6 @@ import {
   type RolloutPlan,
   sortOut,
 } from '../domain/rollout/plan.js';
-import { managedGroupRefusal, statusRefusal } from '../domain/rollout/node-groups.js';
 import type { NodeRollout } from '../domain/rollout/rollout.js';
 import { protectedUntilMsOf } from '../domain/rollout/status.js';
 import type { ClusterCache } from './cluster-cache.js';

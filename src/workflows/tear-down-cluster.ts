@@ -33,7 +33,7 @@ export async function tearDownCluster(input: RunInput<TeardownTarget>): Promise<
     },
   );
 
-  async function deleteAll(): Promise<string[]> {
+  async function deleteAll(hasSecurityGroups: boolean): Promise<string[]> {
     const refusals: string[] = [];
     async function remove(phase: TeardownPhase, step: typeof steps.deleteNodePools): Promise<void> {
       const outcome = await run.outcomeOf(phase, step);
@@ -49,6 +49,8 @@ export async function tearDownCluster(input: RunInput<TeardownTarget>): Promise<
     // A class waits for every instance that uses its profile.
     if (isAlive) await remove('DeletingNodeClasses', steps.deleteNodeClasses);
     await remove('DeletingInterfaces', steps.deleteClusterInterfaces);
+    // A security group cannot go while an interface uses it.
+    if (hasSecurityGroups) await remove('DeletingSecurityGroups', steps.deleteClusterSecurityGroups);
     await remove('DeletingTemplates', steps.deleteClusterTemplates);
     await remove('DeletingProfiles', steps.deleteClusterProfiles);
     return refusals;
@@ -57,7 +59,8 @@ export async function tearDownCluster(input: RunInput<TeardownTarget>): Promise<
   let last = { count: Infinity, refusals: [] as string[] };
   for (let cleanPasses = 0; ;) {
     const found = await run.outcomeOf('Reading', steps.countClusterResources);
-    const count = found.status === 'done' ? found.count : Infinity;
+    const { count, hasSecurityGroups } =
+      found.status === 'done' ? found : { count: Infinity, hasSecurityGroups: true };
     cleanPasses = count === 0 ? cleanPasses + 1 : 0;
     if (cleanPasses === CLEAN_PASSES) return { refusals: [] };
     // A refusal is tried again for as long as other things go, since one of them may have been in its way.
@@ -70,7 +73,7 @@ export async function tearDownCluster(input: RunInput<TeardownTarget>): Promise<
         ],
       };
 
-    last = { count, refusals: count > 0 ? await deleteAll() : [] };
+    last = { count, refusals: count > 0 ? await deleteAll(hasSecurityGroups) : [] };
     run.enter('Pausing');
     await sleep(passIntervalMs, { summary: TEARDOWN_PHASES.Pausing });
     if (count > 0 && isHistoryLong()) await run.continueAsNew();

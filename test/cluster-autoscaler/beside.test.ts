@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { AUTOSCALERS_KEY, autoscalerDescribe, startAutoscaler } from '../support/cluster-autoscaler.js';
+import { autoscalerDescribe, AUTOSCALERS_KEY, startAutoscaler } from '../support/cluster-autoscaler.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 

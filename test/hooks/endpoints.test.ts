@@ -178,6 +178,14 @@ slowDescribe('a hook that is an endpoint', () => {
     assert.equal((await lastAnswer(node, /hook broken.*HTTP 400.*parse error/)).clearsByItself, false);
   });
 
+  it('asks Prometheus only for samples from after the hook began', async () => {
+    const answer = JSON.stringify({ data: { resultType: 'vector', result: [] } });
+    const prometheus = await Receiver.start(scene, () => [200, answer]);
+    await run([{ name: 'in-sync', at: 'pre-drain', promql: { url: prometheus.url, query: 'in_sync' } }]);
+    await scene.delete(await scene.node());
+    assert.equal((await prometheus.got()).body.lookback_delta, '1s');
+  });
+
   it("is not called again once done, and is under the same key until then, through a killed worker and the loss of Temporal's database @e2e", async () => {
     const receiver = await Receiver.start(scene, ({ body }) => (body.hook === 'first' ? 200 : 'hang'));
     const hooks = ['first', 'second'].map((name) => hookAt(receiver, { name }));

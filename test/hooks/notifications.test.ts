@@ -117,6 +117,16 @@ slowDescribe('notifications', () => {
     );
   });
 
+  it('wait for as long as the receiver asks', async () => {
+    const replies = [[429, '', { 'retry-after': '3' }]];
+    const receiver = await Receiver.start(scene, () => replies.shift() ?? 200);
+    await start('run', channel(receiver, { events: ['terminated'] }));
+    await scene.delete(await scene.node());
+    await until('it is delivered', () => receiver.accepted.length > 0);
+    const [first, second] = receiver.requests;
+    assert.ok(second.atMs - first.atMs >= 3000);
+  });
+
   it('tell of a node that is stuck because no worker runs', async () => {
     const receiver = await Receiver.start(scene);
     await start('operator', channel(receiver));

@@ -182,6 +182,30 @@ slowDescribe("a hook that is a workflow of the user's @e2e", () => {
     await scene.keepHistory(scene.workflow(node), 'hook-workflow');
   });
 
+  it('may return a protobuf, as a Go or Java worker does', async () => {
+    await scene.startMortise(['run', NO_MINIMUM, `--config=${EXAMPLE}/config.yaml`]);
+    const node = await scene.node();
+    await scene.delete(node);
+
+    const { workflowService } = scene.sandbox.temporal;
+    const request = { namespace: 'default', taskQueue: { name: 'kafka-ops' } };
+    const { taskToken } = await until('its task comes', async () => {
+      const task = await workflowService.pollWorkflowTaskQueue(request);
+      return task.workflowExecution?.workflowId.includes(node.name) && task;
+    });
+    const payload = { metadata: { encoding: Buffer.from('binary/protobuf') }, data: Buffer.from([8, 1]) };
+    const command = {
+      commandType: 4,
+      completeWorkflowExecutionCommandAttributes: { result: { payloads: [payload] } },
+    };
+    await workflowService.respondWorkflowTaskCompleted({
+      namespace: 'default',
+      taskToken,
+      commands: [command],
+    });
+    assert.equal((await scene.terminated(node)).record.hooks[0].outcome, 'done');
+  });
+
   it('is started again by a run that has continued as new', async () => {
     await scene.startMortise(['run', NO_MINIMUM, `--config=${EXAMPLE}/config.yaml`]);
     const node = await scene.node();

@@ -323,6 +323,20 @@ describe('the Helm chart', () => {
     }
   });
 
+  it('makes no CRD a hook, which Argo CD would delete, and tells both tools to keep each', async () => {
+    const crds = (await render({ crds: { install: true } })).filter(
+      ({ kind }) => kind === 'CustomResourceDefinition',
+    );
+    assert.deepEqual(
+      crds.map(({ metadata: { annotations } }) =>
+        ['helm.sh/hook', 'helm.sh/resource-policy', 'argocd.argoproj.io/sync-options'].map(
+          (key) => annotations[key],
+        ),
+      ),
+      Array(4).fill([undefined, 'keep', 'Prune=false,Delete=false']),
+    );
+  });
+
   it('ships the NodeRollout CRD unless it is told not to', async () => {
     const crdsOf = async (values) =>
       (await render(values))

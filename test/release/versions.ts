@@ -12,9 +12,14 @@ export const fixtureUrl = (version, name) => new URL(`${version}/${name}`, impor
 export const readFixture = (version, name) => readFileSync(fixtureUrl(version, name), 'utf8');
 export const readLines = (version, name) => readFixture(version, name).trimEnd().split('\n');
 
-/** A surface is a list of facts, one to a line. A later version may add to it, and may take nothing away. */
+/** The facts that were broken on purpose, each with the words of its upgrade step in the changelog. */
+const UPGRADE_STEPS = [[/ --spot-drain default: respect-budgets$/, '`--spot-drain=respect-budgets`']] as const;
+const CHANGELOG = readFileSync(new URL('../../CHANGELOG.md', import.meta.url), 'utf8');
+const hasUpgradeStep = (line) => UPGRADE_STEPS.some(([fact, step]) => fact.test(line) && CHANGELOG.includes(step));
+
+/** A surface is a list of facts, one to a line. A later version may add to it, and takes nothing away without an upgrade step. */
 export function assertStillOffered(version, name, offered: string[]) {
-  const lost = readLines(version, name).filter((line) => !offered.includes(line));
+  const lost = readLines(version, name).filter((line) => !offered.includes(line) && !hasUpgradeStep(line));
   assert.ok(lost.length === 0, `These lines of ${version}/${name} no longer hold:\n${lost.join('\n')}`);
 }
 

@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict';
+import { unlessGone } from '../../src/clients/kubernetes/errors.js';
 import { readOwnConfigMap } from '../../src/clients/kubernetes/installation.js';
+import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { repairRef, repairsIn } from '../../src/clients/kubernetes/repairs.js';
 import { replacementWorkflowIdOf } from '../../src/domain/temporal/names.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
@@ -77,6 +79,30 @@ slowDescribe('the repair of an Auto Scaling group', () => {
     await scene.annotate(held, { 'mortise.sh/hold': null });
     await gone(held);
     await assertRestored(group, { launched: 2 });
+  });
+
+  it('replaces a node whose bad condition is dated anew at every check', async () => {
+    await run();
+    const group = await scene.group(1);
+    const [node] = group.old;
+    await until('it is gone', async () => {
+      const condition = {
+        type: 'KernelReady',
+        status: 'False',
+        lastTransitionTime: new Date().toISOString(),
+      };
+      const patch = { status: { conditions: [condition] } };
+      return !(await scene.api.patch(`${nodePath(node.name)}/status`, 'strategic', patch).catch(unlessGone));
+    });
+    await assertRestored(group, { launched: 1 });
+  });
+
+  it('sees a failed status check of an attached EBS volume', async () => {
+    await run([...REPAIR, '--repair-after=1h']);
+    const [node] = (await scene.group(1)).old;
+    scene.aws.statuses.set(node.instanceId, { impaired: 'attached-ebs' });
+    const { reason } = await until('it is unhealthy', async () => (await scene.read(node)).unhealthy);
+    assert.equal(reason, 'AttachedEbsStatusCheck=impaired');
   });
 
   it('stops believing a failed status check once EC2 can no longer be asked', async () => {

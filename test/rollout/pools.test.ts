@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { NODE_CLAIMS, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
+import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { ROLLOUT_MARK } from '../../src/domain/names/names.js';
 import { budgets, FROZEN, namesOf, PoolScene } from '../support/pool-scene.js';
 import { createRollout, ended, removeRollouts, rolloutWhere } from '../support/rollout-scene.js';

@@ -130,6 +130,17 @@ slowDescribe('the service and its Temporal @e2e', () => {
     }
   });
 
+  it("is not ready while only Temporal's front end answers", async () => {
+    const hosted = await hostedTemporal(scene.sandbox, 'key', { failing: /WorkflowExecution$/ });
+    try {
+      await scene.startMortise(['run'], hosted.variables);
+      assert.match(await scene.readiness(), /^503 .*Temporal/);
+    } finally {
+      await scene.stopMortises();
+      await hosted.stop();
+    }
+  });
+
   it('shares a namespace with another cluster, even one of the same name with a Node of the same name', async () => {
     const folder = join(scene.sandbox.folder, 'second-cluster');
     mkdirSync(folder);

@@ -202,6 +202,14 @@ export const FIXES = [
     },
   },
   {
+    kind: 'LastReplica',
+    fix: /^mortise force/,
+    says: /cannot be scheduled/,
+    previews: /web-/,
+    starts: (scene, node) => scene.annotate(node, { 'mortise.sh/retire': '' }),
+    cause: (scene) => nodeWith(scene, () => scene.workload('Deployment', 'web', 2, FAR_GRACE)),
+  },
+  {
     kind: 'PodRecreated',
     fix: /^mortise force/,
     says: /out of its template/,

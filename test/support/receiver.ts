@@ -53,11 +53,14 @@ export class Receiver {
   }
 
   private async serve(request, response) {
+    const sent = await text(request);
+    const isForm = request.headers['content-type'] === 'application/x-www-form-urlencoded';
     const seen = {
       path: request.url,
       headers: request.headers,
       key: request.headers['idempotency-key'],
-      body: JSON.parse(await text(request)),
+      body: isForm ? Object.fromEntries(new URLSearchParams(sent)) : JSON.parse(sent),
+      atMs: Date.now(),
     };
     this.requests.push(seen);
     const [status, body, headers] = [await this.reply(seen)].flat();

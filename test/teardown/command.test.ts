@@ -3,8 +3,14 @@ import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
-import { CreateSubnetCommand, CreateVpcCommand, ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
+import {
+  CreateSubnetCommand,
+  CreateVpcCommand,
+  DescribeSecurityGroupsCommand,
+  ModifyInstanceAttributeCommand,
+} from '@aws-sdk/client-ec2';
 import { parse } from 'yaml';
+import { errorReply } from '../../sandbox/aws/call.js';
 import { NODE_CLASSES, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { startCli } from '../support/cli.js';
@@ -82,6 +88,60 @@ slowDescribe('mortise teardown --cluster-gone', () => {
       scene.handle('old/teardown/123456789012/us-west-2/gone'),
       'teardown-cluster-gone',
     );
+  });
+
+  it("deletes the security group that EKS has left, and no other cluster's", async () => {
+    const tagsOf = (cluster) => ({ 'aws:eks:cluster-name': cluster, 'kubernetes.io/cluster/old': 'owned' });
+    const own = await scene.addSecurityGroup('eks-cluster-sg-old-1', tagsOf('old'));
+    const other = await scene.addSecurityGroup('eks-cluster-sg-other-1', tagsOf('other'));
+    await scene.ok(...GONE, '--yes');
+    const { SecurityGroups } = await scene.account.ec2.send(new DescribeSecurityGroupsCommand({}));
+    assert.deepEqual(
+      [own, other].map((id) => SecurityGroups.some(({ GroupId }) => GroupId === id)),
+      [false, true],
+    );
+  });
+
+  it('exits with 1 if anything could not be read', async () => {
+    scene.aws.faults.inject({ effect: 'deny', action: 'ec2:DescribeVolumes' });
+    for (const args of [[...GONE, '--yes'], [...GONE, '--dry-run'], ['audit'], ['audit', ...GONE.slice(2)]]) {
+      const { code, stdout } = await scene.cli(args);
+      assert.deepEqual([code, stdout.includes('ec2:DescribeVolumes')], [1, true], args.join(' '));
+    }
+  });
+
+  it('refuses while an instance runs that is tagged as the control plane', async () => {
+    await scene.launch({ 'kubernetes.io/cluster/old': 'owned', 'k8s.io/role/control-plane': '1' });
+    await assertRefused(/is tagged as the control plane of old/);
+  });
+
+  it("takes EKS's ClientException for a missing cluster only if it says so", async () => {
+    const answer = (message) => ({
+      action: 'eks:DescribeCluster',
+      effect: errorReply({ action: 'eks:DescribeCluster', headers: {} }, 400, 'ClientException', message),
+    });
+    const lift = scene.aws.faults.inject(answer('The request is not valid.'));
+    await assertRefused(/Nothing was changed.*ClientException/);
+    lift();
+    scene.aws.faults.inject(answer('No cluster found for name: old.'));
+    await scene.ok(...GONE, '--dry-run');
+  });
+
+  it('lists the other load balancers if one is deleted in mid-list', async () => {
+    await scene.balancersFor('old', 'shop/web');
+    await scene.balancersFor('old', 'shop/cart');
+    const action = 'elasticloadbalancing:DescribeTags';
+    const balancers = async () =>
+      (await scene.json([...GONE, '--dry-run'])).left.flatMap(({ kind, id }) =>
+        kind === 'load-balancer' ? id : [],
+      );
+    const [deleted, ...others] = await balancers();
+    scene.aws.faults.inject({
+      action,
+      when: ({ params }) => [...params.values()].includes(deleted),
+      effect: errorReply({ action, headers: {} }, 400, 'LoadBalancerNotFound', 'It is gone.'),
+    });
+    assert.deepEqual(await balancers(), others);
   });
 
   it('refuses while EKS knows the cluster, or cannot be asked', async () => {

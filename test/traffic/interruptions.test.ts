@@ -44,7 +44,7 @@ slowDescribe('the interruption queue', () => {
   }
 
   it('gives a pod behind a PDB its grace before the reclaim, in one workflow, across a killed worker @e2e', async () => {
-    await start('operator', ['--spot-drain=before-reclaim']);
+    await start('operator');
     const worker = await start('worker');
     const [node, forced] = await scene.nodes(2);
     await scene.guardedPod(node, 'app', { labels: { [POD_BEHAVIOUR.exitAfter]: '1s' } });

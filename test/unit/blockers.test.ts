@@ -25,8 +25,8 @@ import { standbyFinding, standbyReason } from '../../src/domain/ownership/standb
 import { awaitsRemovalFinding, nowhereFinding } from '../../src/domain/placement/drains.js';
 import { parseSelector } from '../../src/domain/primitives/label-selectors.js';
 import { planRepairs } from '../../src/domain/repair/plan.js';
-import { emptyStatus } from '../../src/domain/replacement/record.js';
 import { updatingFinding } from '../../src/domain/replacement/node-group.js';
+import { emptyStatus } from '../../src/domain/replacement/record.js';
 import { pausedFinding, whyNoStart } from '../../src/domain/replacement/replacement.js';
 import { optInRefusal, overlapFinding } from '../../src/domain/rollout/plan.js';
 import { assess } from '../../src/domain/termination/assess.js';
@@ -138,6 +138,11 @@ const SITUATIONS = {
   ReplacementUnschedulable: () =>
     guarded({}, { unschedulable: [aPod({ name: 'new', controller, unschedulable: 'Insufficient cpu' })] }),
   PodRecreated: () => recreatedFinding(pod, factsOf()),
+  LastReplica() {
+    const pods = [aSurgingPod(), aSurgingPod({ name: 'new', nodeName: 'other', ready: false })];
+    const replicasOf = () => ({ pods, nodeNamed: () => aLiveNode(), isBeingEvicted: () => false });
+    return inDrain(factsOf({ pods: [pods[0]], replicasOf, policy: { surgeTimeoutMs: seconds(600) } }));
+  },
   SurgePending: () =>
     inDrain(
       surgeFacts([

@@ -75,6 +75,10 @@ PodRecreated:
   2030-01-01T11:51:00Z. Take the nodeName, or the toleration that lets it return, out of its template. Failing
   that, the fix sets a deadline, once it has listed who loses what. This cannot clear by itself. Fix: mortise
   force node --in 10m'
+LastReplica:
+  'Pod ns/app of Deployment/app is the last Ready replica, and stays until another is Ready, or until
+  2030-01-01T12:09:10Z. Pod ns/new on other is not Ready. Failing that, the fix sets a deadline, once it has
+  listed who loses what. Fix: mortise force node --in 10m'
 SurgePending:
   'Pod ns/app of Deployment/app stays until its replacement is Ready; new cannot be scheduled ("Insufficient
   cpu"). At 2030-01-01T12:10:00Z it is evicted like any other pod. With the fix, the pods of the Deployment

@@ -3,6 +3,8 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { poolManifest } from '../../sandbox/manifests.js';
+import { resolveConfig } from '../../src/clients/config-file.js';
+import { apiVersionOf, NODE_ROLLOUT } from '../../src/domain/api/kinds.js';
 import { checkManifests } from '../../src/domain/manifests/check.js';
 import { BAD_MANIFESTS } from '../support/bad-manifests.js';
 import { classManifest } from '../support/class-scene.js';
@@ -21,6 +23,13 @@ spec:
   securityGroupSelectorTerms: *terms
 `;
 const JSON_TEXT = JSON.stringify(classManifest('default'), undefined, '\t');
+const rollout = (spec) =>
+  JSON.stringify({
+    apiVersion: apiVersionOf(NODE_ROLLOUT),
+    kind: 'NodeRollout',
+    metadata: { name: 'patch' },
+    spec: { target: { autoScalingGroup: 'kafka' }, ...spec },
+  });
 const errorsIn = (text) => checkManifests(text).remarks.filter(({ severity }) => severity === 'error');
 
 describe('checking manifests', () => {
@@ -110,6 +119,15 @@ describe('checking manifests', () => {
     'lists nested too deep': ['- '.repeat(2_000_000), 1, undefined, /nesting over 200 levels/],
     'a missing separator': [YAML + YAML, 11, undefined, /apiVersion is given twice/],
     'a tab for indentation': [YAML.replace('  role', '\trole'), 6, undefined, /not valid YAML/],
+    'a no-break space for indentation': [
+      YAML.replace('  role', '\u00A0 role'),
+      6,
+      undefined,
+      /no-break space/,
+    ],
+    'a no-break space after a colon': [YAML.replace('role: ', 'role:\u00A0'), 6, undefined, /no-break space/],
+    'a Markdown fence': [`\`\`\`yaml\n${YAML}\`\`\`\n`, 1, undefined, /Markdown code fence/],
+    'a count in quotes': [rollout({ parallel: '2' }), 1, 'spec.parallel', /without quotes/],
     'an alias of itself': ['a: &a [*a]\n', 1, undefined, /run away/],
     'a billion laughs': [
       [...'abcdefghijkl']
@@ -131,6 +149,35 @@ describe('checking manifests', () => {
       assert.match(errors[0].message, message);
     });
   }
+
+  it("leaves a fence or a no-break space alone in a user's own text", () => {
+    const text = `${YAML}  userData: |\n    #!/bin/sh\n    \u00A0echo a:\u00A0b\n    \`\`\`\n  # a:\u00A0b\n  tags: { a: "b:\u00A0c" }\n`;
+    assert.deepEqual(errorsIn(text), []);
+  });
+
+  it("warns of a pool whose class is EKS Auto Mode's, and of a target that is written as on the command line", () => {
+    const pool = poolManifest('auto', 'default', { replicas: 1 });
+    Object.assign(pool.spec.template.spec.nodeClassRef, { group: 'eks.amazonaws.com', kind: 'NodeClass' });
+    const text = `${JSON.stringify(pool)}\n${rollout({ target: { autoScalingGroup: 'asg/kafka' } })}`;
+    assert.deepEqual(
+      checkManifests(text).remarks.map(({ message }) => message),
+      ["is EKS Auto Mode's, so Mortise leaves this pool alone", 'takes the name alone; leave out "asg/"'],
+    );
+  });
+
+  it('warns of a PromQL comparison that can never pass', async () => {
+    const queries = ['sum(lag) == 0', 'sum(lag) == bool 0', 'count(lag == 0)', 'lag == 0.5'];
+    const hooks = queries.map((query, index) => ({
+      name: `h${index}`,
+      at: 'pre-drain',
+      promql: { url: 'http://127.0.0.1', query },
+    }));
+    const { warnings } = await resolveConfig(JSON.stringify({ hooks }), 'config.json', {});
+    assert.deepEqual(
+      warnings.map(({ field }) => field),
+      ['hooks[0].promql.query'],
+    );
+  });
 
   it('names the field that breaks each rule of the schema', () => {
     for (const [field, manifest] of BAD_MANIFESTS) {

@@ -164,6 +164,11 @@ describe("a PromQL query's result", () => {
   ])
     it(`is ${expected} for ${JSON.stringify(data.result)}`, () =>
       assert.equal(answerOfQuery({ status: 200, body: JSON.stringify({ data }) }).status, expected));
+
+  it('is not-yet if it comes with warnings, as partial data does', () => {
+    const body = JSON.stringify({ data: vector('1'), warnings: ['a store did not answer'] });
+    assert.equal(answerOfQuery({ status: 200, body }).status, 'not-yet');
+  });
 });
 
 describe("a notification's ledger", () => {

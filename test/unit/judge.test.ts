@@ -480,3 +480,16 @@ describe('the evidence that a service is short', () => {
       );
     });
 });
+
+describe("a rollout's drain", () => {
+  it('keeps the last Ready replica of a service that was short from the start', () => {
+    const pending = webPod('pending', undefined, { ready: false, unschedulable: 'Insufficient cpu' });
+    const facts = judgeFacts({
+      pods: [webPod('last', 'old'), pending],
+      controllers: { [WEB]: { replicas: 2 } },
+      status: known(1, PROVEN),
+    });
+    const { allowed, findings } = evictionsFrom(facts, aReplacement('old'), facts.cluster.nodeNamed('old'));
+    assert.deepEqual([allowed, findings.map(({ kind }) => kind)], [[], ['LastReplica']]);
+  });
+});

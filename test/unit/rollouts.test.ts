@@ -1,12 +1,8 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { checkManifests } from '../../src/domain/manifests/check.js';
-import {
-  choosePair,
-  hasLostMember,
-  isOutdated,
-  restoredMaxSize,
-} from '../../src/domain/replacement/group.js';
+import { restoredLimits } from '../../src/domain/replacement/capacity.js';
+import { choosePair, hasLostMember, isOutdated } from '../../src/domain/replacement/group.js';
 import { limitsOf } from '../../src/domain/replacement/replacement.js';
 import { parseWindow, windowAt } from '../../src/domain/replacement/window.js';
 import { inZoneOrder } from '../../src/domain/rollout/order.js';
@@ -102,9 +98,9 @@ describe("a rollout's choices", () => {
   });
 
   it('knows that a launch may be in place of a member that a replacement has lost', () => {
-    const group = { members: [{ id: 'i-up', lifecycle: 'InService' }] };
+    const group = { name: 'workers', members: [{ id: 'i-up', lifecycle: 'InService' }] };
     const hasLost = (surge, instanceId, newInstanceId) =>
-      hasLostMember({ surge, instanceId, newInstanceId }, group);
+      hasLostMember({ groups: [] }, { group: 'workers', surge, instanceId, newInstanceId }, group);
     assert.deepEqual(
       [
         hasLost('Raised', 'i-gone', 'i-up'),
@@ -127,7 +123,7 @@ describe("a rollout's choices", () => {
     ['leaves a maximum size that someone has set since', 9, 4, 9],
   ])
     it(what, () =>
-      assert.equal(restoredMaxSize({ max, desired }, { maxSize: { found: 4, raisedTo: 6 } }), expected),
+      assert.equal(restoredLimits({ max, desired }, { maxSize: { found: 4, raisedTo: 6 } }).max, expected),
     );
 
   it('judges a member by the launch template of its own override', () => {

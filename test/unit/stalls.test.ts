@@ -3,9 +3,13 @@ import fc from 'fast-check';
 import { codedFailure } from '../../src/clients/aws/call.js';
 import { parseBlockedRecord } from '../../src/domain/annotations/blocked-record.js';
 import { overrideLog } from '../../src/domain/annotations/override-log.js';
+import { nodeRolloutSpec } from '../../src/domain/api/node-rollout.js';
 import { INSTANCE_STATES } from '../../src/domain/aws/instance.js';
 import { awsFinding } from '../../src/domain/blockers/blocker.js';
 import { explainNode } from '../../src/domain/explain/node.js';
+import { explainRollout } from '../../src/domain/explain/rollout.js';
+import { emptyStatus } from '../../src/domain/replacement/record.js';
+import { settingsOf } from '../../src/domain/rollout/rollout.js';
 import { assess } from '../../src/domain/termination/assess.js';
 import {
   aCordonedNode,
@@ -148,6 +152,49 @@ describe('before a fixed end', () => {
       ['agent'],
     );
   });
+});
+
+describe("before a lifecycle hook's ceiling", () => {
+  const planAt = (ceilingInSeconds, fields = {}) => {
+    const hook = {
+      name: 'drain',
+      group: 'g',
+      sinceMs: NOW + seconds(ceilingInSeconds - 3000),
+      timeoutMs: seconds(30),
+    };
+    const node = aCordonedNode({ notices: { hook }, ...fields });
+    return assess(factsOf({ node, pods: [aPod({ doNotDisrupt: 'true' })] }), NOW);
+  };
+
+  for (const [what, fields] of Object.entries({
+    'a protected pod': {},
+    'a pod on a held node': { hold: '' },
+  }))
+    it(`${what} is stopped in time for its grace, and no sooner`, () => {
+      assert.deepEqual(
+        [planAt(100, fields).action, planAt(100, fields).wakeAtMs],
+        [undefined, NOW + seconds(65)],
+      );
+      assert.equal(planAt(35, fields).action.deletions[0].graceSeconds, 30);
+    });
+});
+
+describe('a rollout that soaks', () => {
+  const explainAfter = (silentSeconds) => {
+    const spec = nodeRolloutSpec.parse({ target: { autoScalingGroup: 'workers' } });
+    const soakEndsAtMs = NOW + seconds(300);
+    const status = {
+      ...emptyStatus(),
+      ...{ phase: 'Soaking', total: 3, remaining: 3, watchedAtMs: NOW - seconds(silentSeconds) },
+      underWay: [{ name: 'old', step: 'Soaking', blockers: [], soakEndsAtMs }],
+      trials: [{ key: 'nodes', version: 'asg/workers', endsAtMs: soakEndsAtMs }],
+    };
+    const rollout = { name: 'patch', createdAtMs: NOW, spec, settings: settingsOf(spec), status };
+    return explainRollout(rollout, () => undefined, NOW).blockers.map(({ kind }) => kind);
+  };
+
+  it('is not moving once no worker has watched it for a while', () =>
+    assert.deepEqual([explainAfter(40), explainAfter(50)], [[], ['NotMoving']]));
 });
 
 describe('the fix for PDBs that overlap', () => {

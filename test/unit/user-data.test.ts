@@ -121,6 +121,12 @@ describe('user data', () => {
     ]);
   });
 
+  it('for AL2 names the IP family of an IPv6 cluster whose DNS address is not known', async () => {
+    const cluster = { ...CLUSTER, dnsIp: undefined, serviceCidr: 'fd00::/108' };
+    const words = await argumentsIn(build('AL2', {}, { cluster }));
+    assert.match(words.join(' '), /--ip-family ipv6 --service-ipv6-cidr fd00::\/108 /);
+  });
+
   it("for Bottlerocket merges labels, overwrites what is ours, and keeps the rest of the user's", () => {
     const userData = `
       [settings.kubernetes]

@@ -748,6 +748,8 @@ spec:
                     - workloads
                 changedAtMs:
                   type: number
+                watchedAtMs:
+                  type: number
                 endedAtMs:
                   type: number
               x-kubernetes-preserve-unknown-fields: true

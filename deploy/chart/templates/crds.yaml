@@ -1,6 +1,6 @@
 {{- /*
-Deleting a CRD deletes every NodeClaim, and so the fleet. Each is therefore a hook, which no release owns and no
-uninstall, upgrade or rollback removes, and is rendered only while the cluster does not have it.
+Deleting a CRD deletes all its objects, and with NodeClaims the fleet. So Helm and Argo CD are both told to keep each one.
+None is a hook, since Argo CD deletes a hook before each sync or after a failed one.
 */}}
 {{- $crds := list }}
 {{- if .Values.crds.install }}{{ $crds = .Files.Get "files/crds.yaml" | splitList "\n---\n" }}{{ end }}
@@ -8,13 +8,16 @@ uninstall, upgrade or rollback removes, and is rendered only while the cluster d
 {{- if dig "rollouts" true .Values.crds }}{{ $crds = .Files.Get "files/rollouts-crd.yaml" | append $crds }}{{ end }}
 {{- range $crds }}
 {{- $crd := fromYaml . }}
+{{- $found := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
 {{- $isServed := $.Capabilities.APIVersions.Has (printf "%s/%s/%s" $crd.spec.group (first $crd.spec.versions).name $crd.spec.names.kind) }}
-{{- if not (or $isServed (lookup $crd.apiVersion $crd.kind "" $crd.metadata.name)) }}
+{{- $release := printf "%s/%s" (dig "metadata" "annotations" "meta.helm.sh/release-namespace" "" $found) (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found) }}
+{{- /* One of Karpenter's is only ever created, since Karpenter may have a newer one by the next upgrade. */}}
+{{- $isKeptCurrent := and (eq $crd.spec.group "mortise.sh") (or (not $found) (eq $release (printf "%s/%s" $.Release.Namespace $.Release.Name))) }}
+{{- if or $isKeptCurrent (not (or $isServed $found)) }}
 {{- $_ := set $crd.metadata "annotations" (dict
-  "helm.sh/hook" "pre-install,pre-upgrade"
-  "helm.sh/hook-delete-policy" "hook-failed"
   "helm.sh/resource-policy" "keep"
   "argocd.argoproj.io/sync-options" "Prune=false,Delete=false"
+  "argocd.argoproj.io/compare-options" "IgnoreExtraneous"
 ) }}
 ---
 {{ toYaml $crd }}

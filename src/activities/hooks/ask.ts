@@ -25,7 +25,7 @@ export async function askHook(
     const answer =
       query === undefined
         ? answerOfHttp(await endpoint.postJson(payloadOf(cluster, node, run), key, options))
-        : answerOfQuery(await endpoint.query(query, options));
+        : answerOfQuery(await endpoint.query(query, Date.now() - run.startedAtMs, options));
     metrics.hookRequests.inc({ hook: run.name, result: answer.status.replace('-', '_') });
     return answer;
   });

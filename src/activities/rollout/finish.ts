@@ -11,8 +11,8 @@ import { isTerminating } from '../../domain/rollout/plan.js';
 import { isToBeRetried } from '../../domain/rollout/rollout.js';
 import { type RolloutEnding, UNFINISHED } from '../../domain/rollout/step.js';
 import { ClaimWriter } from '../shared/writers.js';
-import { heal, healAgainIfHarmed } from './heal.js';
 import { giveBack, RESTORE_POLL_MS, restoreGroup } from './groups/restore.js';
+import { heal, healAgainIfHarmed } from './heal.js';
 import { concludeDriftPause } from './karpenter-holds.js';
 import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './scope.js';
 

@@ -11,9 +11,9 @@ import {
   suspectNodes,
   withEvictionsNoted,
 } from '../../domain/judge/healing.js';
-import { isService } from '../../domain/judge/pods.js';
 import { type Node, type Pod, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
 import { hasReplicaSet } from '../../domain/kubernetes/operators.js';
+import { isService } from '../../domain/kubernetes/pod-health.js';
 import { isLeaving, needsUndoing } from '../../domain/ownership/owner.js';
 import { nowhereFinding, simulateDrains } from '../../domain/placement/drains.js';
 import { byText, oneLine } from '../../domain/primitives/text.js';

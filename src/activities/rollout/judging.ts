@@ -8,6 +8,7 @@ import { type Node, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { isStopping, type ReplacementSet } from '../../domain/replacement/replacement.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
+import { SIGN_OF_LIFE_MS } from '../../domain/rollout/status.js';
 import { sortByVersion } from '../../domain/rollout/versions.js';
 import { type RolloutServices, type Scope, writeEach } from './scope.js';
 
@@ -55,10 +56,14 @@ export async function watchNewVersion(
     const stored = facts.status[field as keyof typeof findings];
     return found === stored || JSON.stringify(found) === JSON.stringify(stored);
   });
-  if (isRecorded) return facts;
+  const { trials = [], watchedAtMs = 0 } = facts.status;
+  const isSignDue = trials.length > 0 && facts.nowMs >= watchedAtMs + SIGN_OF_LIFE_MS;
+  if (isRecorded && !isSignDue) return facts;
 
   const written = await scope.update((set) =>
-    set.status.halt ? set.status : { ...set.status, ...watch(factsOf(set)).findings },
+    set.status.halt
+      ? set.status
+      : { ...set.status, ...watch(factsOf(set)).findings, watchedAtMs: facts.nowMs },
   );
   for (const key of written.status.passedOver?.filter((key) => !facts.status.passedOver?.includes(key)) ?? [])
     scope.event(

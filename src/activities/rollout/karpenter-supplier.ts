@@ -7,9 +7,9 @@ import {
   NODE_POOLS,
   readCustom,
 } from '../../clients/kubernetes/karpenter.js';
-import { machineNeeds } from '../../domain/node-claim/launch-record.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { INITIALIZED_LABEL } from '../../domain/names/names.js';
+import { machineNeeds } from '../../domain/node-claim/launch-record.js';
 import { replacementClaimOf } from '../../domain/node-pool/karpenters.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { awaitingNode } from '../../domain/replacement/replacement.js';

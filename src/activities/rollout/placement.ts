@@ -1,7 +1,7 @@
 // Whether a node's services would have somewhere to go.
 import { NODE_POOLS, readCustom } from '../../clients/kubernetes/karpenter.js';
-import { isService } from '../../domain/judge/pods.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
+import { isService } from '../../domain/kubernetes/pod-health.js';
 import { NODE_POOL_LABEL } from '../../domain/names/names.js';
 import type { PlacementFacts } from '../../domain/placement/cluster.js';
 import { awaitsRemovalFinding, nowhereFinding, simulateDrains } from '../../domain/placement/drains.js';

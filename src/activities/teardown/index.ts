@@ -98,9 +98,10 @@ export function teardownActivities(services: TeardownServices): TeardownActiviti
   return {
     countClusterResources: step(async ({ instanceIds }) => {
       await services.assertAllowed();
-      const count = deletionsIn(await reader.checkedPlan(instanceIds), reader.named).length;
+      const found = await reader.checkedPlan(instanceIds);
+      const count = deletionsIn(found, reader.named).length;
       say(`Found ${count > 0 ? counted(count, 'resource') : 'nothing'} to delete`);
-      return { count };
+      return { count, hasSecurityGroups: found.securityGroups.length > 0 };
     }),
 
     deleteNodePools: step(async (target, signal) => {
@@ -153,6 +154,15 @@ export function teardownActivities(services: TeardownServices): TeardownActiviti
       return deleteEach(
         'network-interface',
         interfaces.map(({ id }) => [id, () => aws.interfaces.delete(id)]),
+        signal,
+      );
+    }),
+
+    deleteClusterSecurityGroups: step(async (target, signal) => {
+      const { securityGroups } = await plan(target, 'securityGroups');
+      return deleteEach(
+        'security-group',
+        securityGroups.map(({ id }) => [id, () => services.inventory.deleteSecurityGroup(id)]),
         signal,
       );
     }),

@@ -11,7 +11,7 @@ export function addAuditCommand(program: Command): void {
     .action(async (flags: ReadingFlags & { clusterGone?: boolean }) => {
       const { report, isBlind } = await (flags.clusterGone ? auditFromAws(flags) : auditLive(flags));
       printAs(flags.output, report, () => linesOf(report, isBlind, flags.clusterGone === true));
-      if (isBlind) process.exitCode = 1;
+      if (report.missing.length > 0) process.exitCode = 1;
     });
 }
 

@@ -77,8 +77,10 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
     from &&
     into &&
     !(await ensureNodeGroup(snapshot, await aws(), { from, into }, flags).catch(explainAwsFailure))
-  )
-    return printAs(flags.output, resultOf(snapshot, flags, 'start', { createsNodeGroup: into }), () => []);
+  ) {
+    printAs(flags.output, resultOf(snapshot, flags, 'start', { createsNodeGroup: into }), () => []);
+    return;
+  }
 
   const plan = await planOf(snapshot, aws, spec, others);
   const nodes = plan.old.map(({ node }) => node);

@@ -7,6 +7,7 @@ import { pause } from '../../clients/retry.js';
 import type { Replacement, RolloutPhase, RolloutSpec, RolloutStatus } from '../../domain/api/node-rollout.js';
 import { blockerKey, type Printable } from '../../domain/blockers/blocker.js';
 import { explainRollout } from '../../domain/explain/rollout.js';
+import { isStall } from '../../domain/explain/stall.js';
 import { describeTried, NODES_KEY } from '../../domain/judge/trials.js';
 import { describeWorkload } from '../../domain/judge/workload.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
@@ -79,7 +80,10 @@ function viewOf(
       soakEndsAtMs,
     };
   });
-  const leftMs = isStopping(rollout) ? undefined : timeLeftMs(rollout.settings, status, snapshot.now());
+  const leftMs =
+    isStopping(rollout) || blockers.some(isStall)
+      ? undefined
+      : timeLeftMs(rollout.settings, status, snapshot.now());
   return {
     name,
     uid,

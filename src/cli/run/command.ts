@@ -131,10 +131,10 @@ const trafficFlags = (): Option[] =>
     }),
     flag(
       '--spot-drain <mode>',
-      'respect-budgets, or before-reclaim to override them in time for each grace period',
+      'before-reclaim stops every pod in time for its grace period; respect-budgets lets a protected one die with the instance',
       {
         parse: oneOf(SPOT_DRAINS),
-        fallback: 'respect-budgets',
+        fallback: 'before-reclaim',
       },
     ),
     flag('--lifecycle-hook <name>', 'the Auto Scaling termination hook that waits for the drain', {

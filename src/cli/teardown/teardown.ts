@@ -57,7 +57,8 @@ export async function tearDown(flags: TeardownFlags): Promise<void> {
   print([...leftLines('Not deleted', before), ...cautions(before, !reader.live), '']);
   if (flags.dryRun) {
     print(['Dry run: nothing was changed.']);
-    report(true, before);
+    report(before.missing.length === 0, before);
+    if (before.missing.length > 0) process.exitCode = 1;
     return;
   }
   if (!flags.yes) await confirmByName(cluster);
@@ -80,7 +81,7 @@ export async function tearDown(flags: TeardownFlags): Promise<void> {
     left: before.left,
     missing: [`AWS at the end, so this list is the one from the start: ${oneLine(messageOf(error))}`],
   }));
-  const ok = refusals.length + after.deletions.length === 0;
+  const ok = refusals.length + after.deletions.length + after.missing.length === 0;
   print([
     ...titled('Not deleted, though it should have been', leakTable(after.deletions)),
     ...titled('Why', refusals),

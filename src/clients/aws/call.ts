@@ -10,6 +10,7 @@ import { SECOND_MS } from '../../domain/primitives/time.js';
 import { metrics } from '../metrics.js';
 import { proxyAgent, proxyFor } from '../proxy.js';
 import { fullBucket } from '../token-bucket.js';
+import { credentialsFrom } from './credentials.js';
 
 // The SDK's warning is about releases later than the pinned one, and would break up our logs and errors.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
@@ -74,7 +75,8 @@ export async function connectEc2(): Promise<Ec2> {
   }
   // The AWS CLI reads AWS_DEFAULT_REGION, and the SDK does not.
   const given = [process.env.AWS_REGION, process.env.AWS_DEFAULT_REGION].find(Boolean);
-  const client = counted('ec2', new EC2Client({ ...clientConfig(), region: given }));
+  const credentials = credentialsFrom(process.env, { requestHandler: proxyingHandler(process.env) });
+  const client = counted('ec2', new EC2Client({ ...clientConfig(), ...credentials, region: given }));
   const region = await client.config.region().catch((error: unknown) => {
     throw new UserError(`No usable AWS region (${oneLine(messageOf(error))}); set AWS_REGION.`);
   });

@@ -16,6 +16,7 @@ const EVENT_CODES = [
 const FILTERS = [
   { Name: 'instance-status.status', Values: ['impaired'] },
   { Name: 'system-status.status', Values: ['impaired'] },
+  { Name: 'attached-ebs-status.status', Values: ['impaired'] },
   { Name: 'event.code', Values: EVENT_CODES },
 ];
 
@@ -29,6 +30,7 @@ const statusSchema = z.object({
   InstanceId: z.string(),
   InstanceStatus: checkSchema,
   SystemStatus: checkSchema,
+  AttachedEbsStatus: checkSchema,
   Events: z
     .array(
       z.object({
@@ -61,10 +63,16 @@ export function instanceStatusReader(client: EC2Client): () => Promise<Map<strin
   };
 }
 
-function statusOf({ InstanceStatus, SystemStatus, Events }: z.output<typeof statusSchema>): InstanceStatus {
+function statusOf({
+  InstanceStatus,
+  SystemStatus,
+  AttachedEbsStatus,
+  Events,
+}: z.output<typeof statusSchema>): InstanceStatus {
   const checks = [
     ['System', SystemStatus],
     ['Instance', InstanceStatus],
+    ['AttachedEbs', AttachedEbsStatus],
   ] as const;
   const [check, failing] = checks.find(([, status]) => status?.Status === 'impaired') ?? [];
   // An event stays listed for a while after it is over, with a word in brackets before its description.

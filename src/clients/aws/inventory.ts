@@ -1,5 +1,6 @@
 import { AutoScalingClient, paginateDescribeAutoScalingGroups } from '@aws-sdk/client-auto-scaling';
 import {
+  DeleteSecurityGroupCommand,
   type IpPermission,
   paginateDescribeSecurityGroups,
   paginateDescribeVolumes,
@@ -19,12 +20,18 @@ import { GetAccountSummaryCommand, IAMClient } from '@aws-sdk/client-iam';
 import { GetCallerIdentityCommand, STSClient } from '@aws-sdk/client-sts';
 import type { ControllerResource, LoadBalancer, SecurityGroup } from '../../domain/leaks/controllers.js';
 import type { GroupMembers } from '../../domain/leaks/leaks.js';
-import { callerFor, configOf, type Ec2, tagMap } from './call.js';
+import { allFinished } from '../../domain/primitives/all-finished.js';
+import { callerFor, configOf, type Ec2, tagFilters, tagMap, unless } from './call.js';
 
 /** Elastic Load Balancing lists no tags, and describes those of this many resources in a call. */
 const TAGS_AT_ONCE = 20;
+const NOT_FOUND = [
+  'LoadBalancerNotFoundException',
+  'AccessPointNotFoundException',
+  'TargetGroupNotFoundException',
+];
 
-/** What only `audit` and `teardown` read. The service never loads this, and its IAM policy grants none of it. */
+/** What only `audit` and `teardown` use. The service never loads this, and its IAM policy grants none of it. */
 export class Inventory {
   private readonly callEc2 = callerFor('ec2', 10);
   private readonly callIam = callerFor('iam', 5);
@@ -92,8 +99,19 @@ export class Inventory {
     );
   }
 
-  async securityGroups(): Promise<SecurityGroup[]> {
-    const pages = paginateDescribeSecurityGroups({ client: this.ec2.client, pageSize: 1000 }, {});
+  async deleteSecurityGroup(GroupId: string): Promise<void> {
+    const command = new DeleteSecurityGroupCommand({ GroupId });
+    await unless(
+      this.callEc2('DeleteSecurityGroup', () => this.ec2.client.send(command)),
+      'InvalidGroup.NotFound',
+    );
+  }
+
+  async securityGroups(tags?: Record<string, string>): Promise<SecurityGroup[]> {
+    const pages = paginateDescribeSecurityGroups(
+      { client: this.ec2.client, pageSize: 1000 },
+      { Filters: tags && tagFilters(tags) },
+    );
     const found = await this.callEc2.list('DescribeSecurityGroups', pages, 'SecurityGroups');
     return found.map(({ GroupId = '', GroupName = '', Tags, IpPermissions, IpPermissionsEgress }) => ({
       id: GroupId,
@@ -148,11 +166,16 @@ async function withTags<T extends { id: string }>(
   resources: readonly T[],
   describeTags: (ids: string[]) => Promise<Map<string | undefined, unknown>>,
 ): Promise<(T & ControllerResource)[]> {
+  async function tagBatch(batch: readonly T[]): Promise<(T & ControllerResource)[]> {
+    const tags = await unless(describeTags(batch.map(({ id }) => id)), ...NOT_FOUND);
+    if (tags) return batch.map((one) => ({ ...one, tags: tagMap.parse(tags.get(one.id)) }));
+    // One that has been deleted since it was listed fails the whole call.
+    return batch.length > 1 ? (await allFinished(batch.map((one) => tagBatch([one])))).flat() : [];
+  }
+
   const tagged = [];
   for (let start = 0; start < resources.length; start += TAGS_AT_ONCE) {
-    const batch = resources.slice(start, start + TAGS_AT_ONCE);
-    const tags = await describeTags(batch.map(({ id }) => id));
-    tagged.push(...batch.map((one) => ({ ...one, tags: tagMap.parse(tags.get(one.id)) })));
+    tagged.push(...(await tagBatch(resources.slice(start, start + TAGS_AT_ONCE))));
   }
   return tagged;
 }

@@ -24,6 +24,8 @@ export interface Resource<T> {
   isCustom?: boolean;
   parse: (raw: unknown) => T;
   keyOf: (object: T) => string;
+  /** Adds what only the last version shows. It is called for a watch's events alone, since a list may have missed some. */
+  follows?: (before: T, after: T) => T;
   /** More indexes, for `group`. */
   groupOf?: (object: T) => string | undefined | (string | undefined)[];
 }
@@ -230,7 +232,10 @@ export class Informer<T> extends EventEmitter<{
     // The last readable version of an object is kept until the object is deleted.
     const object =
       'object' in parsed ? parsed.object : isDeleted && this.all().find((one) => uidOf(one) === uid);
-    if (object) this.store(this.resource.keyOf(object), isDeleted ? undefined : object);
+    if (!object) return resourceVersion;
+    const key = this.resource.keyOf(object);
+    const before = this.objects.get(key);
+    this.store(key, isDeleted ? undefined : ((before && this.resource.follows?.(before, object)) ?? object));
     return resourceVersion;
   }
 

@@ -12,7 +12,7 @@ import { retirementIn } from '../../domain/overrides/overrides.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { parseJson } from '../../domain/primitives/json.js';
 import { formatTimestamp, parseTimestamp } from '../../domain/primitives/time.js';
-import { pressureOf, unhealthyOf } from '../../domain/repair/unhealthy.js';
+import { pressureOf, unhealthyOf, withUnhealthySince } from '../../domain/repair/unhealthy.js';
 import type { CordonOptions } from '../../domain/termination/stage.js';
 import { missingParts, undoneParts } from '../../domain/termination/stages/cordon.js';
 import type { KubeApi } from './api.js';
@@ -53,7 +53,9 @@ const rolloutMark = z.object({
 const drainedBy = z.object({ rollout: z.string(), atMs: z.number() });
 
 const instanceStatusSchema = z.object({
-  impaired: z.object({ check: z.enum(['Instance', 'System']), sinceMs: z.number() }).optional(),
+  impaired: z
+    .object({ check: z.enum(['Instance', 'System', 'AttachedEbs']), sinceMs: z.number() })
+    .optional(),
   events: z.array(z.object({ id: z.string(), code: z.string(), notBeforeMs: z.number().optional() })),
 });
 
@@ -138,6 +140,7 @@ export const NODES: Resource<Node> = {
   path: '/api/v1/nodes',
   parse: parseNode,
   keyOf: (node) => node.name,
+  follows: withUnhealthySince,
   groupOf: (node) => [
     isLeaving(node) ? 'leaving' : undefined,
     node.unhealthy && 'unhealthy',

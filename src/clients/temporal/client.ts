@@ -1,5 +1,11 @@
 import { createSecureContext } from 'node:tls';
-import { Client, Connection, isGrpcServiceError, type TLSConfig } from '@temporalio/client';
+import {
+  Client,
+  Connection,
+  isGrpcServiceError,
+  type TLSConfig,
+  WorkflowNotFoundError,
+} from '@temporalio/client';
 import { loadClientConfigProfile, toClientOptions } from '@temporalio/envconfig';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { oneLine, quoted } from '../../domain/primitives/text.js';
@@ -114,11 +120,15 @@ export async function checkNamespace(
   }
 }
 
+/** The front end alone may answer while nothing can run, so this asks for what takes the history service and the database. */
 export async function temporalProblem(client: Client): Promise<string | undefined> {
   try {
-    await client.withDeadline(Date.now() + PING_TIMEOUT_MS, () => client.workflowService.getSystemInfo({}));
+    await client.withDeadline(Date.now() + PING_TIMEOUT_MS, () =>
+      client.workflow.getHandle('mortise/readiness').describe(),
+    );
     return undefined;
   } catch (error) {
+    if (error instanceof WorkflowNotFoundError) return undefined;
     return `cannot reach Temporal: ${oneLine(messageOf(error))}`;
   }
 }

@@ -7,7 +7,7 @@ import { readLedger, type StoredLedger, writeLedger } from '../../clients/kubern
 import { metrics } from '../../clients/metrics.js';
 import { isWorthLogging, pause, reconnectDelayMs } from '../../clients/retry.js';
 import type { Policy } from '../../domain/annotations/policy.js';
-import { answerOfDelivery } from '../../domain/hooks/answers.js';
+import { answerOfDelivery, retryAfterMsOf } from '../../domain/hooks/answers.js';
 import type { Links } from '../../domain/notifications/events.js';
 import {
   advanceChannel,
@@ -160,8 +160,10 @@ export class Notifier {
     attempt.isOver = status === 'done' || (isMalformed && ++attempt.refusals >= MAX_REFUSALS);
     const result = status === 'done' ? 'sent' : attempt.isOver ? 'dropped' : 'failed';
     metrics.notifications.inc({ notification: name, result });
-    if (result === 'failed')
-      attempt.againAtMs = Date.now() + Math.min(SECOND_MS * 2 ** attempt.failures++, MAX_RETRY_GAP_MS);
+    if (result === 'failed') {
+      const backoffMs = Math.min(SECOND_MS * 2 ** attempt.failures++, MAX_RETRY_GAP_MS);
+      attempt.againAtMs = Date.now() + Math.max(backoffMs, retryAfterMsOf(reply, Date.now()));
+    }
 
     const fields = { notification: name, event: message.event, answer: text };
     if (result === 'dropped') log.error(fields, 'Gave up on a notification');

@@ -26,8 +26,16 @@ export const ROLLOUT_PHASES = [
 const LIMIT = /^([1-9][0-9]?|100)%$/;
 const LIMIT_ADVICE = 'must be a count of at least 1, or a percentage from 1% to 100%';
 
+function limitAdvice({ input }: { input?: unknown }): string {
+  return typeof input === 'string' && /^\d+$/.test(input)
+    ? 'must be a count without quotes, or a percentage'
+    : LIMIT_ADVICE;
+}
+
 const countOrPercentage = z
-  .union([z.int().min(1, LIMIT_ADVICE), z.string().regex(LIMIT, LIMIT_ADVICE)], LIMIT_ADVICE)
+  .union([z.int().min(1, LIMIT_ADVICE), z.string().regex(LIMIT, { error: limitAdvice })], {
+    error: limitAdvice,
+  })
   .meta({ 'x-kubernetes-int-or-string': true, pattern: LIMIT.source, minimum: 1 });
 const duration = matching(/^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$/, '90s, 10m or 1h30m');
 
@@ -286,6 +294,8 @@ export const nodeRolloutStatus = z
       .optional(),
     /** When the status was last written. */
     changedAtMs: z.number().optional(),
+    /** When a worker last said that it is watching the open trials. */
+    watchedAtMs: z.number().optional(),
     /** Everything has been put back as it was found. */
     endedAtMs: z.number().optional(),
   })

@@ -162,6 +162,11 @@ export function readConfig(text: string): ReadConfig {
   return { file: faults.length > 0 ? undefined : file, faults, faultAt };
 }
 
+/** Without `bool`, `== 0` keeps only the samples that are zero, and a gate passes only if none is. */
+export function neverPasses(query: string): boolean {
+  return /==\s*0(\.0*)?[\s)]*$/.test(query) && !/\b(absent|count|unless|or|and)\b/.test(query);
+}
+
 export function configuredHookOf({
   name,
   at,

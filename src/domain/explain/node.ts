@@ -312,7 +312,7 @@ function dryRun(facts: NodeFacts, nowMs: number): Summary {
   const ours =
     isManaged && owner.mortiseTerminates
       ? [
-          ...unmetPreconditions(deleted),
+          ...unmetPreconditions(deleted, nowMs),
           ...sharedInstanceFindings(facts, nowMs),
           ...(planLocalVolumes(deleted, drainContextOf(deleted, nowMs))?.findings ?? []),
         ]

@@ -9,7 +9,7 @@ import { formatRoughly, formatTimestamp } from '../primitives/time.js';
 import { isStopping, pausedFinding, type ReplacementSet } from '../replacement/replacement.js';
 import { holdOn } from '../rollout/order.js';
 import { describeTarget, isAborted, type NodeRollout } from '../rollout/rollout.js';
-import { countsOf, timeLeftMs } from '../rollout/status.js';
+import { countsOf, SIGN_OF_LIFE_MS, timeLeftMs } from '../rollout/status.js';
 import { type Explanation, needingPeopleFirst, OWNERS } from './explanation.js';
 import { stallFinding } from './stall.js';
 
@@ -25,7 +25,6 @@ export function explainRollout(
   nowMs: number,
 ): Explanation {
   const { name, uid, spec, status, createdAtMs } = rollout;
-  const leftMs = isStopping(rollout) ? undefined : timeLeftMs(rollout.settings, status, nowMs);
   const recorded = [
     ...blockersUnderWay(rollout, nodeNamed),
     ...[...status.blockers, ...(isOpen(rollout) ? (status.healing?.blockers ?? []) : [])].map((blocker) =>
@@ -39,6 +38,8 @@ export function explainRollout(
       : [];
   const findings = [...own, ...recorded.filter(({ kind }) => kind !== 'RolloutPaused')];
   const causes = distinct(findings).filter(({ kind }) => kind !== 'WaitingForTurn');
+  const stall = stallOf(rollout, causes, nowMs);
+  const leftMs = isStopping(rollout) || stall ? undefined : timeLeftMs(rollout.settings, status, nowMs);
 
   return {
     kind: 'NodeRollout',
@@ -48,7 +49,7 @@ export function explainRollout(
     phase: status.phase ?? 'Waiting',
     isDryRun: false,
     sinceMs: createdAtMs,
-    blockers: needingPeopleFirst([...causes, ...[stallOf(rollout, causes, nowMs) ?? []].flat()]),
+    blockers: needingPeopleFirst([...causes, ...(stall ? [stall] : [])]),
     queued: [],
     notes: [
       `It takes ${describeTarget(spec.target)}. ${countsOf(rollout)}${leftMs ? ` About ${formatRoughly(leftMs)} of work is left.` : ''}`,
@@ -122,11 +123,13 @@ function haltFinding(rollout: NodeRollout): Finding | undefined {
   };
 }
 
-/** A drain is explained by its own Node, and a soak by its timer. Any other step either moves or has a blocker. */
+/** A drain is explained by its own Node, and a soak by the worker's signs of life. Any other step either moves or has a blocker. */
 function stallOf(rollout: NodeRollout, causes: readonly Finding[], nowMs: number): Finding | undefined {
   const { status, createdAtMs } = rollout;
   const subject = subjectOfRollout(rollout);
   if (status.phase === undefined) return stallFinding('NotStarted', subject, createdAtMs, nowMs);
+  if (status.trials?.length && status.watchedAtMs !== undefined && !isStopping(rollout))
+    return stallFinding('NotMoving', subject, status.watchedAtMs + SIGN_OF_LIFE_MS, nowMs);
   if (
     status.endedAtMs !== undefined ||
     causes.length > 0 ||

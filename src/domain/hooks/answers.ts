@@ -3,8 +3,10 @@ import * as z from 'zod';
 import type { HookAnswer } from '../annotations/hook-run.js';
 import { parseJson } from '../primitives/json.js';
 import { counted, quoted } from '../primitives/text.js';
+import { HOUR_MS, SECOND_MS } from '../primitives/time.js';
 
-export type HttpOutcome = { status: number; body: string; isCut: boolean } | { problem: string };
+export type HttpOutcome =
+  { status: number; body: string; isCut: boolean; retryAfter?: string } | { problem: string };
 
 const MAX_QUOTED = 200;
 
@@ -30,6 +32,7 @@ const sampleValue = z
   .tuple([z.number(), z.string()])
   .transform(([, text]) => Number(text.replace('Inf', 'Infinity')));
 const queryResult = z.object({
+  warnings: z.array(z.string()).default([]),
   data: z.union([
     z.object({ resultType: z.literal('scalar'), result: sampleValue.transform((value) => [value]) }),
     z.object({
@@ -50,8 +53,12 @@ export function answerOfQuery(reply: HttpOutcome): HookAnswer {
   if ('problem' in reply || reply.status !== 200) return failureOf(reply);
   if (reply.isCut) return { status: 'refused', text: 'the result is too large; aggregate it, as with min()' };
 
-  const values = queryResult.safeParse(parseJson(reply.body)).data?.data.result;
+  const { data, warnings: [warning] = [] } = queryResult.safeParse(parseJson(reply.body)).data ?? {};
+  const values = data?.result;
   if (!values) return { status: 'refused', text: 'the reply is not a result of the Prometheus API' };
+  // Thanos answers with a warning when some of its stores have not. The text may name their addresses.
+  if (warning !== undefined)
+    return { status: 'not-yet', text: 'the result has warnings, so it may be partial' };
   if (values.length === 0) return { status: 'not-yet', text: 'no data' };
   const failing = values.filter((value) => value === 0 || Number.isNaN(value)).length;
   return failing > 0
@@ -62,4 +69,11 @@ export function answerOfQuery(reply: HttpOutcome): HookAnswer {
 export function answerOfDelivery(reply: HttpOutcome): HookAnswer {
   const isDelivered = 'status' in reply && reply.status >= 200 && reply.status < 300;
   return isDelivered ? { status: 'done', text: `HTTP ${reply.status}` } : failureOf(reply);
+}
+
+/** How long the receiver has asked to be left alone. `Retry-After` is a number of seconds or a date. */
+export function retryAfterMsOf(reply: HttpOutcome, nowMs: number): number {
+  const { retryAfter = '' } = 'problem' in reply ? {} : reply;
+  const waitMs = /^\d+$/.test(retryAfter) ? Number(retryAfter) * SECOND_MS : Date.parse(retryAfter) - nowMs;
+  return waitMs > 0 ? Math.min(waitMs, HOUR_MS) : 0;
 }

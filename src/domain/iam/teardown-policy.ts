@@ -1,6 +1,7 @@
 // The IAM permissions of `mortise teardown` and `mortise audit`. A test runs both with no more than these.
 import { clusterTag } from '../aws/instance.js';
 import { VPC_CNI_TAGS } from '../leaks/interfaces.js';
+import { EKS_CLUSTER_TAG } from '../leaks/leak.js';
 import { TAGS } from '../names/names.js';
 import { allow, arnsIn, deletingCniInterfaces, of, type Place, type Statement } from './policy.js';
 
@@ -42,5 +43,8 @@ export function teardownStatements(clusterName: string, place: Place): Statement
       StringEquals: { [`aws:ResourceTag/${VPC_CNI_TAGS.cluster}`]: clusterName },
     }),
     allow('DeleteOwnedInterfaces', ['ec2:DeleteNetworkInterface'], interfaces, { StringEquals: isOwned }),
+    allow('DeleteClusterSecurityGroup', ['ec2:DeleteSecurityGroup'], [arn('ec2', 'security-group/*')], {
+      StringEquals: { [`aws:ResourceTag/${EKS_CLUSTER_TAG}`]: clusterName },
+    }),
   ];
 }

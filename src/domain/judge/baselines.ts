@@ -1,10 +1,10 @@
 // How each service stood on the old version, which is what its pods on the new one are compared with.
 import type { Replacement, RolloutStatus, ServiceRecord } from '../api/node-rollout.js';
 import type { Node, Pod } from '../kubernetes/objects.js';
+import { isDown } from '../kubernetes/pod-health.js';
 import { withReplacement } from '../replacement/replacement.js';
 import { isUnstable } from './breaks.js';
 import { isForced, type JudgeFacts, type ServiceState } from './facts.js';
-import { isDown } from './pods.js';
 import { servicesAmong } from './workload.js';
 
 /** A pool keeps its record in an annotation, and an object's annotations may come to 256 KiB in all. */

@@ -1,8 +1,8 @@
 // The times at which pods lost their readiness, restarted or failed. A pod's status has only the last.
 import type { Breaks } from '../api/node-rollout.js';
 import { type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import { changedAtMs, hasLostReadiness, unreadySinceMs } from '../kubernetes/pod-health.js';
 import type { JudgeFacts } from './facts.js';
-import { changedAtMs, hasLostReadiness, unreadySinceMs } from './pods.js';
 
 /** One break may be chance, and so may two. */
 export const HARMFUL_BREAKS = 3;

@@ -3,6 +3,7 @@ import type { Replacement } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
 import { isFinished, isLive, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import { hasReplicaSet } from '../kubernetes/operators.js';
+import { describePods, hasLostReadiness, isDown } from '../kubernetes/pod-health.js';
 import { byText, counted } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import {
@@ -19,7 +20,6 @@ import { podsOnOldVersion } from './baselines.js';
 import { hasJustRecovered, isUnstable } from './breaks.js';
 import { isDead, isForced, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';
-import { describePods, hasLostReadiness, isDown } from './pods.js';
 import { isPassedOver, isProven, podsOnTrial, trialFinding, trialsOf } from './trials.js';
 import { type ClusterView, describeWorkload, servicesAmong, workloadFinding } from './workload.js';
 

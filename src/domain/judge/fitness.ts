@@ -1,14 +1,14 @@
 // Rule 2: a new node is fit before a pod is evicted.
 import type { Finding } from '../blockers/blocker.js';
 import { isLive, type Node, type Pod, type Taint, tolerates, workloadKeyOf } from '../kubernetes/objects.js';
+import { isRecreated } from '../kubernetes/pod-health.js';
+import { describePods } from '../kubernetes/pod-health.js';
 import { matchesAnyTerm } from '../kubernetes/scheduling.js';
 import { ROLLOUT_MARK } from '../names/names.js';
-import { isRecreated } from '../placement/drains.js';
 import { barriersOf } from '../placement/host.js';
 import { matches } from '../primitives/label-selectors.js';
 import { oneLine } from '../primitives/text.js';
 import type { JudgeFacts } from './facts.js';
-import { describePods } from './pods.js';
 import { describeWorkload, workloadFinding } from './workload.js';
 
 /** Kubernetes, an autoscaler or a node agent takes such a taint off once the node can run pods. */

@@ -1,12 +1,12 @@
 // Rule 3: what fails on the new version, and not on the old, is harm.
 import type { Breaks } from '../api/node-rollout.js';
 import type { Node, Pod, Unhealthy } from '../kubernetes/objects.js';
+import { changedAtMs, describePods, isCrashLooping, unreadySinceMs } from '../kubernetes/pod-health.js';
 import { isLeaving } from '../ownership/owner.js';
 import { counted } from '../primitives/text.js';
 import { podsOnOldVersion } from './baselines.js';
 import { HARMFUL_BREAKS } from './breaks.js';
 import type { Harm, JudgeFacts, ServiceState } from './facts.js';
-import { changedAtMs, describePods, isCrashLooping, unreadySinceMs } from './pods.js';
 import { isPassedOver, isProven } from './trials.js';
 import { describeWorkload } from './workload.js';
 

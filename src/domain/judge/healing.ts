@@ -2,6 +2,7 @@
 import type { RolloutStatus, ServiceRecord } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
 import { isFinished, type Pod, tolerates } from '../kubernetes/objects.js';
+import { describePods, isDown, isService } from '../kubernetes/pod-health.js';
 import { ROLLOUT_MARK } from '../names/names.js';
 import { isLeaving, neverManaged } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
@@ -11,7 +12,6 @@ import { hasBegunToDrain } from '../replacement/replacement.js';
 import { baselineOf, bounded, podsOnOldVersion } from './baselines.js';
 import { type JudgeFacts, type NewNode, type ServiceState, shortFinding } from './facts.js';
 import { badConditionOf } from './harm.js';
-import { describePods, isDown, isService } from './pods.js';
 import { isPassedOver, podsOnTrial } from './trials.js';
 import { workloadsOnNewNodes } from './watch.js';
 import { describeWorkload, servicesAmong, workloadFinding } from './workload.js';

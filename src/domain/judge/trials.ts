@@ -3,13 +3,13 @@ import type { Replacement, ServiceRecord, Trial } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
 import { isLive, type Node, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
 import { hasReplicaSet } from '../kubernetes/operators.js';
+import { changedAtMs, isService, unreadySinceMs } from '../kubernetes/pod-health.js';
 import { isLeaving } from '../ownership/owner.js';
 import { earliest, formatTimestamp, SECOND_MS } from '../primitives/time.js';
 import { versionOfReplacement } from '../replacement/replacement.js';
 import { podsOnOldVersion } from './baselines.js';
 import { isUnstable } from './breaks.js';
 import type { JudgeFacts, NewNode, ServiceState } from './facts.js';
-import { changedAtMs, isService, unreadySinceMs } from './pods.js';
 import { describeWorkload, servicesAmong, subjectOfWorkload } from './workload.js';
 
 /** A version's nodes are on trial under this key, so that even a version that runs no pod is soaked. */

@@ -2,13 +2,13 @@
 import type { Replacement, RolloutStatus, ServiceRecord, Trial } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
 import { isFinished, type Pod, qualifiedName, workloadKeyOf } from '../kubernetes/objects.js';
+import { changedAtMs, isBatch } from '../kubernetes/pod-health.js';
 import { byText } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import { bounded, podsOnOldVersion } from './baselines.js';
 import { recordedBreaks, updatedBreaks } from './breaks.js';
 import { type Harm, type JudgeFacts, type ServiceState, shortFinding } from './facts.js';
 import { combined, harmToNodes, harmToService, isJudged } from './harm.js';
-import { changedAtMs, isBatch } from './pods.js';
 import { isPassedOver, NODES_KEY, trialFinding, trialsOf, workloadsOn } from './trials.js';
 import { servicesAmong, workloadFinding } from './workload.js';
 

@@ -1,8 +1,8 @@
 // Whether a workload is short of pods. Rollouts, pools, repairs and retirements all ask this.
 import type { BlockerKind, Finding } from '../blockers/blocker.js';
 import { isFinished, isLive, type Node, type Pdb, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import { describePods, isAvailable, isService } from '../kubernetes/pod-health.js';
 import type { Scheduling } from '../kubernetes/scheduling.js';
-import { describePods, isAvailable, isService } from './pods.js';
 
 /** What a workload's own object says. An operator's objects are not read, so its workloads have none. */
 export interface Controller {

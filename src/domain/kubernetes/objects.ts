@@ -84,7 +84,7 @@ export interface Unhealthy {
 
 /** What EC2 has to say against an instance. */
 export interface InstanceStatus {
-  impaired?: { check: 'Instance' | 'System'; sinceMs: number };
+  impaired?: { check: 'Instance' | 'System' | 'AttachedEbs'; sinceMs: number };
   events: { id: string; code: string; notBeforeMs?: number }[];
 }
 

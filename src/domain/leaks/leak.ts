@@ -38,6 +38,8 @@ export interface Described {
 }
 
 export const BALANCER_CONTROLLER_TAG = 'elbv2.k8s.aws/cluster';
+/** EKS writes this tag on the cluster's security group. No user can write a tag that begins with `aws:`. */
+export const EKS_CLUSTER_TAG = 'aws:eks:cluster-name';
 export const CSI_CLUSTER_TAG = 'ebs.csi.aws.com/cluster-name';
 
 export function leakOf(
@@ -53,6 +55,7 @@ export function leakOf(
     VPC_CNI_TAGS.cluster,
     BALANCER_CONTROLLER_TAG,
     CSI_CLUSTER_TAG,
+    EKS_CLUSTER_TAG,
     NODE_CLASS_LABEL,
     TAGS.clusterUid,
     TAGS.group,

@@ -90,3 +90,12 @@ export function isKubeconfigNameOf(text: string, { cluster, region }: NamedClust
     (inRegion === region && name === cluster) || bare === cluster || bare === `${cluster}.${region}.eksctl.io`
   );
 }
+
+/** Whether an instance is tagged as kOps or Cluster API tags a control plane. */
+export function isControlPlane(tags: ReadonlyMap<string, string>): boolean {
+  return (
+    tags.has('k8s.io/role/control-plane') ||
+    tags.has('k8s.io/role/master') ||
+    tags.get('sigs.k8s.io/cluster-api-provider-aws/role') === 'control-plane'
+  );
+}

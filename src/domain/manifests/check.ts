@@ -142,6 +142,7 @@ function checkObject({ value, lineOf }: Located, report: Report): void {
   const pool = kind === NODE_POOL ? readNodePoolSpec(name ?? '', object.spec).spec : undefined;
   if (pool) add('error', unparsableSchedules(pool));
   if (pool) add('warning', stalls(pool));
+  if (kind === NODE_ROLLOUT) add('warning', prefixedTargets(object));
   add('error', malformedDurations(object, kind));
 
   const claim = kind === NODE_CLAIM ? parseSpec(nodeClaimSpec, object.spec).spec : undefined;
@@ -198,7 +199,12 @@ function unparsableSchedules({ disruption }: NodePoolSpec): Fault[] {
 }
 
 /** Warns of specs that are valid, but under which Mortise will not do what the pool is probably meant for. */
-function stalls({ replicas, limits }: NodePoolSpec): Fault[] {
+function stalls({ replicas, limits, template }: NodePoolSpec): Fault[] {
+  const { group, kind } = template.spec.nodeClassRef;
+  if (group !== EC2_NODE_CLASS.group || kind !== EC2_NODE_CLASS.kind) {
+    const whose = group === 'eks.amazonaws.com' ? "is EKS Auto Mode's" : 'is not an EC2NodeClass';
+    return [[['spec', 'template', 'spec', 'nodeClassRef'], `${whose}, so Mortise leaves this pool alone`]];
+  }
   if (replicas === undefined)
     return [
       [['spec'], "has no replicas, so it needs Karpenter's scheduler; Mortise launches nothing for it"],
@@ -207,6 +213,15 @@ function stalls({ replicas, limits }: NodePoolSpec): Fault[] {
   return isTight
     ? [[['spec', 'limits', 'nodes'], 'leaves no room for a replacement, so no node can be replaced']]
     : [];
+}
+
+/** The command line takes `asg/NAME`, and a manifest the name alone. */
+function prefixedTargets({ spec }: Envelope): Fault[] {
+  const { target = {} } = z.object({ target: stringMap }).safeParse(spec).data ?? {};
+  return Object.entries(target).flatMap(([field, name]): Fault[] => {
+    const [prefix] = field === 'nodeSelector' ? [] : (/^(asg|nodegroup|nodepool)\//.exec(name) ?? []);
+    return prefix ? [[['spec', 'target', field], `takes the name alone; leave out ${quoted(prefix)}`]] : [];
+  });
 }
 
 /** Karpenter's examples are templates. User data is exempt, since a shell script has variables of its own. */

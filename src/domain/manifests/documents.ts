@@ -1,5 +1,6 @@
 // Splits YAML or JSON into objects as kubectl would, remembering the line of each field.
 import {
+  CST,
   type Document,
   isAlias,
   isMap,
@@ -34,6 +35,8 @@ export function readDocuments(text: string): (Located | SyntaxProblem)[] {
   // Parsing costs by the value, and 10 MB can hold millions.
   if ((text.match(/[,[{\n]/g)?.length ?? 0) > MAX_VALUES)
     return [{ line: 1, message: `has over ${MAX_VALUES} lines or values; split it` }];
+  const pasted = pastingProblem(normalized(text));
+  if (pasted) return [pasted];
   const tooDeepAt = lineOfExcessNesting(normalized(text));
   if (tooDeepAt)
     return [{ line: tooDeepAt, message: `has nesting over ${MAX_DEPTH} levels deep; write it out plainly` }];
@@ -52,6 +55,26 @@ export function readDocuments(text: string): (Located | SyntaxProblem)[] {
     } as const;
     return parseAllDocuments(source, options).flatMap((document) => readDocument(document, lineAt));
   });
+}
+
+/** A copy from a web page or a chat brings these, and the parser would complain of something else. kubectl refuses both. */
+function pastingProblem(text: string): SyntaxProblem | undefined {
+  let [line, isInBlock] = [1, false];
+  for (const token of new Lexer().lex(text)) {
+    // A quoted or block scalar, and a comment, may hold anything.
+    const isText: boolean = isInBlock || /^["'#]/.test(token);
+    const fence = isText ? null : /^```/m.exec(token);
+    const space = isText ? null : /(^ *|:|^-)\u00A0/m.exec(token);
+    const at = (index: number): number => line + token.slice(0, index).split('\n').length - 1;
+    if (fence) return { line: at(fence.index), message: 'has a Markdown code fence; remove that line' };
+    if (space)
+      return { line: at(space.index), message: 'has a no-break space (U+00A0); type a plain space there' };
+    if (/^[|>][-+\d]*$/.test(token)) isInBlock = true;
+    else if (isInBlock && /\S/.test(token) && token !== CST.SCALAR && !token.startsWith('#'))
+      isInBlock = false;
+    line = at(token.length);
+  }
+  return undefined;
 }
 
 /** The parser needs a kilobyte for each open level, and the lexer nothing, so the lexer measures the depth first. */

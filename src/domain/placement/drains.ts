@@ -1,6 +1,7 @@
 // Drains nodes one after another on a simulated cluster, and tells where each pod would end up.
 import type { Finding } from '../blockers/blocker.js';
-import { isLive, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { isRecreated } from '../kubernetes/pod-health.js';
 import { HOSTNAME_LABEL } from '../names/names.js';
 import { runAtOnce, type Sliced } from '../primitives/sliced.js';
 import { byText } from '../primitives/text.js';
@@ -20,11 +21,6 @@ export interface Move {
   isDelayed: boolean;
   /** The pod is delayed until its old Node has been removed, and no autoscaler or preemption might place it sooner. */
   awaitsRemoval: boolean;
-}
-
-/** Whether a controller starts the pod again on another node. */
-export function isRecreated(pod: Pod): boolean {
-  return pod.controller !== undefined && !pod.isDaemon && !pod.isStatic && !pod.endsWithNode && isLive(pod);
 }
 
 /** This blocks until it is done, so a worker uses it only for a few nodes. */

@@ -1,12 +1,12 @@
 // What the pods of an old node ask of the machine that replaces it.
 import { parseProviderId } from '../aws/instance.js';
 import { isFinished, type Node, type Pod } from '../kubernetes/objects.js';
+import { isRecreated } from '../kubernetes/pod-health.js';
 import { matchesAnyTerm, type NodeTerm } from '../kubernetes/scheduling.js';
 import { describesMachine, selectorOf } from '../kubernetes/well-known-labels.js';
 import type { MachineNeeds } from '../node-claim/launch-record.js';
 import type { Selector } from '../primitives/label-selectors.js';
 import type { PlacementFacts } from './cluster.js';
-import { isRecreated } from './drains.js';
 
 /** Kubernetes deletes a dead node's pods after five minutes, and they still need a place. */
 export function runningOn(old: Node, pods: readonly Pod[]): Pod[] {

@@ -94,7 +94,7 @@ export function podBlockers(pod: Pod, facts: Facts, nowMs: number): Cause[] {
 
 export function nodeBlockers(facts: Facts, nowMs: number): Cause[] {
   const { node, pods, localVolumes } = facts;
-  const own = [...unmetPreconditions(facts), ...sharedInstanceFindings(facts, nowMs)].map((finding) =>
+  const own = [...unmetPreconditions(facts, nowMs), ...sharedInstanceFindings(facts, nowMs)].map((finding) =>
     causeOf(finding, { namespace: '', workload: `Node/${node.name}` }),
   );
   const volumes = (planLocalVolumes(facts, drainContextOf(facts, nowMs))?.findings ?? []).map((finding) => {

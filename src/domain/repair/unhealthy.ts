@@ -53,11 +53,19 @@ export function unhealthyOf(
     const { check, sinceMs } = status.impaired;
     found.push({
       reason: `${check}StatusCheck=impaired`,
-      message: `it fails EC2's ${check.toLowerCase()} status check`,
+      message: `it fails EC2's ${check === 'AttachedEbs' ? 'attached EBS' : check.toLowerCase()} status check`,
       sinceMs,
     });
   }
   return found.sort((a, b) => a.sinceMs - b.sinceMs)[0];
+}
+
+/** Some agents write a condition's `lastTransitionTime` anew at every check, so a node that has not recovered keeps the first. */
+export function withUnhealthySince(before: Node, after: Node): Node {
+  const [was, is] = [before.unhealthy, after.unhealthy];
+  return before.uid === after.uid && was && is && was.sinceMs < is.sinceMs
+    ? { ...after, unhealthy: { ...is, sinceMs: was.sinceMs } }
+    : after;
 }
 
 export function describeUnhealthy({ message, sinceMs }: Unhealthy): string {

@@ -1,9 +1,9 @@
 // What keeps a rollout from starting on EKS managed node groups.
 import type { Finding } from '../blockers/blocker.js';
-import { type Node, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
-import { matchesAnyTerm } from '../kubernetes/scheduling.js';
 import { describeWorkload } from '../judge/workload.js';
-import { isRecreated } from '../placement/drains.js';
+import { type Node, type Pod, workloadKeyOf } from '../kubernetes/objects.js';
+import { isRecreated } from '../kubernetes/pod-health.js';
+import { matchesAnyTerm } from '../kubernetes/scheduling.js';
 import { type Labels, matches } from '../primitives/label-selectors.js';
 import { listed, oneLine, sample, shell } from '../primitives/text.js';
 import type { Group } from '../replacement/group.js';

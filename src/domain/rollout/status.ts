@@ -4,6 +4,7 @@ import { type Blocker, dated, type Finding } from '../blockers/blocker.js';
 import { falseCondition, mergeConditions, trueCondition } from '../kubernetes/conditions.js';
 import type { Pod } from '../kubernetes/objects.js';
 import { counted, oneLine } from '../primitives/text.js';
+import { SECOND_MS } from '../primitives/time.js';
 import {
   isEnding,
   isPaused,
@@ -177,3 +178,6 @@ export function withRolloutEnded(
   };
   return { ...withEnded(status, ended), ...counts };
 }
+
+/** Nothing else changes during a soak, so a worker writes `watchedAtMs` this often. */
+export const SIGN_OF_LIFE_MS = 30 * SECOND_MS;

@@ -10,7 +10,7 @@ import {
   type NetworkInterface,
   VPC_CNI_TAGS,
 } from '../leaks/interfaces.js';
-import { type Described, type Leak, leakOf } from '../leaks/leak.js';
+import { type Described, EKS_CLUSTER_TAG, type Leak, leakOf } from '../leaks/leak.js';
 import { isProfileNamed } from '../leaks/leaks.js';
 import {
   hasClusterMark,
@@ -35,6 +35,7 @@ export interface AwsFacts {
   profiles: readonly (Profile & { users: readonly string[] })[];
   /** All of the region's that are detached. */
   interfaces: readonly NetworkInterface[];
+  securityGroups: readonly Described[];
 }
 
 /** These are read after AWS, so that a resource's owner is never the newer of the two. */
@@ -168,6 +169,10 @@ export function planTeardown(facts: TeardownFacts): TeardownPlan {
     (one) => one,
   );
 
+  const securityGroups = facts.securityGroups.filter(
+    ({ tags }) => !facts.kubernetes && tags.get(EKS_CLUSTER_TAG) === named.cluster,
+  );
+
   const strays = instances.filter((instance) => !owners(instance).claim);
   // An instance that stays is as good a sign of a second cluster as one that goes, unless this cluster has its Node.
   const living = facts.instances.filter(
@@ -177,7 +182,19 @@ export function planTeardown(facts: TeardownFacts): TeardownPlan {
       (ending.has(one.id) || !owners(one).node),
   );
   const identities = identitiesOf([...living, ...templates, ...profiles, ...interfaces], facts.identities);
-  return { pools, claims, classes, instances, strays, templates, profiles, interfaces, left, identities };
+  return {
+    pools,
+    claims,
+    classes,
+    instances,
+    strays,
+    templates,
+    profiles,
+    interfaces,
+    securityGroups,
+    left,
+    identities,
+  };
 }
 
 /** All that the plan deletes, in that order. */
@@ -196,6 +213,7 @@ export function deletionsIn(plan: TeardownPlan, named: NamedCluster): Leak[] {
     ...each('instance', plan.strays.map(describeInstance), 'no NodeClaim, so it is terminated with no drain'),
     ...each('ec2nodeclass', plan.classes.map(byName), 'it goes after its NodeClaims'),
     ...each('network-interface', plan.interfaces, 'attached to nothing'),
+    ...each('security-group', plan.securityGroups, 'EKS made it for the cluster, and has left it behind'),
     ...each('launch-template', plan.templates, 'made for an EC2NodeClass'),
     ...each('instance-profile', plan.profiles.map(describeProfile), 'made for an EC2NodeClass'),
   ];

@@ -24,6 +24,7 @@ export const TEARDOWN_PHASES = {
   AwaitingTermination: 'Waiting on EC2 to finish terminating the instances',
   DeletingNodeClasses: 'Deleting EC2NodeClasses',
   DeletingInterfaces: 'Deleting detached network interfaces',
+  DeletingSecurityGroups: "Deleting EKS's cluster security group",
   DeletingTemplates: 'Deleting launch templates',
   DeletingProfiles: 'Deleting instance profiles',
   Pausing: 'Waiting before the next pass, since AWS lists changes late',
@@ -41,13 +42,14 @@ export type TeardownStep<Value = Deleted> = (
 ) => Promise<StepResult<Value>>;
 
 export interface TeardownActivities {
-  countClusterResources: TeardownStep<{ count: number }>;
+  countClusterResources: TeardownStep<{ count: number; hasSecurityGroups: boolean }>;
   deleteNodePools: TeardownStep;
   deleteNodeClaims: TeardownStep;
   terminateClusterInstances: TeardownStep;
   awaitClusterInstances: TeardownStep;
   deleteNodeClasses: TeardownStep;
   deleteClusterInterfaces: TeardownStep;
+  deleteClusterSecurityGroups: TeardownStep;
   deleteClusterTemplates: TeardownStep;
   deleteClusterProfiles: TeardownStep;
 }

@@ -4,7 +4,7 @@ import { qualifiedName } from '../kubernetes/objects.js';
 import { isKeptByRollout } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import { earliest } from '../primitives/time.js';
-import { deadlineOf } from './deadline.js';
+import { deadlineOf, hookCeilingOf } from './deadline.js';
 import type { Facts } from './facts.js';
 import { hasOpenHook } from './group.js';
 import { podsKeptForHooks } from './hook-time.js';
@@ -53,7 +53,13 @@ export function assessStage<Action>(
   const plan = stage.plan(facts, context);
   if (!plan) return undefined;
   // A pod that is kept for a hook has to leave in time, whichever stage the node is waiting in.
-  const wakeAtMs = earliest(plan.wakeAtMs, context.keptForHooks?.untilMs);
+  // So has any pod before a lifecycle hook's ceiling.
+  const { countsFromMs = 0 } = hookCeilingOf(facts) ?? {};
+  const wakeAtMs = earliest(
+    plan.wakeAtMs,
+    context.keptForHooks?.untilMs,
+    countsFromMs > nowMs ? countsFromMs : undefined,
+  );
 
   const blockers = dated(plan.findings ?? [], facts.earlierBlockers ?? [], nowMs).sort(
     (a, b) => Number(a.clearsByItself) - Number(b.clearsByItself) || byText(blockerKey(a), blockerKey(b)),
@@ -84,9 +90,13 @@ export function assessStage<Action>(
 export function drainContextOf(facts: Facts, nowMs: number): DrainContext {
   const { node, owner, pdbs, instance } = facts;
   const isKarpenters = !owner.mortiseTerminates && node.deletedAtMs !== undefined;
+  const ceiling = hookCeilingOf(facts);
   return {
     nowMs,
-    deadlineMs: deadlineOf(facts),
+    deadlineMs: earliest(
+      deadlineOf(facts),
+      ceiling && nowMs >= ceiling.countsFromMs ? ceiling.atMs : undefined,
+    ),
     node,
     pdbs,
     leavesDaemons: isDrainedForKarpenter(facts) || isKeptByRollout(node),

@@ -1,7 +1,7 @@
 // The last Ready replica of a workload that wants several stays until another is Ready, with or without a PDB.
 import type { Finding } from '../blockers/blocker.js';
-import { describePods, hasLostReadiness, isService } from '../judge/pods.js';
 import { isBlockedBy, isFinished, isLive, type Node, type Pod, selects } from '../kubernetes/objects.js';
+import { describePods, hasLostReadiness, isService } from '../kubernetes/pod-health.js';
 import { isKeptByRollout, isLeaving } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import { formatTimestamp, SECOND_MS } from '../primitives/time.js';

@@ -7,7 +7,7 @@ import { unreadableFinding } from '../kubernetes/unreadable.js';
 import { CLAIM_DEADLINE, OVERRIDES } from '../names/names.js';
 import { isOnlyDrained } from '../ownership/owner.js';
 import { quoted } from '../primitives/text.js';
-import { forcing } from './deadline.js';
+import { forcing, hookCeilingOf } from './deadline.js';
 import type { Facts } from './facts.js';
 import { survivorOf } from './shared-instance.js';
 import { type Plan, record } from './stage.js';
@@ -66,14 +66,15 @@ export function planPreconditions(facts: Facts, nowMs: number): Plan | undefined
   if (state !== 'unreadable' && isMissing !== (facts.node.progress.missingSinceMs !== undefined))
     return { action: record({ missingSinceMs: isMissing ? nowMs : undefined }) };
 
-  const findings = unmetPreconditions(facts);
+  const findings = unmetPreconditions(facts, nowMs);
   return findings.length > 0 ? { findings, wakeAtMs: presumedGoneAtMs(facts) } : undefined;
 }
 
-export function unmetPreconditions(facts: Facts): Finding[] {
+export function unmetPreconditions(facts: Facts, nowMs: number): Finding[] {
   const { node, claim } = facts;
-  // Nothing keeps a spot instance, so waiting would only cost its pods their grace.
-  const isReclaimed = node.notices.reclaimAtMs !== undefined;
+  // Nothing keeps a spot instance, or one whose hook is at its ceiling, so waiting would only cost its pods their grace.
+  const isReclaimed =
+    node.notices.reclaimAtMs !== undefined || nowMs >= (hookCeilingOf(facts)?.countsFromMs ?? Infinity);
   const ofPeople = [
     heldFinding(facts),
     deadlineFinding(facts, node, 'node', OVERRIDES.deadline),

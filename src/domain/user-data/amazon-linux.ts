@@ -61,10 +61,13 @@ function checkNodeConfig(part: Part): void {
 export function al2UserData(bootstrap: Bootstrap): string {
   const { cluster, kubelet, usesRaid, custom } = bootstrap;
   const [dnsIp] = kubelet.clusterDNS ?? [];
+  const isIpv6 = (dnsIp ?? cluster.serviceCidr ?? '').includes(':');
   const words = [
     ...['/etc/eks/bootstrap.sh', cluster.name],
     ...['--apiserver-endpoint', cluster.endpoint, '--b64-cluster-ca', cluster.caBundle],
-    ...(dnsIp?.includes(':') ? ['--ip-family', 'ipv6'] : []),
+    ...(isIpv6 ? ['--ip-family', 'ipv6'] : []),
+    // In an IPv6 cluster the script needs one of these two.
+    ...(isIpv6 && !dnsIp ? ['--service-ipv6-cidr', cluster.serviceCidr ?? ''] : []),
     ...(dnsIp ? ['--dns-cluster-ip', dnsIp] : []),
     ...['--use-max-pods', 'false', '--kubelet-extra-args', kubeletFlags(bootstrap)],
     ...(usesRaid ? ['--local-disks', 'raid0'] : []),

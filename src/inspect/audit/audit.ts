@@ -109,7 +109,8 @@ export async function auditGoneCluster(
   let unconfirmed: string | undefined;
 
   // Each kind is read on its own, so that a denial hides no other.
-  const reader = new TeardownReader(aws, named);
+  const inventory = new Inventory(ec2);
+  const reader = new TeardownReader(aws, inventory, named);
   const search = (what: string, wanted: Leak['kind'], ...kinds: OptionalKind[]): Search => [
     what,
     async () => {
@@ -125,7 +126,8 @@ export async function auditGoneCluster(
       search('launch templates', 'launch-template', 'templates'),
       search('instance profiles', 'instance-profile', 'profiles'),
       search('network interfaces', 'network-interface', 'interfaces'),
-      ...controllerSearches(new Inventory(ec2), named),
+      search("EKS's security group", 'security-group', 'securityGroups'),
+      ...controllerSearches(inventory, named),
     ],
     missing,
   );

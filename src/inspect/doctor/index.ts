@@ -118,17 +118,14 @@ function checkOwners({ cache, karpenter, installation, mode }: Snapshot): Check 
 
 function checkPacing({ installation }: Snapshot): Check {
   const limit = installation?.policy.maxDraining;
-  if (limit)
+  if (!limit)
     return check(
       'Pacing',
       'ok',
-      `At most ${'count' in limit ? counted(limit.count, 'node') : `${limit.percent}% of the nodes`} can drain at once`,
+      "Deleted nodes drain at once, and each workload's last Ready replica waits for another",
     );
-  return check(
-    'Pacing',
-    'warning',
-    '--max-draining is unlimited, so one "kubectl delete nodes --all" would drain and terminate the whole fleet at once. Set it, such as to 10%. In an emergency, "mortise hold --all" stops what is under way',
-  );
+  const most = 'count' in limit ? counted(limit.count, 'node') : `${limit.percent}% of the nodes`;
+  return check('Pacing', 'ok', `At most ${most} can drain at once`);
 }
 
 async function checkRollouts(snapshot: Snapshot): Promise<Check> {

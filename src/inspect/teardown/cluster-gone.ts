@@ -1,7 +1,7 @@
 // Whether a cluster is really gone. EKS's not-found is also what a live cluster outside EKS looks like.
 import { DescribeClusterCommand } from '@aws-sdk/client-eks';
 import { KubeConfig } from '@kubernetes/client-node';
-import { callerFor, unless } from '../../clients/aws/call.js';
+import { callerFor, hasCode, unless } from '../../clients/aws/call.js';
 import type { AwsResources } from '../../clients/aws/resources.js';
 import { KubeApi } from '../../clients/kubernetes/api.js';
 import {
@@ -15,7 +15,7 @@ import { installationIn, readClusterUid, readPublished } from '../../clients/kub
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { withDeadline } from '../../clients/retry.js';
 import { clusterTag, parseProviderId } from '../../domain/aws/instance.js';
-import { isKubeconfigNameOf, type NamedCluster } from '../../domain/leaks/marks.js';
+import { isControlPlane, isKubeconfigNameOf, type NamedCluster } from '../../domain/leaks/marks.js';
 import { TAGS } from '../../domain/names/names.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
@@ -28,7 +28,12 @@ const callEks = callerFor('eks', 5);
 /** The cluster's status, such as `DELETING`, or undefined if EKS has no cluster of this name. */
 export async function statusInEks({ eks }: AwsResources, name: string): Promise<string | undefined> {
   const call = callEks('DescribeCluster', () => eks.send(new DescribeClusterCommand({ name })));
-  const reply = await unless(call, 'ResourceNotFoundException');
+  const reply = await unless(call, 'ResourceNotFoundException').catch((error: unknown) => {
+    // EKS has a second way to say so, and uses that code for other faults too.
+    if (hasCode(error, 'ClientException') && /no cluster found/i.test(error.failure.message))
+      return undefined;
+    throw error;
+  });
   return reply && (reply.cluster?.status ?? 'UNKNOWN');
 }
 
@@ -43,6 +48,13 @@ export async function assertClusterGone(
   if (status)
     throw new UserError(
       `EKS still has the cluster ${cluster} in ${region} (${status}). Wait until it is deleted, or leave out --cluster-gone.`,
+    );
+
+  const running = await aws.finder.running({ [clusterTag(cluster)]: '*' });
+  const controlPlane = running.find(({ tags }) => isControlPlane(tags));
+  if (controlPlane)
+    throw new UserError(
+      `Instance ${controlPlane.id} is running, and is tagged as the control plane of ${cluster}, so the cluster is not gone.`,
     );
 
   for (const context of listContexts(process.env, choice)) {

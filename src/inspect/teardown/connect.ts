@@ -32,14 +32,15 @@ export async function connectTeardown(choice: TeardownChoice): Promise<TeardownC
   if (!cluster) throw new UserError('No cluster name; pass --cluster-name or set CLUSTER_NAME.');
   const ec2 = await connectEc2();
   const aws = awsResources(ec2);
+  const inventory = new Inventory(ec2);
   const named = { cluster, region: ec2.region };
   const live = snapshot && { api: snapshot.api, clusterUid: await readClusterUid(snapshot.api) };
 
   return {
     aws,
     terminator: new InstanceTerminator(ec2),
-    inventory: new Inventory(ec2),
-    reader: new TeardownReader(aws, named, live),
+    inventory,
+    reader: new TeardownReader(aws, inventory, named, live),
     assertAllowed: () =>
       snapshot
         ? assertInOwnMode(snapshot, named).then(() => assertInAccount(snapshot, aws))

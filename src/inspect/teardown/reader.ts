@@ -1,10 +1,12 @@
 // Reads what a teardown decides from. Every list is whole, or the read fails.
+import type { Inventory } from '../../clients/aws/inventory.js';
 import type { AwsResources } from '../../clients/aws/resources.js';
 import type { KubeApi } from '../../clients/kubernetes/api.js';
 import { listCustom, NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../clients/kubernetes/karpenter.js';
 import { NODES } from '../../clients/kubernetes/nodes.js';
 import { clusterTag, type InstanceDetails } from '../../domain/aws/instance.js';
 import { instanceNamedBy } from '../../domain/leaks/interfaces.js';
+import { EKS_CLUSTER_TAG } from '../../domain/leaks/leak.js';
 import {
   describeClustersOfOneName,
   type Identities,
@@ -20,8 +22,8 @@ import {
 } from '../../domain/teardown/plan.js';
 
 /** The kinds that can be left out of a read. Instances never are. */
-export type OptionalKind = 'templates' | 'profiles' | 'interfaces';
-const ALL_KINDS = ['templates', 'profiles', 'interfaces'] as const;
+export type OptionalKind = 'templates' | 'profiles' | 'interfaces' | 'securityGroups';
+const ALL_KINDS = ['templates', 'profiles', 'interfaces', 'securityGroups'] as const;
 
 export class TeardownReader {
   /** Each read adds to these, so that a second cluster shows even if no single read has both. */
@@ -30,6 +32,7 @@ export class TeardownReader {
   /** `live` is absent if the cluster is gone. */
   constructor(
     private readonly aws: AwsResources,
+    private readonly inventory: Inventory,
     readonly named: NamedCluster,
     readonly live?: { api: KubeApi; clusterUid: string },
   ) {
@@ -41,11 +44,14 @@ export class TeardownReader {
     kinds: readonly OptionalKind[] = ALL_KINDS,
   ): Promise<TeardownPlan> {
     const { aws, named } = this;
-    const [tagged, templates, profiles, interfaces] = await Promise.all([
+    const [tagged, templates, profiles, interfaces, securityGroups] = await Promise.all([
       aws.finder.tagged({ [clusterTag(named.cluster)]: '*' }),
       kinds.includes('templates') ? aws.templates.tagged({ [clusterTag(named.cluster)]: 'owned' }) : [],
       kinds.includes('profiles') ? this.readProfiles() : [],
       kinds.includes('interfaces') ? aws.interfaces.detached() : [],
+      kinds.includes('securityGroups') && !this.live
+        ? this.inventory.securityGroups({ [EKS_CLUSTER_TAG]: named.cluster })
+        : [],
     ]);
     const instances = await withInstances(
       aws,
@@ -61,6 +67,7 @@ export class TeardownReader {
       templates,
       profiles,
       interfaces,
+      securityGroups,
       kubernetes,
       provenInstanceIds,
       identities,

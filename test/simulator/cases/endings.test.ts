@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { playCase } from '../case.js';
 import { terminateMember } from '../world/groups.js';
 import { START_MS } from '../world/timeline.js';
-import { MINUTE_MS, CRASHES, DAEMON_SET, web, db, resume, completes, haltsAndHeals } from './shared.js';
+import { completes, CRASHES, DAEMON_SET, db, haltsAndHeals, MINUTE_MS, resume, web } from './shared.js';
 
 describe('the end of a rollout', () => {
   it('comes once a harmed pod is back, though a scheduler that is behind has put its successor on the bad node', () => {

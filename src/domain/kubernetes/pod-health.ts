@@ -1,8 +1,7 @@
-// How one pod is faring. Every rule of the judge reads pods through these.
-import { isJobPod, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
-import { isRecreated } from '../placement/drains.js';
+// How one pod is faring. The judge and the drain both read pods through these.
 import { counted, quoted } from '../primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../primitives/time.js';
+import { isJobPod, isLive, type Node, type Pod, qualifiedName } from './objects.js';
 
 /** A pod that has restarted this often is Ready between its crashes, so its readiness alone says little. */
 const MANY_RESTARTS = 3;
@@ -14,6 +13,11 @@ const CRASH_LOOP_RESTARTS = 6;
 const BACKOFF_RESETS_MS = 10 * MINUTE_MS;
 
 const MAX_NAMED_PODS = 3;
+
+/** Whether a controller starts the pod again on another node. */
+export function isRecreated(pod: Pod): boolean {
+  return pod.controller !== undefined && !pod.isDaemon && !pod.isStatic && !pod.endsWithNode && isLive(pod);
+}
 
 /** Whether the pod restarts always, and is meant to run again on another node. */
 export function isService(pod: Pod): boolean {

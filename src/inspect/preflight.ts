@@ -6,12 +6,28 @@ import {
   listNamespaceLabels,
   listVolumeLimits,
 } from '../clients/kubernetes/scheduling.js';
-import { type Node, type Pod, qualifiedName, selects } from '../domain/kubernetes/objects.js';
+import {
+  type Node,
+  type Pod,
+  qualifiedName,
+  selects,
+  type Service,
+  workloadKeyOf,
+} from '../domain/kubernetes/objects.js';
 import { isRecreated } from '../domain/kubernetes/pod-health.js';
 import type { PlacementFacts } from '../domain/placement/cluster.js';
 import { type Move, simulateDrains } from '../domain/placement/drains.js';
 import { type Preflight, preflight } from '../domain/preflight/preflight.js';
-import type { PreflightFacts } from '../domain/preflight/report.js';
+import { KeyIndex, keysOfPod, keysOfScope } from '../domain/placement/scope-index.js';
+import { type Acceptances, isAccepted, misspeltAcceptances } from '../domain/preflight/accept.js';
+import { readMinorVersion } from '../clients/kubernetes/installation.js';
+import {
+  listAcceptances,
+  listHpas,
+  listNamespaceAcceptances,
+  WORKLOAD_PATHS,
+} from '../clients/kubernetes/preflight.js';
+import { type PreflightFacts, type PreflightFinding, subjectOf } from '../domain/preflight/report.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import type { Labels } from '../domain/primitives/label-selectors.js';
 import { byText } from '../domain/primitives/text.js';
@@ -84,36 +100,90 @@ export function readNamespaces(
   });
 }
 
+export interface CheckedPreflight extends Preflight {
+  /** These are left out of `findings`. */
+  accepted: PreflightFinding[];
+  warnings: string[];
+}
+
 /** Throws without the pods or the PDBs, since an answer would then pass what it has not seen. */
 export async function runPreflight(
   snapshot: Snapshot,
   nodes: readonly Node[],
   isReplaced: (node: Node) => boolean,
-  { isDrainOnly }: { isDrainOnly?: boolean } = {},
-): Promise<Preflight> {
-  const { api, cache } = snapshot;
+  { isDrainOnly, accept = [] }: { isDrainOnly?: boolean; accept?: readonly string[] } = {},
+): Promise<CheckedPreflight> {
+  const { api, cache, onlyNamespace } = snapshot;
   if (cache.pdbs.problem) throw new UserError(`Cannot list PodDisruptionBudgets (${cache.pdbs.problem}).`);
-  const [placement, webhooks = []] = await Promise.all([
-    placementFactsOf(snapshot),
-    orMissing(snapshot, listFailClosedWebhooks(api)),
+  const [placement, webhooks = [], serverMinor, hpas] = await Promise.all([
+    onlyNamespace ? undefined : placementFactsOf(snapshot),
+    onlyNamespace ? [] : orMissing(snapshot, listFailClosedWebhooks(api)),
+    orMissing(snapshot, readMinorVersion(api)),
+    orMissing(snapshot, listHpas(api, onlyNamespace)),
   ]);
-  if (!placement)
-    throw new UserError(`Cannot list the pods of all namespaces (${cache.pods.problem ?? ''}).`);
+  if (cache.pods.problem !== undefined)
+    throw new UserError(
+      `Cannot list the pods of ${onlyNamespace ?? 'all namespaces'} (${cache.pods.problem}).`,
+    );
 
-  const facts = {
-    ...workloadFactsIn(cache),
-    placement,
-    webhooks,
-    factsOf: (node: Node) => snapshot.factsOf(node),
+  function factsOf(node: Node): Facts {
+    const facts = snapshot.factsOf(node);
+    const deploymentOf: Facts['deploymentOf'] = (pod) => {
+      const found = facts.deploymentOf(pod);
+      return (
+        found && { ...found, deployment: { ...found.deployment, hpa: hpas?.get(workloadKeyOf(pod) ?? '') } }
+      );
+    };
+    return { ...facts, deploymentOf };
+  }
+  const facts = { ...workloadFactsIn(cache), placement, webhooks, serverMinor, factsOf };
+  const result = preflight(facts, nodes, { isReplaced, isDrainOnly, nowMs: snapshot.now() });
+
+  const acceptances = await readAcceptances(snapshot, result.findings);
+  const accepted = new Set(result.findings.filter((finding) => isAccepted(finding, acceptances, accept)));
+  return {
+    ...result,
+    findings: result.findings.filter((finding) => !accepted.has(finding)),
+    accepted: [...accepted],
+    warnings: misspeltAcceptances(acceptances),
   };
-  return preflight(facts, nodes, { isReplaced, isDrainOnly, nowMs: snapshot.now() });
+}
+
+/** Only the kinds of object that have a finding are read. */
+async function readAcceptances(
+  snapshot: Snapshot,
+  findings: readonly PreflightFinding[],
+): Promise<Acceptances> {
+  const { api, cache, onlyNamespace } = snapshot;
+  if (findings.length === 0) return new Map();
+  const kinds = Object.keys(WORKLOAD_PATHS).filter((kind) =>
+    findings.some(({ workload }) => workload.startsWith(`${kind}/`)),
+  );
+  const reads = [
+    listNamespaceAcceptances(api, onlyNamespace),
+    ...kinds.map((kind) => listAcceptances(api, kind, onlyNamespace)),
+  ];
+  const ofPods = cache.pods
+    .all()
+    .flatMap((pod): [string, string][] =>
+      pod.accepts === undefined ? [] : [[`${pod.namespace}/${subjectOf(pod).workload}`, pod.accepts]],
+    );
+  // A workload's own annotation comes last, and so replaces its template's.
+  return new Map([
+    ...ofPods,
+    ...(await Promise.all(reads.map((read) => orMissing(snapshot, read)))).flatMap((list) => list ?? []),
+  ]);
 }
 
 export function workloadFactsIn(
   cache: ClusterCache,
-): Pick<PreflightFacts, 'pdbs' | 'workloadOf' | 'podsBehind'> {
+): Pick<PreflightFacts, 'pdbs' | 'workloadOf' | 'podsBehind' | 'servicesOf'> {
   const services = new Map(cache.services.all().map((service) => [qualifiedName(service), service]));
+  const index = new KeyIndex<Service>();
+  for (const service of services.values())
+    index.add(keysOfScope({ selector: service.selector, namespaces: [service.namespace] }), service);
   return {
+    servicesOf: (pod) => index.candidates(keysOfPod(pod)).filter((service) => selects(service, pod)),
     pdbs: cache.pdbs.all(),
     workloadOf: (key) => cache.workloadOf(key),
     podsBehind(reference) {

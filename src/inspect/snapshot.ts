@@ -4,6 +4,7 @@ import { type KubeconfigChoice, loadKubeConfig } from '../clients/kubernetes/con
 import { hasStatus, KubeError } from '../clients/kubernetes/errors.js';
 import { type AnyInformer, Informer } from '../clients/kubernetes/informer.js';
 import { installationIn, readPublished } from '../clients/kubernetes/installation.js';
+import { assumedNode } from '../clients/kubernetes/nodes.js';
 import { repairsIn } from '../clients/kubernetes/repairs.js';
 import { NODE_ROLLOUTS } from '../clients/kubernetes/rollouts.js';
 import { PODS_WITH_SCHEDULING } from '../clients/kubernetes/scheduling.js';
@@ -61,6 +62,8 @@ export class Snapshot {
   private readonly signal = new AbortController().signal;
   /** What the answer lacks, as sentences. */
   readonly missing: string[] = [];
+  /** Set once `loadOnly` has been called. */
+  onlyNamespace: string | undefined;
   onPodRead: (() => void) | undefined;
   /** The nodes whose pods have been loaded. */
   private loaded: Set<string> | 'all' = new Set();
@@ -117,6 +120,26 @@ export class Snapshot {
       karpenter.claims.all().length + karpenter.classes.all().length + karpenter.pools.all().length > 0;
     if (hasKarpentersObjects || this.mode === 'own') await this.tryLoading(karpenter.signs);
     this.noteUnreadable();
+  }
+
+  /** For a user who may read only this namespace. It returns the Nodes of its pods, as far as those tell of them. */
+  async loadOnly(namespace: string): Promise<Node[]> {
+    const { cache } = this;
+    this.onlyNamespace = namespace;
+    this.missing.splice(
+      0,
+      Infinity,
+      'The Nodes and the other namespaces, so placement, admission webhooks, local volumes and kubelet versions are not checked',
+    );
+    await this.tryLoading(
+      [cache.pods, cache.pdbs, cache.services, cache.deployments].map((informer) => ({
+        load: (signal) => informer.load(signal, undefined, namespace),
+      })),
+    );
+    this.loaded = 'all';
+    this.noteUnreadable();
+    const names = new Set(cache.pods.all().flatMap(({ nodeName }) => nodeName ?? []));
+    return [...names].sort().map(assumedNode);
   }
 
   /** Forgets what was loaded, for a command that looks more than once. */

@@ -78,8 +78,10 @@ slowDescribe('audit and doctor', () => {
     );
 
     scene.aws.faults.inject({ effect: 'hang', when: ({ action }) => action.startsWith('iam:') });
+    const partial = await scene.cli(['audit']);
+    assert.equal(partial.code, 1);
     assert.match(
-      await scene.ok('audit'),
+      partial.stdout,
       RegExp(`instance/${ours.instanceId} +1h +yes.*Could not read:\n {2}instance profiles: no answer`, 's'),
     );
   });

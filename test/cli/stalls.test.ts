@@ -119,10 +119,10 @@ describe('what the commands say beside a worker', () => {
     assert.match((await scene.cli(['status'], variables)).stderr, /differs from the worker's/);
   });
 
-  it('has doctor warn that drains are unlimited', async () => {
+  it('has doctor find nothing wrong with the default pacing', async () => {
     const { checks } = await scene.json(['doctor']);
     const { status, message } = checks.find(({ name }) => name === 'Pacing');
-    assert.deepEqual([status, message.startsWith('--max-draining is unlimited')], ['warning', true]);
+    assert.deepEqual([status, message.includes('last Ready replica')], ['ok', true]);
   });
 
   it('says that a pod waits for the instance that is booting, and offers no override', async () => {

@@ -190,7 +190,9 @@ slowDescribe("a hook that is a workflow of the user's @e2e", () => {
     const { workflowService } = scene.sandbox.temporal;
     const request = { namespace: 'default', taskQueue: { name: 'kafka-ops' } };
     const { taskToken } = await until('its task comes', async () => {
-      const task = await workflowService.pollWorkflowTaskQueue(request);
+      const task = await scene.sandbox.temporal.withDeadline(Date.now() + 10_000, () =>
+        workflowService.pollWorkflowTaskQueue(request),
+      );
       return task.workflowExecution?.workflowId.includes(node.name) && task;
     });
     const payload = { metadata: { encoding: Buffer.from('binary/protobuf') }, data: Buffer.from([8, 1]) };

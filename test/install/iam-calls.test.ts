@@ -160,6 +160,7 @@ slowDescribe("the tags of Mortise's AWS calls", () => {
       { 'kubernetes.io/cluster/old': 'owned', 'eks:eni:owner': 'eks-vpc-resource-controller' },
       'aws-k8s-branch-eni',
     );
+    await scene.addSecurityGroup('eks-cluster-sg-old-1', { 'aws:eks:cluster-name': 'old' });
     const witness = judgeBy(teardownStatements('old', inRegion(REGION)));
 
     const connections = await connectTeardown({

@@ -79,6 +79,7 @@ describe('mortise iam-policy', () => {
         'ExitStandby',
         'ResumeProcesses',
         'SetDesiredCapacity',
+        'SetInstanceProtection',
         'SuspendProcesses',
       ].map((operation) => `autoscaling:${operation}`),
       'autoscaling:TerminateInstanceInAutoScalingGroup',
@@ -90,6 +91,8 @@ describe('mortise iam-policy', () => {
       'ec2:DescribeLaunchTemplateVersions',
       'ec2:DescribeNetworkInterfaces',
       'ec2:TerminateInstances',
+      'eks:DescribeNodegroup',
+      'eks:UpdateNodegroupConfig',
       'ssm:GetParameter',
     ]);
     assert.deepEqual(await Promise.all(EVERYTHING.slice(1).map(added)), [
@@ -109,8 +112,9 @@ describe('mortise iam-policy', () => {
     );
     assert.deepEqual(
       unscoped.map(({ Sid }) => Sid),
-      ['DeleteCniInterfaces', 'LaunchFrom', 'PassNodeRoles'],
+      ['ResizeNodeGroups', 'DeleteCniInterfaces', 'LaunchFrom', 'PassNodeRoles'],
     );
+    assert.deepEqual(unscoped.shift().Resource, ['arn:aws:eks:*:*:nodegroup/prod/*/*']);
     assert.match(JSON.stringify(unscoped[0].Condition), /node.k8s.amazonaws.com\/instance_id":"false/);
     assert.doesNotMatch(unscoped[1].Resource.join(), /:(instance|fleet|launch-template)\//);
     assert.deepEqual(unscoped[2].Resource, ['arn:aws:iam::*:role/KarpenterNodeRole-prod']);

@@ -41,6 +41,7 @@ describe('mortise preflight', () => {
       rows: report.findings.map(({ verdict, workload, kind }) => `${verdict} ${workload} ${kind}`),
     };
   }
+  const expose = (name, spec = {}) => scene.sandbox.create(serviceManifest(name, scene.namespace, spec));
   const label = (node, labels) => scene.patchNode(node, { metadata: { labels } });
   const settled = (name, allowed) =>
     until(
@@ -60,7 +61,8 @@ describe('mortise preflight', () => {
     await scene.workload('Deployment', 'scratch', 2, {
       ...apart('scratch'),
       volumes: [
-        { name: 'work', emptyDir: {} },
+        { name: 'uploads', emptyDir: {} },
+        { name: 'tmp', emptyDir: {} },
         { name: 'ram', emptyDir: { medium: 'Memory' } },
       ],
     });
@@ -74,6 +76,7 @@ describe('mortise preflight', () => {
     });
     await scene.workload('DaemonSet', 'agent', undefined, on(a));
     await scene.pod(a, 'bare');
+    await Promise.all(['pinned', 'together'].map((name) => expose(name)));
     const template = { metadata: { labels: { app: 'import' } }, spec: podSpec({ restartPolicy: 'Never' }) };
     await scene.sandbox.create({
       apiVersion: 'batch/v1',
@@ -92,17 +95,17 @@ describe('mortise preflight', () => {
       'blocks Deployment/precious DoNotDisrupt',
       'blocks Deployment/tight BudgetUnsatisfiable',
       'blocks StatefulSet/pinned NowhereToGo',
+      'risky Deployment/together AllReplicasOnOneNode',
+      'risky StatefulSet/pinned SingleReplica',
       'risky Deployment/scratch EmptyDirData',
       'risky Deployment/sticky PodRecreated',
-      'risky Deployment/together AllReplicasOnOneNode',
       'risky Job/import JobRestarts',
       'risky Pod/bare BarePod',
-      'risky StatefulSet/pinned SingleReplica',
     ]);
     assert.deepEqual([code, ok, missing], [1, false, []]);
     assert.deepEqual([findings[1].namespace, findings[1].nodes], [scene.namespace, [a.name, b.name]]);
     assert.match(findings[0].message, /kubectl, EKS and cluster-autoscaler evict it regardless/);
-    assert.doesNotMatch(findings[3].message, /ram/);
+    assert.doesNotMatch(findings[5].message, /ram|tmp/);
     assert.deepEqual([...new Set(proxy.requests.map(({ method }) => method))], ['GET']);
   });
 
@@ -112,6 +115,7 @@ describe('mortise preflight', () => {
     await scene.budget('tight', 'tight', { minAvailable: 2 });
     await scene.workload('Deployment', 'single', 1, apart('single'));
     await scene.workload('StatefulSet', 'alone', 1);
+    await Promise.all(['single', 'alone'].map((name) => expose(name)));
 
     for (const finding of (await preflight()).findings) await scene.paste(finding);
     await settled('tight', 1);
@@ -119,6 +123,118 @@ describe('mortise preflight', () => {
     const [usual, strict] = await Promise.all([preflight(), preflight(['--strict'])]);
     assert.deepEqual(usual.rows, ['risky StatefulSet/alone SingleReplica']);
     assert.deepEqual([usual.code, usual.ok, strict.code, strict.ok], [0, true, 1, false]);
+  });
+
+  it('ranks single replicas by who calls them, and only counts those that nobody does', async () => {
+    await scene.unclaimedNodes(2, { labels: {} });
+    for (const name of ['api', 'ingress', 'injector', 'worker']) await scene.workload('Deployment', name, 1);
+    await scene.workload('Deployment', 'dns', 1, { labels: { 'app.kubernetes.io/name': 'external-dns' } });
+    await Promise.all([expose('api'), expose('dns')]);
+    await expose('ingress', { type: 'NodePort' });
+    await expose('injector', { ports: [{ name: 'http-metrics', port: 9402 }] });
+    const { rows, minor } = await preflight();
+    assert.deepEqual(rows, ['risky Deployment/ingress SingleReplica', 'risky Deployment/api SingleReplica']);
+    assert.deepEqual(
+      minor.map(({ workload }) => workload),
+      ['Deployment/dns', 'Deployment/injector', 'Deployment/worker'],
+    );
+  });
+
+  slowIt(
+    'counts and does not list what a workload, its template, a namespace or the run accepts',
+    async () => {
+      const [a] = await scene.unclaimedNodes(2, { labels: {} });
+      const accepting = (kinds) => ({ annotations: { 'mortise.sh/accept': kinds } });
+      await scene.workload('StatefulSet', 'db', 1);
+      await scene.workload('Deployment', 'web', 1, accepting('JobRestarts, SingleReplica'));
+      await Promise.all([expose('db'), expose('web'), scene.pod(a, 'bare')]);
+      const verdict = async (...args) => {
+        const { code, rows, accepted } = await preflight(['--strict', ...args]);
+        return [code, rows.length, accepted];
+      };
+      assert.deepEqual(await verdict(), [1, 2, 1]);
+      assert.deepEqual(await verdict('--accept=BarePod,SingleReplica'), [0, 0, 3]);
+
+      const annotate = (path, kinds) => scene.api.patch(path, 'merge', { metadata: accepting(kinds) });
+      await annotate(`/apis/apps/v1/namespaces/${scene.namespace}/statefulsets/db`, 'SingleReplica');
+      await annotate(`/api/v1/namespaces/${scene.namespace}`, 'BarPod');
+      assert.match((await scene.cli(['preflight'])).stderr, /mortise.sh\/accept of .*Did you mean BarePod/);
+      await annotate(`/api/v1/namespaces/${scene.namespace}`, 'BarePod');
+      assert.deepEqual(await verdict(), [0, 0, 3]);
+      const typo = await scene.cli(['preflight', '--accept=SingleReplicas']);
+      assert.deepEqual([typo.code, typo.stderr.includes('Did you mean SingleReplica?')], [2, true]);
+    },
+  );
+
+  slowIt("raises an HPA's minimum, which the HPA does not undo", async () => {
+    await scene.unclaimedNodes(2, { labels: {} });
+    await scene.workload('Deployment', 'web', 1);
+    await expose('web');
+    const path = `/apis/autoscaling/v2/namespaces/${scene.namespace}/horizontalpodautoscalers`;
+    const scaleTargetRef = { apiVersion: 'apps/v1', kind: 'Deployment', name: 'web' };
+    await scene.api.create(path, { metadata: { name: 'web' }, spec: { scaleTargetRef, maxReplicas: 1 } });
+    const limits = () =>
+      scene.api.get(`${path}/web`).then(({ spec }) => [spec.minReplicas, spec.maxReplicas]);
+    const [finding] = (await preflight()).findings;
+    await scene.paste(finding);
+    assert.deepEqual(await limits(), [2, 2]);
+    await scene.paste({ fix: finding.undo });
+    assert.deepEqual(await limits(), [1, 1]);
+  });
+
+  slowIt("gives one row, which does not block, for Longhorn's PDBs on all nodes", async () => {
+    for (const [index, node] of (await scene.unclaimedNodes(2, { labels: {} })).entries())
+      await scene.guardedPod(node, `instance-manager-${index}`, {
+        labels: { 'longhorn.io/component': 'instance-manager' },
+      });
+    const { code, findings } = await preflight(['--strict']);
+    assert.deepEqual(
+      [code, findings.map(({ verdict, nodes }) => [verdict, nodes.length])],
+      [0, [['unknown', 2]]],
+    );
+  });
+
+  slowIt(
+    'names the kubelets that are outside the skew policy, or would be after the next upgrade',
+    async () => {
+      const minor = parseInt((await scene.api.get('/version')).minor);
+      const nodes = await scene.unclaimedNodes(4, { labels: {} });
+      for (const [index, behind] of [-1, 2, 3, 4].entries())
+        await scene.api.patch(`/api/v1/nodes/${nodes[index].name}/status`, 'merge', {
+          status: { nodeInfo: { kubeletVersion: `v1.${minor - behind}.2-eks-0a1b2c3` } },
+        });
+      const messages = (await preflight()).findings.map(({ message }) => message).join('\n');
+      assert.match(
+        messages,
+        /^.* 4 minor .* does not support.*\n.* 3 minor .*After an upgrade.*\n.* newer than .*$/,
+      );
+    },
+  );
+
+  slowIt('works for a user who may read only one namespace, and says what it could not check', async () => {
+    await scene.unclaimedNodes(2, { labels: {} });
+    await scene.workload('Deployment', 'tight', 2, apart('tight'));
+    await scene.budget('tight', 'tight', { minAvailable: 2 });
+    const rbac = `/apis/rbac.authorization.k8s.io/v1/namespaces/${scene.namespace}`;
+    const rules = [{ apiGroups: ['*'], resources: ['*'], verbs: ['get', 'list'] }];
+    await scene.api.create(`${rbac}/roles`, { metadata: { name: 'view' }, rules });
+    await scene.api.create(`${rbac}/rolebindings`, {
+      metadata: { name: 'view' },
+      roleRef: { kind: 'Role', name: 'view' },
+      subjects: [{ kind: 'User', name: 'limited' }],
+    });
+    const variables = await scene.grant({
+      apiVersion: 'rbac.authorization.k8s.io/v1',
+      kind: 'ClusterRole',
+      metadata: { name: 'nothing' },
+      rules: [],
+    });
+    const { code, rows, missing } = await until('the role is in force', () =>
+      preflight(['-n', scene.namespace], variables),
+    );
+    assert.deepEqual([code, rows], [1, ['blocks Deployment/tight BudgetUnsatisfiable']]);
+    assert.match(missing.join('\n'), /^The Nodes and the other namespaces, so placement.*$/);
+    assert.match((await scene.cli(['preflight', '-n', 'default'], variables)).stderr, /Cannot list/);
   });
 
   it('follows the sequence when nodes go for good, and leaves a shortage to an autoscaler', async () => {
@@ -263,6 +379,7 @@ describe('mortise preflight', () => {
     async () => {
       const [a] = await scene.unclaimedNodes(1, { labels: {} });
       await scene.workload('Deployment', 'single', 1);
+      await expose('single');
       const text = /```yaml\n( +apiVersion: rbac.*?)```/s.exec(
         readFileSync('docs/how-to/preflight.md', 'utf8'),
       )[1];

@@ -40,6 +40,7 @@ export function preflightFactsOf(nodes, pods) {
     pdbs: [],
     webhooks: [],
     podsBehind: () => [],
+    servicesOf: () => [],
     workloadOf: (key) => ({ pods: byWorkload.get(key) ?? [] }),
     factsOf: (node) => factsOf({ node, pods: byNode.get(node.name) ?? [] }),
   };

@@ -10,7 +10,7 @@ const node = (name, labels = {}, fields = {}) =>
   aLiveNode({ name, labels: { [HOST]: name, ...labels }, ...fields });
 const cpu = (amount) => ({ resources: { requests: { cpu: amount } } });
 
-function pod(name, nodeName, { fields = {}, cores = '0', ...spec } = {}) {
+function pod(name, nodeName, { fields = {}, cores = '0', status = {}, ...spec } = {}) {
   const metadata = {
     name,
     uid: name,
@@ -21,8 +21,8 @@ function pod(name, nodeName, { fields = {}, cores = '0', ...spec } = {}) {
   };
   const { scheduling, labels, tolerations } = PODS_WITH_SCHEDULING.parse({
     metadata,
-    spec: { containers: [cpu(cores)], ...spec },
-    status: {},
+    spec: { containers: [{ name: 'main', ...cpu(cores) }], ...spec },
+    status,
   });
   return aPod({
     name,
@@ -176,6 +176,13 @@ describe('where the pods of drained nodes go', () => {
       { autoscaler: 'Karpenter' },
       /not enough cpu.*Karpenter may add/,
     ],
+    ['a member of a gang', { workloadRef: { name: 'training' } }, {}, /its gang/],
+    [
+      'an extended resource that a device claim backs',
+      { cores: '1', status: { extendedResourceClaimStatus: {} } },
+      {},
+      /Dynamic Resource Allocation/,
+    ],
     ['a shortage that preemption might end', { cores: '1', priority: 10 }, {}, /may preempt/],
   ];
   for (const [what, spec, facts, reason] of DOUBTS) {
@@ -185,6 +192,26 @@ describe('where the pods of drained nodes go', () => {
       assert.match(outcome, reason);
     });
   }
+
+  it('expects no preemption to help a pod that is too large for any node', () =>
+    assert.match(outcomes(two, [pod('a', 'old', { cores: '5', priority: 10 }), ...full])[0], /^a: nowhere/));
+
+  it('counts what a pod still has while it is shrunk in place, and not a growth that can never be', () => {
+    const having = (cores, conditions = []) => ({
+      containerStatuses: [{ name: 'main', ...cpu(cores) }],
+      conditions,
+    });
+    const beside = (resized) =>
+      outcomes(two, [pod('a', 'old', { cores: '2' }), pod('b', two[1].name, resized)])[0];
+    assert.match(beside({ cores: '1', status: having('3') }), /^a: nowhere/);
+    assert.equal(
+      beside({
+        cores: '9',
+        status: having('1', [{ type: 'PodResizePending', status: 'True', reason: 'Infeasible' }]),
+      }),
+      `a: ${two[1].name}`,
+    );
+  });
 
   it('counts on Karpenter, and not on cluster-autoscaler, for a pod that is bound to a zone', () => {
     const inZone = pod('a', 'old', { nodeSelector: { 'topology.kubernetes.io/zone': 'elsewhere' } });

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { runYielding } from '../../src/activities/rollout/yielding.js';
 import { preflight, preflightInSlices } from '../../src/domain/preflight/preflight.js';
+import { isScratch } from '../../src/domain/preflight/scratch.js';
 import { aPod, NOW } from '../support/facts.js';
 import { aHost, largeCluster, preflightFactsOf, replicasOf } from '../support/large-cluster.js';
 
@@ -73,4 +74,21 @@ describe('the pods for which a rollout is refused', () => {
     assert.match(beside({ isDaemon: true })[0].message, /a preference/);
     assert.deepEqual(beside({ controller: undefined }), []);
   });
+});
+
+describe('an emptyDir', () => {
+  const at = (path, more = {}) => [{ path, isReadOnly: false, isOfInitContainer: false, ...more }];
+  for (const [name, mounts, expected] of [
+    ['tmp', at('/tmp'), true],
+    ['volume-1', at('/var/cache/nginx'), true],
+    ['istio-data', at('/var/lib/istio/data'), true],
+    ['assets', [...at('/out', { isOfInitContainer: true }), ...at('/srv', { isReadOnly: true })], true],
+    ['data', at('/tmp/render'), true],
+    ['data', at('/home/app'), false],
+    ['prometheus-k8s-db', at('/prometheus'), false],
+    ['invoices', at('/srv/invoices'), false],
+    ['templates', at('/srv/runbooks'), false],
+  ])
+    it(`named ${name} at ${mounts[0].path} ${expected ? 'is scratch' : 'may hold data'}`, () =>
+      assert.equal(isScratch({ name, mounts }), expected));
 });

@@ -44,12 +44,12 @@ rules:
   # After a hand-back to Karpenter, the pools lose the finalizer that own mode gave them.
   - { apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, patch] }
   {{- if eq .Values.karpenterApi "own" }}
-  - { apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [get, list, watch, patch] }
+  - { apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [list, watch, patch] }
   - { apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses/status], verbs: [patch] }
-  - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, watch, create, patch] }
+  - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [watch, patch] }
   - { apiGroups: [karpenter.sh], resources: [nodepools], verbs: [watch] }
   - { apiGroups: [karpenter.sh], resources: [nodeclaims/status, nodepools/status], verbs: [patch] }
-  - { apiGroups: [karpenter.sh], resources: [nodeclaims/finalizers, nodepools/finalizers], verbs: [update] }
+  - { apiGroups: [karpenter.sh], resources: [nodeclaims/finalizers], verbs: [update] }
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch] }
   {{- end }}
 ---

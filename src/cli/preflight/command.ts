@@ -1,4 +1,8 @@
 import type { Command } from 'commander';
+import type { Node } from '../../domain/kubernetes/objects.js';
+import { parseKinds } from '../../domain/preflight/accept.js';
+import type { PreflightFinding } from '../../domain/preflight/report.js';
+import type { Snapshot } from '../../inspect/snapshot.js';
 import { unknownName } from '../../domain/primitives/nearest.js';
 import {
   flag,
@@ -17,6 +21,7 @@ interface Flags extends ReadingFlags {
   replacement: boolean;
   groupBy?: string;
   strict?: boolean;
+  accept?: string[];
 }
 
 const namespaceName = textMatching(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, "Write a namespace's name.");
@@ -37,14 +42,21 @@ export function addPreflightCommand(program: Command): void {
     .addOption(
       flag('--group-by <label>', 'split the findings by this label of their namespace', { parse: labelKey }),
     )
+    .addOption(
+      flag('--accept <kinds>', 'count these kinds of finding, such as EmptyDirData, and do not list them', {
+        parse: parseKinds,
+      }),
+    )
     .addOption(switchFlag('--strict', 'exit with 1 if anything is risky, too'));
 
   command.action(async (names: string[], flags: Flags) => {
     if (names.length > 0 && flags.selector) command.error('Name the nodes or pass -l, and not both.');
     const report = await check(names, flags);
     const lines = flags.output === 'markdown' ? markdownLines : textLines;
-    printAs(flags.output, { ...report, findings: report.findings.map(printableRow) }, () =>
-      lines(report, { ...flags, isWide: flags.output === 'wide' }),
+    printAs(
+      flags.output,
+      { ...report, findings: report.findings.map(printableRow), minor: report.minor.map(printableRow) },
+      () => lines(report, { ...flags, isWide: flags.output === 'wide' }),
     );
     if (!report.ok) process.exitCode = 1;
   });
@@ -53,13 +65,10 @@ export function addPreflightCommand(program: Command): void {
 async function check(names: readonly string[], flags: Flags): Promise<PreflightReport> {
   const { Snapshot } = await import('../../inspect/snapshot.js');
   const { readNamespaces, runPreflight } = await import('../../inspect/preflight.js');
-  const { namespace, groupBy, selector, strict } = flags;
-  const snapshot = await Snapshot.take(flags);
+  const { namespace, groupBy, strict, accept } = flags;
+  const snapshot = await Snapshot.connect(flags);
   snapshot.disagreements.forEach(warn);
-  const nodes =
-    names.length > 0
-      ? [...new Set(names.map((name) => snapshot.node(name)))]
-      : snapshot.nodesMatching(selector ?? []);
+  const nodes = await loadNodes(snapshot, names, flags);
 
   const labels =
     (namespace ?? groupBy) ? await readNamespaces(snapshot, { isNeeded: groupBy !== undefined }) : undefined;
@@ -67,16 +76,43 @@ async function check(names: readonly string[], flags: Flags): Promise<PreflightR
   if (namespace && labels && !labels.has(namespace))
     throw unknownName('namespace', namespace, [...labels.keys()]);
 
-  const { findings: all, forecast } = await withProgress(snapshot, () =>
-    runPreflight(snapshot, nodes, () => flags.replacement),
+  const found = await withProgress(snapshot, () =>
+    runPreflight(snapshot, nodes, () => flags.replacement, { accept }),
   );
+  found.warnings.forEach(warn);
   const groupOf = (name: string): string =>
     new Map(Object.entries(labels?.get(name) ?? {})).get(groupBy ?? '') ?? '';
-  const findings = all
-    .filter((finding) => namespace === undefined || finding.namespace === namespace)
-    .map((finding) => (groupBy ? { ...finding, group: groupOf(finding.namespace) } : finding));
+  const rowsOf = (all: readonly PreflightFinding[]): PreflightReport['findings'] =>
+    all
+      .filter((finding) => namespace === undefined || finding.namespace === namespace)
+      .map((finding) => (groupBy ? { ...finding, group: groupOf(finding.namespace) } : finding));
+  const findings = rowsOf(found.findings);
   const ok = !findings.some(
     ({ verdict }) => verdict === 'blocks' || (strict === true && verdict === 'risky'),
   );
-  return { ok, findings, forecast, missing: snapshot.missing };
+  const [minor, accepted] = [rowsOf(found.minor), rowsOf(found.accepted).length];
+  return { ok, findings, minor, accepted, forecast: found.forecast, missing: snapshot.missing };
+}
+
+/** With `-n`, a user who may not read the whole cluster gets what that namespace alone can tell. */
+async function loadNodes(
+  snapshot: Snapshot,
+  names: readonly string[],
+  { namespace, selector }: Flags,
+): Promise<Node[]> {
+  const { cache } = snapshot;
+  await snapshot.load({ needsNodes: namespace === undefined || selector !== undefined });
+  if (namespace !== undefined && !cache.nodes.problem && !cache.pdbs.problem) await snapshot.loadPods();
+  const chosen = (): Node[] =>
+    names.length > 0
+      ? [...new Set(names.map((name) => snapshot.node(name)))]
+      : snapshot.nodesMatching(selector ?? []);
+  if (namespace === undefined || !(cache.nodes.problem ?? cache.pdbs.problem ?? cache.pods.problem))
+    return chosen();
+
+  const assumed = await snapshot.loadOnly(namespace);
+  if (!cache.nodes.problem) return chosen();
+  return assumed.filter(
+    ({ name }) => names.length === 0 || names.some((given) => `${name}.`.startsWith(`${given}.`)),
+  );
 }

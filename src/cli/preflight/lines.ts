@@ -1,5 +1,5 @@
 // A pre-flight's report, as text and as Markdown.
-
+import wrap from 'word-wrap';
 import { commandLine } from '../../domain/blockers/fix.js';
 import type { Forecast } from '../../domain/preflight/preflight.js';
 import { type PreflightFinding, VERDICTS } from '../../domain/preflight/report.js';
@@ -15,13 +15,16 @@ import {
 import { formatDuration } from '../../domain/primitives/time.js';
 import { indented, missingLines, table } from '../shared/print.js';
 
-const MAX_NAMED_NODES = 2;
+/** Longer lines of prose are hard to read, however wide the terminal is. */
+const MAX_WIDTH = 120;
 
 type Row = PreflightFinding & { /** The value of the `--group-by` label, or empty. */ group?: string };
 
 export interface PreflightReport {
   ok: boolean;
   findings: Row[];
+  minor: Row[];
+  accepted: number;
   forecast: Forecast;
   missing: string[];
 }
@@ -44,11 +47,12 @@ function sectionsOf({ findings }: PreflightReport, { groupBy }: View): { title?:
 }
 
 function nodesOf({ nodes }: Row, { isWide }: Pick<View, 'isWide'>): string {
-  return listed(sample(nodes, isWide ? Infinity : MAX_NAMED_NODES));
+  if (isWide) return nodes.join(', ');
+  return nodes.length > 1 ? counted(nodes.length, 'node') : (nodes[0]?.split('.')[0] ?? '');
 }
 
 function summaryOf(
-  { findings, forecast, missing }: PreflightReport,
+  { findings, minor, accepted, forecast, missing }: PreflightReport,
   { replacement, isWide }: View,
 ): string[] {
   const counts = VERDICTS.map(
@@ -60,7 +64,12 @@ function summaryOf(
       : `nothing${missing.length > 0 ? ' that could be checked' : ''} blocks or is at risk`;
   const slow = forecast.slowNodes.map(({ name, atMostMs }) => `${name} (${formatDuration(atMostMs)})`);
   return [
-    `${counted(forecast.nodes, 'node')}, ${replacement ? 'each replaced in turn by one like it' : 'removed for good'}: ${found}.`,
+    `${counted(forecast.nodes, 'node')}, ${replacement ? 'each replaced in turn by one like it' : 'removed for good'}: ${found}${accepted > 0 ? `, besides ${accepted} accepted` : ''}.`,
+    ...(minor.length > 0 && !isWide
+      ? [
+          `${counted(minor.length, 'workload')} that nobody calls would be down for a moment; -o wide lists them.`,
+        ]
+      : []),
     `With nothing in their way, the drains take at most ${formatDuration(forecast.atMostMs)}, one after another.`,
     ...(slow.length > 0
       ? [`These could outlast EKS's 15 minutes: ${listed(sample(slow, isWide ? Infinity : 10))}.`]
@@ -82,6 +91,13 @@ export function printableRow({
   };
 }
 
+/** A command is never wrapped, so that it can be pasted, and nor is output that a program reads. */
+function wrapped(text: string): string[] {
+  const { isTTY, columns } = process.stdout;
+  const width = Math.min(columns || MAX_WIDTH, MAX_WIDTH) - 2;
+  return isTTY ? wrap(text, { width, indent: '', trim: true }).split('\n') : [text];
+}
+
 export function findingLines(rows: readonly Row[], view: Pick<View, 'isWide'>): string[] {
   const cells = rows.map((row) => [
     row.verdict,
@@ -95,7 +111,7 @@ export function findingLines(rows: readonly Row[], view: Pick<View, 'isWide'>): 
     .map(printableRow)
     .flatMap(({ message, fix, undo }, index) => [
       lines[index] ?? '',
-      ...indented([message, `Fix: ${fix}`, ...(undo ? [`Undo: ${undo}`] : [])]),
+      ...indented([...wrapped(message), `Fix: ${fix}`, ...(undo ? [`Undo: ${undo}`] : [])]),
     ]);
   return [header, ...details];
 }
@@ -106,7 +122,16 @@ export function textLines(report: PreflightReport, view: View): string[] {
     ...findingLines(rows, view),
     '',
   ]);
-  return [...sections, ...summaryOf(report, view), ...missingLines(report.missing)];
+  const minor =
+    view.isWide && report.minor.length > 0
+      ? ['Nobody calls these:', ...findingLines(report.minor, view), '']
+      : [];
+  return [
+    ...sections,
+    ...minor,
+    ...summaryOf(report, view).flatMap(wrapped),
+    ...missingLines(report.missing),
+  ];
 }
 
 export function markdownLines(report: PreflightReport, view: View): string[] {

@@ -1,4 +1,5 @@
 // Offers to create the node group of `--into`. It uses its user's AWS credentials: the worker can create no node group.
+import { copyNodeGroup } from '../../clients/aws/node-group-copy.js';
 import type { AwsClients } from '../../clients/aws/resources.js';
 import { pause } from '../../clients/retry.js';
 import { UserError } from '../../domain/primitives/errors.js';
@@ -20,7 +21,7 @@ export async function ensureNodeGroup(
   { from, into }: { from: string; into: string },
   flags: RolloutFlags,
 ): Promise<boolean> {
-  const { nodeGroups, groupCapacity } = aws;
+  const { nodeGroups } = aws;
   if (await nodeGroups.read(into)) return true;
   const old = await readManagedGroup(aws, from);
   if (!('group' in old)) throw new UserError(old.message);
@@ -41,13 +42,7 @@ export async function ensureNodeGroup(
   ];
   if (!(await confirm(snapshot, flags, preview))) return false;
 
-  await nodeGroups.createCopy(from, into, async (templateId) => {
-    const launches = await groupCapacity.launchesOf({
-      source: { templateId, version: '$Latest' },
-      overrides: {},
-    });
-    return launches.usual.version;
-  });
+  await copyNodeGroup(aws, from, into);
   print([
     `Waiting for EKS to create node group ${into}. To remove it again, run: ${shell`aws eks delete-nodegroup --cluster-name ${snapshot.workerClusterName ?? ''} --nodegroup-name ${into}`}`,
   ]);

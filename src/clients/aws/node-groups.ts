@@ -1,13 +1,12 @@
 // The cluster's EKS managed node groups.
 import {
-  CreateNodegroupCommand,
   DescribeNodegroupCommand,
   type EKSClient,
   type Nodegroup,
   UpdateNodegroupConfigCommand,
 } from '@aws-sdk/client-eks';
 import type { Group } from '../../domain/replacement/group.js';
-import { EKSCTL_NAME_LABEL, type NodeGroup } from '../../domain/replacement/node-group.js';
+import type { NodeGroup } from '../../domain/replacement/node-group.js';
 import { callerFor, unless } from './call.js';
 
 export class NodeGroups {
@@ -41,46 +40,11 @@ export class NodeGroups {
     );
   }
 
-  /**
-   * Creates an empty copy. Only `mortise rollout start` calls this, with its user's credentials. With no version given,
-   * EKS takes the newest release for the cluster's. A custom AMI is in a launch template, whose newest version is taken.
-   */
-  async createCopy(
-    of: string,
-    name: string,
-    newestVersionOf: (templateId: string) => Promise<string | undefined>,
-  ): Promise<void> {
-    const old = (await this.describe(of)) ?? {};
-    const { subnets, nodeRole, instanceTypes, capacityType, taints, updateConfig, nodeRepairConfig } = old;
-    const { id, version } = old.launchTemplate ?? {};
-    const isCustom = old.amiType === 'CUSTOM';
-    const command = new CreateNodegroupCommand({
-      ...{ subnets, nodeRole, instanceTypes, capacityType, taints, updateConfig, nodeRepairConfig },
-      clusterName: this.clusterName,
-      nodegroupName: name,
-      scalingConfig: { minSize: 0, desiredSize: 0, maxSize: old.scalingConfig?.maxSize },
-      labels: renamed(old.labels, name),
-      tags: renamed(old.tags, name),
-      amiType: isCustom ? undefined : old.amiType,
-      // EKS refuses a disk size or remote access beside a launch template, and a template's name beside its id.
-      ...(id
-        ? { launchTemplate: { id, version: isCustom ? await newestVersionOf(id) : version } }
-        : { diskSize: old.diskSize, remoteAccess: old.remoteAccess }),
-    });
-    await this.call('CreateNodegroup', () => this.client.send(command));
-  }
-
-  private async describe(nodegroupName: string): Promise<Nodegroup | undefined> {
+  async describe(nodegroupName: string): Promise<Nodegroup | undefined> {
     const command = new DescribeNodegroupCommand({ clusterName: this.clusterName, nodegroupName });
     const reply = this.call('DescribeNodegroup', () => this.client.send(command));
     return (await unless(reply, 'ResourceNotFoundException'))?.nodegroup;
   }
-}
-
-/** Only AWS may write a key that starts with `aws:`. */
-function renamed(pairs: Record<string, string> = {}, name: string): Record<string, string> {
-  const copied = Object.entries(pairs).filter(([key]) => !key.startsWith('aws:'));
-  return Object.fromEntries(copied.map(([key, value]) => [key, key === EKSCTL_NAME_LABEL ? name : value]));
 }
 
 function nodeGroupOf(raw: Nodegroup): NodeGroup {

@@ -82,9 +82,9 @@ export class Informer<T> extends EventEmitter<{
   }
 
   /** Fills the copy once, with what any of these queries select, for a reader that does not watch. */
-  async load(signal: AbortSignal, queries: readonly Query[] = [{}]): Promise<void> {
+  async load(signal: AbortSignal, queries: readonly Query[] = [{}], namespace?: string): Promise<void> {
     try {
-      const lists = await Promise.all(queries.map((query) => this.list({ query, signal })));
+      const lists = await Promise.all(queries.map((query) => this.list({ query, signal }, namespace)));
       this.replace(
         lists.flatMap(({ items }) => items),
         undefined,
@@ -153,9 +153,15 @@ export class Informer<T> extends EventEmitter<{
     return undefined;
   }
 
-  private list(options: CallOptions): Promise<{ items: Parsed<T>[]; resourceVersion: string }> {
+  private list(
+    options: CallOptions,
+    namespace?: string,
+  ): Promise<{ items: Parsed<T>[]; resourceVersion: string }> {
     const query = { ...this.resource.query, ...options.query };
-    return this.api.list(this.resource.path, (raw) => this.reuse(this.parse(raw)), { ...options, query });
+    return this.api.list(inNamespace(this.resource.path, namespace), (raw) => this.reuse(this.parse(raw)), {
+      ...options,
+      query,
+    });
   }
 
   /** A list is applied only once it is whole. Until then every object would be held twice, though few have changed. */
@@ -269,6 +275,11 @@ export class Informer<T> extends EventEmitter<{
     }
     this.emit('change', before, after);
   }
+}
+
+/** The path of a namespaced resource's list, narrowed to one namespace if one is given. */
+export function inNamespace(path: string, namespace: string | undefined): string {
+  return namespace ? path.replace(/\/\w+$/, (resource) => `/namespaces/${namespace}${resource}`) : path;
 }
 
 function uidOf(object: unknown): string {

@@ -70,6 +70,7 @@ const nodeSchema = z.object({
     conditions,
     allocatable: stringMap,
     addresses: listOf(z.object({ address: z.string() })),
+    nodeInfo: z.object({ kubeletVersion: z.string().default('') }).optional(),
   }),
 });
 
@@ -96,6 +97,7 @@ export function parseNode(raw: unknown): Node {
     unschedulable: spec.unschedulable,
     ready: isReady(status.conditions),
     readyChangedAtMs: status.conditions.find(({ type }) => type === 'Ready')?.lastTransitionTime ?? undefined,
+    kubeletMinor: Number(/^v?1\.(\d+)/.exec(status.nodeInfo?.kubeletVersion ?? '')?.[1]) || undefined,
     unhealthy: unhealthyOf(status.conditions, instanceStatus, metadata.creationTimestamp),
     pressure: pressureOf(status.conditions, metadata.creationTimestamp),
     instanceStatus,
@@ -148,6 +150,15 @@ export const NODES: Resource<Node> = {
     node.rollout && `rollout/${node.rollout.uid}`,
   ],
 };
+
+/** Stands for a Node that may not be read, and is taken to be Ready and ordinary. */
+export function assumedNode(name: string): Node {
+  return parseNode({
+    metadata: { name, uid: name, resourceVersion: '0', creationTimestamp: formatTimestamp(0) },
+    spec: {},
+    status: { conditions: [{ type: 'Ready', status: 'True' }] },
+  });
+}
 
 export function nodePath(name: string): string {
   return `${NODES.path}/${encodeURIComponent(name)}`;

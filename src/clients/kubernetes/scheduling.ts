@@ -7,7 +7,9 @@ import {
   amountsOf,
   type Scheduling,
 } from '../../domain/kubernetes/scheduling.js';
+import { ACCEPT } from '../../domain/names/names.js';
 import type { FailClosedWebhook } from '../../domain/preflight/report.js';
+import { type EmptyDir, isScratch } from '../../domain/preflight/scratch.js';
 import type { Labels, Selector } from '../../domain/primitives/label-selectors.js';
 import type { KubeApi } from './api.js';
 import type { Resource } from './informer.js';
@@ -44,6 +46,10 @@ const labelSelector = z
   .optional();
 
 const container = z.object({
+  name: z.string().default(''),
+  volumeMounts: listOf(
+    z.object({ name: z.string(), mountPath: z.string(), readOnly: z.boolean().default(false) }),
+  ),
   restartPolicy: z.string().optional(),
   resources,
   ports: listOf(
@@ -97,13 +103,18 @@ const specSchema = z.object({
   preemptionPolicy: z.string().optional(),
   schedulerName: z.string().default('default-scheduler'),
   resourceClaims: listOf(z.object({})),
+  workloadRef: z.object({}).optional(),
+  schedulingGroup: z.object({}).optional(),
   volumes: listOf(
     z.looseObject({ name: z.string(), emptyDir: z.object({ medium: z.string().optional() }).optional() }),
   ),
 });
 
+const containerStatuses = listOf(z.object({ name: z.string(), allocatedResources: quantities, resources }));
+
 const podSchema = z.object({
   metadata: z.object({
+    annotations: z.object({ [ACCEPT]: z.string().optional() }).optional(),
     managedFields: listOf(
       z.object({
         manager: z.string().optional(),
@@ -114,9 +125,16 @@ const podSchema = z.object({
     ),
   }),
   spec: specSchema,
+  status: z.object({
+    containerStatuses,
+    initContainerStatuses: containerStatuses,
+    conditions: listOf(z.object({ type: z.string(), reason: z.string().optional() })),
+    extendedResourceClaimStatus: z.object({}).optional(),
+  }),
 });
 
 type Spec = z.output<typeof specSchema>;
+type Status = z.output<typeof podSchema>['status'];
 
 /** One object for each template saves memory, and lets the placement remember what it has worked out for it. */
 const shareScheduling = sharing<Scheduling>(20_000);
@@ -126,21 +144,39 @@ export const PODS_WITH_SCHEDULING: Resource<Pod> = {
   ...PODS,
   parse(raw) {
     const pod = parsePod(raw);
-    const { metadata, spec } = parseObject('pod', podSchema, raw);
+    const { metadata, spec, status } = parseObject('pod', podSchema, raw);
     // The scheduler's binding leaves no managed field, so a controller that owns this one had it in its template.
     const isPinned = metadata.managedFields.some(
       ({ manager, fieldsV1 }) =>
         manager === 'kube-controller-manager' && fieldsV1?.['f:spec']?.['f:nodeName'],
     );
-    const scheduling = shareScheduling({ ...schedulingOf(pod, spec), isPinned });
+    const scheduling = shareScheduling({ ...schedulingOf(pod, spec, status), isPinned });
     const emptyDirs = spec.volumes.flatMap(({ name, emptyDir }) =>
-      emptyDir && emptyDir.medium !== 'Memory' ? name : [],
+      emptyDir && emptyDir.medium !== 'Memory' && !isScratch({ name, mounts: mountsOf(spec, name) })
+        ? name
+        : [],
     );
-    return Object.assign(pod, { scheduling, emptyDirs: shareNames(emptyDirs) });
+    return Object.assign(pod, {
+      scheduling,
+      emptyDirs: shareNames(emptyDirs),
+      accepts: metadata.annotations?.[ACCEPT],
+    });
   },
 };
 
-function schedulingOf(pod: Pod, spec: Spec): Omit<Scheduling, 'isPinned'> {
+function mountsOf({ containers, initContainers }: Spec, volume: string): EmptyDir['mounts'] {
+  return [...containers, ...initContainers].flatMap((one) =>
+    one.volumeMounts
+      .filter(({ name }) => name === volume)
+      .map(({ mountPath: path, readOnly: isReadOnly }) => ({
+        path,
+        isReadOnly,
+        isOfInitContainer: initContainers.includes(one) && !isSidecar(one),
+      })),
+  );
+}
+
+function schedulingOf(pod: Pod, spec: Spec, status: Status): Omit<Scheduling, 'isPinned'> {
   const { nodeAffinity, podAffinity, podAntiAffinity } = spec.affinity;
   const termsOf = (affinity: typeof podAffinity): AffinityTerm[] =>
     (affinity?.requiredDuringSchedulingIgnoredDuringExecution ?? []).map(
@@ -153,7 +189,7 @@ function schedulingOf(pod: Pod, spec: Spec): Omit<Scheduling, 'isPinned'> {
   const lasting = [...spec.containers, ...spec.initContainers.filter(isSidecar)];
 
   return {
-    requests: requestsOf(spec),
+    requests: requestsOf(spec, status),
     nodeSelector: equalities(spec.nodeSelector),
     nodeTerms: nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms,
     hostPorts: lasting.flatMap(({ ports }) =>
@@ -177,7 +213,7 @@ function schedulingOf(pod: Pod, spec: Spec): Omit<Scheduling, 'isPinned'> {
       })),
     priority: spec.priority,
     mayPreempt: spec.preemptionPolicy !== 'Never',
-    unmodelled: unmodelledIn(pod, spec),
+    unmodelled: unmodelledIn(pod, spec, status),
   };
 }
 
@@ -186,30 +222,47 @@ function isSidecar({ restartPolicy }: Spec['containers'][number]): boolean {
 }
 
 // https://kubernetes.io/docs/concepts/workloads/pods/sidecar-containers/#resource-sharing-within-containers
-function requestsOf({ containers, initContainers, resources: own, overhead }: Spec): Amounts {
+function requestsOf({ containers, initContainers, resources: own, overhead }: Spec, status: Status): Amounts {
   const combine = (how: (a: number, b: number) => number, left: Amounts, right: Amounts = {}): Amounts =>
     Object.fromEntries(
       Object.keys({ ...left, ...right }).map((name) => [name, how(left[name] ?? 0, right[name] ?? 0)]),
     );
   const sum = (left: Amounts, right?: Amounts): Amounts => combine((a, b) => a + b, left, right);
 
+  // While a container is resized in place, the scheduler counts the larger of what it has and what it can get.
+  // https://kubernetes.io/docs/tasks/configure-pod-container/resize-container-resources/
+  const isInfeasible = status.conditions.some(
+    ({ type, reason }) => type === 'PodResizePending' && reason === 'Infeasible',
+  );
+  function requestedBy({ name, resources: wanted }: Spec['containers'][number]): Amounts {
+    const actual = [...status.containerStatuses, ...status.initContainerStatuses].find(
+      (one) => one.name === name,
+    );
+    if (!actual?.resources) return wanted?.requests ?? {};
+    const held = combine(Math.max, actual.allocatedResources, actual.resources.requests);
+    return isInfeasible ? held : combine(Math.max, held, wanted?.requests);
+  }
+
   let sidecars: Amounts = {};
   let whileStarting: Amounts = {};
   for (const init of initContainers) {
-    const running = sum(sidecars, init.resources?.requests);
+    const running = sum(sidecars, requestedBy(init));
     whileStarting = combine(Math.max, whileStarting, running);
     if (isSidecar(init)) sidecars = running;
   }
-  const whileRunning = containers.reduce((total, one) => sum(total, one.resources?.requests), sidecars);
+  const whileRunning = containers.reduce((total, one) => sum(total, requestedBy(one)), sidecars);
   return sum({ ...combine(Math.max, whileStarting, whileRunning), ...own?.requests }, overhead);
 }
 
 function unmodelledIn(
   { tolerations }: Pod,
-  { schedulerName, resourceClaims, volumes }: Spec,
+  { schedulerName, resourceClaims, volumes, workloadRef, schedulingGroup }: Spec,
+  { extendedResourceClaimStatus }: Status,
 ): string | undefined {
   if (schedulerName !== 'default-scheduler') return `it has a scheduler of its own, ${schedulerName}`;
-  if (resourceClaims.length > 0) return 'it claims devices through Dynamic Resource Allocation';
+  if (resourceClaims.length > 0 || extendedResourceClaimStatus)
+    return 'it claims devices through Dynamic Resource Allocation';
+  if (workloadRef ?? schedulingGroup) return 'it is scheduled together with the other pods of its gang';
   if (tolerations.some(({ operator }) => operator === 'Gt' || operator === 'Lt'))
     return 'a toleration of its compares numbers';
   if (volumes.some((volume) => 'ephemeral' in volume))

@@ -119,15 +119,27 @@ export const PDBS: Resource<Pdb> = {
 
 const serviceSchema = z.object({
   metadata,
-  spec: z.object({ selector: stringMap, externalTrafficPolicy: z.string().optional() }),
+  spec: z.object({
+    selector: stringMap,
+    externalTrafficPolicy: z.string().optional(),
+    type: z.string().optional(),
+    ports: listOf(z.object({ name: z.string().default('') })),
+  }),
 });
 
 function parseService(raw: unknown): Service {
   const { metadata, spec } = parseObject('service', serviceSchema, raw);
   const selector = equalities(spec.selector);
+  const isForMetrics = (name: string): boolean =>
+    /metrics$|exporter$|prometheus-servicemonitor|monitoring$|telemetry$/.test(name);
+  const isScraped =
+    isForMetrics(metadata.name) ||
+    (spec.ports.length > 0 && spec.ports.every(({ name }) => isForMetrics(name)));
+  const isExposed = spec.type === 'LoadBalancer' || spec.type === 'NodePort';
   return {
     ...namespacedIdentity(metadata),
     selector: selector.length > 0 ? selector : undefined,
+    callers: isExposed ? 'outside' : isScraped ? 'scrapers' : 'cluster',
     isLocal: spec.externalTrafficPolicy === 'Local',
   };
 }

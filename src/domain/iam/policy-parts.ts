@@ -29,8 +29,26 @@ export function splitPolicy(
     expand(JSON.stringify(policyDocument(part))).length <= MAX_POLICY_LENGTH;
   const shorter = compacted(statements);
   const shortest = shorter.map((one) => ({ ...one, Resource: one.Resource.map(shorten) }));
-  const whole = [statements, shorter, shortest].find(fits);
+  const whole = [statements, shorter, shortest, shortest.map(withWildcards)].find(fits);
   return whole ? [whole] : packed(statements, fits);
+}
+
+/** Each pattern matches these actions and no other, as AWS's list stands. */
+export const WILDCARDS = {
+  'ec2:DescribeInstanceType*': ['ec2:DescribeInstanceTypeOfferings', 'ec2:DescribeInstanceTypes'],
+  'ec2:DescribeLaunchTemplate*': ['ec2:DescribeLaunchTemplateVersions', 'ec2:DescribeLaunchTemplates'],
+  'autoscaling:*Standby': ['autoscaling:EnterStandby', 'autoscaling:ExitStandby'],
+  'autoscaling:*Processes': ['autoscaling:ResumeProcesses', 'autoscaling:SuspendProcesses'],
+  'autoscaling:TerminateInstanceIn*': ['autoscaling:TerminateInstanceInAutoScalingGroup'],
+};
+
+function withWildcards(statement: Statement): Statement {
+  const whole = Object.entries(WILDCARDS).filter(([, actions]) =>
+    actions.every((one) => statement.Action.includes(one)),
+  );
+  const patternOf = (action: string): string =>
+    whole.find(([, actions]) => actions.includes(action))?.[0] ?? action;
+  return { ...statement, Action: [...new Set(statement.Action.map(patternOf))] };
 }
 
 /** Each of these takes only one type of resource, so an ARN need not spell the type out. */
@@ -56,7 +74,15 @@ export function compacted(statements: readonly Statement[]): Statement[] {
       Resource: Action.every((action) => OF_ONE_TYPE.test(action)) ? Resource.map(withoutType) : Resource,
       Condition,
     }));
-  return [...others, merged];
+  const isUnlimited = ({ Condition, Resource }: Statement): boolean => !Condition && Resource.includes('*');
+  const unlimited: Statement = {
+    Effect: 'Allow',
+    Action: others.filter(isUnlimited).flatMap(({ Action }) => Action),
+    Resource: ['*'],
+  };
+  return [unlimited, ...others.filter((one) => !isUnlimited(one)), merged].filter(
+    ({ Action }) => Action.length > 0,
+  );
 }
 
 /** A profile has no region to keep, and IAM acts only within the caller's account. */

@@ -74,7 +74,9 @@ const OPTIONAL_RULES: Rule[] = [
   ['mortise.sh', 'noderollouts/status', 'patch'],
   ['', 'namespaces', 'list'],
   ['storage.k8s.io', 'csinodes', 'list'],
-  [KARPENTER, 'nodeclaims', 'list'],
+  [KARPENTER, 'nodeclaims', 'get list create'],
+  [KARPENTER, 'nodepools/finalizers', 'update'],
+  ['karpenter.k8s.aws', 'ec2nodeclasses', 'get'],
   [KARPENTER, 'nodepools', 'get list patch'],
 ];
 

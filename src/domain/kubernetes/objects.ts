@@ -119,6 +119,7 @@ export interface Node extends Identity {
   unschedulable: boolean;
   ready: boolean;
   readyChangedAtMs?: number;
+  kubeletMinor?: number;
   unhealthy?: Unhealthy;
   /** A shortage of disk, memory or PIDs, or of a network. A repair ignores these, since the pods may be the cause. */
   pressure?: Unhealthy;
@@ -207,9 +208,12 @@ export interface Pod extends Identity {
   graceMs: number;
   createdAtMs: number;
   startedAtMs?: number;
-  /** These two are read only by the commands that place pods, to spare a worker the memory. */
+  /** These are read only by the commands that place pods, to spare a worker the memory. */
   scheduling?: Scheduling;
+  /** Those on disk that may hold data. */
   emptyDirs?: readonly string[];
+  /** The value of `mortise.sh/accept`. */
+  accepts?: string;
   /** Present once the pod is terminating. `dueAtMs` already includes the grace. */
   deletion?: { dueAtMs: number; graceMs: number };
 }
@@ -246,6 +250,16 @@ export interface Deployment extends Identity {
   forbidsSurge?: string;
   isKarpenter: boolean;
   isClusterAutoscaler: boolean;
+  /** Only the pre-flight looks for one. */
+  hpa?: Hpa;
+}
+
+/** A HorizontalPodAutoscaler. KEDA writes one for each ScaledObject, and undoes any edit of it. */
+export interface Hpa {
+  name: string;
+  min: number;
+  max: number;
+  scaledObject?: string;
 }
 
 export interface Service extends Identity {
@@ -254,6 +268,8 @@ export interface Service extends Identity {
   selector?: Selector;
   /** The Service's `externalTrafficPolicy` is `Local`. */
   isLocal: boolean;
+  /** Who calls it. A Service whose ports are all for metrics is only scraped. */
+  callers: 'outside' | 'cluster' | 'scrapers';
 }
 
 /** A VolumeAttachment. */

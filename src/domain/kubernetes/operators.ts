@@ -23,6 +23,27 @@ const NODE_AGENTS: [label: string, value: string][] = [
   ['app', 'rook-ceph-exporter'],
 ];
 
+/** These operators guard their pods with a PDB that has no owner, and open it, or move the pod's work, once its node is cordoned. */
+const OPENERS_OF_PDBS: [operator: string, label: string, value: string][] = [
+  // https://longhorn.io/docs/latest/maintenance/maintenance/#node-drain-policy-recommendations
+  ['Longhorn', 'longhorn.io/component', 'instance-manager'],
+  ['Rook', 'app', 'rook-ceph-osd'],
+  ["Zalando's Postgres operator", 'application', 'spilo'],
+];
+
+/** By `app.kubernetes.io/name`. Each has a Service, but only scrapers or its own add-on call that, and they try again. */
+const CONTROLLERS = [
+  'argocd-applicationset-controller',
+  'argocd-dex-server',
+  'argocd-redis',
+  'argocd-repo-server',
+  'aws-cluster-autoscaler',
+  'external-dns',
+  'keda-admission-webhooks',
+  'keda-operator',
+  'prometheus-operator',
+];
+
 /** These controllers name their ReplicaSets after themselves and the hash in this label. */
 const OWNERS_OF_REPLICA_SETS = [
   { kind: 'Deployment', label: TEMPLATE_HASH_LABEL },
@@ -35,6 +56,14 @@ export function isDaemonSet({ apiVersion, kind }: OwnerReference): boolean {
 
 export function endsWithNode(labels: Labels, annotations: Labels): boolean {
   return annotations[ENDS_WITH_NODE] === 'true' || NODE_AGENTS.some(([key, value]) => labels[key] === value);
+}
+
+export function openerOfPdbs(labels: Labels): string | undefined {
+  return OPENERS_OF_PDBS.find(([, key, value]) => labels[key] === value)?.[0];
+}
+
+export function isKnownController(labels: Labels): boolean {
+  return CONTROLLERS.includes(labels['app.kubernetes.io/name'] ?? '');
 }
 
 export function revisionOf(labels: Labels): string | undefined {

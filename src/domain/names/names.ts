@@ -59,6 +59,8 @@ export const SURGE = 'mortise.sh/surge';
 export const SURGED = 'mortise.sh/surged';
 /** The annotation or label by which a pod says that it belongs to its node. */
 export const ENDS_WITH_NODE = 'mortise.sh/ends-with-node';
+/** The annotation by which a workload or a namespace accepts kinds of pre-flight finding. */
+export const ACCEPT = 'mortise.sh/accept';
 export const HOSTNAME_LABEL = 'kubernetes.io/hostname';
 /** The zone and region labels, in their current and their beta spelling. */
 export const TOPOLOGY_LABEL = /^(topology|failure-domain\.beta)\.kubernetes\.io\/(zone|region)$/;

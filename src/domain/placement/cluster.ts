@@ -190,6 +190,16 @@ export class SimulatedCluster {
       : undefined;
   }
 
+  private fitsByPreempting(tenant: Tenant, host: Host): boolean {
+    const victims = [...host.tenants].filter(
+      ({ scheduling }) => scheduling.priority < tenant.scheduling.priority,
+    );
+    for (const victim of victims) this.unbind(victim, host);
+    const fits = victims.length > 0 && !this.refusalsOf(tenant).refusalBy(host);
+    for (const victim of victims) this.bind(victim, host);
+    return fits;
+  }
+
   private failureOf(tenant: Tenant, refusalBy: (host: Host) => Refusal | undefined): Placement {
     const { priority, mayPreempt } = tenant.scheduling;
     const counts = new Map<string, number>();
@@ -198,7 +208,7 @@ export class SimulatedCluster {
       const { reason = '', isCrowded } = refusalBy(host) ?? {};
       counts.set(reason, (counts.get(reason) ?? 0) + 1);
       if (mayPreempt && isCrowded && priority > this.lowestPriority)
-        couldPreempt ||= [...host.tenants].some((other) => other.scheduling.priority < priority);
+        couldPreempt ||= this.fitsByPreempting(tenant, host);
     }
 
     const tally = [...counts].sort(([, a], [, b]) => b - a).map(([reason, count]) => `${count} ${reason}`);

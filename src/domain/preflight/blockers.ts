@@ -2,6 +2,7 @@
 import { HOOK_POINTS } from '../annotations/hook-run.js';
 import type { BlockerKind, Finding } from '../blockers/blocker.js';
 import { type Pdb, type Pod, qualifiedName } from '../kubernetes/objects.js';
+import { openerOfPdbs } from '../kubernetes/operators.js';
 import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../names/names.js';
 import { type Move, remedyForDelay } from '../placement/drains.js';
 import { drainContextOf } from '../termination/assess.js';
@@ -53,6 +54,7 @@ export function podBlockers(pod: Pod, facts: Facts, nowMs: number): Cause[] {
   const [ours] = forecastPods(facts, nowMs);
   const [kubectls] = forecastPods({ ...facts, isDrainedByOthers: true }, nowMs, 'kubectl');
   const owner = facts.pdbs.find((pdb) => pdb.owner)?.owner;
+  const operator = openerOfPdbs(pod.labels);
   const isSurged = ours?.fate === 'evict' && ours.reason !== undefined;
 
   const findings = new Map(
@@ -74,6 +76,16 @@ export function podBlockers(pod: Pod, facts: Facts, nowMs: number): Cause[] {
         ...cause,
         verdict: 'risky',
         message: `${cause.message} Mortise gets past that with a surge, and no other tool does.`,
+      };
+    if (operator && ['BudgetUnsatisfiable', 'BudgetExhausted', 'BudgetUncountable'].includes(finding.kind))
+      return {
+        verdict: 'unknown',
+        kind: finding.kind,
+        namespace: pod.namespace,
+        // Each node's agent has an owner of its own, and one row does for all.
+        workload: pod.endsWithNode ? `${pod.controller?.kind ?? 'Pod'}/*` : cause.workload,
+        message: `${operator} guards pod ${qualifiedName(pod)} with a PDB, and lets it go after the cordon if its data is safe elsewhere.`,
+        advice: `Check that ${operator} reports all its replicas as healthy.`,
       };
     // Whether the operator opens its PDB shows only once the node is cordoned.
     if (

@@ -11,6 +11,7 @@ import { nodeBlockers, placementCause, podBlockers } from './blockers.js';
 import { type DrainTime, drainTimeOf, EKS_DRAIN_LIMIT_MS, slowDrainRisk, startTimeMsOf } from './duration.js';
 import { type Cause, Findings, type PreflightFacts, type PreflightFinding } from './report.js';
 import { podRisks, webhookRisks } from './risks.js';
+import { skewRisk } from './skew.js';
 
 export interface Forecast {
   nodes: number;
@@ -22,6 +23,8 @@ export interface Forecast {
 
 export interface Preflight {
   findings: PreflightFinding[];
+  /** The workloads that would be down for a moment, and that nobody calls. */
+  minor: PreflightFinding[];
   forecast: Forecast;
   /** Why a rollout of these nodes could never finish, with one finding for each workload. */
   refusals: Finding[];
@@ -65,15 +68,16 @@ export function* preflightInSlices(
       ...nodeBlockers(facts, nowMs),
       ...facts.pods.flatMap((pod) => causesOf(pod, facts)),
       slowDrainRisk(time),
+      skewRisk(node, cluster.serverMinor),
     ];
     for (const cause of causes) if (cause) findings.add(cause, node.name);
     times.push(time);
     yield;
   }
 
-  const moves = (yield* simulateDrainsInSlices(cluster.placement, nodes, isReplaced)).filter(
-    ({ placement, isDelayed }) => isDelayed || placement.outcome !== 'fits',
-  );
+  const moves = (
+    cluster.placement ? yield* simulateDrainsInSlices(cluster.placement, nodes, isReplaced) : []
+  ).filter(({ placement, isDelayed }) => isDelayed || placement.outcome !== 'fits');
   yield* addMoves(findings, moves, (pod) => pdbsOf(pod)[0]);
   const stranded = new Set(
     moves.flatMap(({ pod, placement }) => (placement.outcome === 'nowhere' ? pod : [])),
@@ -85,7 +89,7 @@ export function* preflightInSlices(
     .filter(({ atMostMs }) => atMostMs > EKS_DRAIN_LIMIT_MS)
     .sort((a, b) => b.atMostMs - a.atMostMs);
   return {
-    findings: findings.sorted(),
+    ...findings.sorted(),
     forecast: {
       nodes: nodes.length,
       atMostMs: times.reduce((total, { atMostMs }) => total + atMostMs, 0),
@@ -149,7 +153,7 @@ function podCauseFinder(
     ]);
     return getOrCompute(found, likeness, () => {
       const own = { ...facts, pods: [pod], pdbs };
-      return [...podBlockers(pod, own, nowMs), ...podRisks(pod, own, cluster.workloadOf)];
+      return [...podBlockers(pod, own, nowMs), ...podRisks(pod, own, cluster)];
     });
   };
 }

@@ -1,12 +1,28 @@
 // What a pre-flight finds, and how findings about single pods become one row for each workload and cause.
 import type { Fix } from '../blockers/fix.js';
 import type { Workload } from '../judge/workload.js';
-import type { Node, Pdb, Pod } from '../kubernetes/objects.js';
+import type { Node, Pdb, Pod, Service } from '../kubernetes/objects.js';
 import type { PlacementFacts } from '../placement/cluster.js';
 import { byText } from '../primitives/text.js';
 import type { Facts } from '../termination/facts.js';
 
 export const VERDICTS = ['blocks', 'risky', 'unknown'] as const;
+
+/** The kinds of finding that are no blocker's. */
+export const OWN_KINDS = [
+  'SingleReplica',
+  'AllReplicasOnOneNode',
+  'BarePod',
+  'JobRestarts',
+  'EmptyDirData',
+  'WebhookDown',
+  'SlowDrain',
+  'KubeletSkew',
+  'PlacementUnknown',
+] as const;
+
+/** Who would notice that a workload is down, worst first. */
+const AUDIENCES = ['outside', 'api-server', 'cluster', undefined, 'nobody'] as const;
 
 /** One cause, as it bears on one pod or node. */
 export interface Cause {
@@ -21,15 +37,19 @@ export interface Cause {
   fix?: Fix;
   /** What to do where no one command will do, or what to check before the fix. */
   advice?: string;
+  audience?: (typeof AUDIENCES)[number];
 }
 
-export interface PreflightFinding extends Cause {
+export interface PreflightFinding extends Omit<Cause, 'audience'> {
   nodes: string[];
 }
 
 /** All that the rules read beyond a node's own facts. */
 export interface PreflightFacts {
-  placement: PlacementFacts;
+  /** Absent for a user who may read only one namespace. */
+  placement?: PlacementFacts;
+  serverMinor?: number;
+  servicesOf: (pod: Pod) => readonly Service[];
   pdbs: readonly Pdb[];
   factsOf: (node: Node) => Facts;
   workloadOf: (key: string) => Workload;
@@ -63,18 +83,34 @@ export class Findings {
     return this.rows.has(keyOf(cause));
   }
 
-  /** The worst come first. */
-  sorted(): PreflightFinding[] {
-    return [...this.rows.values()]
-      .map(({ cause: { verdict, kind, namespace, workload, ...words }, nodes }) => ({
-        verdict,
-        kind,
-        namespace,
-        workload,
-        nodes: [...nodes].sort(),
-        ...words,
-      }))
-      .sort((a, b) => severityOf(a) - severityOf(b) || byText(keyOf(a), keyOf(b)));
+  /** The worst come first. A `minor` one is of a workload that nobody calls. */
+  sorted(): { findings: PreflightFinding[]; minor: PreflightFinding[] } {
+    const rankOf = ({ audience }: Cause): number => AUDIENCES.indexOf(audience);
+    // A webhook's row says all that the one about its replicas would.
+    const isRepeated = (cause: Cause): boolean =>
+      ['SingleReplica', 'AllReplicasOnOneNode'].includes(cause.kind) &&
+      cause.audience !== 'outside' &&
+      this.has({ ...cause, kind: 'WebhookDown' });
+    const rows = [...this.rows.values()]
+      .filter(({ cause }) => !isRepeated(cause))
+      .sort(
+        ({ cause: a }, { cause: b }) =>
+          severityOf(a) - severityOf(b) || rankOf(a) - rankOf(b) || byText(keyOf(a), keyOf(b)),
+      );
+    const rowsOf = (isMinor: boolean): PreflightFinding[] =>
+      rows
+        .filter(({ cause }) => (cause.audience === 'nobody') === isMinor)
+        .map(({ cause: { verdict, kind, namespace, workload, message, fix, advice }, nodes }) => ({
+          verdict,
+          kind,
+          namespace,
+          workload,
+          nodes: [...nodes].sort(),
+          message,
+          fix,
+          advice,
+        }));
+    return { findings: rowsOf(false), minor: rowsOf(true) };
   }
 }
 

@@ -4,13 +4,15 @@ import {
   isJobPod,
   type Pod,
   qualifiedName,
+  type Service,
   tolerates,
   workloadKeyOf,
 } from '../kubernetes/objects.js';
+import { isKnownController } from '../kubernetes/operators.js';
 import { CORDON_TAINT } from '../names/names.js';
 import { listed, sample } from '../primitives/text.js';
 import type { Facts } from '../termination/facts.js';
-import { scaleCommand } from '../termination/pdb-findings.js';
+import { scalingTo } from '../termination/pdb-findings.js';
 import { canSurge, whyNoExtraPod } from '../termination/surge.js';
 import { type Cause, type PreflightFacts, subjectOf } from './report.js';
 
@@ -30,15 +32,15 @@ function risk(
 }
 
 function isMoved(pod: Pod): boolean {
-  return !pod.isDaemon && !pod.isStatic && !isFinished(pod) && !pod.deletion;
+  return !pod.isDaemon && !pod.isStatic && !pod.endsWithNode && !isFinished(pod) && !pod.deletion;
 }
 
-export function podRisks(pod: Pod, facts: Facts, workloadOf: PreflightFacts['workloadOf']): Cause[] {
+export function podRisks(pod: Pod, facts: Facts, cluster: PreflightFacts): Cause[] {
   if (!isMoved(pod)) return [];
   const { emptyDirs = [] } = pod;
   const name = qualifiedName(pod);
   const risks = [
-    availabilityRisk(pod, facts, workloadOf),
+    availabilityRisk(pod, facts, cluster),
     emptyDirs.length > 0 &&
       risk(
         pod,
@@ -61,7 +63,7 @@ export function podRisks(pod: Pod, facts: Facts, workloadOf: PreflightFacts['wor
 function availabilityRisk(
   pod: Pod,
   facts: Facts,
-  workloadOf: PreflightFacts['workloadOf'],
+  { workloadOf, servicesOf }: PreflightFacts,
 ): Cause | undefined {
   const [key, name] = [workloadKeyOf(pod), qualifiedName(pod)];
   if (!key)
@@ -82,24 +84,29 @@ function availabilityRisk(
   const replicas = workloadOf(key).pods.filter((other) => isMoved(other) && other.nodeName);
   if (replicas.some(({ nodeName }) => nodeName !== pod.nodeName)) return undefined;
   if (canSurge(pod, facts) && facts.policy.surgeTimeoutMs !== undefined) return undefined;
+  const audience = audienceOf(pod, servicesOf(pod));
   if (replicas.length > 1) {
     const effect =
       facts.pdbs.length > 0
         ? 'only its PDB keeps them from going down together'
-        : 'it would be down until they have started elsewhere';
-    return risk(
-      pod,
-      'AllReplicasOnOneNode',
-      `All ${replicas.length} replicas are on this node, so ${effect}.`,
-      'Give it a topology spread constraint over kubernetes.io/hostname, and a PDB.',
-    );
+        : "any drain but Mortise's takes them down together";
+    const message = `All ${replicas.length} replicas are on this node, so ${effect}.`;
+    const advice = 'Give it a topology spread constraint over kubernetes.io/hostname, and a PDB.';
+    return { ...risk(pod, 'AllReplicasOnOneNode', message, advice), audience };
   }
-  return risk(
-    pod,
-    'SingleReplica',
-    `Pod ${name} is the only replica, so it would be down until it has started elsewhere.`,
-    secondReplica(pod, facts),
-  );
+  const exposure = audience === 'outside' ? ' and takes traffic from outside the cluster' : '';
+  const message = `Pod ${name} is the only replica${exposure}, so it would be down until it has started elsewhere.`;
+  return { ...risk(pod, 'SingleReplica', message, secondReplica(pod, facts)), audience };
+}
+
+/** A workload with a volume is taken to have users, even if no Service shows them. */
+function audienceOf(
+  { scheduling, claimNames, labels }: Pod,
+  services: readonly Service[],
+): Cause['audience'] {
+  const has = (wanted: Service['callers']): boolean => services.some(({ callers }) => callers === wanted);
+  if (has('outside') || scheduling?.hostPorts.length) return 'outside';
+  return (has('cluster') && !isKnownController(labels)) || claimNames.length > 0 ? 'cluster' : 'nobody';
 }
 
 function secondReplica(pod: Pod, facts: Facts): string | Pick<Cause, 'fix' | 'advice'> {
@@ -107,7 +114,7 @@ function secondReplica(pod: Pod, facts: Facts): string | Pick<Cause, 'fix' | 'ad
   if (workload?.deployment.replicas !== 1 || whyNoExtraPod(pod, workload, facts))
     return 'Run a second replica if it can have one, or plan for the downtime.';
   return {
-    fix: { run: [scaleCommand(workload.deployment, 2)], undo: [scaleCommand(workload.deployment, 1)] },
+    fix: scalingTo(workload.deployment, 2),
     advice: 'If it can run two.',
   };
 }
@@ -130,7 +137,10 @@ export function webhookRisks(
       return [];
     const message = `It serves the admission webhook ${name}, which fails closed, and all its pods could be down at once. The API server would then reject the requests that it guards, which may include the pods that replace it.`;
     return {
-      cause: risk(pod, 'WebhookDown', message, 'Run two replicas on different nodes, with a PDB.'),
+      cause: {
+        ...risk(pod, 'WebhookDown', message, 'Run two replicas on different nodes, with a PDB.'),
+        audience: 'api-server',
+      },
       nodeName: pod.nodeName,
     };
   });

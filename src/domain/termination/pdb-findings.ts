@@ -1,6 +1,6 @@
 // Why a PDB refuses an eviction, and the least harmful way to change that.
 import type { BlockerKind, Finding } from '../blockers/blocker.js';
-import { type Command, command } from '../blockers/fix.js';
+import { type Command, command, type Fix } from '../blockers/fix.js';
 import { type Deployment, type Pdb, type Pod, qualifiedName, selects } from '../kubernetes/objects.js';
 import { matches, type Requirement } from '../primitives/label-selectors.js';
 import { oneLine, quoted } from '../primitives/text.js';
@@ -93,8 +93,23 @@ function editing(pdb: Pdb, limits: Limits, effect: string, advice?: string): Rem
   };
 }
 
-export function scaleCommand({ namespace, name }: Deployment, replicas: number): Command {
-  return command`kubectl -n ${namespace} scale deployment ${name} ${`--replicas=${replicas}`}`;
+/** An autoscaler would undo a change of `replicas`, so the fix then raises its minimum. */
+export function scalingTo(
+  { namespace, name, replicas, hpa }: Deployment,
+  wanted: number,
+): Pick<Fix, 'run' | 'undo'> {
+  const scale = (count: number): Command =>
+    command`kubectl -n ${namespace} scale deployment ${name} ${`--replicas=${count}`}`;
+  if (!hpa) return { run: [scale(wanted)], undo: [scale(replicas)] };
+
+  const [target, field] = hpa.scaledObject
+    ? [['scaledobject', hpa.scaledObject], 'ReplicaCount']
+    : [['hpa', hpa.name], 'Replicas'];
+  function limit(min: number, max: number): Command {
+    const spec = { [`min${field}`]: min, ...(wanted > (hpa?.max ?? 0) && { [`max${field}`]: max }) };
+    return command`kubectl -n ${namespace} patch ${target} --type=merge -p ${JSON.stringify({ spec })}`;
+  }
+  return { run: [limit(wanted, wanted)], undo: [limit(hpa.min, hpa.max)] };
 }
 
 /** For a PDB that needs every replica: one more pod if the workload can have one, and a looser PDB only if not. */
@@ -117,8 +132,7 @@ function makeRoom(pod: Pod, pdb: Pdb, facts: Facts): Remedy {
         fix: {
           effect:
             'The fix adds a replica, so that nothing goes down. Check that the application can run one more.',
-          run: [scaleCommand(deployment, replicas + pdb.desiredHealthy - pdb.expectedPods + 1)],
-          undo: [scaleCommand(deployment, replicas)],
+          ...scalingTo(deployment, replicas + pdb.desiredHealthy - pdb.expectedPods + 1),
         },
       };
     }

@@ -25,10 +25,9 @@ export async function restoreGroup(
   const { name, suspendedRebalancing } = record;
   const group = hasBorrowed(record) ? await readCurrent(scope, name) : undefined;
   if (group === 'stale') return surplusFinding(name);
-  const waits = group
-    ? [await unprotect(scope, record, group), await restoreLimits(scope, record, group)]
-    : [];
-  const unsettled = waits.find(Boolean);
+  // EKS lowers a maximum a while later, and with it any desired capacity that has risen meanwhile. So protection goes last.
+  const unsettled =
+    group && ((await restoreLimits(scope, record, group)) ?? (await unprotect(scope, record, group)));
   if (unsettled) return unsettled;
 
   const staysSuspended = group !== undefined && suspendedRebalancing && !mayRebalance(group);

@@ -390,15 +390,12 @@ export class Checker {
   private checkStall(status) {
     const blockers = blockersIn(status);
     if (status.halt && blockers.length > 0) return 'Halted, blocked';
-    // An aborted rollout replaces nothing more, so with repair off it takes a person to remove a dead node.
-    const isInTheWay = ({ isAlive, pods }) =>
-      !isAlive && [...pods].some((pod) => pod.workload.isService && !pod.isGone);
-    if (
-      this.spec.aborted &&
-      !this.world.scenario.hasRepair &&
-      blockers.length > 0 &&
-      this.world.registered.some(isInTheWay)
-    )
+    // An aborted rollout replaces nothing more, and none replaces its owner's Standby member. With repair off, a person has to.
+    const isInTheWay = ({ isAlive, isParked, pods }) =>
+      (this.spec.aborted || isParked) &&
+      !isAlive &&
+      [...pods].some((pod) => pod.workload.isService && !pod.isGone);
+    if (!this.world.scenario.hasRepair && blockers.length > 0 && this.world.registered.some(isInTheWay))
       return 'Blocked by a dead node';
     const hasUnfitNode = status.underWay.some(({ newInstanceId }) =>
       this.world.machines.some(({ id, fault }) => id === newInstanceId && UNFIT_FAULTS.includes(fault?.kind)),

@@ -176,6 +176,8 @@ export function healingTimeoutMs(facts: JudgeFacts, isBlocked: boolean): number 
     facts.versionOf(pod) === undefined &&
     !isDown(pod, facts.settings.healthTimeoutMs, facts.nowMs);
   // A pod that was placed late gets its own time to start.
-  if (harmed.some(({ live }) => live.some(isStarting))) return 2 * facts.settings.healthTimeoutMs;
+  const moved = (facts.status.healing?.moved ?? []).map((key) => facts.service(key));
+  if ([...harmed, ...moved].some(({ live }) => live.some(isStarting)))
+    return 2 * facts.settings.healthTimeoutMs;
   return isBlocked && !harmed.some(isRecovering) ? facts.startUpMs : facts.settings.healthTimeoutMs;
 }

@@ -7,6 +7,7 @@ import {
   instancesOf,
   isActive,
   isInStandby,
+  isPending,
   memberOf,
   oldGroupOf,
   underWayIn,
@@ -69,11 +70,13 @@ export function raisesIn(status: RolloutStatus, name: string): number {
  * capacity. The count is remembered, because a member that dies afterwards would hide it.
  */
 export function revertedRaisesIn(status: RolloutStatus, group: Group): number {
-  const ours = new Set(status.underWay.flatMap(instancesOf));
+  const { revertedRaises = 0, bystanders } = groupRecordIn({ status }, group.name);
+  // A member that is not in service yet cannot be protected.
+  const booting = bystanders.filter((id) => isPending(memberOf(group, id)));
+  const known = new Set([...status.underWay.flatMap(instancesOf), ...booting]);
   const staying = group.members.filter(
-    (member) => isActive(member) && (member.isProtected || ours.has(member.id)),
+    (member) => isActive(member) && (member.isProtected || known.has(member.id)),
   );
-  const { revertedRaises = 0 } = groupRecordIn({ status }, group.name);
   return Math.min(raisesIn(status, group.name), Math.max(revertedRaises, staying.length - group.desired));
 }
 

@@ -205,6 +205,20 @@ export async function shrinkGroup(
   return false;
 }
 
+/** Resolves to how many raises someone has reverted. It records that, since a member that then goes would hide it. */
+export async function noteRevertedRaises(scope: GroupScope, group: Group): Promise<number> {
+  const seen = groupRecordIn(scope.rollout, group.name);
+  if (seen.change || isStale(group, seen, scope.services.clock.now())) return 0;
+  const reverted = revertedRaisesIn(scope.rollout.status, group);
+  if (reverted > (seen.revertedRaises ?? 0))
+    await scope.update((set) => {
+      const { change, lastChange } = groupRecordIn(set, group.name);
+      const isCurrent = !change && lastChange?.atMs === seen.lastChange?.atMs;
+      return isCurrent ? withGroup(set.status, group.name, { revertedRaises: reverted }) : set.status;
+    });
+  return reverted;
+}
+
 /** Whether a member can go without the group launching another. */
 export function canShrink({ status }: ReplacementSet, group: Group): boolean {
   return group.desired > group.min || revertedRaisesIn(status, group) > 0;

@@ -27,13 +27,12 @@ import {
   versionOf,
 } from '../../../domain/replacement/group.js';
 import { isUpdating, updatingFinding } from '../../../domain/replacement/node-group.js';
-import { withGroup } from '../../../domain/replacement/replacement.js';
 import { isTerminating } from '../../../domain/rollout/plan.js';
 import { targetChanged, updatedByEks } from '../../../domain/rollout/rollout.js';
 import { DONE, notYet, type ReplacementScope, type StepState, type STOPPED } from '../scope.js';
 import { noteLoss, type Supplier } from '../supplier.js';
 import { lowerMinimum, protectMembers, suspendRebalancing, unlessDenied } from './borrow.js';
-import { settleOwnChange } from './changes.js';
+import { noteRevertedRaises, settleOwnChange } from './changes.js';
 import { isLost, newcomersIn, noteOtherMembers, pair } from './pairing.js';
 import { surplusFinding, unprotect } from './restore.js';
 import { conclude, leaveStandby, request, takeBack, thenRemoveMisplaced } from './take-back.js';
@@ -198,13 +197,7 @@ async function guard(scope: ReplacementScope, group: Group): Promise<void> {
   if (raises === 0) return;
   await unlessDenied(protectMembers(scope, group));
 
-  const reverted = revertedRaisesIn(scope.rollout.status, group);
-  if (reverted > (seen.revertedRaises ?? 0))
-    await scope.update((set) => {
-      const { change, lastChange } = groupRecordIn(set, name);
-      const isCurrent = !change && lastChange?.atMs === seen.lastChange?.atMs;
-      return isCurrent ? withGroup(set.status, name, { revertedRaises: reverted }) : set.status;
-    });
+  const reverted = await noteRevertedRaises(scope, group);
   // A size that is lower than the one Mortise found is the owner's scale-in, and stays, unless it would empty a group that is moved into.
   if (reverted > 0 && (surplusOf(group) <= raises || seen.from !== undefined))
     await request(scope, name, (latest, { instanceId, surge }) =>

@@ -33,7 +33,7 @@ import { isTerminating } from '../../../domain/rollout/plan.js';
 import { requesterOf } from '../requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from '../scope.js';
 import { lowerMinimum, protectMembers, readCurrent, unlessDenied } from './borrow.js';
-import { canShrink, changeGroup, type GroupRequest, settleOwnChange } from './changes.js';
+import { canShrink, changeGroup, type GroupRequest, noteRevertedRaises, settleOwnChange } from './changes.js';
 import { handOver, takersOf } from './hand-over.js';
 import { isLost, newcomersIn, pair } from './pairing.js';
 
@@ -78,7 +78,10 @@ export async function conclude(scope: ReplacementScope, name: string): Promise<S
 }
 
 /** The old node's volumes may need the member that the group launches in its place. */
-async function mayLaunchInOldZone({ services, replacement }: ReplacementScope, group: Group): Promise<boolean> {
+async function mayLaunchInOldZone(
+  { services, replacement }: ReplacementScope,
+  group: Group,
+): Promise<boolean> {
   const { zone, newInstanceId, askedAtMs = 0 } = replacement;
   if (!isShort(group) || group.suspended.includes('Launch') || memberOf(group, newInstanceId)?.zone === zone)
     return false;
@@ -197,9 +200,10 @@ export async function leaveStandby(scope: ReplacementScope, group: Group): Promi
 
 /** With no surge left to take back, a new node that is still a member is one that the group needs, as when the old one has gone. */
 async function keepIfMember(scope: ReplacementScope, name: string): Promise<StepState> {
-  const { newNode, replacement, services } = scope;
+  const { newNode, replacement } = scope;
   if (!scope.hasMarked(newNode) || isTerminating(newNode)) return DONE;
-  const group = await services.groupCapacity.read(name);
+  const group = await readCurrent(scope, name);
+  if (group === 'stale') return notYet();
   if (group && isActive(memberOf(group, replacement.newInstanceId)))
     await scope.mark(newNode, { role: 'new' }, { taint: null });
   return DONE;
@@ -211,6 +215,7 @@ async function removeSpare(scope: ReplacementScope, group: Group, instanceId: st
   const seen = scope.newNode;
   const member = memberOf(group, instanceId);
   if (member && isPending(member)) {
+    await noteRevertedRaises(scope, group);
     const message = `Instance ${instanceId} is ${member.lifecycle}, and its group ends no member before it is in service.`;
     return notYet({
       kind: 'GroupChanging',

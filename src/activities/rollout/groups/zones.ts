@@ -72,11 +72,14 @@ export async function takeNodeOfFullestZone(scope: RolloutScope): Promise<boolea
     if (nodes.length === 0) continue;
 
     const facts = await placement.facts(scope.signal);
-    const isFreeToChangeZones = (node: Node): boolean =>
-      !needsOf(node, facts).requirements.some(({ key }) => key === LABELS.zone);
-    const fitsOnOthers = (node: Node): boolean =>
-      !simulateDrains({ ...facts, autoscaler: undefined }, [node], () => false).some(nowhereFinding);
-    const free = nodes.find(isFreeToChangeZones) ?? nodes.find(fitsOnOthers);
+    const isBound = (node: Node, pods = facts.pods): boolean =>
+      needsOf(node, { ...facts, pods }).requirements.some(({ key }) => key === LABELS.zone);
+    // The pods that are bound to the zone have to fit on its other nodes. The new node takes the rest.
+    const strandsNone = (node: Node): boolean =>
+      !simulateDrains({ ...facts, autoscaler: undefined }, [node], () => false).some(
+        (move) => nowhereFinding(move) && isBound(node, [move.pod]),
+      );
+    const free = nodes.find((node) => !isBound(node)) ?? nodes.find(strandsNone);
     if (!free) continue;
     await scope.mark(free, { role: 'old', group: name });
     await scope.update((set) =>

@@ -185,7 +185,7 @@ describe('a rollout that soaks', () => {
     const soakEndsAtMs = NOW + seconds(300);
     const status = {
       ...emptyStatus(),
-      ...{ phase: 'Soaking', total: 3, remaining: 3, watchedAtMs: NOW - seconds(silentSeconds) },
+      ...{ phase: 'Soaking', total: 3, remaining: 3, changedAtMs: NOW - seconds(silentSeconds) },
       underWay: [{ name: 'old', step: 'Soaking', blockers: [], soakEndsAtMs }],
       trials: [{ key: 'nodes', version: 'asg/workers', endsAtMs: soakEndsAtMs }],
     };

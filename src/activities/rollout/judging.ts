@@ -8,7 +8,7 @@ import { type Node, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { isStopping, type ReplacementSet } from '../../domain/replacement/replacement.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
-import { SIGN_OF_LIFE_MS } from '../../domain/rollout/status.js';
+import { isWatched, SIGN_OF_LIFE_MS } from '../../domain/rollout/status.js';
 import { sortByVersion } from '../../domain/rollout/versions.js';
 import { type RolloutServices, type Scope, writeEach } from './scope.js';
 
@@ -56,8 +56,8 @@ export async function watchNewVersion(
     const stored = facts.status[field as keyof typeof findings];
     return found === stored || JSON.stringify(found) === JSON.stringify(stored);
   });
-  const { trials = [], watchedAtMs = 0 } = facts.status;
-  const isSignDue = trials.length > 0 && facts.nowMs >= watchedAtMs + SIGN_OF_LIFE_MS;
+  const { watchedAtMs = 0 } = facts.status;
+  const isSignDue = isWatched(facts.status) && facts.nowMs >= watchedAtMs + SIGN_OF_LIFE_MS;
   if (isRecorded && !isSignDue) return facts;
 
   const written = await scope.update((set) =>

@@ -294,7 +294,7 @@ export const nodeRolloutStatus = z
       .optional(),
     /** When the status was last written. */
     changedAtMs: z.number().optional(),
-    /** When a worker last said that it is watching the open trials. */
+    /** When a worker last said that it is watching a drain or a trial. */
     watchedAtMs: z.number().optional(),
     /** Everything has been put back as it was found. */
     endedAtMs: z.number().optional(),

@@ -9,7 +9,7 @@ import { formatRoughly, formatTimestamp } from '../primitives/time.js';
 import { isStopping, pausedFinding, type ReplacementSet } from '../replacement/replacement.js';
 import { holdOn } from '../rollout/order.js';
 import { describeTarget, isAborted, type NodeRollout } from '../rollout/rollout.js';
-import { countsOf, SIGN_OF_LIFE_MS, timeLeftMs } from '../rollout/status.js';
+import { countsOf, isWatched, SIGN_OF_LIFE_MS, timeLeftMs } from '../rollout/status.js';
 import { type Explanation, needingPeopleFirst, OWNERS } from './explanation.js';
 import { stallFinding } from './stall.js';
 
@@ -123,13 +123,15 @@ function haltFinding(rollout: NodeRollout): Finding | undefined {
   };
 }
 
-/** A drain is explained by its own Node, and a soak by the worker's signs of life. Any other step either moves or has a blocker. */
+/** In a drain or a soak, a worker gives signs of life. Any other step either moves or has a blocker. */
 function stallOf(rollout: NodeRollout, causes: readonly Finding[], nowMs: number): Finding | undefined {
   const { status, createdAtMs } = rollout;
   const subject = subjectOfRollout(rollout);
   if (status.phase === undefined) return stallFinding('NotStarted', subject, createdAtMs, nowMs);
-  if (status.trials?.length && status.watchedAtMs !== undefined && !isStopping(rollout))
-    return stallFinding('NotMoving', subject, status.watchedAtMs + SIGN_OF_LIFE_MS, nowMs);
+  const isResting =
+    isStopping(rollout) || causes.some(({ kind }) => kind === 'RolloutPaused' || kind === 'WindowClosed');
+  if (isWatched(status) && !isResting && status.changedAtMs !== undefined)
+    return stallFinding('NotMoving', subject, status.changedAtMs + SIGN_OF_LIFE_MS, nowMs);
   if (
     status.endedAtMs !== undefined ||
     causes.length > 0 ||

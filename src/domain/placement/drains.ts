@@ -114,12 +114,13 @@ function* drain(cluster: SimulatedCluster, host: Host, replacement: Host | undef
   return [...moves.values()];
 }
 
-/** Large pods go before small ones can splinter the room, and a pod with an affinity after those that it follows. */
+/** Pods with volumes, and then large ones, go before others can take their room, and a pod with an affinity after those that it follows. */
 function hardestFirst({ scheduling: a, pod: left }: Tenant, { scheduling: b, pod: right }: Tenant): number {
   const larger = (resource: string): number => (b.requests[resource] ?? 0) - (a.requests[resource] ?? 0);
   return (
     a.affinity.length - b.affinity.length ||
     b.priority - a.priority ||
+    right.claimNames.length - left.claimNames.length ||
     larger('cpu') ||
     larger('memory') ||
     byText(qualifiedName(left), qualifiedName(right))

@@ -179,5 +179,9 @@ export function withRolloutEnded(
   return { ...withEnded(status, ended), ...counts };
 }
 
-/** Nothing else changes during a soak, so a worker writes `watchedAtMs` this often. */
+/** Nothing else need change during a soak or a drain, so a worker writes `watchedAtMs` this often. */
 export const SIGN_OF_LIFE_MS = 30 * SECOND_MS;
+
+export function isWatched({ trials = [], underWay }: RolloutStatus): boolean {
+  return trials.length > 0 || underWay.some(({ step }) => step === 'Draining');
+}

@@ -92,7 +92,7 @@ slowDescribe('the repair of an Auto Scaling group', () => {
         lastTransitionTime: new Date().toISOString(),
       };
       const patch = { status: { conditions: [condition] } };
-      return !(await scene.api.patch(`${nodePath(node.name)}/status`, 'strategic', patch).catch(unlessGone));
+      return !(await unlessGone(scene.api.patch(`${nodePath(node.name)}/status`, 'strategic', patch)));
     });
     await assertRestored(group, { launched: 1 });
   });

@@ -166,7 +166,7 @@ slowDescribe('mortise rollout', () => {
 
   it('start names what is wrong with its flags or its target, before anything changes', async () => {
     const cases = [
-      [[], 2, /Give asg\/NAME or nodepool\/NAME/],
+      [[], 2, /Give asg\/NAME, nodegroup\/NAME or nodepool\/NAME/],
       [['kafka'], 2, /"kafka" is not a target/],
       [['asg/a', '--max-surge=0'], 2, /--max-surge.*at least 1/],
       [['asg/a', '--soak=10'], 2, /--soak.*such as 90s/],
@@ -206,7 +206,7 @@ slowDescribe('mortise rollout on a cluster without the CRD', () => {
     assert.match(await scene.ok('rollout', 'list'), /There are no rollouts/);
 
     const output = await scene.ok('rollout', 'start', '-l', 'mortise.sh/managed', '-y', '--wait');
-    assert.match(output, /Nobody can add a node first/);
+    assert.match(output, /In no group, so Mortise launches nothing/);
     assert.equal(await scene.stateOf(node), 'terminated');
 
     await scene.stopMortises();

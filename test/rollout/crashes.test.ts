@@ -44,11 +44,11 @@ slowDescribe('a rollout that is interrupted', () => {
   const WRITES = {
     'through Standby': {
       good: 'SuspendProcesses EnterStandby TerminateInstanceInAutoScalingGroup ResumeProcesses',
-      bad: 'SuspendProcesses EnterStandby UpdateAutoScalingGroup ExitStandby TerminateInstanceInAutoScalingGroup UpdateAutoScalingGroup ResumeProcesses',
+      bad: 'SuspendProcesses EnterStandby SetInstanceProtection UpdateAutoScalingGroup ExitStandby TerminateInstanceInAutoScalingGroup UpdateAutoScalingGroup SetInstanceProtection ResumeProcesses',
     },
     'by raising its desired capacity': {
-      good: 'SuspendProcesses UpdateAutoScalingGroup SetDesiredCapacity TerminateInstanceInAutoScalingGroup UpdateAutoScalingGroup ResumeProcesses',
-      bad: 'SuspendProcesses UpdateAutoScalingGroup SetDesiredCapacity TerminateInstanceInAutoScalingGroup UpdateAutoScalingGroup ResumeProcesses',
+      good: 'SuspendProcesses SetInstanceProtection UpdateAutoScalingGroup SetDesiredCapacity SetInstanceProtection TerminateInstanceInAutoScalingGroup UpdateAutoScalingGroup SetInstanceProtection ResumeProcesses',
+      bad: 'SuspendProcesses SetInstanceProtection UpdateAutoScalingGroup SetDesiredCapacity SetInstanceProtection TerminateInstanceInAutoScalingGroup UpdateAutoScalingGroup SetInstanceProtection ResumeProcesses',
     },
   };
 

@@ -132,11 +132,13 @@ slowDescribe('the service and its Temporal @e2e', () => {
 
   it("is not ready while only Temporal's front end answers", async () => {
     const hosted = await hostedTemporal(scene.sandbox, 'key', { failing: /WorkflowExecution$/ });
+    const mortise = scene.sandbox.spawnMortise(['run'], hosted.variables);
     try {
-      await scene.startMortise(['run'], hosted.variables);
-      assert.match(await scene.readiness(), /^503 .*Temporal/);
+      await until('it has started', () => mortise.logged('Started'));
+      const reply = await fetch(`${mortise.logged('Listening').health}/readyz`);
+      assert.deepEqual([reply.status, (await reply.text()).includes('cannot reach Temporal')], [503, true]);
     } finally {
-      await scene.stopMortises();
+      await mortise.kill();
       await hosted.stop();
     }
   });

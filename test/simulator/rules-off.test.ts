@@ -27,9 +27,7 @@ const RULES = {
   },
   '5, that a halt heals': {
     breach: 'rule 5',
-    // Few seeds show this breach, so the search starts near one that does.
-    firstSeed: 240,
-    healing: 'export const needsHealing = () => false;',
+    healing: 'export const needsHealing = () => false, planHealing = () => ({ evictions: [], findings: [] });',
   },
   '6, that little is borrowed': {
     breach: 'rule 6: taint',
@@ -38,10 +36,10 @@ const RULES = {
 };
 
 describe("the simulator's checker", () => {
-  for (const [rule, { breach, firstSeed = 1, ...overrides }] of Object.entries(RULES))
+  for (const [rule, { breach, ...overrides }] of Object.entries(RULES))
     it(`finds a breach without rule ${rule}`, async () => {
       const { play, scenarioOf } = await import(await bundleSimulator(overrides));
-      for (let seed = firstSeed; seed < firstSeed + MOST_SEEDS; seed++) {
+      for (let seed = 1; seed <= MOST_SEEDS; seed++) {
         const { breaches } = await play(scenarioOf(seed));
         if (breaches.some((one) => one.rule === breach)) return;
       }

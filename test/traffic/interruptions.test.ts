@@ -81,10 +81,14 @@ slowDescribe('the interruption queue', () => {
     assert.equal((await scene.workflow(node).describe()).runId, runId);
   });
 
-  it('takes a spot node past a hold and the queue, but by default not past a PDB @e2e', async () => {
-    await start('run', ['--max-draining=1', `--interruption-queue=${queue.url}`], {
-      INTERRUPTION_QUEUE: undefined,
-    });
+  it('takes a spot node past a hold and the queue, and with respect-budgets not past a PDB @e2e', async () => {
+    await start(
+      'run',
+      ['--max-draining=1', '--spot-drain=respect-budgets', `--interruption-queue=${queue.url}`],
+      {
+        INTERRUPTION_QUEUE: undefined,
+      },
+    );
     const [ahead, spot] = await scene.nodes(2);
     await scene.guardedPod(ahead, 'ahead');
     await scene.delete(ahead);

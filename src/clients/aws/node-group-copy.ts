@@ -11,16 +11,7 @@ export async function copyNodeGroup(
   name: string,
 ): Promise<void> {
   const old = (await nodeGroups.describe(of)) ?? {};
-  const {
-    clusterName,
-    subnets,
-    nodeRole,
-    instanceTypes,
-    capacityType,
-    taints,
-    updateConfig,
-    nodeRepairConfig,
-  } = old;
+  const { subnets, nodeRole, instanceTypes, capacityType, taints, updateConfig, nodeRepairConfig } = old;
   const { id, version } = old.launchTemplate ?? {};
   const isCustom = old.amiType === 'CUSTOM';
   async function newestVersionOf(templateId: string): Promise<string | undefined> {
@@ -32,8 +23,8 @@ export async function copyNodeGroup(
   }
 
   const command = new CreateNodegroupCommand({
+    clusterName: nodeGroups.clusterName,
     ...{
-      clusterName,
       subnets,
       nodeRole,
       instanceTypes,

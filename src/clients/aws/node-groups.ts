@@ -14,7 +14,7 @@ export class NodeGroups {
 
   constructor(
     private readonly client: EKSClient,
-    private readonly clusterName: string,
+    readonly clusterName: string,
   ) {}
 
   /** Resolves to undefined if there is no such node group. */

@@ -3,7 +3,7 @@ import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { NO_MINIMUM, useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 
-const SLOW = { labels: { [POD_BEHAVIOUR.readyAfter]: '1s' } };
+const SLOW = { labels: { [POD_BEHAVIOUR.readyAfter]: '4s' } };
 
 describe('the last Ready replica of a workload with no PDB', () => {
   const scene = useScene(['run', NO_MINIMUM]);

@@ -1,6 +1,13 @@
 // Gathers what placement and the pre-flight need from a snapshot.
 import type { KubeApi } from '../clients/kubernetes/api.js';
 import { isRefusal } from '../clients/kubernetes/errors.js';
+import { readMinorVersion } from '../clients/kubernetes/installation.js';
+import {
+  listAcceptances,
+  listHpas,
+  listNamespaceAcceptances,
+  WORKLOAD_PATHS,
+} from '../clients/kubernetes/preflight.js';
 import {
   listFailClosedWebhooks,
   listNamespaceLabels,
@@ -17,16 +24,9 @@ import {
 import { isRecreated } from '../domain/kubernetes/pod-health.js';
 import type { PlacementFacts } from '../domain/placement/cluster.js';
 import { type Move, simulateDrains } from '../domain/placement/drains.js';
-import { type Preflight, preflight } from '../domain/preflight/preflight.js';
 import { KeyIndex, keysOfPod, keysOfScope } from '../domain/placement/scope-index.js';
 import { type Acceptances, isAccepted, misspeltAcceptances } from '../domain/preflight/accept.js';
-import { readMinorVersion } from '../clients/kubernetes/installation.js';
-import {
-  listAcceptances,
-  listHpas,
-  listNamespaceAcceptances,
-  WORKLOAD_PATHS,
-} from '../clients/kubernetes/preflight.js';
+import { type Preflight, preflight } from '../domain/preflight/preflight.js';
 import { type PreflightFacts, type PreflightFinding, subjectOf } from '../domain/preflight/report.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import type { Labels } from '../domain/primitives/label-selectors.js';

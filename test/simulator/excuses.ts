@@ -45,7 +45,7 @@ export function cannotHeal(world) {
 }
 
 /** Whether the scheduler could fill the hosts with the machine's other pods, before one that can go only there. */
-function lacksSlots(world, machine, isHost = (_machine) => true) {
+function lacksSlots(world, machine, isHost: (machine) => boolean = () => true) {
   const own = [...machine.pods].filter((pod) => !pod.workload.isPerNode && isActive(pod));
   const hostsOf = (pod) =>
     world.registered.filter((other) => other !== machine && isHost(other) && fits(world, pod, other));

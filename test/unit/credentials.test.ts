@@ -52,7 +52,8 @@ describe('the AWS credentials', () => {
     const name = createHash('sha1').update(START_URL).digest('hex');
     writeFileSync(join(home, `.aws/sso/cache/${name}.json`), JSON.stringify(token));
     const requestHandler = { handle: ({ path }) => Promise.reject(new Error(`handled ${path}`)) };
-    const provider = credentialsFrom({}, { requestHandler }).credentialDefaultProvider({ profile: 'sso' });
+    process.env.AWS_PROFILE = 'sso';
+    const provider = credentialsFrom({}, { requestHandler });
     await assert.rejects(provider(), /handled \/federation\/credentials/);
   });
 });

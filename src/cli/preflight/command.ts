@@ -2,8 +2,8 @@ import type { Command } from 'commander';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { parseKinds } from '../../domain/preflight/accept.js';
 import type { PreflightFinding } from '../../domain/preflight/report.js';
-import type { Snapshot } from '../../inspect/snapshot.js';
 import { unknownName } from '../../domain/primitives/nearest.js';
+import type { Snapshot } from '../../inspect/snapshot.js';
 import {
   flag,
   readingCommand,

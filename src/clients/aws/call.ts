@@ -76,7 +76,7 @@ export async function connectEc2(): Promise<Ec2> {
   // The AWS CLI reads AWS_DEFAULT_REGION, and the SDK does not.
   const given = [process.env.AWS_REGION, process.env.AWS_DEFAULT_REGION].find(Boolean);
   const credentials = credentialsFrom(process.env, { requestHandler: proxyingHandler(process.env) });
-  const client = counted('ec2', new EC2Client({ ...clientConfig(), ...credentials, region: given }));
+  const client = counted('ec2', new EC2Client({ ...clientConfig(), credentials, region: given }));
   const region = await client.config.region().catch((error: unknown) => {
     throw new UserError(`No usable AWS region (${oneLine(messageOf(error))}); set AWS_REGION.`);
   });

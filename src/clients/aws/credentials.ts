@@ -6,11 +6,11 @@ import { defaultProvider } from '@aws-sdk/credential-provider-node';
 export function credentialsFrom(
   env: NodeJS.ProcessEnv,
   clientConfig: Pick<EC2ClientConfig, 'requestHandler'>,
-): Pick<EC2ClientConfig, 'credentials' | 'credentialDefaultProvider'> {
+): EC2ClientConfig['credentials'] {
   const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey, AWS_SESSION_TOKEN } = env;
   // The SDK would prefer AWS_PROFILE to these.
   // https://docs.aws.amazon.com/cli/latest/userguide/cli-chap-authentication.html#cli-chap-authentication-precedence
-  if (accessKeyId && secretAccessKey)
-    return { credentials: { accessKeyId, secretAccessKey, sessionToken: AWS_SESSION_TOKEN } };
-  return { credentialDefaultProvider: (init: object) => defaultProvider({ ...init, clientConfig }) };
+  return accessKeyId && secretAccessKey
+    ? { accessKeyId, secretAccessKey, sessionToken: AWS_SESSION_TOKEN }
+    : defaultProvider({ clientConfig });
 }

@@ -20,7 +20,7 @@ export async function listHpas(api: KubeApi, namespace?: string): Promise<Map<st
   const path = inNamespace('/apis/autoscaling/v2/horizontalpodautoscalers', namespace);
   const { items } = await api.list(path, (raw) => parseObject('horizontalpodautoscaler', hpaSchema, raw));
   return new Map(
-    items.map(({ metadata: { namespace = '', name, ownerReferences }, spec }) => {
+    items.map(({ metadata: { namespace, name, ownerReferences }, spec }) => {
       const scaledObject = ownerReferences.find(({ kind }) => kind === 'ScaledObject')?.name;
       const { scaleTargetRef: target, minReplicas: min, maxReplicas: max } = spec;
       return [`${namespace}/${target.kind}/${target.name}`, { name, min, max, scaledObject }];

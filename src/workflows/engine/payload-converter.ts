@@ -1,5 +1,5 @@
 // The workflows' payload converter, which the build puts into their bundle.
-import { defaultPayloadConverter, type Payload, type PayloadConverter } from '@temporalio/common';
+import { defaultPayloadConverter, type PayloadConverter } from '@temporalio/common';
 
 const KNOWN_ENCODINGS = ['binary/null', 'binary/plain', 'json/plain'];
 
@@ -9,10 +9,10 @@ const KNOWN_ENCODINGS = ['binary/null', 'binary/plain', 'json/plain'];
  */
 export const payloadConverter: PayloadConverter = {
   toPayload: (value) => defaultPayloadConverter.toPayload(value),
-  fromPayload<T>(payload: Payload): T {
+  fromPayload(payload) {
     const encoding = String.fromCharCode(...(payload.metadata?.encoding ?? []));
     return KNOWN_ENCODINGS.includes(encoding)
       ? defaultPayloadConverter.fromPayload(payload)
-      : (undefined as T);
+      : (undefined as never);
   },
 };

@@ -3,11 +3,11 @@ import { playCase } from '../case.js';
 import {
   CRASHES,
   DAEMON_SET,
-  web,
   db,
-  haltsWithNothingEvicted,
   haltsAndHeals,
+  haltsWithNothingEvicted,
   ON_FIRST_NODE,
+  web,
 } from './shared.js';
 
 describe('a bad image', () => {

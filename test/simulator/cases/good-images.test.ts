@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { playCase } from '../case.js';
-import { DAEMON_SET, web, db, completes, completesWithNoTimeout, ON_FIRST_NODE } from './shared.js';
+import { completes, completesWithNoTimeout, DAEMON_SET, db, ON_FIRST_NODE, web } from './shared.js';
 
 describe('a good image', () => {
   for (const hasRepair of [false, true])

@@ -3,7 +3,7 @@ import { playCase } from '../case.js';
 import { scaleReplicaSet } from '../world/controllers.js';
 import { serve } from '../world/kubelet.js';
 import { START_MS } from '../world/timeline.js';
-import { MINUTE_MS, CRASHES, web, db, resume, completes, haltsAndHeals, ON_FIRST_NODE } from './shared.js';
+import { completes, CRASHES, db, haltsAndHeals, MINUTE_MS, ON_FIRST_NODE, resume, web } from './shared.js';
 
 describe('a rollout causes no outage', () => {
   it('keeps the only node in reach of a volume, when the group has replaced a lost node by itself', () =>

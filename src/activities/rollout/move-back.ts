@@ -64,6 +64,8 @@ async function drainNewNode(scope: ReplacementScope): Promise<StepState> {
     const { allowed, findings } = evictionsFrom(facts, own, node);
     if (await allowEvictions(scope, node, findings.length > 0 ? allowed : undefined, { role: 'spare' }))
       return notYet();
+    // The same goes for a drain that a PDB holds up, because the new version has harmed the PDB's other pods.
+    if (node.blocked && scope.rollout.settings.isAborted) await watchNewVersion(scope);
     return notYet(
       ...awaitingNode(node),
       ...findings,

@@ -3,6 +3,7 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { Client, Connection } from '@temporalio/client';
+import { serviceManifest } from '../../sandbox/manifests.js';
 import { MORTISE_BIN } from '../../src/workers/paths.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { sharedSandbox, startSandbox } from '../support/hooks.js';
@@ -274,6 +275,11 @@ for (const version of VERSIONS) {
     it("keeps every field of the commands' JSON", async () => {
       const mortise = commandAt(MORTISE_BIN, scene.sandbox.variables);
       const lines = await outputLines(mortise, scene);
+      // A single replica is a finding only if somebody calls it.
+      for (const { metadata, spec } of (await scene.api.get('/apis/apps/v1/deployments')).items)
+        await scene.sandbox.create(
+          serviceManifest(`to-${metadata.name}`, metadata.namespace, { selector: spec.selector.matchLabels }),
+        );
       if (hasReplacements(version)) lines.push(...(await rolloutOutputLines(mortise)));
       assertStillOffered(version, 'output.txt', lines);
     });

@@ -51,6 +51,10 @@ function nodesOf({ nodes }: Row, { isWide }: Pick<View, 'isWide'>): string {
   return nodes.length > 1 ? counted(nodes.length, 'node') : (nodes[0]?.split('.')[0] ?? '');
 }
 
+export function describeMinor(minor: readonly Row[]): string {
+  return `${counted(minor.length, 'workload')} that nobody calls would be down for a moment`;
+}
+
 function summaryOf(
   { findings, minor, accepted, forecast, missing }: PreflightReport,
   { replacement, isWide }: View,
@@ -65,11 +69,7 @@ function summaryOf(
   const slow = forecast.slowNodes.map(({ name, atMostMs }) => `${name} (${formatDuration(atMostMs)})`);
   return [
     `${counted(forecast.nodes, 'node')}, ${replacement ? 'each replaced in turn by one like it' : 'removed for good'}: ${found}${accepted > 0 ? `, besides ${accepted} accepted` : ''}.`,
-    ...(minor.length > 0 && !isWide
-      ? [
-          `${counted(minor.length, 'workload')} that nobody calls would be down for a moment; -o wide lists them.`,
-        ]
-      : []),
+    ...(minor.length > 0 && !isWide ? [`${describeMinor(minor)}; -o wide lists them.`] : []),
     `With nothing in their way, the drains take at most ${formatDuration(forecast.atMostMs)}, one after another.`,
     ...(slow.length > 0
       ? [`These could outlast EKS's 15 minutes: ${listed(sample(slow, isWide ? Infinity : 10))}.`]

@@ -25,7 +25,7 @@ import { timeLeftMs } from '../../domain/rollout/status.js';
 import { runPreflight } from '../../inspect/preflight.js';
 import { outlookOf, type PlanSources, readRolloutPlan } from '../../inspect/rollout-plan.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
-import { findingLines, printableRow } from '../preflight/lines.js';
+import { describeMinor, findingLines, printableRow } from '../preflight/lines.js';
 import { confirm } from '../shared/confirm.js';
 import { indented, print, printAs, printError, titled, warn } from '../shared/print.js';
 import { withProgress } from '../shared/progress.js';
@@ -96,7 +96,7 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
     return;
   }
 
-  const { findings, forecast, refusals } = await withProgress(snapshot, () =>
+  const { findings, minor, forecast, refusals } = await withProgress(snapshot, () =>
     runPreflight(snapshot, nodes, isReplacedIn(plan.old), { isDrainOnly: spec.drainOnly }),
   );
   const [unmovable] = refusals;
@@ -111,6 +111,7 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
     name,
     plan: { ...viewOf(plan), soaks: outlook.soaks.left, estimateMs },
     findings: findings.map(printableRow),
+    minor: minor.map(printableRow),
   };
   const preview = [
     ...planLines(name, spec, plan, outlook, snapshot),
@@ -120,6 +121,7 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
         ? findingLines(findings, { isWide: flags.output === 'wide' })
         : ['Nothing blocks or is at risk.'],
     ),
+    ...indented(minor.length > 0 ? [`${describeMinor(minor)}.`] : []),
     '',
     `Estimate: about ${formatRoughly(estimateMs)} of work, if every pod uses its whole grace period${plan.groups.length + plan.pools.length > 0 ? ' and a node boots in 3 minutes' : ''}.`,
   ];

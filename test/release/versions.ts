@@ -13,9 +13,13 @@ export const readFixture = (version, name) => readFileSync(fixtureUrl(version, n
 export const readLines = (version, name) => readFixture(version, name).trimEnd().split('\n');
 
 /** The facts that were broken on purpose, each with the words of its upgrade step in the changelog. */
-const UPGRADE_STEPS = [[/ --spot-drain default: respect-budgets$/, '`--spot-drain=respect-budgets`'], [/underWay\[\]\.terminatedAtMs/, '`terminatedAtMs`']] as const;
+const UPGRADE_STEPS = [
+  [/ --spot-drain default: respect-budgets$/, '`--spot-drain=respect-budgets`'],
+  [/underWay\[\]\.terminatedAtMs/, '`terminatedAtMs`'],
+] as const;
 const CHANGELOG = readFileSync(new URL('../../CHANGELOG.md', import.meta.url), 'utf8');
-const hasUpgradeStep = (line) => UPGRADE_STEPS.some(([fact, step]) => fact.test(line) && CHANGELOG.includes(step));
+const hasUpgradeStep = (line) =>
+  UPGRADE_STEPS.some(([fact, step]) => fact.test(line) && CHANGELOG.includes(step));
 
 /** A surface is a list of facts, one to a line. A later version may add to it, and takes nothing away without an upgrade step. */
 export function assertStillOffered(version, name, offered: string[]) {

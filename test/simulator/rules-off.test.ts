@@ -27,7 +27,8 @@ const RULES = {
   },
   '5, that a halt heals': {
     breach: 'rule 5',
-    healing: 'export const needsHealing = () => false, planHealing = () => ({ evictions: [], findings: [] });',
+    healing:
+      'export const needsHealing = () => false, planHealing = () => ({ evictions: [], findings: [] });',
   },
   '6, that little is borrowed': {
     breach: 'rule 6: taint',

@@ -9,7 +9,13 @@ import { allFinished } from '../../domain/primitives/all-finished.js';
 import { matches, parseSelector } from '../../domain/primitives/label-selectors.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { type GroupMember, instancesOf, isActive, isOnVersion, isShort } from '../../domain/replacement/group.js';
+import {
+  type GroupMember,
+  instancesOf,
+  isActive,
+  isOnVersion,
+  isShort,
+} from '../../domain/replacement/group.js';
 import { replacementWith } from '../../domain/replacement/record.js';
 import { versionOfReplacement, withGroup } from '../../domain/replacement/replacement.js';
 import { sortOut } from '../../domain/rollout/plan.js';
@@ -105,7 +111,11 @@ async function surveyGroup(scope: RolloutScope, record: GroupRecord, maxAgeMs: n
 }
 
 /** A group lists a dead member until its health check has failed. */
-async function willLaunch({ services }: Scope, name: string, members: readonly GroupMember[]): Promise<boolean> {
+async function willLaunch(
+  { services }: Scope,
+  name: string,
+  members: readonly GroupMember[],
+): Promise<boolean> {
   const group = await services.groupCapacity.read(name, SURVEY_MS);
   const instances = await allFinished(members.map((member) => services.instances.read(member)));
   return group !== undefined && (isShort(group) || instances.some(isDying));

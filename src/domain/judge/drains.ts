@@ -3,7 +3,7 @@ import type { Replacement } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
 import { isFinished, isLive, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
 import { hasReplicaSet } from '../kubernetes/operators.js';
-import { describePods, hasLostReadiness, isDown } from '../kubernetes/pod-health.js';
+import { awaitsScheduler, describePods, hasLostReadiness, isDown } from '../kubernetes/pod-health.js';
 import { byText, counted } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import {
@@ -254,7 +254,7 @@ function sizeOf(facts: JudgeFacts, service: ServiceState, onTrial: readonly Pod[
   const members = live.filter(
     (pod) =>
       onTrial.includes(pod) ||
-      ((isOnReadyNode(pod) || (pod.nodeName ?? pod.unschedulable) === undefined) &&
+      ((isOnReadyNode(pod) || awaitsScheduler(pod)) &&
         !isDown(pod, facts.settings.healthTimeoutMs, facts.nowMs) &&
         !isPassedOver(facts, service, pod)),
   );

@@ -76,7 +76,7 @@ function isStranded(facts: JudgeFacts, key: string): boolean {
   // A bad node's kubelet evicts pods by itself, and their successors may have no node to go to.
   if (status.halt?.reason === 'NodeNotReady' && live.some(({ nodeName }) => nodeName === undefined))
     return true;
-  // A pod that was evicted from a machine which then died never finishes exiting, so a StatefulSet starts no other.
+  // An evicted pod never finishes exiting if its machine dies, and a StatefulSet starts no other until it has.
   const isDrained = (name = ''): boolean =>
     status.underWay.some((one) => one.name === name && hasBegunToDrain(one));
   return pods.some((pod) => pod.deletion && !isFinished(pod) && isDrained(pod.nodeName));

@@ -2,7 +2,7 @@
 import type { Replacement, RolloutStatus, ServiceRecord, Trial } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
 import { isFinished, type Pod, qualifiedName, workloadKeyOf } from '../kubernetes/objects.js';
-import { changedAtMs, isBatch } from '../kubernetes/pod-health.js';
+import { awaitsScheduler, changedAtMs, isBatch } from '../kubernetes/pod-health.js';
 import { byText } from '../primitives/text.js';
 import { SECOND_MS } from '../primitives/time.js';
 import { bounded, podsOnOldVersion } from './baselines.js';
@@ -106,7 +106,7 @@ export function recoveryOf(
   const short = services.filter(({ isShort }) => isShort);
   // A service that has grown is not short without such a pod, which a scheduler that is behind may yet put on the old node.
   const isUnplaced = (pod: Pod): boolean =>
-    (pod.nodeName ?? pod.unschedulable) === undefined &&
+    awaitsScheduler(pod) &&
     pod.createdAtMs + SECOND_MS > drainBeganAtMs &&
     facts.nowMs < pod.createdAtMs + 2 * facts.settings.healthTimeoutMs;
   const findingOf = (service: ServiceState): Finding | undefined => {

@@ -28,6 +28,11 @@ export function isBatch(pod: Pod): boolean {
   return pod.isBatch === true || isJobPod(pod);
 }
 
+/** Whether the scheduler has neither given the pod a node nor said that it fits none. */
+export function awaitsScheduler({ nodeName, unschedulable }: Pod): boolean {
+  return nodeName === undefined && unschedulable === undefined;
+}
+
 /** When the pod's readiness last changed, or its containers last restarted. */
 export function changedAtMs({ readySinceMs = 0, restarts, createdAtMs }: Pod): number {
   return Math.max(readySinceMs, restarts?.lastAtMs ?? 0, createdAtMs);

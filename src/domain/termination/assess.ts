@@ -52,8 +52,8 @@ export function assessStage<Action>(
   const { nowMs, deadlineMs } = context;
   const plan = stage.plan(facts, context);
   if (!plan) return undefined;
-  // A pod that is kept for a hook has to leave in time, whichever stage the node is waiting in.
-  // So has any pod before a lifecycle hook's ceiling.
+  // Whichever stage the node waits in, a pod that is kept for a hook has to leave in time, and so has every pod before
+  // a lifecycle hook's ceiling.
   const { countsFromMs = 0 } = hookCeilingOf(facts) ?? {};
   const wakeAtMs = earliest(
     plan.wakeAtMs,

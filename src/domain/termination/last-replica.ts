@@ -1,7 +1,7 @@
 // The last Ready replica of a workload that wants several stays until another is Ready, with or without a PDB.
 import type { Finding } from '../blockers/blocker.js';
 import { isBlockedBy, isFinished, isLive, type Node, type Pod, selects } from '../kubernetes/objects.js';
-import { describePods, hasLostReadiness, isService } from '../kubernetes/pod-health.js';
+import { awaitsScheduler, describePods, hasLostReadiness, isService } from '../kubernetes/pod-health.js';
 import { isKeptByRollout, isLeaving } from '../ownership/owner.js';
 import { byText } from '../primitives/text.js';
 import { formatTimestamp, SECOND_MS } from '../primitives/time.js';
@@ -34,10 +34,10 @@ export function awaitOtherReplica(pod: Pod, facts: Facts, nowMs: number): LastRe
   if (wanted < 2 || isGuardedByPdb(pod, wanted, facts)) return undefined;
 
   const unready = others.filter((other) => isLive(other) && !other.ready);
-  const waiting = (until: string, isComing: boolean): Finding => {
+  const waiting = (until: string, clearsByItself: boolean): Finding => {
     const predicate = `is the last Ready replica, and stays until another is Ready${until}`;
     const remedy = forceRemedy(facts, unready.length > 0 ? describePods(unready) : '');
-    return about(pod, 'LastReplica', predicate, isComing, remedy);
+    return about(pod, 'LastReplica', predicate, clearsByItself, remedy);
   };
   const coming = others.filter((other) => isComing(other, replicas));
   if (node.deletedAtMs === undefined) return { finding: waiting('', coming.length > 0) };
@@ -92,7 +92,7 @@ function isGuardedByPdb(pod: Pod, wanted: number, { pdbs }: Facts): boolean {
 
 /** Whether the pod is starting, or is about to be replaced by one that may. */
 function isComing(pod: Pod, { nodeNamed }: Replicas): boolean {
-  if (pod.nodeName === undefined) return isLive(pod) && pod.unschedulable === undefined;
+  if (pod.nodeName === undefined) return isLive(pod) && awaitsScheduler(pod);
   if (!nodeNamed(pod.nodeName)?.ready) return false;
   // A ReplicaSet does not wait for a pod to exit, so its successor is among the others already.
   if (pod.deletion) return pod.replicaSet === undefined;

@@ -9,7 +9,7 @@ import { loseInstance } from './world/groups.js';
 import { OLD_VERSION } from './world/images.js';
 import { exitContainer, isActive, syncReadiness } from './world/kubelet.js';
 import { silence } from './world/machines.js';
-import { applyTerraform, beginVersionUpdate, returnFromStandby, writeStaleSize } from './world/neighbours.js';
+import { applyTerraform, beginUpdate, returnFromStandby, writeStaleSize } from './world/neighbours.js';
 
 function machineFor(world, { node = 0, isNew = false }) {
   const candidates = world.registered.filter(
@@ -171,7 +171,10 @@ const EVENTS = {
   }),
   standbyReturns: (context, event) =>
     context.mortise.status.remaining > 0 && ofGroup(returnFromStandby)(context, event),
-  eksUpdate: ofGroup(beginVersionUpdate),
+  eksUpdate: (context, event) => {
+    const isPlanned = context.mortise.status.plannedAtMs !== undefined;
+    return ofGroup((world, group) => beginUpdate(world, group, isPlanned))(context, event);
+  },
   temporalLost({ world, mortise }) {
     mortise.temporal.forgetAll();
     world.touch();

@@ -28,7 +28,8 @@ export function cannotHeal(world) {
   const isStuck = (pod) => {
     const { machine, workload, revision } = pod;
     if (!machine?.isAlive) return machine !== undefined || hasNoWayBack(pod);
-    const isInBackOff = isOld(machine) && pod.waiting;
+    // A container that has only just been restarted is no more helped by an eviction than one that still waits.
+    const isInBackOff = isOld(machine) && (pod.waiting || pod.crashes > 0);
     if (
       !pod.isReady &&
       (workload.isBroken || workload.outage || isInBackOff || revision === workload.brokenRevision)

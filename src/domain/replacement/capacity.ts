@@ -70,14 +70,16 @@ export function raisesIn(status: RolloutStatus, name: string): number {
  * capacity. The count is remembered, because a member that dies afterwards would hide it.
  */
 export function revertedRaisesIn(status: RolloutStatus, group: Group): number {
-  const { revertedRaises = 0, bystanders } = groupRecordIn({ status }, group.name);
+  const { revertedRaises = 0, lastChange } = groupRecordIn({ status }, group.name);
+  const known = new Set(status.underWay.flatMap(instancesOf));
   // A member that is not in service yet cannot be protected.
-  const booting = bystanders.filter((id) => isPending(memberOf(group, id)));
-  const known = new Set([...status.underWay.flatMap(instancesOf), ...booting]);
   const staying = group.members.filter(
-    (member) => isActive(member) && (member.isProtected || known.has(member.id)),
+    (member) => isActive(member) && (member.isProtected || isPending(member) || known.has(member.id)),
   );
-  return Math.min(raisesIn(status, group.name), Math.max(revertedRaises, staying.length - group.desired));
+  // A lower maximum size pulls the desired capacity down with it, which shows even if a member has been lost meanwhile.
+  const pulledDown = lastChange?.action === 'Raise' ? lastChange.desired + 1 - group.max : 0;
+  const reverted = Math.max(revertedRaises, staying.length - group.desired, pulledDown);
+  return Math.min(raisesIn(status, group.name), reverted);
 }
 
 /** The status without a raise that has no instance, and that someone else has taken back. */

@@ -181,6 +181,33 @@ describe('a group that others write to', () => {
         },
       ));
 
+  it('keeps its size when Terraform lowers the maximum just as the group drops a lost member', () =>
+    playCase(
+      {
+        groups: group({ nodes: 2, min: 1 }),
+        workloads: [web([0])],
+        events: [
+          { kind: 'lostInstance', on: 'eviction', afterS: 75, node: 1 },
+          { kind: 'terraformApply', afterS: 200 },
+        ],
+      },
+      (played) => assert.deepEqual([played.outcome, sizeOf(played)], ['Complete', [2, 2]]),
+    ));
+
+  it("keeps its size when Terraform writes it back while a lost member's successor is booting", () =>
+    playCase(
+      {
+        groups: group({ bootS: 120, spareMax: 5 }),
+        workloads: [web([0])],
+        spec: { soak: '2m' },
+        events: [
+          { kind: 'reclaim', on: 'eviction', afterS: 20, node: 2 },
+          { kind: 'terraformApply', on: 'eviction', afterS: 105, withDesired: true },
+        ],
+      },
+      (played) => assert.deepEqual([played.outcome, sizeOf(played)], ['Complete', [3, 3]]),
+    ));
+
   it('keeps the lower size that its owner has set during the soak', () => {
     const scaleIn = ({ world }) => {
       const amd = world.groups.get('amd');

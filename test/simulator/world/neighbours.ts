@@ -72,10 +72,13 @@ export function updateNodeGroup(world, group, { min = group.min, max = group.max
   return true;
 }
 
-/** Only its first step is played, which points the group at a new version of its template. */
-export function beginVersionUpdate(world, group) {
+/**
+ * Only the first step of a version update is played, which points the group at a new version of its template. The world
+ * cannot launch that version, so an update that comes before the rollout's plan is one that leaves the version alone.
+ */
+export function beginUpdate(world, group, isOfVersion) {
   if (!group.isManaged || group.isUpdating) return undefined;
-  Object.assign(group, { isUpdating: true, isRepointed: true });
+  Object.assign(group, { isUpdating: true, isRepointed: group.isRepointed || isOfVersion });
   world.touch();
   world.after(600, () => {
     group.isUpdating = false;

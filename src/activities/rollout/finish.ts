@@ -7,6 +7,7 @@ import type { Node } from '../../domain/kubernetes/objects.js';
 import { ROLLOUT_MARK } from '../../domain/names/names.js';
 import { shell } from '../../domain/primitives/text.js';
 import { awaitingNode, isStopping } from '../../domain/replacement/replacement.js';
+import { waitingAmong } from '../../domain/rollout/order.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
 import { isToBeRetried } from '../../domain/rollout/rollout.js';
 import { type RolloutEnding, UNFINISHED } from '../../domain/rollout/step.js';
@@ -15,6 +16,9 @@ import { giveBack, RESTORE_POLL_MS, restoreGroup } from './groups/restore.js';
 import { heal, healAgainIfHarmed } from './heal.js';
 import { concludeDriftPause } from './karpenter-holds.js';
 import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './scope.js';
+import { surveyGroups } from './survey.js';
+
+const TO_GO_ON = { ...DONE, outcome: UNFINISHED, message: '' };
 
 export async function finishRollout(
   scope: RolloutScope,
@@ -22,7 +26,7 @@ export async function finishRollout(
   const { services, target, signal } = scope;
   const { underWay, endedAtMs } = scope.rollout.status;
   const isLeft = endedAtMs === undefined && !isStopping(scope.rollout) && scope.rollout.status.remaining > 0;
-  if (underWay.length > 0 || isLeft) return { ...DONE, outcome: UNFINISHED, message: '' };
+  if (underWay.length > 0 || isLeft) return TO_GO_ON;
 
   if (endedAtMs === undefined) {
     const healed = await heal(scope);
@@ -34,6 +38,14 @@ export async function finishRollout(
     if (marked.some(isGoing)) return awaitGone(scope, marked.filter(isGoing));
 
     if (await healAgainIfHarmed(scope)) return notYet();
+
+    // An autoscaler may have grown the group that was emptied, while its last Nodes were going.
+    const isMove = scope.rollout.status.groups.some(({ into }) => into !== undefined);
+    if (isMove && !isStopping(scope.rollout)) {
+      const booting = await surveyGroups(scope, { isFinal: true });
+      if (booting.length > 0) return { ...notYet(...booting), gapMs: RESTORE_POLL_MS };
+      if (waitingAmong(await scope.listMarkedNodes(), []).length > 0) return TO_GO_ON;
+    }
 
     const unsettled: Finding[] = [];
     for (const record of scope.rollout.status.groups)

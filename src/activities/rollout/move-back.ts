@@ -61,7 +61,12 @@ async function drainNewNode(scope: ReplacementScope): Promise<StepState> {
   }
 
   if (own.newDrainedAtMs === undefined && node && node.progress.drainedAtMs === undefined) {
-    const { allowed, findings } = evictionsFrom(facts, own, node);
+    // A PDB may hold the drain up for long enough that others take the room which it counted on.
+    const isHeldUp = (node.blocked ?? node.rollout.evictable) !== undefined;
+    const { findings: noRoom } = isHeldUp ? await findUnschedulablePods(scope, node) : notYet();
+    const evictions = evictionsFrom(facts, own, node);
+    const allowed = evictions.allowed.filter((pod) => noRoom.length === 0 || !(pod.ready && isService(pod)));
+    const findings = [...noRoom, ...evictions.findings];
     if (await allowEvictions(scope, node, findings.length > 0 ? allowed : undefined, { role: 'spare' }))
       return notYet();
     // The same goes for a drain that a PDB holds up, because the new version has harmed the PDB's other pods.

@@ -51,6 +51,25 @@ describe('the end of a rollout', () => {
       ({ outcome }) => assert.equal(outcome, 'Halted, blocked'),
     ));
 
+  it('evicts no pod from a new node once its room has been taken while a PDB held it up', () =>
+    playCase(
+      {
+        room: 7,
+        spec: { joinTimeout: '15m' },
+        workloads: [
+          { name: 'api', on: [2, 0, 1, 2], isBroken: true },
+          { name: 'db', on: [2, 0, 1, 2, 0, 1], startS: 240, pdb: 'IfHealthyBudget' },
+        ],
+        fault: { kind: 'badCondition' },
+        events: [
+          { kind: 'deadNode', afterS: 10, node: 1 },
+          { kind: 'temporalDown', afterS: 35, forS: 900 },
+          { kind: 'newDeployment', on: 'eviction', afterS: 70, replicas: 5 },
+        ],
+      },
+      ({ outcome, ready }) => assert.deepEqual([outcome, ready('db')], ['Halted, blocked', 6]),
+    ));
+
   it('names the pods that a halt cannot move back for want of room, and leaves none Pending', () =>
     playCase(
       {

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { playCase } from '../case.js';
 import { activeIn } from '../world/groups.js';
+import { writeStaleSize } from '../world/neighbours.js';
 import { completes, CRASHES, db, haltsAndHeals, haltsWithNothingEvicted, web } from './shared.js';
 
 const group = (fields) => [{ name: 'amd', nodes: 3, surge: 'Raised', min: 0, ...fields }];
@@ -271,6 +272,14 @@ describe('an EKS managed node group', () => {
       },
       completes,
     ));
+
+  it('is not complete if an autoscaler grows it while its last Node is going', () => {
+    const grow = ({ world }) => void writeStaleSize(world, world.groups.get('amd'), 1);
+    return playCase(
+      { groups: move({ nodes: 2 }), events: [{ run: grow, on: 'terminate', nth: 2, afterS: 10 }] },
+      completes,
+    );
+  });
 
   it('is not asked to end a member that waits for a launch hook', () =>
     playCase(

@@ -113,7 +113,8 @@ export function addIamPolicyCommand(program: Command): void {
     command.addOption(option.helpGroup('Options:').hideHelp(!DECIDING_FLAGS.includes(option.name())));
   for (const option of policyFlags()) command.addOption(option);
   command.action(async (flags: Flags) => {
-    const features = { ...flags, clusterName: requireClusterName(command, flags) };
+    const clusterName = requireClusterName(command, flags);
+    const features = { ...flags, clusterName, awaitLoadBalancers: flags.awaitLoadBalancers !== false };
     if (flags.oidcProvider && !flags.serviceAccount)
       command.error('--oidc-provider needs --service-account.');
     if (flags.serviceAccount && flags.output === 'json')

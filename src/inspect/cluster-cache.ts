@@ -12,6 +12,7 @@ import {
   PDBS,
   SERVICES,
   VOLUMES,
+  WITH_NODE_PORTS,
 } from '../clients/kubernetes/workloads.js';
 import type { Log } from '../clients/log.js';
 import type { Policy } from '../domain/annotations/policy.js';
@@ -219,6 +220,7 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
       owner: this.ownerOf(node, instance),
       pdbs: [...namespaces].flatMap((namespace) => this.pdbs.group(namespace)),
       services: [...namespaces].flatMap((namespace) => this.services.group(namespace)),
+      hasNodePorts: this.services.group(WITH_NODE_PORTS).length > 0,
       surging: this.surgingAmong(pods),
       siblings,
       unreadable: this.unreadableOn(node, pods),

@@ -44,7 +44,9 @@ describe("a policy's size", () => {
         for (const nameLength of [1, 30, 60]) {
           const spare = LIMIT - lengths[index] - 12 * (nameLength - 1);
           const [clusterName, role] = ['c'.repeat(nameLength), 'r'.repeat(1 + spare)];
-          const parts = partsOf({ ...optional, karpenterApi: 'own', clusterName, nodeRoles: [role] });
+          // The first release did not read target groups unless it was asked to.
+          const features = { ...optional, awaitLoadBalancers: true };
+          const parts = partsOf({ ...features, karpenterApi: 'own', clusterName, nodeRoles: [role] });
           assert.equal(parts.length, 1, JSON.stringify({ ...optional, nameLength }));
           assertFits(parts[0]);
         }

@@ -67,7 +67,9 @@ describe('mortise iam-policy', () => {
   it('grants each feature only what it adds, and takes the rest of a run command line', async () => {
     const base = await actionsOf('--max-draining=2', '--data-dir=x', '--await-load-balancers=false');
     const added = async (flag) =>
-      (await actionsOf(flag)).filter((action) => !base.includes(action)).join(' ');
+      (await actionsOf('--await-load-balancers=false', flag))
+        .filter((action) => !base.includes(action))
+        .join(' ');
     assert.deepEqual(base, [
       'autoscaling:DescribeAutoScalingGroups',
       'autoscaling:DescribeAutoScalingInstances',

@@ -15,6 +15,7 @@ export const readLines = (version, name) => readFixture(version, name).trimEnd()
 /** The facts that were broken on purpose, each with the words of its upgrade step in the changelog. */
 const UPGRADE_STEPS = [
   [/ --spot-drain default: respect-budgets$/, '`--spot-drain=respect-budgets`'],
+  [/ --await-load-balancers default: false$/, '`--await-load-balancers=false`'],
   [/underWay\[\]\.terminatedAtMs/, '`terminatedAtMs`'],
 ] as const;
 const CHANGELOG = readFileSync(new URL('../../CHANGELOG.md', import.meta.url), 'utf8');

@@ -13,7 +13,7 @@ function featuresOf(args, variables) {
     karpenterApi: given('karpenter-api') ?? 'observe',
     interruptionQueue: given('interruption-queue'),
     lifecycleHook: given('lifecycle-hook'),
-    awaitLoadBalancers: Boolean(given('await-load-balancers')),
+    awaitLoadBalancers: given('await-load-balancers') !== 'false',
   };
 }
 

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { AttachLoadBalancerTargetGroupsCommand, AutoScalingClient } from '@aws-sdk/client-auto-scaling';
 import { CreateVpcCommand } from '@aws-sdk/client-ec2';
 import {
   CreateTargetGroupCommand,
@@ -10,6 +11,7 @@ import {
 import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { serviceManifest, workloadManifest } from '../../sandbox/manifests.js';
 import { LOAD_BALANCER_EXCLUSION } from '../../src/domain/names/names.js';
+import { addGroup } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { scaled, slowDescribe } from '../support/size.js';
 
@@ -103,6 +105,62 @@ slowDescribe('load balancers', () => {
     assert.ok(scene.terminateCalls(timed)[0].atMs >= deletedAtMs + 8000);
   });
 
+  describe('by default', () => {
+    const expose = () => scene.sandbox.create(serviceManifest('web', scene.namespace, { type: 'NodePort' }));
+    afterEach(() => scene.sandbox.api.delete(`/api/v1/namespaces/${scene.namespace}/services/web`));
+
+    it('are awaited once a Service has a node port, and are not even read before', async () => {
+      await start();
+      const [first, second] = await scene.nodes(2);
+      const group = await addTargetGroup(first, second);
+      await scene.delete(first);
+      await scene.terminated(first);
+      assert.deepEqual(scene.awsCalls('elasticloadbalancing:DescribeTargetGroups'), []);
+
+      await expose();
+      await scene.delete(second);
+      await until('why names the group', async () =>
+        /-0 \(healthy\)/.test((await scene.explained(second.name, 'LoadBalancerTarget')).message),
+      );
+      await scene.assertSpared(second);
+      await deregister(group, second);
+      await scene.terminated(second);
+    });
+
+    it('hold up no node if the policy does not let Mortise read them, and an Event says so', async () => {
+      await expose();
+      scene.aws.faults.inject({ action: HEALTH, effect: 'deny' });
+      await start();
+      const [node] = await scene.nodes(1);
+      await addTargetGroup(node);
+      await scene.delete(node);
+      await scene.terminated(node);
+      assert.match((await scene.event(node.name, 'LoadBalancersNotLeft')).message, RegExp(`Allow ${HEALTH}`));
+    });
+
+    it("are left to the instance's Auto Scaling group where they are attached to it", async () => {
+      await expose();
+      await start();
+      const { name, members } = await addGroup(scene, 1);
+      const [attached, other] = [await addTargetGroup(...members), await addTargetGroup(...members)];
+      await new AutoScalingClient(scene.sandbox.account.config).send(
+        new AttachLoadBalancerTargetGroupsCommand({
+          AutoScalingGroupName: name,
+          TargetGroupARNs: [attached],
+        }),
+      );
+      const [node] = members;
+      await scene.delete(node);
+      await until('why names only the other group', async () =>
+        /target group \S+-1 \(healthy\)\./.test(
+          (await scene.explained(node.name, 'LoadBalancerTarget')).message,
+        ),
+      );
+      await deregister(other, node);
+      await scene.terminated(node);
+    });
+  });
+
   it(`searches ${GROUPS} groups once for ${NODES} nodes, under a limit of 10 a second, and then polls only theirs`, async () => {
     await start(AWAIT);
     const nodes = await scene.nodes(NODES);
@@ -139,7 +197,7 @@ slowDescribe('load balancers', () => {
   });
 
   it('only cordons while a protected pod backs a Local Service, and leaves DaemonSets until the taint is on', async () => {
-    await start();
+    await start(`${AWAIT}=false`);
     const [node, ordinary] = await scene.nodes(2);
     const { namespace } = scene;
     await scene.sandbox.create(
@@ -162,7 +220,7 @@ slowDescribe('load balancers', () => {
     await scene.blockedBy(ordinary, 'BudgetUnsatisfiable');
     await scene.blockedBy(node, 'TrafficStillNeeded');
     await scene.mortise.kill();
-    await start();
+    await start(`${AWAIT}=false`);
     const { unschedulable, taints } = await scene.read(node);
     assert.deepEqual(
       [unschedulable, taints, await isLabelled(node), await isLabelled(ordinary)],

@@ -81,10 +81,11 @@ export class NodeState {
     if (!this.node || !asksForTermination(this.node)) return undefined;
     if (this.nowMs >= this.answersExpireAtMs) this.answers = undefined;
     const { instance, earlierBlockers } = this;
+    const ofCluster = services.cache.factsOf(this.node, instance);
     // `targetsOf` starts the search of the target groups in the background, so that it overlaps the drain.
-    const search = searchFor(this.node, policy);
+    const search = searchFor(ofCluster, policy);
     return {
-      ...services.cache.factsOf(this.node, instance),
+      ...ofCluster,
       ...this.answers,
       target,
       policy,

@@ -3,6 +3,7 @@ import { NODES, recordProgress } from '../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
 import type { Pod } from '../../domain/kubernetes/objects.js';
 import { isReleased } from '../../domain/ownership/owner.js';
+import { awsFinding } from '../../domain/blockers/blocker.js';
 import { listed, sample } from '../../domain/primitives/text.js';
 import { drainContextOf } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
@@ -41,12 +42,14 @@ async function terminateIfDrained(state: NodeState): Promise<void> {
       'VolumesNotDetached',
       `Went on without waiting further for ${listed(sample(attached))}.`,
     );
-  if (facts.targets && facts.targets.state !== 'left')
+  const { targets } = facts;
+  const why = targets?.state === 'unreadable' ? ` ${awsFinding(targets.failure, '').message}` : '';
+  if (targets && targets.state !== 'left')
     nodeEvent(
       scope,
       'Warning',
       'LoadBalancersNotLeft',
-      'Went on without having seen the instance leave its target groups.',
+      `Went on without having seen the instance leave its target groups.${why}`,
     );
 
   const { group } = facts.owner;

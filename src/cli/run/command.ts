@@ -26,6 +26,7 @@ import {
   queue,
   smallCount,
   textMatching,
+  type Toggle,
   toggle,
   uiUrlFlag,
   wholeSeconds,
@@ -47,7 +48,7 @@ export interface ServiceFlags extends KubeconfigChoice {
   interruptionQueue?: string;
   lifecycleHook?: string;
   spotDrain: ServiceSettings['spotDrain'];
-  awaitLoadBalancers: boolean;
+  awaitLoadBalancers: Toggle;
   loadBalancerTimeout: number;
   surgeTimeout: number;
   repairAfter?: number;
@@ -140,7 +141,10 @@ const trafficFlags = (): Option[] =>
     flag('--lifecycle-hook <name>', 'the Auto Scaling termination hook that waits for the drain', {
       parse: hookName,
     }),
-    toggle('--await-load-balancers', 'terminate an instance only once it has left its target groups'),
+    toggle(
+      '--await-load-balancers',
+      'terminate an instance only once it has left its target groups; auto does so if a Service has a node port',
+    ),
     timeFlag('--load-balancer-timeout', 'how long to wait for that', '10m', duration),
     timeFlag('--surge-timeout', 'how long a pod waits for its replacement', '10m', duration),
   ].map((option) => option.helpGroup('Interruptions and traffic:'));
@@ -307,6 +311,7 @@ export async function settingsOf(
       maxRetiring: flags.maxRetiring === 'unlimited' ? undefined : flags.maxRetiring,
       surgeTimeoutMs: flags.surgeTimeout,
       loadBalancerTimeoutMs: flags.awaitLoadBalancers ? flags.loadBalancerTimeout : undefined,
+      isLoadBalancerWaitAutomatic: flags.awaitLoadBalancers === 'auto' || undefined,
       lifecycleHook: flags.lifecycleHook,
       // The policy is published and recorded, so it gets only what anyone may see of a hook.
       hooks: config.hooks.length > 0 ? config.hooks.map(({ settings }) => settings) : undefined,

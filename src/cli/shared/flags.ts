@@ -33,9 +33,14 @@ export function flag(syntax: string, description: string, { parse, fallback, ali
 
 /** A flag that needs no value. It takes one all the same, so that a variable can say `false`. */
 export function toggle(name: string, description: string): Option {
-  const parse = (text: string): boolean => oneOf(['true', 'false'])(text) === 'true';
-  return flag(`${name} [true|false]`, description, { parse, fallback: 'false' }).preset('true');
+  const parse = (text: string): Toggle => {
+    const choice = oneOf(['true', 'false', 'auto'])(text);
+    return choice === 'auto' ? choice : choice === 'true';
+  };
+  return flag(`${name} [true|false|auto]`, description, { parse, fallback: 'auto' }).preset('true');
 }
+
+export type Toggle = boolean | 'auto';
 
 /** A flag with no value at all, so that a name can follow it. Its variable is `true` or `false`. */
 export function switchFlag(syntax: string, description: string): Option {

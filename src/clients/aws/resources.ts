@@ -50,14 +50,15 @@ export interface AwsClients {
 export function awsClients(ec2: Ec2, clusterName: string): AwsClients {
   const aws = awsResources(ec2);
   const groups = new Groups(ec2);
+  const groupCapacity = new GroupCapacity(groups, ec2.client, aws.images);
   return {
     aws,
     instances: new InstanceReader(ec2, clusterName),
     terminator: new InstanceTerminator(ec2),
     groups,
-    groupCapacity: new GroupCapacity(groups, ec2.client, aws.images),
+    groupCapacity,
     nodeGroups: new NodeGroups(aws.eks, clusterName),
-    targetGroups: new TargetGroups(ec2),
+    targetGroups: new TargetGroups(ec2, groupCapacity),
     instanceStatuses: instanceStatusReader(ec2.client),
     clusterInstances: remembered(5 * SECOND_MS, () => aws.finder.running({ [clusterTag(clusterName)]: '*' })),
   };

@@ -3,11 +3,13 @@ import {
   DescribeTargetHealthCommand,
   ElasticLoadBalancingV2Client,
 } from '@aws-sdk/client-elastic-load-balancing-v2';
+import { LRUCache } from 'lru-cache';
 import type { AwsFailure, Targets } from '../../domain/aws/instance.js';
-import { backoffMs, SECOND_MS } from '../../domain/primitives/time.js';
+import { backoffMs, MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
 import type { Search } from '../../domain/termination/stages/await-load-balancers.js';
 import { pause } from '../retry.js';
 import { AwsError, awsFailure, callerFor, configOf, counted, type Ec2, unless } from './call.js';
+import type { GroupCapacity } from './group-capacity.js';
 
 /** The account's allowance is about ten, and the load balancer controller needs its share to deregister us. */
 const CALLS_PER_SECOND = 4;
@@ -33,11 +35,16 @@ export class TargetGroups {
   private readonly interests = new Map<string, Search & { expiresAtMs: number }>();
   /** By ARN. */
   private groups = new Map<string, Group>();
+  /** By Auto Scaling group, the ARNs of the target groups that are attached to it. */
+  private readonly attachments = new LRUCache<string, string[]>({ max: 1000, ttl: MINUTE_MS });
   private listedAtMs = -Infinity;
   private failure: AwsFailure | undefined;
   private isSearching = false;
 
-  constructor(ec2: Ec2) {
+  constructor(
+    ec2: Ec2,
+    private readonly autoScaling: Pick<GroupCapacity, 'read'>,
+  ) {
     this.client = counted('elasticloadbalancing', new ElasticLoadBalancingV2Client(configOf(ec2)));
   }
 
@@ -46,7 +53,8 @@ export class TargetGroups {
     this.interests.set(instanceId, { ...interest, expiresAtMs: Date.now() + INTEREST_MS });
     if (!this.isSearching) void this.search();
 
-    const all = [...this.groups.values()];
+    const attached = this.attachedTo(interest) ?? [];
+    const all = [...this.groups].flatMap(([arn, group]) => (attached.includes(arn) ? [] : group));
     const groups = all.flatMap(({ name, members }) => {
       const health = members.get(instanceId);
       return health === undefined ? [] : { name, health };
@@ -63,6 +71,11 @@ export class TargetGroups {
       : { state: 'searching', read, total: all.length };
   }
 
+  /** Returns undefined until the instance's Auto Scaling group has been read. */
+  private attachedTo({ autoScalingGroup }: Search): readonly string[] | undefined {
+    return autoScalingGroup === undefined ? [] : this.attachments.get(autoScalingGroup);
+  }
+
   private async search(): Promise<void> {
     this.isSearching = true;
     for (let failures = 0; this.isWanted();) {
@@ -76,6 +89,8 @@ export class TargetGroups {
         await pause(backoffMs(++failures, 500, Math.random()));
       }
     }
+    // The next node must not be judged by a failure that may have been mended since.
+    this.failure = undefined;
     this.isSearching = false;
   }
 
@@ -91,6 +106,8 @@ export class TargetGroups {
     const waiting = interests.flatMap(([id, { isWaiting }]) => (isWaiting ? id : []));
     const sinceMs = Math.max(...interests.map(([, interest]) => interest.sinceMs));
     if (this.listedAtMs < sinceMs && Date.now() >= this.listedAtMs + POLL_MS) return this.list();
+    const unread = interests.find(([, interest]) => this.groups.size > 0 && !this.attachedTo(interest));
+    if (unread?.[1].autoScalingGroup) return this.readAttachments(unread[1].autoScalingGroup);
 
     const [stalest] = [...this.groups]
       .filter(
@@ -116,6 +133,10 @@ export class TargetGroups {
     } while (Marker);
     this.groups = groups;
     this.listedAtMs = startedAtMs;
+  }
+
+  private async readAttachments(name: string): Promise<void> {
+    this.attachments.set(name, (await this.autoScaling.read(name))?.loadBalancers ?? []);
   }
 
   private async read(TargetGroupArn: string, group: Group): Promise<void> {

@@ -148,12 +148,18 @@ export function mattersToDrains({ isLocal, selector = [] }: Service): boolean {
   return isLocal || selector.some(({ key }) => key === TEMPLATE_HASH_LABEL);
 }
 
+/** No namespace can have this name. */
+export const WITH_NODE_PORTS = '/node-ports';
+
 /** The Services that a drain can affect are grouped by namespace. */
 export const SERVICES: Resource<Service> = {
   path: '/api/v1/services',
   parse: parseService,
   keyOf: (service) => service.uid,
-  groupOf: (service) => (mattersToDrains(service) ? service.namespace : undefined),
+  groupOf: (service) => [
+    mattersToDrains(service) ? service.namespace : undefined,
+    service.callers === 'outside' ? WITH_NODE_PORTS : undefined,
+  ],
 };
 
 const attachmentSchema = z.object({

@@ -14,6 +14,8 @@ export const policySchema = z.object({
   surgeTimeoutMs: z.number().optional(),
   /** Absent unless load balancers are awaited. */
   loadBalancerTimeoutMs: z.number().optional(),
+  /** Nobody has asked for that wait, so it applies only where it can matter and is permitted. */
+  isLoadBalancerWaitAutomatic: z.boolean().optional(),
   lifecycleHook: z.string().optional(),
   hooks: lenientList(configuredHookSchema).optional(),
 });

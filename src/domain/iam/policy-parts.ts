@@ -39,7 +39,12 @@ export const WILDCARDS = {
   'ec2:DescribeLaunchTemplate*': ['ec2:DescribeLaunchTemplateVersions', 'ec2:DescribeLaunchTemplates'],
   'autoscaling:*Standby': ['autoscaling:EnterStandby', 'autoscaling:ExitStandby'],
   'autoscaling:*Processes': ['autoscaling:ResumeProcesses', 'autoscaling:SuspendProcesses'],
-  'autoscaling:TerminateInstanceIn*': ['autoscaling:TerminateInstanceInAutoScalingGroup'],
+  'ec2:DescribeInstanceAt*': ['ec2:DescribeInstanceAttribute'],
+  'autoscaling:DescribeAutoScalingG*': ['autoscaling:DescribeAutoScalingGroups'],
+  'autoscaling:DescribeAutoScalingI*': ['autoscaling:DescribeAutoScalingInstances'],
+  'autoscaling:DescribeInstanceR*': ['autoscaling:DescribeInstanceRefreshes'],
+  'autoscaling:DescribeScalingA*': ['autoscaling:DescribeScalingActivities'],
+  'autoscaling:TerminateI*': ['autoscaling:TerminateInstanceInAutoScalingGroup'],
 };
 
 function withWildcards(statement: Statement): Statement {

@@ -87,6 +87,8 @@ export interface ClusterFacts {
   pdbs: readonly Pdb[];
   /** The Services of the same namespaces that can matter to a drain. */
   services: readonly Service[];
+  /** Some Service has a node port, without which no controller puts an instance in a target group. */
+  hasNodePorts?: boolean;
   /** The Deployments of its pods that have opted in to surging, or have a surged pod. */
   surging: readonly Surging[];
   siblings: readonly Sibling[];

@@ -36,7 +36,7 @@ export async function examine(snapshot: Snapshot, serviceAccount: string | undef
     try {
       return await run();
     } catch (error) {
-      return check(name, 'unknown', messageOf(error));
+      return check(name, 'failed', `Could not be checked: ${messageOf(error)}`);
     }
   });
   return (await Promise.all(results)).flat();

@@ -1,10 +1,10 @@
 import type { Policy } from '../../annotations/policy.js';
 import { isStopped } from '../../aws/instance.js';
 import { awsFinding, type Finding } from '../../blockers/blocker.js';
-import { isBlockedBy, type Node } from '../../kubernetes/objects.js';
+import { isBlockedBy } from '../../kubernetes/objects.js';
 import { listed, sample } from '../../primitives/text.js';
 import { formatTimestamp } from '../../primitives/time.js';
-import type { Facts } from '../facts.js';
+import type { ClusterFacts, Facts } from '../facts.js';
 import { skipsToTermination } from '../preconditions.js';
 import type { TerminationStage } from '../stage.js';
 
@@ -16,11 +16,15 @@ export const awaitLoadBalancersStage: TerminationStage<'Deregistering'> = {
   plan(facts, { nowMs, deadlineMs = Infinity }) {
     const { node, policy, targets, instance } = facts;
     const { excludedAtMs = nowMs, deregisteredAtMs } = node.progress;
-    if (policy.loadBalancerTimeoutMs === undefined || skipsToTermination(facts, nowMs)) return undefined;
+    const timeoutMs = timeoutOf(facts, policy);
+    if (timeoutMs === undefined || skipsToTermination(facts, nowMs)) return undefined;
+    // An IAM policy from before this wait was the default must not hold up every node.
+    const isDenied = targets?.state === 'unreadable' && targets.failure.kind === 'denied';
+    if (isDenied && policy.isLoadBalancerWaitAutomatic) return undefined;
     if (deregisteredAtMs !== undefined || targets?.state === 'left' || isStopped(instance)) return undefined;
 
     // The timeout runs from the exclusion label, so the drain has already used some of it.
-    const giveUpAtMs = Math.min(excludedAtMs + policy.loadBalancerTimeoutMs, deadlineMs);
+    const giveUpAtMs = Math.min(excludedAtMs + timeoutMs, deadlineMs);
     if (nowMs >= giveUpAtMs) return undefined;
     return { findings: [findingOf(facts, giveUpAtMs)], watching: [], wakeAtMs: giveUpAtMs };
   },
@@ -31,13 +35,19 @@ export interface Search {
   sinceMs: number;
   /** Nothing else is left to wait for, so the groups that hold it are worth polling. */
   isWaiting: boolean;
+  /** The target groups that are attached to it ignore the label. It drains them itself, before it terminates a member. */
+  autoScalingGroup?: string;
 }
 
-export function searchFor({ progress }: Node, policy: Policy): Search | undefined {
-  const { excludedAtMs, drainedAtMs, deregisteredAtMs, shutdownAtMs } = progress;
+function timeoutOf({ hasNodePorts }: ClusterFacts, policy: Policy): number | undefined {
+  return policy.isLoadBalancerWaitAutomatic && !hasNodePorts ? undefined : policy.loadBalancerTimeoutMs;
+}
+
+export function searchFor(facts: ClusterFacts, policy: Policy): Search | undefined {
+  const { excludedAtMs, drainedAtMs, deregisteredAtMs, shutdownAtMs } = facts.node.progress;
   const isOver = (deregisteredAtMs ?? shutdownAtMs) !== undefined;
-  if (policy.loadBalancerTimeoutMs === undefined || excludedAtMs === undefined || isOver) return undefined;
-  return { sinceMs: excludedAtMs, isWaiting: drainedAtMs !== undefined };
+  if (timeoutOf(facts, policy) === undefined || excludedAtMs === undefined || isOver) return undefined;
+  return { sinceMs: excludedAtMs, isWaiting: drainedAtMs !== undefined, autoScalingGroup: facts.owner.group };
 }
 
 function findingOf({ targets, target }: Facts, giveUpAtMs: number): Finding {

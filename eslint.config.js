@@ -60,7 +60,7 @@ export default defineConfig(
   },
   { files: ['test/**/*.ts', 'bench/**/*.ts'], extends: [tseslint.configs.recommended] },
   {
-    files: ['src/**/*.ts', 'sandbox/**/*.ts'],
+    files: ['src/**/*.ts', 'sandbox/**/*.ts', 'lab/**/*.ts'],
     extends: [tseslint.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {

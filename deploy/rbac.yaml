@@ -1,4 +1,4 @@
-# Everything that Mortise asks of Kubernetes. Bind it to the account that Mortise runs as.
+# Everything that Mortise asks of Kubernetes, but for probe-rbac.yaml. Bind it to the account that Mortise runs as.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -22,6 +22,8 @@ rules:
   - { apiGroups: [mortise.sh], resources: [noderollouts], verbs: [get, list, watch, patch] }
   - { apiGroups: [mortise.sh], resources: [noderollouts/status], verbs: [patch] }
   - { apiGroups: [''], resources: [namespaces], verbs: [list] }
+  # A halt quotes the last warning of the pods that failed.
+  - { apiGroups: [''], resources: [events], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list] }
   - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list] }
   - { apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get] }

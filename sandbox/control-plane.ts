@@ -10,6 +10,14 @@ import { freePort, LOOPBACK } from '../src/workers/ports.js';
 const CONTROLLERS =
   'disruption,deployment,replicaset,statefulset,daemonset,job,garbagecollector,podgc,endpointslice,horizontalpodautoscaling,resourcequota,namespace';
 
+const CONTROLLERS_FOR_NODES = 'nodelifecycle,taint-eviction-controller,serviceaccount,root-ca-cert-publisher';
+
+const WITHOUT_NODES = [
+  '--endpoint-reconciler-type=none',
+  // Nothing here would make service accounts or lift a not-ready taint or a protection finalizer.
+  '--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection',
+];
+
 /** `admin` may do anything. `limited` may do nothing until it is given a role. */
 const USERS = { admin: 'system:masters', limited: 'limited' };
 export type User = keyof typeof USERS;
@@ -25,7 +33,13 @@ export class ControlPlane {
     private readonly bin: string,
     private readonly folder: string,
     private readonly go = THRIFTY_GO,
+    /** Where real kubelets reach it. With one, it also does what only they need. */
+    private readonly addressForNodes?: string,
   ) {}
+
+  private get address(): string {
+    return this.addressForNodes ?? LOOPBACK;
+  }
 
   kubeconfig(user: User = 'admin'): string {
     return join(this.folder, `kubeconfig-${user}`);
@@ -44,10 +58,9 @@ export class ControlPlane {
 
     this.apiServerArgs = [
       `--etcd-servers=${this.etcdUrl}`,
-      `--bind-address=${LOOPBACK}`,
-      `--advertise-address=${LOOPBACK}`,
+      `--bind-address=${this.address}`,
+      `--advertise-address=${this.address}`,
       `--secure-port=${port}`,
-      '--endpoint-reconciler-type=none',
       '--service-cluster-ip-range=10.100.0.0/16',
       `--cert-dir=${this.folder}`,
       `--token-auth-file=${this.writeCredentials(port)}`,
@@ -57,8 +70,7 @@ export class ControlPlane {
       '--service-account-issuer=https://kubernetes.default.svc',
       `--service-account-key-file=${signingKey}`,
       `--service-account-signing-key-file=${signingKey}`,
-      // Nothing here would make service accounts or lift a not-ready taint or a protection finalizer.
-      '--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection',
+      ...(this.addressForNodes ? ['--kubelet-preferred-address-types=InternalIP'] : WITHOUT_NODES),
     ];
     await this.startApiServer(signal);
 
@@ -69,7 +81,13 @@ export class ControlPlane {
       '--kube-api-qps=500',
       '--kube-api-burst=1000',
     ];
-    this.spawn('kube-controller-manager', [...common, `--controllers=${CONTROLLERS}`]);
+    // An emulated kubelet can be slow with its heartbeat.
+    const forNodes = [`--controllers=${CONTROLLERS_FOR_NODES}`, '--node-monitor-grace-period=120s'];
+    this.spawn('kube-controller-manager', [
+      ...common,
+      `--controllers=${CONTROLLERS}`,
+      ...(this.addressForNodes ? forNodes : []),
+    ]);
     this.spawn('kube-scheduler', common);
   }
 
@@ -120,7 +138,7 @@ export class ControlPlane {
   /** Writes a kubeconfig for each user, and returns the server's token file. */
   private writeCredentials(port: number): string {
     const cluster = {
-      server: `https://${LOOPBACK}:${port}`,
+      server: `https://${this.address}:${port}`,
       'certificate-authority': join(this.folder, 'apiserver.crt'),
     };
     const lines = (Object.keys(USERS) as User[]).map((user) => {

@@ -8,11 +8,12 @@ import { pause } from '../src/clients/retry.js';
 import { WorkQueue } from '../src/clients/work-queue.js';
 import { parseProviderId, providerIdOf } from '../src/domain/aws/instance.js';
 import { isFinished, type Node, type Pod } from '../src/domain/kubernetes/objects.js';
-import { UNREGISTERED_TAINT } from '../src/domain/names/names.js';
+import { PROBE_LABEL, UNREGISTERED_TAINT } from '../src/domain/names/names.js';
 import { formatTimestamp, parseDuration } from '../src/domain/primitives/time.js';
 import { ClusterCache } from '../src/inspect/cluster-cache.js';
 import type { Boot } from './aws/fleets.js';
 import { nodeManifest } from './manifests.js';
+import { type Failure, failureOf, NO_CNI, NODE_FAULT, type NodeFault } from './node-faults.js';
 
 /** Labels that tell the stand-in how a pod behaves. */
 export const POD_BEHAVIOUR = {
@@ -36,6 +37,7 @@ const RESTART_GAP_MS = 300;
 const MAX_RESTARTS = 6;
 
 const DEFAULT_DELAY_MS = 200;
+const CONTAINER = { name: 'main', image: 'pause', imageID: '', ready: false, restartCount: 0 };
 
 /** Stands in for the kubelet of every Ready node, and for the controller that detaches volumes. */
 export class Kubelet {
@@ -45,6 +47,10 @@ export class Kubelet {
   bootMs = 0;
   /** By image id: the duration that a Node of that image gets as its `CRASH_PODS_AFTER`. */
   readonly crashingImages = new Map<string, string>();
+  /** By image id: what a Node of that image gets as its `NODE_FAULT`. */
+  readonly faultyImages = new Map<string, NodeFault>();
+  /** The lab turns it off, since its nodes have real kubelets. */
+  isStandingIn = true;
   readonly cache: ClusterCache;
   /** Instances that are down register no Node, however far their boot had got. */
   private readonly down = new Set<string>();
@@ -69,7 +75,10 @@ export class Kubelet {
   }
 
   /** Sets a condition of a Node, as its kubelet or the EKS node monitoring agent would. */
-  async report(nodeName: string, fields: { type: string; status: string; reason?: string }): Promise<void> {
+  async report(
+    nodeName: string,
+    fields: { type: string; status: string; reason?: string; message?: string },
+  ): Promise<void> {
     const condition = { ...fields, lastTransitionTime: formatTimestamp(Date.now()) };
     await this.api.patch(`${nodePath(nodeName)}/status`, 'strategic', {
       status: { conditions: [condition] },
@@ -80,18 +89,26 @@ export class Kubelet {
   boot(boot: Boot): void {
     const { instanceId: id, zone, labels, imageId } = boot;
     const outcome = this.bootOutcome(boot);
-    if (outcome === 'absent') return;
+    if (outcome === 'absent' || !this.isStandingIn) return;
+    const fault = this.faultyImages.get(imageId);
     const crashesAfter = this.crashingImages.get(imageId);
     const manifest = nodeManifest(
       id,
       undefined,
-      { ...labels, ...(crashesAfter && { [CRASH_PODS_AFTER]: crashesAfter }) },
+      {
+        ...labels,
+        ...(crashesAfter && { [CRASH_PODS_AFTER]: crashesAfter }),
+        ...(fault && { [NODE_FAULT]: fault }),
+      },
       {},
-      outcome === 'ready',
+      outcome === 'ready' && fault !== 'no-cni',
     );
     const spec = { providerID: providerIdOf({ id, zone }), taints: labels ? [] : [UNREGISTERED_TAINT] };
-    const register = async (): Promise<unknown> =>
-      this.down.has(id) || this.api.create(NODES.path, { ...manifest, spec });
+    const register = async (): Promise<void> => {
+      if (this.down.has(id)) return;
+      await this.api.create(NODES.path, { ...manifest, spec });
+      if (fault === 'no-cni') await this.report(id, { type: 'Ready', status: 'False', ...NO_CNI });
+    };
     setTimeout(() => this.tasks.add(`boot ${id}`, register), this.bootMs).unref();
   }
 
@@ -105,7 +122,7 @@ export class Kubelet {
 
   private sync(nodeName: string): void {
     const node = this.cache.nodes.get(nodeName);
-    if (!node?.ready) return;
+    if (!node?.ready || !this.isStandingIn) return;
     for (const pod of this.cache.factsOf(node).pods) {
       if (pod.deletion) this.scheduleExit(pod, pod.deletion.dueAtMs);
       else if (needsStarting(pod, node)) this.tasks.add(pod.uid, () => this.start(pod));
@@ -123,12 +140,11 @@ export class Kubelet {
       setTimeout(() => this.sync(nodeName), changesAtMs - Date.now() + 1).unref();
 
     const now = formatTimestamp(Date.now());
+    const failure = failureOf(pod, node.labels[NODE_FAULT], now);
+    if (failure) return this.fail(pod, failure, now);
     const isChange = pod.phase === 'Pending' || isReady !== pod.ready;
     const crashLoop = {
-      name: 'main',
-      image: 'pause',
-      imageID: '',
-      ready: false,
+      ...CONTAINER,
       restartCount: restarts,
       state: { waiting: { reason: 'CrashLoopBackOff' } },
       lastState: { terminated: { reason: 'Error', exitCode: 139, finishedAt: now } },
@@ -143,6 +159,21 @@ export class Kubelet {
       containerStatuses: restarts > 0 ? [crashLoop] : undefined,
     };
     await this.api.patch(`${podPath(pod)}/status`, 'strategic', { metadata: { uid }, status });
+  }
+
+  private async fail(pod: Pod, { phase, container, warning }: Failure, now: string): Promise<void> {
+    const { name, namespace, uid } = pod;
+    const conditions = [{ type: 'Ready', status: 'False', lastTransitionTime: now }];
+    const status = { phase, startTime: now, conditions, containerStatuses: [{ ...CONTAINER, ...container }] };
+    await this.api.patch(`${podPath(pod)}/status`, 'strategic', { metadata: { uid }, status });
+    if (!warning) return;
+    await this.api.create(`/api/v1/namespaces/${namespace}/events`, {
+      metadata: { generateName: `${name}.` },
+      involvedObject: { apiVersion: 'v1', kind: 'Pod', name, namespace, uid },
+      type: 'Warning',
+      lastTimestamp: now,
+      ...warning,
+    });
   }
 
   /** As the real one does, it keeps to the first grace period that it sees, even if that is cut short later. */
@@ -181,8 +212,8 @@ function readyAtMs({ labels, createdAtMs }: Pod): number {
 
 function expectedStateOf(pod: Pod, node: Node): { isReady: boolean; restarts: number; changesAtMs: number } {
   const nowMs = Date.now();
-  const lifeMs =
-    POD_BEHAVIOUR.sturdy in pod.labels ? undefined : parseDuration(node.labels[CRASH_PODS_AFTER] ?? '');
+  const isSturdy = POD_BEHAVIOUR.sturdy in pod.labels || PROBE_LABEL in pod.labels;
+  const lifeMs = isSturdy ? undefined : parseDuration(node.labels[CRASH_PODS_AFTER] ?? '');
   const crashesAtMs = Array.from(
     { length: MAX_RESTARTS },
     (_, index) => pod.createdAtMs + (lifeMs ?? Infinity) + index * RESTART_GAP_MS,
@@ -197,6 +228,7 @@ function expectedStateOf(pod: Pod, node: Node): { isReady: boolean; restarts: nu
 
 function needsStarting(pod: Pod, node: Node): boolean {
   const { phase, ready, deletion, restarts: { count = 0 } = {} } = pod;
+  if (failureOf(pod, node.labels[NODE_FAULT], '')) return !deletion && pod.containerState === undefined;
   if (deletion || phase !== 'Running') return !deletion && phase === 'Pending';
   const { isReady, restarts } = expectedStateOf(pod, node);
   return ready !== isReady || count < restarts;

@@ -11,6 +11,7 @@ import type { Labels } from '../src/domain/primitives/label-selectors.js';
 import type { SimulatedGroup, SimulatedMember } from './aws/auto-scaling/group.js';
 import { NODE_LABEL_TAG } from './aws/auto-scaling/machines.js';
 import { CLUSTER_NAME, REGION } from './aws/environment.js';
+import type { NodeFault } from './node-faults.js';
 import type { Sandbox } from './sandbox.js';
 
 interface NodeGroupOptions extends Partial<CreateAutoScalingGroupCommandInput> {
@@ -70,9 +71,13 @@ export class NodeGroup {
   }
 
   /** Adds a version of the template with a new image, and resolves to the image's id. */
-  async publish({ crashesPodsAfter }: { crashesPodsAfter?: string } = {}): Promise<string> {
+  async publish({
+    crashesPodsAfter,
+    fault,
+  }: { crashesPodsAfter?: string; fault?: NodeFault } = {}): Promise<string> {
     const ImageId = await this.addImage();
     if (crashesPodsAfter) this.sandbox.kubelet.crashingImages.set(ImageId, crashesPodsAfter);
+    if (fault) this.sandbox.kubelet.faultyImages.set(ImageId, fault);
     const LaunchTemplateData = { ImageId, InstanceType: 'm5.large' as const };
     await this.sandbox.account.ec2.send(
       new CreateLaunchTemplateVersionCommand({ LaunchTemplateName: this.name, LaunchTemplateData }),

@@ -38,7 +38,7 @@ import { collectionPath, type Manifest } from './manifests.js';
 import { MortiseProcess } from './mortise-process.js';
 import { until } from './until.js';
 
-const SANDBOX_TOOLSET: Toolset = {
+export const SANDBOX_TOOLSET: Toolset = {
   name: 'sandbox',
   packages: [
     'kubernetes-server=1.34.3',
@@ -62,6 +62,8 @@ interface Servers {
 interface SandboxOptions extends Pick<InstallOptions, 'report' | 'signal'>, Pick<DevServerSpec, 'go'> {
   /** Without it, Temporal waits for `startTemporal`. */
   withTemporal?: boolean;
+  /** The lab's address for the API server. With it, nothing stands in for a kubelet. */
+  addressForNodes?: string;
 }
 
 /** Kubernetes, Temporal and an AWS emulator on loopback, in a temporary folder. */
@@ -78,14 +80,20 @@ export class Sandbox {
   private readonly stopping = new AbortController();
 
   /** Installs the programs first, if need be. It replaces this process's connection variables with its own. */
-  static async start({ report, signal, go, withTemporal = true }: SandboxOptions): Promise<Sandbox> {
+  static async start({
+    report,
+    signal,
+    go,
+    withTemporal = true,
+    addressForNodes,
+  }: SandboxOptions): Promise<Sandbox> {
     const bin = await install(SANDBOX_TOOLSET, { report, signal });
     const command = join(await install(TEMPORAL_TOOLSET, { report, signal }), 'temporal');
     const folder = await mkdtemp(join(tmpdir(), 'mortise-sandbox-'));
     const servers: Servers = {
       folder,
       bin,
-      controlPlane: new ControlPlane(bin, folder, go),
+      controlPlane: new ControlPlane(bin, folder, go, addressForNodes),
       aws: new AwsEmulator(bin, folder),
       temporalSpec: {
         command,
@@ -104,12 +112,15 @@ export class Sandbox {
         startDevServer(servers.temporalSpec, signal).then((server) => (servers.temporalServer = server)),
     ]);
     const failed = starts.find((start) => start.status === 'rejected');
-    if (!failed) return new Sandbox(servers);
+    if (!failed) return new Sandbox(servers, addressForNodes === undefined);
     await stopServers(servers);
     throw failed.reason;
   }
 
-  private constructor(private readonly servers: Servers) {
+  private constructor(
+    private readonly servers: Servers,
+    standsInForKubelets: boolean,
+  ) {
     for (const name of Object.keys(process.env).filter(isConnectionVariable))
       Reflect.deleteProperty(process.env, name);
     Object.assign(process.env, this.variables);
@@ -127,6 +138,7 @@ export class Sandbox {
       connection: { address: this.temporalAddress },
     });
     this.kubelet = new Kubelet(this.api, pino({ enabled: false }), this.stopping.signal);
+    this.kubelet.isStandingIn = standsInForKubelets;
     this.fleet = new Fleet(this.api, this.account.ec2);
     this.cloudController = new CloudController(this.api, this.kubelet.cache, this.aws.instances);
     void this.cloudController.run(this.stopping.signal);

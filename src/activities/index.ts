@@ -5,6 +5,7 @@ import type { Policy } from '../domain/annotations/policy.js';
 import type { Timeouts } from '../domain/node-claim/stage.js';
 import type { Selector } from '../domain/primitives/label-selectors.js';
 import { HOUR_MS } from '../domain/primitives/time.js';
+import type { ProbeSettings } from '../domain/probe/manifest.js';
 import type { RepairSettings } from '../domain/repair/settings.js';
 import { clusterDetailsReader, type GivenDetails } from '../inspect/cluster-details.js';
 import { hookActivities } from './hooks/await-hook-workflow.js';
@@ -30,6 +31,7 @@ export interface WorkerSettings {
   templateIdleMs: number;
   reservedEnis: number;
   repair?: RepairSettings;
+  probe?: ProbeSettings;
 }
 
 /** Observe mode registers every activity too, so that it can end the runs that an earlier own mode left open. */
@@ -45,6 +47,7 @@ export function activitiesOf(
     templateIdleMs,
     reservedEnis,
     repair,
+    probe,
   }: WorkerSettings,
   services: Services,
   workflows: WorkflowClient,
@@ -77,6 +80,7 @@ export function activitiesOf(
       policy,
       nodeSelector,
       repair,
+      probe,
       placement: new PlacementCache(services, stopping),
     }),
     ...hookActivities(workflows),

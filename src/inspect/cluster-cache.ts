@@ -233,6 +233,8 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
         .filter((volume) => onDisks.some((one) => isLocalTo(volume, one.node, one.pods))),
       deploymentOf: (pod) => this.withPods(this.deploymentOf(pod)),
       replicasOf: memoized((key) => this.replicasOf(key)),
+      isBehindService: (pod) =>
+        this.services.group(`namespace/${pod.namespace}`).some((service) => selects(service, pod)),
       podsUnder: (pdb) => this.pods.group(`namespace/${pdb.namespace}`).filter((pod) => selects(pdb, pod)),
       fleet: () =>
         (this.fleet ??= fleetOf(

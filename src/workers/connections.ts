@@ -11,6 +11,7 @@ import { KubeApi } from '../clients/kubernetes/api.js';
 import { type KubeconfigChoice, loadKubeConfig } from '../clients/kubernetes/config.js';
 import { EventRecorder } from '../clients/kubernetes/events.js';
 import { readClusterUid } from '../clients/kubernetes/installation.js';
+import { PodWarnings } from '../clients/kubernetes/pod-warnings.js';
 import { RolloutStore } from '../clients/kubernetes/rollouts.js';
 import type { Log } from '../clients/log.js';
 import { pause, persist } from '../clients/retry.js';
@@ -50,6 +51,7 @@ export async function connect(
     evictor: new Evictor(api),
     rollouts: new RolloutStore(api, karpenter?.pools),
     controllers: new ControllerCache(api, log),
+    podWarnings: new PodWarnings(api),
     ...awsClients(ec2, clusterName),
     queue: interruptionQueue ? new Queue(ec2, interruptionQueue) : undefined,
   };

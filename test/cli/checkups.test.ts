@@ -185,10 +185,11 @@ slowDescribe('doctor in a real account', () => {
 
 describe('doctor', () => {
   it('checks exactly what deploy/rbac.yaml grants', () => {
-    const granted = parse(readFileSync('deploy/rbac.yaml', 'utf8')).rules.flatMap(
-      ({ apiGroups: [group], resources, verbs, resourceNames: [name] = [] }) =>
+    const granted = ['rbac', 'probe-rbac']
+      .flatMap((name) => parse(readFileSync(`deploy/${name}.yaml`, 'utf8')).rules)
+      .flatMap(({ apiGroups: [group], resources, verbs, resourceNames: [name] = [] }) =>
         resources.flatMap((resource) => verbs.map((verb) => describeAccess({ verb, group, resource, name }))),
-    );
+      );
     assert.deepEqual(kubernetesAccess('own').map(describeAccess).sort(), [...new Set(granted)].sort());
   });
 });

@@ -43,7 +43,11 @@ async function grant(sandbox, karpenterApi) {
   const access = (await render({ karpenterApi }, namespace)).filter(({ kind }) =>
     /Role|ServiceAccount/.test(kind),
   );
-  await sandbox.create({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace } }, ...access);
+  const labels = { 'pod-security.kubernetes.io/enforce': 'restricted' };
+  await sandbox.create(
+    { apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace, labels } },
+    ...access,
+  );
   const spec = {
     user: `system:serviceaccount:${namespace}:mortise`,
     resourceAttributes: { verb: 'list', resource: 'nodes' },

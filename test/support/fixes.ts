@@ -113,14 +113,14 @@ export const FIXES = [
   {
     kind: 'BudgetUnsatisfiable',
     fix: /mortise.sh\/surge=true$/,
-    says: /nothing goes down/,
+    says: /a replica is always Ready|as many stay Ready/,
     keepsReady: 'app',
     cause: (scene) => single(scene, 'Deployment', { minAvailable: 1 }),
   },
   {
     kind: 'BudgetUnsatisfiable',
     fix: /--replicas=2$/,
-    says: /nothing goes down/,
+    says: /a replica is always Ready|as many stay Ready/,
     keepsReady: 'app',
     isForeign: true,
     async cause(scene) {

@@ -23,6 +23,7 @@ export async function leastPrivilege(sandbox, args, variables) {
   const kubeconfig = variables.KUBECONFIG ?? sandbox.controlPlane.kubeconfig();
   return {
     KUBECONFIG: await asChartsAccount(sandbox, kubeconfig, features.karpenterApi),
+    MORTISE_PROBE_NAMESPACE: `mortise-${features.karpenterApi}`,
     AWS_ACCESS_KEY_ID: sandbox.aws.faults.keyAllowing(awsActions(features)),
   };
 }

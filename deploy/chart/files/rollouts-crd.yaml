@@ -284,6 +284,8 @@ spec:
                           - restarts
                       joinedAtMs:
                         type: number
+                      probedInstanceId:
+                        type: string
                       unfitSinceMs:
                         type: number
                       losses:
@@ -660,6 +662,8 @@ spec:
                   type: array
                   items:
                     type: string
+                networkNotChecked:
+                  type: string
                 soaks:
                   type: object
                   properties:

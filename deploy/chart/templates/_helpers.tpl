@@ -105,7 +105,13 @@ nodeAffinity:
 {{- end }}
 {{- end -}}
 
+{{- define "mortise.probeNamespace" -}}
+{{- .Values.settings.probeNamespace | default .Release.Namespace -}}
+{{- end -}}
+
 {{- define "mortise.env" -}}
+{{- $pullSecrets := list -}}
+{{- range .Values.image.pullSecrets }}{{ $pullSecrets = append $pullSecrets .name }}{{ end -}}
 {{- $temporal := .Values.temporal -}}
 {{- $tls := $temporal.tls -}}
 {{- $env := dict
@@ -114,6 +120,9 @@ nodeAffinity:
   "MORTISE_KARPENTER_API" .Values.karpenterApi
   "MORTISE_TEMPORAL_UI_URL" $temporal.uiUrl
   "MORTISE_CONFIG" (and .Values.config "/etc/mortise/config/config.yaml")
+  "MORTISE_PROBE_IMAGE" (include "mortise.image" .)
+  "MORTISE_PROBE_NAMESPACE" (include "mortise.probeNamespace" .)
+  "MORTISE_PROBE_PULL_SECRETS" (join "," $pullSecrets)
   "AWS_REGION" .Values.aws.region
   "TEMPORAL_ADDRESS" $temporal.address
   "TEMPORAL_NAMESPACE" $temporal.namespace

@@ -34,6 +34,8 @@ rules:
   - { apiGroups: [mortise.sh], resources: [noderollouts], verbs: [get, list, watch, patch] }
   - { apiGroups: [mortise.sh], resources: [noderollouts/status], verbs: [patch] }
   - { apiGroups: [''], resources: [namespaces], verbs: [list] }
+  # A halt quotes the last warning of the pods that failed.
+  - { apiGroups: [''], resources: [events], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list] }
   - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list] }
   - { apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get] }
@@ -78,3 +80,23 @@ roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quot
 subjects:
   - { kind: ServiceAccount, name: {{ include "mortise.serviceAccount" $ }}, namespace: {{ $.Release.Namespace }} }
 {{- end }}
+---
+# The pods that try a new node's network are created here, and nowhere else.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-probe
+  namespace: {{ include "mortise.probeNamespace" . }}
+  labels: {{- include "mortise.labels" . | nindent 4 }}
+rules:
+  - { apiGroups: [''], resources: [pods], verbs: [create] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-probe
+  namespace: {{ include "mortise.probeNamespace" . }}
+  labels: {{- include "mortise.labels" . | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-probe }
+subjects:
+  - { kind: ServiceAccount, name: {{ include "mortise.serviceAccount" . }}, namespace: {{ .Release.Namespace }} }

@@ -4,7 +4,7 @@ import { wantsOldNodesTainted } from '../../domain/judge/borrowing.js';
 import { JudgeFacts } from '../../domain/judge/facts.js';
 import { watch } from '../../domain/judge/watch.js';
 import { describeWorkload } from '../../domain/judge/workload.js';
-import { type Node, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
+import { type Node, type Pod, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { isStopping, type ReplacementSet } from '../../domain/replacement/replacement.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
@@ -14,6 +14,7 @@ import { type RolloutServices, type Scope, writeEach } from './scope.js';
 
 /** Every step of a rollout asks at every change, so a large one is watched less often. */
 const WATCH_GAP_MS_A_POD = 0.05;
+const MAX_WARNINGS_READ = 5;
 const nextWatches = new WeakMap<RolloutServices, LRUCache<string, number>>();
 
 /** The function gives the facts as they are when it is called, with the record that it is given. */
@@ -49,6 +50,11 @@ export async function watchNewVersion(
   nextWatches.set(services, dueAtMs);
   if (!isFinal && facts.nowMs < (dueAtMs.get(rollout.uid) ?? 0)) return facts;
 
+  await readWarnings(
+    scope,
+    facts,
+    [...facts.newNodes.keys()].flatMap((name) => facts.cluster.podsOn(name)),
+  );
   const { findings, harm, size } = watch(facts);
   dueAtMs.set(rollout.uid, facts.nowMs + Math.floor(size * WATCH_GAP_MS_A_POD));
   if (harm) return scope.halt(harm).then(() => undefined);
@@ -72,6 +78,20 @@ export async function watchNewVersion(
       `${describeWorkload(key)} is failing on a new node, and is not known to work on an old one, so that is not taken for harm.`,
     );
   return written.status.halt ? undefined : factsOf(written);
+}
+
+/** Adds to the facts the last warning of the first few of these pods that are slow to start. */
+export async function readWarnings(
+  { services }: Scope,
+  facts: JudgeFacts,
+  pods: readonly Pod[],
+): Promise<void> {
+  const isSlow = ({ phase, createdAtMs }: Pod): boolean =>
+    phase === 'Pending' && facts.nowMs >= createdAtMs + facts.startUpMs / 2;
+  for (const pod of pods.filter(isSlow).slice(0, MAX_WARNINGS_READ)) {
+    const warning = await services.podWarnings.lastOf(pod);
+    if (warning) facts.warnings.set(pod.uid, warning);
+  }
 }
 
 /** With the taint, the scheduler prefers the new nodes, so that a pod moves once. It resolves to whether all were right already. */

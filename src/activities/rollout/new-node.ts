@@ -1,9 +1,10 @@
 // The steps that bring up a new node.
 import { ACCESS_ENTRY_ADVICE, type BlockerKind, type Finding } from '../../domain/blockers/blocker.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
-import { missingDaemons, whyUnfit } from '../../domain/judge/fitness.js';
+import { lacksCni, missingDaemons, whyUnfit } from '../../domain/judge/fitness.js';
 import { joiningSinceMs } from '../../domain/judge/joining.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
+import { describePods } from '../../domain/kubernetes/pod-health.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import { formatDuration } from '../../domain/primitives/time.js';
@@ -19,6 +20,7 @@ import { isTerminating } from '../../domain/rollout/plan.js';
 import { successorsOf } from '../../domain/rollout/versions.js';
 import { whyNotInService } from './groups/supplier.js';
 import { judge } from './judging.js';
+import { tryNetwork } from './probe.js';
 import { checkWanted, requesterOf } from './requesters/index.js';
 import { DONE, type NotYet, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
 import { noteLoss } from './supplier.js';
@@ -93,6 +95,10 @@ export async function checkNewNode(scope: ReplacementScope, facts: JudgeFacts): 
   const problem = whyUnfit(facts, node, old) ?? (await supplier.whyNotReady(scope, node));
   if (problem !== undefined) {
     const finding = waitingFor('NodeNotInitialized', problem);
+    if (joinedAtMs === undefined && lacksCni(facts, node, old)) {
+      const pods = facts.cluster.podsOn(node.name).filter(({ restarts, waiting }) => restarts ?? waiting);
+      return scope.halt({ reason: 'NetworkBroken', message: `${problem} ${describePods(pods)}`, pods });
+    }
     return joinedAtMs === undefined
       ? awaitJoining(scope, notYet(finding))
       : awaitFit(scope, 'NodeNotReady', [finding], scope.rollout.settings.healthTimeoutMs);
@@ -105,7 +111,7 @@ export async function checkNewNode(scope: ReplacementScope, facts: JudgeFacts): 
   const state = await awaitFit(scope, 'WorkloadUnhealthy', absent, scope.rollout.settings.healthTimeoutMs);
   if (state.status === 'stopped') return state;
   const findings = [...daemons.map(({ finding }) => finding), ...(await heldByLaunchHooks(scope))];
-  return findings.length > 0 ? notYet(...findings) : state;
+  return findings.length > 0 ? notYet(...findings) : tryNetwork(scope, facts, node, old);
 }
 
 /** The scheduler would put evicted pods on another replacement's Ready node, which a launch hook may yet abandon. */
@@ -171,9 +177,7 @@ async function awaitJoining(scope: ReplacementScope, waiting: NotYet): Promise<S
     .catch(() => undefined);
   const evidence = [
     ...waiting.findings.map(({ message }) => message),
-    cause
-      ? `The last launch failed: ${cause}`
-      : replacement.newInstanceId && !scope.newNode && ACCESS_ENTRY_ADVICE,
+    cause ? `The last launch failed: ${cause}` : !scope.newNode && (await describeLaunch(scope)),
   ];
   return scope.halt({
     reason: 'NodeNotJoined',
@@ -184,4 +188,13 @@ async function awaitJoining(scope: ReplacementScope, waiting: NotYet): Promise<S
       .filter(Boolean)
       .join(' '),
   });
+}
+
+/** For an instance that was launched and never joined. Auto Scaling forgets its activity some weeks after the rollback. */
+async function describeLaunch({ services, replacement }: ReplacementScope): Promise<string | undefined> {
+  const { group, newInstanceId } = replacement;
+  if (newInstanceId === undefined) return undefined;
+  const activity =
+    group && (await services.groupCapacity.launchOf(group, newInstanceId).catch(() => undefined));
+  return activity ? `Its scaling activity was ${activity}. ${ACCESS_ENTRY_ADVICE}` : ACCESS_ENTRY_ADVICE;
 }

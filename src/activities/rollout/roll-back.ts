@@ -19,6 +19,7 @@ import {
   undoDrain,
 } from './end-replacement.js';
 import { movePodsBack } from './move-back.js';
+import { removeProbes } from './probe.js';
 import { requesterOf } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
 import { supplierOf } from './suppliers.js';
@@ -26,6 +27,7 @@ import { supplierOf } from './suppliers.js';
 export async function rollBackReplacement(
   scope: ReplacementScope,
 ): Promise<StepState<{ isResumed?: boolean }>> {
+  await removeProbes(scope);
   const old = await scope.readOldNode();
   const { step } = scope.replacement;
   if (old && isLeftCordoned(scope, old)) return leaveCordoned(scope, old);

@@ -19,15 +19,18 @@ import { HARMS } from '../../domain/judge/healing.js';
 import {
   type Identity,
   type Node,
+  type Pod,
   type RolloutMark,
   type RolloutRef,
   rolloutTaintOf,
 } from '../../domain/kubernetes/objects.js';
+import { describeWarning } from '../../domain/kubernetes/pod-health.js';
 import { subjectOfRollout } from '../../domain/ownership/rollout-names.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
 import type { Selector } from '../../domain/primitives/label-selectors.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
+import type { ProbeSettings } from '../../domain/probe/manifest.js';
 import { isDueForRepair } from '../../domain/repair/plan.js';
 import type { RepairSettings } from '../../domain/repair/settings.js';
 import {
@@ -53,6 +56,8 @@ export interface RolloutServices extends Services {
   placement: PlacementCache;
   /** Absent while repair is off. */
   repair?: RepairSettings;
+  /** Absent while the network probe is off. */
+  probe?: ProbeSettings;
 }
 
 export interface NotYet {
@@ -80,6 +85,7 @@ export function notYet(...findings: (Finding | undefined)[]): NotYet {
 }
 
 const MAX_HARMED = 50;
+const MAX_QUOTED_PODS = 3;
 
 /** The operator signals every edit. This timer matters only while no operator runs. */
 const FALLBACK_MS = 30 * MINUTE_MS;
@@ -203,13 +209,14 @@ export class Scope<Set extends ReplacementSet = ReplacementSet> {
   }
 
   /** Only the first harm is recorded. Every replacement then stops, and puts back what it has changed. */
-  async halt({ reason, message, workloads = [], version }: Harm): Promise<typeof STOPPED> {
+  async halt({ reason, message, workloads = [], version, pods = [] }: Harm): Promise<typeof STOPPED> {
+    const warnings = await this.warningsOf(pods.slice(0, MAX_QUOTED_PODS));
     const { name = '', revision, claimName, cause, ...supplier } = this.blamed ?? {};
     const advice =
       reason === 'TargetChanged' ? '' : adviceOnHalt(this.rollout, version ?? versionOfReplacement(supplier));
     const halt = {
       reason,
-      message: oneLine(message, 2000) + advice,
+      message: oneLine([message, ...warnings].join(' '), 4000) + advice,
       node: name,
       atMs: this.nowMs,
       ...(revision && { revision, claim: claimName, isRollback: cause?.reason === 'RolledBack' }),
@@ -227,6 +234,17 @@ export class Scope<Set extends ReplacementSet = ReplacementSet> {
     );
     if (status.halt?.atMs === halt.atMs) this.event('Warning', 'Halted', halt.message);
     return STOPPED;
+  }
+
+  /** Pods that fail alike are quoted once. */
+  private async warningsOf(pods: readonly Pod[]): Promise<string[]> {
+    const byReason = new Map<string, string>();
+    for (const pod of pods) {
+      const warning = await this.services.podWarnings.lastOf(pod);
+      if (warning && !byReason.has(warning.reason))
+        byReason.set(warning.reason, describeWarning(pod, warning));
+    }
+    return [...byReason.values()];
   }
 
   /** The replacement that a halt is reported under. */

@@ -4,6 +4,7 @@ import type { Clock } from '../../clients/clock.js';
 import type { Config } from '../../clients/config-file.js';
 import type { KubeApi } from '../../clients/kubernetes/api.js';
 import type { EventRecorder } from '../../clients/kubernetes/events.js';
+import type { PodWarnings } from '../../clients/kubernetes/pod-warnings.js';
 import type { RolloutStore } from '../../clients/kubernetes/rollouts.js';
 import type { Log } from '../../clients/log.js';
 import type { TemplateWorkflows } from '../../clients/temporal/template-workflows.js';
@@ -27,6 +28,7 @@ interface KubernetesClients {
   evictor: Evictor;
   rollouts: RolloutStore;
   controllers: ControllerCache;
+  podWarnings: PodWarnings;
 }
 
 export interface Services extends KubernetesClients, AwsClients {

@@ -54,6 +54,7 @@ interface RolloutView extends Pick<RolloutStatus, 'total' | 'replaced' | 'remain
   proven: { workload: string; version: string }[];
   onTrial: { workload: string; version: string; endsAtMs?: number }[];
   passedOver: string[];
+  networkNotChecked?: string;
   soaksLeft?: number;
   blockers: Printable[];
   workflowId?: string;
@@ -101,6 +102,7 @@ function viewOf(
     ),
     onTrial: (status.trials ?? []).map(({ key, ...trial }) => ({ workload: key, ...trial })),
     passedOver: status.passedOver ?? [],
+    networkNotChecked: status.networkNotChecked,
     soaksLeft: endedAtMs === undefined ? status.soaks?.left : undefined,
     blockers,
     halt,
@@ -279,6 +281,7 @@ function statusLines(view: RolloutView): string[] {
         ...(endedAtMs === undefined ? [] : [['Ended:', moment(endedAtMs)]]),
         ...(leftMs === undefined ? [] : [['Time left:', `about ${formatRoughly(leftMs)} of work`]]),
         ...(view.soaksLeft ? [['Soaks:', `${view.soaksLeft} yet to begin`]] : []),
+        ...(view.networkNotChecked ? [['Network:', `not checked. ${view.networkNotChecked}`]] : []),
         ...(workflowId
           ? [['Workflow:', workflowUrl ?? `${workflowId} (pass --temporal-ui-url for a link)`]]
           : []),

@@ -8,6 +8,7 @@ import type { Limit } from '../../domain/annotations/policy.js';
 import { SPOT_DRAINS } from '../../domain/interruptions/response.js';
 import { DEFAULT_NODE_SELECTOR } from '../../domain/names/names.js';
 import { parseSelector, type Selector } from '../../domain/primitives/label-selectors.js';
+import { DEFAULT_PROBE_IMAGE } from '../../domain/probe/manifest.js';
 import {
   caBundle,
   cidr,
@@ -51,6 +52,9 @@ export interface ServiceFlags extends KubeconfigChoice {
   awaitLoadBalancers: Toggle;
   loadBalancerTimeout: number;
   surgeTimeout: number;
+  probeImage: string;
+  probeNamespace: string;
+  probePullSecrets?: string;
   repairAfter?: number;
   repairDrainTimeout: number;
   maxUnhealthy: Limit | 'unlimited';
@@ -149,6 +153,21 @@ const trafficFlags = (): Option[] =>
     timeFlag('--surge-timeout', 'how long a pod waits for its replacement', '10m', duration),
   ].map((option) => option.helpGroup('Interruptions and traffic:'));
 
+const probeFlags = (): Option[] =>
+  [
+    flag('--probe-image <image>', "an image with Node.js, to try each new node's network from; or none", {
+      parse: textMatching(/^\S+$/, 'Write an image, or none.'),
+      fallback: DEFAULT_PROBE_IMAGE,
+    }),
+    flag('--probe-namespace <name>', 'where the probe pods are created', {
+      parse: textMatching(/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/, "Write a namespace's name."),
+      fallback: 'default',
+    }),
+    flag('--probe-pull-secrets <names>', 'their imagePullSecrets', {
+      parse: textMatching(/^[a-z0-9.-]+(,[a-z0-9.-]+)*$/, "Write Secrets' names with commas between them."),
+    }),
+  ].map((option) => option.helpGroup('The network probe:'));
+
 const repairFlags = (): Option[] =>
   [
     flag(
@@ -219,7 +238,14 @@ export const embeddedFlags = (): Option[] => [
 
 /** The worker and the operator take the same flags, so that one set of variables serves a whole installation. */
 export function serviceFlags(): Option[] {
-  return [...commonFlags(), ...trafficFlags(), ...repairFlags(), ...newNodeFlags(), ...ownModeFlags()];
+  return [
+    ...commonFlags(),
+    ...trafficFlags(),
+    ...probeFlags(),
+    ...repairFlags(),
+    ...newNodeFlags(),
+    ...ownModeFlags(),
+  ];
 }
 
 export function requireClusterName(command: Command, { clusterName: name }: ServiceFlags): string {
@@ -292,6 +318,14 @@ export async function settingsOf(
             afterMs: flags.repairAfter,
             drainTimeoutMs: flags.repairDrainTimeout,
             maxUnhealthy: flags.maxUnhealthy === 'unlimited' ? undefined : flags.maxUnhealthy,
+          },
+    probe:
+      flags.probeImage === 'none'
+        ? undefined
+        : {
+            image: flags.probeImage,
+            namespace: flags.probeNamespace,
+            pullSecrets: flags.probePullSecrets?.split(',') ?? [],
           },
     timeouts: {
       launchMs: flags.launchTimeout,

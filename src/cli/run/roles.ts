@@ -10,6 +10,7 @@ import type { WorkflowClient } from '../../clients/temporal/workflow-client.js';
 import { freeDeadMachines } from '../../controllers/dead-machines.js';
 import { pollInstanceStatuses } from '../../controllers/instance-statuses.js';
 import { InterruptionReader } from '../../controllers/interruptions.js';
+import { removeLeftOverProbes } from '../../controllers/left-over-probes.js';
 import { removeLeftOverFinalizers } from '../../controllers/node-pool-finalizers.js';
 import { Notifier } from '../../controllers/notifications/notifier.js';
 import type { Installation } from '../../domain/install/installation.js';
@@ -100,6 +101,7 @@ export async function runRoles(
     cache.run(log, signal),
     services.rollouts.informer.run(log, signal),
     isOperator && freeDeadMachines(context),
+    isOperator && removeLeftOverProbes(context),
     isOperator && removeLeftOverFinalizers(context, settings.resyncMs),
     isOperator && pollInstanceStatuses(context, settings.statusCheckMs),
     reader?.run(),
@@ -129,6 +131,7 @@ export async function publishSettings(
     policy,
     interruptionQueue,
     repair,
+    probeNamespace: settings.probe?.namespace,
     temporal,
   };
   await publishInstallation(api, installation, signal).catch((error: unknown) =>

@@ -23,7 +23,7 @@ import { LRUCache } from 'lru-cache';
 import type { GroupChange, LaunchSource } from '../../domain/api/node-rollout.js';
 import { TAGS } from '../../domain/names/names.js';
 import { allFinished } from '../../domain/primitives/all-finished.js';
-import { oneLine } from '../../domain/primitives/text.js';
+import { oneLine, quoted } from '../../domain/primitives/text.js';
 import { MINUTE_MS } from '../../domain/primitives/time.js';
 import { attributeKey, type Group, type Launch, type Launches } from '../../domain/replacement/group.js';
 import { type Caller, callerFor, firstItems } from './call.js';
@@ -95,6 +95,14 @@ export class GroupCapacity {
     return hasFailed && (latest.StartTime?.getTime() ?? 0) >= sinceMs - MINUTE_MS
       ? oneLine(latest.StatusMessage ?? '')
       : undefined;
+  }
+
+  /** The scaling activity that launched the instance, if it is a recent one. */
+  async launchOf(name: string, instanceId: string): Promise<string | undefined> {
+    const launches = await this.recentLaunches(name);
+    const found = launches.find(({ Description = '' }) => Description.endsWith(instanceId));
+    const { Description = '', StatusCode = '', StatusMessage } = found ?? {};
+    return found && `${quoted(Description)}: ${oneLine([StatusCode, StatusMessage ?? []].flat().join(', '))}`;
   }
 
   /** How many launches the group has decided on and not finished. It may not list their instances yet. */

@@ -1,10 +1,16 @@
 import * as z from 'zod';
 import { type Identity, type Pod, workloadKeyOf } from '../../domain/kubernetes/objects.js';
 import { endsWithNode, isDaemonSet, revisionOf, workloadOf } from '../../domain/kubernetes/operators.js';
-import { DO_NOT_DISRUPT, SAFE_TO_EVICT, SURGED, TEMPLATE_HASH_LABEL } from '../../domain/names/names.js';
+import {
+  DO_NOT_DISRUPT,
+  PROBE_LABEL,
+  SAFE_TO_EVICT,
+  SURGED,
+  TEMPLATE_HASH_LABEL,
+} from '../../domain/names/names.js';
 import { messageOf } from '../../domain/primitives/errors.js';
 import { parseJson } from '../../domain/primitives/json.js';
-import { oneLine } from '../../domain/primitives/text.js';
+import { oneLine, quoted } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Surger } from '../../domain/termination/stage.js';
 import type { CallOptions, KubeApi } from './api.js';
@@ -25,16 +31,23 @@ import { sharing } from './shared-values.js';
 const CRITICAL_CLASSES = ['system-cluster-critical', 'system-node-critical'];
 
 const optionalText = z.string().optional();
+const termination = z
+  .object({
+    reason: optionalText,
+    message: optionalText,
+    exitCode: z.number(),
+    finishedAt: epochMs.nullish(),
+  })
+  .optional();
 const containerStatus = z.object({
   restartCount: z.number().default(0),
-  state: z.object({ waiting: z.object({ reason: optionalText }).optional() }).optional(),
-  lastState: z
+  state: z
     .object({
-      terminated: z
-        .object({ reason: optionalText, exitCode: z.number(), finishedAt: epochMs.nullish() })
-        .optional(),
+      waiting: z.object({ reason: optionalText, message: optionalText }).optional(),
+      running: z.object({ startedAt: epochMs.nullish() }).optional(),
     })
     .optional(),
+  lastState: z.object({ terminated: termination }).optional(),
 });
 
 const podSchema = z.object({
@@ -100,6 +113,7 @@ export function parsePod(raw: unknown): Pod {
     replicaSet: maker && controller?.kind === 'Deployment' ? { name: maker.name, uid: maker.uid } : undefined,
   });
   const trouble = troubleOf([...status.initContainerStatuses, ...status.containerStatuses]);
+  const ready = isReady(status.conditions);
   const readiness = status.conditions.find(({ type }) => type === 'Ready');
   const binding = status.conditions.find(({ type, status }) => type === 'PodScheduled' && status === 'True');
   // Nothing is spread into this object, because V8 would then store it in a form that takes far more memory.
@@ -110,9 +124,13 @@ export function parsePod(raw: unknown): Pod {
     nodeName: spec.nodeName,
     labels,
     phase: status.phase,
-    ready: isReady(status.conditions),
+    ready,
     restarts: trouble.restarts,
     containerState: trouble.containerState,
+    waiting: trouble.waiting,
+    runningSinceMs: ready
+      ? undefined
+      : (status.containerStatuses.at(-1)?.state?.running?.startedAt ?? undefined),
     controller: owners.controller,
     replicaSet: owners.replicaSet,
     surge: surge && { atMs: surge.atMs, templateHash: surge.templateHash },
@@ -150,25 +168,42 @@ export function parsePod(raw: unknown): Pod {
   };
 }
 
+type ContainerStatus = z.output<typeof containerStatus>;
+
+// https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/images/types.go
+const PULL_FAILURES = ['ErrImagePull', 'ImagePullBackOff', 'ErrImageNeverPull', 'InvalidImageName'];
+/** A registry that throttles or times out may relent. One that says any of this will not. */
+const LASTING_PULL_FAILURE =
+  /\b40[13] (Unauthorized|Forbidden)|access denied|authorization failed|no basic auth|no match for platform|x509:/i;
+const RUNTIME_FAILURES = ['CreateContainerError', 'RunContainerError', 'StartError', 'ContainerCannotRun'];
+
 function troubleOf(
-  containers: readonly z.output<typeof containerStatus>[],
-): Pick<Pod, 'restarts' | 'containerState'> {
-  const crashedAtMs = ({ lastState }: z.output<typeof containerStatus>): number =>
-    lastState?.terminated?.finishedAt ?? 0;
+  containers: readonly ContainerStatus[],
+): Pick<Pod, 'restarts' | 'containerState' | 'waiting'> {
+  const crashedAtMs = ({ lastState }: ContainerStatus): number => lastState?.terminated?.finishedAt ?? 0;
+  const hasCause = ({ state }: ContainerStatus): number => Number(Boolean(state?.waiting?.message));
   const [worst] = containers
     .filter(({ restartCount, state }) => restartCount > 0 || state?.waiting)
-    .sort((a, b) => crashedAtMs(b) - crashedAtMs(a));
+    .sort((a, b) => crashedAtMs(b) - crashedAtMs(a) || hasCause(b) - hasCause(a));
   if (!worst) return {};
 
   const count = Math.max(...containers.map(({ restartCount }) => restartCount));
+  const { reason = '', message = '' } = worst.state?.waiting ?? {};
   const last = worst.lastState?.terminated;
+  const saying = (text: string | undefined): string => (text ? `: ${quoted(text, 400)}` : '');
   const parts = [
-    worst.state?.waiting?.reason,
-    last && `last state: ${last.reason ?? 'Terminated'}, exit code ${last.exitCode}`,
+    // The message of a crash loop only says how long the kubelet waits.
+    reason === 'CrashLoopBackOff' ? reason : reason + saying(message),
+    last && `last state: ${last.reason ?? 'Terminated'}, exit code ${last.exitCode}${saying(last.message)}`,
   ];
+  const isPulling = PULL_FAILURES.includes(reason);
+  const isLasting = isPulling
+    ? LASTING_PULL_FAILURE.test(message)
+    : reason !== '' && [reason, last?.reason ?? ''].some((one) => RUNTIME_FAILURES.includes(one));
   return {
     restarts: count > 0 ? { count, lastAtMs: crashedAtMs(worst) } : undefined,
-    containerState: oneLine(parts.filter(Boolean).join('; '), 200),
+    containerState: oneLine(parts.filter(Boolean).join('; '), 900),
+    waiting: isPulling || isLasting ? { isPulling, isLasting } : undefined,
   };
 }
 
@@ -177,7 +212,7 @@ function workloadGroupOf(pod: Pod): string | undefined {
   return workload && `workload/${workload}`;
 }
 
-/** The informer indexes these by node or as `unschedulable/<namespace>`, as `workload/<workload>` and `namespace/<namespace>`, and as `surged/`. */
+/** The informer indexes these by node or as `unschedulable/<namespace>`, as `workload/<workload>` and `namespace/<namespace>`, and as `surged/` and `probes/`. */
 export const PODS: Resource<Pod> = {
   path: '/api/v1/pods',
   parse: parsePod,
@@ -187,6 +222,7 @@ export const PODS: Resource<Pod> = {
     workloadGroupOf(pod),
     `namespace/${pod.namespace}`,
     (pod.surge ?? pod.surgeFailed) ? 'surged/' : undefined,
+    PROBE_LABEL in pod.labels && pod.isStatic ? 'probes/' : undefined,
   ],
 };
 

@@ -51,6 +51,7 @@ const container = z.object({
     z.object({ name: z.string(), mountPath: z.string(), readOnly: z.boolean().default(false) }),
   ),
   restartPolicy: z.string().optional(),
+  lifecycle: z.object({ preStop: z.object({}).optional() }).optional(),
   resources,
   ports: listOf(
     z.object({
@@ -159,10 +160,17 @@ export const PODS_WITH_SCHEDULING: Resource<Pod> = {
     return Object.assign(pod, {
       scheduling,
       emptyDirs: shareNames(emptyDirs),
+      withoutPreStop: withoutPreStop(spec),
       accepts: metadata.annotations?.[ACCEPT],
     });
   },
 };
+
+/** A hook on any container shows that its owner has thought of this, as when a proxy sidecar has one. */
+function withoutPreStop({ containers, initContainers }: Spec): string | undefined {
+  if ([...containers, ...initContainers].some(({ lifecycle }) => lifecycle?.preStop)) return undefined;
+  return (containers.find(({ ports }) => ports.length > 0) ?? containers[0])?.name;
+}
 
 function mountsOf({ containers, initContainers }: Spec, volume: string): EmptyDir['mounts'] {
   return [...containers, ...initContainers].flatMap((one) =>

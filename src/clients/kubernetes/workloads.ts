@@ -151,7 +151,7 @@ export function mattersToDrains({ isLocal, selector = [] }: Service): boolean {
 /** No namespace can have this name. */
 export const WITH_NODE_PORTS = '/node-ports';
 
-/** The Services that a drain can affect are grouped by namespace. */
+/** The Services that a drain can affect are grouped by namespace, and all that take traffic as `namespace/<namespace>`. */
 export const SERVICES: Resource<Service> = {
   path: '/api/v1/services',
   parse: parseService,
@@ -159,6 +159,7 @@ export const SERVICES: Resource<Service> = {
   groupOf: (service) => [
     mattersToDrains(service) ? service.namespace : undefined,
     service.callers === 'outside' ? WITH_NODE_PORTS : undefined,
+    service.callers === 'scrapers' ? undefined : `namespace/${service.namespace}`,
   ],
 };
 

@@ -140,6 +140,8 @@ const replacement = z
     /** When an instance last came or went before any had joined, and how often that has restarted the join timeout. */
     joinClock: z.object({ sinceMs: z.number(), restarts: z.int() }).optional(),
     joinedAtMs: z.number().optional(),
+    /** The new instance whose network has been tried. */
+    probedInstanceId: text.optional(),
     /** Since when the new node, which has joined, has not been fit for pods. */
     unfitSinceMs: z.number().optional(),
     /** How many new nodes were Ready and then went, other than by a spot reclaim. */
@@ -269,6 +271,8 @@ export const nodeRolloutStatus = z
     breaks: z.array(breaks).optional(),
     /** The workloads whose failures on a new node are not the version's fault. */
     passedOver: z.array(text).optional(),
+    /** Why the network probe proved nothing, for the last new node of which that was so. */
+    networkNotChecked: text.optional(),
     /** How many soaks have yet to begin, and in how many rounds, since some can overlap. */
     soaks: z.object({ left: z.int(), rounds: z.int() }).optional(),
     /** When the last timed `do-not-disrupt` of a pod on an old node runs out. */

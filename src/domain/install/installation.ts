@@ -10,6 +10,7 @@ export const installationSchema = z.object({
   policy: policySchema,
   interruptionQueue: z.string().optional(),
   repair: repairSettings.optional(),
+  probeNamespace: z.string().optional(),
   temporal: z.object({
     namespace: z.string(),
     uiUrl: z.url({ protocol: /^https?$/ }).optional(),
@@ -34,6 +35,8 @@ export interface Access {
   resource: string;
   /** Always in kube-system. */
   name?: string;
+  /** It is needed only where the network probe's pods are created. */
+  isForProbes: boolean;
   /** Only rollouts, the pacing of retirements and a hand-back to Karpenter use it. */
   isOptional?: boolean;
 }
@@ -72,7 +75,8 @@ const OPTIONAL_RULES: Rule[] = [
   ['apps', 'statefulsets daemonsets replicasets', 'list watch'],
   ['mortise.sh', 'noderollouts', 'get list watch patch'],
   ['mortise.sh', 'noderollouts/status', 'patch'],
-  ['', 'namespaces', 'list'],
+  ['', 'namespaces events', 'list'],
+  ['', 'pods', 'create'],
   ['storage.k8s.io', 'csinodes', 'list'],
   [KARPENTER, 'nodeclaims', 'get list create'],
   [KARPENTER, 'nodepools/finalizers', 'update'],
@@ -90,12 +94,18 @@ export function kubernetesAccess(mode: Mode): Access[] {
 
 function accessOf(rules: readonly Rule[]): Access[] {
   return rules.flatMap(([group, resources, verbs, name]) =>
-    resources
-      .split(' ')
-      .flatMap((resource) => verbs.split(' ').map((verb) => ({ verb, group, resource, name }))),
+    resources.split(' ').flatMap((resource) =>
+      verbs.split(' ').map((verb) => ({
+        verb,
+        group,
+        resource,
+        name,
+        isForProbes: resource === 'pods' && verb === 'create',
+      })),
+    ),
   );
 }
 
-export function describeAccess({ verb, group, resource, name }: Access): string {
+export function describeAccess({ verb, group, resource, name }: Omit<Access, 'isForProbes'>): string {
   return `${verb} ${resource}${group && ` in ${group}`}${name ? ` named ${name}` : ''}`;
 }

@@ -1,7 +1,7 @@
 // What the judge is given: the cluster, the record and the time. The rules are in the files beside this one.
 import type { Replacement, RolloutStatus, ServiceRecord } from '../api/node-rollout.js';
 import type { Finding } from '../blockers/blocker.js';
-import type { Node, Pod } from '../kubernetes/objects.js';
+import type { Node, Pod, PodWarning } from '../kubernetes/objects.js';
 import { MINUTE_MS, SECOND_MS } from '../primitives/time.js';
 import { holdsTurn, type ReplacementSet, type ReplacementSettings } from '../replacement/replacement.js';
 import {
@@ -29,6 +29,8 @@ export interface Harm {
   workloads?: string[];
   /** The version that they suffer on, if that is known. */
   version?: string;
+  /** The pods that show it. Their Events are quoted, since going back deletes the pods. */
+  pods?: Pod[];
 }
 
 export interface ServiceState extends WorkloadState {
@@ -45,6 +47,8 @@ export class JudgeFacts {
   readonly settings: ReplacementSettings;
   readonly status: RolloutStatus;
   readonly nowMs: number;
+  /** By UID, the last warning of those pods that are slow to start. It is empty unless they have been read. */
+  readonly warnings = new Map<string, PodWarning>();
   private readonly services = new Map<string, ServiceState>();
   private records: Map<string, ServiceRecord> | undefined;
 

@@ -1,8 +1,15 @@
 // Rule 2: a new node is fit before a pod is evicted.
 import type { Finding } from '../blockers/blocker.js';
-import { isLive, type Node, type Pod, type Taint, tolerates, workloadKeyOf } from '../kubernetes/objects.js';
-import { isRecreated } from '../kubernetes/pod-health.js';
-import { describePods } from '../kubernetes/pod-health.js';
+import {
+  isLive,
+  type Node,
+  type Pod,
+  type Taint,
+  tolerates,
+  withDetail,
+  workloadKeyOf,
+} from '../kubernetes/objects.js';
+import { describePods, isRecreated } from '../kubernetes/pod-health.js';
 import { matchesAnyTerm } from '../kubernetes/scheduling.js';
 import { ROLLOUT_MARK } from '../names/names.js';
 import { barriersOf } from '../placement/host.js';
@@ -17,9 +24,10 @@ const TAINT_OF_STATE =
 
 /** Why the new node cannot take the old one's place, apart from its DaemonSets. `old` is absent once it has gone. */
 export function whyUnfit(facts: JudgeFacts, fresh: Node, old: Node | undefined): string | undefined {
-  if (!fresh.ready) return `Node ${fresh.name} is not Ready.`;
   const condition = fresh.unhealthy ?? fresh.pressure;
-  if (condition) return `Node ${fresh.name} is Ready, but ${condition.message}.`;
+  if (!fresh.ready)
+    return `Node ${fresh.name} is not Ready${condition?.detail ? `: ${withDetail(condition)}` : ''}.`;
+  if (condition) return `Node ${fresh.name} is Ready, but ${withDetail(condition)}.`;
 
   const moving = facts.cluster.podsOn(old?.name ?? '').filter(isRecreated);
   const keepsPodsOff = (taint: Taint): boolean =>
@@ -27,6 +35,17 @@ export function whyUnfit(facts: JudgeFacts, fresh: Node, old: Node | undefined):
     (!old?.taints.some(({ key }) => key === taint.key) && moving.some((pod) => !isTolerated(taint, pod)));
   const taint = barriersOf(fresh).find((one) => one.key !== ROLLOUT_MARK && keepsPodsOff(one));
   return taint && `Node ${fresh.name} has the taint ${oneLine(taint.key)}, which keeps pods off.`;
+}
+
+/** A CNI's agent is up within a minute or so of its kubelet. Much later than that, the join timeout would be waited out in vain. */
+export function lacksCni(
+  { nowMs, startUpMs }: JudgeFacts,
+  { ready, unhealthy }: Node,
+  old: Node | undefined,
+): boolean {
+  const { detail = '', sinceMs = Infinity } = unhealthy ?? {};
+  const isOverdue = nowMs >= sinceMs + 2 * startUpMs;
+  return !ready && old?.ready === true && isOverdue && detail.includes('NetworkPluginNotReady');
 }
 
 function isTolerated(taint: Taint, { tolerations }: Pod): boolean {

@@ -1,7 +1,13 @@
 // Rule 3: what fails on the new version, and not on the old, is harm.
 import type { Breaks } from '../api/node-rollout.js';
-import type { Node, Pod, Unhealthy } from '../kubernetes/objects.js';
-import { changedAtMs, describePods, isCrashLooping, unreadySinceMs } from '../kubernetes/pod-health.js';
+import { type Node, type Pod, type Unhealthy, withDetail } from '../kubernetes/objects.js';
+import {
+  changedAtMs,
+  describePods,
+  isCrashLooping,
+  isStuckForGood,
+  unreadySinceMs,
+} from '../kubernetes/pod-health.js';
 import { isLeaving } from '../ownership/owner.js';
 import { counted } from '../primitives/text.js';
 import { podsOnOldVersion } from './baselines.js';
@@ -58,6 +64,7 @@ function faultOf(facts: JudgeFacts, service: ServiceState, pod: Pod, breaksMs: n
     reason,
     message: describePods([pod]) + more,
     version: facts.versionOf(pod),
+    pods: [pod],
   });
   const isExcused = service.record?.wasUnstable === true && podsOnOldVersion(facts, service).length === 0;
   // A pod that has been through a soak may have had its restarts before that, so only its later breaks count.
@@ -72,9 +79,14 @@ function faultOf(facts: JudgeFacts, service: ServiceState, pod: Pod, breaksMs: n
 
   // A pod cannot start before its node has.
   const { readyChangedAtMs = 0 } = facts.cluster.nodeNamed(pod.nodeName ?? '') ?? {};
-  const overdueAtMs =
-    Math.max(unreadySinceMs(pod), readyChangedAtMs, sinceMs) + facts.settings.healthTimeoutMs;
-  if (pod.ready || facts.nowMs < overdueAtMs) return undefined;
+  const downSinceMs = Math.max(unreadySinceMs(pod), readyChangedAtMs, sinceMs);
+  const isStuck = isStuckForGood(
+    pod,
+    facts.warnings.get(pod.uid),
+    downSinceMs + facts.startUpMs,
+    facts.nowMs,
+  );
+  if (pod.ready || (!isStuck && facts.nowMs < downSinceMs + facts.settings.healthTimeoutMs)) return undefined;
   return harm(pod.restarts ? 'PodsCrashing' : 'WorkloadUnhealthy');
 }
 
@@ -108,7 +120,7 @@ function harmOfFailures(facts: JudgeFacts, service: ServiceState, timesMs: numbe
   );
   if (failsOnOld || (!service.record && podsOnOldVersion(facts, service).length === 0)) return undefined;
   const message = `Pods of ${describeWorkload(service.key)} have failed ${counted(timesMs.length, 'time')} on new nodes.`;
-  return { reason: 'WorkloadUnhealthy', message: `${message} ${describePods(failed)}`.trim() };
+  return { reason: 'WorkloadUnhealthy', message: `${message} ${describePods(failed)}`.trim(), pods: failed };
 }
 
 export function badConditionOf({ unhealthy, pressure }: Node): Unhealthy | undefined {
@@ -146,11 +158,11 @@ export function harmToNodes(facts: JudgeFacts): Harm | undefined {
     return (share > 0.5 || (count >= MANY_NODES && share >= TELLING_SHARE)) && share > 2 * oldShare;
   });
   return combined(
-    harmed.map(({ node, version }) => ({
-      reason: 'NodeNotReady',
-      version,
-      message: `New node ${node.name} is unhealthy: ${badConditionOf(node)?.message ?? ''}.`,
-    })),
+    harmed.flatMap(({ node, version }) => {
+      const condition = badConditionOf(node);
+      const message = condition && `New node ${node.name} is unhealthy: ${withDetail(condition)}.`;
+      return message ? { reason: 'NodeNotReady', version, message } : [];
+    }),
   );
 }
 
@@ -158,5 +170,6 @@ export function combined(harms: readonly Harm[]): Harm | undefined {
   const [first] = harms;
   const messages = harms.slice(0, MAX_NAMED_HARMS).map(({ message }) => message);
   const workloads = harms.flatMap(({ workloads = [] }) => workloads);
-  return first && { ...first, message: messages.join(' '), workloads };
+  const pods = harms.slice(0, MAX_NAMED_HARMS).flatMap(({ pods = [] }) => pods);
+  return first && { ...first, message: messages.join(' '), workloads, pods };
 }

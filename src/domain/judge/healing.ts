@@ -17,7 +17,7 @@ import { workloadsOnNewNodes } from './watch.js';
 import { describeWorkload, servicesAmong, workloadFinding } from './workload.js';
 
 /** These halts come after pods may have run on the new version. */
-export const HARMS = ['PodsCrashing', 'WorkloadUnhealthy', 'NodeNotReady'];
+export const HARMS = ['PodsCrashing', 'WorkloadUnhealthy', 'NodeNotReady', 'NetworkBroken'];
 
 /** The scheduler may place a pod or two before it sees a taint. Each wait after that is longer, in case the pod is tied to its node. */
 const SCHEDULER_LAG_MS = 5 * SECOND_MS;

@@ -6,6 +6,7 @@ import type { Override } from '../annotations/override-log.js';
 import type { BlockerKind } from '../blockers/blocker.js';
 import { DISRUPTED_TAINT, ROLLOUT_MARK } from '../names/names.js';
 import { type Labels, matches, type Selector } from '../primitives/label-selectors.js';
+import { quoted } from '../primitives/text.js';
 import type { NodeTerm, Scheduling } from './scheduling.js';
 
 export interface Identity {
@@ -79,6 +80,8 @@ export interface Unhealthy {
   /** Such as `KernelReady=False`. */
   reason: string;
   message: string;
+  /** The condition's own message, which may change at every check. */
+  detail?: string;
   sinceMs: number;
 }
 
@@ -178,6 +181,10 @@ export interface Pod extends Identity {
   restarts?: { count: number; lastAtMs: number };
   /** What the kubelet says is wrong with a container, or last was. */
   containerState?: string;
+  /** Present while a container cannot be started. `isLasting` means that the kubelet's next try will fail too. */
+  waiting?: { isPulling: boolean; isLasting: boolean };
+  /** When its last container started, for a pod that is not Ready. */
+  runningSinceMs?: number;
   hooks?: HookAnnotation[];
   controller?: { kind: string; name: string };
   /** For a Deployment's pod. */
@@ -212,10 +219,19 @@ export interface Pod extends Identity {
   scheduling?: Scheduling;
   /** Those on disk that may hold data. */
   emptyDirs?: readonly string[];
+  /** The container that serves, if none has a `preStop` hook. */
+  withoutPreStop?: string;
   /** The value of `mortise.sh/accept`. */
   accepts?: string;
   /** Present once the pod is terminating. `dueAtMs` already includes the grace. */
   deletion?: { dueAtMs: number; graceMs: number };
+}
+
+/** An Event of the type `Warning`. */
+export interface PodWarning {
+  reason: string;
+  message: string;
+  atMs: number;
 }
 
 /** A PodDisruptionBudget. */
@@ -292,6 +308,11 @@ export interface Volume extends Identity {
   topologyLabels: Labels;
   /** The CSI driver whose limit of attachments it counts against. */
   driver?: string;
+}
+
+/** A clause that also quotes what the condition says. */
+export function withDetail({ message, detail }: Unhealthy): string {
+  return detail ? `${message}: ${quoted(detail, 400)}` : message;
 }
 
 export function qualifiedName(object: { namespace: string; name: string }): string {

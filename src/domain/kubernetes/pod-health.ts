@@ -1,7 +1,7 @@
 // How one pod is faring. The judge and the drain both read pods through these.
-import { counted, quoted } from '../primitives/text.js';
+import { counted, oneLine, quoted } from '../primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../primitives/time.js';
-import { isJobPod, isLive, type Node, type Pod, qualifiedName } from './objects.js';
+import { isJobPod, isLive, type Node, type Pod, type PodWarning, qualifiedName } from './objects.js';
 
 /** A pod that has restarted this often is Ready between its crashes, so its readiness alone says little. */
 const MANY_RESTARTS = 3;
@@ -68,6 +68,28 @@ export function isCrashLooping(pod: Pod): boolean {
 /** Whether a pod that is not Ready has had its time, and is not merely starting. */
 export function isDown(pod: Pod, timeoutMs: number, nowMs: number): boolean {
   return isCrashLooping(pod) || (!pod.ready && nowMs >= unreadySinceMs(pod) + timeoutMs);
+}
+
+/** A kubelet that cannot give a pod its network tries again at least this often. */
+const SANDBOX_RETRY_MS = MINUTE_MS;
+
+/** Whether, at `dueAtMs` or later, the kubelet still fails to start the pod for a cause that waiting will not mend. */
+export function isStuckForGood(
+  pod: Pod,
+  warning: PodWarning | undefined,
+  dueAtMs: number,
+  nowMs: number,
+): boolean {
+  if (pod.ready || nowMs < dueAtMs) return false;
+  const lacksSandbox =
+    pod.phase === 'Pending' &&
+    warning?.reason === 'FailedCreatePodSandBox' &&
+    warning.atMs >= Math.max(dueAtMs - SANDBOX_RETRY_MS / 4, nowMs - SANDBOX_RETRY_MS);
+  return lacksSandbox || pod.waiting?.isLasting === true;
+}
+
+export function describeWarning(pod: Pod, { reason, message }: PodWarning): string {
+  return `The last warning for ${pod.name} was ${oneLine(reason, 100)}: ${quoted(message, 500)}.`;
 }
 
 /** With `nodeNamed`, a pod that still says that it is Ready is told apart from one whose node has died. */

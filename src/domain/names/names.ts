@@ -59,6 +59,8 @@ export const SURGE = 'mortise.sh/surge';
 export const SURGED = 'mortise.sh/surged';
 /** The annotation or label by which a pod says that it belongs to its node. */
 export const ENDS_WITH_NODE = 'mortise.sh/ends-with-node';
+/** The label of a pod that tries a new node's network. Its value is that node's instance. */
+export const PROBE_LABEL = 'mortise.sh/probe';
 /** The annotation by which a workload or a namespace accepts kinds of pre-flight finding. */
 export const ACCEPT = 'mortise.sh/accept';
 export const HOSTNAME_LABEL = 'kubernetes.io/hostname';

@@ -16,6 +16,7 @@ export const OWN_KINDS = [
   'JobRestarts',
   'EmptyDirData',
   'WebhookDown',
+  'NoPreStopHook',
   'SlowDrain',
   'KubeletSkew',
   'PlacementUnknown',

@@ -1,4 +1,5 @@
 // What a drain would get through, and hurt on the way.
+import { command } from '../blockers/fix.js';
 import {
   isFinished,
   isJobPod,
@@ -40,7 +41,7 @@ export function podRisks(pod: Pod, facts: Facts, cluster: PreflightFacts): Cause
   const { emptyDirs = [] } = pod;
   const name = qualifiedName(pod);
   const risks = [
-    availabilityRisk(pod, facts, cluster),
+    availabilityRisk(pod, facts, cluster) ?? requestRisk(pod, cluster),
     emptyDirs.length > 0 &&
       risk(
         pod,
@@ -97,6 +98,29 @@ function availabilityRisk(
   const exposure = audience === 'outside' ? ' and takes traffic from outside the cluster' : '';
   const message = `Pod ${name} is the only replica${exposure}, so it would be down until it has started elsewhere.`;
   return { ...risk(pod, 'SingleReplica', message, secondReplica(pod, facts)), audience };
+}
+
+/** This long covers kube-proxy, and an ingress controller's watch of the endpoints. */
+const PRE_STOP_SECONDS = 10;
+
+/** A pod gets its SIGTERM at the same time as the Service's proxies are told, so they go on sending it connections. */
+// https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle/#pod-termination
+function requestRisk(pod: Pod, { servicesOf }: PreflightFacts): Cause | undefined {
+  const { withoutPreStop: name, namespace, controller, labels } = pod;
+  const service = servicesOf(pod).find(({ callers }) => callers !== 'scrapers');
+  if (name === undefined || !service || !controller || isKnownController(labels)) return undefined;
+  const message = `Pod ${qualifiedName(pod)} is behind Service ${service.name} and has no preStop hook, so requests can fail between its SIGTERM and its removal from the Service.`;
+  const lifecycle = { preStop: { sleep: { seconds: PRE_STOP_SECONDS } } };
+  const patch = JSON.stringify({ spec: { template: { spec: { containers: [{ name, lifecycle }] } } } });
+  const fix = ['Deployment', 'StatefulSet'].includes(controller.kind)
+    ? {
+        run: [
+          command`kubectl -n ${namespace} patch ${controller.kind.toLowerCase()} ${controller.name} -p ${patch}`,
+        ],
+      }
+    : undefined;
+  const advice = `Have it sleep for ${PRE_STOP_SECONDS} s in a preStop hook, unless it goes on serving after SIGTERM. That restarts its pods.`;
+  return risk(pod, 'NoPreStopHook', message, { fix, advice });
 }
 
 /** A workload with a volume is taken to have users, even if no Service shows them. */

@@ -22,6 +22,7 @@ interface NodeCondition {
   type: string;
   status: string;
   reason: string;
+  message?: string;
   lastTransitionTime?: number | null;
 }
 
@@ -32,9 +33,10 @@ function badAmong(
 ): Unhealthy[] {
   return conditions
     .filter(({ type, status }) => badStatuses.get(type)?.includes(status))
-    .map(({ type, status, reason, lastTransitionTime }) => ({
+    .map(({ type, status, reason, message, lastTransitionTime }) => ({
       reason: `${type}=${status}`,
       message: `its ${type} condition is ${status}${reason ? ` (${oneLine(reason, 100)})` : ''}`,
+      ...(message && { detail: oneLine(message) }),
       sinceMs: lastTransitionTime ?? createdAtMs,
     }));
 }

@@ -98,7 +98,9 @@ function summaryOf(rollout: NodeRollout, phase: RolloutPhase): string {
   const all = [...status.underWay.flatMap(({ blockers }) => blockers), ...status.blockers];
   const blocker = all.find(({ kind }) => kind !== 'WaitingForTurn') ?? all[0];
   const [first] = status.plannedAtMs === undefined ? [] : [counts];
-  return [first, phase === 'Waiting' && blocker?.message].filter(Boolean).join(' ') || 'It is being planned.';
+  const unchecked = status.networkNotChecked && `The network was not checked. ${status.networkNotChecked}`;
+  const sentences = [first, phase === 'Waiting' && blocker?.message, unchecked];
+  return sentences.filter(Boolean).join(' ') || 'It is being planned.';
 }
 
 /** Adds the time that the work takes to the waits whose end is known. Returns undefined during any other wait. */

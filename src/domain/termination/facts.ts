@@ -101,6 +101,7 @@ export interface ClusterFacts {
   /** These are on demand as well, because few decisions need them. */
   deploymentOf: (pod: Pod) => Surging | undefined;
   replicasOf: (pod: Pod) => Replicas;
+  isBehindService?: (pod: Pod) => boolean;
   podsUnder: (pdb: Pdb) => readonly Pod[];
 }
 

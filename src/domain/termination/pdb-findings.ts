@@ -122,7 +122,7 @@ function makeRoom(pod: Pod, pdb: Pdb, facts: Facts): Remedy {
       return {
         fix: {
           effect:
-            'With the fix, Mortise starts its replacement first, so nothing goes down. That needs room for one more pod on another node.',
+            'With the fix, Mortise starts its replacement first, so a replica is always Ready. That needs room for one more pod on another node.',
           run: [surgeOptInCommand(deployment)],
           undo: [surgeOptOutCommand(deployment)],
         },
@@ -131,7 +131,7 @@ function makeRoom(pod: Pod, pdb: Pdb, facts: Facts): Remedy {
       return {
         fix: {
           effect:
-            'The fix adds a replica, so that nothing goes down. Check that the application can run one more.',
+            'The fix adds a replica, so that as many stay Ready as the PDB asks. Check that the application can run one more.',
           ...scalingTo(deployment, replicas + pdb.desiredHealthy - pdb.expectedPods + 1),
         },
       };

@@ -143,15 +143,21 @@ async function checkRollouts(snapshot: Snapshot): Promise<Check> {
 const reviewSchema = z.object({ status: z.object({ allowed: z.boolean() }) });
 
 /** Checks the permissions of the caller, or of `serviceAccount`, written as namespace/name. */
-async function checkRbac({ api, mode }: Snapshot, serviceAccount: string | undefined): Promise<Check> {
+async function checkRbac(
+  { api, mode, installation }: Snapshot,
+  serviceAccount: string | undefined,
+): Promise<Check> {
   const [namespace = '', account = ''] = serviceAccount?.split('/') ?? [];
   const subject = serviceAccount && {
     user: `system:serviceaccount:${namespace}:${account}`,
     groups: ['system:serviceaccounts', `system:serviceaccounts:${namespace}`, 'system:authenticated'],
   };
-  async function isAllowed({ verb, group, resource: path, name }: Access): Promise<boolean> {
+  async function isAllowed({ verb, group, resource: path, name, isForProbes }: Access): Promise<boolean> {
     const [resource, subresource] = path.split('/');
-    const resourceAttributes = { verb, group, resource, subresource, name, namespace: name && 'kube-system' };
+    const where = isForProbes
+      ? (installation?.probeNamespace ?? (namespace || 'default'))
+      : name && 'kube-system';
+    const resourceAttributes = { verb, group, resource, subresource, name, namespace: where };
     const review = await api.create(
       `/apis/authorization.k8s.io/v1/${subject ? '' : 'self'}subjectaccessreviews`,
       { spec: { ...subject, resourceAttributes } },
@@ -169,7 +175,7 @@ async function checkRbac({ api, mode }: Snapshot, serviceAccount: string | undef
     ? check(
         'RBAC',
         'warning',
-        `${who} can end nodes, but for rollouts lacks these, which deploy/rbac.yaml grants`,
+        `${who} can end nodes, but for rollouts lacks these, which deploy/rbac.yaml and probe-rbac.yaml grant`,
         lacking.map(describeAccess),
       )
     : check(

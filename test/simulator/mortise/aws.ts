@@ -49,6 +49,7 @@ export function awsClientsOf(world) {
     launchesOf: async ({ source }) => ({ usual: source, overrides: {} }),
     isRefreshing: async () => false,
     hasLaunchHooks: async (name) => Boolean(world.groups.get(name).hookS),
+    launchOf: async () => undefined,
     launchFailure: async (name) => world.groups.get(name).failure,
     async launchesUnderWay(name) {
       const group = world.groups.get(name);

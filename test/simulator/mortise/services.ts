@@ -51,6 +51,7 @@ export function servicesOf(world, { onRolloutChange, sleep }) {
     policy: { minDrainMs: 0, volumeDetachTimeoutMs: 0, hooks: hasHook ? [HOOK] : [] },
     repair: hasRepair ? { afterMs: 5 * MINUTE_MS, drainTimeoutMs: 10 * MINUTE_MS } : undefined,
     config: { hooks: [{ settings: HOOK, endpoint }] },
+    podWarnings: { lastOf: async () => undefined },
     hookRequests: { share: (_key, ask) => ask() },
     events: {
       recordAndLog: (_subject, _type, reason, message) => world.tell(`Event ${reason}: ${message}`),

@@ -4,6 +4,7 @@ import { earliest, formatTimestamp } from '../../primitives/time.js';
 import type { Facts } from '../facts.js';
 import { awaitOtherReplica } from '../last-replica.js';
 import { backendFinding, excludeByMs, neededBackends } from '../local-traffic.js';
+import { awaitNewReplica } from '../new-replica.js';
 import { refusalFinding } from '../pdb-findings.js';
 import { pdbCoverageOf, pdbStateKey, unschedulableUnder } from '../pdbs.js';
 import { exitingFinding, stuckFinding, unansweredEvictionFinding, waitFinding } from '../pod-findings.js';
@@ -114,6 +115,14 @@ function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<
       watching.push(`${pod.uid} ${last.finding.message}`);
       obstacles.push(last.finding);
       timeoutsMs.push(last.untilMs);
+      continue;
+    }
+    const staysUntilMs =
+      verdict.action === 'evict' && !answer ? awaitNewReplica(pod, facts, nowMs) : undefined;
+    if (staysUntilMs !== undefined) {
+      watching.push(`${pod.uid} awaits kube-proxy`);
+      timeoutsMs.push(staysUntilMs);
+      awaitingWatch = true;
       continue;
     }
     const pending = coverage.state === 'exhausted' ? unschedulableUnder(coverage.pdb, facts) : undefined;

@@ -40,6 +40,7 @@ export function nodeManifest(
     status: {
       capacity,
       allocatable: capacity,
+      nodeInfo: { kubeletVersion: 'v1.34.3' },
       conditions: [
         {
           type: 'Ready',

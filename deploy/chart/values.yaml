@@ -36,7 +36,7 @@ configSecretName: ''
 crds:
   # Creates those of Karpenter's three CRDs that the cluster lacks. The chart never changes or deletes one.
   install: false
-  # Creates the NodeRollout CRD if the cluster lacks it, and then keeps it current. Otherwise `mortise rollout start` does.
+  # Creates the NodeRollout and NodeRolloutPolicy CRDs if the cluster lacks them, and then keeps them current.
   rollouts: true
 
 # What the names of the chart's objects begin with. By default it is the release's name, with "-mortise" if it lacks that.

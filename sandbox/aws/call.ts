@@ -53,6 +53,7 @@ export function parseCall({ url: path = '/', method, headers, socket }: Incoming
 
 function eksOperationOf(method: string | undefined, path: string): string | undefined {
   if (path.endsWith('/update-config')) return 'UpdateNodegroupConfig';
+  if (path.endsWith('/update-version')) return 'UpdateNodegroupVersion';
   if (path.includes('/node-groups')) return method === 'POST' ? 'CreateNodegroup' : 'DescribeNodegroup';
   if (method === 'POST') return undefined;
   if (method === 'DELETE') return 'DeleteCluster';

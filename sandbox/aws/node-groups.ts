@@ -40,6 +40,7 @@ export class NodeGroups {
     const operations: Partial<Record<string, () => object | Promise<object>>> = {
       'eks:DescribeNodegroup': () => ({ nodegroup: this.describe(name) }),
       'eks:CreateNodegroup': () => this.create(JSON.parse(call.body) as CreateNodegroupCommandInput),
+      'eks:UpdateNodegroupVersion': () => this.updateEmpty(name),
       'eks:UpdateNodegroupConfig': () =>
         this.resize(name, JSON.parse(call.body) as UpdateNodegroupConfigCommandInput),
     };
@@ -62,14 +63,27 @@ export class NodeGroups {
 
   /** Only the first step of EKS's own update is played, which points the group at a new version of its template. */
   async beginVersionUpdate(name: string): Promise<void> {
-    const LaunchTemplateData = { ImageId: await this.addRelease(), InstanceType: 'm5.large' as const };
+    await this.addRelease();
+    await this.pointAtNewest(name);
+  }
+
+  async addRelease(): Promise<string> {
+    return (this.newestImage = await this.account.addImage(`eks-node-${VERSION}-${++this.releases}`));
+  }
+
+  private get newestRelease(): string {
+    return `${VERSION}.3-${this.releases}`;
+  }
+
+  private async pointAtNewest(name: string): Promise<void> {
+    const LaunchTemplateData = { ImageId: this.newestImage, InstanceType: 'm5.large' as const };
     const command = new CreateLaunchTemplateVersionCommand({
       LaunchTemplateName: autoScalingNameOf(name),
       LaunchTemplateData,
     });
     const { LaunchTemplateVersion } = await this.account.ec2.send(command);
     const group = this.groupOf(name);
-    Object.assign(this.all.get(name) ?? {}, { status: 'UPDATING' });
+    Object.assign(this.all.get(name) ?? {}, { status: 'UPDATING', releaseVersion: this.newestRelease });
     group.update({
       LaunchTemplate: {
         ...group.settings.LaunchTemplate,
@@ -78,8 +92,14 @@ export class NodeGroups {
     });
   }
 
-  async addRelease(): Promise<string> {
-    return (this.newestImage = await this.account.addImage(`eks-node-${VERSION}-${++this.releases}`));
+  private async updateEmpty(name: string): Promise<object> {
+    if (this.groupOf(name).members.length > 0) throw new Error('The emulator updates only an empty node group.');
+    const nodeGroup = this.all.get(name) ?? {};
+    if (nodeGroup.releaseVersion !== this.newestRelease) {
+      await this.pointAtNewest(name);
+      setTimeout(() => (nodeGroup.status = 'ACTIVE'), UPDATE_MS).unref();
+    }
+    return { update: { status: 'InProgress', type: 'VersionUpdate' } };
   }
 
   private describe(name: string): Nodegroup {
@@ -129,7 +149,7 @@ export class NodeGroups {
     const resources = { autoScalingGroups: [{ name: groupName }] };
     this.all.set(name, {
       version: VERSION,
-      releaseVersion: `${VERSION}.3-${this.releases}`,
+      releaseVersion: this.newestRelease,
       ...input,
       resources,
       status: 'ACTIVE',

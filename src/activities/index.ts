@@ -13,6 +13,7 @@ import { launchTemplateActivities } from './launch-template/index.js';
 import { nodeClaimActivities } from './node-claim/index.js';
 import { nodeClassActivities } from './node-class/index.js';
 import { nodePoolActivities } from './node-pool/index.js';
+import { policyActivities } from './policy/index.js';
 import { rolloutActivities } from './rollout/index.js';
 import { PlacementCache } from './rollout/placement-cache.js';
 import type { OwnServices, Services } from './shared/services.js';
@@ -83,6 +84,7 @@ export function activitiesOf(
       probe,
       placement: new PlacementCache(services, stopping),
     }),
+    ...policyActivities(services, refreshMs),
     ...hookActivities(workflows),
     ...nodeClassActivities(own),
     ...launchTemplateActivities(own),

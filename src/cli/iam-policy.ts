@@ -23,7 +23,7 @@ const DECIDING_FLAGS = [
   'await-load-balancers',
 ];
 
-interface Flags extends ServiceFlags, Principal, Pick<Features, 'nodeRoles'> {
+interface Flags extends ServiceFlags, Principal, Pick<Features, 'nodeRoles' | 'followLatest'> {
   output: 'json' | 'cloudformation';
   region?: string;
   teardown?: boolean;
@@ -88,6 +88,7 @@ const policyFlags = (): Option[] => [
     fallback: 'json',
   }),
   switchFlag('--teardown', 'print the policy of teardown and audit instead, as JSON'),
+  switchFlag('--follow-latest', "also allow what a policy's followLatest needs: updating a managed node group"),
   flag('--part <number>', 'print one part of JSON that is too long for one managed policy', {
     parse: partNumber,
   }),

@@ -2,7 +2,7 @@
 import type { Command } from 'commander';
 import { manifestsAt, readManifestText } from '../clients/manifest-file.js';
 import { crdOf } from '../domain/api/crds.js';
-import { KINDS, NODE_ROLLOUT } from '../domain/api/kinds.js';
+import { KINDS, OWN_KINDS } from '../domain/api/kinds.js';
 import { looksLikeConfig } from '../domain/config/config.js';
 import { checkManifests, type Report } from '../domain/manifests/check.js';
 import { readDocuments } from '../domain/manifests/documents.js';
@@ -95,10 +95,10 @@ export function addCrdsCommand(program: Command): void {
   program
     .command('crds')
     .description('print the EC2NodeClass, NodeClaim and NodePool CRDs')
-    .addOption(switchFlag('--rollouts', 'print the NodeRollout CRD instead'))
+    .addOption(switchFlag('--rollouts', 'print the NodeRollout and NodeRolloutPolicy CRDs instead'))
     .addOption(outputFlag('yaml'))
     .action(({ output, rollouts }: { output: string; rollouts?: boolean }) => {
-      const items = (rollouts ? [NODE_ROLLOUT] : KINDS).map(crdOf);
+      const items = (rollouts ? OWN_KINDS : KINDS).map(crdOf);
       console.log(
         output === 'json'
           ? JSON.stringify({ apiVersion: 'v1', kind: 'List', items }, undefined, 2)

@@ -10,12 +10,14 @@ import {
   withStall,
 } from '../domain/explain/karpenter-objects.js';
 import { explainNode, needsAttention, type NodeFacts } from '../domain/explain/node.js';
+import { explainPolicy, isEventful } from '../domain/explain/policy.js';
 import { explainRollout, isOpen } from '../domain/explain/rollout.js';
 import type { Node } from '../domain/kubernetes/objects.js';
 import type { NodeClaim } from '../domain/node-claim/node-claim.js';
 import { type Member, whyDue } from '../domain/node-pool/members.js';
 import { belongsTo, type NodePool } from '../domain/node-pool/node-pool.js';
 import { describeUnconfirmed, nowhereFinding } from '../domain/placement/drains.js';
+import type { RolloutPolicy } from '../domain/policy/policy.js';
 import { messageOf } from '../domain/primitives/errors.js';
 import { matches, type Selector } from '../domain/primitives/label-selectors.js';
 import { unknownName } from '../domain/primitives/nearest.js';
@@ -46,6 +48,7 @@ const KIND_PREFIXES: [RegExp, Explanation['kind']][] = [
   [/^nodepools?(\.karpenter\.sh)?\//i, 'NodePool'],
   [/^ec2n(cs?|odeclass(es)?)(\.karpenter\.k8s\.aws)?\//i, 'EC2NodeClass'],
   [/^(node)?rollouts?(\.mortise\.sh)?\//i, 'NodeRollout'],
+  [/^(noderollout)?polic(y|ies)(\.mortise\.sh)?\//i, 'NodeRolloutPolicy'],
 ];
 
 function membersOf({ cache, karpenter }: Snapshot, pool: NodePool): Member[] {
@@ -90,6 +93,14 @@ function explainRollouts(snapshot: Snapshot, isWanted: (rollout: NodeRollout) =>
     .map((rollout) => explainRollout(rollout, nodeNamed, snapshot.now()));
 }
 
+function explainPolicies(snapshot: Snapshot, isWanted: (policy: RolloutPolicy) => boolean): Explanation[] {
+  const rolloutNamed = (name: string): NodeRollout | undefined => snapshot.rollouts.get(name);
+  return snapshot.policies
+    .all()
+    .filter(isWanted)
+    .map((policy) => explainPolicy(policy, rolloutNamed, snapshot.now()));
+}
+
 /** Everything that is terminating, launching or rolling, oldest first. A claim with a Node has its Node's line. A selector picks Nodes alone. */
 export async function explainAll(snapshot: Snapshot, selector?: Selector): Promise<Explanation[]> {
   const { cache, karpenter } = snapshot;
@@ -104,7 +115,7 @@ export async function explainAll(snapshot: Snapshot, selector?: Selector): Promi
     ...nodes.map(({ name }) => name),
     ...karpenter.pools.all().flatMap((pool) => dueNodesOf(snapshot, pool)),
   ]);
-  if (!selector) await snapshot.loadRollouts();
+  if (!selector) await snapshot.loadRollouts().then(() => snapshot.loadPolicies());
 
   const objects = explainObjects(snapshot, () => !selector).filter(
     (found) =>
@@ -116,6 +127,7 @@ export async function explainAll(snapshot: Snapshot, selector?: Selector): Promi
     ...nodes.map((node) => explainNode(snapshot.factsOf(node), nowMs)),
     ...objects,
     ...explainRollouts(snapshot, isOpen),
+    ...explainPolicies(snapshot, isEventful),
   ];
   return withCausesOfStalls(
     snapshot,
@@ -148,9 +160,11 @@ async function explainNamed(snapshot: Snapshot, text: string, asksAws: boolean):
     ...[
       ...explainObjects(snapshot, (other) => other === name),
       ...explainRollouts(snapshot, (other) => other.name === name),
+      ...explainPolicies(snapshot, (other) => other.name === name),
     ].filter((found) => found.kind === (kind ?? found.kind)),
   ];
-  if (!node && (kind ?? 'NodeRollout') === 'NodeRollout') await snapshot.loadRollouts();
+  if (!node && (kind ?? 'NodeRollout').startsWith('NodeRollout'))
+    await snapshot.loadRollouts().then(() => snapshot.loadPolicies());
   const outline = find();
   if (outline.length === 0) {
     snapshot.assertReadable(name);
@@ -160,6 +174,7 @@ async function explainNamed(snapshot: Snapshot, text: string, asksAws: boolean):
       karpenter.pools,
       karpenter.classes,
       snapshot.rollouts,
+      snapshot.policies,
     ].flatMap((informer) => informer.all().map((object) => object.name));
     throw unknownName(
       kind ?? 'Node, NodeClaim, NodePool, EC2NodeClass or NodeRollout',

@@ -13,6 +13,7 @@ import type { Finding } from '../domain/blockers/blocker.js';
 import { type Candidate, planSoaks } from '../domain/judge/soaks.js';
 import type { Node } from '../domain/kubernetes/objects.js';
 import { NODE_POOL_LABEL, TAGS } from '../domain/names/names.js';
+import { describeImage } from '../domain/node-class/amis.js';
 import { protectionOf, whyDue } from '../domain/node-pool/members.js';
 import { isPoolManaged } from '../domain/node-pool/node-pool.js';
 import { ownerOf } from '../domain/ownership/owner.js';
@@ -30,7 +31,7 @@ import {
   isOutdated,
   versionOf,
 } from '../domain/replacement/group.js';
-import { emptyStatus } from '../domain/replacement/record.js';
+import { emptyStatus, msOf } from '../domain/replacement/record.js';
 import {
   limitsOf,
   refusal,
@@ -56,7 +57,7 @@ export interface PlanSources extends NodeGroupSources {
   nodeSelector: Selector;
 }
 
-type Asked = Pick<NodeRollout, 'spec' | 'createdAtMs' | 'isUndo'>;
+type Asked = Pick<NodeRollout, 'spec' | 'createdAtMs' | 'undoes'>;
 type Found = Pick<RolloutPlan, 'refusals' | 'leftOut'> & { nodes: Node[] };
 
 type Suppliers = Pick<RolloutPlan, 'groups' | 'refusals' | 'warnings'> & {
@@ -102,6 +103,16 @@ function wasThere(node: Node, { createdAtMs }: Asked): boolean {
   return node.createdAtMs <= createdAtMs;
 }
 
+/** `all` and `olderThan` take a node whatever its version. */
+function isTakenAnyway(node: Node, rollout: Asked): boolean {
+  const { all, olderThan } = rollout.spec;
+  return (all && wasThere(node, rollout)) || (olderThan !== undefined && isOlder(node, olderThan, rollout));
+}
+
+function isOlder(node: Node, age: string, { createdAtMs }: Asked): boolean {
+  return node.createdAtMs + msOf(age) <= createdAtMs;
+}
+
 function refused(subject: string, message: string): Found {
   return { nodes: [], leftOut: [], refusals: [refusal(subject, message)] };
 }
@@ -120,7 +131,8 @@ async function findNodes(sources: PlanSources, rollout: Asked): Promise<Found> {
   const selector = parseSelector(nodeSelector);
   const nodes = sources.cache.nodes.all().filter(({ labels }) => matches(selector, labels));
   if (nodes.length === 0) return refused('nodes', `No Node matches ${oneLine(nodeSelector)}.`);
-  return { nodes: nodes.filter((node) => wasThere(node, rollout)), leftOut: [], refusals: [] };
+  const { olderThan = '0' } = rollout.spec;
+  return { nodes: nodes.filter((node) => isOlder(node, olderThan, rollout)), leftOut: [], refusals: [] };
 }
 
 async function findInGroup(sources: PlanSources, name: string, rollout: Asked): Promise<Found> {
@@ -152,7 +164,7 @@ async function findMembers({ cache, connectAws }: PlanSources, group: Group, rol
     const node = nodeOf(member);
     return (
       rollout.spec.target.into !== undefined ||
-      (rollout.spec.all && node && wasThere(node, rollout)) ||
+      (node && isTakenAnyway(node, rollout)) ||
       isOutdated(member, instances[index]?.imageId, launches)
     );
   });
@@ -185,7 +197,7 @@ async function findPoolNodes(
     cache
       .nodesOf(claim)
       .slice(0, 1)
-      .filter((node) => (rollout.spec.all && wasThere(node, rollout)) || whyDue({ claim }, Date.now())),
+      .filter((node) => isTakenAnyway(node, rollout) || whyDue({ claim }, Date.now())),
   );
   return { nodes, leftOut: [], refusals: [] };
 }
@@ -209,7 +221,7 @@ async function groupsOf(sources: PlanSources, nodes: readonly Node[]): Promise<S
 
     const members = group.members.filter((member) => isActive(member) && byInstance.has(member.id));
     for (const node of members.flatMap(({ id }) => byInstance.get(id) ?? [])) groupByNode.set(node, name);
-    const { record, refusals } = await recordOf(groupCapacity, group);
+    const { record, refusals } = await recordOf({ aws, groupCapacity }, group);
     const nodeGroup = group.nodeGroup === undefined ? undefined : await nodeGroups.read(group.nodeGroup);
     // EKS marks a node group as degraded if anyone else changes what it launches, so `undo` has nothing to point back.
     found.groups.push({ ...record, previous: group.nodeGroup ? undefined : commonestSource(members) });
@@ -221,17 +233,17 @@ async function groupsOf(sources: PlanSources, nodes: readonly Node[]): Promise<S
 
 async function moveOf(
   sources: PlanSources,
-  { spec, isUndo = false }: Asked,
+  { spec, undoes }: Asked,
   nodes: readonly Node[],
 ): Promise<Suppliers> {
   const { nodeGroup = '', into = '' } = spec.target;
-  const { groupCapacity } = await sources.connectAws();
-  const { pair, refusals, warnings } = await checkMove(sources, { from: nodeGroup, into, isUndo }, nodes);
+  const aws = await sources.connectAws();
+  const { pair, refusals, warnings } = await checkMove(sources, { from: nodeGroup, into, isUndo: undoes !== undefined }, nodes);
   if (!pair) return { groupOf: () => undefined, groups: [], refusals, warnings };
 
   const [old, fresh] = await allFinished([
-    recordOf(groupCapacity, pair.old),
-    recordOf(groupCapacity, pair.fresh),
+    recordOf(aws, pair.old),
+    recordOf(aws, pair.fresh),
   ]);
   return {
     groupOf: () => fresh.record.name,
@@ -245,7 +257,7 @@ async function moveOf(
 }
 
 async function recordOf(
-  groupCapacity: AwsClients['groupCapacity'],
+  { aws, groupCapacity }: Pick<AwsClients, 'aws' | 'groupCapacity'>,
   group: Group,
 ): Promise<{ record: GroupRecord; refusals: Finding[] }> {
   const { name, nodeGroup } = group;
@@ -253,8 +265,11 @@ async function recordOf(
     groupCapacity.launchesOf(group),
     groupCapacity.isRefreshing(name),
   ]);
+  const { amiId: id } = launches.usual;
+  // The image's name is only for people to read, so a denial stops nothing.
+  const image = id && describeImage((await aws.images.known(id).catch(() => undefined)) ?? { id });
   return {
-    record: { name, nodeGroup, version: versionOf(launches), bystanders: [], suspendedRebalancing: false },
+    record: { name, nodeGroup, image, version: versionOf(launches), bystanders: [], suspendedRebalancing: false },
     refusals: [groupRefusal(group, isRefreshing) ?? []].flat(),
   };
 }

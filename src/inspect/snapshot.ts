@@ -5,6 +5,7 @@ import { hasStatus, KubeError } from '../clients/kubernetes/errors.js';
 import { type AnyInformer, Informer } from '../clients/kubernetes/informer.js';
 import { installationIn, readPublished } from '../clients/kubernetes/installation.js';
 import { assumedNode } from '../clients/kubernetes/nodes.js';
+import { POLICIES } from '../clients/kubernetes/policies.js';
 import { repairsIn } from '../clients/kubernetes/repairs.js';
 import { NODE_ROLLOUTS } from '../clients/kubernetes/rollouts.js';
 import { PODS_WITH_SCHEDULING } from '../clients/kubernetes/scheduling.js';
@@ -18,6 +19,7 @@ import { isBlockedBy, type Node, type Pod } from '../domain/kubernetes/objects.j
 import { isService } from '../domain/kubernetes/pod-health.js';
 import { describeUnreadable } from '../domain/kubernetes/unreadable.js';
 import { DEFAULT_NODE_SELECTOR } from '../domain/names/names.js';
+import type { RolloutPolicy } from '../domain/policy/policy.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import {
   formatSelector,
@@ -57,6 +59,8 @@ export class Snapshot {
   readonly cache: ClusterCache;
   /** Empty until `loadRollouts` is called. */
   readonly rollouts: Informer<NodeRollout>;
+  /** Empty until `loadPolicies` is called. */
+  readonly policies: Informer<RolloutPolicy>;
   installation: Installation | undefined;
   repairs: Repairs | undefined;
   private readonly signal = new AbortController().signal;
@@ -75,6 +79,7 @@ export class Snapshot {
     setMaxListeners(0, this.signal);
     this.karpenter = new KarpenterCache(api);
     this.rollouts = new Informer(api, NODE_ROLLOUTS);
+    this.policies = new Informer(api, POLICIES);
     const parse = (raw: unknown): Pod => {
       this.onPodRead?.();
       return PODS_WITH_SCHEDULING.parse(raw);
@@ -154,6 +159,21 @@ export class Snapshot {
     await this.rollouts.load(this.signal).catch((error: unknown) => {
       if (!hasStatus(error, 403) || this.cache.nodes.all().some(({ rollout }) => rollout && !rollout.kind))
         this.lacks(error);
+    });
+  }
+
+  /** The same goes for policies, of which only a rollout's owner would show that there is one. */
+  async loadPolicies(): Promise<void> {
+    await this.policies.load(this.signal).catch((error: unknown) => {
+      if (!hasStatus(error, 403) || this.rollouts.all().some(({ owner }) => owner)) this.lacks(error);
+    });
+  }
+
+  /** Without either, nothing can be said of where a namespace's pods are going. */
+  async loadNodesAndPodsOf(namespace: string): Promise<void> {
+    const { nodes, pods } = this.cache;
+    await Promise.all([nodes.load(this.signal), pods.load(this.signal, undefined, namespace)]).catch((error: unknown) => {
+      throw new UserError(`Cannot list the Nodes and the namespace's pods (${messageOf(error)}).`);
     });
   }
 

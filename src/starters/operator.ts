@@ -13,6 +13,7 @@ import { wakeFailedLaunches, watchClaims } from './node-claims.js';
 import { watchClasses } from './node-classes.js';
 import { watchPools } from './node-pools.js';
 import { wakeOrphanedRuns } from './orphaned-runs.js';
+import { watchPolicies } from './policies.js';
 import { Repairer } from './repairs.js';
 import { ReplacementStarter } from './replacements.js';
 import { watchRollouts } from './rollouts.js';
@@ -39,6 +40,7 @@ export async function runOperator(
   const finalizers = new FinalizerController(operator);
   const terminations = new TerminationStarter(operator);
   const resyncRollouts = watchRollouts(operator);
+  const resyncPolicies = watchPolicies(operator);
   const lostRollouts = new LostRolloutController(operator);
   const replacements = new ReplacementStarter(operator);
   const repairer = new Repairer(operator, replacements, repair, timeouts);
@@ -52,6 +54,7 @@ export async function runOperator(
     void workflows.registry.refresh();
     terminations.resync();
     resyncRollouts();
+    resyncPolicies();
     lostRollouts.resync();
     repairer.resync();
     resyncCancelledHooks();

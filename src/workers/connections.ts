@@ -10,8 +10,10 @@ import type { Config } from '../clients/config-file.js';
 import { KubeApi } from '../clients/kubernetes/api.js';
 import { type KubeconfigChoice, loadKubeConfig } from '../clients/kubernetes/config.js';
 import { EventRecorder } from '../clients/kubernetes/events.js';
+import { Informer } from '../clients/kubernetes/informer.js';
 import { readClusterUid } from '../clients/kubernetes/installation.js';
 import { PodWarnings } from '../clients/kubernetes/pod-warnings.js';
+import { POLICIES } from '../clients/kubernetes/policies.js';
 import { RolloutStore } from '../clients/kubernetes/rollouts.js';
 import type { Log } from '../clients/log.js';
 import { pause, persist } from '../clients/retry.js';
@@ -50,6 +52,7 @@ export async function connect(
     pdbQueues: new PdbQueues(),
     evictor: new Evictor(api),
     rollouts: new RolloutStore(api, karpenter?.pools),
+    policies: new Informer(api, POLICIES),
     controllers: new ControllerCache(api, log),
     podWarnings: new PodWarnings(api),
     ...awsClients(ec2, clusterName),

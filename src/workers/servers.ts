@@ -4,12 +4,15 @@ import { createServer, type Server } from 'node:http';
 import type { Services } from '../activities/shared/services.js';
 import { metrics, registry, secondsSince } from '../clients/metrics.js';
 import { ROLLOUT_PHASES } from '../domain/api/node-rollout.js';
+import { POLICY_PHASES } from '../domain/api/node-rollout-policy.js';
 import { isOpen } from '../domain/explain/rollout.js';
 import { holds } from '../domain/kubernetes/conditions.js';
 import type { Node } from '../domain/kubernetes/objects.js';
 import { DEPRECATED_AMI } from '../domain/names/names.js';
 import { isKeptByRollout } from '../domain/ownership/owner.js';
+import type { RolloutPolicy } from '../domain/policy/policy.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
+import { msOf } from '../domain/replacement/record.js';
 import type { NodeRollout } from '../domain/rollout/rollout.js';
 import { recordedPhase } from '../domain/termination/forecast.js';
 import { requestedAtMs } from '../domain/termination/pacing.js';
@@ -59,7 +62,7 @@ export class HealthServer extends HttpServer {
 /** `/metrics`: ours, and after them the Temporal SDK's, which it serves by itself on a port of loopback. */
 export class MetricsServer extends HttpServer {
   /** The gauges describe the cluster, so only the operator gives them: a worker beside it would double them. */
-  observed: Pick<Services, 'cache' | 'rollouts'> | undefined;
+  observed: Pick<Services, 'cache' | 'rollouts' | 'policies'> | undefined;
   protected readonly server = createServer((request, response) => {
     if (request.url?.split('?')[0] !== '/metrics') response.writeHead(404).end('Try /metrics.\n');
     else
@@ -76,6 +79,7 @@ export class MetricsServer extends HttpServer {
     if (this.observed) {
       measure(this.observed.cache);
       measureRollouts(this.observed.rollouts.informer.all());
+      measurePolicies(this.observed.policies.all());
     }
     const sdk = fetch(`http://${this.sdkAddress}/metrics`, { signal: AbortSignal.timeout(2 * SECOND_MS) })
       .then((reply) => reply.text())
@@ -127,6 +131,19 @@ function measureRollouts(all: readonly NodeRollout[]): void {
       waiting: Math.max(0, status.remaining - status.underWay.length),
     };
     for (const [state, count] of Object.entries(counts)) metrics.rolloutNodes.set({ rollout, state }, count);
+  }
+}
+
+function measurePolicies(all: readonly RolloutPolicy[]): void {
+  const { policies, oldestNode, maxNodeAge, outdatedShare } = metrics;
+  for (const gauge of [policies, oldestNode, maxNodeAge, outdatedShare]) gauge.reset();
+  for (const { name: policy, spec, status } of all) {
+    for (const phase of POLICY_PHASES) policies.set({ policy, phase }, Number(status.phase === phase));
+    if (spec?.maxNodeAge) maxNodeAge.set({ policy }, msOf(spec.maxNodeAge) / SECOND_MS);
+    for (const { name: stage, nodes, outdated, oldestNodeAtMs = Infinity } of status.stages) {
+      oldestNode.set({ policy, stage }, secondsSince(oldestNodeAtMs));
+      outdatedShare.set({ policy, stage }, outdated / Math.max(1, nodes));
+    }
   }
 }
 

@@ -13,6 +13,7 @@ const EVERYTHING = [
   '--interruption-queue=prod',
   '--lifecycle-hook=drain',
   '--await-load-balancers',
+  '--follow-latest',
 ];
 const STACK = ['-o', 'cloudformation'];
 const rolesFlag = (count) =>

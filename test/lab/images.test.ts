@@ -65,6 +65,7 @@ const { LAB_DISK } = process.env;
         [[...before, true]],
       );
       assert.deepEqual(await nodeNames(), before);
-      assert.ok(seconds < 300, 'it waited out a timeout');
+      // A crash may pass once a dependency is up, so a crash loop is meant to be given five minutes.
+      assert.equal(seconds < 300, fault === 'no-pull', `it halted after ${seconds} s`);
     });
 });

@@ -3,7 +3,7 @@ import { NODE_CLAIMS, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { ROLLOUT_MARK } from '../../src/domain/names/names.js';
 import { budgets, FROZEN, namesOf, PoolScene } from '../support/pool-scene.js';
-import { createRollout, ended, removeRollouts, rolloutWhere } from '../support/rollout-scene.js';
+import { applyPolicy, createRollout, ended, policyWhere, removeRollouts, rolloutWhere } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
@@ -44,6 +44,14 @@ slowDescribe('a rollout of a NodePool', () => {
     const claims = await scene.steady(pool, 2, (claim) => claim.status.imageID === imageId);
     assert.deepEqual([status.replaced, count.fewest, scene.awsCalls('ec2:CreateFleet').length], [2, 2, 4]);
     assert.ok(claims.every(({ annotations }) => !(ROLLOUT_MARK in annotations)));
+  });
+
+  it('is started by a policy once the pool has drifted', async () => {
+    const { pool, imageId } = await driftedPool();
+    await applyPolicy(scene, { stages: [{ name: 'pool', target: { nodePool: pool.name } }] });
+    await scene.steady(pool, 2, (claim) => claim.status.imageID === imageId);
+    await policyWhere(scene, ({ phase }) => phase === 'Fresh');
+    assert.equal((await scene.api.get(NODE_ROLLOUTS.path)).items.length, 1);
   });
 
   it('in own mode loses no old node to a bad image, and halts the pool too', async () => {

@@ -12,6 +12,7 @@ function featuresOf(args, variables) {
     clusterName: CLUSTER_NAME,
     karpenterApi: given('karpenter-api') ?? 'observe',
     interruptionQueue: given('interruption-queue'),
+    followLatest: Boolean(variables.FOLLOWS_LATEST),
     lifecycleHook: given('lifecycle-hook'),
     awaitLoadBalancers: given('await-load-balancers') !== 'false',
   };

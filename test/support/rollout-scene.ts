@@ -6,6 +6,7 @@ import { NodeGroup } from '../../sandbox/node-group.js';
 import { until } from '../../sandbox/until.js';
 import { listCustom, readCustom } from '../../src/clients/kubernetes/karpenter.js';
 import { nodePath, NODES } from '../../src/clients/kubernetes/nodes.js';
+import { POLICIES } from '../../src/clients/kubernetes/policies.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { MANAGED_BY } from '../../src/domain/names/names.js';
 import { isManaged } from '../../src/domain/ownership/owner.js';
@@ -211,6 +212,7 @@ export async function ended(scene, rollout, phase) {
 }
 
 export async function removeRollouts({ api }) {
+  await api.delete(POLICIES.path).catch(orGone);
   await until('no rollout is left', async () => {
     const all = await listCustom(api, NODE_ROLLOUTS);
     for (const { name } of all) {
@@ -231,4 +233,26 @@ export function useRolloutScene(args?: string[], options = {}) {
 export function closedWindow() {
   const hour = (offset) => `${(new Date().getUTCHours() + offset) % 24}:00`;
   return `${hour(2)}-${hour(3)}`;
+}
+
+/** Applies it as Argo CD and Flux do, and resolves to what the API server then holds. There is no soak unless `spec` asks for one. */
+export function applyPolicy({ api, namespace }, spec) {
+  const manifest = {
+    apiVersion: 'mortise.sh/v1alpha1',
+    kind: 'NodeRolloutPolicy',
+    metadata: { name: namespace },
+    spec: { template: { soak: '0s' }, ...spec },
+  };
+  const query = { fieldManager: 'gitops', force: 'true' };
+  return api.patch(`${POLICIES.path}/${namespace}`, 'apply', manifest, { query }).then(POLICIES.parse);
+}
+
+/** Resolves to the status. */
+export function policyWhere({ api, namespace }, predicate) {
+  const probe = async () => {
+    const { status } = await readCustom(api, POLICIES, namespace);
+    assert.ok(predicate(status), JSON.stringify(status));
+    return status;
+  };
+  return until(`the policy has ${predicate}`, probe, { timeoutMs: 120_000 });
 }

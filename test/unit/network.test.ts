@@ -120,8 +120,8 @@ describe('a cause that waiting will not mend', () => {
 
   it('is a pod network that still fails, and not one that failed at first', () => {
     const warning = { reason: 'FailedCreatePodSandBox', message: '' };
-    assert.ok(harmAfter(3, {}, { ...warning, atMs: NOW - seconds(10) }));
-    assert.equal(harmAfter(3, {}, { ...warning, atMs: ago(2.9) }), undefined);
+    assert.ok(harmAfter(3, {}, { ...warning, isOvercome: false }));
+    assert.equal(harmAfter(3, {}, { ...warning, isOvercome: true }), undefined);
   });
 
   it('is a CNI that has not started in four minutes, while the old node has one', () => {

@@ -5,7 +5,7 @@ None is a hook, since Argo CD deletes a hook before each sync or after a failed 
 {{- $crds := list }}
 {{- if .Values.crds.install }}{{ $crds = .Files.Get "files/crds.yaml" | splitList "\n---\n" }}{{ end }}
 {{- /* An upgrade with --reuse-values has no such key. */}}
-{{- if dig "rollouts" true .Values.crds }}{{ $crds = .Files.Get "files/rollouts-crd.yaml" | append $crds }}{{ end }}
+{{- if dig "rollouts" true .Values.crds }}{{ $crds = .Files.Get "files/rollouts-crd.yaml" | splitList "\n---\n" | concat $crds }}{{ end }}
 {{- range $crds }}
 {{- $crd := fromYaml . }}
 {{- $found := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}

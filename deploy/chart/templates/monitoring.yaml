@@ -61,6 +61,17 @@ spec:
           labels: { severity: warning }
           annotations:
             summary: A NodePool has stopped replacing its nodes at harm. Run "mortise why nodepool/NAME".
+        - alert: MortisePolicyHalted
+          expr: max by (policy) (mortise_policy_phase{ {{- $ours }}, phase="Halted"}) > 0
+          labels: { severity: warning }
+          annotations:
+            summary: A policy has stopped at a version that halted. Run "mortise why policy/NAME".
+        - alert: MortiseNodeTooOld
+          expr: max by (policy, stage) (mortise_policy_oldest_node_age_seconds{ {{- $ours -}} }) > on (policy) group_left max by (policy) (mortise_policy_max_node_age_seconds{ {{- $ours -}} })
+          for: 10m
+          labels: { severity: warning }
+          annotations:
+            summary: A node is older than its policy's maxNodeAge. Run "mortise why policy/NAME".
         - alert: MortiseLeak
           expr: max by (kind) (mortise_leaks{ {{- $ours -}} }) > 0
           for: 30m

@@ -39,6 +39,10 @@ rules:
   - { apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list] }
   - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list] }
   - { apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get] }
+  # A NodeRolloutPolicy creates rollouts, and deletes those that have ended long ago.
+  - { apiGroups: [mortise.sh], resources: [noderolloutpolicies], verbs: [get, list, watch] }
+  - { apiGroups: [mortise.sh], resources: [noderolloutpolicies/status], verbs: [patch] }
+  - { apiGroups: [mortise.sh], resources: [noderollouts], verbs: [create, delete] }
   # A rollout of one of Karpenter's pools creates each new NodeClaim, and pauses drift by a budget.
   - { apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, create] }
   - { apiGroups: [karpenter.sh], resources: [nodepools/finalizers], verbs: [update] }

@@ -136,7 +136,7 @@ export async function endReplacement(
     scope.event(
       'Normal',
       'NodeReplaced',
-      `Replaced ${name}${newInstanceId ? ` with ${newNode?.name ?? newInstanceId}` : ''}.`,
+      `Replaced ${name}${newInstanceId ? ` with ${newNode?.name ?? newInstanceId}` : ''}${newNode?.kubeletVersion ? `, whose kubelet is ${newNode.kubeletVersion}` : ''}.`,
     );
   return DONE;
 }

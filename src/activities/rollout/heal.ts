@@ -23,6 +23,7 @@ import { isTerminating } from '../../domain/rollout/plan.js';
 import { recordedBlockers } from '../../domain/rollout/status.js';
 import { about, protectedFinding } from '../../domain/termination/pod-findings.js';
 import { decidePod } from '../../domain/termination/pods.js';
+import { describeCause, recordEvictions } from '../shared/evictions.js';
 import { factsReader, syncOldTaints } from './judging.js';
 import { DONE, notYet, type Scope, type StepState, writeEach } from './scope.js';
 import { surveyNewMembers } from './survey.js';
@@ -98,6 +99,7 @@ async function evictAll(
 
   const crowdedOut = moves.find((one) => exiting.includes(one.pod) && nowhereFinding(one));
 
+  const evicted: Pod[] = [];
   async function evict(pod: Pod, node: Node): Promise<Finding | undefined> {
     const move = crowdedOut ?? moves.find((one) => one.pod.uid === pod.uid);
     const context = { nowMs, node: { ...node, rollout: undefined } };
@@ -109,6 +111,7 @@ async function evictAll(
     if (obstacle) return obstacle;
 
     const removal = await evictPod(api, pod, { signal: scope.signal });
+    if (removal.outcome === 'accepted') evicted.push(pod);
     return removal.outcome === 'refused'
       ? about(
           pod,
@@ -128,6 +131,11 @@ async function evictAll(
     const node = nodes.find(({ name }) => name === pod.nodeName);
     findings.push(...[(node && (await evict(pod, node))) ?? []].flat());
   });
+  const { services, target, rollout } = scope;
+  recordEvictions(services, target.rollout, evicted);
+  const cause = describeCause(services, target.rollout, rollout.status.halt?.message);
+  for (const pod of evicted)
+    services.events.record({ kind: 'Pod', ...pod }, 'Normal', 'Evicted', `Evicted from node ${pod.nodeName ?? ''} in a rollback of ${cause}`);
   return findings.sort((a, b) => byText(a.subject, b.subject));
 }
 

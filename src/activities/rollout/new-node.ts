@@ -103,7 +103,8 @@ export async function checkNewNode(scope: ReplacementScope, facts: JudgeFacts): 
       ? awaitJoining(scope, notYet(finding))
       : awaitFit(scope, 'NodeNotReady', [finding], scope.rollout.settings.healthTimeoutMs);
   }
-  if (joinedAtMs === undefined) await scope.record({ joinedAtMs: scope.nowMs });
+  const newNode = { name: node.name, instanceId: newInstanceId, kubeletVersion: node.kubeletVersion };
+  if (joinedAtMs === undefined) await scope.record({ joinedAtMs: scope.nowMs, newNode });
 
   // A DaemonSet's pod that is there and fails is judged with every other pod. One that is absent has no clock of its own.
   const daemons = missingDaemons(facts, node, old);

@@ -10,6 +10,7 @@ import { counted, oneLine } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { isStopping, specRefusal } from '../../domain/replacement/replacement.js';
 import {
+  describeVersion,
   guessedPace,
   isReplacedIn,
   outranks,
@@ -98,7 +99,7 @@ export async function planRollout(scope: RolloutScope): Promise<StepState> {
   }));
 
   const versions = [...status.groups.filter(({ into }) => into === undefined), ...status.pools].map(
-    ({ name, version }) => `${oneLine(name)} launches ${version}.`,
+    (one) => `${oneLine(one.name)} launches ${describeVersion(one)}.`,
   );
   for (const warning of plan.warnings) scope.event('Warning', 'VersionSkew', warning);
   scope.event(

@@ -5,11 +5,12 @@ import { reconnectDelayMs } from '../../clients/retry.js';
 import { dated, explain, type Finding, sameBlockers } from '../../domain/blockers/blocker.js';
 import { sample } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
+import { withAvailability } from '../../domain/rollout/ledger.js';
 import { recordedBlockers } from '../../domain/rollout/status.js';
 import type { StepRequest, StepResult } from '../../domain/temporal/step.js';
 import { CacheBehind, findingOfFailure } from '../shared/failures.js';
 import { Conflict } from '../shared/writers.js';
-import { type NotYet, notYet, ReplacementEnded, type Scope, type StepState, STOPPED } from './scope.js';
+import { type NotYet, notYet, ReplacementEnded, ReplacementScope, type Scope, type StepState, STOPPED } from './scope.js';
 
 const TICK_MS = SECOND_MS;
 
@@ -36,6 +37,7 @@ export async function runStep<S extends Scope, Value>(
     if (isFirst || !rollouts.isCurrent(target.rollout)) await rollouts.read(target.rollout, signal);
     if (cache.problem) throw new CacheBehind(cache.problem);
     scope.assertInCharge();
+    await recordAvailability(scope);
     const state = await step(scope);
     if (state.status !== 'not-yet' && scope.blockers.length > 0) await scope.setBlockers([]);
     return state;
@@ -89,6 +91,16 @@ export async function runStep<S extends Scope, Value>(
       change.stop();
     }
   }
+}
+
+/** Only a NodeRollout has a report. Its own steps and those of its first replacement are enough to see every change. */
+async function recordAvailability(scope: Scope): Promise<void> {
+  const { services, target, rollout, signal } = scope;
+  const isWatcher = !(scope instanceof ReplacementScope) || rollout.status.underWay[0]?.uid === scope.target.node.uid;
+  if (target.rollout.kind || !isWatcher || !(rollout.status.workloadLog ?? rollout.status.healing)) return;
+  const cluster = services.cache.viewAt(scope.nowMs, await services.controllers.current(signal));
+  if (rollout.status.endedAtMs === undefined && withAvailability(rollout.status, cluster) !== rollout.status)
+    await scope.update(({ status }) => withAvailability(status, cluster));
 }
 
 /** Starts listening at once, so that a change during a reconcile is not missed. */

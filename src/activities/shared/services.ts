@@ -4,6 +4,7 @@ import type { Clock } from '../../clients/clock.js';
 import type { Config } from '../../clients/config-file.js';
 import type { KubeApi } from '../../clients/kubernetes/api.js';
 import type { EventRecorder } from '../../clients/kubernetes/events.js';
+import type { Informer } from '../../clients/kubernetes/informer.js';
 import type { PodWarnings } from '../../clients/kubernetes/pod-warnings.js';
 import type { RolloutStore } from '../../clients/kubernetes/rollouts.js';
 import type { Log } from '../../clients/log.js';
@@ -11,6 +12,7 @@ import type { TemplateWorkflows } from '../../clients/temporal/template-workflow
 import type { WorkflowClient } from '../../clients/temporal/workflow-client.js';
 import type { Timeouts } from '../../domain/node-claim/stage.js';
 import type { Account } from '../../domain/node-class/node-class.js';
+import type { RolloutPolicy } from '../../domain/policy/policy.js';
 import type { ClusterDetails } from '../../domain/user-data/bootstrap.js';
 import type { ClusterCache } from '../../inspect/cluster-cache.js';
 import type { ControllerCache } from '../../inspect/controller-cache.js';
@@ -27,6 +29,8 @@ interface KubernetesClients {
   pdbQueues: PdbQueues;
   evictor: Evictor;
   rollouts: RolloutStore;
+  /** Only the operator runs this watch. */
+  policies: Informer<RolloutPolicy>;
   controllers: ControllerCache;
   podWarnings: PodWarnings;
 }

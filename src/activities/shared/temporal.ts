@@ -77,11 +77,15 @@ export function blockedOn(
 /** Gives up the slot, to be run again after a backoff or at `wakeAtMs` if that is sooner. */
 export function stillBlocked(message: string, wakeAtMs: number): ApplicationFailure {
   const backoff = backoffMs(Context.current().info.attempt, SECOND_MS, Math.random());
+  return retryIn(message, Math.min(backoff, wakeAtMs - Date.now()));
+}
+
+export function retryIn(message: string, delayMs: number): ApplicationFailure {
   const failure = ApplicationFailure.create({
     type: 'StillBlocked',
     message,
     category: ApplicationFailureCategory.BENIGN,
-    nextRetryDelay: Math.max(1, Math.ceil(Math.min(backoff, wakeAtMs - Date.now()))),
+    nextRetryDelay: Math.max(1, Math.ceil(delayMs)),
   });
   failure.stack = ''; // It would bury the message in the UI.
   return failure;

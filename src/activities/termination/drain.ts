@@ -14,6 +14,7 @@ import { lateWorkloadOf } from '../../domain/termination/pods.js';
 import type { Deletion, Eviction, Surger, Wave } from '../../domain/termination/stage.js';
 import { answerKey, drainStage, type RemovePods } from '../../domain/termination/stages/drain.js';
 import { merged } from '../../domain/termination/step.js';
+import { recordEvictions } from '../shared/evictions.js';
 import type { EvictionAnswer } from '../shared/evictor.js';
 import { deletionEvent, evictionEvents, surgeEvent } from './events.js';
 import { countRemoval } from './metrics.js';
@@ -53,7 +54,7 @@ async function removePods(
     countRemoval(facts, 'evicted', removal);
     if (removal.outcome !== 'accepted') return;
     state.record = merged(state.record, { evicted: [qualifiedName(pod)] });
-    evictionEvents(scope, pod, shortfall);
+    evictionEvents(scope, facts.node, pod, shortfall);
   }
 
   async function evict(eviction: Eviction): Promise<EvictionAnswer | undefined> {
@@ -127,6 +128,7 @@ async function removePods(
     ...deletions.map(deleteForDeadline),
   ]);
 
+  recordEvictions(services, facts.node.rollout, removed);
   const deleted = deletions.map(({ pod }) => pod).filter((pod) => removed.includes(pod));
   state.record = merged(state.record, { deleted: deleted.map(qualifiedName) });
   const late = removed.flatMap(

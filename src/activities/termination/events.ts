@@ -1,11 +1,12 @@
 // What a termination tells the cluster and the log. Event reasons are Karpenter's where it has one.
 import type { EventType } from '../../clients/kubernetes/events.js';
 import { type Blocker, type BlockerKind, explain } from '../../domain/blockers/blocker.js';
-import { type Pod, qualifiedName } from '../../domain/kubernetes/objects.js';
+import { type Node, type Pod, qualifiedName } from '../../domain/kubernetes/objects.js';
 import { DO_NOT_DISRUPT, SAFE_TO_EVICT } from '../../domain/names/names.js';
 import { quoted } from '../../domain/primitives/text.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
 import { protectionOf } from '../../domain/termination/pods.js';
+import { describeCause } from '../shared/evictions.js';
 import type { NodeState, StepScope } from './node-state.js';
 
 const ROUTINE_WAITS: BlockerKind[] = [
@@ -52,10 +53,12 @@ export function surgeEvent({ services: { events }, target }: StepScope, pod: Pod
 }
 
 export function evictionEvents(
-  { services: { events, log }, target }: StepScope,
+  { services, target }: StepScope,
+  { rollout }: Node,
   pod: Pod,
   shortfall?: string,
 ): void {
+  const { events, log } = services;
   const subject = { kind: 'Pod', ...pod };
   if (shortfall)
     events.record(
@@ -83,7 +86,9 @@ export function evictionEvents(
     subject,
     'Normal',
     'Evicted',
-    `Evicted from node ${target.node.name}, which is being terminated.`,
+    rollout
+      ? `Evicted from node ${target.node.name} ${rollout.role === 'old' ? 'by' : 'in a rollback of'} ${describeCause(services, rollout, rollout.cause?.message)}`
+      : `Evicted from node ${target.node.name}, which is being terminated.`,
   );
   log.debug({ node: target.node.name, pod: qualifiedName(pod) }, 'Evicted a pod');
 }

@@ -1,9 +1,9 @@
 import { deleteObject, NODE_CLAIMS } from '../../clients/kubernetes/karpenter.js';
 import { NODES, recordProgress } from '../../clients/kubernetes/nodes.js';
 import { listPodsOn } from '../../clients/kubernetes/pods.js';
+import { awsFinding } from '../../domain/blockers/blocker.js';
 import type { Pod } from '../../domain/kubernetes/objects.js';
 import { isReleased } from '../../domain/ownership/owner.js';
-import { awsFinding } from '../../domain/blockers/blocker.js';
 import { listed, sample } from '../../domain/primitives/text.js';
 import { drainContextOf } from '../../domain/termination/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';

@@ -4,7 +4,7 @@ import { listed } from '../../domain/primitives/text.js';
 import { formatDuration, formatTimestamp } from '../../domain/primitives/time.js';
 import { describeOverride } from '../../domain/termination/step.js';
 import type { Story } from '../../inspect/history.js';
-import { readingCommand, type ReadingFlags } from '../shared/flags.js';
+import { flag, namespaceName, readingCommand, type ReadingFlags } from '../shared/flags.js';
 import { indented, printAs, table, titled, warn } from '../shared/print.js';
 
 const LISTED = 50;
@@ -18,8 +18,12 @@ const POD_LISTS = {
 
 export function addHistoryCommand(program: Command): void {
   const description = 'tell how nodes and rollouts ended, after they are gone; with no name, list the latest';
-  readingCommand(program, 'history [name-or-instance...]', description).action(
-    async (names: string[], flags: ReadingFlags) => {
+  const command: Command = readingCommand(program, 'history [name-or-instance...]', description).addOption(
+    flag('-n, --namespace <name>', "tell what has happened to this namespace's pods", { parse: namespaceName }),
+  );
+  command.action(async (names: string[], flags: ReadingFlags) => {
+      if (flags.namespace && names.length > 0) command.error('Give names or pass -n, and not both.');
+      if (flags.namespace) return (await import('./namespace.js')).printNamespaceHistory(flags, flags.namespace);
       const { Snapshot } = await import('../../inspect/snapshot.js');
       const { reachTemporal } = await import('../../inspect/temporal.js');
       const { latestStories, storiesOf } = await import('../../inspect/history.js');

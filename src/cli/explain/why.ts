@@ -20,7 +20,7 @@ const FATES: Record<PodView['fate'], string> = {
 
 export function addWhyCommand(program: Command): void {
   const description =
-    'explain a Node, NodeClaim, NodePool, EC2NodeClass or NodeRollout; on a healthy node, a dry run';
+    'explain a Node, NodeClaim, NodePool, EC2NodeClass, rollout or policy; on a healthy node, a dry run';
   const command: Command = readingCommand(program, 'why [name...]', description).addOption(
     selectorFlag('these nodes'),
   );

@@ -1,13 +1,8 @@
 import type { Command, Option } from 'commander';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { UserError } from '../../domain/primitives/errors.js';
-import { duration, flag, outputFlag, selectorFlag, switchFlag, withGivenFlags } from '../shared/flags.js';
-import type { OverrideFlags, Session } from './session.js';
 
-function reason(text: string): string {
-  if (text.length > 500) throw new UserError('Keep it to 500 characters.');
-  return text;
-}
+import { duration, flag, outputFlag, reasonFlag,selectorFlag, switchFlag, withGivenFlags } from '../shared/flags.js';
+import type { OverrideFlags, Session } from './session.js';
 
 type Run = (session: Session, nodes: Node[]) => Promise<void>;
 
@@ -67,7 +62,7 @@ const commands = (): OverrideCommand[] => [
 
 function changingCommand(program: Command, syntax: string, description: string): Command {
   return withGivenFlags(program.command(syntax).description(description).helpGroup('Override:'))
-    .addOption(flag('--reason <text>', 'recorded with it', { parse: reason }))
+    .addOption(reasonFlag())
     .option('-y, --yes', 'do not ask first')
     .addOption(switchFlag('--dry-run', 'show what it would do, and change nothing'))
     .addOption(outputFlag('text', 'wide'));

@@ -9,7 +9,7 @@ import { UserError } from '../../domain/primitives/errors.js';
 import { counted, listed, sample, shell } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
-import { removeRolloutCrd } from '../rollout/objects.js';
+import { removeRolloutCrds } from '../rollout/objects.js';
 import { print } from '../shared/print.js';
 import { explainRefusal } from '../shared/refusal.js';
 import { releaseAll } from './release.js';
@@ -25,7 +25,7 @@ export async function uninstall(session: Session): Promise<void> {
   // Finding out whether a worker runs takes a write.
   if (!session.flags.dryRun) await assertStopped(session);
   print([
-    "After the release below, this erases Mortise's labels, annotations, Events, rollouts and settings.",
+    "After the release below, this erases Mortise's labels, annotations, Events, rollouts, policies and settings.",
   ]);
   await releaseAll(session);
 
@@ -37,7 +37,7 @@ export async function uninstall(session: Session): Promise<void> {
     throw new UserError(
       `Mortise is still running: it has marked ${listed(sample(again, 3))} again. Stop it, and run this again.`,
     );
-  await removeRolloutCrd(session.snapshot);
+  await removeRolloutCrds(session.snapshot);
   await eraseEvents(api).catch(explainRefusal);
   // The settings go last, since a second try needs them.
   await removeInstallation(api).catch(explainRefusal);

@@ -6,11 +6,11 @@ import { unknownName } from '../../domain/primitives/nearest.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import {
   flag,
-  readingCommand,
+  namespaceName,   readingCommand,
   type ReadingFlags,
   selectorFlag,
   switchFlag,
-  textMatching,
+textMatching,
 } from '../shared/flags.js';
 import { printAs, warn } from '../shared/print.js';
 import { withProgress } from '../shared/progress.js';
@@ -24,7 +24,6 @@ interface Flags extends ReadingFlags {
   accept?: string[];
 }
 
-const namespaceName = textMatching(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, "Write a namespace's name.");
 const labelKey = textMatching(
   /^([a-z0-9.-]+\/)?[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?$/,
   "Write a label's key, such as team.",

@@ -10,6 +10,7 @@ import {
   duration,
   flag,
   outputFlag,
+  reasonFlag,
   selectorFlag,
   switchFlag,
   textMatching,
@@ -82,7 +83,7 @@ function targetOf(
 }
 
 const EDITS = {
-  pause: 'start no more nodes, and terminate none; a drain that has begun goes on',
+  pause: 'launch, evict and terminate nothing more',
   resume: 'lift a pause, or plan a halted rollout again',
   abort: 'stop for good, and put back what is under way',
 } as const;
@@ -98,6 +99,7 @@ export function addRolloutCommand(program: Command): void {
     ).addOption(uiUrlFlag());
   const changing = (syntax: string, description: string): Command =>
     subcommand(syntax, description)
+      .addOption(reasonFlag())
       .option('-y, --yes', 'do not ask first')
       .addOption(switchFlag('--dry-run', 'show what it would do, and change nothing'));
   const timeoutFlag = (): Option =>
@@ -121,6 +123,7 @@ export function addRolloutCommand(program: Command): void {
     )
     .addOption(flag('--name <name>', 'default: from the target and the date', { parse: rolloutName }))
     .addOption(switchFlag('--all', 'take all nodes of the group or pool, and not only the outdated ones'))
+    .addOption(flag('--older-than <duration>', 'also take the nodes of this age, such as 720h; with -l, only those', { parse: specDuration }))
     .addOption(
       flag('--max-surge <count|percentage>', 'how many new nodes may be ahead of their old ones', {
         parse: countOrPercentage,
@@ -172,6 +175,11 @@ export function addRolloutCommand(program: Command): void {
     .option('-w, --watch', 'follow it to its end, and exit with 1 unless it completes')
     .addOption(timeoutFlag())
     .action(async (name: string, flags: RolloutFlags) => (await import('./status.js')).status(name, flags));
+
+  withGivenFlags(rollout.command('report <rollout>'))
+    .description('list its old and new nodes, who did what, its halts, and how each workload fared')
+    .addOption(outputFlag('text', 'markdown', 'csv'))
+    .action(async (name: string, flags: RolloutFlags) => (await import('./report.js')).report(name, flags));
 
   for (const [edit, description] of Object.entries(EDITS) as [keyof typeof EDITS, string][]) {
     const command = changing(`${edit} <rollout>`, description);

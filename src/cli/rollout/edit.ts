@@ -60,7 +60,7 @@ export function abort(name: string, flags: RolloutFlags): Promise<void> {
 
 /** `decide` answers with a sentence if there is nothing to do. */
 async function edit(
-  action: string,
+  action: 'pause' | 'resume' | 'abort',
   name: string,
   flags: RolloutFlags,
   decide: (rollout: NodeRollout, nowMs: number) => Edit | string,
@@ -86,5 +86,6 @@ async function edit(
     printAs(flags.output, resultOf(snapshot, flags, action, { name: rollout.name }), () => []);
     return;
   }
-  await conclude(snapshot, await editRollout(snapshot, rollout, decided.spec), flags, { action, wanted });
+  const written = await editRollout(snapshot, rollout, decided.spec, { action, reason: flags.reason });
+  await conclude(snapshot, written, flags, { action, wanted });
 }

@@ -5,6 +5,7 @@ import type { Given } from '../../inspect/snapshot.js';
 export interface RolloutFlags extends Given {
   output: string;
   yes?: boolean;
+  reason?: string;
   dryRun?: boolean;
   wait?: boolean;
   watch?: boolean;

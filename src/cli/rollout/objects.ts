@@ -1,17 +1,20 @@
 // How the commands find, create and edit NodeRollouts.
 import type { AwsClients } from '../../clients/aws/resources.js';
 import type { KubeApi } from '../../clients/kubernetes/api.js';
-import { hasStatus, ifUnchanged, unlessStatus } from '../../clients/kubernetes/errors.js';
+import { hasStatus, unlessStatus } from '../../clients/kubernetes/errors.js';
+import { readUserName } from '../../clients/kubernetes/installation.js';
 import { listCustom, readCustom } from '../../clients/kubernetes/karpenter.js';
-import { NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
+import { POLICIES } from '../../clients/kubernetes/policies.js';
+import { editRolloutAs, NODE_ROLLOUTS } from '../../clients/kubernetes/rollouts.js';
 import { pause } from '../../clients/retry.js';
 import { crdOf } from '../../domain/api/crds.js';
-import { apiVersionOf, NODE_ROLLOUT } from '../../domain/api/kinds.js';
+import { apiVersionOf, type Kind, NODE_ROLLOUT } from '../../domain/api/kinds.js';
 import type { RolloutSpec } from '../../domain/api/node-rollout.js';
 import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import type { Labels } from '../../domain/primitives/label-selectors.js';
 import { unknownName } from '../../domain/primitives/nearest.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
+import { actionsAnnotation, type RolloutAction } from '../../domain/rollout/actions.js';
 import { MAX_ROLLOUT_NAME_LENGTH, type NodeRollout } from '../../domain/rollout/rollout.js';
 import { Snapshot } from '../../inspect/snapshot.js';
 import { isStructured, sendTextToStderr, warn } from '../shared/print.js';
@@ -19,7 +22,7 @@ import { explainRefusal } from '../shared/refusal.js';
 import type { RolloutFlags } from './flags.js';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
-const CRD_PATH = `${CRDS}/${NODE_ROLLOUT.plural}.${NODE_ROLLOUT.group}`;
+const crdPathOf = ({ plural, group }: Kind): string => `${CRDS}/${plural}.${group}`;
 const CRD_TIMEOUT_MS = 30 * SECOND_MS;
 
 /** A worker looks for a CRD that was missing every 3 s. */
@@ -65,21 +68,24 @@ export function freeName(base: string, suffix: string, taken: readonly NodeRollo
 
 /** Creates the CRD first if that is missing, and updates one that is too old for the target. */
 export async function createRollout(
-  { api }: Snapshot,
+  snapshot: Snapshot,
   name: string,
   spec: Partial<RolloutSpec>,
-  annotations: Labels = {},
+  { reason, annotations: more }: { reason?: string; annotations?: Labels } = {},
 ): Promise<NodeRollout> {
+  const { api } = snapshot;
+  const annotations = { ...more, ...actionsAnnotation([], await actionOf(snapshot, 'start', reason)) };
   const manifest = {
     apiVersion: apiVersionOf(NODE_ROLLOUT),
     kind: NODE_ROLLOUT.kind,
     metadata: { name, annotations },
     spec,
   };
-  // An earlier release's CRD drops a node group from the target, and then refuses the target for being empty.
-  const notYet = spec.target?.nodeGroup === undefined ? [404] : [404, 422];
+  // An earlier release's CRD lacks some fields. Strict validation keeps the API server from dropping them in silence.
+  const notYet = (spec.target?.nodeGroup ?? spec.olderThan) === undefined ? [404] : [400, 404, 422];
+  const options = { query: { fieldValidation: 'Strict' } };
   const create = (): Promise<NodeRollout | undefined> =>
-    unlessStatus(api.create(NODE_ROLLOUTS.path, manifest).then(NODE_ROLLOUTS.parse), ...notYet).catch(
+    unlessStatus(api.create(NODE_ROLLOUTS.path, manifest, options).then(NODE_ROLLOUTS.parse), ...notYet).catch(
       (error: unknown) => {
         if (hasStatus(error, 409))
           throw new UserError(`A rollout named ${name} exists already; choose another --name.`);
@@ -105,7 +111,7 @@ export async function createRollout(
 async function installCrd(api: KubeApi): Promise<void> {
   const crd = crdOf(NODE_ROLLOUT);
   try {
-    if (!(await unlessStatus(api.create(CRDS, crd), 409))) await api.patch(CRD_PATH, 'merge', crd);
+    if (!(await unlessStatus(api.create(CRDS, crd), 409))) await api.patch(crdPathOf(NODE_ROLLOUT), 'merge', crd);
   } catch (error) {
     throw new UserError(
       `Cannot install the NodeRollout CRD (${messageOf(error)}). Have an administrator run: mortise crds --rollouts | kubectl apply --server-side --force-conflicts -f -`,
@@ -113,16 +119,20 @@ async function installCrd(api: KubeApi): Promise<void> {
   }
 }
 
+async function actionOf({ api }: Snapshot, action: RolloutAction['action'], reason?: string): Promise<RolloutAction> {
+  return { action, by: (await readUserName(api)) ?? 'unknown', reason, atMs: api.now() };
+}
+
 export async function editRollout(
-  { api }: Snapshot,
-  { name, uid }: NodeRollout,
+  snapshot: Snapshot,
+  rollout: NodeRollout,
   spec: Partial<RolloutSpec>,
+  { action, reason }: Pick<RolloutAction, 'action' | 'reason'>,
 ): Promise<NodeRollout> {
-  const written = await ifUnchanged(
-    api.patch(`${NODE_ROLLOUTS.path}/${name}`, 'merge', { metadata: { uid }, spec }),
-  ).catch(explainRefusal);
-  if (!written) throw new UserError(`Rollout ${name} has just gone.`);
-  return NODE_ROLLOUTS.parse(written);
+  const record = await actionOf(snapshot, action, reason);
+  const written = await editRolloutAs(snapshot.api, rollout, spec, record).catch(explainRefusal);
+  if (!written) throw new UserError(`Rollout ${rollout.name} has just gone.`);
+  return written;
 }
 
 /** Resolves to the rollout once a worker has seen this version of it. */
@@ -139,9 +149,11 @@ export async function awaitWorker({ api }: Snapshot, written: NodeRollout): Prom
   return written;
 }
 
-export async function removeRolloutCrd({ api }: Snapshot): Promise<void> {
-  if (await unlessStatus(api.get(NODE_ROLLOUTS.path, { query: { limit: '1' } }), 403, 404))
-    await unlessStatus(api.delete(CRD_PATH), 404).catch(explainRefusal);
+/** The policies go first, so that none creates another rollout. */
+export async function removeRolloutCrds({ api }: Snapshot): Promise<void> {
+  for (const { path, kind } of [POLICIES, NODE_ROLLOUTS])
+    if (await unlessStatus(api.get(path, { query: { limit: '1' } }), 403, 404))
+      await unlessStatus(api.delete(crdPathOf(kind)), 404).catch(explainRefusal);
 }
 
 export async function connectAws({ workerClusterName = '' }: Snapshot): Promise<AwsClients> {

@@ -5,13 +5,14 @@ import { parseProviderId } from '../../domain/aws/instance.js';
 import { commandLine } from '../../domain/blockers/fix.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { UserError } from '../../domain/primitives/errors.js';
-import { counted, shell } from '../../domain/primitives/text.js';
-import { formatRoughly, formatTimestamp } from '../../domain/primitives/time.js';
+import { counted, listed, sample, shell } from '../../domain/primitives/text.js';
+import { formatRoughly, formatTimestamp, SECOND_MS } from '../../domain/primitives/time.js';
 import { describeLaunch } from '../../domain/replacement/group.js';
 import { limitsOf } from '../../domain/replacement/replacement.js';
 import { windowAt } from '../../domain/replacement/window.js';
 import { holdOn } from '../../domain/rollout/order.js';
 import {
+  describeVersion,
   guessedPace,
   isReplacedIn,
   namesOf,
@@ -41,12 +42,16 @@ import {
 } from './objects.js';
 import { conclude, resultOf } from './status.js';
 
+/** This machine's clock may be this far behind the API server's, unnoticed. */
+const CLOCK_MARGIN_MS = 3 * SECOND_MS;
+
 export async function start(target: RolloutSpec['target'], flags: StartFlags): Promise<void> {
   const { all, drainOnly, maxSurge, parallel, soak, pauseAfterCanary, joinTimeout, healthTimeout, window } =
     flags;
   const spec = nodeRolloutSpec.safeParse({
     target,
     all,
+    olderThan: flags.olderThan,
     drainOnly,
     maxSurge,
     parallel,
@@ -130,7 +135,7 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
     return;
   }
 
-  const created = await createRollout(snapshot, name, spec);
+  const created = await createRollout(snapshot, name, spec, { reason: flags.reason });
   print([
     `Rollout ${name} is created.${flags.wait ? '' : ` To follow it, run: ${shell`mortise rollout status ${name} --watch`}`}`,
   ]);
@@ -152,7 +157,7 @@ async function planOf(
     connectAws,
     readPods: () => snapshot.loadPods().then(() => cache.pods.all()),
   };
-  const plan = await readRolloutPlan(sources, { spec, createdAtMs: Infinity }).catch(explainAwsFailure);
+  const plan = await readRolloutPlan(sources, { spec, createdAtMs: snapshot.now() + CLOCK_MARGIN_MS }).catch(explainAwsFailure);
 
   const [rival] = rivalsOf(plan, others);
   if (rival)
@@ -174,13 +179,15 @@ function viewOf({ old, groups, pools, leftOut, warnings }: RolloutPlan): object 
       name: node.name,
       uid: node.uid,
       instanceId: parseProviderId(node.providerId)?.id,
+      kubeletVersion: node.kubeletVersion,
       group,
       pool,
     })),
-    groups: groups.map(({ name, nodeGroup, version, previous }) => ({
+    groups: groups.map(({ name, nodeGroup, version, image, previous }) => ({
       name,
       nodeGroup,
       version,
+      image,
       previous: previous && describeLaunch(previous),
     })),
     pools,
@@ -201,6 +208,7 @@ function planLines(
     nodes.length > 0 ? [`${sentence}: ${namesOf(nodes)}`] : [];
   const unsupplied = those(({ group, pool }) => !(group ?? pool));
   const isKarpenters = (node: Node): boolean => snapshot.cache.ownerOf(node).kind === 'karpenter';
+  const kubelets = [...new Set(old.flatMap(({ node }) => node.kubeletVersion ?? []))];
   const limits = limitsOf(spec, old.length);
   const opensAtMs = spec.window === undefined ? undefined : windowAt(spec.window, snapshot.now()).opensAtMs;
 
@@ -213,7 +221,7 @@ function planLines(
         ...groups.flatMap((group) =>
           line(
             those((one) => one.group === group.name),
-            `New before old, by ${group.nodeGroup ? `node group ${group.nodeGroup}` : `Auto Scaling group ${group.name}`}, which launches ${group.version}`,
+            `New before old, by ${group.nodeGroup ? `node group ${group.nodeGroup}` : `Auto Scaling group ${group.name}`}, which launches ${describeVersion(group)}`,
           ),
         ),
         ...pools.flatMap((pool) =>
@@ -235,6 +243,7 @@ function planLines(
     `Rollout ${name} ${spec.drainOnly ? 'drains' : 'replaces and terminates'} ${counted(old.length, 'node')} of ${describeTarget(spec.target)}.`,
     ...indented([
       ...sources,
+      ...(kubelets.length > 0 ? [`The old nodes run kubelet ${listed(sample(kubelets, 3))}.`] : []),
       ...line(
         those(({ node }) => holdOn(node)),
         'Passed over for now, and waited for at the end',

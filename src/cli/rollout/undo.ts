@@ -70,13 +70,14 @@ export async function undo(name: string, flags: RolloutFlags): Promise<void> {
 
   // AWS goes first, so that nothing has changed if it refuses.
   for (const { pointBack } of changes) await pointBack?.().catch(explainAwsFailure);
-  if (isOpen(rollout)) await editRollout(snapshot, rollout, { aborted: true });
+  const { reason } = flags;
+  await editRollout(snapshot, rollout, isOpen(rollout) ? { aborted: true } : {}, { action: 'undo', reason });
 
   const { maxSurge, parallel, joinTimeout, healthTimeout } = spec;
   const created = [];
   for (const change of changes) {
     const back = { target: change.target, maxSurge, parallel, joinTimeout, healthTimeout, soak: '0s' };
-    created.push(await createRollout(snapshot, change.rollout, back, { [UNDOES]: rollout.name }));
+    created.push(await createRollout(snapshot, change.rollout, back, { reason, annotations: { [UNDOES]: rollout.name } }));
     print([
       `Rollout ${change.rollout} is created.${flags.wait ? '' : ` To follow it, run: ${shell`mortise rollout status ${change.rollout} --watch`}`}`,
     ]);

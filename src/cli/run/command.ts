@@ -22,6 +22,7 @@ import {
   interval,
   ipAddress,
   limit,
+  namespaceName,
   oneOf,
   port,
   queue,
@@ -116,6 +117,7 @@ const commonFlags = (): Option[] => [
     },
   ),
   flag('--config <file>', 'hooks and notifications', { parse: textMatching(/./, "Write a file's path.") }),
+  timeFlag('--refresh-interval', "how often a policy looks for due nodes, and a class's status is resolved again", '1m'),
   timeFlag('--resync-interval', 'how often lost workflows are started again', '30s'),
   uiUrlFlag(),
   flag('--bind-address <ip>', 'where metrics and health listen', { parse: ipAddress, fallback: '127.0.0.1' }),
@@ -160,7 +162,7 @@ const probeFlags = (): Option[] =>
       fallback: DEFAULT_PROBE_IMAGE,
     }),
     flag('--probe-namespace <name>', 'where the probe pods are created', {
-      parse: textMatching(/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/, "Write a namespace's name."),
+      parse: namespaceName,
       fallback: 'default',
     }),
     flag('--probe-pull-secrets <names>', 'their imagePullSecrets', {
@@ -200,7 +202,6 @@ const newNodeFlags = (): Option[] =>
 
 const ownModeFlags = (): Option[] =>
   [
-    timeFlag('--refresh-interval', "how often a class's status is resolved again", '1m'),
     timeFlag('--launch-template-ttl', 'how long an unused launch template lasts', '10m'),
     timeFlag('--sweep-interval', 'how often leaks are looked for', '5m', wholeSeconds),
     timeFlag('--launch-timeout', 'how long a NodeClaim may fail to launch', '5m'),

@@ -100,6 +100,7 @@ export async function runRoles(
     runWithTemporal(),
     cache.run(log, signal),
     services.rollouts.informer.run(log, signal),
+    isOperator && services.policies.run(log, signal),
     isOperator && freeDeadMachines(context),
     isOperator && removeLeftOverProbes(context),
     isOperator && removeLeftOverFinalizers(context, settings.resyncMs),

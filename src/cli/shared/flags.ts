@@ -197,6 +197,7 @@ export function uiUrlFlag(): Option {
 export interface ReadingFlags extends Given {
   output: string;
   selector?: Selector;
+  namespace?: string;
 }
 
 /** These flags supply what no running worker has published. */
@@ -229,3 +230,13 @@ export function readingCommand(
       .addOption(outputFlag('text', 'wide', ...moreFormats)),
   ).addOption(uiUrlFlag());
 }
+
+export function reasonFlag(): Option {
+  function parse(text: string): string {
+    if (text.length > 500) throw new UserError('Keep it to 500 characters.');
+    return text;
+  }
+  return flag('--reason <text>', 'recorded with it', { parse });
+}
+
+export const namespaceName = textMatching(/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/, "Write a namespace's name.");

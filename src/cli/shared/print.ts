@@ -61,6 +61,15 @@ export function print(lines: readonly string[]): void {
   if (lines.length > 0) console[textStream](lines.map((line) => withClusterFlags(inert(line))).join('\n'));
 }
 
+/** Whether the text goes to a file or a pipeline's log, where a whole status at each change would bury the change. */
+export function isLog(output: string | undefined): boolean {
+  return !(textStream === 'log' ? process.stdout : process.stderr).isTTY && (!isStructured(output) || textStream === 'error');
+}
+
+export function printLog(lines: readonly string[]): void {
+  print(lines.map((line) => `${formatTimestamp(Date.now())} ${line}`));
+}
+
 export function warn(line: string): void {
   printError(`Warning: ${line}`);
 }

@@ -244,12 +244,10 @@ export class GroupCapacity {
       'DescribeLaunchTemplateVersions',
       () => this.ec2.send(command),
     );
-    const parameter = /^resolve:ssm:(.+)/.exec(found?.LaunchTemplateData?.ImageId ?? '')?.[1];
-    return {
-      templateId,
-      version: String(found?.VersionNumber ?? version),
-      imageId: parameter && (await this.images.parameter(parameter)),
-    };
+    const { ImageId: given } = found?.LaunchTemplateData ?? {};
+    const parameter = /^resolve:ssm:(.+)/.exec(given ?? '')?.[1];
+    const imageId = parameter && (await this.images.parameter(parameter));
+    return { templateId, version: String(found?.VersionNumber ?? version), imageId, amiId: parameter ? imageId : given };
   }
 }
 

@@ -4,6 +4,7 @@ import {
   type EKSClient,
   type Nodegroup,
   UpdateNodegroupConfigCommand,
+  UpdateNodegroupVersionCommand,
 } from '@aws-sdk/client-eks';
 import type { Group } from '../../domain/replacement/group.js';
 import type { NodeGroup } from '../../domain/replacement/node-group.js';
@@ -36,6 +37,15 @@ export class NodeGroups {
     });
     await unless(
       this.call('UpdateNodegroupConfig', () => this.client.send(command)),
+      'ResourceInUseException',
+    );
+  }
+
+  /** Only ever call this for an empty node group. Without a version, EKS would move it to the control plane's. */
+  async updateToLatest(nodegroupName: string, version: string | undefined): Promise<void> {
+    const command = new UpdateNodegroupVersionCommand({ clusterName: this.clusterName, nodegroupName, version });
+    await unless(
+      this.call('UpdateNodegroupVersion', () => this.client.send(command)),
       'ResourceInUseException',
     );
   }

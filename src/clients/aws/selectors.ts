@@ -43,6 +43,11 @@ export class Images {
       (await this.byIds([id])).map(({ deprecatedAtMs = Infinity }) => deprecatedAtMs <= Date.now())[0],
   });
 
+  private readonly images = new LRUCache<string, Image>({
+    max: 1000,
+    fetchMethod: async (id) => (await this.byIds([id]))[0],
+  });
+
   constructor(
     private readonly ec2: EC2Client,
     private readonly ssm: SSMClient,
@@ -56,6 +61,11 @@ export class Images {
 
   async byIds(ids: string[]): Promise<Image[]> {
     return ids.length > 0 ? this.describe([{ Name: 'image-id', Values: ids }]) : [];
+  }
+
+  /** For an image's name and date, which never change. */
+  known(id: string): Promise<Image | undefined> {
+    return this.images.fetch(id);
   }
 
   /** Returns undefined if EC2 does not show the image. */

@@ -11,6 +11,7 @@ import type { Registration } from '../../domain/node-claim/node-claim.js';
 import { retirementIn } from '../../domain/overrides/overrides.js';
 import { isLeaving } from '../../domain/ownership/owner.js';
 import { parseJson } from '../../domain/primitives/json.js';
+import { oneLine } from '../../domain/primitives/text.js';
 import { formatTimestamp, parseTimestamp } from '../../domain/primitives/time.js';
 import { pressureOf, unhealthyOf, withUnhealthySince } from '../../domain/repair/unhealthy.js';
 import type { CordonOptions } from '../../domain/termination/stage.js';
@@ -97,6 +98,7 @@ export function parseNode(raw: unknown): Node {
     unschedulable: spec.unschedulable,
     ready: isReady(status.conditions),
     readyChangedAtMs: status.conditions.find(({ type }) => type === 'Ready')?.lastTransitionTime ?? undefined,
+    kubeletVersion: oneLine(status.nodeInfo?.kubeletVersion ?? '', 60) || undefined,
     kubeletMinor: Number(/^v?1\.(\d+)/.exec(status.nodeInfo?.kubeletVersion ?? '')?.[1]) || undefined,
     unhealthy: unhealthyOf(status.conditions, instanceStatus, metadata.creationTimestamp),
     pressure: pressureOf(status.conditions, metadata.creationTimestamp),
@@ -357,5 +359,17 @@ export function reportStatus(
     lastTransitionTime: node.condition?.reason === reason ? undefined : now,
   };
   const metadata = { annotations: { [names.BLOCKED]: blocked ? JSON.stringify(blocked) : null } };
-  return write(api, node, { metadata, status: { conditions: [condition] } }, signal);
+  return write(api, node, { metadata, status: { conditions: [condition, ...drainConditionsOf(node, now)] } }, signal);
+}
+
+/** These ride on a write that is made anyway, so a quick drain may never show them. */
+function drainConditionsOf({ progress: { cordonedAtMs, drainedAtMs } }: Node, now: string): object[] {
+  if (cordonedAtMs === undefined) return [];
+  const isDrained = drainedAtMs !== undefined;
+  const lastTransitionTime = formatTimestamp(drainedAtMs ?? cordonedAtMs);
+  const common = { reason: isDrained ? 'DrainCompleted' : 'DrainStarted', lastHeartbeatTime: now, lastTransitionTime };
+  return [
+    { type: names.DRAIN_CONDITIONS.inProgress, status: isDrained ? 'False' : 'True', ...common },
+    { type: names.DRAIN_CONDITIONS.drained, status: isDrained ? 'True' : 'False', ...common },
+  ];
 }

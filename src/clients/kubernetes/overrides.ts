@@ -59,7 +59,8 @@ export async function undoTermination(
   };
   const written = await write(api, node, { metadata, spec }, signal);
   if (!written?.condition) return written;
-  const status = { conditions: [{ type: names.TERMINATING_CONDITION, $patch: 'delete' }] };
+  const types = [names.TERMINATING_CONDITION, ...Object.values(names.DRAIN_CONDITIONS)];
+  const status = { conditions: types.map((type) => ({ type, $patch: 'delete' })) };
   return (await write(api, written, { metadata: {}, status }, signal)) ?? written;
 }
 

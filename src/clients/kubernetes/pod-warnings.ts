@@ -8,8 +8,11 @@ import { epochMs, metadata } from './schemas.js';
 
 const REREAD_MS = 5 * SECOND_MS;
 
+const PROGRESS = ['Pulling', 'Pulled', 'Created', 'Started'];
+
 const eventSchema = z.object({
   metadata,
+  type: z.string().default(''),
   reason: z.string().default(''),
   message: z.string().default(''),
   lastTimestamp: epochMs.nullish(),
@@ -34,16 +37,15 @@ export class PodWarnings {
     const { items } = await this.api.list(
       `/api/v1/namespaces/${namespace}/events`,
       (raw) => eventSchema.parse(raw),
-      { query: { fieldSelector: `involvedObject.uid=${uid},type=Warning` }, retryForMs: 0 },
+      { query: { fieldSelector: `involvedObject.uid=${uid}` }, retryForMs: 0 },
     );
-    const warnings = items.map(({ metadata, reason, message, lastTimestamp }) => ({
-      reason,
-      message,
-      atMs: lastTimestamp ?? metadata.creationTimestamp,
-    }));
+    const events = items.map((event) => ({ ...event, atMs: event.lastTimestamp ?? event.metadata.creationTimestamp }));
     // The kubelet's notes that it is backing off repeat the pod's status, and would hide the Event with the cause.
-    const isEcho = ({ reason, message }: PodWarning): boolean =>
-      reason === 'BackOff' || /^Error: \w+$/.test(message);
-    return warnings.filter((warning) => !isEcho(warning)).sort((a, b) => b.atMs - a.atMs)[0];
+    const [last] = events
+      .filter(({ type, reason, message }) => type === 'Warning' && reason !== 'BackOff' && !/^Error: \w+$/.test(message))
+      .sort((a, b) => b.atMs - a.atMs);
+    if (!last) return undefined;
+    const isOvercome = events.some(({ reason, atMs }) => PROGRESS.includes(reason) && atMs >= last.atMs);
+    return { reason: last.reason, message: last.message, isOvercome };
   }
 }

@@ -3,23 +3,24 @@ import { isDeepStrictEqual } from 'node:util';
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
 import * as z from 'zod';
-import { NODE_ROLLOUT } from '../../domain/api/kinds.js';
-import { nodeRolloutSpec, nodeRolloutStatus, type RolloutStatus } from '../../domain/api/node-rollout.js';
+import { NODE_ROLLOUT, NODE_ROLLOUT_POLICY } from '../../domain/api/kinds.js';
+import { nodeRolloutSpec, nodeRolloutStatus, type RolloutSpec, type RolloutStatus } from '../../domain/api/node-rollout.js';
 import type { Identity, RolloutRef } from '../../domain/kubernetes/objects.js';
-import { ROLLOUT, ROLLOUT_MARK, UNDOES } from '../../domain/names/names.js';
+import { POLICY, ROLLOUT, ROLLOUT_ACTIONS, ROLLOUT_MARK, UNDOES } from '../../domain/names/names.js';
 import { type NodePool, rolloutOfPool } from '../../domain/node-pool/node-pool.js';
-import { asStored } from '../../domain/primitives/json.js';
+import { asStored, parseJson } from '../../domain/primitives/json.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { formatRecord, recordOfSet } from '../../domain/replacement/record.js';
 import type { ReplacementSet } from '../../domain/replacement/replacement.js';
+import { actionsAnnotation, parseActions, type RolloutAction } from '../../domain/rollout/actions.js';
 import { type NodeRollout, readRolloutSpec, settingsOf } from '../../domain/rollout/rollout.js';
 import { withSummary } from '../../domain/rollout/status.js';
 import { type Clock, systemClock } from '../clock.js';
 import type { KubeApi } from './api.js';
+import { ifUnchanged } from './errors.js';
 import { Informer } from './informer.js';
 import { type OwnConfigMap, readOwnConfigMap } from './installation.js';
 import { customResource, NODE_POOLS, patchCustom, readCustom, type Versioned } from './karpenter.js';
-import { erasing } from './overrides.js';
 import { repairsIn, writeRepair } from './repairs.js';
 import { metadata, parseObject } from './schemas.js';
 
@@ -30,9 +31,15 @@ const storedSpec = z.object({
 });
 const rolloutSchema = z.object({ metadata, spec: storedSpec, status: nodeRolloutStatus.prefault({}) });
 
+const originSchema = z.object({ version: z.string(), imageId: z.string().optional(), isForAge: z.boolean() });
+
+const MAX_CONFLICTS = 5;
+
 function parseRollout(raw: unknown): NodeRollout {
   const { metadata, spec, status } = parseObject('noderollout', rolloutSchema, raw);
-  const { name, uid, resourceVersion, generation, finalizers } = metadata;
+  const { name, uid, resourceVersion, generation, finalizers, annotations } = metadata;
+  const owner = metadata.ownerReferences.find(({ kind }) => kind === NODE_ROLLOUT_POLICY.kind);
+  const [origin, stage] = [originSchema.safeParse(parseJson(annotations[POLICY.version])).data, metadata.labels[POLICY.stage]];
   return {
     name,
     uid,
@@ -40,7 +47,10 @@ function parseRollout(raw: unknown): NodeRollout {
     generation,
     finalizers,
     createdAtMs: metadata.creationTimestamp,
-    isUndo: UNDOES in metadata.annotations,
+    undoes: annotations[UNDOES],
+    owner: owner && { name: owner.name, uid: owner.uid },
+    origin: origin && stage !== undefined ? { ...origin, stage } : undefined,
+    actions: parseActions(annotations[ROLLOUT_ACTIONS]),
     spec,
     settings: settingsOf(
       spec,
@@ -52,6 +62,24 @@ function parseRollout(raw: unknown): NodeRollout {
 }
 
 export const NODE_ROLLOUTS = customResource(NODE_ROLLOUT, parseRollout);
+
+/** Edits the spec, and records who has in the same write. Resolves to undefined if the rollout has gone. */
+export async function editRolloutAs(
+  api: KubeApi,
+  { name, uid }: Identity,
+  spec: Partial<RolloutSpec>,
+  action: RolloutAction,
+): Promise<NodeRollout | undefined> {
+  for (let conflicts = 0; ; conflicts++) {
+    const now = await readCustom(api, NODE_ROLLOUTS, name);
+    if (now?.uid !== uid) return undefined;
+    // A busy worker's writes of the status must not keep a pause out, so in the end the record takes its chance.
+    const resourceVersion = conflicts < MAX_CONFLICTS ? now.resourceVersion : undefined;
+    const metadata = { uid, resourceVersion, annotations: actionsAnnotation(now.actions, action) };
+    const written = await ifUnchanged(api.patch(`${NODE_ROLLOUTS.path}/${name}`, 'merge', { metadata, spec }));
+    if (written) return parseRollout(written);
+  }
+}
 
 /** The object is gone, or another has taken its name. */
 export class RolloutGone extends Error {}
@@ -83,10 +111,12 @@ function inNodeRollouts(api: KubeApi, informer: Informer<NodeRollout>, clock: Cl
     read: ({ name }, signal) => readCustom(api, NODE_ROLLOUTS, name, signal),
     async write(rollout, changed, signal) {
       const status = asStored(withSummary({ ...rollout, status: changed }, clock.now()));
-      if (isDeepStrictEqual(status, asStored(rollout.status))) return rollout;
-      const patch = {
-        status: { ...erasing(Object.keys(rollout.status)), ...status, changedAtMs: clock.now() },
-      };
+      const [before, after]: Record<string, unknown>[] = [asStored(rollout.status), status];
+      // The records for the report are long, and change seldom.
+      const fields = Object.keys({ ...before, ...after }).filter((key) => !isDeepStrictEqual(before?.[key], after?.[key]));
+      if (fields.length === 0) return rollout;
+      const changes = Object.fromEntries(fields.map((key) => [key, after?.[key] ?? null]));
+      const patch = { status: { ...changes, changedAtMs: clock.now() } };
       return patchCustom(api, NODE_ROLLOUTS, rollout, patch, signal);
     },
   };

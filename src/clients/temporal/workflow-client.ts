@@ -34,11 +34,12 @@ export interface WorkflowSpec {
   searchAttributes: SearchAttributePair[];
 }
 
-/** The workflow of each of Karpenter's kinds, and the field of its target that names the object. */
+/** The workflow of each kind that has one for its whole life, and the field of its target that names the object. */
 const LIFECYCLES = {
   EC2NodeClass: { type: 'manageNodeClass', field: 'nodeClass' },
   NodeClaim: { type: 'manageNodeClaim', field: 'claim' },
   NodePool: { type: 'manageNodePool', field: 'pool' },
+  NodeRolloutPolicy: { type: 'keepNodesFresh', field: 'policy' },
 };
 export type LifecycleKind = keyof typeof LIFECYCLES;
 

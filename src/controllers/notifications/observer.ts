@@ -19,6 +19,7 @@ import {
   terminatedEvent,
   TERMINATION_NEWS_MS,
   troubledNode,
+  troubledPolicy,
   troubledRollout,
   unstuckReport,
 } from '../../domain/notifications/events.js';
@@ -142,6 +143,7 @@ export class Observer {
     return [
       ...ofNodes,
       ...ofRollouts,
+      ...this.context.policies.all().flatMap((policy) => troubledPolicy(policy, this.links) ?? []),
       ...told.flatMap(([uid, subject]) => (subject.startsWith('noderollout/') ? { uid, subject } : [])),
     ];
   }

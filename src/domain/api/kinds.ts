@@ -4,6 +4,7 @@ import { NODE_POOL_LABEL } from '../names/names.js';
 import { nodeClassSpec, nodeClassStatus } from './ec2-node-class.js';
 import { nodeClaimSpec, nodeClaimStatus, nodePoolSpec, nodePoolStatus } from './node-pool.js';
 import { nodeRolloutSpec, nodeRolloutStatus } from './node-rollout.js';
+import { policySpec, policyStatus } from './node-rollout-policy.js';
 
 interface Column {
   name: string;
@@ -105,6 +106,24 @@ export const NODE_ROLLOUT: Kind = {
     wide('Message', '.status.message'),
   ],
 };
+
+export const NODE_ROLLOUT_POLICY: Kind = {
+  kind: 'NodeRolloutPolicy',
+  group: 'mortise.sh',
+  version: 'v1alpha1',
+  plural: 'noderolloutpolicies',
+  description: 'Creates NodeRollouts, stage by stage, for the nodes that are outdated or old.',
+  spec: policySpec,
+  status: policyStatus,
+  columns: [
+    column('Phase', '.status.phase'),
+    column('Fresh', condition('Fresh')),
+    ...READY_AND_AGE.slice(1),
+    wide('Message', '.status.message'),
+  ],
+};
+
+export const OWN_KINDS = [NODE_ROLLOUT, NODE_ROLLOUT_POLICY];
 
 /** Karpenter's kinds. */
 export const KINDS = [EC2_NODE_CLASS, NODE_CLAIM, NODE_POOL];

@@ -37,7 +37,7 @@ const countOrPercentage = z
     error: limitAdvice,
   })
   .meta({ 'x-kubernetes-int-or-string': true, pattern: LIMIT.source, minimum: 1 });
-const duration = matching(/^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$/, '90s, 10m or 1h30m');
+export const duration = matching(/^(0|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$/, '90s, 10m or 1h30m');
 
 const target = withRules(
   z.strictObject({
@@ -63,6 +63,7 @@ export const nodeRolloutSpec = withTransitionRules(
       .boolean()
       .default(false)
       .describe('Takes all nodes of the group or pool, and not only the outdated ones.'),
+    olderThan: duration.optional().describe('Also takes the nodes that are this old when it is created.'),
     drainOnly: z.boolean().default(false).describe('Moves the pods, and leaves the nodes cordoned.'),
     maxSurge: countOrPercentage.default(1).describe('How many replacements may be under way.'),
     parallel: countOrPercentage.default(1).describe('How many nodes may drain at a time.'),
@@ -88,7 +89,7 @@ export const nodeRolloutSpec = withTransitionRules(
   { message: 'an abort cannot be taken back', cel: 'self.aborted || !oldSelf.aborted' },
 );
 
-const blockers = z
+export const blockers = z
   .array(
     z.object({ kind: text, subject: text, message: text, sinceMs: z.number(), clearsByItself: z.boolean() }),
   )
@@ -107,7 +108,7 @@ export const REPLACEMENT_STEPS = [
 ] as const;
 
 /** Nothing upgrades the CRD, so it must not prune what a later release records. */
-const EXTENSIBLE = { 'x-kubernetes-preserve-unknown-fields': true };
+export const EXTENSIBLE = { 'x-kubernetes-preserve-unknown-fields': true };
 
 export const replacementCause = z.object({ reason: z.enum(REPLACEMENT_REASONS), message: text });
 
@@ -118,6 +119,9 @@ const replacement = z
     uid: text,
     instanceId: text,
     zone: text,
+    /** These two are kept for the report, since both Nodes may be gone by the end. */
+    kubeletVersion: text.optional(),
+    newNode: z.object({ name: text, instanceId: text, kubeletVersion: text.optional() }).optional(),
     /** The replacement tries a service or a version that is not proven yet. */
     isCanary: z.boolean(),
     cause: replacementCause.optional(),
@@ -198,6 +202,8 @@ const groupRecord = z
     from: text.optional(),
     /** What it launched when the rollout was planned. */
     version: text,
+    /** That version's image, by id and name. */
+    image: text.optional(),
     /** What most of the old nodes came from. */
     previous: launchSource.optional(),
     /** Members that were there before the launches under way, and are not this rollout's. */
@@ -242,6 +248,19 @@ const serviceRecord = z.object({
 const trial = z.object({ key: text, version: text, endsAtMs: z.number().optional() });
 const breaks = z.object({ id: text, timesMs: z.array(z.number()) });
 
+export const pace = z.object({ bootMs: z.number(), moveMs: z.number(), measured: z.int() });
+const haltRecord = z.object({ reason: text, message: text, node: text, atMs: z.number(), resumedAt: text });
+
+const workloadRecord = z.object({
+  key: text,
+  evictions: z.int(),
+  lastEvictedAtMs: z.number().optional(),
+  fewestReady: z.int(),
+  /** How long it has had no Ready pod, apart from the time since `downSinceMs`. */
+  unavailableMs: z.number(),
+  downSinceMs: z.number().optional(),
+});
+
 export const nodeRolloutStatus = z
   .object({
     phase: z.enum(ROLLOUT_PHASES).optional(),
@@ -256,7 +275,7 @@ export const nodeRolloutStatus = z
     blockers,
     preflight: z.object({ blocks: z.int(), risky: z.int(), unknown: z.int() }).optional(),
     /** How long a new node takes to be Ready, and an old one's pods to move. It is a guess until `measured` is over 0. */
-    pace: z.object({ bootMs: z.number(), moveMs: z.number(), measured: z.int() }).optional(),
+    pace: pace.optional(),
     groups: z.array(groupRecord).default([]),
     /** The groups of the plans that have halted, for `undo`. */
     earlierGroups: z
@@ -283,7 +302,9 @@ export const nodeRolloutStatus = z
     hasDrained: z.boolean().optional(),
     /** This and the halt have the spec's `resumedAt` as it was then. */
     canaryPassed: z.object({ atMs: z.number(), resumedAt: text }).optional(),
-    halt: z.object({ reason: text, message: text, node: text, atMs: z.number(), resumedAt: text }).optional(),
+    halt: haltRecord.optional(),
+    /** The halts that it has been resumed from. */
+    earlierHalts: z.array(haltRecord).optional(),
     /** After a halt: the workloads that were harmed, when their pods began to go back, and why any have not. */
     healing: z
       .object({
@@ -296,6 +317,10 @@ export const nodeRolloutStatus = z
         blockers,
       })
       .optional(),
+    /** These three are what `rollout report` reads. A line of `nodeLog` refers to `builds`. */
+    nodeLog: z.array(text).optional(),
+    builds: z.array(z.object({ imageId: text.optional(), kubeletVersion: text.optional() })).optional(),
+    workloadLog: z.array(workloadRecord).optional(),
     /** When the status was last written. */
     changedAtMs: z.number().optional(),
     /** When a worker last said that it is watching a drain or a trial. */
@@ -357,6 +382,7 @@ export type RolloutPhase = (typeof ROLLOUT_PHASES)[number];
 export type Replacement = RolloutStatus['underWay'][number];
 export type ReplacementStep = Replacement['step'];
 export type ServiceRecord = z.output<typeof serviceRecord>;
+export type WorkloadRecord = z.output<typeof workloadRecord>;
 export type Trial = z.output<typeof trial>;
 export type Breaks = z.output<typeof breaks>;
 export type GroupRecord = z.output<typeof groupRecord>;

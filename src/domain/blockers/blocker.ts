@@ -85,6 +85,7 @@ export const BLOCKER_TRAITS = {
   RepairStopped: { reportAfterMs: 0 },
   ImageTooYoung: { reportAfterMs: 0 },
   WindowClosed: { reportAfterMs: 0 },
+  WindowTooSmall: { reportAfterMs: 0 },
   OnTrial: { reportAfterMs: 0 },
   WorkloadUnhealthy: { reportAfterMs: 0 },
   NotStarted: { reportAfterMs: 0 },

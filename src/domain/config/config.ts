@@ -12,6 +12,8 @@ export const NOTIFICATION_EVENTS = [
   'stuck',
   'unstuck',
   'terminated',
+  'rollout-started',
+  'approval-needed',
   'rollout-halted',
   'rollout-complete',
   'repair',
@@ -84,7 +86,7 @@ const notification = withRules(
     events: z
       .array(z.enum(NOTIFICATION_EVENTS))
       .min(1, 'must name at least one event')
-      .default(['stuck', 'unstuck', 'rollout-halted']),
+      .default(['stuck', 'unstuck', 'approval-needed', 'rollout-halted']),
     stuckAfter: duration.prefault('15m'),
   }),
   oneUrl,

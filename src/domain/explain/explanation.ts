@@ -10,7 +10,7 @@ export function podViews(forecasts: readonly PodForecast[]): PodView[] {
 
 /** What `why` prints of one object, and `status` a line of. */
 export interface Explanation {
-  kind: 'Node' | 'NodeClaim' | 'NodePool' | 'EC2NodeClass' | 'NodeRollout';
+  kind: 'Node' | 'NodeClaim' | 'NodePool' | 'EC2NodeClass' | 'NodeRollout' | 'NodeRolloutPolicy';
   name: string;
   uid: string;
   /** The controller that is acting on the object, or that would. */

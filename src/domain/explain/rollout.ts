@@ -8,7 +8,7 @@ import { oneLine, sample, shell } from '../primitives/text.js';
 import { formatRoughly, formatTimestamp } from '../primitives/time.js';
 import { isStopping, pausedFinding, type ReplacementSet } from '../replacement/replacement.js';
 import { holdOn } from '../rollout/order.js';
-import { describeTarget, isAborted, type NodeRollout } from '../rollout/rollout.js';
+import { awaitsApproval, describeTarget, isAborted, type NodeRollout } from '../rollout/rollout.js';
 import { countsOf, isWatched, SIGN_OF_LIFE_MS, timeLeftMs } from '../rollout/status.js';
 import { type Explanation, needingPeopleFirst, OWNERS } from './explanation.js';
 import { stallFinding } from './stall.js';
@@ -32,11 +32,7 @@ export function explainRollout(
     ),
   ];
   // An edit shows here at once, and in the status only when a worker has seen it.
-  const own =
-    isOpen(rollout) && !isAborted(rollout)
-      ? [haltFinding(rollout) ?? pausedFinding(rollout) ?? []].flat()
-      : [];
-  const findings = [...own, ...recorded.filter(({ kind }) => kind !== 'RolloutPaused')];
+  const findings = [...[ownFinding(rollout) ?? []].flat(), ...recorded.filter(({ kind }) => kind !== 'RolloutPaused')];
   const causes = distinct(findings).filter(({ kind }) => kind !== 'WaitingForTurn');
   const stall = stallOf(rollout, causes, nowMs);
   const leftMs = isStopping(rollout) || stall ? undefined : timeLeftMs(rollout.settings, status, nowMs);
@@ -105,6 +101,14 @@ function withFix(
     return { ...finding, fix: old && skipFix(old, finding.subject.split('/')[1] ?? '') };
   const held = finding.kind === 'Held' ? nodeNamed(finding.subject.replace('node/', '')) : undefined;
   return { ...finding, fix: held && holdOn(held)?.fix };
+}
+
+/** The halt or the pause of a rollout that nobody has given up. */
+export function ownFinding(rollout: NodeRollout): Finding | undefined {
+  if (!isOpen(rollout) || isAborted(rollout)) return undefined;
+  const paused = pausedFinding(rollout);
+  const message = `Rollout ${rollout.name} waits for approval.`;
+  return haltFinding(rollout) ?? (paused && awaitsApproval(rollout) ? { ...paused, message } : paused);
 }
 
 function haltFinding(rollout: NodeRollout): Finding | undefined {

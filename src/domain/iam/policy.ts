@@ -13,6 +13,8 @@ export interface Features {
   interruptionQueue?: string;
   lifecycleHook?: string;
   awaitLoadBalancers: boolean;
+  /** A policy's stage has `followLatest`. */
+  followLatest?: boolean;
   /** The roles that nodes are launched with. By default, the one of Karpenter's sample stack. */
   nodeRoles?: readonly string[];
 }
@@ -48,7 +50,7 @@ export function of(service: string, operations: string): string[] {
 
 const ROLLOUT_READS = [
   ...of('autoscaling', 'DescribeInstanceRefreshes DescribeScalingActivities DescribeLifecycleHooks'),
-  'ec2:DescribeLaunchTemplateVersions',
+  ...of('ec2', 'DescribeLaunchTemplateVersions DescribeImages'),
 ];
 const ROLLOUT_WRITES = of(
   'autoscaling',
@@ -66,7 +68,8 @@ export function isOptionalAction(action: string, { karpenterApi }: Pick<Features
     'autoscaling:DescribeAutoScalingGroups',
     ...of('ec2', 'DescribeInstanceStatus DescribeNetworkInterfaces DeleteNetworkInterface'),
   ];
-  return optional.includes(action) || (action === 'ssm:GetParameter' && karpenterApi !== 'own');
+  const resolvesImages = ['ssm:GetParameter', 'ec2:DescribeImages'].includes(action);
+  return resolvesImages ? karpenterApi !== 'own' : optional.includes(action);
 }
 
 export function arnsIn(place: Place): Arn {
@@ -89,7 +92,7 @@ export function serviceStatements(features: Features, place: Place): Statement[]
   return [
     reading(features, place),
     ...terminating(features, arn),
-    allow('ResizeNodeGroups', NODE_GROUP_ACTIONS, [arn('eks', `nodegroup/${clusterName}/*/*`)]),
+    allow('ResizeNodeGroups', [...NODE_GROUP_ACTIONS, ...(features.followLatest ? ['eks:UpdateNodegroupVersion'] : [])], [arn('eks', `nodegroup/${clusterName}/*/*`)]),
     deletingCniInterfaces(arn),
     // A parameter of the user's own, in a class or a launch template, has to be added by the user.
     allow('ReadImageAliases', ['ssm:GetParameter'], [arn('ssm', 'parameter/aws/service/*', { account: '' })]),
@@ -117,7 +120,7 @@ export function awsActions(features: Features): string[] {
 /** IAM cannot limit these to resources. */
 function reading({ karpenterApi, awaitLoadBalancers }: Features, { region }: Place): Statement {
   const ofOwnMode =
-    'DescribeImages DescribeSubnets DescribeSecurityGroups DescribeInstanceTypes DescribeInstanceTypeOfferings DescribeLaunchTemplates';
+    'DescribeSubnets DescribeSecurityGroups DescribeInstanceTypes DescribeInstanceTypeOfferings DescribeLaunchTemplates';
   const actions = [
     ...of('ec2', 'DescribeInstances DescribeInstanceStatus DescribeNetworkInterfaces'),
     ...(karpenterApi === 'own' ? of('ec2', ofOwnMode) : []),

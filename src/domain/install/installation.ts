@@ -73,8 +73,9 @@ const RULES: Record<Mode, Rule[]> = {
 /** An install that lacks these goes on working, without what they are for. */
 const OPTIONAL_RULES: Rule[] = [
   ['apps', 'statefulsets daemonsets replicasets', 'list watch'],
-  ['mortise.sh', 'noderollouts', 'get list watch patch'],
-  ['mortise.sh', 'noderollouts/status', 'patch'],
+  ['mortise.sh', 'noderollouts', 'get list watch create patch delete'],
+  ['mortise.sh', 'noderolloutpolicies', 'get list watch'],
+  ['mortise.sh', 'noderollouts/status noderolloutpolicies/status', 'patch'],
   ['', 'namespaces events', 'list'],
   ['', 'pods', 'create'],
   ['storage.k8s.io', 'csinodes', 'list'],

@@ -122,6 +122,7 @@ export interface Node extends Identity {
   unschedulable: boolean;
   ready: boolean;
   readyChangedAtMs?: number;
+  kubeletVersion?: string;
   kubeletMinor?: number;
   unhealthy?: Unhealthy;
   /** A shortage of disk, memory or PIDs, or of a network. A repair ignores these, since the pods may be the cause. */
@@ -231,7 +232,8 @@ export interface Pod extends Identity {
 export interface PodWarning {
   reason: string;
   message: string;
-  atMs: number;
+  /** The kubelet has since got as far as the pod's containers. */
+  isOvercome: boolean;
 }
 
 /** A PodDisruptionBudget. */

@@ -70,9 +70,6 @@ export function isDown(pod: Pod, timeoutMs: number, nowMs: number): boolean {
   return isCrashLooping(pod) || (!pod.ready && nowMs >= unreadySinceMs(pod) + timeoutMs);
 }
 
-/** A kubelet that cannot give a pod its network tries again at least this often. */
-const SANDBOX_RETRY_MS = MINUTE_MS;
-
 /** Whether, at `dueAtMs` or later, the kubelet still fails to start the pod for a cause that waiting will not mend. */
 export function isStuckForGood(
   pod: Pod,
@@ -81,10 +78,8 @@ export function isStuckForGood(
   nowMs: number,
 ): boolean {
   if (pod.ready || nowMs < dueAtMs) return false;
-  const lacksSandbox =
-    pod.phase === 'Pending' &&
-    warning?.reason === 'FailedCreatePodSandBox' &&
-    warning.atMs >= Math.max(dueAtMs - SANDBOX_RETRY_MS / 4, nowMs - SANDBOX_RETRY_MS);
+  // The warning need not repeat: a kubelet that cannot tear the failed sandbox down never tries another.
+  const lacksSandbox = pod.phase === 'Pending' && warning?.reason === 'FailedCreatePodSandBox' && !warning.isOvercome;
   return lacksSandbox || pod.waiting?.isLasting === true;
 }
 

@@ -7,6 +7,8 @@ import {
   NODE_CLAIM,
   NODE_POOL,
   NODE_ROLLOUT,
+  NODE_ROLLOUT_POLICY,
+  OWN_KINDS,
 } from '../api/kinds.js';
 import { nodeClaimSpec } from '../api/node-pool.js';
 import { fieldName, type FieldPath, parseSpec, type Problem } from '../api/rules.js';
@@ -17,6 +19,7 @@ import { AMI_MIN_AGE, SOAK } from '../names/names.js';
 import { readNodeClassSpec } from '../node-class/spec.js';
 import { nextFiringMs } from '../node-pool/budgets.js';
 import { type NodePoolSpec, readNodePoolSpec } from '../node-pool/node-pool.js';
+import { readPolicySpec } from '../policy/policy.js';
 import { oneLine, quoted } from '../primitives/text.js';
 import { DURATION_ADVICE, durationIn } from '../primitives/time.js';
 import { readRolloutSpec } from '../rollout/rollout.js';
@@ -83,7 +86,7 @@ export function checkManifests(text: string): Report {
   }
   if (report.checked === 0 && report.remarks.length === 0) {
     const severity = report.skipped > 0 ? 'warning' : 'error';
-    report.remarks.push({ severity, message: 'holds no EC2NodeClass, NodeClaim, NodePool or NodeRollout' });
+    report.remarks.push({ severity, message: 'holds no EC2NodeClass, NodeClaim, NodePool, NodeRollout or NodeRolloutPolicy' });
   }
   report.remarks.sort((a, b) => (a.line ?? 0) - (b.line ?? 0));
   // Errors are kept before warnings, since the exit code rests on them.
@@ -118,8 +121,8 @@ function checkObject({ value, lineOf }: Located, report: Report): void {
     return;
   }
   const kinds =
-    object.kind === NODE_ROLLOUT.kind || object.apiVersion.startsWith(`${NODE_ROLLOUT.group}/`)
-      ? [NODE_ROLLOUT]
+    OWN_KINDS.some(({ kind }) => kind === object.kind) || object.apiVersion.startsWith(`${NODE_ROLLOUT.group}/`)
+      ? OWN_KINDS
       : KINDS;
   const kind = kinds.find((known) => known.kind === object.kind);
   // Other projects have a NodePool too.
@@ -175,6 +178,7 @@ function errorsOf(object: Envelope, kind: Kind, name: string): Fault[] {
 function readSpec(kind: Kind, name: string, spec: unknown): { problems: Problem[] } {
   if (kind === EC2_NODE_CLASS) return readNodeClassSpec(spec);
   if (kind === NODE_ROLLOUT) return readRolloutSpec(name, spec);
+  if (kind === NODE_ROLLOUT_POLICY) return readPolicySpec(name, spec);
   return kind === NODE_POOL ? readNodePoolSpec(name, spec) : parseSpec(kind.spec, spec);
 }
 

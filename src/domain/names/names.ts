@@ -3,6 +3,8 @@
 export const FINALIZER = 'mortise.sh/termination';
 export const DEFAULT_NODE_SELECTOR = 'mortise.sh/managed=true';
 export const TERMINATING_CONDITION = 'MortiseTerminating';
+// https://www.kubernetes.dev/resources/keps/5683/
+export const DRAIN_CONDITIONS = { inProgress: 'DrainInProgress', drained: 'Drained' } as const;
 
 /** Annotations that users write on a Node. */
 export const OVERRIDES = {
@@ -141,6 +143,10 @@ export const INSTANCE_STATUS = 'mortise.sh/instance-status';
 export const ROLLOUT_MARK = 'mortise.sh/rollout';
 /** The annotation on a NodeRollout that `rollout undo` has created. Its value is the rollout that it undoes. */
 export const UNDOES = 'mortise.sh/undoes';
+/** The annotation on a NodeRollout that records who has done what to it. */
+export const ROLLOUT_ACTIONS = 'mortise.sh/actions';
+/** The two labels of a policy's NodeRollout, and the annotation that has the version which it was created for. */
+export const POLICY = { name: 'mortise.sh/policy', stage: 'mortise.sh/stage', version: 'mortise.sh/for-version' } as const;
 /** The annotation on a NodePool of Karpenter's to which a rollout has added a budget of zero for drift. */
 export const DRIFT_PAUSED_BY = 'mortise.sh/drift-paused-by';
 /** The annotation on a Node that a drain-only rollout has left cordoned. */

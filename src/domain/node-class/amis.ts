@@ -3,7 +3,7 @@ import type * as z from 'zod';
 import { nodeClassStatus } from '../api/ec2-node-class.js';
 import { ARCHITECTURES, LABELS, selectorOf } from '../kubernetes/well-known-labels.js';
 import { type Labels, matches } from '../primitives/label-selectors.js';
-import { byText } from '../primitives/text.js';
+import { byText, oneLine } from '../primitives/text.js';
 import { earliest } from '../primitives/time.js';
 
 type Variant = 'standard' | 'nvidia' | 'neuron' | { windowsBuild: string };
@@ -177,4 +177,8 @@ function hardwareOf(variant: Variant | undefined): Requirements {
         { key: LABELS.windowsBuild, operator: 'In', values: [variant.windowsBuild] },
       ];
   }
+}
+
+export function describeImage({ id, name }: { id: string; name?: string }): string {
+  return name ? `${id} (${oneLine(name, 130)})` : id;
 }

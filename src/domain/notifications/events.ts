@@ -6,11 +6,14 @@ import { summaryOfNode } from '../hooks/payload.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
 import type { NodePool } from '../node-pool/node-pool.js';
 import { describeRollout } from '../ownership/rollout-names.js';
+import type { RolloutPolicy } from '../policy/policy.js';
 import { hashOf } from '../primitives/hash.js';
-import { capitalized, oneLine, shell } from '../primitives/text.js';
+import { capitalized, counted, listed, oneLine, sample, shell } from '../primitives/text.js';
 import { formatTimestamp, HOUR_MS, MINUTE_MS } from '../primitives/time.js';
-import type { ReplacementSet } from '../replacement/replacement.js';
-import type { NodeRollout } from '../rollout/rollout.js';
+import { isPaused, type ReplacementSet } from '../replacement/replacement.js';
+import { recordedNodes } from '../rollout/ledger.js';
+import { describeVersion } from '../rollout/plan.js';
+import { awaitsApproval, describeTarget, type NodeRollout } from '../rollout/rollout.js';
 import { countsOf } from '../rollout/status.js';
 import { replacementWorkflowIdOf, workflowIdOf, workflowUrl } from '../temporal/names.js';
 import type { NotifiedEvent, Troubled } from './ledger.js';
@@ -33,7 +36,7 @@ const DELIBERATE: readonly BlockerKind[] = [
 ];
 
 /** These are no trouble at all. */
-const ROUTINE: readonly BlockerKind[] = ['AwaitingRollout', 'OnTrial', 'MinimumDrainTime'];
+const ROUTINE: readonly BlockerKind[] = ['AwaitingRollout', 'OnTrial', 'MinimumDrainTime', 'ImageTooYoung'];
 
 const ROLLOUT_NEWS_MS = 24 * HOUR_MS;
 export const TERMINATION_NEWS_MS = 10 * MINUTE_MS;
@@ -79,7 +82,7 @@ function troubled(
 }
 
 function describeSubject(subject: string): string {
-  return subject.replace('noderollout/', 'Rollout ').replace('node/', 'Node ');
+  return subject.replace('noderolloutpolicy/', 'Policy ').replace('noderollout/', 'Rollout ').replace('node/', 'Node ');
 }
 
 export function troubledNode(node: Node, blockers: readonly Blocker[], links: Links): Troubled | undefined {
@@ -108,7 +111,7 @@ export function troubledRollout(
 export function unstuckReport(uid: string, subject: string, node: Report['node'], links: Links): Report {
   const [kind = '', name = ''] = subject.split('/');
   const about =
-    kind === 'node' ? { node: node ?? { name, uid, instanceId: '', labels: {} } } : { rollout: name };
+    kind === 'node' ? { node: node ?? { name, uid, instanceId: '', labels: {} } } : kind === 'noderollout' && { rollout: name };
   return {
     message: `${describeSubject(subject)} is no longer stuck.`,
     ...about,
@@ -141,17 +144,36 @@ export function rolloutEvents(rollout: NodeRollout, links: Links): NotifiedEvent
     report: { message, rollout: name, ...linkTo(links, 'noderollout', rollout) },
   });
 
-  if (status.halt)
-    return [
-      eventOf(
-        'rollout-halted',
-        status.halt.atMs,
-        `Rollout ${name} has halted. ${countsOf(rollout)} ${status.halt.message}`,
-      ),
-    ];
-  return status.phase === 'Complete' && status.endedAtMs
-    ? [eventOf('rollout-complete', status.endedAtMs, `Rollout ${name} is complete. ${countsOf(rollout)}`)]
-    : [];
+  const { halt, plannedAtMs, canaryPassed, endedAtMs } = status;
+  if (halt) return [eventOf('rollout-halted', halt.atMs, `Rollout ${name} has halted. ${countsOf(rollout)} ${halt.message}`)];
+
+  const versions = [...status.groups.filter(({ into }) => into === undefined), ...status.pools].map(describeVersion);
+  const what = `${counted(status.total, 'node')} of ${describeTarget(rollout.spec.target)}${versions.length > 0 ? `, for ${listed(sample(versions, 3))}` : ''}`;
+  const approve = `To approve it, run: ${shell`mortise rollout resume ${name}`}`;
+  if (plannedAtMs === undefined) return [];
+  if (awaitsApproval(rollout))
+    return [eventOf('approval-needed', plannedAtMs, `Rollout ${name} waits for approval to replace ${what}. ${approve}`)];
+
+  const [start] = rollout.actions;
+  const approval = rollout.origin && status.earlierHalts === undefined ? rollout.actions.find(({ action }) => action === 'resume') : undefined;
+  const who = start?.action === 'start' ? ` ${start.by} started it${start.reason ? `: ${start.reason}` : '.'}` : '';
+  const started = eventOf('rollout-started', Math.max(plannedAtMs, approval?.atMs ?? 0), `Rollout ${name} has started on ${what}.${who}`);
+  // A resume after a pause does not start the rollout again.
+  const events = [{ ...started, key: `${uid} started ${plannedAtMs}` }];
+  if (canaryPassed && isPaused(rollout) && !rollout.spec.paused && endedAtMs === undefined)
+    events.push(eventOf('approval-needed', canaryPassed.atMs, `The canary of rollout ${name} has passed, and it waits for approval. ${approve}`));
+  if (status.phase !== 'Complete' || !endedAtMs) return events;
+
+  const { imageId, kubeletVersion } = recordedNodes(status).at(-1)?.new ?? {};
+  const build = [imageId, kubeletVersion && `kubelet ${kubeletVersion}`].filter(Boolean).join(' with ');
+  const message = `Rollout ${name} is complete. ${countsOf(rollout)}${build && ` The new nodes run ${build}.`}`;
+  return [...events, eventOf('rollout-complete', endedAtMs, message)];
+}
+
+/** A halt and an approval are told as their rollout's. */
+export function troubledPolicy(policy: RolloutPolicy, links: Links): Troubled | undefined {
+  const blockers = [policy.status, ...policy.status.stages].flatMap(({ blockers }) => blockers as Blocker[]);
+  return troubled('noderolloutpolicy', policy, blockers, {}, links);
 }
 
 export function poolEvents({ name, uid, halt }: NodePool, links: Links): NotifiedEvent[] {

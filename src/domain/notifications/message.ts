@@ -50,6 +50,8 @@ const SUMMARIES: Record<NotificationEvent, string> = {
   stuck: 'nodes or rollouts are stuck',
   unstuck: 'nodes or rollouts are no longer stuck',
   terminated: 'nodes have been terminated',
+  'rollout-started': 'rollouts have started',
+  'approval-needed': 'rollouts wait for approval',
   'rollout-halted': 'rollouts have halted',
   'rollout-complete': 'rollouts are complete',
   repair: 'repairs have begun or stopped',

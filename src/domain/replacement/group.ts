@@ -34,7 +34,11 @@ export interface Group {
 }
 
 /** What the group would launch now. Versions are numbers, and `imageId` is there if an SSM parameter gives it. */
-export type Launch = LaunchSource & { imageId?: string };
+export interface Launch extends LaunchSource {
+  imageId?: string;
+  /** The image, however the template gives it. */
+  amiId?: string;
+}
 
 export interface Launches {
   usual: Launch;

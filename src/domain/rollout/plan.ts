@@ -39,6 +39,7 @@ export interface RolloutPlan {
 }
 
 const MAX_NAMED = 5;
+const MAX_EARLIER_HALTS = 10;
 const GUESSED_BOOT_MS = 3 * MINUTE_MS;
 
 export function namesOf(nodes: readonly Pick<Node, 'name'>[]): string {
@@ -154,6 +155,11 @@ export function undoableGroups({
   );
 }
 
+export function describeVersion({ version, image }: Pick<GroupRecord, 'version' | 'image'>): string {
+  // A version names its image already if that comes from an SSM parameter.
+  return image ? `${version.replace(/ with ami-\w+$/, '')} with ${image}` : version;
+}
+
 /** What a halt adds to its evidence: the group goes on launching the version that did the harm. */
 export function adviceOnHalt({ name, status }: ReplacementSet, version: string | undefined): string {
   // A repair has planned for no version.
@@ -162,7 +168,7 @@ export function adviceOnHalt({ name, status }: ReplacementSet, version: string |
   );
   if (!group) return '';
   if (group.from !== undefined) return ` "${shell`mortise rollout undo ${name}`}" moves every node back.`;
-  const opening = ` Auto Scaling group ${oneLine(group.name)} would still launch ${group.version}.`;
+  const opening = ` Auto Scaling group ${oneLine(group.name)} would still launch ${describeVersion(group)}.`;
   const [undoable] = undoableGroups({ groups: [group] });
   return undoable
     ? `${opening} "${shell`mortise rollout undo ${name}`}" points it back at ${describeLaunch(undoable.previous)}.`
@@ -170,17 +176,14 @@ export function adviceOnHalt({ name, status }: ReplacementSet, version: string |
 }
 
 /** The status from which a halted rollout is planned again. `undo` still goes to the version from before its first node. */
-export function statusForRetry({
-  replaced,
-  hasDrained,
-  groups,
-  earlierGroups = [],
-}: RolloutStatus): RolloutStatus {
+export function statusForRetry(status: RolloutStatus): RolloutStatus {
+  const { replaced, hasDrained, groups, earlierGroups = [], nodeLog, builds, workloadLog, halt } = status;
+  const earlierHalts = [...(status.earlierHalts ?? []), ...(halt ? [halt] : [])].slice(-MAX_EARLIER_HALTS);
   const earlier = [
     ...earlierGroups.filter(({ name }) => !groups.some((group) => group.name === name)),
     ...groups.map(({ name, previous, version }) => ({ name, previous, version })),
   ];
-  return { ...emptyStatus(), replaced, hasDrained, earlierGroups: earlier };
+  return { ...emptyStatus(), replaced, hasDrained, earlierGroups: earlier, nodeLog, builds, workloadLog, earlierHalts };
 }
 
 export function withPlan(

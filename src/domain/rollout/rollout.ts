@@ -2,6 +2,7 @@
 import { nodeRolloutSpec, type RolloutSpec } from '../api/node-rollout.js';
 import { describeProblems, parseSpec, type Problem } from '../api/rules.js';
 import type { Harm } from '../judge/facts.js';
+import type { Identity } from '../kubernetes/objects.js';
 import { ROLLOUT_MARK } from '../names/names.js';
 import { UserError } from '../primitives/errors.js';
 import { parseSelector } from '../primitives/label-selectors.js';
@@ -10,6 +11,7 @@ import { parseDuration, parseTimestamp } from '../primitives/time.js';
 import { msOf } from '../replacement/record.js';
 import type { ReplacementSet, ReplacementSettings } from '../replacement/replacement.js';
 import { parseWindow } from '../replacement/window.js';
+import type { RolloutAction } from './actions.js';
 
 /** The name is the value of a taint. */
 export const MAX_ROLLOUT_NAME_LENGTH = 63;
@@ -17,12 +19,25 @@ export const MAX_ROLLOUT_NAME_LENGTH = 63;
 /** This is room for some 2,500 services, and leaves the object well under etcd's limit of 1.5 MiB. */
 const MAX_SERVICES_BYTES = 300_000;
 
+/** Why a policy has created a rollout. */
+export interface Origin {
+  stage: string;
+  version: string;
+  imageId?: string;
+  /** No node was outdated. */
+  isForAge: boolean;
+}
+
 export interface NodeRollout extends ReplacementSet {
   generation: number;
   createdAtMs: number;
   finalizers: readonly string[];
-  /** `mortise rollout undo` has created it, to go back on another rollout. */
-  isUndo?: boolean;
+  /** The rollout that `mortise rollout undo` has created it to go back on. */
+  undoes?: string;
+  /** The policy that has created it. */
+  owner?: Identity;
+  origin?: Origin;
+  actions: readonly RolloutAction[];
   spec: RolloutSpec;
 }
 
@@ -88,6 +103,12 @@ export function describeTarget({
   if (autoScalingGroup) return `asg/${autoScalingGroup}`;
   if (nodeGroup) return `nodegroup/${nodeGroup}${into ? ` --into ${into}` : ''}`;
   return nodePool ? `nodepool/${nodePool}` : shell`-l ${nodeSelector}`;
+}
+
+/** Whether it was created paused, and nobody has resumed it yet. */
+export function awaitsApproval({ spec, status, actions }: NodeRollout): boolean {
+  const isUntouched = status.replaced === 0 && status.underWay.length === 0 && !actions.some(({ action }) => action === 'pause');
+  return spec.paused && spec.resumedAt === undefined && isUntouched && !spec.aborted && status.endedAtMs === undefined;
 }
 
 export function isAborted({ settings }: NodeRollout): boolean {

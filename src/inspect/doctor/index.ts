@@ -29,6 +29,7 @@ export async function examine(snapshot: Snapshot, serviceAccount: string | undef
     Termination: () => checkOwners(snapshot),
     Pacing: () => checkPacing(snapshot),
     Rollouts: () => checkRollouts(snapshot),
+    Policies: () => checkPolicies(snapshot),
     Placement: () => snapshot.loadPods().then(() => checkPlacement(snapshot)),
     Takeover: () => checkTakeover(snapshot),
   };
@@ -138,6 +139,20 @@ async function checkRollouts(snapshot: Snapshot): Promise<Check> {
   return open.some(({ status }) => status.halt)
     ? check('Rollouts', 'warning', 'One has halted. See "mortise rollout status NAME"', items)
     : check('Rollouts', 'ok', `${open.length || 'None'} under way`, items);
+}
+
+async function checkPolicies(snapshot: Snapshot): Promise<Check[]> {
+  await snapshot.loadPolicies();
+  const all = snapshot.policies.all();
+  const troubles = all.flatMap(({ name, status }) => {
+    if (status.phase === undefined) return `${name}: No worker has started it.`;
+    const lasting = [status, ...status.stages].flatMap(({ blockers }) => blockers.filter((one) => !one.clearsByItself));
+    const messages = status.phase === 'Halted' ? [status.message] : lasting.map(({ message }) => message);
+    return messages.map((message = '') => `${name}: ${message}`);
+  });
+  if (troubles.length > 0) return [check('Policies', 'warning', 'A person is needed. See "mortise why policy/NAME"', troubles)];
+  const items = all.map(({ name, status: { phase = '', message = '' } }) => `${name}: ${phase}. ${message}`);
+  return all.length > 0 ? [check('Policies', 'ok', `${all.length} at work`, items)] : [];
 }
 
 const reviewSchema = z.object({ status: z.object({ allowed: z.boolean() }) });

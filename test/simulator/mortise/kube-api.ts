@@ -24,6 +24,7 @@ export function kubeApiOf(world, listRollouts) {
     nodepools: world.pools,
     ec2nodeclasses: world.classes,
     configmaps: world.configMaps,
+    noderolloutpolicies: world.policies,
   };
   const allPods = () => world.workloads.flatMap(({ pods }) => pods);
   world.configMaps.create({ metadata: { name: 'mortise' }, data: {} });

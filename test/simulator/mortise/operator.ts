@@ -36,8 +36,7 @@ export class Operator {
 
   /** The real operator brings back a lost run at its next resync, and this one at once. */
   startWorkflows() {
-    const { rollout } = this.services.rollouts;
-    if (rollout && hasWorkLeft(rollout)) {
+    for (const rollout of this.services.rollouts.informer.all().filter(hasWorkLeft)) {
       const spec = rolloutSpec(CLUSTER, rollout);
       const isRunning = this.temporal.runs.has(spec.workflowId);
       if (this.isWakeDue)

@@ -1,5 +1,5 @@
-// A real RolloutStore whose one NodeRollout is kept as an object, since parsing its status at each write would be slow.
-import { NODE_ROLLOUTS, RolloutStore } from '../../../src/clients/kubernetes/rollouts.js';
+// A real RolloutStore whose NodeRollouts are kept as objects, since parsing a status at each write would be slow.
+import { NODE_ROLLOUTS, RolloutGone, RolloutStore } from '../../../src/clients/kubernetes/rollouts.js';
 import { ROLLOUT_MARK } from '../../../src/domain/names/names.js';
 import { withSummary } from '../../../src/domain/rollout/status.js';
 import { START_MS, timestamp } from '../world/timeline.js';
@@ -16,8 +16,8 @@ export function isSame(one, other) {
 }
 
 export class SimulatedRollouts extends RolloutStore {
-  rollout = undefined;
-  private rawSpec = {};
+  /** What was sent for each, by name. */
+  private readonly manifests = new Map();
 
   constructor(
     private readonly world,
@@ -28,9 +28,9 @@ export class SimulatedRollouts extends RolloutStore {
     super(api, pools);
     this.informer.problem = undefined;
     this.storages.NodeRollout = {
-      watched: () => this.rollout,
+      watched: (ref) => this.named(ref),
       isCurrent: () => true,
-      read: async () => this.rollout,
+      read: async (ref) => this.named(ref),
       write: async (rollout, changed) => {
         if (changed === rollout.status && rollout.generation === changed.observedGeneration) return rollout;
         const status = withSummary({ ...rollout, status: changed }, world.nowMs);
@@ -41,45 +41,72 @@ export class SimulatedRollouts extends RolloutStore {
     };
   }
 
-  override latest(ref) {
-    return ref.kind ? super.latest(ref) : this.rollout;
+  /** The one that a scenario creates. */
+  get rollout() {
+    return this.informer.get(NAME);
   }
 
-  /** One step looks at a time, so the NodeRollout's writes need no queue and meet no conflict. */
+  override latest(ref) {
+    return ref.kind ? super.latest(ref) : this.named(ref);
+  }
+
+  /** One step looks at a time, so a NodeRollout's writes need no queue and meet no conflict. */
   override update(ref, change, signal) {
     return ref.kind
       ? super.update(ref, change, signal)
-      : (async () => this.storages.NodeRollout.write(this.rollout, change(this.rollout)))();
+      : (async () => this.storages.NodeRollout.write(this.named(ref), change(this.named(ref))))();
   }
 
-  override async setFinalizer(_identity, isWanted) {
-    const finalizers = isWanted(this.rollout) ? [ROLLOUT_MARK] : [];
-    if (finalizers.length !== this.rollout.finalizers.length) this.put({ ...this.rollout, finalizers });
+  override async setFinalizer(identity, isWanted) {
+    const rollout = this.named(identity);
+    const finalizers = isWanted(rollout) ? [ROLLOUT_MARK] : [];
+    if (finalizers.length !== rollout.finalizers.length) this.put({ ...rollout, finalizers });
   }
 
-  /** Creates the NodeRollout, or edits its spec. As in the API server, an edit that changes nothing is no write. */
-  apply(fields) {
-    const spec = { ...this.rawSpec, ...fields };
-    if (isSame(spec, this.rawSpec)) return;
-    this.rawSpec = spec;
-    const { generation = 0, finalizers, status } = this.rollout ?? {};
+  /** Creates a NodeRollout, or edits it, and returns its manifest. As in the API server, an edit that changes nothing is no write. */
+  apply(fields, { name = NAME, annotations = {}, ...more } = {}) {
+    const before = this.manifests.get(name);
+    const spec = { ...before?.spec, ...fields };
+    if (isSame(spec, before?.spec)) return this.manifestOf(name);
     const metadata = {
-      name: NAME,
-      uid: `uid-${NAME}`,
+      name,
+      uid: `uid-${name}`,
       resourceVersion: '0',
-      generation: generation + 1,
-      creationTimestamp: timestamp(START_MS),
-      finalizers,
+      creationTimestamp: timestamp(name === NAME ? START_MS : this.world.nowMs),
+      ...before?.metadata,
+      ...more,
+      generation: (before?.metadata.generation ?? 0) + 1,
+      annotations: { ...before?.metadata.annotations, ...annotations },
     };
+    this.manifests.set(name, { metadata, spec });
     // The status is parsed too, which shows whether the real schema accepts what the steps have written.
-    this.put(NODE_ROLLOUTS.parse(JSON.parse(JSON.stringify({ metadata, spec, status }))));
+    this.put(NODE_ROLLOUTS.parse(this.manifestOf(name)));
+    return this.manifestOf(name);
   }
 
-  private put(rollout) {
-    const before = this.rollout;
-    this.rollout = { ...rollout, resourceVersion: String(this.world.touch()) };
-    this.informer.objects.set(NAME, this.rollout);
-    this.onChange(before, this.rollout);
-    return this.rollout;
+  manifestOf(name) {
+    const { metadata, spec } = this.manifests.get(name);
+    const { finalizers, status } = this.informer.get(name) ?? {};
+    return JSON.parse(JSON.stringify({ metadata: { ...metadata, finalizers }, spec, status }));
+  }
+
+  remove(name) {
+    this.manifests.delete(name);
+    this.informer.objects.delete(name);
+    this.world.touch();
+  }
+
+  private named({ name }) {
+    const rollout = this.informer.get(name);
+    if (!rollout) throw new RolloutGone();
+    return rollout;
+  }
+
+  private put(changed) {
+    const before = this.informer.get(changed.name);
+    const rollout = { ...changed, resourceVersion: String(this.world.touch()) };
+    this.informer.objects.set(rollout.name, rollout);
+    this.onChange(before, rollout);
+    return rollout;
   }
 }

@@ -55,6 +55,7 @@ export function servicesOf(world, { onRolloutChange, sleep }) {
     hookRequests: { share: (_key, ask) => ask() },
     events: {
       recordAndLog: (_subject, _type, reason, message) => world.tell(`Event ${reason}: ${message}`),
+      record() {},
       recordInstead() {},
     },
   };

@@ -19,7 +19,7 @@ function loadWorkflows(sdk) {
     'module',
     buildSync({
       stdin: {
-        contents: "export * from './roll-out-nodes.js'; export * from './replace-node.js';",
+        contents: ['roll-out-nodes', 'replace-node', 'keep-nodes-fresh'].map((name) => `export * from './${name}.js';`).join(''),
         resolveDir: 'src/workflows',
       },
       bundle: true,

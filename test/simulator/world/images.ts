@@ -16,7 +16,8 @@ export const LATE_NODE_FAULTS = ['kubeletEvicts', 'lateCondition'];
 export const POD_FAULTS = ['crashes', 'flaps', 'neverStarts', 'neverReady'];
 
 export function faultOfVersion({ scenario: { fault } }, group, version) {
-  const isBad = fault && version >= (fault.version ?? 2) && (fault.group ?? group.name) === group.name;
+  const isOfVersion = fault?.versions?.includes(version) ?? version >= (fault?.version ?? 2);
+  const isBad = fault && isOfVersion && (fault.group ?? group.name) === group.name;
   return isBad ? fault : undefined;
 }
 

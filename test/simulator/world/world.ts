@@ -22,6 +22,9 @@ export class World {
   readonly pools = new Objects(this);
   readonly classes = new Objects(this);
   readonly configMaps = new Objects(this);
+  readonly policies = new Objects(this);
+  /** When each image was made, by its id. */
+  readonly imageDates = new Map();
   /** What the watches have yet to deliver. */
   readonly changedPods = new Set();
   readonly changedWorkloads = new Set();

@@ -1,4 +1,5 @@
 import { readNode } from '../../../clients/kubernetes/nodes.js';
+import { replacedNodeOf, withNodeRecorded } from '../../../domain/rollout/ledger.js';
 import { isTerminating } from '../../../domain/rollout/plan.js';
 import { withRolloutEnded } from '../../../domain/rollout/status.js';
 import type { Requester } from './requester.js';
@@ -20,6 +21,17 @@ export const nodeRolloutRequester: Requester = {
     const { newNode, services, signal } = scope;
     const node = newNode?.rollout?.disabledScaleDown && (await readNode(services.api, newNode.name, signal));
     if (node && scope.hasMarked(node)) await scope.mark(node, node.rollout);
-    return (set) => withRolloutEnded(set.status, scope.replacementIn(set), isReplaced);
+    const { instanceId, newInstanceId, newNode: joined } = scope.replacement;
+    // EC2 lists a terminated instance for an hour or so. The report can do without an image that it does not tell.
+    const instances = await Promise.all(
+      [instanceId, newInstanceId ?? joined?.instanceId ?? []].flat().map((id) => services.aws.finder.recently(id).catch(() => undefined)),
+    );
+    const imageIdOf = (id: string): string | undefined => instances.find((one) => one?.id === id)?.imageId;
+    return (set) => {
+      const ended = scope.replacementIn(set);
+      const node = replacedNodeOf(ended, isReplaced, imageIdOf, scope.nowMs);
+      const status = isReplaced || node.new ? withNodeRecorded(set.status, node) : set.status;
+      return withRolloutEnded(status, ended, isReplaced);
+    };
   },
 };

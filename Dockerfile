@@ -19,8 +19,10 @@ WORKDIR /app
 COPY --from=build /app/package.json ./
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
+# `mortise run` starts this if it is given no Temporal, and so downloads nothing.
+COPY --from=temporalio/temporal:1.7.0 /usr/local/bin/temporal /usr/local/bin/temporal
 RUN ln -s /app/dist/cli/main.js /usr/local/bin/mortise
-ENV NODE_ENV=production
+ENV NODE_ENV=production MORTISE_TEMPORAL_COMMAND=/usr/local/bin/temporal
 EXPOSE 8080 8081
 ENTRYPOINT ["mortise"]
 CMD ["--help"]

@@ -14,7 +14,7 @@ import {
 import { dirname, join } from 'node:path';
 import { SANDBOX_TOOLSET } from '../sandbox/sandbox.js';
 import { install } from '../src/clients/programs/conda.js';
-import { packImages } from './images.js';
+import { buildMortise, packImages } from './images.js';
 import { powerOn } from './qemu.js';
 
 const OF_A_NODE =
@@ -23,10 +23,11 @@ const OF_AN_IMAGE = 'busybox-static,dnsmasq-base,libstdc++6';
 
 const here = (path: string): string => new URL(path, import.meta.url).pathname;
 
-/** Resolves to the folder that has the kernel and the disk. It is built again only when the lab's files change. */
+/** Resolves to the folder that has the kernel and the disk. It is built again only when the lab's files or Mortise change. */
 export async function buildDisk(report: (progress: string) => void): Promise<string> {
   const bin = await install(SANDBOX_TOOLSET, { report });
-  const sources = ['disk.ts', 'images.ts', ...readdirSync(here('guest')).map((name) => `guest/${name}`)];
+  const built = readdirSync(here('../dist/cli')).filter((name) => name.endsWith('.js'));
+  const sources = ['disk.ts', 'images.ts', '../Dockerfile', ...built.map((name) => `../dist/cli/${name}`), ...readdirSync(here('guest')).map((name) => `guest/${name}`)];
   const hash = createHash('sha256').update(
     bin + sources.map((file) => readFileSync(here(file), 'utf8')).join(),
   );
@@ -45,7 +46,8 @@ export async function buildDisk(report: (progress: string) => void): Promise<str
   writeFileSync(join(image, 'etc/passwd'), 'nobody:x:65534:65534::/:/busybox/false\n');
   cpSync(here('guest'), join(node, 'lab'), { recursive: true });
   for (const name of ['kubelet', 'kube-proxy']) cpSync(join(bin, name), join(node, 'usr/bin', name));
-  packImages(image, join(scratch, 'archive'), join(node, 'lab/images.tar'));
+  await buildMortise(join(scratch, 'mortise'), join(scratch, 'stages'));
+  packImages(image, join(scratch, 'mortise'), join(scratch, 'archive'), join(node, 'lab/images.tar'));
   const [release = ''] = readdirSync(join(node, 'lib/modules'));
   cpSync(join(node, `boot/vmlinuz-${release}`), join(disk, 'kernel'));
   execFileSync('mke2fs', [

@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { setPriority } from 'node:os';
 import { join } from 'node:path';
 import type { Boot } from '../sandbox/aws/fleets.js';
 import type { Sandbox } from '../sandbox/sandbox.js';
@@ -50,9 +51,9 @@ export class Guests {
       token: users[0].user.token,
     };
     const tap = { name: plugIn(guest), mac: `52:54:00:00:00:${guest}` };
-    this.running.set(
-      id,
-      powerOn({ disk, variables, tap, memoryMiB, logFile: join(sandbox.folder, `${id}.log`) }),
-    );
+    const machine = powerOn({ disk, variables, tap, memoryMiB, logFile: join(sandbox.folder, `${id}.log`) });
+    // Requests enter at the first guest, whose kube-proxy must not fall behind because another guest boots.
+    if (this.running.size > 0 && machine.pid) setPriority(machine.pid, 8);
+    this.running.set(id, machine);
   }
 }

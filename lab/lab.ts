@@ -1,7 +1,9 @@
 import { createServer, type Server } from 'node:http';
 import { DeleteAutoScalingGroupCommand } from '@aws-sdk/client-auto-scaling';
 import * as z from 'zod';
-import { REGION } from '../sandbox/aws/environment.js';
+import { connect, createServer as createTcpServer, type Server as TcpServer } from 'node:net';
+import { pipeline } from 'node:stream';
+import { awsVariables, REGION } from '../sandbox/aws/environment.js';
 import { NodeGroup } from '../sandbox/node-group.js';
 import { Sandbox } from '../sandbox/sandbox.js';
 import { until } from '../sandbox/until.js';
@@ -17,12 +19,16 @@ import { createBridge, HOST, REGISTRY_PORT } from './network.js';
 export const PATIENCE = { timeoutMs: 10 * MINUTE_MS, everyMs: SECOND_MS };
 export const PROBE_NAMESPACE = 'mortise';
 
+const RELAY_PORT = 4566;
+
 const serviceSchema = z.object({ spec: z.object({ ports: z.tuple([z.object({ nodePort: z.number() })]) }) });
 
 /** A sandbox whose instances are guests with a real kubelet. One node, which is never replaced, runs the DNS server. */
 export class Lab {
   readonly guests: Guests;
   private readonly registry: Server;
+  /** The emulator of AWS listens on loopback, and this lets the guests reach it. */
+  private readonly relay: TcpServer;
   /** The address of the node that is never replaced. Requests enter there, as from a load balancer. */
   private entrance = '';
 
@@ -47,6 +53,13 @@ export class Lab {
       REGISTRY_PORT,
       HOST,
     );
+    const { port, hostname } = new URL(sandbox.variables.AWS_ENDPOINT_URL ?? '');
+    this.relay = createTcpServer((socket) => pipeline(socket, connect(Number(port), hostname), socket, () => undefined)).listen(RELAY_PORT, HOST);
+  }
+
+  /** What a pod needs, to reach the emulator and nothing else. */
+  get awsVariables(): Record<string, string> {
+    return awsVariables('/nowhere', `http://${HOST}:${RELAY_PORT}`);
   }
 
   async startMortise(): Promise<void> {
@@ -111,6 +124,7 @@ export class Lab {
 
   async stop(): Promise<void> {
     this.registry.close();
+    this.relay.close();
     await this.guests.stop();
     await this.sandbox.stop();
   }

@@ -9,7 +9,7 @@ export function dnsManifests(group: string): Manifest[] {
   const command = ['dnsmasq', '--no-daemon', '--no-resolv', '--no-hosts', '--local=/#/', record];
   const readinessProbe = {
     tcpSocket: { port: 53 },
-    periodSeconds: 2,
+    periodSeconds: 5,
     timeoutSeconds: 10,
     failureThreshold: 10,
   };
@@ -52,7 +52,7 @@ export function appManifests(
     name: 'app',
     image: IMAGES.app,
     command: ['sh', '-c', SERVER],
-    readinessProbe: { tcpSocket: { port: 8080 }, periodSeconds: 2, timeoutSeconds: 10, failureThreshold: 10 },
+    readinessProbe: { tcpSocket: { port: 8080 }, periodSeconds: 5, timeoutSeconds: 10, failureThreshold: 10 },
     lifecycle: hasPreStop ? { preStop: { sleep: { seconds: 10 } } } : undefined,
   };
   const spread = {

@@ -11,10 +11,11 @@ import { every } from '../src/clients/retry.js';
 import { SECOND_MS } from '../src/domain/primitives/time.js';
 import { Lab, PATIENCE } from './lab.js';
 
-const NODES = 2;
+/** With more, the guests would starve each other of two cores, and requests would fail for that. */
+const NODES = 1;
 /** More than some ten new connections a second, to all Services together, would saturate the guests. */
-const REQUEST_GAP_MS = 600;
-const REQUEST_TIMEOUT_MS = 5 * SECOND_MS;
+const REQUEST_GAP_MS = SECOND_MS;
+const REQUEST_TIMEOUT_MS = 15 * SECOND_MS;
 
 const APPS = [true, false].flatMap((hasPreStop) =>
   Object.entries({ surge: 1, pdb: 2, plain: 2 }).map(([kind, replicas]) => ({
@@ -80,7 +81,7 @@ try {
   for (const contender of [mortise, script]) {
     const isOurs = contender === mortise;
     await (isOurs ? lab.startMortise() : lab.sandbox.killMortises());
-    const { name } = contender;
+    const name = `by-${contender.name}`;
     const group = await lab.addGroup(name, NODES, isOurs ? undefined : {});
     const urls = await lab.deploy(group, APPS);
     for (const app of APPS.filter(({ kind }) => kind === 'pdb'))

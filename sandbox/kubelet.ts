@@ -213,7 +213,8 @@ function readyAtMs({ labels, createdAtMs }: Pod): number {
 function expectedStateOf(pod: Pod, node: Node): { isReady: boolean; restarts: number; changesAtMs: number } {
   const nowMs = Date.now();
   const isSturdy = POD_BEHAVIOUR.sturdy in pod.labels || PROBE_LABEL in pod.labels;
-  const lifeMs = isSturdy ? undefined : parseDuration(node.labels[CRASH_PODS_AFTER] ?? '');
+  const isOutOfPlace = pod.onlyOn?.includes(node.name) === false;
+  const lifeMs = isOutOfPlace ? 0 : isSturdy ? undefined : parseDuration(node.labels[CRASH_PODS_AFTER] ?? '');
   const crashesAtMs = Array.from(
     { length: MAX_RESTARTS },
     (_, index) => pod.createdAtMs + (lifeMs ?? Infinity) + index * RESTART_GAP_MS,

@@ -2,7 +2,7 @@
 clusterName: ''
 
 temporal:
-  # Required: host:port.
+  # host:port. With none, Mortise runs as one pod that has a Temporal of its own.
   address: ''
   namespace: default
   # Where people reach the Temporal UI, for the links of `mortise why`.
@@ -67,6 +67,15 @@ serviceAccount:
   name: ''
   annotations: {}
 
+# The one pod that runs without temporal.address.
+allInOne:
+  resources:
+    requests: { cpu: 250m, memory: 768Mi }
+    limits: { memory: 2Gi }
+  # A volume only keeps `mortise history` when the pod moves. The new pod then cannot start before the old one has gone.
+  persistence: { enabled: false, size: 5Gi, storageClassName: '' }
+
+# These two run with temporal.address.
 worker:
   replicas: 2
   resources:
@@ -79,8 +88,9 @@ operator:
     requests: { cpu: 100m, memory: 256Mi }
     limits: { memory: 1Gi }
 
-# Whether keeping off the nodes that Mortise manages is required or preferred.
-avoidManagedNodes: required
+# Whether keeping off the nodes that Mortise manages is required or preferred. By default it is required with
+# temporal.address, and preferred without.
+avoidManagedNodes: ''
 # It adds to that rule and never replaces it: where both are required, a node has to satisfy both.
 affinity: {}
 nodeSelector: {}
@@ -98,7 +108,7 @@ podSecurityContext:
   fsGroup: 1000
   seccompProfile: { type: RuntimeDefault }
 extraEnv: []
-# Both roles get these. The chart's own volumes are named client, ca, config and secrets.
+# Every pod gets these. The chart's own volumes are named client, ca, config, secrets and temporal.
 extraVolumes: []
 extraVolumeMounts: []
 

@@ -1,5 +1,6 @@
 import { styleText } from 'node:util';
 import { SECOND_MS } from '../../src/domain/primitives/time.js';
+import type { Sandbox } from '../sandbox.js';
 import { until } from '../until.js';
 
 type Style = Parameters<typeof styleText>[0];
@@ -12,6 +13,12 @@ export class Narrator {
 
   chapter(title: string): void {
     console.log(`\n${styled('bold', title)}`);
+  }
+
+  /** Runs a command, and shows its output. */
+  async runs(sandbox: Sandbox, command: string): Promise<void> {
+    this.command(command);
+    for (const line of (await sandbox.shell(command)).trimEnd().split('\n')) this.note(line);
   }
 
   command(text: string): void {

@@ -35,10 +35,6 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
     (await shopPods(sandbox)).filter(({ ready, deletion }) => ready && !deletion).length === POD_COUNT;
   const statusOf = async (name: string): Promise<RolloutStatus | undefined> =>
     (await readCustom(api, NODE_ROLLOUTS, name))?.status;
-  const run = async (command: string): Promise<void> => {
-    tell.command(command);
-    for (const line of (await sandbox.shell(command)).trimEnd().split('\n')) tell.note(line);
-  };
 
   aws.instances.shutdownMs = SECOND_MS;
   const worker = sandbox.spawnMortise(['worker', ...FLAGS]);
@@ -64,7 +60,7 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
   tell.command(`aws ec2 create-launch-template-version --launch-template-name ${NAME} ...`);
   await group.publish({ crashesPodsAfter: '5s' });
   const db = await ReadyPodCount.follow(api, 'db', signal);
-  await run(`mortise rollout start asg/${NAME} --name january --soak 10s --yes`);
+  await tell.runs(sandbox, `mortise rollout start asg/${NAME} --name january --soak 10s --yes`);
   await tell.sees(
     'the first canary has no db pod, and passes its soak',
     async () => (await statusOf('january'))?.canaryPassed,
@@ -73,13 +69,13 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
     (await statusOf('january'))?.trials?.some(({ key }) => key === 'shop/Deployment/db'),
   );
   tell.checks(`there have never been fewer than ${SIZE} Ready, schedulable nodes`, ready.fewest === SIZE);
-  await run('mortise rollout status january');
+  await tell.runs(sandbox, 'mortise rollout status january');
   await tell.sees('db crashes, and the rollout halts', async () => (await statusOf('january'))?.halt);
   await tell.sees(
     'its old node is back, and so is its pod',
     async () => (await statusOf('january'))?.endedAtMs,
   );
-  await run('mortise rollout status january');
+  await tell.runs(sandbox, 'mortise rollout status january');
   await tell.sees('every pod is Ready', isShopOpen);
   tell.checks('db never had fewer than 1 of its 2 pods Ready', db.fewest === 1);
   tell.checks(
@@ -90,7 +86,7 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
   tell.chapter('3. The group is pointed back, so that a scale-up cannot launch the bad image');
   // The halt has closed the new nodes to pods on purpose, for as long as it healed.
   const readySinceHalt = await ReadyNodeCount.follow(api, signal);
-  await run('mortise rollout undo january --yes');
+  await tell.runs(sandbox, 'mortise rollout undo january --yes');
   tell.checks('the group launches version 1 again', group.state.settings.LaunchTemplate?.Version === '1');
   await tell.sees(
     'the one node on the bad image is replaced',
@@ -104,7 +100,7 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
     `aws autoscaling update-auto-scaling-group --auto-scaling-group-name ${NAME} --launch-template ...,Version=3`,
   );
   group.state.update({ LaunchTemplate: { ...group.state.settings.LaunchTemplate, Version: '3' } });
-  await run(`mortise rollout start asg/${NAME} --name january-2 --soak 8s --max-surge 2 --yes`);
+  await tell.runs(sandbox, `mortise rollout start asg/${NAME} --name january-2 --soak 8s --max-surge 2 --yes`);
   await tell.sees('the first canary has passed', async () => (await statusOf('january-2'))?.canaryPassed);
 
   tell.command('kill -KILL <worker>');
@@ -117,7 +113,7 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
       async () => ((await statusOf('january-2'))?.replaced ?? 0) >= replaced,
     );
   await tell.sees('the rollout is complete', async () => (await statusOf('january-2'))?.phase === 'Complete');
-  await run('mortise rollout list');
+  await tell.runs(sandbox, 'mortise rollout list');
 
   tell.chapter('5. The outcome');
   const { settings, suspended } = group.state;

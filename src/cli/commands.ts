@@ -12,7 +12,18 @@ import { addPreflightCommand } from './preflight/command.js';
 import { addRolloutCommand } from './rollout/command.js';
 import { addRunCommands } from './run/command.js';
 import { addDemoCommand, addSandboxCommand } from './sandbox.js';
+import { addSelftestCommand } from './selftest/command.js';
 import { addTeardownCommand } from './teardown/command.js';
+
+/** The help lists the commands by job, in this order. */
+const JOBS = {
+  'Check:': ['preflight', 'doctor', 'check', 'selftest', 'audit'],
+  'Patch:': ['rollout'],
+  'Explain:': ['status', 'why', 'history'],
+  'Step in:': ['hold', 'resume', 'force', 'retire', 'cancel', 'release'],
+  'Install and remove:': ['run', 'worker', 'operator', 'iam-policy', 'crds', 'uninstall', 'teardown'],
+  'Learn:': ['demo', 'sandbox', 'completion'],
+};
 
 export function addCommands(program: Command): void {
   addClusterFlags(program);
@@ -24,6 +35,7 @@ export function addCommands(program: Command): void {
   addAuditCommand(program);
   addDoctorCommand(program);
   addRolloutCommand(program);
+  addSelftestCommand(program);
   addOverrideCommands(program);
   addTeardownCommand(program);
   addCheckCommand(program);
@@ -32,4 +44,10 @@ export function addCommands(program: Command): void {
   addDemoCommand(program);
   addSandboxCommand(program);
   addCompletionCommand(program);
+
+  program.commandsGroup('Learn:').helpCommand(true).configureHelp({ subcommandTerm: (command) => command.name() });
+  for (const [job, names] of Object.entries(JOBS))
+    for (const command of program.commands) if (names.includes(command.name())) command.helpGroup(job);
+  const order = Object.values(JOBS).flat();
+  (program.commands as Command[]).sort((a, b) => order.indexOf(a.name()) - order.indexOf(b.name()));
 }

@@ -12,7 +12,7 @@ import { teardownStatements } from '../domain/iam/teardown-policy.js';
 import { UserError } from '../domain/primitives/errors.js';
 import { counted } from '../domain/primitives/text.js';
 import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './run/command.js';
-import { flag, oneOf, serviceAccount, switchFlag, textMatching } from './shared/flags.js';
+import { flag, oneOf, namespacedName, switchFlag, textMatching } from './shared/flags.js';
 import { asYaml, printJson, warn } from './shared/print.js';
 
 const DECIDING_FLAGS = [
@@ -100,7 +100,7 @@ const policyFlags = (): Option[] => [
     alias: 'AWS_REGION',
   }),
   flag('--service-account <namespace/name>', 'adds a role for it to the stack, by Pod Identity', {
-    parse: serviceAccount,
+    parse: namespacedName,
   }),
   flag('--oidc-provider <issuer>', 'has that role assumed by IRSA instead', { parse: oidcProvider }),
 ];

@@ -18,12 +18,16 @@ const STORIES = {
     load: async () => (await import('../../sandbox/demo/patch-story.js')).tellPatchStory,
     next: 'mortise rollout start asg/workers --all --soak 20s --wait',
   },
+  fresh: {
+    load: async () => (await import('../../sandbox/demo/fresh-story.js')).tellFreshStory,
+    next: 'mortise why policy/prod',
+  },
 };
 
 export function addDemoCommand(program: Command): void {
   const story = new Argument(
     '[story]',
-    'a deleted node that a PDB blocks, a pool that moves off a deprecated AMI, or a group that is patched',
+    'a deleted node that a PDB blocks, a pool that moves off a deprecated AMI, a group that is patched, or a policy that patches by itself',
   )
     .choices(Object.keys(STORIES))
     .default('termination');

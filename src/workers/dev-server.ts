@@ -52,7 +52,7 @@ export function startDevServer(
   const program = new Program({
     command,
     args,
-    env: { HOME: folder, ...go },
+    env: { HOME: folder, TMPDIR: folder, ...go },
     logFile: join(folder, 'temporal.log'),
   });
   return program.ready(async () => {

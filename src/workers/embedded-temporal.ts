@@ -15,6 +15,7 @@ import { checkPort, freePort, LOOPBACK } from './ports.js';
 export interface EmbeddedOptions {
   dataDir: string;
   namespace: string;
+  command?: string;
   port?: number;
   uiPort?: number;
 }
@@ -47,7 +48,7 @@ export async function startEmbeddedTemporal(
     uiPort: await (options.uiPort === undefined
       ? freePort(8233)
       : checkPort(LOOPBACK, options.uiPort, '--temporal-ui-port')),
-    command: await findTemporal(log, signal),
+    command: options.command ?? (await findTemporal(log, signal)),
   };
   const address = `${LOOPBACK}:${spec.port}`;
   const uiUrl = `http://${LOOPBACK}:${spec.uiPort}`;
@@ -57,7 +58,7 @@ export async function startEmbeddedTemporal(
   await extendRetention({ namespace, connection: { address } });
   log.info({ address, ui: uiUrl, database: databaseIn(folder) }, 'Started the embedded Temporal');
   log.warn(
-    'The embedded Temporal is a development server: one process on one SQLite file, with no authentication. For production, set TEMPORAL_ADDRESS to a Temporal cluster or Temporal Cloud',
+    'The embedded Temporal is a development server: one process on one SQLite file, on loopback with no authentication. Losing it loses only the history. For more than one replica, set TEMPORAL_ADDRESS',
   );
 
   // The server has its own signal, since it must outlast the worker's shutdown.

@@ -67,7 +67,7 @@ slowDescribe('the Helm chart in a cluster @e2e', () => {
     const before = await versions();
     assert.deepEqual(
       before.map(([, generation]) => generation),
-      [1, 1, 1, 1],
+      [1, 1, 1, 1, 1],
     );
 
     await inCluster(['upgrade', 'mortise', CHART], { crds: { install: true } });

@@ -34,7 +34,8 @@ describe('the Helm chart', () => {
   it('rejects a typo, a wrong value and a missing one', async () => {
     const mistakes = [
       [{ clusterName: '' }, /clusterName/],
-      [{ temporal: {} }, /address/],
+      [{ temporal: { address: 'http://a' } }, /address/],
+      [{ temporal: { tls: { enabled: true } } }, /need temporal.address/],
       [{ karpenterAPI: 'own' }, /karpenterAPI/],
       [{ settings: { maxDrainning: 1 } }, /maxDrainning/],
       [{ settings: { minDrainTime: '5 seconds' } }, /minDrainTime/],
@@ -47,6 +48,20 @@ describe('the Helm chart', () => {
       [{ extraVolumeMounts: [{ name: 'tmp' }] }, /mountPath/],
     ];
     for (const [values, named] of mistakes) await assert.rejects(render(values), named);
+  });
+
+  it('is one pod that may run on a managed node, unless it is given a Temporal', async () => {
+    const manifests = await render({ temporal: {} });
+    const [{ metadata, spec }, ...more] = manifests.filter(({ kind }) => kind === 'Deployment');
+    const { containers: [{ args, ports }], affinity, volumes } = spec.template.spec;
+    assert.deepEqual([more, spec.replicas, args, metadata.annotations], [[], 1, ['run'], { 'mortise.sh/surge': 'true' }]);
+    assert.deepEqual([Object.keys(affinity.nodeAffinity), ports.map(({ name }) => name)], [[PREFERRED_RULE], ['metrics', 'health']]);
+    assert.deepEqual(volumes, [{ name: 'temporal', emptyDir: {} }]);
+
+    const kept = await render({ temporal: {}, allInOne: { persistence: { enabled: true } } });
+    const claim = kept.find(({ kind }) => kind === 'PersistentVolumeClaim');
+    assert.equal(podOf(kept).volumes[0].persistentVolumeClaim.claimName, claim.metadata.name);
+    assert.equal(kept.find(({ kind }) => kind === 'Deployment').spec.strategy.rollingUpdate.maxSurge, 0);
   });
 
   it('has a setting for every flag, under the variable that the flag reads', async () => {
@@ -333,7 +348,7 @@ describe('the Helm chart', () => {
           (key) => annotations[key],
         ),
       ),
-      Array(4).fill([undefined, 'keep', 'Prune=false,Delete=false']),
+      Array(5).fill([undefined, 'keep', 'Prune=false,Delete=false']),
     );
   });
 
@@ -341,10 +356,10 @@ describe('the Helm chart', () => {
     const crdsOf = async (values) =>
       (await render(values))
         .filter(({ kind }) => kind === 'CustomResourceDefinition')
-        .map(({ metadata }) => metadata.name);
+        .map(({ metadata }) => metadata.name).sort();
     assert.deepEqual(
       [await crdsOf({}), await crdsOf({ crds: { rollouts: false } })],
-      [['noderollouts.mortise.sh'], []],
+      [['noderolloutpolicies.mortise.sh', 'noderollouts.mortise.sh'], []],
     );
   });
 });

@@ -3,6 +3,7 @@ import { exec } from 'node:child_process';
 import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
+import { followDockerfile } from '../../lab/dockerfile.js';
 import { isolated } from '../../sandbox/aws/environment.js';
 import { install } from '../../src/clients/programs/conda.js';
 import { expectOk, Program } from '../../src/clients/programs/program.js';
@@ -99,21 +100,7 @@ slowDescribe('installed outside the checkout @e2e', function () {
 
   it("works from the Dockerfile's steps, run in scratch folders, with only what it needs", async () => {
     const { shell, PATH } = await shellOn(LTS);
-    const admitted = readFileSync('.dockerignore', 'utf8').match(/(?<=^!).*/gm);
-    let stage;
-    for (const line of readFileSync('Dockerfile', 'utf8').split('\n')) {
-      const [instruction, ...words] = line.split(' ');
-      if (instruction === 'FROM') mkdirSync((stage = inFolder(words[2] ?? 'image')), { recursive: true });
-      // The later stages' commands change the system, and only the first one's stay in its folder.
-      if (instruction === 'RUN' && stage === inFolder('build')) await shell(words.join(' '), stage);
-      if (instruction !== 'COPY') continue;
-      const from = /^--from=(\w+)/.exec(words[0])?.[1];
-      const sources = words.slice(from ? 1 : 0, -1).map((path) => {
-        assert.ok(from ?? admitted.includes(path), `.dockerignore keeps ${path} out`);
-        return from ? path.replace('/app', inFolder(from)) : resolve(path);
-      });
-      await shell(`cp -a ${sources.join(' ')} ${words.at(-1)}`, stage);
-    }
+    await followDockerfile(inFolder(''), shell);
 
     const { dependencies } = readJson('package.json');
     const isKept = (name) => existsSync(inFolder(`base/node_modules/${name}`));

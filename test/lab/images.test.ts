@@ -68,4 +68,12 @@ const { LAB_DISK } = process.env;
       // A crash may pass once a dependency is up, so a crash loop is meant to be given five minutes.
       assert.equal(seconds < 300, fault === 'no-pull', `it halted after ${seconds} s`);
     });
+
+  it('passes `mortise selftest`, whose own pods then crash for real', async function () {
+    this.timeout(30 * 60_000);
+    await lab.addGroup('aside', 1);
+    const output = await lab.sandbox.shell('mortise selftest asg/aside --soak=10s --yes');
+    console.error(output);
+    assert.match(output, /\d+ passed, 0 failed/);
+  });
 });

@@ -40,6 +40,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ $image.repository }}{{ with $tag }}:{{ . }}{{ end }}{{ with $image.digest }}@{{ . }}{{ end }}
 {{- end -}}
 
+{{- define "mortise.avoidance" -}}
+{{- .Values.avoidManagedNodes | default (empty .Values.temporal.address | ternary "preferred" "required") -}}
+{{- end -}}
+
 {{/* Node selector terms for every Node that Mortise does not manage. Failing any one requirement is enough. */}}
 {{- define "mortise.unmanagedTerms" -}}
 {{- $terms := list -}}
@@ -67,7 +71,7 @@ a pod onto a managed Node. Each of the user's is joined with each of the chart's
 */}}
 {{- define "mortise.requiredTerms" -}}
 {{- $terms := dig "nodeAffinity" "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" list (.Values.affinity | default dict) -}}
-{{- if eq .Values.avoidManagedNodes "required" -}}
+{{- if eq (include "mortise.avoidance" .) "required" -}}
   {{- $joined := list -}}
   {{- range $theirs := $terms | default (list dict) -}}
     {{- range $ours := include "mortise.unmanagedTerms" $ | fromJsonArray -}}
@@ -83,7 +87,7 @@ a pod onto a managed Node. Each of the user's is joined with each of the chart's
 {{- define "mortise.affinity" -}}
 {{- $affinity := .Values.affinity | default dict -}}
 {{- $preferred := dig "nodeAffinity" "preferredDuringSchedulingIgnoredDuringExecution" list $affinity -}}
-{{- $prefersUnmanaged := eq .Values.avoidManagedNodes "preferred" -}}
+{{- $prefersUnmanaged := eq (include "mortise.avoidance" .) "preferred" -}}
 nodeAffinity:
   {{- with include "mortise.requiredTerms" . | fromJsonArray }}
   requiredDuringSchedulingIgnoredDuringExecution:
@@ -132,6 +136,11 @@ nodeAffinity:
   "TEMPORAL_TLS_CLIENT_KEY_PATH" (and $tls.clientSecretName "/etc/mortise/client/tls.key")
   "TEMPORAL_TLS_SERVER_CA_CERT_PATH" (and $tls.caSecretName "/etc/mortise/ca/ca.crt")
 -}}
+{{- if not $temporal.address -}}
+  {{- if or $env.TEMPORAL_TLS $temporal.apiKey.secretName }}{{ fail "temporal.tls and temporal.apiKey need temporal.address." }}{{ end -}}
+  {{- $_ := set $env "MORTISE_DATA_DIR" "/var/lib/mortise/temporal" -}}
+  {{- $_ := set $env "MORTISE_LEASE" (printf "%s/%s" .Release.Namespace (include "mortise.name" .)) -}}
+{{- end -}}
 {{- range $name, $value := .Values.settings -}}
   {{- $_ := set $env (printf "MORTISE_%s" (snakecase $name | upper)) (toString $value) -}}
 {{- end -}}

@@ -1,6 +1,9 @@
-{{- range $role := list "worker" "operator" }}
+{{- $isOnePod := empty .Values.temporal.address }}
+{{- $hasVolume := and $isOnePod (dig "persistence" "enabled" false (.Values.allInOne | default dict)) }}
+{{- range $role := $isOnePod | ternary (list "all-in-one") (list "worker" "operator") }}
 {{- with $ }}
-{{- $name := printf "%s-%s" (include "mortise.name" .) $role }}
+{{- $name := $isOnePod | ternary (include "mortise.name" .) (printf "%s-%s" (include "mortise.name" .) $role) }}
+{{- $values := get .Values ($isOnePod | ternary "allInOne" $role) | default dict }}
 {{- $selector := printf "%s\napp.kubernetes.io/component: %s" (include "mortise.selector" .) $role }}
 {{- $secrets := dict "client" .Values.temporal.tls.clientSecretName "ca" .Values.temporal.tls.caSecretName "secrets" .Values.configSecretName }}
 {{- $annotations := deepCopy .Values.podAnnotations }}
@@ -15,8 +18,16 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "mortise.labels" . | nindent 4 }}
+  {{- if and $isOnePod (not $hasVolume) }}
+  # When Mortise drains its own node, the next pod has to be Ready before this one goes.
+  annotations: { mortise.sh/surge: 'true' }
+  {{- end }}
 spec:
-  replicas: {{ (get .Values $role).replicas }}
+  replicas: {{ $isOnePod | ternary 1 $values.replicas }}
+  {{- if $hasVolume }}
+  # Two pods cannot share the database. This strategy, unlike Recreate, can be switched to under server-side apply.
+  strategy: { rollingUpdate: { maxSurge: 0, maxUnavailable: 1 } }
+  {{- end }}
   selector:
     matchLabels: {{- $selector | nindent 6 }}
   template:
@@ -55,7 +66,7 @@ spec:
         - name: {{ $role }}
           image: {{ include "mortise.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [{{ $role }}]
+          args: [{{ $isOnePod | ternary "run" $role }}]
           env: {{- include "mortise.env" . | nindent 12 }}
           {{- with .Values.configSecretName }}
           envFrom: [{ secretRef: { name: {{ quote . }} } }]
@@ -74,12 +85,15 @@ spec:
           readinessProbe:
             httpGet: { path: /readyz, port: health }
             timeoutSeconds: 5
-          resources: {{ toJson (get .Values $role).resources }}
+          resources: {{ toJson $values.resources }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
+            {{- if $isOnePod }}
+            - { name: temporal, mountPath: /var/lib/mortise }
+            {{- end }}
             {{- range $folder, $secret := $secrets }}
             {{- if $secret }}
             - { name: {{ $folder }}, mountPath: /etc/mortise/{{ $folder }}, readOnly: true }
@@ -89,6 +103,11 @@ spec:
             - {{ toJson . }}
             {{- end }}
       volumes:
+        {{- if $hasVolume }}
+        - { name: temporal, persistentVolumeClaim: { claimName: {{ $name }} } }
+        {{- else if $isOnePod }}
+        - { name: temporal, emptyDir: {} }
+        {{- end }}
         {{- range $folder, $secret := $secrets }}
         {{- if $secret }}
         - { name: {{ $folder }}, secret: { secretName: {{ quote $secret }}, defaultMode: 288 } }
@@ -97,6 +116,21 @@ spec:
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}
         {{- end }}
+{{- if $hasVolume }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "mortise.labels" . | nindent 4 }}
+spec:
+  accessModes: [ReadWriteOnce]
+  resources: { requests: { storage: {{ $values.persistence.size | quote }} } }
+  {{- with $values.persistence.storageClassName }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+{{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

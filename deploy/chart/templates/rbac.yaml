@@ -104,3 +104,26 @@ metadata:
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-probe }
 subjects:
   - { kind: ServiceAccount, name: {{ include "mortise.serviceAccount" . }}, namespace: {{ .Release.Namespace }} }
+{{- if not .Values.temporal.address }}
+---
+# Only the pod that holds this Lease works.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-lease
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "mortise.labels" . | nindent 4 }}
+rules:
+  - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
+  - { apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, patch] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-lease
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "mortise.labels" . | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-lease }
+subjects:
+  - { kind: ServiceAccount, name: {{ include "mortise.serviceAccount" . }}, namespace: {{ .Release.Namespace }} }
+{{- end }}

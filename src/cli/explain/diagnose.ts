@@ -1,7 +1,7 @@
 // The commands that examine a whole installation: `audit` and `doctor`.
 import type { Command } from 'commander';
 import type { Audit } from '../../inspect/audit/audit.js';
-import { flag, readingCommand, type ReadingFlags, serviceAccount, switchFlag } from '../shared/flags.js';
+import { flag, readingCommand, type ReadingFlags, namespacedName, switchFlag } from '../shared/flags.js';
 import { age, commandLines, indented, missingLines, printAs, table, titled, warn } from '../shared/print.js';
 
 export function addAuditCommand(program: Command): void {
@@ -66,7 +66,7 @@ export function addDoctorCommand(program: Command): void {
   readingCommand(program, 'doctor', 'check the cluster, AWS, Temporal and each permission that Mortise needs')
     .addOption(
       flag('--service-account <namespace/name>', "check this account's RBAC instead of your own", {
-        parse: serviceAccount,
+        parse: namespacedName,
       }),
     )
     .action(async (flags: ReadingFlags & { serviceAccount?: string }) => {

@@ -36,7 +36,7 @@ export function addWhyCommand(program: Command): void {
     const missing = [...new Set(snapshot.missing)];
     const view = {
       isPartial: missing.length > 0,
-      maxBlockers: flags.output === 'wide' ? Infinity : MAX_BLOCKERS,
+      isWide: flags.output === 'wide',
     };
     printAs(flags.output, { items, missing }, () => [
       ...items.flatMap((item, index) => [...(index > 0 ? [''] : []), ...whyLines(item, view)]),
@@ -45,8 +45,9 @@ export function addWhyCommand(program: Command): void {
   });
 }
 
-function whyLines(why: Why, view: { isPartial: boolean; maxBlockers: number }): string[] {
-  const { isPartial, maxBlockers } = view;
+function whyLines(why: Why, view: { isPartial: boolean; isWide: boolean }): string[] {
+  const { isPartial, isWide } = view;
+  const maxBlockers = isWide ? Infinity : MAX_BLOCKERS;
   const { kind, name, instanceId, phase, owner, isDryRun, sinceMs, deadlineMs } = why;
   const { blockers, queued, pods = [], notes, unchecked, awaited, waitsFor } = why;
   const nothing = isPartial || unchecked.length > 0 ? 'Nothing that could be checked' : 'Nothing';
@@ -73,9 +74,7 @@ function whyLines(why: Why, view: { isPartial: boolean; maxBlockers: number }): 
                   (isDryRun && !why.hasFixedDeadline ? ', if it were deleted now' : ''),
               ],
             ]),
-        ...(why.workflowId
-          ? [['Workflow:', why.workflowUrl ?? `${why.workflowId} (pass --temporal-ui-url for a link)`]]
-          : []),
+        ...(isWide ? workflowRows(why) : []),
       ]),
     ),
     ...(notes.length > 0 ? ['', ...notes] : []),
@@ -97,6 +96,10 @@ function whyLines(why: Why, view: { isPartial: boolean; maxBlockers: number }): 
       awaited.flatMap((other) => [...whyLines(other, view), '']).slice(0, -1),
     ),
   ];
+}
+
+export function workflowRows({ workflowId, workflowUrl }: Pick<Why, 'workflowId' | 'workflowUrl'>): string[][] {
+  return workflowId ? [['Workflow:', workflowUrl ?? `${workflowId} (pass --temporal-ui-url for a link)`]] : [];
 }
 
 export function blockerLines(

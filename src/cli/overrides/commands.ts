@@ -61,7 +61,7 @@ const commands = (): OverrideCommand[] => [
 ];
 
 function changingCommand(program: Command, syntax: string, description: string): Command {
-  return withGivenFlags(program.command(syntax).description(description).helpGroup('Override:'))
+  return withGivenFlags(program.command(syntax).description(description))
     .addOption(reasonFlag())
     .option('-y, --yes', 'do not ask first')
     .addOption(switchFlag('--dry-run', 'show what it would do, and change nothing'))

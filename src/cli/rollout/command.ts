@@ -91,8 +91,7 @@ const EDITS = {
 export function addRolloutCommand(program: Command): void {
   const rollout = program
     .command('rollout')
-    .description('replace the nodes of a group, new before old, and stop at the first harm')
-    .helpGroup('Roll:');
+    .description('replace the nodes of a group, new before old, and stop at the first harm');
   const subcommand = (syntax: string, description: string): Command =>
     withGivenFlags(
       rollout.command(syntax).description(description).addOption(outputFlag('text', 'wide')),

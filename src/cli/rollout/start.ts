@@ -143,7 +143,7 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
 }
 
 /** Throws if anything would keep the rollout from starting. */
-async function planOf(
+export async function planOf(
   snapshot: Snapshot,
   connectAws: PlanSources['connectAws'],
   spec: RolloutSpec,

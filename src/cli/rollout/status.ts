@@ -19,16 +19,18 @@ import { timeLeftMs } from '../../domain/rollout/status.js';
 import { linked } from '../../inspect/explain.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { withCausesOfStalls } from '../../inspect/stalls.js';
-import { blockerLines } from '../explain/why.js';
+import { blockerLines, workflowRows } from '../explain/why.js';
 import { interruption } from '../shared/interrupt.js';
 import {
   age,
   indented,
+  isLog,
   isStructured,
   moment,
   print,
   printAs,
   printError,
+  printLog,
   table,
   titled,
   warn,
@@ -134,7 +136,7 @@ export async function list(flags: RolloutFlags): Promise<void> {
 export async function status(name: string, flags: RolloutFlags): Promise<void> {
   const snapshot = await connectTo(flags);
   const rollout = await findRollout(snapshot, name);
-  const show = (view: RolloutView): void => printAs(flags.output, view, () => statusLines(view));
+  const show = (view: RolloutView): void => printAs(flags.output, view, () => statusLines(view, flags));
   if (flags.watch) await follow(snapshot, rollout, flags, 'Complete', show);
   else show(await explained(snapshot, rollout));
 }
@@ -148,7 +150,7 @@ export async function conclude(
 ): Promise<void> {
   const seen = await awaitWorker(snapshot, written);
   const rollout = flags.wait
-    ? await follow(snapshot, seen, flags, wanted, (view) => print(statusLines(view)))
+    ? await follow(snapshot, seen, flags, wanted, (view) => print(statusLines(view, flags)))
     : viewOf(snapshot, seen);
   printAs(
     flags.output,
@@ -204,12 +206,13 @@ async function follow(
   let rollout: NodeRollout | undefined = first;
   let view = viewOf(snapshot, first);
   let shown: string | undefined;
+  const asLog = isLog(flags.output) && !(flags.watch && isStructured(flags.output));
 
   for (let problem = ''; rollout?.uid === first.uid;) {
     const last: NodeRollout = rollout;
     try {
       view = await explained(snapshot, last);
-      const gist = JSON.stringify([
+      const gist = asLog ? changeLine(view) : JSON.stringify([
         view.phase,
         view.replaced,
         view.total,
@@ -218,13 +221,19 @@ async function follow(
         view.onTrial.map(({ workload }) => workload),
         view.underWay.map((one) => [one.name, one.step, one.newInstanceId]),
       ]);
-      if (gist !== shown && shown !== undefined && !isStructured(flags.output)) print(['']);
-      if (gist !== shown && shown !== undefined && flags.output === 'yaml' && flags.watch) console.log('---');
-      if (gist !== shown) show(view);
+      const isNews = gist !== shown;
+      if (isNews && asLog) printLog([changeLine(view)]);
+      else if (isNews) {
+        if (shown !== undefined && !isStructured(flags.output)) print(['']);
+        if (shown !== undefined && flags.output === 'yaml' && flags.watch) console.log('---');
+        show(view);
+      }
       shown = gist;
 
       const hasEnded = last.status.endedAtMs !== undefined && !hasWorkLeft(last);
       if (hasEnded || signal.aborted || Date.now() >= giveUpAtMs) {
+        // A log ends with the whole status, which has the evidence of a halt and its fix.
+        if (asLog) show(view);
         if (!hasEnded) printError(`Rollout ${first.name} has not ended, and goes on.`);
         if (!hasEnded || view.phase !== wanted) process.exitCode = 1;
         return view;
@@ -247,7 +256,21 @@ async function follow(
   return view;
 }
 
-function statusLines(view: RolloutView): string[] {
+/** One line of a log. */
+function changeLine({ name, phase, replaced, total, underWay, onTrial, blockers: [first] }: RolloutView): string {
+  const steps = sample(underWay.map((one) => `${one.name} ${one.step}${one.newInstanceId ? ` (new: ${one.newInstanceId})` : ''}`), 3);
+  return [
+    `${name} ${phase} ${replaced}/${total}`,
+    underWay.length > 0 && listed(steps),
+    onTrial.length > 0 && `${onTrial.length} on trial`,
+    first && blockerKey(first),
+  ]
+    .filter(Boolean)
+    .join('; ');
+}
+
+function statusLines(view: RolloutView, { output }: RolloutFlags): string[] {
+  const isWide = output === 'wide';
   const {
     name,
     spec,
@@ -259,8 +282,6 @@ function statusLines(view: RolloutView): string[] {
     timeLeftMs: leftMs,
     underWay,
     blockers,
-    workflowId,
-    workflowUrl,
   } = view;
   const rows = underWay.map((one) => [
     one.name + (one.isCanary ? ' (canary)' : ''),
@@ -282,9 +303,7 @@ function statusLines(view: RolloutView): string[] {
         ...(leftMs === undefined ? [] : [['Time left:', `about ${formatRoughly(leftMs)} of work`]]),
         ...(view.soaksLeft ? [['Soaks:', `${view.soaksLeft} yet to begin`]] : []),
         ...(view.networkNotChecked ? [['Network:', `not checked. ${view.networkNotChecked}`]] : []),
-        ...(workflowId
-          ? [['Workflow:', workflowUrl ?? `${workflowId} (pass --temporal-ui-url for a link)`]]
-          : []),
+        ...(isWide ? workflowRows(view) : []),
       ]),
     ),
     ...titled(

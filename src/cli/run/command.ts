@@ -23,6 +23,7 @@ import {
   ipAddress,
   limit,
   namespaceName,
+  namespacedName,
   oneOf,
   port,
   queue,
@@ -78,6 +79,8 @@ export interface ServiceFlags extends KubeconfigChoice {
   dataDir?: string;
   temporalPort?: number;
   temporalUiPort?: number;
+  temporalCommand?: string;
+  lease?: string;
 }
 
 function timeFlag(name: string, description: string, fallback: string, parse = interval): Option {
@@ -235,6 +238,10 @@ export const embeddedFlags = (): Option[] => [
   flag('--temporal-ui-port <port>', "the embedded Temporal UI's port (default: 8233, or a free one)", {
     parse: port,
   }),
+  flag('--temporal-command <file>', 'the temporal CLI to run it with (default: one that is downloaded once)', {
+    parse: textMatching(/\S/, "Write the program's path."),
+  }),
+  flag('--lease <namespace/name>', 'work only while holding this Lease', { parse: namespacedName }),
 ];
 
 /** The worker and the operator take the same flags, so that one set of variables serves a whole installation. */
@@ -351,7 +358,9 @@ export async function settingsOf(
       // The policy is published and recorded, so it gets only what anyone may see of a hook.
       hooks: config.hooks.length > 0 ? config.hooks.map(({ settings }) => settings) : undefined,
     },
+    lease: flags.lease,
     embedded: {
+      command: flags.temporalCommand,
       dataDir: dataDirOf(flags, clusterName),
       port: flags.temporalPort,
       uiPort: flags.temporalUiPort,

@@ -41,6 +41,8 @@ export interface ServiceSettings extends WorkerSettings, OperatorSettings, Addre
   temporalUiUrl?: string;
   /** The namespace is known only once Temporal's settings have been read. */
   temporalNamespace?: string;
+  /** As `namespace/name`. */
+  lease?: string;
   embedded: Omit<EmbeddedOptions, 'namespace'>;
 }
 
@@ -133,6 +135,8 @@ export async function publishSettings(
     interruptionQueue,
     repair,
     probeNamespace: settings.probe?.namespace,
+    probeImage: settings.probe?.image,
+    probePullSecrets: settings.probe?.pullSecrets,
     temporal,
   };
   await publishInstallation(api, installation, signal).catch((error: unknown) =>

@@ -10,10 +10,11 @@ import {
   type TemporalSettings,
 } from '../../clients/temporal/client.js';
 import { WorkflowClient } from '../../clients/temporal/workflow-client.js';
-import { UserError } from '../../domain/primitives/errors.js';
+import { messageOf, UserError } from '../../domain/primitives/errors.js';
 import { taskQueueOf } from '../../domain/temporal/names.js';
-import { connect, reach, reachKubernetes } from '../../workers/connections.js';
+import { connect, type Connections, reach, reachKubernetes } from '../../workers/connections.js';
 import { type EmbeddedTemporal, startEmbeddedTemporal } from '../../workers/embedded-temporal.js';
+import { Lease } from '../../workers/lease.js';
 import { checkPort, freePort, LOOPBACK } from '../../workers/ports.js';
 import { type Addresses, HealthServer, MetricsServer, type Servers } from '../../workers/servers.js';
 import { installRuntime, WorkerHost } from '../../workers/worker.js';
@@ -32,6 +33,8 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
   const services = await connect({ ...settings, interruptionQueue }, log);
   const servers = await listen(settings, log);
 
+  const lease = settings.lease === undefined ? undefined : new Lease(services.api, settings.lease, log);
+  const holding = new AbortController();
   let embedded: EmbeddedTemporal | undefined;
   try {
     const clusterUid = await reachKubernetes(services, signal);
@@ -44,6 +47,15 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
     const temporal = connection
       ? { namespace, connection }
       : (embedded = await startEmbeddedTemporal({ ...settings.embedded, namespace }, log, signal)).settings;
+    if (lease) {
+      servers.health.checks = [() => awsProblem(services)];
+      await lease.acquire(signal);
+      lease.hold(holding.signal).catch((error: unknown) => {
+        // An orderly stop would let the activities go on acting beside the next holder's.
+        log.error(messageOf(error));
+        process.exit(1);
+      });
+    }
     const uiUrl = settings.temporalUiUrl ?? embedded?.uiUrl;
     if (settings.roles.includes('worker')) {
       const embeddedAddress = embedded?.settings.connection.address;
@@ -69,12 +81,20 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
   } catch (error) {
     if (!signal.aborted) throw error;
   } finally {
+    holding.abort();
+    if (signal.aborted) await lease?.release();
     await services.events.flush();
     await embedded?.stop();
     servers.health.close();
     servers.metrics.close();
   }
   log.info('Stopped');
+}
+
+/** A pod that stands by is Ready once it could take over, so that the holder is never evicted for one that cannot. */
+async function awsProblem({ instances }: Connections): Promise<string | undefined> {
+  const answer = await instances.read({ id: 'i-00000000000000000', zone: '' });
+  return answer.state === 'unreadable' ? `cannot read AWS: ${answer.failure.message}` : undefined;
 }
 
 async function reachTemporal(

@@ -136,7 +136,7 @@ export const hookName = textMatching(
   "Write a lifecycle hook's name: up to 255 letters, digits and -_/",
 );
 
-export const serviceAccount = textMatching(/^[a-z0-9-]+\/[a-z0-9.-]+$/, 'Write it as namespace/name.');
+export const namespacedName = textMatching(/^[a-z0-9-]+\/[a-z0-9.-]+$/, 'Write it as namespace/name.');
 
 export function httpsUrl(text: string): string {
   if (!/^https:\/\/[\w.:/[\]-]+$/.test(text) || !URL.canParse(text))
@@ -226,7 +226,6 @@ export function readingCommand(
     program
       .command(syntax)
       .description(description)
-      .helpGroup('Explain:')
       .addOption(outputFlag('text', 'wide', ...moreFormats)),
   ).addOption(uiUrlFlag());
 }

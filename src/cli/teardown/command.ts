@@ -8,7 +8,6 @@ export function addTeardownCommand(program: Command): void {
     .description(
       'Terminates the instances that Karpenter or Mortise launched for a cluster, and deletes their launch templates, instance profiles and detached network interfaces. This cannot be undone. It has been tested only against an emulator of AWS, so read the list of --dry-run first.',
     )
-    .helpGroup('Override:')
     .addOption(switchFlag('--cluster-gone', 'work from AWS alone; instances are terminated with no drain'))
     .addOption(switchFlag('--dry-run', 'only show the list'))
     .addOption(switchFlag('-y, --yes', "do not ask for the cluster's name"))

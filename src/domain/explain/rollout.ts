@@ -1,5 +1,7 @@
 import type { RecordedBlocker, RolloutStatus } from '../api/node-rollout.js';
 import { distinct, type Finding } from '../blockers/blocker.js';
+import { command } from '../blockers/fix.js';
+import { undoableGroups } from '../rollout/plan.js';
 import { skipFix } from '../hooks/sequence.js';
 import { trialFinding } from '../judge/trials.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
@@ -112,18 +114,18 @@ export function ownFinding(rollout: NodeRollout): Finding | undefined {
 }
 
 function haltFinding(rollout: NodeRollout): Finding | undefined {
-  const {
-    name,
-    status: { halt },
-  } = rollout;
+  const { name, status } = rollout;
+  const { halt } = status;
   if (!halt) return undefined;
-  const choices = `"${shell`mortise rollout resume ${name}`}" plans it again, with a new canary, and "${shell`mortise rollout abort ${name}`}" gives it up.`;
+  const canUndo = status.groups.some(({ from }) => from !== undefined) || undoableGroups(status).length > 0;
+  const effect = `The fix ${canUndo ? 'goes back to the old version' : 'gives the rollout up'}. Once the cause is mended, "${shell`mortise rollout resume ${name}`}" tries a new canary instead.`;
   return {
     kind: 'RolloutHalted',
     subject: halt.node ? `node/${halt.node}` : subjectOfRollout(rollout),
-    message: `${halt.message} ${choices}`,
+    message: halt.message,
     sinceMs: halt.atMs,
     clearsByItself: false,
+    fix: { effect, run: [command`mortise rollout ${canUndo ? 'undo' : 'abort'} ${name}`] },
   };
 }
 

@@ -11,6 +11,8 @@ export const installationSchema = z.object({
   interruptionQueue: z.string().optional(),
   repair: repairSettings.optional(),
   probeNamespace: z.string().optional(),
+  probeImage: z.string().optional(),
+  probePullSecrets: z.array(z.string()).readonly().optional(),
   temporal: z.object({
     namespace: z.string(),
     uiUrl: z.url({ protocol: /^https?$/ }).optional(),

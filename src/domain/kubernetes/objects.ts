@@ -200,6 +200,8 @@ export interface Pod extends Identity {
   isBatch?: boolean;
   /** The pod belongs to its node, as a DaemonSet's pod does, and nothing starts it again elsewhere. */
   endsWithNode?: boolean;
+  /** A selftest's pod that crashes on any other node. */
+  onlyOn?: string[];
   isDaemon: boolean;
   isStatic: boolean;
   isCritical: boolean;

@@ -147,6 +147,8 @@ export const UNDOES = 'mortise.sh/undoes';
 export const ROLLOUT_ACTIONS = 'mortise.sh/actions';
 /** The two labels of a policy's NodeRollout, and the annotation that has the version which it was created for. */
 export const POLICY = { name: 'mortise.sh/policy', stage: 'mortise.sh/stage', version: 'mortise.sh/for-version' } as const;
+/** The label of a selftest's pods, and the annotation that lists the only nodes on which they start. */
+export const SELFTEST = { label: 'mortise.sh/selftest', onlyOn: 'mortise.sh/selftest-only-on' } as const;
 /** The annotation on a NodePool of Karpenter's to which a rollout has added a budget of zero for drift. */
 export const DRIFT_PAUSED_BY = 'mortise.sh/drift-paused-by';
 /** The annotation on a Node that a drain-only rollout has left cordoned. */

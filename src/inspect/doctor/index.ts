@@ -224,7 +224,9 @@ function checkTakeover({ karpenter, cache }: Snapshot): Check[] {
 }
 
 function checkPlacement({ cache }: Snapshot): Check {
+  // The chart's one pod is made to move itself.
   const isOurs = ({ labels, controller, name }: Pod): boolean =>
+    labels['app.kubernetes.io/component'] !== 'all-in-one' &&
     [labels['app.kubernetes.io/name'], labels.app, controller?.name ?? name].some((text) =>
       /(^|-)(mortise|temporal)(-|$)/.test(text ?? ''),
     );

@@ -82,7 +82,11 @@ export class ControlPlane {
       '--kube-api-burst=1000',
     ];
     // An emulated kubelet can be slow with its heartbeat.
-    const forNodes = [`--controllers=${CONTROLLERS_FOR_NODES}`, '--node-monitor-grace-period=120s'];
+    const forNodes = [
+      `--controllers=${CONTROLLERS_FOR_NODES}`,
+      '--node-monitor-grace-period=120s',
+      `--root-ca-file=${join(this.folder, 'apiserver.crt')}`,
+    ];
     this.spawn('kube-controller-manager', [
       ...common,
       `--controllers=${CONTROLLERS}`,

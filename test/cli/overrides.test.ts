@@ -78,8 +78,19 @@ slowDescribe('overriding a plain node', () => {
       await scene.guardedPod(node, node.name);
       await start();
       await scene.blockedBy(node, 'BudgetUnsatisfiable');
+      const drainConditions = async () =>
+        (await scene.api.get(`/api/v1/nodes/${node.name}`)).status.conditions
+          .filter(({ type }) => type.startsWith('Drain'))
+          .map(({ type, status }) => `${type}=${status}`)
+          .sort()
+          .join();
+      await until(
+        'its conditions tell of the drain',
+        async () => (await drainConditions()) === 'DrainInProgress=True,Drained=False',
+      );
       await stop();
       assert.equal(await outcomeOf(node), 'Cancelled');
+      await until('they are gone', async () => (await drainConditions()) === '');
       await until('it is as it was', async () => assert.deepEqual(await marksOn(node), before) ?? true);
       assert.ok(await scene.isUntouched(node.name));
     }

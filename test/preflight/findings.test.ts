@@ -125,6 +125,19 @@ describe('mortise preflight', () => {
     assert.deepEqual([usual.code, usual.ok, strict.code, strict.ok], [0, true, 1, false]);
   });
 
+  slowIt('names a server behind a Service that has no preStop hook, until its fix is pasted', async () => {
+    await scene.unclaimedNodes(3, { labels: {} });
+    const containers = [{ name: 'main', image: 'pause', ports: [{ containerPort: 80 }] }];
+    for (const name of ['served', 'unserved'])
+      await scene.workload('Deployment', name, 2, { ...apart(name), containers });
+    await expose('served');
+
+    const { rows, findings } = await preflight();
+    assert.deepEqual(rows, ['risky Deployment/served NoPreStopHook']);
+    await scene.paste(findings[0]);
+    await until('nothing is at risk', async () => (await preflight()).rows.length === 0);
+  });
+
   it('ranks single replicas by who calls them, and only counts those that nobody does', async () => {
     await scene.unclaimedNodes(2, { labels: {} });
     for (const name of ['api', 'ingress', 'injector', 'worker']) await scene.workload('Deployment', name, 1);

@@ -35,7 +35,7 @@ slowDescribe('mortise rollout', () => {
     for (const expected of [
       /^Cluster: sandbox at https/,
       new RegExp(`Rollout ${group.name}-\\d{8} replaces and terminates 2 nodes of asg/${group.name}`),
-      /New before old, by Auto Scaling group \S+, which launches lt-\w+ version 2: i-\w+, i-\w+/,
+      /New before old, by Auto Scaling group \S+, which launches lt-\w+ version 2 with ami-\w+ \(\S+-v2\): i-\w+, i-\w+/,
       /expects 1 soak of 10m to prove every service\. At most 2 nodes are under way, and 1 draining/,
       /terminated only in Mon-Fri 22:00-05:00 Europe\/Berlin/,
       /blocks +t\d+ +Deployment\/web +BudgetUnsatisfiable/,
@@ -63,8 +63,13 @@ slowDescribe('mortise rollout', () => {
       '--wait',
     );
 
-    assert.match(output, /i-\w+ \(canary\) +Soaking +i-\w+ +the soak, until/);
-    assert.match(output, /Time left: +about[^]*Phase: +Complete\n +Progress: +2 of 2 nodes replaced/);
+    assert.match(output, /^\S+Z patch Soaking 0\/2; i-\w+ Soaking \(new: i-\w+\)/m);
+    assert.match(
+      output,
+      /Z patch Complete 2\/2\nNodeRollout patch.*\n +Phase: +Complete\n +Progress: +2 of 2 nodes replaced/,
+    );
+    assert.deepEqual([output.match(/Phase:/g).length, output.includes('Workflow:')], [1, false]);
+    assert.match(await scene.ok('rollout', 'status', 'patch', '-o', 'wide'), /Workflow: +\S+noderollout/);
     assert.match(await scene.ok('rollout', 'list'), new RegExp(`patch +asg/${group.name} +Complete +2/2`));
     assert.match(
       await scene.ok('rollout', 'start', `asg/${group.name}`),
@@ -106,8 +111,8 @@ slowDescribe('mortise rollout', () => {
     assert.equal((await scene.readyPods('web')).length, 2, 'the harmed pod is back on the old node');
 
     await scene.patchNode(last, { metadata: { annotations: { 'mortise.sh/hold': null } } });
-    const { message } = await scene.explained(`rollout/${rollout.name}`, 'RolloutHalted');
-    const output = await scene.paste({ fix: `${/"(mortise rollout undo [^"]+)"/.exec(message)[1]} --wait` });
+    const { fix } = await scene.explained(`rollout/${rollout.name}`, 'RolloutHalted');
+    const output = await scene.paste({ fix: `${fix} --wait` });
     assert.match(output, /is pointed from lt-\w+ version \$Latest back at lt-\w+ version 1/);
     assert.deepEqual(
       [scene.versionsOf(group), group.state.settings.LaunchTemplate.Version],

@@ -41,7 +41,7 @@ slowDescribe('a rollout that meets harm', () => {
         assert.equal(halt.reason, 'NodeNotJoined');
         assert.match(
           halt.message,
-          /within 2s.*has not joined.*would still launch lt-\w+ version 2.*rollout undo/,
+          /within 2s.*has not joined.*Launching a new EC2 instance.*would still launch lt-\w+ version 2.*rollout undo/,
         );
         await scene.assertAsFound(group, { launched: 1 });
         await assertNoMachineLost(group);

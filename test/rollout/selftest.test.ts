@@ -15,14 +15,18 @@ slowDescribe('mortise selftest', () => {
   const writes = () => scene.awsCalls().filter(({ action }) => !/:(Describe|Get|List)/.test(action));
   const leftovers = async () => [
     ...(await scene.api.get(NODE_ROLLOUTS.path)).items,
-    ...(await scene.api.get('/apis/apps/v1/deployments', { query: { labelSelector: 'mortise.sh/selftest' } })).items,
+    ...(await scene.api.get('/apis/apps/v1/deployments', { query: { labelSelector: 'mortise.sh/selftest' } }))
+      .items,
   ];
 
   it('rolls the group, sees a halt, and leaves nothing', async () => {
     const [group, other] = [await scene.group(2), await scene.group(1)];
     const { code, stdout, stderr } = await selftest(group, '--yes');
     assert.equal(code, 0, stdout + stderr);
-    assert.match(stdout, /launches 3 instances[^]*ok +A rollout halted[^]*Which zone wins a tie\? \d of 2[^]*11 passed, 0 failed/);
+    assert.match(
+      stdout,
+      /launches 3 instances[^]*ok +A rollout halted[^]*Which zone wins a tie\? \d of 2[^]*11 passed, 0 failed/,
+    );
     assert.doesNotMatch(stdout, /123456789012/);
     await scene.assertAsFound(group, {});
     await scene.assertAsFound(other, { launched: 0 });
@@ -58,7 +62,7 @@ slowDescribe('mortise selftest', () => {
         logFile: join(scene.sandbox.folder, 'selftest.log'),
       });
       await until('its rollout exists', () => scene.readRollout({ name: selftestNames(group.name).good }));
-      await scene.atStep({ name: selftestNames(group.name).good }, 'Soaking');
+      await scene.rolloutWhere({ name: selftestNames(group.name).good }, ({ phase }) => phase === 'Soaking');
       process.kill(command.pid, signal);
       await command.exited;
       if (signal === 'SIGKILL') {

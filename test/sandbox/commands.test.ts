@@ -43,6 +43,13 @@ slowDescribe('the demo and the sandbox command', () => {
     await untilNothingRuns();
   });
 
+  it('tells the story of a policy', async () => {
+    const { code, stdout, stderr } = await start('demo', 'fresh').result;
+    assert.equal(code, 0, stdout + stderr);
+    assert.match(stdout, /that halts.*waits for approval.*resume +admin +CHG-42.*Every check held/s);
+    await untilNothingRuns();
+  });
+
   it('prints exports that work, listens on loopback only, and cleans up on Ctrl-C', async () => {
     const { child, output, result } = start('sandbox');
     const isReady = () => output.stdout.includes('Ctrl-C') || assert.fail(output.stderr);

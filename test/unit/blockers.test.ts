@@ -1,5 +1,6 @@
 // Pins what each blocker says. The tests against the sandbox run the fixes.
 import assert from 'node:assert/strict';
+import { tightWindowFinding } from '../../src/domain/policy/age.js';
 import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
 import {
@@ -257,6 +258,12 @@ const SITUATIONS = {
   RolloutPaused: () => pausedFinding(aRollout({ isPaused: true })),
   GroupChanging: () => updatingFinding('blue'),
   RolloutsOverlap: () => overlapFinding(aRollout()),
+  WindowTooSmall: () =>
+    tightWindowFinding(
+      { maxAgeMs: 30 * 24 * 3_600_000, window: 'Sun 03:00-03:15', workMs: 7_200_000 },
+      20,
+      'asg/workers',
+    ),
   WindowClosed: () => whyNoStart(aRollout({ window: '22:00-05:00' }), NOW).finding,
   WorkloadUnhealthy: () => {
     const replacement = aReplacement('old', { drainBeganAtMs: NOW, workloads: [{ key: WEB, ready: 2 }] });

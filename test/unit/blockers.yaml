@@ -193,6 +193,10 @@ RolloutPaused:
 GroupChanging: Waiting for EKS to finish an update of node group blue.
 RolloutsOverlap:
   Rollout patch has some of the same nodes, or the same Auto Scaling group, and has to end first.
+WindowTooSmall:
+  Replacing its 20 nodes, and those of the stages before it, takes about 2h, and the window Sun 03:00-03:15 is
+  too small to keep them under 720h. Widen it, or raise maxSurge, parallel or maxNodeAge. This cannot clear by
+  itself.
 WindowClosed: The window is closed until 2030-01-01T22:00:00Z.
 WorkloadUnhealthy:
   Deployment ns/web has 1 Ready of the 2 that it had before old was drained. Pod ns/web-1 on new is not Ready.

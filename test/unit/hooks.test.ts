@@ -23,7 +23,7 @@ describe('the config file', () => {
         name: 'b',
         urlEnv: 'B',
         format: 'json',
-        events: ['stuck', 'unstuck', 'rollout-halted'],
+        events: ['stuck', 'unstuck', 'approval-needed', 'rollout-halted'],
         stuckAfter: 900_000,
       },
     ]);

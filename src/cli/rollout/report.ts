@@ -1,9 +1,14 @@
 // `mortise rollout report`: the same tables as text, Markdown or CSV.
 import { stringify } from 'csv-stringify/sync';
 import { markdownText, oneLine } from '../../domain/primitives/text.js';
-import { formatDuration, formatTimestamp, SECOND_MS } from '../../domain/primitives/time.js';
+import { formatTimestamp } from '../../domain/primitives/time.js';
 import type { Machine } from '../../domain/rollout/ledger.js';
-import { type NodeReport, reportOf, type RolloutReport } from '../../domain/rollout/report.js';
+import {
+  describeDowntime,
+  type NodeReport,
+  reportOf,
+  type RolloutReport,
+} from '../../domain/rollout/report.js';
 import { printAs, table, titled } from '../shared/print.js';
 import type { RolloutFlags } from './flags.js';
 import { connectTo, findRollout } from './objects.js';
@@ -21,7 +26,10 @@ export async function report(name: string, flags: RolloutFlags): Promise<void> {
   const found = reportOf(await findRollout(snapshot, name), snapshot.now());
   const sections = sectionsOf(found)
     .filter(({ rows }) => rows.length > 0)
-    .map((section) => ({ ...section, rows: section.rows.map((row) => row.map((cell) => oneLine(cell, MAX_CELL_LENGTH))) }));
+    .map((section) => ({
+      ...section,
+      rows: section.rows.map((row) => row.map((cell) => oneLine(cell, MAX_CELL_LENGTH))),
+    }));
   // These two are for files, so they are not rewritten for a terminal.
   if (flags.output === 'markdown') console.log(markdownOf(found.name, sections));
   else if (flags.output === 'csv') console.log(csvOf(sections).trimEnd());
@@ -40,7 +48,10 @@ function sectionsOf(report: RolloutReport): Section[] {
     ['Replaced', `${replaced} of ${total}${unlisted > 0 ? `, of which ${unlisted} are not on record` : ''}`],
     ['Began', timeOf(report.createdAtMs)],
     ['Ended', timeOf(report.endedAtMs)],
-    ...report.versions.map(({ group, version, image }) => ['Version', `${group} launches ${version}${image ? `, ${image}` : ''}`]),
+    ...report.versions.map(({ group, version, image }) => [
+      'Version',
+      `${group} launches ${version}${image ? `, ${image}` : ''}`,
+    ]),
     ['Network not checked', networkNotChecked ?? ''],
   ];
   return [
@@ -71,13 +82,9 @@ function sectionsOf(report: RolloutReport): Section[] {
   ];
 }
 
-/** It rounds up, so that only a workload that was never down has `0s`. */
-export function describeDowntime(unavailableMs: number): string {
-  return formatDuration(Math.ceil(unavailableMs / SECOND_MS) * SECOND_MS);
-}
-
 function nodeSection(title: string, nodes: readonly NodeReport[]): Section {
-  const columnsOf = (which: string): string[] => ['node', 'instance', 'image', 'kubelet'].map((what) => `${which} ${what}`);
+  const columnsOf = (which: string): string[] =>
+    ['node', 'instance', 'image', 'kubelet'].map((what) => `${which} ${what}`);
   const cellsOf = (machine: Partial<Machine> = {}): string[] =>
     [machine.name, machine.instanceId, machine.imageId, machine.kubeletVersion].map((cell) => cell ?? '');
   return {
@@ -95,7 +102,13 @@ function textOf([summary, ...others]: readonly Section[]): string[] {
   return [
     ...table((summary?.rows ?? []).map(([field = '', value = '']) => [`${field}:`, value])),
     ...others.flatMap(({ title, header, rows }) =>
-      titled(title, table([header.map((cell) => cell.toUpperCase()), ...rows.map((row) => row.map((cell) => cell || '<none>'))])),
+      titled(
+        title,
+        table([
+          header.map((cell) => cell.toUpperCase()),
+          ...rows.map((row) => row.map((cell) => cell || '<none>')),
+        ]),
+      ),
     ),
   ];
 }
@@ -103,7 +116,12 @@ function textOf([summary, ...others]: readonly Section[]): string[] {
 function markdownOf(name: string, sections: readonly Section[]): string {
   const line = (cells: readonly string[]): string => `| ${cells.join(' | ')} |`;
   const tables = sections.map(({ title, header, rows }) =>
-    [`## ${title}\n`, line(header), line(header.map(() => '---')), ...rows.map((row) => line(row.map(markdownText)))].join('\n'),
+    [
+      `## ${title}\n`,
+      line(header),
+      line(header.map(() => '---')),
+      ...rows.map((row) => line(row.map(markdownText))),
+    ].join('\n'),
   );
   return [`# Rollout ${markdownText(name)}`, ...tables].join('\n\n');
 }
@@ -112,7 +130,10 @@ function markdownOf(name: string, sections: readonly Section[]): string {
 function csvOf(sections: readonly Section[]): string {
   const columns = ['Section', ...new Set(sections.flatMap(({ header }) => header))];
   const records = sections.flatMap(({ title, header, rows }) =>
-    rows.map((row) => ({ Section: title, ...Object.fromEntries(header.map((column, index) => [column, row[index]])) })),
+    rows.map((row) => ({
+      Section: title,
+      ...Object.fromEntries(header.map((column, index) => [column, row[index]])),
+    })),
   );
   return stringify(records, { header: true, columns, escape_formulas: true });
 }

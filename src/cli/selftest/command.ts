@@ -1,13 +1,7 @@
 import type { Command } from 'commander';
 import { quoted } from '../../domain/primitives/text.js';
-import type { RolloutFlags } from '../rollout/flags.js';
 import { duration, flag, outputFlag, switchFlag, withGivenFlags } from '../shared/flags.js';
-
-export interface SelftestFlags extends RolloutFlags {
-  cleanUp?: boolean;
-  soak: number;
-  timeout: number;
-}
+import type { SelftestFlags } from './flags.js';
 
 export function addSelftestCommand(program: Command): void {
   const command: Command = withGivenFlags(program.command('selftest <asg/NAME>'))
@@ -19,7 +13,9 @@ export function addSelftestCommand(program: Command): void {
     .addOption(switchFlag('--dry-run', 'show what it would do, and change nothing'))
     .addOption(switchFlag('--clean-up', 'only remove what a run that was killed has left'))
     .addOption(flag('--soak <duration>', 'the soak of both rollouts', { parse: duration, fallback: '1m' }))
-    .addOption(flag('--timeout <duration>', 'how long each step may take', { parse: duration, fallback: '45m' }))
+    .addOption(
+      flag('--timeout <duration>', 'how long each step may take', { parse: duration, fallback: '45m' }),
+    )
     .addOption(outputFlag('text'));
   command.action(async (target: string, flags: SelftestFlags) => {
     const group = /^asg\/(.{1,255})$/s.exec(target)?.[1];

@@ -23,7 +23,7 @@ import { REPLICAS, selftestNames, workloadManifest } from '../../domain/selftest
 import type { Snapshot } from '../../inspect/snapshot.js';
 import { createRollout } from '../rollout/objects.js';
 import { printLog } from '../shared/print.js';
-import type { SelftestFlags } from './command.js';
+import type { SelftestFlags } from './flags.js';
 
 const POLL_MS = SECOND_MS;
 const WORKER_ANSWERS_MS = MINUTE_MS;
@@ -56,7 +56,11 @@ export class Rehearsal {
     private readonly groupName: string,
     private readonly flags: SelftestFlags,
   ) {
-    const { probeNamespace = 'default', probeImage = DEFAULT_PROBE_IMAGE, probePullSecrets = [] } = snapshot.installation ?? {};
+    const {
+      probeNamespace = 'default',
+      probeImage = DEFAULT_PROBE_IMAGE,
+      probePullSecrets = [],
+    } = snapshot.installation ?? {};
     this.probe = { namespace: probeNamespace, image: probeImage, pullSecrets: probePullSecrets };
     this.names = selftestNames(groupName);
     this.deploymentPath = `/apis/apps/v1/namespaces/${probeNamespace}/deployments/${this.names.workload}`;
@@ -79,17 +83,26 @@ export class Rehearsal {
     const { api } = this.snapshot;
     const group = await this.readGroup();
     const all = (await api.list(NODES.path, NODES.parse)).items;
-    const isMember = ({ providerId }: Node): boolean => group.members.some(({ id }) => id === parseProviderId(providerId)?.id);
+    const isMember = ({ providerId }: Node): boolean =>
+      group.members.some(({ id }) => id === parseProviderId(providerId)?.id);
     const nodes = all.filter(isMember);
-    const pods = await Promise.all(nodes.map(({ name }) => this.listPods({ fieldSelector: `spec.nodeName=${name}` })));
+    const pods = await Promise.all(
+      nodes.map(({ name }) => this.listPods({ fieldSelector: `spec.nodeName=${name}` })),
+    );
     return { group, nodes, others: all.filter((node) => !isMember(node)), pods: pods.flat() };
   }
 
   /** Resolves to the ids of the group's instances, once the pods are Ready. */
   async deploy({ failsOnNewNodes }: { failsOnNewNodes: boolean }, signal: AbortSignal): Promise<string[]> {
     const { nodes, others } = await this.look();
-    const manifest = workloadManifest(this.names.workload, this.probe, { members: nodes, others, failsOnNewNodes });
-    await this.snapshot.api.patch(this.deploymentPath, 'apply', manifest, { query: { fieldManager: 'mortise-selftest', force: 'true' } });
+    const manifest = workloadManifest(this.names.workload, this.probe, {
+      members: nodes,
+      others,
+      failsOnNewNodes,
+    });
+    await this.snapshot.api.patch(this.deploymentPath, 'apply', manifest, {
+      query: { fieldManager: 'mortise-selftest', force: 'true' },
+    });
     await this.awaitPods(signal);
     return nodes.flatMap(({ providerId }) => parseProviderId(providerId)?.id ?? []);
   }
@@ -98,15 +111,21 @@ export class Rehearsal {
     return this.until(Math.min(this.flags.timeout, SETTLES_MS), signal, async () => {
       const { metadata, status } = deploymentSchema.parse(await this.snapshot.api.get(this.deploymentPath));
       const pods = await this.listPods({ labelSelector: `${SELFTEST.label}=${this.names.workload}` });
-      const isCurrent = status.observedGeneration === metadata.generation && status.updatedReplicas === REPLICAS;
-      if (isCurrent && pods.length === REPLICAS && pods.every(({ ready, deletion }) => ready && !deletion)) return undefined;
+      const isCurrent =
+        status.observedGeneration === metadata.generation && status.updatedReplicas === REPLICAS;
+      if (isCurrent && pods.length === REPLICAS && pods.every(({ ready, deletion }) => ready && !deletion))
+        return undefined;
       return `The workload is not Ready. ${describePods(pods.filter(({ ready }) => !ready))}`;
     });
   }
 
   /** Resolves to the status that the rollout has ended with. */
   async rollOut(which: 'good' | 'bad', signal: AbortSignal): Promise<RolloutStatus> {
-    const spec = { target: { autoScalingGroup: this.groupName }, all: true, soak: formatDuration(this.flags.soak) };
+    const spec = {
+      target: { autoScalingGroup: this.groupName },
+      all: true,
+      soak: formatDuration(this.flags.soak),
+    };
     let rollout = await createRollout(this.snapshot, this.names[which], spec, { reason: 'mortise selftest' });
     let told: string | undefined;
     await this.until(this.flags.timeout, signal, async () => {
@@ -114,8 +133,11 @@ export class Rehearsal {
       const now = await readCustom(this.snapshot.api, NODE_ROLLOUTS, rollout.name);
       if (!now) throw new UserError(`Rollout ${rollout.name} has been deleted.`);
       const { phase, message = '', blockers, underWay } = (rollout = now).status;
-      if (!phase && this.snapshot.now() > now.createdAtMs + WORKER_ANSWERS_MS) throw new UserError('No worker has answered. Run "mortise doctor".');
-      const denial = [...blockers, ...underWay.flatMap((one) => one.blockers)].find(({ kind }) => kind.endsWith('Denied'));
+      if (!phase && this.snapshot.now() > now.createdAtMs + WORKER_ANSWERS_MS)
+        throw new UserError('No worker has answered. Run "mortise doctor".');
+      const denial = [...blockers, ...underWay.flatMap((one) => one.blockers)].find(({ kind }) =>
+        kind.endsWith('Denied'),
+      );
       if (denial) throw new UserError(denial.message);
       const line = `${now.name}: ${[phase ?? 'Waiting', ...underWay.map(({ name, step }) => `${name} is at ${step}`)].join(', ')}`;
       if (line !== told) printLog([(told = line)]);
@@ -125,8 +147,15 @@ export class Rehearsal {
   }
 
   /** Resolves to the checks once all hold, or as they stand when AWS has had its time. */
-  async settled(checksOf: (now: View & { living: string[]; probes: Pod[] }) => Check[], signal: AbortSignal): Promise<Check[]> {
-    for (const giveUpAtMs = Date.now() + Math.min(this.flags.timeout, SETTLES_MS); ; await pause(POLL_MS, signal)) {
+  async settled(
+    checksOf: (now: View & { living: string[]; probes: Pod[] }) => Check[],
+    signal: AbortSignal,
+  ): Promise<Check[]> {
+    for (
+      const giveUpAtMs = Date.now() + Math.min(this.flags.timeout, SETTLES_MS);
+      ;
+      await pause(POLL_MS, signal)
+    ) {
       signal.throwIfAborted();
       const view = await this.look();
       const living = await this.aws.aws.finder.running({ [TAGS.group]: this.groupName });
@@ -143,15 +172,23 @@ export class Rehearsal {
     await unlessStatus(api.delete(this.deploymentPath), 404);
     for (const name of [good, bad]) await unlessStatus(api.delete(`${NODE_ROLLOUTS.path}/${name}`), 404);
     await this.until(this.flags.timeout, undefined, async () => {
-      const [left] = (await Promise.all([good, bad].map((name) => readCustom(api, NODE_ROLLOUTS, name)))).filter(Boolean);
-      return left && `Rollout ${left.name} is still putting the group back. See: mortise why rollout/${left.name}`;
+      const [left] = (
+        await Promise.all([good, bad].map((name) => readCustom(api, NODE_ROLLOUTS, name)))
+      ).filter(Boolean);
+      return (
+        left && `Rollout ${left.name} is still putting the group back. See: mortise why rollout/${left.name}`
+      );
     });
   }
 
   private async readGroup(): Promise<Group> {
     const group = await this.aws.groupCapacity.read(this.groupName);
-    if (!group) throw new UserError(`There is no Auto Scaling group ${quoted(this.groupName)} in ${this.aws.aws.region}.`);
-    const isNew = ({ id, lifecycle }: GroupMember): boolean => !this.seen.some((one) => one.id === id && one.lifecycle === lifecycle);
+    if (!group)
+      throw new UserError(
+        `There is no Auto Scaling group ${quoted(this.groupName)} in ${this.aws.aws.region}.`,
+      );
+    const isNew = ({ id, lifecycle }: GroupMember): boolean =>
+      !this.seen.some((one) => one.id === id && one.lifecycle === lifecycle);
     this.seen.push(...group.members.filter(isNew));
     return group;
   }
@@ -161,10 +198,15 @@ export class Rehearsal {
   }
 
   /** `whyNot` answers with nothing once the wait is over. */
-  private async until(timeoutMs: number, signal: AbortSignal | undefined, whyNot: () => Promise<string | undefined>): Promise<void> {
+  private async until(
+    timeoutMs: number,
+    signal: AbortSignal | undefined,
+    whyNot: () => Promise<string | undefined>,
+  ): Promise<void> {
     const giveUpAtMs = Date.now() + timeoutMs;
     for (let reason = await whyNot(); reason !== undefined; reason = await whyNot()) {
-      if (Date.now() >= giveUpAtMs) throw new UserError(`Gave up after ${formatDuration(timeoutMs)}. ${reason}`);
+      if (Date.now() >= giveUpAtMs)
+        throw new UserError(`Gave up after ${formatDuration(timeoutMs)}. ${reason}`);
       await pause(POLL_MS, signal);
       signal?.throwIfAborted();
     }

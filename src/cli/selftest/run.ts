@@ -19,24 +19,32 @@ import { planOf } from '../rollout/start.js';
 import { confirm } from '../shared/confirm.js';
 import { interruption } from '../shared/interrupt.js';
 import { print, printAs, titled } from '../shared/print.js';
-import type { SelftestFlags } from './command.js';
+import type { SelftestFlags } from './flags.js';
 import { Rehearsal } from './rehearsal.js';
 
 export async function selftest(name: string, flags: SelftestFlags): Promise<void> {
   const snapshot = await connectTo(flags);
   if (!snapshot.installation)
-    throw new UserError('No Mortise has run in this cluster, or you may not read its ConfigMap in kube-system. Install it first.');
+    throw new UserError(
+      'No Mortise has run in this cluster, or you may not read its ConfigMap in kube-system. Install it first.',
+    );
   await snapshot.load({ needsNodes: true });
   const aws = await connectAws(snapshot);
   const rehearsal = new Rehearsal(snapshot, aws, name, flags);
   if (flags.cleanUp) {
-    if (await confirm(snapshot, flags, [`It deletes ${rehearsal.describeObjects()}.`])) await rehearsal.cleanUp();
+    if (await confirm(snapshot, flags, [`It deletes ${rehearsal.describeObjects()}.`]))
+      await rehearsal.cleanUp();
     return;
   }
 
   const found = await rehearsal.look().catch(explainAwsFailure);
   const refusal = whyNotSetAside(found.group, found.nodes, found.pods);
-  if (refusal) throw new UserError(rehearsal.hasLeftovers(found) ? `${refusal} An earlier run has left things there, which --clean-up removes.` : refusal);
+  if (refusal)
+    throw new UserError(
+      rehearsal.hasLeftovers(found)
+        ? `${refusal} An earlier run has left things there, which --clean-up removes.`
+        : refusal,
+    );
   const spec = nodeRolloutSpec.parse({ target: { autoScalingGroup: name }, all: true });
   await planOf(snapshot, () => Promise.resolve(aws), spec, await listRollouts(snapshot));
   const launches = await aws.groupCapacity.launchesOf(found.group).catch(explainAwsFailure);
@@ -68,10 +76,18 @@ export async function selftest(name: string, flags: SelftestFlags): Promise<void
       note(...checksOfBad(await rehearsal.rollOut('bad', signal), rehearsal.workloadKey));
       await rehearsal.awaitPods(signal);
       note({ claim: 'Every pod is Ready again' });
-      note(...(await rehearsal.settled((now) => checksOfAftermath({ ...now, found: found.group, kept }), signal)));
+      note(
+        ...(await rehearsal.settled(
+          (now) => checksOfAftermath({ ...now, found: found.group, kept }),
+          signal,
+        )),
+      );
     }
   } catch (error) {
-    note({ claim: 'It ran to its end', problem: signal.aborted ? 'it was interrupted' : withoutAccount(messageOf(error)) });
+    note({
+      claim: 'It ran to its end',
+      problem: signal.aborted ? 'it was interrupted' : withoutAccount(messageOf(error)),
+    });
   } finally {
     print(['Cleaning up. If this is cut short, run the same command with --clean-up.']);
     await rehearsal.cleanUp();
@@ -80,12 +96,16 @@ export async function selftest(name: string, flags: SelftestFlags): Promise<void
   const failed = checks.filter(({ problem }) => problem).length;
   if (failed > 0) process.exitCode = 1;
   const [{ kubeletVersion } = {}] = found.nodes;
-  printAs(flags.output, { passed: failed === 0, region: aws.aws.region, kubeletVersion, checks, observations }, () => [
-    ...titled(
-      `What ${aws.aws.region} did, with kubelet ${kubeletVersion ?? 'unknown'}`,
-      observations.map(({ question, answer }) => `${question} ${answer}`),
-    ),
-    '',
-    `${checks.length - failed} passed, ${failed} failed`,
-  ]);
+  printAs(
+    flags.output,
+    { passed: failed === 0, region: aws.aws.region, kubeletVersion, checks, observations },
+    () => [
+      ...titled(
+        `What ${aws.aws.region} did, with kubelet ${kubeletVersion ?? 'unknown'}`,
+        observations.map(({ question, answer }) => `${question} ${answer}`),
+      ),
+      '',
+      `${checks.length - failed} passed, ${failed} failed`,
+    ],
+  );
 }

@@ -1,6 +1,7 @@
 // A rollout's report, from its own object alone.
 import type { RolloutStatus } from '../api/node-rollout.js';
 import { byText } from '../primitives/text.js';
+import { formatDuration, SECOND_MS } from '../primitives/time.js';
 import type { RolloutAction } from './actions.js';
 import { recordedNodes, type ReplacedNode } from './ledger.js';
 import { describeTarget, type NodeRollout } from './rollout.js';
@@ -18,7 +19,10 @@ export interface WorkloadReport {
 
 export type NodeReport = Omit<ReplacedNode, 'isReplaced'>;
 
-export interface RolloutReport extends Pick<RolloutStatus, 'total' | 'replaced' | 'endedAtMs' | 'networkNotChecked'> {
+export interface RolloutReport extends Pick<
+  RolloutStatus,
+  'total' | 'replaced' | 'endedAtMs' | 'networkNotChecked'
+> {
   name: string;
   target: string;
   phase: string;
@@ -38,7 +42,15 @@ export interface RolloutReport extends Pick<RolloutStatus, 'total' | 'replaced' 
 
 export function reportOf(rollout: NodeRollout, nowMs: number): RolloutReport {
   const { name, spec, status, createdAtMs, actions, owner, origin } = rollout;
-  const { phase = 'Waiting', total, replaced, endedAtMs, networkNotChecked, halt, earlierHalts = [] } = status;
+  const {
+    phase = 'Waiting',
+    total,
+    replaced,
+    endedAtMs,
+    networkNotChecked,
+    halt,
+    earlierHalts = [],
+  } = status;
   const all = recordedNodes(status);
   const those = (isWanted: boolean): NodeReport[] =>
     all.flatMap(({ isReplaced, ...node }) => (isReplaced === isWanted ? node : []));
@@ -52,8 +64,16 @@ export function reportOf(rollout: NodeRollout, nowMs: number): RolloutReport {
       ...status.pools.map(({ name, version }) => ({ group: name, version })),
     ],
     // A rollout that was created with kubectl has nobody's name on it.
-    actions: actions[0]?.action === 'start' ? [...actions] : [{ action: 'start', by: 'unknown', atMs: createdAtMs }, ...actions],
-    halts: [...earlierHalts, ...(halt ? [halt] : [])].map(({ reason, message, node, atMs }) => ({ reason, message, node, atMs })),
+    actions:
+      actions[0]?.action === 'start'
+        ? [...actions]
+        : [{ action: 'start', by: 'unknown', atMs: createdAtMs }, ...actions],
+    halts: [...earlierHalts, ...(halt ? [halt] : [])].map(({ reason, message, node, atMs }) => ({
+      reason,
+      message,
+      node,
+      atMs,
+    })),
     nodes,
     rolledBack: those(false),
     unlisted: Math.max(0, replaced - nodes.length),
@@ -67,6 +87,18 @@ export function workloadsOf({ workloadLog = [], endedAtMs }: RolloutStatus, nowM
     .map(({ key, evictions, lastEvictedAtMs, fewestReady, unavailableMs, downSinceMs = Infinity }) => {
       const [namespace = '', ...workload] = key.split('/');
       const stillDownMs = Math.max(0, (endedAtMs ?? nowMs) - downSinceMs);
-      return { namespace, workload: workload.join('/'), evictions, lastEvictedAtMs, fewestReady, unavailableMs: unavailableMs + stillDownMs };
+      return {
+        namespace,
+        workload: workload.join('/'),
+        evictions,
+        lastEvictedAtMs,
+        fewestReady,
+        unavailableMs: unavailableMs + stillDownMs,
+      };
     });
+}
+
+/** It rounds up, so that only a workload that was never down has `0s`. */
+export function describeDowntime(unavailableMs: number): string {
+  return formatDuration(Math.ceil(unavailableMs / SECOND_MS) * SECOND_MS);
 }

@@ -1,8 +1,8 @@
 import { createServer, type Server } from 'node:http';
-import { DeleteAutoScalingGroupCommand } from '@aws-sdk/client-auto-scaling';
-import * as z from 'zod';
 import { connect, createServer as createTcpServer, type Server as TcpServer } from 'node:net';
 import { pipeline } from 'node:stream';
+import { DeleteAutoScalingGroupCommand } from '@aws-sdk/client-auto-scaling';
+import * as z from 'zod';
 import { awsVariables, REGION } from '../sandbox/aws/environment.js';
 import { NodeGroup } from '../sandbox/node-group.js';
 import { Sandbox } from '../sandbox/sandbox.js';
@@ -54,7 +54,9 @@ export class Lab {
       HOST,
     );
     const { port, hostname } = new URL(sandbox.variables.AWS_ENDPOINT_URL ?? '');
-    this.relay = createTcpServer((socket) => pipeline(socket, connect(Number(port), hostname), socket, () => undefined)).listen(RELAY_PORT, HOST);
+    this.relay = createTcpServer((socket) =>
+      pipeline(socket, connect(Number(port), hostname), socket, () => undefined),
+    ).listen(RELAY_PORT, HOST);
   }
 
   /** What a pod needs, to reach the emulator and nothing else. */

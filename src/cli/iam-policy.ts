@@ -12,7 +12,7 @@ import { teardownStatements } from '../domain/iam/teardown-policy.js';
 import { UserError } from '../domain/primitives/errors.js';
 import { counted } from '../domain/primitives/text.js';
 import { embeddedFlags, requireClusterName, type ServiceFlags, serviceFlags } from './run/command.js';
-import { flag, oneOf, namespacedName, switchFlag, textMatching } from './shared/flags.js';
+import { flag, namespacedName, oneOf, switchFlag, textMatching } from './shared/flags.js';
 import { asYaml, printJson, warn } from './shared/print.js';
 
 const DECIDING_FLAGS = [
@@ -88,7 +88,10 @@ const policyFlags = (): Option[] => [
     fallback: 'json',
   }),
   switchFlag('--teardown', 'print the policy of teardown and audit instead, as JSON'),
-  switchFlag('--follow-latest', "also allow what a policy's followLatest needs: updating a managed node group"),
+  switchFlag(
+    '--follow-latest',
+    "also allow what a policy's followLatest needs: updating a managed node group",
+  ),
   flag('--part <number>', 'print one part of JSON that is too long for one managed policy', {
     parse: partNumber,
   }),

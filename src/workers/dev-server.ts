@@ -52,7 +52,8 @@ export function startDevServer(
   const program = new Program({
     command,
     args,
-    env: { HOME: folder, TMPDIR: folder, ...go },
+    // Without `USER`, the server does not start under a user id that /etc/passwd lacks, as a pod's often is.
+    env: { HOME: folder, TMPDIR: folder, USER: 'temporal', ...go },
     logFile: join(folder, 'temporal.log'),
   });
   return program.ready(async () => {

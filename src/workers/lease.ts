@@ -11,7 +11,10 @@ import { pause, persist, withDeadline } from '../clients/retry.js';
 import { UserError } from '../domain/primitives/errors.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 
-const leaseSchema = z.object({ metadata, spec: z.object({ holderIdentity: z.string().nullish() }).prefault({}) });
+const leaseSchema = z.object({
+  metadata,
+  spec: z.object({ holderIdentity: z.string().nullish() }).prefault({}),
+});
 type Stored = z.output<typeof leaseSchema>;
 
 export class Lease {
@@ -39,7 +42,8 @@ export class Lease {
     const tryOnce = async (): Promise<boolean> => {
       const stored = await this.read(signal);
       const [version, holder] = [stored?.metadata.resourceVersion, stored?.spec.holderIdentity];
-      if (holder && !seen) this.log.info({ lease: this.lease, holder }, 'Standing by, while another pod holds the Lease');
+      if (holder && !seen)
+        this.log.info({ lease: this.lease, holder }, 'Standing by, while another pod holds the Lease');
       if (!seen || seen.version !== version) seen = { version, atMs: performance.now() };
       const isTaken = holder && holder !== this.identity && performance.now() < seen.atMs + this.durationMs;
       return !isTaken && this.write(stored, this.identity, signal);
@@ -50,18 +54,22 @@ export class Lease {
 
   /** Renews it until the signal. It rejects if that fails, a third of the duration before another pod may take over. */
   async hold(signal: AbortSignal): Promise<void> {
-    for (await pause(this.durationMs / 9, signal); !signal.aborted; await pause(this.durationMs / 9, signal)) {
+    for (;;) {
+      await pause(this.durationMs / 9, signal);
+      if (signal.aborted) return;
       const leftMs = (): number => this.renewedAtMs + (this.durationMs * 2) / 3 - performance.now();
-      const isOurs = await withDeadline(Math.max(1, leftMs()), signal, (bounded) => this.setHolder(this.identity, bounded)).catch(
-        () => signal.aborted || leftMs() > this.durationMs / 9,
-      );
+      const isOurs = await withDeadline(Math.max(1, leftMs()), signal, (bounded) =>
+        this.setHolder(this.identity, bounded),
+      ).catch(() => signal.aborted || leftMs() > this.durationMs / 9);
       if (!isOurs) throw new UserError(`Lost the Lease ${this.lease}, so another pod may take over.`);
     }
   }
 
   /** Call it only once all work has stopped. A failure merely makes the next pod wait. */
   async release(): Promise<void> {
-    await withDeadline(2 * SECOND_MS, undefined, (bounded) => this.setHolder(null, bounded)).catch(() => undefined);
+    await withDeadline(2 * SECOND_MS, undefined, (bounded) => this.setHolder(null, bounded)).catch(
+      () => undefined,
+    );
   }
 
   /** Resolves to false if the Lease is no longer ours. */
@@ -77,13 +85,19 @@ export class Lease {
     return raw === undefined ? undefined : leaseSchema.parse(raw);
   }
 
-  private async write(stored: Stored | undefined, holderIdentity: string | null, signal: AbortSignal): Promise<boolean> {
+  private async write(
+    stored: Stored | undefined,
+    holderIdentity: string | null,
+    signal: AbortSignal,
+  ): Promise<boolean> {
     const { api, collection, name } = this;
     const sentAtMs = performance.now();
     const renewTime = new Date().toISOString().replace('Z', '000Z');
     const spec = { holderIdentity, renewTime, leaseDurationSeconds: Math.ceil(this.durationMs / SECOND_MS) };
     const body = { metadata: { name, resourceVersion: stored?.metadata.resourceVersion }, spec };
-    const request = stored ? api.patch(`${collection}/${name}`, 'merge', body, { signal }) : api.create(collection, body, { signal });
+    const request = stored
+      ? api.patch(`${collection}/${name}`, 'merge', body, { signal })
+      : api.create(collection, body, { signal });
     if ((await unlessStatus(request, 409)) === undefined) return false;
     this.renewedAtMs = sentAtMs;
     return true;

@@ -1,10 +1,10 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { isolated } from '../../sandbox/aws/environment.js';
-import { Program } from '../../src/clients/programs/program.js';
-import { MORTISE_BIN } from '../../src/workers/paths.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
+import { Program } from '../../src/clients/programs/program.js';
 import { selftestNames } from '../../src/domain/selftest/workload.js';
+import { MORTISE_BIN } from '../../src/workers/paths.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';

@@ -1,6 +1,5 @@
 // Pins what each blocker says. The tests against the sandbox run the fixes.
 import assert from 'node:assert/strict';
-import { tightWindowFinding } from '../../src/domain/policy/age.js';
 import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
 import {
@@ -24,6 +23,7 @@ import { waitingCondition } from '../../src/domain/node-class/min-age.js';
 import { readinessOf } from '../../src/domain/node-class/node-class.js';
 import { standbyFinding, standbyReason } from '../../src/domain/ownership/standby.js';
 import { awaitsRemovalFinding, nowhereFinding } from '../../src/domain/placement/drains.js';
+import { tightWindowFinding } from '../../src/domain/policy/age.js';
 import { parseSelector } from '../../src/domain/primitives/label-selectors.js';
 import { planRepairs } from '../../src/domain/repair/plan.js';
 import { updatingFinding } from '../../src/domain/replacement/node-group.js';

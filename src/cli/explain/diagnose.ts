@@ -1,7 +1,7 @@
 // The commands that examine a whole installation: `audit` and `doctor`.
 import type { Command } from 'commander';
 import type { Audit } from '../../inspect/audit/audit.js';
-import { flag, readingCommand, type ReadingFlags, namespacedName, switchFlag } from '../shared/flags.js';
+import { flag, namespacedName, readingCommand, type ReadingFlags, switchFlag } from '../shared/flags.js';
 import { age, commandLines, indented, missingLines, printAs, table, titled, warn } from '../shared/print.js';
 
 export function addAuditCommand(program: Command): void {

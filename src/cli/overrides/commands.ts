@@ -1,7 +1,14 @@
 import type { Command, Option } from 'commander';
 import type { Node } from '../../domain/kubernetes/objects.js';
-
-import { duration, flag, outputFlag, reasonFlag,selectorFlag, switchFlag, withGivenFlags } from '../shared/flags.js';
+import {
+  duration,
+  flag,
+  outputFlag,
+  reasonFlag,
+  selectorFlag,
+  switchFlag,
+  withGivenFlags,
+} from '../shared/flags.js';
 import type { OverrideFlags, Session } from './session.js';
 
 type Run = (session: Session, nodes: Node[]) => Promise<void>;

@@ -22,8 +22,8 @@ import {
   interval,
   ipAddress,
   limit,
-  namespaceName,
   namespacedName,
+  namespaceName,
   oneOf,
   port,
   queue,
@@ -120,7 +120,11 @@ const commonFlags = (): Option[] => [
     },
   ),
   flag('--config <file>', 'hooks and notifications', { parse: textMatching(/./, "Write a file's path.") }),
-  timeFlag('--refresh-interval', "how often a policy looks for due nodes, and a class's status is resolved again", '1m'),
+  timeFlag(
+    '--refresh-interval',
+    "how often a policy looks for due nodes, and a class's status is resolved again",
+    '1m',
+  ),
   timeFlag('--resync-interval', 'how often lost workflows are started again', '30s'),
   uiUrlFlag(),
   flag('--bind-address <ip>', 'where metrics and health listen', { parse: ipAddress, fallback: '127.0.0.1' }),
@@ -238,9 +242,13 @@ export const embeddedFlags = (): Option[] => [
   flag('--temporal-ui-port <port>', "the embedded Temporal UI's port (default: 8233, or a free one)", {
     parse: port,
   }),
-  flag('--temporal-command <file>', 'the temporal CLI to run it with (default: one that is downloaded once)', {
-    parse: textMatching(/\S/, "Write the program's path."),
-  }),
+  flag(
+    '--temporal-command <file>',
+    'the temporal CLI to run it with (default: one that is downloaded once)',
+    {
+      parse: textMatching(/\S/, "Write the program's path."),
+    },
+  ),
   flag('--lease <namespace/name>', 'work only while holding this Lease', { parse: namespacedName }),
 ];
 

@@ -81,10 +81,10 @@ export async function runService(settings: ServiceSettings, signal: AbortSignal)
   } catch (error) {
     if (!signal.aborted) throw error;
   } finally {
-    holding.abort();
-    if (signal.aborted) await lease?.release();
     await services.events.flush();
     await embedded?.stop();
+    holding.abort();
+    await lease?.release();
     servers.health.close();
     servers.metrics.close();
   }

@@ -151,17 +151,14 @@ export class Rehearsal {
     checksOf: (now: View & { living: string[]; probes: Pod[] }) => Check[],
     signal: AbortSignal,
   ): Promise<Check[]> {
-    for (
-      const giveUpAtMs = Date.now() + Math.min(this.flags.timeout, SETTLES_MS);
-      ;
-      await pause(POLL_MS, signal)
-    ) {
+    for (const giveUpAtMs = Date.now() + Math.min(this.flags.timeout, SETTLES_MS); ;) {
       signal.throwIfAborted();
       const view = await this.look();
       const living = await this.aws.aws.finder.running({ [TAGS.group]: this.groupName });
       const probes = view.pods.filter(({ labels }) => PROBE_LABEL in labels);
       const checks = checksOf({ ...view, living: living.map(({ id }) => id), probes });
       if (checks.every(({ problem }) => !problem) || Date.now() >= giveUpAtMs) return checks;
+      await pause(POLL_MS, signal);
     }
   }
 

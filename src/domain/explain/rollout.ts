@@ -1,7 +1,6 @@
 import type { RecordedBlocker, RolloutStatus } from '../api/node-rollout.js';
 import { distinct, type Finding } from '../blockers/blocker.js';
 import { command } from '../blockers/fix.js';
-import { undoableGroups } from '../rollout/plan.js';
 import { skipFix } from '../hooks/sequence.js';
 import { trialFinding } from '../judge/trials.js';
 import type { Identity, Node } from '../kubernetes/objects.js';
@@ -10,6 +9,7 @@ import { oneLine, sample, shell } from '../primitives/text.js';
 import { formatRoughly, formatTimestamp } from '../primitives/time.js';
 import { isStopping, pausedFinding, type ReplacementSet } from '../replacement/replacement.js';
 import { holdOn } from '../rollout/order.js';
+import { undoableGroups } from '../rollout/plan.js';
 import { awaitsApproval, describeTarget, isAborted, type NodeRollout } from '../rollout/rollout.js';
 import { countsOf, isWatched, SIGN_OF_LIFE_MS, timeLeftMs } from '../rollout/status.js';
 import { type Explanation, needingPeopleFirst, OWNERS } from './explanation.js';
@@ -34,7 +34,10 @@ export function explainRollout(
     ),
   ];
   // An edit shows here at once, and in the status only when a worker has seen it.
-  const findings = [...[ownFinding(rollout) ?? []].flat(), ...recorded.filter(({ kind }) => kind !== 'RolloutPaused')];
+  const findings = [
+    ...[ownFinding(rollout) ?? []].flat(),
+    ...recorded.filter(({ kind }) => kind !== 'RolloutPaused'),
+  ];
   const causes = distinct(findings).filter(({ kind }) => kind !== 'WaitingForTurn');
   const stall = stallOf(rollout, causes, nowMs);
   const leftMs = isStopping(rollout) || stall ? undefined : timeLeftMs(rollout.settings, status, nowMs);

@@ -88,9 +88,8 @@ operator:
     requests: { cpu: 100m, memory: 256Mi }
     limits: { memory: 1Gi }
 
-# Whether keeping off the nodes that Mortise manages is required or preferred. By default it is required with
-# temporal.address, and preferred without.
-avoidManagedNodes: ''
+# Whether keeping off the nodes that Mortise manages is required or preferred. The one pod only ever prefers it.
+avoidManagedNodes: required
 # It adds to that rule and never replaces it: where both are required, a node has to satisfy both.
 affinity: {}
 nodeSelector: {}

@@ -117,7 +117,9 @@ slowDescribe('audit and doctor', () => {
     const args = ['--karpenter-api=own', '--service-account=ops/mortise'];
     await until(
       'the role applies',
-      async () => assert.deepEqual((await examine(...args)).RBAC.items, ['create pods/eviction']) ?? true,
+      async () =>
+        assert.deepEqual((await examine(...args)).RBAC.items, ['create pods/eviction', 'create pods']) ??
+        true,
     );
     assert.deepEqual((await examine(...args)).IAM.items, denied);
     assert.equal((await scene.cli(['doctor', ...args])).code, 1);
@@ -140,7 +142,7 @@ slowDescribe('doctor in a real account', () => {
     await scene.readyClass();
     const { simulator } = scene.aws.faults;
     simulator.policy = serviceStatements(
-      { clusterName: 'sandbox', karpenterApi: 'own' },
+      { clusterName: 'sandbox', karpenterApi: 'own', awaitLoadBalancers: true },
       { partition: 'aws', dnsSuffix: 'amazonaws.com', region: 'us-west-2', account: '*' },
     );
     simulator.organizationNeeds = 'aws:RequestedRegion';

@@ -53,7 +53,10 @@ slowDescribe('a fix that is pasted', () => {
       if (isForeign) await scene.patchNode(node, { spec: { unschedulable: true } });
       else await (starts ? starts(scene, node) : scene.delete(node));
 
-      const blocker = await scene.explained(node.name, kind);
+      // A member passes through states that clear by themselves, under the same kind of blocker.
+      const blocker = await until('it has a fix', () =>
+        scene.explained(node.name, kind).then((one) => one.fix && one),
+      );
       assert.match(blocker.fix, fix);
       assert.match(blocker.message, says);
       const output = await scene.paste(blocker);

@@ -93,12 +93,18 @@ slowDescribe("a rollout's hooks", () => {
     const hook = (value) => ({ metadata: { annotations: { 'pre-terminate.hook.mortise.sh/flush': value } } });
     for (const pod of pods) await scene.api.patch(podPath(pod), 'merge', hook(''));
     await group.publish({ crashesPodsAfter: '0s' });
+    await scene.record();
     const rollout = await scene.rollOut(group, { maxSurge: 2 });
 
     const { name } = await scene.atStep(rollout, 'Terminating');
     await scene.api.patch(podPath(pods.find(({ nodeName }) => nodeName === name)), 'merge', hook(null));
     const { halt, replaced } = await scene.ended(rollout, 'Halted');
-    assert.deepEqual([halt.reason, halt.node, replaced], ['PodsCrashing', name, 1]);
+    assert.deepEqual([halt.reason, replaced], ['PodsCrashing', 1]);
+    // Either replacement may be the first to see the crash, so the proof is that the other node was never cordoned.
+    const other = group.old.find((node) => node.name !== name);
+    assert.ok(
+      !scene.changes.some(({ metadata, spec }) => metadata.name === other.name && spec.unschedulable),
+    );
   });
 
   it('between nodes are asked for one node at a time, and told of an abort', async () => {

@@ -88,6 +88,7 @@ describe('mortise iam-policy', () => {
       'autoscaling:TerminateInstanceInAutoScalingGroup',
       'autoscaling:UpdateAutoScalingGroup',
       'ec2:DeleteNetworkInterface',
+      'ec2:DescribeImages',
       'ec2:DescribeInstanceAttribute',
       'ec2:DescribeInstanceStatus',
       'ec2:DescribeInstances',

@@ -121,7 +121,10 @@ describe('mortise preflight', () => {
     await settled('tight', 1);
     await until('the second replica runs', async () => (await scene.readyPods('single')).length === 2);
     const [usual, strict] = await Promise.all([preflight(), preflight(['--strict'])]);
-    assert.deepEqual(usual.rows, ['risky StatefulSet/alone SingleReplica']);
+    assert.deepEqual(usual.rows, [
+      'risky StatefulSet/alone SingleReplica',
+      'risky Deployment/single NoPreStopHook',
+    ]);
     assert.deepEqual([usual.code, usual.ok, strict.code, strict.ok], [0, true, 1, false]);
   });
 

@@ -30,7 +30,10 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
     assert.equal(count.fewest, 3);
     const evicted = new Set(
       scene.changes
-        .filter(({ spec, metadata }) => spec.nodeName && metadata.deletionTimestamp)
+        .filter(
+          ({ spec, metadata }) =>
+            spec.nodeName && metadata.deletionTimestamp && !metadata.labels['mortise.sh/probe'],
+        )
         .map(({ metadata }) => metadata.uid),
     );
     assert.equal(evicted.size, 3);

@@ -41,7 +41,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
 {{- define "mortise.avoidance" -}}
-{{- .Values.avoidManagedNodes | default (empty .Values.temporal.address | ternary "preferred" "required") -}}
+{{- empty .Values.temporal.address | ternary "preferred" .Values.avoidManagedNodes -}}
 {{- end -}}
 
 {{/* Node selector terms for every Node that Mortise does not manage. Failing any one requirement is enough. */}}

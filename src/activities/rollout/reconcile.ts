@@ -10,7 +10,15 @@ import { recordedBlockers } from '../../domain/rollout/status.js';
 import type { StepRequest, StepResult } from '../../domain/temporal/step.js';
 import { CacheBehind, findingOfFailure } from '../shared/failures.js';
 import { Conflict } from '../shared/writers.js';
-import { type NotYet, notYet, ReplacementEnded, ReplacementScope, type Scope, type StepState, STOPPED } from './scope.js';
+import {
+  type NotYet,
+  notYet,
+  ReplacementEnded,
+  ReplacementScope,
+  type Scope,
+  type StepState,
+  STOPPED,
+} from './scope.js';
 
 const TICK_MS = SECOND_MS;
 
@@ -77,7 +85,8 @@ export async function runStep<S extends Scope, Value>(
 
       const hasChanged = !sameBlockers(blockers.first, shown) && clock.now() >= since.atMs + REPORT_AFTER_MS;
       // After a failure it is not known which child is wanted, and an answer would cancel the one that runs.
-      const hookWorkflow = failures > 0 ? undefined : scope.hookWorkflow();
+      // A run that has begun again must not start the child at an earlier step, whose end would cancel it.
+      const hookWorkflow = failures > 0 || phase !== 'Ready' ? undefined : scope.hookWorkflow();
       const canAnswer = failures === 0 || hookWorkflowId === undefined;
       if (canAnswer && (sleepMs !== undefined || hasChanged || hookWorkflow?.workflowId !== hookWorkflowId))
         return { status: 'waiting', blockers, sleepMs, hookWorkflow };
@@ -96,7 +105,8 @@ export async function runStep<S extends Scope, Value>(
 /** Only a NodeRollout has a report. Its own steps and those of its first replacement are enough to see every change. */
 async function recordAvailability(scope: Scope): Promise<void> {
   const { services, target, rollout, signal } = scope;
-  const isWatcher = !(scope instanceof ReplacementScope) || rollout.status.underWay[0]?.uid === scope.target.node.uid;
+  const isWatcher =
+    !(scope instanceof ReplacementScope) || rollout.status.underWay[0]?.uid === scope.target.node.uid;
   if (target.rollout.kind || !isWatcher || !(rollout.status.workloadLog ?? rollout.status.healing)) return;
   const cluster = services.cache.viewAt(scope.nowMs, await services.controllers.current(signal));
   if (rollout.status.endedAtMs === undefined && withAvailability(rollout.status, cluster) !== rollout.status)

@@ -4,7 +4,7 @@ import { parsePod } from '../../src/clients/kubernetes/pods.js';
 import { PDBS } from '../../src/clients/kubernetes/workloads.js';
 import { selects } from '../../src/domain/kubernetes/objects.js';
 import { FIXES } from '../support/fixes.js';
-import { NO_MINIMUM, useScene } from '../support/scene.js';
+import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
 slowDescribe('a fix that is pasted', () => {

@@ -86,6 +86,8 @@ function* protectionsKept({ changes, kubernetesWrites, forcedNodes }) {
     if (kind !== 'Pod' || !byPod.has(key) || !(gone || object.metadata.deletionTimestamp)) continue;
     const wasDeleted = byPod.get(key) === 'delete';
     byPod.delete(key);
+    // A probe is Mortise's own pod, and has to go.
+    if (label(object, 'mortise.sh/probe')) continue;
     const node = cluster.upTo(revision).get('Node', object.spec.nodeName);
     const graceMs = object.spec.terminationGracePeriodSeconds * 1000;
     const isDue =
@@ -179,6 +181,7 @@ function* nothingStuck({ changes, left }) {
     else if (kind === 'Node' && spec.unschedulable) yield `Node ${metadata.name} is left cordoned`;
     else if (annotation({ metadata }, 'mortise.sh/rollout')) yield `${kind} ${metadata.name} is left marked`;
     else if (annotation({ metadata }, 'mortise.sh/surged')) yield `pod ${metadata.name} is left surged`;
+    else if (label({ metadata }, 'mortise.sh/probe')) yield `probe ${metadata.name} is left`;
   }
   const uids = new Set(objects.map(({ metadata }) => metadata.uid));
   for (const id of left.workflowIds.filter((one) => /\/(node|ec2node)\w*\//.test(one)))

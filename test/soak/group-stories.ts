@@ -3,8 +3,9 @@ import assert from 'node:assert/strict';
 import { UpdateAutoScalingGroupCommand } from '@aws-sdk/client-auto-scaling';
 import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { NodeGroup } from '../../sandbox/node-group.js';
+import { POLICIES } from '../../src/clients/kubernetes/policies.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
-import { createRollout } from '../support/rollout-scene.js';
+import { applyPolicy, createRollout } from '../support/rollout-scene.js';
 import { SHORT_SOAK } from './stage.js';
 
 /** With two, an uneven group would end a member by itself once a rollout has resumed AZRebalance. */
@@ -84,6 +85,25 @@ export const GROUP_STORIES = {
     withGroup(stage, 2, oneService, async (group) => {
       await group.publish();
       await rollOut(stage, group, 'Complete');
+      return false;
+    }),
+
+  groupKeptFresh: (stage) =>
+    withGroup(stage, 1, onePod, async (group) => {
+      await group.publish();
+      const stages = [{ name: 'all', target: { autoScalingGroup: group.name } }];
+      const { name } = await applyPolicy(stage, { template: { soak: SHORT_SOAK }, stages });
+      const own = () =>
+        stage.company.storage
+          .all('NodeRollout')
+          .filter(({ metadata }) => metadata.labels?.['mortise.sh/policy'] === name);
+      const { metadata } = await stage.waitUntil(`${name} has started a rollout`, () =>
+        own().find(({ status }) => status),
+      );
+      await ended(stage, metadata, 'Complete');
+      assert.equal(own().length, 1);
+      await stage.api.delete(`${POLICIES.path}/${name}`);
+      await stage.gone('NodeRollout', metadata);
       return false;
     }),
 

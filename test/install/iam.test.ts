@@ -103,6 +103,7 @@ describe('mortise iam-policy', () => {
       'sqs:DeleteMessage sqs:GetQueueUrl sqs:ReceiveMessage',
       'autoscaling:CompleteLifecycleAction autoscaling:RecordLifecycleActionHeartbeat',
       'elasticloadbalancing:DescribeTargetGroups elasticloadbalancing:DescribeTargetHealth',
+      'eks:UpdateNodegroupVersion',
     ]);
   });
 

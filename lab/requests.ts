@@ -54,7 +54,8 @@ async function underLoad(urls: readonly string[], work: () => Promise<unknown>):
 
 /** For each old node, it adds one, drains, waits for the Deployments and terminates. */
 async function script({ sandbox }: Lab, group: NodeGroup): Promise<void> {
-  for (const { name: InstanceId } of await group.nodes()) {
+  // The last run's old Node may still be listed, so the members are asked for.
+  for (const { InstanceId = '' } of group.members) {
     const capacity = { AutoScalingGroupName: group.name, DesiredCapacity: NODES + 1 };
     await group.client.send(new SetDesiredCapacityCommand(capacity));
     const has = (count: number) => async (): Promise<boolean> =>

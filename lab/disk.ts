@@ -27,7 +27,13 @@ const here = (path: string): string => new URL(path, import.meta.url).pathname;
 export async function buildDisk(report: (progress: string) => void): Promise<string> {
   const bin = await install(SANDBOX_TOOLSET, { report });
   const built = readdirSync(here('../dist/cli')).filter((name) => name.endsWith('.js'));
-  const sources = ['disk.ts', 'images.ts', '../Dockerfile', ...built.map((name) => `../dist/cli/${name}`), ...readdirSync(here('guest')).map((name) => `guest/${name}`)];
+  const sources = [
+    'disk.ts',
+    'images.ts',
+    '../Dockerfile',
+    ...built.map((name) => `../dist/cli/${name}`),
+    ...readdirSync(here('guest')).map((name) => `guest/${name}`),
+  ];
   const hash = createHash('sha256').update(
     bin + sources.map((file) => readFileSync(here(file), 'utf8')).join(),
   );

@@ -4,7 +4,10 @@ import { mkdirSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 
 /** Resolves to the folder that has what the image's `/app` would. */
-export async function followDockerfile(scratch: string, shell: (command: string, folder: string) => unknown): Promise<string> {
+export async function followDockerfile(
+  scratch: string,
+  shell: (command: string, folder: string) => unknown,
+): Promise<string> {
   const admitted: string[] = readFileSync('.dockerignore', 'utf8').match(/(?<=^!).*/gm) ?? [];
   let stage = '';
   for (const line of readFileSync('Dockerfile', 'utf8').split('\n')) {

@@ -23,7 +23,8 @@ const PATH = 'PATH=/usr/local/bin:/usr/sbin:/busybox';
 /** Fills `root` with what the Dockerfile adds to its base image, and with the two programs that it expects there. */
 export async function buildMortise(root: string, scratch: string): Promise<void> {
   const app = await followDockerfile(scratch, (command, cwd) => execSync(command, { cwd, stdio: 'ignore' }));
-  for (const folder of ['usr/local/bin', 'usr/bin', 'bin']) mkdirSync(join(root, folder), { recursive: true });
+  for (const folder of ['usr/local/bin', 'usr/bin', 'bin'])
+    mkdirSync(join(root, folder), { recursive: true });
   renameSync(app, join(root, 'app'));
   const bin = await install(TEMPORAL_TOOLSET, { report: console.error });
   cpSync(join(bin, 'temporal'), join(root, 'usr/local/bin/temporal'));
@@ -37,7 +38,12 @@ export function packImages(root: string, ofMortise: string, scratch: string, arc
   const layers = [root, ofMortise].map((folder) => {
     const file = `${basename(folder)}.tar`;
     execFileSync('tar', ['-C', folder, '--numeric-owner', '-cf', join(scratch, file), '.']);
-    return { file, id: `sha256:${createHash('sha256').update(readFileSync(join(scratch, file))).digest('hex')}` };
+    return {
+      file,
+      id: `sha256:${createHash('sha256')
+        .update(readFileSync(join(scratch, file)))
+        .digest('hex')}`,
+    };
   });
   const variables = /^ENV (.*)/m.exec(readFileSync('Dockerfile', 'utf8'))?.[1]?.split(' ') ?? [];
   const configs: Record<string, object> = {

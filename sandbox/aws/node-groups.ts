@@ -93,7 +93,8 @@ export class NodeGroups {
   }
 
   private async updateEmpty(name: string): Promise<object> {
-    if (this.groupOf(name).members.length > 0) throw new Error('The emulator updates only an empty node group.');
+    if (this.groupOf(name).members.length > 0)
+      throw new Error('The emulator updates only an empty node group.');
     const nodeGroup = this.all.get(name) ?? {};
     if (nodeGroup.releaseVersion !== this.newestRelease) {
       await this.pointAtNewest(name);

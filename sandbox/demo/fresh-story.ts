@@ -21,22 +21,32 @@ spec:
 
 /** A policy meets a bad image and then a good one, and needs a person only for the approval that it was told to ask for. */
 export async function tellFreshStory(sandbox: Sandbox, tell: Narrator, signal: AbortSignal): Promise<void> {
-  const statusOf = async (): Promise<PolicyStatus | undefined> => (await readCustom(sandbox.api, POLICIES, 'prod'))?.status;
+  const statusOf = async (): Promise<PolicyStatus | undefined> =>
+    (await readCustom(sandbox.api, POLICIES, 'prod'))?.status;
   const isIn = (phase: string) => async (): Promise<boolean> => (await statusOf())?.phase === phase;
-  const versionsOf = ({ members }: NodeGroup): string => members.map(({ LaunchTemplate }) => LaunchTemplate?.Version).join();
+  const versionsOf = ({ members }: NodeGroup): string =>
+    members.map(({ LaunchTemplate }) => LaunchTemplate?.Version).join();
   const [general, db] = await Promise.all([
     NodeGroup.create(sandbox, 'general', { size: 2 }),
     NodeGroup.create(sandbox, 'db', { size: 1 }),
-    sandbox.shell('mortise crds --rollouts | kubectl create -f - && kubectl wait --for=condition=Established crd --all'),
+    sandbox.shell(
+      'mortise crds --rollouts | kubectl create -f - && kubectl wait --for=condition=Established crd --all',
+    ),
   ]);
   await sandbox.spawnMortise(['run', '--min-drain-time=1s', '--refresh-interval=1s']).started(signal);
 
   tell.chapter('1. One policy covers two groups');
-  await tell.sees('3 nodes have joined', async () => [...(await general.nodes()), ...(await db.nodes())].filter(isManaged).length === 3);
+  await tell.sees(
+    '3 nodes have joined',
+    async () => [...(await general.nodes()), ...(await db.nodes())].filter(isManaged).length === 3,
+  );
   const pod = { nodeSelector: { group: 'general' } };
   await sandbox.create({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'shop' } });
   await sandbox.create(workloadManifest('Deployment', 'web', { namespace: 'shop', replicas: 4, pod }));
-  await tell.sees('web is Ready', async () => (await shopPods(sandbox)).filter(({ ready }) => ready).length === 4);
+  await tell.sees(
+    'web is Ready',
+    async () => (await shopPods(sandbox)).filter(({ ready }) => ready).length === 4,
+  );
   tell.command('kubectl apply --server-side -f policy.yaml');
   for (const line of POLICY.trimEnd().split('\n')) tell.note(line);
   await sandbox.shell('kubectl apply --server-side -f -', POLICY);

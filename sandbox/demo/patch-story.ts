@@ -100,7 +100,10 @@ export async function tellPatchStory(sandbox: Sandbox, tell: Narrator, signal: A
     `aws autoscaling update-auto-scaling-group --auto-scaling-group-name ${NAME} --launch-template ...,Version=3`,
   );
   group.state.update({ LaunchTemplate: { ...group.state.settings.LaunchTemplate, Version: '3' } });
-  await tell.runs(sandbox, `mortise rollout start asg/${NAME} --name january-2 --soak 8s --max-surge 2 --yes`);
+  await tell.runs(
+    sandbox,
+    `mortise rollout start asg/${NAME} --name january-2 --soak 8s --max-surge 2 --yes`,
+  );
   await tell.sees('the first canary has passed', async () => (await statusOf('january-2'))?.canaryPassed);
 
   tell.command('kill -KILL <worker>');

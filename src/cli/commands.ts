@@ -45,7 +45,10 @@ export function addCommands(program: Command): void {
   addSandboxCommand(program);
   addCompletionCommand(program);
 
-  program.commandsGroup('Learn:').helpCommand(true).configureHelp({ subcommandTerm: (command) => command.name() });
+  program
+    .commandsGroup('Learn:')
+    .helpCommand(true)
+    .configureHelp({ subcommandTerm: (command) => command.name() });
   for (const [job, names] of Object.entries(JOBS))
     for (const command of program.commands) if (names.includes(command.name())) command.helpGroup(job);
   const order = Object.values(JOBS).flat();

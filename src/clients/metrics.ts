@@ -37,9 +37,19 @@ export const metrics = {
     'state',
   ),
   policies: gauge('mortise_policy_phase', 'Whether a NodeRolloutPolicy is in this phase', 'policy', 'phase'),
-  oldestNode: gauge('mortise_policy_oldest_node_age_seconds', "The age of a stage's oldest node", 'policy', 'stage'),
+  oldestNode: gauge(
+    'mortise_policy_oldest_node_age_seconds',
+    "The age of a stage's oldest node",
+    'policy',
+    'stage',
+  ),
   maxNodeAge: gauge('mortise_policy_max_node_age_seconds', "A policy's maxNodeAge", 'policy'),
-  outdatedShare: gauge('mortise_policy_outdated_ratio', "The share of a stage's nodes that are outdated", 'policy', 'stage'),
+  outdatedShare: gauge(
+    'mortise_policy_outdated_ratio',
+    "The share of a stage's nodes that are outdated",
+    'policy',
+    'stage',
+  ),
   haltedPools: gauge(
     'mortise_nodepool_halted',
     'Whether a failed replacement has halted the pool',

@@ -238,13 +238,14 @@ async function moveOf(
 ): Promise<Suppliers> {
   const { nodeGroup = '', into = '' } = spec.target;
   const aws = await sources.connectAws();
-  const { pair, refusals, warnings } = await checkMove(sources, { from: nodeGroup, into, isUndo: undoes !== undefined }, nodes);
+  const { pair, refusals, warnings } = await checkMove(
+    sources,
+    { from: nodeGroup, into, isUndo: undoes !== undefined },
+    nodes,
+  );
   if (!pair) return { groupOf: () => undefined, groups: [], refusals, warnings };
 
-  const [old, fresh] = await allFinished([
-    recordOf(aws, pair.old),
-    recordOf(aws, pair.fresh),
-  ]);
+  const [old, fresh] = await allFinished([recordOf(aws, pair.old), recordOf(aws, pair.fresh)]);
   return {
     groupOf: () => fresh.record.name,
     groups: [
@@ -269,7 +270,14 @@ async function recordOf(
   // The image's name is only for people to read, so a denial stops nothing.
   const image = id && describeImage((await aws.images.known(id).catch(() => undefined)) ?? { id });
   return {
-    record: { name, nodeGroup, image, version: versionOf(launches), bystanders: [], suspendedRebalancing: false },
+    record: {
+      name,
+      nodeGroup,
+      image,
+      version: versionOf(launches),
+      bystanders: [],
+      suspendedRebalancing: false,
+    },
     refusals: [groupRefusal(group, isRefreshing) ?? []].flat(),
   };
 }

@@ -172,9 +172,11 @@ export class Snapshot {
   /** Without either, nothing can be said of where a namespace's pods are going. */
   async loadNodesAndPodsOf(namespace: string): Promise<void> {
     const { nodes, pods } = this.cache;
-    await Promise.all([nodes.load(this.signal), pods.load(this.signal, undefined, namespace)]).catch((error: unknown) => {
-      throw new UserError(`Cannot list the Nodes and the namespace's pods (${messageOf(error)}).`);
-    });
+    await Promise.all([nodes.load(this.signal), pods.load(this.signal, undefined, namespace)]).catch(
+      (error: unknown) => {
+        throw new UserError(`Cannot list the Nodes and the namespace's pods (${messageOf(error)}).`);
+      },
+    );
   }
 
   get nodeSelector(): Selector {

@@ -3,7 +3,13 @@ import { LRUCache } from 'lru-cache';
 import { AwsError } from '../clients/aws/call.js';
 import type { AwsClients } from '../clients/aws/resources.js';
 import type { KubeApi } from '../clients/kubernetes/api.js';
-import { listCustom, NODE_CLAIMS, NODE_CLASSES, NODE_POOLS, readCustom } from '../clients/kubernetes/karpenter.js';
+import {
+  listCustom,
+  NODE_CLAIMS,
+  NODE_CLASSES,
+  NODE_POOLS,
+  readCustom,
+} from '../clients/kubernetes/karpenter.js';
 import type { PolicySpec, PolicyStage } from '../domain/api/node-rollout-policy.js';
 import type { Finding } from '../domain/blockers/blocker.js';
 import type { Node } from '../domain/kubernetes/objects.js';
@@ -19,7 +25,10 @@ import { poolVersionOf, sortOut } from '../domain/rollout/plan.js';
 import type { ClusterCache } from './cluster-cache.js';
 import { readManagedGroup } from './node-group-plan.js';
 
-type Sources = Pick<AwsClients, 'aws' | 'groupCapacity' | 'nodeGroups'> & { api: KubeApi; cache: ClusterCache };
+type Sources = Pick<AwsClients, 'aws' | 'groupCapacity' | 'nodeGroups'> & {
+  api: KubeApi;
+  cache: ClusterCache;
+};
 
 export class StageReader {
   /** An instance's image never changes, so it is asked for once. */
@@ -31,7 +40,11 @@ export class StageReader {
   constructor(private readonly sources: Sources) {}
 
   /** Resolves to a refusal if a group is not there. */
-  async read(spec: PolicySpec, { target }: PolicyStage, signal: AbortSignal): Promise<StageGroup[] | Finding> {
+  async read(
+    spec: PolicySpec,
+    { target }: PolicyStage,
+    signal: AbortSignal,
+  ): Promise<StageGroup[] | Finding> {
     const { autoScalingGroup, nodePool, nodeGroup = '', nodeGroups = [nodeGroup] } = target;
     const read = await allFinished(
       autoScalingGroup
@@ -46,13 +59,18 @@ export class StageReader {
   private async ofGroupNamed(spec: PolicySpec, name: string): Promise<StageGroup | Finding> {
     const { aws, groupCapacity } = this.sources;
     const group = await groupCapacity.read(name);
-    if (!group) return refusal(`asg/${name}`, `There is no Auto Scaling group ${quoted(name)} in ${aws.region}.`);
-    return group.nodeGroup ? managedGroupRefusal(group) : this.ofGroup(spec, group, { autoScalingGroup: name });
+    if (!group)
+      return refusal(`asg/${name}`, `There is no Auto Scaling group ${quoted(name)} in ${aws.region}.`);
+    return group.nodeGroup
+      ? managedGroupRefusal(group)
+      : this.ofGroup(spec, group, { autoScalingGroup: name });
   }
 
   private async ofNodeGroup(spec: PolicySpec, name: string): Promise<StageGroup | Finding> {
     const read = await readManagedGroup(this.sources, name);
-    return 'group' in read ? { ...(await this.ofGroup(spec, read.group, { nodeGroup: name })), nodeGroup: read } : read;
+    return 'group' in read
+      ? { ...(await this.ofGroup(spec, read.group, { nodeGroup: name })), nodeGroup: read }
+      : read;
   }
 
   private async ofGroup(spec: PolicySpec, group: Group, target: StageGroup['target']): Promise<StageGroup> {
@@ -65,13 +83,18 @@ export class StageReader {
       const imageId = node && needsImages ? await this.imageIds.fetch(member.id) : undefined;
       // EC2 may not list an instance that has only just been launched.
       const isKnown = !needsImages || imageId !== undefined;
-      return node ? { createdAtMs: node.createdAtMs, isOutdated: isKnown && isOutdated(member, imageId, launches) } : [];
+      return node
+        ? { createdAtMs: node.createdAtMs, isOutdated: isKnown && isOutdated(member, imageId, launches) }
+        : [];
     });
     return {
       target,
       recordedAs: group.name,
       version: versionOf(launches),
-      image: await this.youngestOf(spec, all.flatMap(({ amiId }) => amiId ?? [])),
+      image: await this.youngestOf(
+        spec,
+        all.flatMap(({ amiId }) => amiId ?? []),
+      ),
       isEmpty: group.desired === 0 && group.members.length === 0,
       nodes: (await allFinished(nodes)).flat(),
     };
@@ -82,22 +105,33 @@ export class StageReader {
     const pool = await readCustom(api, NODE_POOLS, name, signal);
     if (!pool?.spec) return refusal(`nodepool/${name}`, `There is no valid NodePool ${quoted(name)}.`);
     const nodeClass = await readCustom(api, NODE_CLASSES, pool.className ?? '', signal);
-    const claims = await listCustom(api, NODE_CLAIMS, signal, { labelSelector: `${NODE_POOL_LABEL}=${name}` });
+    const claims = await listCustom(api, NODE_CLAIMS, signal, {
+      labelSelector: `${NODE_POOL_LABEL}=${name}`,
+    });
     const nodes = claims.flatMap((claim) =>
-      takenAmong(cache.nodesOf(claim)).map(({ createdAtMs }) => ({ createdAtMs, isOutdated: driftReasonOf(claim) !== undefined })),
+      takenAmong(cache.nodesOf(claim)).map(({ createdAtMs }) => ({
+        createdAtMs,
+        isOutdated: driftReasonOf(claim) !== undefined,
+      })),
     );
     return {
       target: { nodePool: name },
       recordedAs: name,
       version: poolVersionOf(pool.spec, nodeClass),
-      image: await this.youngestOf(spec, (nodeClass?.status.amis ?? []).map(({ id }) => id)),
+      image: await this.youngestOf(
+        spec,
+        (nodeClass?.status.amis ?? []).map(({ id }) => id),
+      ),
       isEmpty: claims.length === 0,
       nodes,
     };
   }
 
   /** Only `minImageAge` rests on the answer, so without it a denial costs no more than the image's name. */
-  private async youngestOf({ minImageAge }: PolicySpec, ids: readonly string[]): Promise<StageGroup['image']> {
+  private async youngestOf(
+    { minImageAge }: PolicySpec,
+    ids: readonly string[],
+  ): Promise<StageGroup['image']> {
     const images = await allFinished(
       ids.map(async (id): Promise<NonNullable<StageGroup['image']>> => {
         const image = await this.sources.aws.images.known(id).catch((error: unknown) => {

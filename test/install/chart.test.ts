@@ -53,9 +53,19 @@ describe('the Helm chart', () => {
   it('is one pod that may run on a managed node, unless it is given a Temporal', async () => {
     const manifests = await render({ temporal: {} });
     const [{ metadata, spec }, ...more] = manifests.filter(({ kind }) => kind === 'Deployment');
-    const { containers: [{ args, ports }], affinity, volumes } = spec.template.spec;
-    assert.deepEqual([more, spec.replicas, args, metadata.annotations], [[], 1, ['run'], { 'mortise.sh/surge': 'true' }]);
-    assert.deepEqual([Object.keys(affinity.nodeAffinity), ports.map(({ name }) => name)], [[PREFERRED_RULE], ['metrics', 'health']]);
+    const {
+      containers: [{ args, ports }],
+      affinity,
+      volumes,
+    } = spec.template.spec;
+    assert.deepEqual(
+      [more, spec.replicas, args, metadata.annotations],
+      [[], 1, ['run'], { 'mortise.sh/surge': 'true' }],
+    );
+    assert.deepEqual(
+      [Object.keys(affinity.nodeAffinity), ports.map(({ name }) => name)],
+      [[PREFERRED_RULE], ['metrics', 'health']],
+    );
     assert.deepEqual(volumes, [{ name: 'temporal', emptyDir: {} }]);
 
     const kept = await render({ temporal: {}, allInOne: { persistence: { enabled: true } } });
@@ -356,7 +366,8 @@ describe('the Helm chart', () => {
     const crdsOf = async (values) =>
       (await render(values))
         .filter(({ kind }) => kind === 'CustomResourceDefinition')
-        .map(({ metadata }) => metadata.name).sort();
+        .map(({ metadata }) => metadata.name)
+        .sort();
     assert.deepEqual(
       [await crdsOf({}), await crdsOf({ crds: { rollouts: false } })],
       [['noderolloutpolicies.mortise.sh', 'noderollouts.mortise.sh'], []],

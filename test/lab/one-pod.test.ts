@@ -31,7 +31,11 @@ const { LAB_DISK } = process.env;
         const socket = connect(port, host, () => resolve(socket.destroy() && 'open'));
         socket.on('error', ({ code }) => resolve(code));
       });
-    assert.deepEqual(await Promise.all([8081, 7233, 8233].map(tryPort)), ['open', 'ECONNREFUSED', 'ECONNREFUSED']);
+    assert.deepEqual(await Promise.all([8081, 7233, 8233].map(tryPort)), [
+      'open',
+      'ECONNREFUSED',
+      'ECONNREFUSED',
+    ]);
   });
 
   it('patches the group that it runs on, from a policy', async () => {
@@ -41,14 +45,22 @@ const { LAB_DISK } = process.env;
       apiVersion: 'mortise.sh/v1alpha1',
       kind: 'NodeRolloutPolicy',
       metadata: { name: 'lab' },
-      spec: { template: { soak: '30s' }, stages: [{ name: 'all', target: { autoScalingGroup: group.name } }] },
+      spec: {
+        template: { soak: '30s' },
+        stages: [{ name: 'all', target: { autoScalingGroup: group.name } }],
+      },
     });
     await until('its rollout exists', () => lab.sandbox.shell('kubectl get noderollout lab-all-1'), PATIENCE);
-    console.error(await lab.sandbox.shell('mortise rollout status lab-all-1 --watch && mortise rollout report lab-all-1'));
+    console.error(
+      await lab.sandbox.shell('mortise rollout status lab-all-1 --watch && mortise rollout report lab-all-1'),
+    );
 
     const [[fresh, ...others], [pod, ...more]] = [await group.nodes(), await lab.podsIn(PROBE_NAMESPACE)];
     assert.notEqual(fresh.name, old.name);
-    assert.deepEqual([pod.nodeName, pod.ready, more, others.filter(({ name }) => name !== old.name)], [fresh.name, true, [], []]);
+    assert.deepEqual(
+      [pod.nodeName, pod.ready, more, others.filter(({ name }) => name !== old.name)],
+      [fresh.name, true, [], []],
+    );
     await lab.sandbox.shell('kubectl wait --for=condition=Fresh noderolloutpolicy/lab --timeout=2m');
   });
 });

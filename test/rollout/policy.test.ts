@@ -37,7 +37,12 @@ slowDescribe('a NodeRolloutPolicy', () => {
     await run([configFlag(scene, { notifications: [{ name: 'slack', url: slack.url, events }] })]);
     const [system, db] = [await scene.group(1), await scene.group(1)];
     await scene.app(system, 'web', { nodeSelector: { group: system.name } });
-    const spec = { stages: [stageOf('system', system, { template: { soak: '6s' } }), stageOf('db', db, { approval: true })] };
+    const spec = {
+      stages: [
+        stageOf('system', system, { template: { soak: '6s' } }),
+        stageOf('db', db, { approval: true }),
+      ],
+    };
     const policy = await applyPolicy(scene, spec);
     await reaches('Fresh');
     await syncChangesNothing(spec);
@@ -47,12 +52,18 @@ slowDescribe('a NodeRolloutPolicy', () => {
     await reaches('Rolling');
     await syncChangesNothing(spec);
     const { conditions } = await reaches('Halted');
-    assert.deepEqual(conditions.map(({ type, status }) => `${type}=${status}`).sort(), ['Fresh=False', 'Halted=True']);
+    assert.deepEqual(conditions.map(({ type, status }) => `${type}=${status}`).sort(), [
+      'Fresh=False',
+      'Halted=True',
+    ]);
     await slack.got(({ event }) => event === 'rollout-halted');
     await scene.ended((await rollouts())[0], 'Halted');
     await workflowOf(policy).terminate();
     await syncChangesNothing(spec);
-    assert.match((await scene.cli(['why', `noderolloutpolicy/${policy.name}`])).stdout, /CrashLoopBackOff[^]*Stage system has halted/);
+    assert.match(
+      (await scene.cli(['why', `noderolloutpolicy/${policy.name}`])).stdout,
+      /CrashLoopBackOff[^]*Stage system has halted/,
+    );
     assert.match((await scene.cli(['status'])).stdout, /noderolloutpolicy\/t\d+ .*Halted/);
     assert.match(await scene.metrics(), /mortise_policy_outdated_ratio\{[^}]*stage="db"[^}]*\} 1/);
     assert.deepEqual(scene.versionsOf(db), ['1']);
@@ -85,7 +96,10 @@ slowDescribe('a NodeRolloutPolicy', () => {
       const soFar = reconciles();
       await until('it has reconciled', () => reconciles() >= soFar + count);
       const { resourceVersion } = (await listCustom(scene.api, POLICIES))[0];
-      return { calls: scene.awsCalls().length, at: [(await workflowOf(policy).describe()).historyLength, resourceVersion] };
+      return {
+        calls: scene.awsCalls().length,
+        at: [(await workflowOf(policy).describe()).historyLength, resourceVersion],
+      };
     };
     const [before, after] = [await measureAfter(2), await measureAfter(3)];
     assert.deepEqual(after.at, before.at);
@@ -122,7 +136,9 @@ slowDescribe('a NodeRolloutPolicy', () => {
     const [blue, green] = [await scene.nodeGroup('blue', 1), await scene.nodeGroup('green', 0)];
     await scene.app(blue);
     await scene.aws.nodeGroups.addRelease();
-    await applyPolicy(scene, { stages: [{ name: 'all', target: { nodeGroups: [blue.name, green.name] }, followLatest: true }] });
+    await applyPolicy(scene, {
+      stages: [{ name: 'all', target: { nodeGroups: [blue.name, green.name] }, followLatest: true }],
+    });
     const isIn = async ({ name }) => (await scene.nodesIn(name)).length;
     await policyWhere(scene, ({ stages }) => stages[0]?.rollout);
     await reaches('Fresh');
@@ -142,10 +158,16 @@ slowDescribe('a NodeRolloutPolicy', () => {
     const stages = [stageOf('all', group), stageOf('typo', { name: 'wrokers' })];
     const { name } = await applyPolicy(scene, { template: { window: closedWindow() }, stages });
     await until('the team is told', async () => {
-      assert.match(await scene.ok('status', '-n', scene.namespace), /web-\S+ +i-\S+ +rollout \S+-all-1 +in the window, from 20/);
+      assert.match(
+        await scene.ok('status', '-n', scene.namespace),
+        /web-\S+ +i-\S+ +rollout \S+-all-1 +in the window, from 20/,
+      );
       return true;
     });
-    assert.match((await scene.cli(['why', `noderolloutpolicy/${name}`])).stdout, /no Auto Scaling group "wrokers"/);
+    assert.match(
+      (await scene.cli(['why', `noderolloutpolicy/${name}`])).stdout,
+      /no Auto Scaling group "wrokers"/,
+    );
     assert.match((await scene.cli(['doctor'])).stdout, /wrokers/);
   });
 
@@ -157,7 +179,10 @@ slowDescribe('a NodeRolloutPolicy', () => {
       ['[{name: a, target: {nodePool: x}, followLatest: true}]', /followLatest needs/],
       ['[{name: a, target: {nodePool: x}, template: {sok: 1h}}]', /sok/],
     ]) {
-      writeFileSync(file, `apiVersion: mortise.sh/v1alpha1\nkind: NodeRolloutPolicy\nmetadata: {name: bad}\nspec: {stages: ${stages}}\n`);
+      writeFileSync(
+        file,
+        `apiVersion: mortise.sh/v1alpha1\nkind: NodeRolloutPolicy\nmetadata: {name: bad}\nspec: {stages: ${stages}}\n`,
+      );
       const { code, stdout, stderr } = await scene.cli(['check', '-f', file]);
       assert.equal(code, 1);
       assert.match(stdout + stderr, expected);

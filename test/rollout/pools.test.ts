@@ -3,7 +3,14 @@ import { NODE_CLAIMS, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { ROLLOUT_MARK } from '../../src/domain/names/names.js';
 import { budgets, FROZEN, namesOf, PoolScene } from '../support/pool-scene.js';
-import { applyPolicy, createRollout, ended, policyWhere, removeRollouts, rolloutWhere } from '../support/rollout-scene.js';
+import {
+  applyPolicy,
+  createRollout,
+  ended,
+  policyWhere,
+  removeRollouts,
+  rolloutWhere,
+} from '../support/rollout-scene.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 

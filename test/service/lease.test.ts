@@ -7,21 +7,34 @@ const DURATION_MS = 1800;
 
 describe('the Lease of the one pod', () => {
   const scene = useScene();
-  const leaseOn = (api) => new Lease(api, `${scene.namespace}/mortise`, pino({ enabled: false }), DURATION_MS);
-  const read = () => scene.api.get(`/apis/coordination.k8s.io/v1/namespaces/${scene.namespace}/leases/mortise`);
+  const leaseOn = (api) =>
+    new Lease(api, `${scene.namespace}/mortise`, pino({ enabled: false }), DURATION_MS);
+  const read = () =>
+    scene.api.get(`/apis/coordination.k8s.io/v1/namespaces/${scene.namespace}/leases/mortise`);
 
   it('goes to the next pod only after a holder that is cut off has stopped', async () => {
     const { signal } = scene.ending;
     const events = [];
     let isCutOff = false;
-    const api = { create: (...args) => scene.api.create(...args), patch: (...args) => scene.api.patch(...args) };
-    const first = leaseOn({ ...api, get: (...args) => (isCutOff ? Promise.reject(new Error('no route')) : scene.api.get(...args)) });
+    const api = {
+      create: (...args) => scene.api.create(...args),
+      patch: (...args) => scene.api.patch(...args),
+    };
+    const first = leaseOn({
+      ...api,
+      get: (...args) => (isCutOff ? Promise.reject(new Error('no route')) : scene.api.get(...args)),
+    });
     await first.acquire(signal);
     const losing = first.hold(signal).catch(() => events.push('lost'));
-    const taking = leaseOn(scene.api).acquire(signal).then(() => events.push('taken'));
+    const taking = leaseOn(scene.api)
+      .acquire(signal)
+      .then(() => events.push('taken'));
 
     const sinceMs = Date.parse((await read()).spec.renewTime);
-    await until('it has been held for longer than its duration', async () => Date.parse((await read()).spec.renewTime) > sinceMs + DURATION_MS * 1.2);
+    await until(
+      'it has been held for longer than its duration',
+      async () => Date.parse((await read()).spec.renewTime) > sinceMs + DURATION_MS * 1.2,
+    );
     events.push('cut off');
     isCutOff = true;
     await Promise.all([losing, taking]);

@@ -99,11 +99,19 @@ class PlayedPolicy {
     const all = this.mortise.services.rollouts.informer.all();
     for (const rollout of all) this.rollouts.set(`${rollout.name} ${rollout.createdAtMs}`, rollout);
     const open = all.filter(hasWorkLeft);
-    const ready = world.workloads.map(({ pods }) => pods.filter((pod) => pod.isReady && isActive(pod)).length);
-    worst.nodeAgeMs = Math.max(worst.nodeAgeMs, ...this.running.map(({ launchedAtMs }) => world.nowMs - launchedAtMs));
+    const ready = world.workloads.map(
+      ({ pods }) => pods.filter((pod) => pod.isReady && isActive(pod)).length,
+    );
+    worst.nodeAgeMs = Math.max(
+      worst.nodeAgeMs,
+      ...this.running.map(({ launchedAtMs }) => world.nowMs - launchedAtMs),
+    );
     worst.fewestReady = Math.min(worst.fewestReady, ...ready);
     for (const { origin } of open)
-      worst.openInAStage = Math.max(worst.openInAStage, open.filter((one) => one.origin.stage === origin.stage).length);
+      worst.openInAStage = Math.max(
+        worst.openInAStage,
+        open.filter((one) => one.origin.stage === origin.stage).length,
+      );
     worst.rolloutsKept = Math.max(worst.rolloutsKept, all.length);
     return open;
   }

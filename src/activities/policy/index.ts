@@ -47,11 +47,19 @@ class Reconcile {
   async run({ target, phase: shownPhase, shown, isFirst }: PolicyRequest): Promise<StepResult> {
     const policy = await readCustom(this.services.api, POLICIES, target.policy.name, this.signal);
     if (policy?.uid !== target.policy.uid) return { status: 'done' };
-    const { phase = 'Waiting', message = '', ...status } = policy.isDeleting ? policy.status : await this.reconcile(policy);
+    const {
+      phase = 'Waiting',
+      message = '',
+      ...status
+    } = policy.isDeleting ? policy.status : await this.reconcile(policy);
 
-    const blockers = sample([...status.blockers, ...status.stages.flatMap((stage) => stage.blockers)] as Blocker[]);
+    const blockers = sample([
+      ...status.blockers,
+      ...status.stages.flatMap((stage) => stage.blockers),
+    ] as Blocker[]);
     // Temporal keeps a retry's timer as it does a workflow's, and records no event for it.
-    if (phase === shownPhase && sameBlockers(blockers.first, shown) && !isFirst) throw retryIn(message, this.refreshMs);
+    if (phase === shownPhase && sameBlockers(blockers.first, shown) && !isFirst)
+      throw retryIn(message, this.refreshMs);
     return { status: 'waiting', phase, blockers, isPolled: true };
   }
 
@@ -66,7 +74,11 @@ class Reconcile {
       const { spec } = policy;
       const groups = await allFinished(
         (spec?.stages ?? []).map(async (stage) =>
-          spec ? this.reader.read(spec, stage, signal).catch((error: unknown) => this.findingOf(error, subjectsOf(stage).join())) : [],
+          spec
+            ? this.reader
+                .read(spec, stage, signal)
+                .catch((error: unknown) => this.findingOf(error, subjectsOf(stage).join()))
+            : [],
         ),
       );
       const decision = decidePolicy({ policy, groups, rollouts, refreshMs, nowMs: clock.now() });
@@ -80,17 +92,30 @@ class Reconcile {
     }
   }
 
-  private async carryOut(policy: RolloutPolicy, { superseded, expired, start, updates }: PolicyDecision): Promise<PolicyStatus> {
+  private async carryOut(
+    policy: RolloutPolicy,
+    { superseded, expired, start, updates }: PolicyDecision,
+  ): Promise<PolicyStatus> {
     const { api, nodeGroups, clock } = this.services;
     const { signal } = this;
     const reason = 'Its group launches another version now, or its stage has gone.';
     for (const rollout of superseded)
-      await editRolloutAs(api, rollout, { aborted: true }, { action: 'abort', by: subjectOfPolicy(policy), reason, atMs: clock.now() });
+      await editRolloutAs(
+        api,
+        rollout,
+        { aborted: true },
+        { action: 'abort', by: subjectOfPolicy(policy), reason, atMs: clock.now() },
+      );
     for (const rollout of expired) await deleteObject(api, NODE_ROLLOUTS, rollout, signal);
     if (start && (await createRolloutOf(api, policy, start, signal)))
-      this.event(policy, 'RolloutCreated', `Created rollout ${start.name} for stage ${start.origin.stage}. ${start.reason}`);
+      this.event(
+        policy,
+        'RolloutCreated',
+        `Created rollout ${start.name} for stage ${start.origin.stage}. ${start.reason}`,
+      );
 
-    for (const { nodeGroup, kubernetesVersion } of updates) await nodeGroups.updateToLatest(nodeGroup, kubernetesVersion);
+    for (const { nodeGroup, kubernetesVersion } of updates)
+      await nodeGroups.updateToLatest(nodeGroup, kubernetesVersion);
     const stages = policy.status.stages.map((stage) =>
       updates.some((one) => one.stage === stage.name) ? { ...stage, updateAskedAtMs: clock.now() } : stage,
     );
@@ -112,7 +137,12 @@ class Reconcile {
   }
 
   private event({ name, uid }: RolloutPolicy, reason: string, message: string): void {
-    const subject = { apiVersion: apiVersionOf(NODE_ROLLOUT_POLICY), kind: NODE_ROLLOUT_POLICY.kind, name, uid };
+    const subject = {
+      apiVersion: apiVersionOf(NODE_ROLLOUT_POLICY),
+      kind: NODE_ROLLOUT_POLICY.kind,
+      name,
+      uid,
+    };
     this.services.events.recordAndLog(subject, 'Normal', reason, message, { policy: name });
   }
 }

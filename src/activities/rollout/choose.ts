@@ -166,7 +166,10 @@ async function start(
     const underWay = [
       ...status.underWay,
       ...starts
-        .map(({ node, isCanary }) => ({ ...replacementOf(node, isCanary), kubeletVersion: node.kubeletVersion }))
+        .map(({ node, isCanary }) => ({
+          ...replacementOf(node, isCanary),
+          kubeletVersion: node.kubeletVersion,
+        }))
         .map((one) => (hasMoved(status, one.instanceId) ? { ...one, isInPlace: true } : one)),
     ];
     return { ...status, ...outlook, underWay, blockers: starts.length > 0 ? [] : status.blockers };

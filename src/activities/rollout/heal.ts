@@ -135,7 +135,12 @@ async function evictAll(
   recordEvictions(services, target.rollout, evicted);
   const cause = describeCause(services, target.rollout, rollout.status.halt?.message);
   for (const pod of evicted)
-    services.events.record({ kind: 'Pod', ...pod }, 'Normal', 'Evicted', `Evicted from node ${pod.nodeName ?? ''} in a rollback of ${cause}`);
+    services.events.record(
+      { kind: 'Pod', ...pod },
+      'Normal',
+      'Evicted',
+      `Evicted from node ${pod.nodeName ?? ''} in a rollback of ${cause}`,
+    );
   return findings.sort((a, b) => byText(a.subject, b.subject));
 }
 

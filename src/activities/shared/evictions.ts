@@ -6,7 +6,11 @@ import { withEvictions } from '../../domain/rollout/ledger.js';
 import type { Services } from './services.js';
 
 /** A drain does not wait for this, and does not fail with it. Only a NodeRollout has a report. */
-export function recordEvictions({ rollouts, cache, clock, log }: Services, ref: RolloutRef | undefined, pods: readonly Pod[]): void {
+export function recordEvictions(
+  { rollouts, cache, clock, log }: Services,
+  ref: RolloutRef | undefined,
+  pods: readonly Pod[],
+): void {
   if (!ref || ref.kind || pods.length === 0) return;
   const nowMs = clock.now();
   const stays = (pod: Pod): boolean => pod.ready && isLive(pod) && !pods.some(({ uid }) => uid === pod.uid);
@@ -17,7 +21,9 @@ export function recordEvictions({ rollouts, cache, clock, log }: Services, ref: 
   };
   rollouts
     .update(ref, ({ status }) => withEvictions(status, pods, readyOf, nowMs))
-    .catch((error: unknown) => log.warn({ rollout: ref.name, error: messageOf(error) }, 'Cannot record evictions'));
+    .catch((error: unknown) =>
+      log.warn({ rollout: ref.name, error: messageOf(error) }, 'Cannot record evictions'),
+    );
 }
 
 /** Names who has asked for a drain, and why. */

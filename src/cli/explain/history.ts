@@ -19,40 +19,42 @@ const POD_LISTS = {
 export function addHistoryCommand(program: Command): void {
   const description = 'tell how nodes and rollouts ended, after they are gone; with no name, list the latest';
   const command: Command = readingCommand(program, 'history [name-or-instance...]', description).addOption(
-    flag('-n, --namespace <name>', "tell what has happened to this namespace's pods", { parse: namespaceName }),
+    flag('-n, --namespace <name>', "tell what has happened to this namespace's pods", {
+      parse: namespaceName,
+    }),
   );
   command.action(async (names: string[], flags: ReadingFlags) => {
-      if (flags.namespace && names.length > 0) command.error('Give names or pass -n, and not both.');
-      if (flags.namespace) return (await import('./namespace.js')).printNamespaceHistory(flags, flags.namespace);
-      const { Snapshot } = await import('../../inspect/snapshot.js');
-      const { reachTemporal } = await import('../../inspect/temporal.js');
-      const { latestStories, storiesOf } = await import('../../inspect/history.js');
-      // Kubernetes only supplies defaults, and the cluster itself may be what has gone. But a wrong --context is a typo.
-      const isChosen = (flags.context ?? flags.kubeconfig) !== undefined && flags.clusterName === undefined;
-      const snapshot = await (isChosen
-        ? Snapshot.connect(flags)
-        : Snapshot.connect(flags).catch(() => undefined));
-      const { client } = await reachTemporal(snapshot?.installation);
-      const cluster = flags.clusterName ?? snapshot?.clusterName;
+    if (flags.namespace && names.length > 0) command.error('Give names or pass -n, and not both.');
+    if (flags.namespace)
+      return (await import('./namespace.js')).printNamespaceHistory(flags, flags.namespace);
+    const { Snapshot } = await import('../../inspect/snapshot.js');
+    const { reachTemporal } = await import('../../inspect/temporal.js');
+    const { latestStories, storiesOf } = await import('../../inspect/history.js');
+    // Kubernetes only supplies defaults, and the cluster itself may be what has gone. But a wrong --context is a typo.
+    const isChosen = (flags.context ?? flags.kubeconfig) !== undefined && flags.clusterName === undefined;
+    const snapshot = await (isChosen
+      ? Snapshot.connect(flags)
+      : Snapshot.connect(flags).catch(() => undefined));
+    const { client } = await reachTemporal(snapshot?.installation);
+    const cluster = flags.clusterName ?? snapshot?.clusterName;
 
-      if (names.length === 0) {
-        const { stories, isCut } = await latestStories(client, cluster, LISTED);
-        printAs(flags.output, { items: stories }, () => listLines(stories, flags.output === 'wide'));
-        if (isCut) warn(`These are the latest ${LISTED}. Name a node to see an earlier one.`);
-        return;
-      }
-      const items = (
-        await Promise.all(
-          names.map((name) =>
-            storiesOf(client, cluster, name.replace(/^(node(claim|rollout)?|rollout)s?\//, '')),
-          ),
-        )
-      ).flat();
-      printAs(flags.output, { items }, () =>
-        items.flatMap((story, index) => [...(index > 0 ? [''] : []), ...linesOf(story)]),
-      );
-    },
-  );
+    if (names.length === 0) {
+      const { stories, isCut } = await latestStories(client, cluster, LISTED);
+      printAs(flags.output, { items: stories }, () => listLines(stories, flags.output === 'wide'));
+      if (isCut) warn(`These are the latest ${LISTED}. Name a node to see an earlier one.`);
+      return;
+    }
+    const items = (
+      await Promise.all(
+        names.map((name) =>
+          storiesOf(client, cluster, name.replace(/^(node(claim|rollout)?|rollout)s?\//, '')),
+        ),
+      )
+    ).flat();
+    printAs(flags.output, { items }, () =>
+      items.flatMap((story, index) => [...(index > 0 ? [''] : []), ...linesOf(story)]),
+    );
+  });
 }
 
 function listLines(stories: readonly Story[], isWide: boolean): string[] {

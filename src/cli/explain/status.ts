@@ -26,7 +26,11 @@ interface Status {
 export function addStatusCommand(program: Command): void {
   readingCommand(program, 'status', 'list everything that is terminating, launching, rolling or unhealthy')
     .addOption(selectorFlag('only these nodes'))
-    .addOption(flag('-n, --namespace <name>', "tell when this namespace's pods will move", { parse: namespaceName }).conflicts('selector'))
+    .addOption(
+      flag('-n, --namespace <name>', "tell when this namespace's pods will move", {
+        parse: namespaceName,
+      }).conflicts('selector'),
+    )
     .option('-w, --watch', 'print it again whenever it changes')
     .action(async (flags: ReadingFlags & { watch?: boolean }) => {
       if (flags.watch) await watch(flags);
@@ -43,7 +47,9 @@ async function read(flags: ReadingFlags): Promise<Status> {
   if (flags.namespace) {
     const { namespaceStatusLines, readNamespaceStatus } = await import('./namespace.js');
     const value = await readNamespaceStatus(flags, flags.namespace);
-    const gists = new Map(value.items.map(({ pod, node, by, when }) => [`pod/${pod}`, `on ${node}, moved by ${by} ${when}`]));
+    const gists = new Map(
+      value.items.map(({ pod, node, by, when }) => [`pod/${pod}`, `on ${node}, moved by ${by} ${when}`]),
+    );
     return { value, lines: namespaceStatusLines(value), gists, warnings: [] };
   }
   const { Snapshot } = await import('../../inspect/snapshot.js');
@@ -62,7 +68,12 @@ async function read(flags: ReadingFlags): Promise<Status> {
 function gistOf(item: Explanation): [string, string] {
   const [name = '', , phase, , blocker] = rowOf(item);
   const deadline = deadlineCellOf(item);
-  const parts = [phase, item.blockers.length > 0 && `blocked by ${blocker ?? ''}`, reasonCellOf(item), deadline && `deadline ${deadline}`];
+  const parts = [
+    phase,
+    item.blockers.length > 0 && `blocked by ${blocker ?? ''}`,
+    reasonCellOf(item),
+    deadline && `deadline ${deadline}`,
+  ];
   return [name, parts.filter(Boolean).join(', ')];
 }
 
@@ -122,7 +133,10 @@ function rowOf({ kind, name, owner, phase, sinceMs, blockers: [first, ...others]
   return [`${kind.toLowerCase()}/${name}`, owner, phase, age(sinceMs), blocker];
 }
 
-function statusLines({ items, missing }: { items: Explanation[]; missing: string[] }, isWide: boolean): string[] {
+function statusLines(
+  { items, missing }: { items: Explanation[]; missing: string[] },
+  isWide: boolean,
+): string[] {
   const deadline: Column = ['DEADLINE', deadlineCellOf];
   const wide: Column[] = [
     deadline,

@@ -98,8 +98,13 @@ function whyLines(why: Why, view: { isPartial: boolean; isWide: boolean }): stri
   ];
 }
 
-export function workflowRows({ workflowId, workflowUrl }: Pick<Why, 'workflowId' | 'workflowUrl'>): string[][] {
-  return workflowId ? [['Workflow:', workflowUrl ?? `${workflowId} (pass --temporal-ui-url for a link)`]] : [];
+export function workflowRows({
+  workflowId,
+  workflowUrl,
+}: Pick<Why, 'workflowId' | 'workflowUrl'>): string[][] {
+  return workflowId
+    ? [['Workflow:', workflowUrl ?? `${workflowId} (pass --temporal-ui-url for a link)`]]
+    : [];
 }
 
 export function blockerLines(

@@ -6,11 +6,12 @@ import { unknownName } from '../../domain/primitives/nearest.js';
 import type { Snapshot } from '../../inspect/snapshot.js';
 import {
   flag,
-  namespaceName,   readingCommand,
+  namespaceName,
+  readingCommand,
   type ReadingFlags,
   selectorFlag,
   switchFlag,
-textMatching,
+  textMatching,
 } from '../shared/flags.js';
 import { printAs, warn } from '../shared/print.js';
 import { withProgress } from '../shared/progress.js';

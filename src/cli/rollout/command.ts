@@ -122,7 +122,11 @@ export function addRolloutCommand(program: Command): void {
     )
     .addOption(flag('--name <name>', 'default: from the target and the date', { parse: rolloutName }))
     .addOption(switchFlag('--all', 'take all nodes of the group or pool, and not only the outdated ones'))
-    .addOption(flag('--older-than <duration>', 'also take the nodes of this age, such as 720h; with -l, only those', { parse: specDuration }))
+    .addOption(
+      flag('--older-than <duration>', 'also take the nodes of this age, such as 720h; with -l, only those', {
+        parse: specDuration,
+      }),
+    )
     .addOption(
       flag('--max-surge <count|percentage>', 'how many new nodes may be ahead of their old ones', {
         parse: countOrPercentage,

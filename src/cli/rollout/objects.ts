@@ -85,13 +85,14 @@ export async function createRollout(
   const notYet = (spec.target?.nodeGroup ?? spec.olderThan) === undefined ? [404] : [400, 404, 422];
   const options = { query: { fieldValidation: 'Strict' } };
   const create = (): Promise<NodeRollout | undefined> =>
-    unlessStatus(api.create(NODE_ROLLOUTS.path, manifest, options).then(NODE_ROLLOUTS.parse), ...notYet).catch(
-      (error: unknown) => {
-        if (hasStatus(error, 409))
-          throw new UserError(`A rollout named ${name} exists already; choose another --name.`);
-        return explainRefusal(error);
-      },
-    );
+    unlessStatus(
+      api.create(NODE_ROLLOUTS.path, manifest, options).then(NODE_ROLLOUTS.parse),
+      ...notYet,
+    ).catch((error: unknown) => {
+      if (hasStatus(error, 409))
+        throw new UserError(`A rollout named ${name} exists already; choose another --name.`);
+      return explainRefusal(error);
+    });
 
   let created = await create();
   if (!created) await installCrd(api);
@@ -111,7 +112,8 @@ export async function createRollout(
 async function installCrd(api: KubeApi): Promise<void> {
   const crd = crdOf(NODE_ROLLOUT);
   try {
-    if (!(await unlessStatus(api.create(CRDS, crd), 409))) await api.patch(crdPathOf(NODE_ROLLOUT), 'merge', crd);
+    if (!(await unlessStatus(api.create(CRDS, crd), 409)))
+      await api.patch(crdPathOf(NODE_ROLLOUT), 'merge', crd);
   } catch (error) {
     throw new UserError(
       `Cannot install the NodeRollout CRD (${messageOf(error)}). Have an administrator run: mortise crds --rollouts | kubectl apply --server-side --force-conflicts -f -`,
@@ -119,7 +121,11 @@ async function installCrd(api: KubeApi): Promise<void> {
   }
 }
 
-async function actionOf({ api }: Snapshot, action: RolloutAction['action'], reason?: string): Promise<RolloutAction> {
+async function actionOf(
+  { api }: Snapshot,
+  action: RolloutAction['action'],
+  reason?: string,
+): Promise<RolloutAction> {
   return { action, by: (await readUserName(api)) ?? 'unknown', reason, atMs: api.now() };
 }
 

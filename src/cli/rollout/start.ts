@@ -157,7 +157,9 @@ export async function planOf(
     connectAws,
     readPods: () => snapshot.loadPods().then(() => cache.pods.all()),
   };
-  const plan = await readRolloutPlan(sources, { spec, createdAtMs: snapshot.now() + CLOCK_MARGIN_MS }).catch(explainAwsFailure);
+  const plan = await readRolloutPlan(sources, { spec, createdAtMs: snapshot.now() + CLOCK_MARGIN_MS }).catch(
+    explainAwsFailure,
+  );
 
   const [rival] = rivalsOf(plan, others);
   if (rival)

@@ -212,15 +212,17 @@ async function follow(
     const last: NodeRollout = rollout;
     try {
       view = await explained(snapshot, last);
-      const gist = asLog ? changeLine(view) : JSON.stringify([
-        view.phase,
-        view.replaced,
-        view.total,
-        view.endedAtMs,
-        view.blockers.map(blockerKey),
-        view.onTrial.map(({ workload }) => workload),
-        view.underWay.map((one) => [one.name, one.step, one.newInstanceId]),
-      ]);
+      const gist = asLog
+        ? changeLine(view)
+        : JSON.stringify([
+            view.phase,
+            view.replaced,
+            view.total,
+            view.endedAtMs,
+            view.blockers.map(blockerKey),
+            view.onTrial.map(({ workload }) => workload),
+            view.underWay.map((one) => [one.name, one.step, one.newInstanceId]),
+          ]);
       const isNews = gist !== shown;
       if (isNews && asLog) printLog([changeLine(view)]);
       else if (isNews) {
@@ -257,8 +259,21 @@ async function follow(
 }
 
 /** One line of a log. */
-function changeLine({ name, phase, replaced, total, underWay, onTrial, blockers: [first] }: RolloutView): string {
-  const steps = sample(underWay.map((one) => `${one.name} ${one.step}${one.newInstanceId ? ` (new: ${one.newInstanceId})` : ''}`), 3);
+function changeLine({
+  name,
+  phase,
+  replaced,
+  total,
+  underWay,
+  onTrial,
+  blockers: [first],
+}: RolloutView): string {
+  const steps = sample(
+    underWay.map(
+      (one) => `${one.name} ${one.step}${one.newInstanceId ? ` (new: ${one.newInstanceId})` : ''}`,
+    ),
+    3,
+  );
   return [
     `${name} ${phase} ${replaced}/${total}`,
     underWay.length > 0 && listed(steps),

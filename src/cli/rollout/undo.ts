@@ -77,7 +77,12 @@ export async function undo(name: string, flags: RolloutFlags): Promise<void> {
   const created = [];
   for (const change of changes) {
     const back = { target: change.target, maxSurge, parallel, joinTimeout, healthTimeout, soak: '0s' };
-    created.push(await createRollout(snapshot, change.rollout, back, { reason, annotations: { [UNDOES]: rollout.name } }));
+    created.push(
+      await createRollout(snapshot, change.rollout, back, {
+        reason,
+        annotations: { [UNDOES]: rollout.name },
+      }),
+    );
     print([
       `Rollout ${change.rollout} is created.${flags.wait ? '' : ` To follow it, run: ${shell`mortise rollout status ${change.rollout} --watch`}`}`,
     ]);

@@ -238,4 +238,7 @@ export function reasonFlag(): Option {
   return flag('--reason <text>', 'recorded with it', { parse });
 }
 
-export const namespaceName = textMatching(/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/, "Write a namespace's name.");
+export const namespaceName = textMatching(
+  /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/,
+  "Write a namespace's name.",
+);

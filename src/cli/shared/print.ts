@@ -63,7 +63,10 @@ export function print(lines: readonly string[]): void {
 
 /** Whether the text goes to a file or a pipeline's log, where a whole status at each change would bury the change. */
 export function isLog(output: string | undefined): boolean {
-  return !(textStream === 'log' ? process.stdout : process.stderr).isTTY && (!isStructured(output) || textStream === 'error');
+  return (
+    !(textStream === 'log' ? process.stdout : process.stderr).isTTY &&
+    (!isStructured(output) || textStream === 'error')
+  );
 }
 
 export function printLog(lines: readonly string[]): void {

@@ -247,7 +247,12 @@ export class GroupCapacity {
     const { ImageId: given } = found?.LaunchTemplateData ?? {};
     const parameter = /^resolve:ssm:(.+)/.exec(given ?? '')?.[1];
     const imageId = parameter && (await this.images.parameter(parameter));
-    return { templateId, version: String(found?.VersionNumber ?? version), imageId, amiId: parameter ? imageId : given };
+    return {
+      templateId,
+      version: String(found?.VersionNumber ?? version),
+      imageId,
+      amiId: parameter ? imageId : given,
+    };
   }
 }
 

@@ -43,7 +43,11 @@ export class NodeGroups {
 
   /** Only ever call this for an empty node group. Without a version, EKS would move it to the control plane's. */
   async updateToLatest(nodegroupName: string, version: string | undefined): Promise<void> {
-    const command = new UpdateNodegroupVersionCommand({ clusterName: this.clusterName, nodegroupName, version });
+    const command = new UpdateNodegroupVersionCommand({
+      clusterName: this.clusterName,
+      nodegroupName,
+      version,
+    });
     await unless(
       this.call('UpdateNodegroupVersion', () => this.client.send(command)),
       'ResourceInUseException',

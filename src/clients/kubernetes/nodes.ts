@@ -359,7 +359,12 @@ export function reportStatus(
     lastTransitionTime: node.condition?.reason === reason ? undefined : now,
   };
   const metadata = { annotations: { [names.BLOCKED]: blocked ? JSON.stringify(blocked) : null } };
-  return write(api, node, { metadata, status: { conditions: [condition, ...drainConditionsOf(node, now)] } }, signal);
+  return write(
+    api,
+    node,
+    { metadata, status: { conditions: [condition, ...drainConditionsOf(node, now)] } },
+    signal,
+  );
 }
 
 /** These ride on a write that is made anyway, so a quick drain may never show them. */
@@ -367,7 +372,11 @@ function drainConditionsOf({ progress: { cordonedAtMs, drainedAtMs } }: Node, no
   if (cordonedAtMs === undefined) return [];
   const isDrained = drainedAtMs !== undefined;
   const lastTransitionTime = formatTimestamp(drainedAtMs ?? cordonedAtMs);
-  const common = { reason: isDrained ? 'DrainCompleted' : 'DrainStarted', lastHeartbeatTime: now, lastTransitionTime };
+  const common = {
+    reason: isDrained ? 'DrainCompleted' : 'DrainStarted',
+    lastHeartbeatTime: now,
+    lastTransitionTime,
+  };
   return [
     { type: names.DRAIN_CONDITIONS.inProgress, status: isDrained ? 'False' : 'True', ...common },
     { type: names.DRAIN_CONDITIONS.drained, status: isDrained ? 'True' : 'False', ...common },

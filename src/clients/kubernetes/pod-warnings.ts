@@ -39,10 +39,16 @@ export class PodWarnings {
       (raw) => eventSchema.parse(raw),
       { query: { fieldSelector: `involvedObject.uid=${uid}` }, retryForMs: 0 },
     );
-    const events = items.map((event) => ({ ...event, atMs: event.lastTimestamp ?? event.metadata.creationTimestamp }));
+    const events = items.map((event) => ({
+      ...event,
+      atMs: event.lastTimestamp ?? event.metadata.creationTimestamp,
+    }));
     // The kubelet's notes that it is backing off repeat the pod's status, and would hide the Event with the cause.
     const [last] = events
-      .filter(({ type, reason, message }) => type === 'Warning' && reason !== 'BackOff' && !/^Error: \w+$/.test(message))
+      .filter(
+        ({ type, reason, message }) =>
+          type === 'Warning' && reason !== 'BackOff' && !/^Error: \w+$/.test(message),
+      )
       .sort((a, b) => b.atMs - a.atMs);
     if (!last) return undefined;
     const isOvercome = events.some(({ reason, atMs }) => PROGRESS.includes(reason) && atMs >= last.atMs);

@@ -4,7 +4,8 @@ import { endsWithNode, isDaemonSet, revisionOf, workloadOf } from '../../domain/
 import {
   DO_NOT_DISRUPT,
   PROBE_LABEL,
-  SAFE_TO_EVICT, SELFTEST,
+  SAFE_TO_EVICT,
+  SELFTEST,
   SURGED,
   TEMPLATE_HASH_LABEL,
 } from '../../domain/names/names.js';
@@ -143,7 +144,9 @@ export function parsePod(raw: unknown): Pod {
     isStatic: ownerReferences.some(({ apiVersion, kind }) => apiVersion === 'v1' && kind === 'Node'),
     isCritical: CRITICAL_CLASSES.includes(spec.priorityClassName),
     tolerations: shareTolerations(spec.tolerations),
-    ...(metadata.annotations[SELFTEST.onlyOn] && { onlyOn: metadata.annotations[SELFTEST.onlyOn]?.split(',') }),
+    ...(metadata.annotations[SELFTEST.onlyOn] && {
+      onlyOn: metadata.annotations[SELFTEST.onlyOn]?.split(','),
+    }),
     doNotDisrupt: metadata.annotations[DO_NOT_DISRUPT],
     isUnsafeToEvict: metadata.annotations[SAFE_TO_EVICT] === 'false',
     hooks: parseHookAnnotations(metadata.annotations),

@@ -18,7 +18,16 @@ function parsePolicy(raw: unknown): RolloutPolicy {
   const { metadata, spec, status } = parseObject('noderolloutpolicy', policySchema, raw);
   const { name, uid, resourceVersion, generation, creationTimestamp: createdAtMs } = metadata;
   const isDeleting = metadata.deletionTimestamp !== undefined;
-  return { name, uid, resourceVersion, generation, createdAtMs, isDeleting, ...readPolicySpec(name, spec), status };
+  return {
+    name,
+    uid,
+    resourceVersion,
+    generation,
+    createdAtMs,
+    isDeleting,
+    ...readPolicySpec(name, spec),
+    status,
+  };
 }
 
 export const POLICIES = customResource(NODE_ROLLOUT_POLICY, parsePolicy);
@@ -41,7 +50,15 @@ export async function createRolloutOf(
         [POLICY.version]: JSON.stringify(origin),
         ...actionsAnnotation([], { action: 'start', by: subjectOfPolicy(policy), reason, atMs: api.now() }),
       },
-      ownerReferences: [{ apiVersion: apiVersionOf(NODE_ROLLOUT_POLICY), kind, name: policy.name, uid: policy.uid, controller: true }],
+      ownerReferences: [
+        {
+          apiVersion: apiVersionOf(NODE_ROLLOUT_POLICY),
+          kind,
+          name: policy.name,
+          uid: policy.uid,
+          controller: true,
+        },
+      ],
     },
     spec,
   };

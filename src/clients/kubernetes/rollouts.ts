@@ -4,7 +4,12 @@ import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
 import * as z from 'zod';
 import { NODE_ROLLOUT, NODE_ROLLOUT_POLICY } from '../../domain/api/kinds.js';
-import { nodeRolloutSpec, nodeRolloutStatus, type RolloutSpec, type RolloutStatus } from '../../domain/api/node-rollout.js';
+import {
+  nodeRolloutSpec,
+  nodeRolloutStatus,
+  type RolloutSpec,
+  type RolloutStatus,
+} from '../../domain/api/node-rollout.js';
 import type { Identity, RolloutRef } from '../../domain/kubernetes/objects.js';
 import { POLICY, ROLLOUT, ROLLOUT_ACTIONS, ROLLOUT_MARK, UNDOES } from '../../domain/names/names.js';
 import { type NodePool, rolloutOfPool } from '../../domain/node-pool/node-pool.js';
@@ -39,7 +44,10 @@ function parseRollout(raw: unknown): NodeRollout {
   const { metadata, spec, status } = parseObject('noderollout', rolloutSchema, raw);
   const { name, uid, resourceVersion, generation, finalizers, annotations } = metadata;
   const owner = metadata.ownerReferences.find(({ kind }) => kind === NODE_ROLLOUT_POLICY.kind);
-  const [origin, stage] = [originSchema.safeParse(parseJson(annotations[POLICY.version])).data, metadata.labels[POLICY.stage]];
+  const [origin, stage] = [
+    originSchema.safeParse(parseJson(annotations[POLICY.version])).data,
+    metadata.labels[POLICY.stage],
+  ];
   return {
     name,
     uid,
@@ -76,7 +84,9 @@ export async function editRolloutAs(
     // A busy worker's writes of the status must not keep a pause out, so in the end the record takes its chance.
     const resourceVersion = conflicts < MAX_CONFLICTS ? now.resourceVersion : undefined;
     const metadata = { uid, resourceVersion, annotations: actionsAnnotation(now.actions, action) };
-    const written = await ifUnchanged(api.patch(`${NODE_ROLLOUTS.path}/${name}`, 'merge', { metadata, spec }));
+    const written = await ifUnchanged(
+      api.patch(`${NODE_ROLLOUTS.path}/${name}`, 'merge', { metadata, spec }),
+    );
     if (written) return parseRollout(written);
   }
 }
@@ -113,7 +123,9 @@ function inNodeRollouts(api: KubeApi, informer: Informer<NodeRollout>, clock: Cl
       const status = asStored(withSummary({ ...rollout, status: changed }, clock.now()));
       const [before, after]: Record<string, unknown>[] = [asStored(rollout.status), status];
       // The records for the report are long, and change seldom.
-      const fields = Object.keys({ ...before, ...after }).filter((key) => !isDeepStrictEqual(before?.[key], after?.[key]));
+      const fields = Object.keys({ ...before, ...after }).filter(
+        (key) => !isDeepStrictEqual(before?.[key], after?.[key]),
+      );
       if (fields.length === 0) return rollout;
       const changes = Object.fromEntries(fields.map((key) => [key, after?.[key] ?? null]));
       const patch = { status: { ...changes, changedAtMs: clock.now() } };

@@ -27,7 +27,9 @@ const target = withRules(
       .length(2, 'must name two node groups')
       .optional()
       .describe('Two EKS managed node groups. The nodes move to whichever is newer.'),
-    nodeGroup: nodeGroupName.optional().describe('One EKS managed node group, whose nodes are replaced for their age.'),
+    nodeGroup: nodeGroupName
+      .optional()
+      .describe('One EKS managed node group, whose nodes are replaced for their age.'),
     nodePool: nonEmpty.max(63).optional(),
   }),
   exactlyOneOf('autoScalingGroup', 'nodeGroups', 'nodeGroup', 'nodePool'),
@@ -43,7 +45,10 @@ const stage = withRules(
     name: matching(/^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/, 'general or db-2').max(63),
     target,
     approval: z.boolean().default(false).describe('Its rollouts are created paused.'),
-    followLatest: z.boolean().default(false).describe('Has EKS keep the empty node group on its newest release.'),
+    followLatest: z
+      .boolean()
+      .default(false)
+      .describe('Has EKS keep the empty node group on its newest release.'),
     template: template.optional().describe("Takes precedence over the policy's own."),
   }),
   {
@@ -66,7 +71,14 @@ export const policySpec = z.strictObject({
   }),
 });
 
-export const POLICY_PHASES = ['Fresh', 'Waiting', 'Rolling', 'AwaitingApproval', 'Halted', 'Suspended'] as const;
+export const POLICY_PHASES = [
+  'Fresh',
+  'Waiting',
+  'Rolling',
+  'AwaitingApproval',
+  'Halted',
+  'Suspended',
+] as const;
 
 const stageStatus = z
   .object({

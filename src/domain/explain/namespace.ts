@@ -41,18 +41,27 @@ export function movesOf(
 }
 
 /** Returns undefined if nothing is going to move the node's pods. */
-function timingOf(node: Node, rollout: NodeRollout | undefined, nowMs: number): Pick<Move, 'when' | 'notBeforeMs'> | undefined {
+function timingOf(
+  node: Node,
+  rollout: NodeRollout | undefined,
+  nowMs: number,
+): Pick<Move, 'when' | 'notBeforeMs'> | undefined {
   const isOld = node.rollout?.role === 'old';
   if (!isOld && !isLeaving(node)) return undefined;
   if (node.hold !== undefined) return { when: "once the node's hold is lifted" };
-  if (!rollout || !isOld || node.deletedAtMs !== undefined) return { when: isLeaving(node) ? 'now' : 'once a new node is Ready' };
+  if (!rollout || !isOld || node.deletedAtMs !== undefined)
+    return { when: isLeaving(node) ? 'now' : 'once a new node is Ready' };
   if (isStopping(rollout)) return undefined;
-  if (isPaused(rollout)) return { when: `once the rollout is ${awaitsApproval(rollout) ? 'approved' : 'resumed'}` };
+  if (isPaused(rollout))
+    return { when: `once the rollout is ${awaitsApproval(rollout) ? 'approved' : 'resumed'}` };
 
   const { untilMs } = whyNoStart(rollout, nowMs) ?? {};
-  if (untilMs !== undefined) return { when: `in the window, from ${formatTimestamp(untilMs)}`, notBeforeMs: untilMs };
+  if (untilMs !== undefined)
+    return { when: `in the window, from ${formatTimestamp(untilMs)}`, notBeforeMs: untilMs };
   const own = rollout.status.underWay.find(({ uid }) => uid === node.uid);
   if (own) return { when: hasBegunToDrain(own) ? 'now' : 'next, once its new node is fit' };
   const leftMs = timeLeftMs(rollout.settings, rollout.status, nowMs);
-  return { when: leftMs === undefined ? 'in its turn' : `in its turn, within about ${formatRoughly(leftMs)}` };
+  return {
+    when: leftMs === undefined ? 'in its turn' : `in its turn, within about ${formatRoughly(leftMs)}`,
+  };
 }

@@ -20,8 +20,14 @@ export function explainPolicy(
     // The rollout's own halt has the evidence and the fix.
     return [...(own ? [own] : []), ...(blockers as Finding[]).filter(({ kind }) => kind !== own?.kind)];
   };
-  const stall = status.phase ? undefined : stallFinding('NotStarted', subjectOfPolicy(policy), createdAtMs, nowMs);
-  const findings = [...(status.blockers as Finding[]), ...status.stages.flatMap(findingsOf), ...(stall ? [stall] : [])];
+  const stall = status.phase
+    ? undefined
+    : stallFinding('NotStarted', subjectOfPolicy(policy), createdAtMs, nowMs);
+  const findings = [
+    ...(status.blockers as Finding[]),
+    ...status.stages.flatMap(findingsOf),
+    ...(stall ? [stall] : []),
+  ];
   const changedAt = status.conditions?.find(({ type }) => type === 'Fresh')?.lastTransitionTime;
   return {
     kind: 'NodeRolloutPolicy',
@@ -44,7 +50,16 @@ export function isEventful({ status }: RolloutPolicy): boolean {
   return status.phase !== 'Fresh' || status.stages.some(({ blockers }) => blockers.length > 0);
 }
 
-function describe({ name, phase, rollout, nodes, outdated, oldestNodeAtMs, image, version }: StageStatus): string {
+function describe({
+  name,
+  phase,
+  rollout,
+  nodes,
+  outdated,
+  oldestNodeAtMs,
+  image,
+  version,
+}: StageStatus): string {
   const facts = [
     `${counted(nodes, 'node')}, ${outdated} outdated`,
     oldestNodeAtMs !== undefined && `the oldest from ${formatTimestamp(oldestNodeAtMs)}`,

@@ -92,7 +92,11 @@ export function serviceStatements(features: Features, place: Place): Statement[]
   return [
     reading(features, place),
     ...terminating(features, arn),
-    allow('ResizeNodeGroups', [...NODE_GROUP_ACTIONS, ...(features.followLatest ? ['eks:UpdateNodegroupVersion'] : [])], [arn('eks', `nodegroup/${clusterName}/*/*`)]),
+    allow(
+      'ResizeNodeGroups',
+      [...NODE_GROUP_ACTIONS, ...(features.followLatest ? ['eks:UpdateNodegroupVersion'] : [])],
+      [arn('eks', `nodegroup/${clusterName}/*/*`)],
+    ),
     deletingCniInterfaces(arn),
     // A parameter of the user's own, in a class or a launch template, has to be added by the user.
     allow('ReadImageAliases', ['ssm:GetParameter'], [arn('ssm', 'parameter/aws/service/*', { account: '' })]),

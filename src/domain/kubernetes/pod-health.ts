@@ -79,7 +79,8 @@ export function isStuckForGood(
 ): boolean {
   if (pod.ready || nowMs < dueAtMs) return false;
   // The warning need not repeat: a kubelet that cannot tear the failed sandbox down never tries another.
-  const lacksSandbox = pod.phase === 'Pending' && warning?.reason === 'FailedCreatePodSandBox' && !warning.isOvercome;
+  const lacksSandbox =
+    pod.phase === 'Pending' && warning?.reason === 'FailedCreatePodSandBox' && !warning.isOvercome;
   return lacksSandbox || pod.waiting?.isLasting === true;
 }
 

@@ -86,7 +86,10 @@ export function checkManifests(text: string): Report {
   }
   if (report.checked === 0 && report.remarks.length === 0) {
     const severity = report.skipped > 0 ? 'warning' : 'error';
-    report.remarks.push({ severity, message: 'holds no EC2NodeClass, NodeClaim, NodePool, NodeRollout or NodeRolloutPolicy' });
+    report.remarks.push({
+      severity,
+      message: 'holds no EC2NodeClass, NodeClaim, NodePool, NodeRollout or NodeRolloutPolicy',
+    });
   }
   report.remarks.sort((a, b) => (a.line ?? 0) - (b.line ?? 0));
   // Errors are kept before warnings, since the exit code rests on them.
@@ -121,7 +124,8 @@ function checkObject({ value, lineOf }: Located, report: Report): void {
     return;
   }
   const kinds =
-    OWN_KINDS.some(({ kind }) => kind === object.kind) || object.apiVersion.startsWith(`${NODE_ROLLOUT.group}/`)
+    OWN_KINDS.some(({ kind }) => kind === object.kind) ||
+    object.apiVersion.startsWith(`${NODE_ROLLOUT.group}/`)
       ? OWN_KINDS
       : KINDS;
   const kind = kinds.find((known) => known.kind === object.kind);

@@ -146,7 +146,11 @@ export const UNDOES = 'mortise.sh/undoes';
 /** The annotation on a NodeRollout that records who has done what to it. */
 export const ROLLOUT_ACTIONS = 'mortise.sh/actions';
 /** The two labels of a policy's NodeRollout, and the annotation that has the version which it was created for. */
-export const POLICY = { name: 'mortise.sh/policy', stage: 'mortise.sh/stage', version: 'mortise.sh/for-version' } as const;
+export const POLICY = {
+  name: 'mortise.sh/policy',
+  stage: 'mortise.sh/stage',
+  version: 'mortise.sh/for-version',
+} as const;
 /** The label of a selftest's pods, and the annotation that lists the only nodes on which they start. */
 export const SELFTEST = { label: 'mortise.sh/selftest', onlyOn: 'mortise.sh/selftest-only-on' } as const;
 /** The annotation on a NodePool of Karpenter's to which a rollout has added a budget of zero for drift. */

@@ -82,7 +82,10 @@ function troubled(
 }
 
 function describeSubject(subject: string): string {
-  return subject.replace('noderolloutpolicy/', 'Policy ').replace('noderollout/', 'Rollout ').replace('node/', 'Node ');
+  return subject
+    .replace('noderolloutpolicy/', 'Policy ')
+    .replace('noderollout/', 'Rollout ')
+    .replace('node/', 'Node ');
 }
 
 export function troubledNode(node: Node, blockers: readonly Blocker[], links: Links): Troubled | undefined {
@@ -111,7 +114,9 @@ export function troubledRollout(
 export function unstuckReport(uid: string, subject: string, node: Report['node'], links: Links): Report {
   const [kind = '', name = ''] = subject.split('/');
   const about =
-    kind === 'node' ? { node: node ?? { name, uid, instanceId: '', labels: {} } } : kind === 'noderollout' && { rollout: name };
+    kind === 'node'
+      ? { node: node ?? { name, uid, instanceId: '', labels: {} } }
+      : kind === 'noderollout' && { rollout: name };
   return {
     message: `${describeSubject(subject)} is no longer stuck.`,
     ...about,
@@ -145,23 +150,52 @@ export function rolloutEvents(rollout: NodeRollout, links: Links): NotifiedEvent
   });
 
   const { halt, plannedAtMs, canaryPassed, endedAtMs } = status;
-  if (halt) return [eventOf('rollout-halted', halt.atMs, `Rollout ${name} has halted. ${countsOf(rollout)} ${halt.message}`)];
+  if (halt)
+    return [
+      eventOf(
+        'rollout-halted',
+        halt.atMs,
+        `Rollout ${name} has halted. ${countsOf(rollout)} ${halt.message}`,
+      ),
+    ];
 
-  const versions = [...status.groups.filter(({ into }) => into === undefined), ...status.pools].map(describeVersion);
+  const versions = [...status.groups.filter(({ into }) => into === undefined), ...status.pools].map(
+    describeVersion,
+  );
   const what = `${counted(status.total, 'node')} of ${describeTarget(rollout.spec.target)}${versions.length > 0 ? `, for ${listed(sample(versions, 3))}` : ''}`;
   const approve = `To approve it, run: ${shell`mortise rollout resume ${name}`}`;
   if (plannedAtMs === undefined) return [];
   if (awaitsApproval(rollout))
-    return [eventOf('approval-needed', plannedAtMs, `Rollout ${name} waits for approval to replace ${what}. ${approve}`)];
+    return [
+      eventOf(
+        'approval-needed',
+        plannedAtMs,
+        `Rollout ${name} waits for approval to replace ${what}. ${approve}`,
+      ),
+    ];
 
   const [start] = rollout.actions;
-  const approval = rollout.origin && status.earlierHalts === undefined ? rollout.actions.find(({ action }) => action === 'resume') : undefined;
-  const who = start?.action === 'start' ? ` ${start.by} started it${start.reason ? `: ${start.reason}` : '.'}` : '';
-  const started = eventOf('rollout-started', Math.max(plannedAtMs, approval?.atMs ?? 0), `Rollout ${name} has started on ${what}.${who}`);
+  const approval =
+    rollout.origin && status.earlierHalts === undefined
+      ? rollout.actions.find(({ action }) => action === 'resume')
+      : undefined;
+  const who =
+    start?.action === 'start' ? ` ${start.by} started it${start.reason ? `: ${start.reason}` : '.'}` : '';
+  const started = eventOf(
+    'rollout-started',
+    Math.max(plannedAtMs, approval?.atMs ?? 0),
+    `Rollout ${name} has started on ${what}.${who}`,
+  );
   // A resume after a pause does not start the rollout again.
   const events = [{ ...started, key: `${uid} started ${plannedAtMs}` }];
   if (canaryPassed && isPaused(rollout) && !rollout.spec.paused && endedAtMs === undefined)
-    events.push(eventOf('approval-needed', canaryPassed.atMs, `The canary of rollout ${name} has passed, and it waits for approval. ${approve}`));
+    events.push(
+      eventOf(
+        'approval-needed',
+        canaryPassed.atMs,
+        `The canary of rollout ${name} has passed, and it waits for approval. ${approve}`,
+      ),
+    );
   if (status.phase !== 'Complete' || !endedAtMs) return events;
 
   const { imageId, kubeletVersion } = recordedNodes(status).at(-1)?.new ?? {};

@@ -18,7 +18,11 @@ const MARGIN = 0.05;
 const BATCH = 0.1;
 
 /** How long it takes to replace this many nodes, while the window is open. */
-export function workMsOf(spec: RolloutSpec, nodes: number, pace: RolloutStatus['pace'] = GUESSED_PACE): number {
+export function workMsOf(
+  spec: RolloutSpec,
+  nodes: number,
+  pace: RolloutStatus['pace'] = GUESSED_PACE,
+): number {
   const soaks = Math.min(nodes, GUESSED_SOAKS);
   const counts = { total: nodes, remaining: nodes, soaks: { left: soaks, rounds: soaks } };
   return timeLeftMs(settingsOf(spec), { ...counts, pace, underWay: [], blockers: [] }, 0) ?? 0;
@@ -56,7 +60,10 @@ export function ageLimitsOf(ageing: Ageing): { dueAtAgeMs: number; olderThanMs: 
   const slackMs = refreshMs + maxAgeMs * MARGIN + Math.min(minImageAgeMs, maxAgeMs / 4);
   const leadMs = finishAtMs(window, CAUTION * workMs, nowMs + slackMs, nowMs + maxAgeMs) - nowMs;
   const atLeastHalf = (ageMs: number): number => Math.max(maxAgeMs / 2, ageMs);
-  return { dueAtAgeMs: atLeastHalf(maxAgeMs - leadMs), olderThanMs: atLeastHalf(maxAgeMs * (1 - BATCH) - leadMs) };
+  return {
+    dueAtAgeMs: atLeastHalf(maxAgeMs - leadMs),
+    olderThanMs: atLeastHalf(maxAgeMs * (1 - BATCH) - leadMs),
+  };
 }
 
 /** A Monday. The answer must not change with the day on which it is asked, or the status would be rewritten. */
@@ -64,7 +71,11 @@ const ANY_WEEK_MS = Date.UTC(2024, 0, 1);
 const WEEK_MS = 7 * 24 * 60 * MINUTE_MS;
 
 /** Whether the work may not fit, from the worst moment of the week, into the half of its life in which a node can be replaced. */
-export function tightWindowFinding({ maxAgeMs, window, workMs }: Ageing, nodes: number, subject: string): Finding | undefined {
+export function tightWindowFinding(
+  { maxAgeMs, window, workMs }: Ageing,
+  nodes: number,
+  subject: string,
+): Finding | undefined {
   const startsMs = [ANY_WEEK_MS];
   for (let atMs = ANY_WEEK_MS; window !== undefined && atMs < ANY_WEEK_MS + WEEK_MS;) {
     const { opensAtMs, closesAtMs = atMs } = windowAt(window, atMs);
@@ -74,7 +85,10 @@ export function tightWindowFinding({ maxAgeMs, window, workMs }: Ageing, nodes: 
     finishAtMs(window, workMs, fromMs, fromMs + maxAgeMs) <= fromMs + maxAgeMs / 2;
   if (nodes === 0 || startsMs.every(fits)) return undefined;
   const limit = `to keep them under ${formatDuration(maxAgeMs)}`;
-  const verdict = window === undefined ? `which is too long ${limit}. Raise` : `and the window ${window} is too small ${limit}. Widen it, or raise`;
+  const verdict =
+    window === undefined
+      ? `which is too long ${limit}. Raise`
+      : `and the window ${window} is too small ${limit}. Widen it, or raise`;
   const message = `Replacing its ${counted(nodes, 'node')}, and those of the stages before it, takes about ${formatRoughly(workMs)}, ${verdict} maxSurge, parallel or maxNodeAge.`;
   return { kind: 'WindowTooSmall', subject, message, clearsByItself: false };
 }

@@ -1,5 +1,11 @@
 // What a policy has to do now: its stages in turn, and the status that follows.
-import type { PolicyPhase, PolicySpec, PolicyStatus, Rejection, StageStatus } from '../api/node-rollout-policy.js';
+import type {
+  PolicyPhase,
+  PolicySpec,
+  PolicyStatus,
+  Rejection,
+  StageStatus,
+} from '../api/node-rollout-policy.js';
 import { describeProblems } from '../api/rules.js';
 import type { Finding } from '../blockers/blocker.js';
 import { falseCondition, mergeConditions, trueCondition } from '../kubernetes/conditions.js';
@@ -56,13 +62,17 @@ export function decidePolicy(facts: PolicyFacts): PolicyDecision {
 
   const own = rollouts.filter((rollout) => isOwnedBy(policy, rollout));
   const isDropped = ({ origin, status, settings }: NodeRollout): boolean =>
-    !spec.stages.some((stage) => stage.name === origin?.stage) && status.endedAtMs === undefined && !settings.isAborted;
+    !spec.stages.some((stage) => stage.name === origin?.stage) &&
+    status.endedAtMs === undefined &&
+    !settings.isAborted;
   return {
     status: withSummary(policy, { ...policy.status, stages, rejected, blockers: [] }, nowMs),
     start: start && name ? { ...start, name } : undefined,
     superseded: [...decisions.flatMap(({ superseded }) => superseded ?? []), ...own.filter(isDropped)],
     expired: expiredAmong(own, stages, spec.historyLimit),
-    updates: decisions.flatMap(({ update, status }) => (update && !spec.suspend ? { ...update, stage: status.name } : [])),
+    updates: decisions.flatMap(({ update, status }) =>
+      update && !spec.suspend ? { ...update, stage: status.name } : [],
+    ),
   };
 }
 
@@ -72,18 +82,35 @@ function decideStages(facts: PolicyFacts, spec: PolicySpec, rejected: readonly R
   const decisions: StageDecision[] = [];
   for (const [index, stage] of spec.stages.entries()) {
     const { name } = stage;
-    const [groups = [], before] = [facts.groups[index], policy.status.stages.find((one) => one.name === name)];
+    const [groups = [], before] = [
+      facts.groups[index],
+      policy.status.stages.find((one) => one.name === name),
+    ];
     const own = rollouts.filter((rollout) => isOwnedBy(policy, rollout) && rollout.origin?.stage === name);
     // An image is not to blame if its stage has since gone on with it, under another version of the template.
     const rejections = rejected.filter(
-      (one) => !decisions.some(({ status, imageId, isBusy }) => status.name === one.stage && imageId === one.imageId && !isBusy),
+      (one) =>
+        !decisions.some(
+          ({ status, imageId, isBusy }) => status.name === one.stage && imageId === one.imageId && !isBusy,
+        ),
     );
     const others = rollouts.filter((rollout) => !own.includes(rollout));
     const earlierWorkMs = decisions.reduce((sum, { workMs }) => sum + workMs, 0);
     decisions.push(
       'kind' in groups
         ? unread(name, before, groups)
-        : decideStage({ spec, stage, groups, before, own, others, rejections, earlierWorkMs, refreshMs, nowMs }),
+        : decideStage({
+            spec,
+            stage,
+            groups,
+            before,
+            own,
+            others,
+            rejections,
+            earlierWorkMs,
+            refreshMs,
+            nowMs,
+          }),
     );
   }
   return decisions;
@@ -92,24 +119,43 @@ function decideStages(facts: PolicyFacts, spec: PolicySpec, rejected: readonly R
 /** A stage that cannot be read may have something due, so the later ones wait for it. */
 function unread(name: string, before: StageStatus | undefined, finding: Finding): StageDecision {
   const phase = before === undefined || before.phase === 'Fresh' ? 'Waiting' : before.phase;
-  return { status: { name, nodes: 0, outdated: 0, ...before, phase }, findings: [finding], isBusy: true, workMs: 0 };
+  return {
+    status: { name, nodes: 0, outdated: 0, ...before, phase },
+    findings: [finding],
+    isBusy: true,
+    workMs: 0,
+  };
 }
 
 function byCreation(one: NodeRollout, other: NodeRollout): number {
-  return one.createdAtMs - other.createdAtMs || one.name.length - other.name.length || byText(one.name, other.name);
+  return (
+    one.createdAtMs - other.createdAtMs || one.name.length - other.name.length || byText(one.name, other.name)
+  );
 }
 
 function turnFinding(policy: RolloutPolicy, { name, phase }: StageDecision['status']): Finding {
   const message = `Stage ${name} ${phase === 'Halted' ? 'has halted, which stops the later ones' : 'goes first'}.`;
-  return { kind: 'WaitingForTurn', subject: subjectOfPolicy(policy), message, clearsByItself: phase !== 'Halted' };
+  return {
+    kind: 'WaitingForTurn',
+    subject: subjectOfPolicy(policy),
+    message,
+    clearsByItself: phase !== 'Halted',
+  };
 }
 
-function expiredAmong(own: readonly NodeRollout[], stages: readonly StageStatus[], limit: number): NodeRollout[] {
+function expiredAmong(
+  own: readonly NodeRollout[],
+  stages: readonly StageStatus[],
+  limit: number,
+): NodeRollout[] {
   const ended = own
-    .filter(({ name, status }) => status.endedAtMs !== undefined && !stages.some(({ rollout }) => rollout === name))
+    .filter(
+      ({ name, status }) => status.endedAtMs !== undefined && !stages.some(({ rollout }) => rollout === name),
+    )
     .sort(byCreation);
   return ended.filter(
-    ({ origin }, index) => ended.slice(index + 1).filter((later) => later.origin?.stage === origin?.stage).length >= limit,
+    ({ origin }, index) =>
+      ended.slice(index + 1).filter((later) => later.origin?.stage === origin?.stage).length >= limit,
   );
 }
 
@@ -127,14 +173,21 @@ function withSummary({ spec, generation }: RolloutPolicy, status: PolicyStatus, 
   const [lead] = PHASES.flatMap((phase) => stages.filter((stage) => stage.phase === phase));
   const isFresh = !lead && blockers.length === 0;
   const nodes = stages.reduce((sum, stage) => sum + stage.nodes, 0);
-  const remarks = stages.flatMap((stage) => stage.blockers.map(({ message }) => `Stage ${stage.name}: ${message}`));
+  const remarks = stages.flatMap((stage) =>
+    stage.blockers.map(({ message }) => `Stage ${stage.name}: ${message}`),
+  );
   const message =
-    blockers[0]?.message ?? (lead ? describeStage(lead) : [`None of its ${counted(nodes, 'node')} is due.`, ...remarks.slice(0, 1)].join(' '));
+    blockers[0]?.message ??
+    (lead
+      ? describeStage(lead)
+      : [`None of its ${counted(nodes, 'node')} is due.`, ...remarks.slice(0, 1)].join(' '));
   const isResting = spec?.suspend && (!lead || lead.phase === 'Waiting');
   const phase = isResting ? 'Suspended' : (lead?.phase ?? (isFresh ? 'Fresh' : 'Waiting'));
   const conditions = [
     isFresh ? trueCondition('Fresh', 'NothingDue', message) : falseCondition('Fresh', phase, message),
-    phase === 'Halted' ? trueCondition('Halted', 'StageHalted', message) : falseCondition('Halted', 'NoHarmSeen', ''),
+    phase === 'Halted'
+      ? trueCondition('Halted', 'StageHalted', message)
+      : falseCondition('Halted', 'NoHarmSeen', ''),
   ];
   return {
     ...status,

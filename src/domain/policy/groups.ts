@@ -28,7 +28,9 @@ export function compareVersions(one: StageGroup, other: StageGroup): number {
 }
 
 export function oldestOf(nodes: StageGroup['nodes']): number | undefined {
-  return nodes.length > 0 ? nodes.reduce((oldest, { createdAtMs }) => Math.min(oldest, createdAtMs), Infinity) : undefined;
+  return nodes.length > 0
+    ? nodes.reduce((oldest, { createdAtMs }) => Math.min(oldest, createdAtMs), Infinity)
+    : undefined;
 }
 
 /** The group to keep the nodes in comes first. Of two that are equally new, that is the one with the oldest node. */

@@ -1,5 +1,11 @@
 // A NodeRolloutPolicy as Mortise reads it, and the rollouts that are its own.
-import { type PolicySpec, policySpec, type PolicyStage, type PolicyStatus, type Template } from '../api/node-rollout-policy.js';
+import {
+  type PolicySpec,
+  policySpec,
+  type PolicyStage,
+  type PolicyStatus,
+  type Template,
+} from '../api/node-rollout-policy.js';
 import { type FieldPath, parseSpec, type Problem } from '../api/rules.js';
 import type { Identity } from '../kubernetes/objects.js';
 import { hashOf } from '../primitives/hash.js';
@@ -22,7 +28,8 @@ const ENDLESS = ['drainOnly', 'aborted'] as const;
 
 export function readPolicySpec(name: string, raw: unknown): Pick<RolloutPolicy, 'spec' | 'problems'> {
   const { spec, problems } = parseSpec(policySpec, raw);
-  const add = (path: FieldPath, message: string): void => void problems.push({ path, message, reason: 'InvalidSpec' });
+  const add = (path: FieldPath, message: string): void =>
+    void problems.push({ path, message, reason: 'InvalidSpec' });
   function checkTemplate(path: FieldPath, template: Template = {}): void {
     const asRollout = readRolloutSpec('', { ...template, target: { nodePool: 'any' } });
     for (const problem of asRollout.problems) add([...path, ...problem.path.slice(1)], problem.message);
@@ -37,7 +44,8 @@ export function readPolicySpec(name: string, raw: unknown): Pick<RolloutPolicy, 
   const stages = spec?.stages ?? [];
   for (const [index, stage] of stages.entries()) {
     checkTemplate(['spec', 'stages', index, 'template'], stage.template);
-    const isShared = (other: PolicyStage): boolean => subjectsOf(other).some((one) => subjectsOf(stage).includes(one));
+    const isShared = (other: PolicyStage): boolean =>
+      subjectsOf(other).some((one) => subjectsOf(stage).includes(one));
     const earlier = stages.slice(0, index).find(isShared);
     if (earlier) add(['spec', 'stages', index, 'target'], `is also the target of stage ${earlier.name}`);
   }
@@ -63,6 +71,8 @@ export function isOwnedBy({ uid }: Identity, { owner }: NodeRollout): boolean {
 export function nextRolloutName(policy: string, stage: string, all: readonly NodeRollout[]): string {
   const whole = `${policy}-${stage}`.replaceAll('.', '-');
   const stem = whole.length <= 55 ? whole : `${whole.slice(0, 46)}-${hashOf(whole).slice(0, 8)}`;
-  const numbers = all.map(({ name }) => (name.startsWith(`${stem}-`) ? Number(name.slice(stem.length + 1)) : 0));
+  const numbers = all.map(({ name }) =>
+    name.startsWith(`${stem}-`) ? Number(name.slice(stem.length + 1)) : 0,
+  );
   return `${stem}-${Math.max(0, ...numbers.filter((number) => Number.isInteger(number) && number < 1e6)) + 1}`;
 }

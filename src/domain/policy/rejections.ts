@@ -12,16 +12,29 @@ const MAX_REJECTIONS = 100;
 
 /** The version that the rollout moves to. Its own plan knows best, since a resumed rollout is planned again. */
 export function versionOfRollout({ status, origin }: NodeRollout): string | undefined {
-  return [...status.groups.filter(({ into }) => into === undefined), ...status.pools][0]?.version ?? origin?.version;
+  return (
+    [...status.groups.filter(({ into }) => into === undefined), ...status.pools][0]?.version ??
+    origin?.version
+  );
 }
 
-function rejectionBy(policy: RolloutPolicy, rollout: NodeRollout, all: readonly NodeRollout[]): Rejection | undefined {
+function rejectionBy(
+  policy: RolloutPolicy,
+  rollout: NodeRollout,
+  all: readonly NodeRollout[],
+): Rejection | undefined {
   const { name, origin, status, actions, createdAtMs } = rollout;
   const version = versionOfRollout(rollout);
   if (!origin || version === undefined) return undefined;
-  const found = { stage: origin.stage, version, imageId: version === origin.version ? origin.imageId : undefined, rollout: name };
+  const found = {
+    stage: origin.stage,
+    version,
+    imageId: version === origin.version ? origin.imageId : undefined,
+    rollout: name,
+  };
   // A change of the target blames no version.
-  if (status.halt && status.halt.reason !== 'TargetChanged') return { ...found, reason: 'Halted', atMs: status.halt.atMs };
+  if (status.halt && status.halt.reason !== 'TargetChanged')
+    return { ...found, reason: 'Halted', atMs: status.halt.atMs };
 
   const undo = all.find(({ undoes, createdAtMs: atMs }) => undoes === name && atMs >= createdAtMs);
   const abort = actions.findLast(({ action }) => action === 'abort' || action === 'undo');
@@ -32,8 +45,14 @@ function rejectionBy(policy: RolloutPolicy, rollout: NodeRollout, all: readonly 
 
 /** A version is forgiven once anyone's rollout to it has completed, and has not been undone. */
 export function rejectionsOf(policy: RolloutPolicy, all: readonly NodeRollout[], nowMs: number): Rejection[] {
-  const seen = all.flatMap((rollout) => (isOwnedBy(policy, rollout) && rejectionBy(policy, rollout, all)) || []);
-  const latest = new Map([...policy.status.rejected, ...seen].sort((a, b) => a.atMs - b.atMs).map((one) => [`${one.stage} ${one.version}`, one]));
+  const seen = all.flatMap(
+    (rollout) => (isOwnedBy(policy, rollout) && rejectionBy(policy, rollout, all)) || [],
+  );
+  const latest = new Map(
+    [...policy.status.rejected, ...seen]
+      .sort((a, b) => a.atMs - b.atMs)
+      .map((one) => [`${one.stage} ${one.version}`, one]),
+  );
   const isForgiven = ({ version, atMs }: Rejection): boolean =>
     all.some(
       (rollout) =>
@@ -61,11 +80,19 @@ export function rejectionOf(
   );
 }
 
-export function rejectionFinding({ stage, version, reason, rollout, untilMs }: Rejection, subject: string): Finding {
+export function rejectionFinding(
+  { stage, version, reason, rollout, untilMs }: Rejection,
+  subject: string,
+): Finding {
   const what = `Rollout ${rollout} of stage ${stage}, to ${version}, ${reason === 'Halted' ? 'has halted' : 'was aborted or undone'}.`;
   const next =
     untilMs === undefined
       ? `The policy tries only a newer version, unless a rollout to this one completes. See: ${shell`mortise rollout report ${rollout}`}`
       : `The policy starts another at ${formatTimestamp(untilMs)}.`;
-  return { kind: 'RolloutHalted', subject, message: `${what} ${next}`, clearsByItself: untilMs !== undefined };
+  return {
+    kind: 'RolloutHalted',
+    subject,
+    message: `${what} ${next}`,
+    clearsByItself: untilMs !== undefined,
+  };
 }

@@ -1,6 +1,12 @@
 // What one stage of a policy has to do now.
 import { nodeRolloutSpec, type RolloutSpec } from '../api/node-rollout.js';
-import type { PolicyPhase, PolicySpec, PolicyStage, Rejection, StageStatus } from '../api/node-rollout-policy.js';
+import type {
+  PolicyPhase,
+  PolicySpec,
+  PolicyStage,
+  Rejection,
+  StageStatus,
+} from '../api/node-rollout-policy.js';
 import type { Finding } from '../blockers/blocker.js';
 import { describeImage } from '../node-class/amis.js';
 import { counted } from '../primitives/text.js';
@@ -8,7 +14,14 @@ import { formatDuration, formatTimestamp, HOUR_MS, SECOND_MS } from '../primitiv
 import { isUpdating, updatingFinding } from '../replacement/node-group.js';
 import { msOf } from '../replacement/record.js';
 import { overlapFinding } from '../rollout/plan.js';
-import { awaitsApproval, describeTarget, hasWorkLeft, isAborted, type NodeRollout, type Origin } from '../rollout/rollout.js';
+import {
+  awaitsApproval,
+  describeTarget,
+  hasWorkLeft,
+  isAborted,
+  type NodeRollout,
+  type Origin,
+} from '../rollout/rollout.js';
 import { ageLimitsOf, tightWindowFinding, workMsOf } from './age.js';
 import { compareVersions, newestFirst, oldestOf, type StageGroup } from './groups.js';
 import { rejectionFinding, rejectionOf, versionOfRollout } from './rejections.js';
@@ -62,12 +75,17 @@ export function decideStage(facts: StageFacts): StageDecision {
   const outdated = (older?.nodes ?? newest.nodes.filter(({ isOutdated }) => isOutdated)).length;
   const versionSeenAtMs = (before?.version === newest.version ? before.versionSeenAtMs : undefined) ?? nowMs;
   const rejection = rejectionOf(facts.rejections, stage.name, newest, outdated > 0);
-  const hold = rejection ? rejectionFinding(rejection, subjectOf(newest)) : outdated > 0 ? youthOf(facts, newest, versionSeenAtMs) : undefined;
+  const hold = rejection
+    ? rejectionFinding(rejection, subjectOf(newest))
+    : outdated > 0
+      ? youthOf(facts, newest, versionSeenAtMs)
+      : undefined;
 
   // While the newer of two node groups is held back, the older can still renew its nodes on the version that they have.
   const home = hold && older ? older : newest;
   const homesRejection = home === newest ? rejection : rejectionOf(facts.rejections, stage.name, home, false);
-  const homesHold = home === newest ? hold : homesRejection && rejectionFinding(homesRejection, subjectOf(home));
+  const homesHold =
+    home === newest ? hold : homesRejection && rejectionFinding(homesRejection, subjectOf(home));
   const pace = own.findLast(({ status }) => status.pace?.measured)?.status.pace ?? before?.pace;
   const template = nodeRolloutSpec.parse({ ...facts.spec.template, ...stage.template, target: home.target });
   const workMs = workMsOf(template, nodes.length, pace);
@@ -79,8 +97,10 @@ export function decideStage(facts: StageFacts): StageDecision {
   const obstacle = isDue && !open ? (homesHold ?? obstacleOf(facts)) : undefined;
   // A person who resumes a halted rollout overrules the rejection.
   const isMoving = open !== undefined && (!open.status.halt || isAborted(open));
-  const isHalted = !isMoving && (open !== undefined || (homesRejection !== undefined && (isDue || outdated > 0)));
-  const isSuperseded = open !== undefined && !isAborted(open) && isSupersededIn(facts, open, homesHold !== undefined);
+  const isHalted =
+    !isMoving && (open !== undefined || (homesRejection !== undefined && (isDue || outdated > 0)));
+  const isSuperseded =
+    open !== undefined && !isAborted(open) && isSupersededIn(facts, open, homesHold !== undefined);
 
   const start = (): Start => ({
     spec: {
@@ -108,13 +128,16 @@ export function decideStage(facts: StageFacts): StageDecision {
       pace,
       updateAskedAtMs: before?.updateAskedAtMs,
     },
-    findings: [...new Set([outdated > 0 && !isMoving ? hold : undefined, obstacle, age.finding])].filter((one) => one !== undefined),
+    findings: [...new Set([outdated > 0 && !isMoving ? hold : undefined, obstacle, age.finding])].filter(
+      (one) => one !== undefined,
+    ),
     isBusy: isDue || isHalted || open !== undefined,
     workMs,
     imageId: home.image?.id,
     start: isDue && !open && !obstacle ? start() : undefined,
     superseded: isSuperseded ? open : undefined,
-    update: (open && open.status.endedAtMs === undefined) || (older && !rejection) ? undefined : updateOf(facts),
+    update:
+      (open && open.status.endedAtMs === undefined) || (older && !rejection) ? undefined : updateOf(facts),
   };
 }
 
@@ -160,7 +183,9 @@ function obstacleOf({ groups, own, others, nowMs }: StageFacts): Finding | undef
   const takes = ({ spec: { target }, status }: NodeRollout, group: StageGroup): boolean =>
     [...status.groups, ...status.pools].some(({ name }) => name === group.recordedAs) ||
     describeTarget({ ...target, into: undefined }) === subjectOf(group);
-  const rival = others.find((one) => one.status.endedAtMs === undefined && groups.some((group) => takes(one, group)));
+  const rival = others.find(
+    (one) => one.status.endedAtMs === undefined && groups.some((group) => takes(one, group)),
+  );
   if (rival) return overlapFinding(rival);
 
   const last = own.at(-1);
@@ -177,7 +202,10 @@ function obstacleOf({ groups, own, others, nowMs }: StageFacts): Finding | undef
 function isSupersededIn({ groups, rejections }: StageFacts, open: NodeRollout, isHeld: boolean): boolean {
   const { halt, endedAtMs, plannedAtMs } = open.status;
   const isOutOfDate = !groups.some(({ version }) => version === versionOfRollout(open));
-  if (halt) return endedAtMs !== undefined && (isOutOfDate || !rejections.some(({ rollout }) => rollout === open.name));
+  if (halt)
+    return (
+      endedAtMs !== undefined && (isOutOfDate || !rejections.some(({ rollout }) => rollout === open.name))
+    );
   return isOutOfDate && (awaitsApproval(open) || (plannedAtMs === undefined && isHeld));
 }
 
@@ -186,5 +214,8 @@ function updateOf({ stage, groups, before, refreshMs, nowMs }: StageFacts): Stag
   const [empty, used] = [groups.find(({ isEmpty }) => isEmpty), groups.find(({ isEmpty }) => !isEmpty)];
   const isDue = nowMs >= (before?.updateAskedAtMs ?? 0) + REFRESHES_AN_UPDATE * refreshMs;
   if (!stage.followLatest || !isDue || !used || empty?.nodeGroup?.status !== 'ACTIVE') return undefined;
-  return { nodeGroup: empty.nodeGroup.name, kubernetesVersion: newestFirst(groups)[0]?.nodeGroup?.kubernetesVersion };
+  return {
+    nodeGroup: empty.nodeGroup.name,
+    kubernetesVersion: newestFirst(groups)[0]?.nodeGroup?.kubernetesVersion,
+  };
 }

@@ -22,7 +22,10 @@ export function parseActions(json: string | undefined): RolloutAction[] {
 }
 
 /** The first action stays however many follow, since it says why the rollout exists. */
-export function actionsAnnotation(earlier: readonly RolloutAction[], action: RolloutAction): Record<string, string> {
+export function actionsAnnotation(
+  earlier: readonly RolloutAction[],
+  action: RolloutAction,
+): Record<string, string> {
   const [first, ...later] = [...earlier, action];
   return { [ROLLOUT_ACTIONS]: JSON.stringify([first, ...later.slice(1 - MAX_ACTIONS)]) };
 }

@@ -41,7 +41,10 @@ export function replacedNodeOf(
   const joined = newNode?.instanceId === newInstanceId ? newNode : undefined;
   return {
     old: { name, instanceId, imageId: imageIdOf(instanceId), kubeletVersion },
-    new: newInstanceId === undefined ? undefined : { ...joined, instanceId: newInstanceId, imageId: imageIdOf(newInstanceId) },
+    new:
+      newInstanceId === undefined
+        ? undefined
+        : { ...joined, instanceId: newInstanceId, imageId: imageIdOf(newInstanceId) },
     ...{ isReplaced, beganAtMs, drainBeganAtMs, drainedAtMs, endedAtMs },
   };
 }
@@ -73,7 +76,15 @@ export function recordedNodes({ nodeLog = [], builds = [] }: RolloutStatus): Rep
       .slice(6)
       .map((seconds) => (seconds === undefined ? undefined : Number(seconds) * SECOND_MS));
     const [old, fresh] = [machineOf(fields.slice(0, 3), builds), machineOf(fields.slice(3, 6), builds)];
-    return { old, new: fresh.instanceId ? fresh : undefined, isReplaced: isReplaced === '1', beganAtMs, drainBeganAtMs, drainedAtMs, endedAtMs };
+    return {
+      old,
+      new: fresh.instanceId ? fresh : undefined,
+      isReplaced: isReplaced === '1',
+      beganAtMs,
+      drainBeganAtMs,
+      drainedAtMs,
+      endedAtMs,
+    };
   });
 }
 
@@ -122,7 +133,9 @@ export function withAvailability(status: RolloutStatus, cluster: ClusterView): R
   const after = [...workloadLog, ...unrecorded].map((record: WorkloadRecord) =>
     followed.has(record.key) || record.downSinceMs !== undefined ? sampled(record, cluster) : record,
   );
-  return after.every((record, index) => record === workloadLog[index]) ? status : { ...status, workloadLog: after };
+  return after.every((record, index) => record === workloadLog[index])
+    ? status
+    : { ...status, workloadLog: after };
 }
 
 function sampled(record: WorkloadRecord, cluster: ClusterView): WorkloadRecord {
@@ -130,15 +143,24 @@ function sampled(record: WorkloadRecord, cluster: ClusterView): WorkloadRecord {
   const { fewestReady, unavailableMs, downSinceMs, lastEvictedAtMs = 0 } = record;
   const { live, pods, replicas } = workloadStateOf(cluster, record.key);
   const ready = live.filter((pod) => pod.ready && nodeNamed(pod.nodeName ?? '')?.ready);
-  const isWanted = (replicas ?? pods.filter((pod) => !isFinished(pod)).length + Number(nowMs < lastEvictedAtMs + 10 * SECOND_MS)) > 0;
-  if (ready.length === 0 && isWanted) return downSinceMs === undefined ? { ...record, fewestReady: 0, downSinceMs: nowMs } : record;
+  const isWanted =
+    (replicas ??
+      pods.filter((pod) => !isFinished(pod)).length + Number(nowMs < lastEvictedAtMs + 10 * SECOND_MS)) > 0;
+  if (ready.length === 0 && isWanted)
+    return downSinceMs === undefined ? { ...record, fewestReady: 0, downSinceMs: nowMs } : record;
 
   if (downSinceMs !== undefined) {
     // The watch may still show the evicted pod as Ready. A pod's own time also covers a recovery that no worker saw.
     const recovered = ready.map(changedAtMs).filter((atMs) => atMs + SECOND_MS > downSinceMs);
     if (isWanted && recovered.length === 0 && nowMs < downSinceMs + 10 * SECOND_MS) return record;
     const upAtMs = Math.min(nowMs, ...recovered.map((atMs) => atMs + SECOND_MS));
-    return { ...record, unavailableMs: unavailableMs + Math.max(0, upAtMs - downSinceMs), downSinceMs: undefined };
+    return {
+      ...record,
+      unavailableMs: unavailableMs + Math.max(0, upAtMs - downSinceMs),
+      downSinceMs: undefined,
+    };
   }
-  return ready.length < fewestReady && (isWanted || fewestReady === Infinity) ? { ...record, fewestReady: ready.length } : record;
+  return ready.length < fewestReady && (isWanted || fewestReady === Infinity)
+    ? { ...record, fewestReady: ready.length }
+    : record;
 }

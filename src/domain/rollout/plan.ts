@@ -183,7 +183,16 @@ export function statusForRetry(status: RolloutStatus): RolloutStatus {
     ...earlierGroups.filter(({ name }) => !groups.some((group) => group.name === name)),
     ...groups.map(({ name, previous, version }) => ({ name, previous, version })),
   ];
-  return { ...emptyStatus(), replaced, hasDrained, earlierGroups: earlier, nodeLog, builds, workloadLog, earlierHalts };
+  return {
+    ...emptyStatus(),
+    replaced,
+    hasDrained,
+    earlierGroups: earlier,
+    nodeLog,
+    builds,
+    workloadLog,
+    earlierHalts,
+  };
 }
 
 export function withPlan(

@@ -107,8 +107,17 @@ export function describeTarget({
 
 /** Whether it was created paused, and nobody has resumed it yet. */
 export function awaitsApproval({ spec, status, actions }: NodeRollout): boolean {
-  const isUntouched = status.replaced === 0 && status.underWay.length === 0 && !actions.some(({ action }) => action === 'pause');
-  return spec.paused && spec.resumedAt === undefined && isUntouched && !spec.aborted && status.endedAtMs === undefined;
+  const isUntouched =
+    status.replaced === 0 &&
+    status.underWay.length === 0 &&
+    !actions.some(({ action }) => action === 'pause');
+  return (
+    spec.paused &&
+    spec.resumedAt === undefined &&
+    isUntouched &&
+    !spec.aborted &&
+    status.endedAtMs === undefined
+  );
 }
 
 export function isAborted({ settings }: NodeRollout): boolean {

@@ -32,28 +32,50 @@ interface Placement {
   failsOnNewNodes: boolean;
 }
 
-export function workloadManifest(name: string, { image, pullSecrets }: ProbeSettings, placement: Placement): object {
+export function workloadManifest(
+  name: string,
+  { image, pullSecrets }: ProbeSettings,
+  placement: Placement,
+): object {
   const { members, others, failsOnNewNodes } = placement;
   const labels = { [SELFTEST.label]: name, 'sidecar.istio.io/inject': 'false' };
   const hostnames = others.flatMap((node) => node.labels[HOSTNAME_LABEL] ?? []);
-  const nodeSelectorTerms = [{ matchExpressions: [{ key: HOSTNAME_LABEL, operator: 'NotIn', values: hostnames }] }];
-  const fromField = (variable: string, fieldPath: string): object => ({ name: variable, valueFrom: { fieldRef: { fieldPath } } });
+  const nodeSelectorTerms = [
+    { matchExpressions: [{ key: HOSTNAME_LABEL, operator: 'NotIn', values: hostnames }] },
+  ];
+  const fromField = (variable: string, fieldPath: string): object => ({
+    name: variable,
+    valueFrom: { fieldRef: { fieldPath } },
+  });
   const container = {
     name: 'main',
     image,
     command: ['node', '-e', SCRIPT],
-    env: [fromField('NODE', 'spec.nodeName'), fromField('ONLY_ON', `metadata.annotations['${SELFTEST.onlyOn}']`)],
+    env: [
+      fromField('NODE', 'spec.nodeName'),
+      fromField('ONLY_ON', `metadata.annotations['${SELFTEST.onlyOn}']`),
+    ],
     readinessProbe: { tcpSocket: { port: PORT }, periodSeconds: 2 },
     terminationMessagePolicy: 'FallbackToLogsOnError',
     resources: { requests: { cpu: '10m', memory: '32Mi' }, limits: { memory: '128Mi' } },
-    securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: ['ALL'] } },
+    securityContext: {
+      allowPrivilegeEscalation: false,
+      readOnlyRootFilesystem: true,
+      capabilities: { drop: ['ALL'] },
+    },
   };
   const onlyOn = failsOnNewNodes ? members.map((node) => node.name).join() : '';
   const spec = {
     containers: [container],
-    affinity: hostnames.length > 0 ? { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } } : undefined,
+    affinity:
+      hostnames.length > 0
+        ? { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } }
+        : undefined,
     // A group that is set aside is often tainted.
-    tolerations: [...new Set(members.flatMap(({ taints }) => taints.map(({ key }) => key)))].map((key) => ({ key, operator: 'Exists' })),
+    tolerations: [...new Set(members.flatMap(({ taints }) => taints.map(({ key }) => key)))].map((key) => ({
+      key,
+      operator: 'Exists',
+    })),
     automountServiceAccountToken: false,
     imagePullSecrets: pullSecrets.map((secret) => ({ name: secret })),
     securityContext: { runAsNonRoot: true, runAsUser: 65534, seccompProfile: { type: 'RuntimeDefault' } },
@@ -65,7 +87,10 @@ export function workloadManifest(name: string, { image, pullSecrets }: ProbeSett
     spec: {
       replicas: REPLICAS,
       selector: { matchLabels: { [SELFTEST.label]: name } },
-      template: { metadata: { labels, annotations: { [SELFTEST.onlyOn]: onlyOn, 'linkerd.io/inject': 'disabled' } }, spec },
+      template: {
+        metadata: { labels, annotations: { [SELFTEST.onlyOn]: onlyOn, 'linkerd.io/inject': 'disabled' } },
+        spec,
+      },
     },
   };
 }

@@ -146,11 +146,14 @@ async function checkPolicies(snapshot: Snapshot): Promise<Check[]> {
   const all = snapshot.policies.all();
   const troubles = all.flatMap(({ name, status }) => {
     if (status.phase === undefined) return `${name}: No worker has started it.`;
-    const lasting = [status, ...status.stages].flatMap(({ blockers }) => blockers.filter((one) => !one.clearsByItself));
+    const lasting = [status, ...status.stages].flatMap(({ blockers }) =>
+      blockers.filter((one) => !one.clearsByItself),
+    );
     const messages = status.phase === 'Halted' ? [status.message] : lasting.map(({ message }) => message);
     return messages.map((message = '') => `${name}: ${message}`);
   });
-  if (troubles.length > 0) return [check('Policies', 'warning', 'A person is needed. See "mortise why policy/NAME"', troubles)];
+  if (troubles.length > 0)
+    return [check('Policies', 'warning', 'A person is needed. See "mortise why policy/NAME"', troubles)];
   const items = all.map(({ name, status: { phase = '', message = '' } }) => `${name}: ${phase}. ${message}`);
   return all.length > 0 ? [check('Policies', 'ok', `${all.length} at work`, items)] : [];
 }

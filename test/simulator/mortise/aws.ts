@@ -46,7 +46,10 @@ export function awsClientsOf(world) {
 
   const groupCapacity = {
     read: async (name) => world.groups.get(name).stale ?? describeGroup(world, world.groups.get(name)),
-    launchesOf: async ({ source }) => ({ usual: { ...source, amiId: `ami-${source.version}` }, overrides: {} }),
+    launchesOf: async ({ source }) => ({
+      usual: { ...source, amiId: `ami-${source.version}` },
+      overrides: {},
+    }),
     isRefreshing: async () => false,
     hasLaunchHooks: async (name) => Boolean(world.groups.get(name).hookS),
     launchOf: async () => undefined,
@@ -123,7 +126,11 @@ export function awsClientsOf(world) {
     },
     aws: {
       region: 'us-east-1',
-      images: { known: async (id) => ({ id, createdAtMs: world.imageDates.get(id) }), isDeprecated: async () => false, byIds: async (ids) => ids.map((id) => ({ id })) },
+      images: {
+        known: async (id) => ({ id, createdAtMs: world.imageDates.get(id) }),
+        isDeprecated: async () => false,
+        byIds: async (ids) => ids.map((id) => ({ id })),
+      },
       finder: {
         async recently(id) {
           const { zone, state, version, launchedAtMs, group } = machineOf(id);

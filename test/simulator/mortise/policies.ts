@@ -46,7 +46,9 @@ export class SimulatedPolicy {
     const { uid, generation } = world.policies.get(NAME).metadata;
     const input = { target: { cluster: 'simulated', policy: { name: NAME, uid } } };
     temporal.ensureRunning({ workflowId: NAME, type: 'keepNodesFresh', input });
-    const inputs = this.rollouts.informer.all().map((one) => [one.generation, one.status.halt?.atMs, hasWorkLeft(one)]);
+    const inputs = this.rollouts.informer
+      .all()
+      .map((one) => [one.generation, one.status.halt?.atMs, hasWorkLeft(one)]);
     const seen = [generation, ...inputs].join();
     if (seen !== this.seen) temporal.signal(NAME);
     this.seen = seen;
@@ -67,16 +69,20 @@ export class SimulatedPolicy {
 }
 
 function withRollouts({ api, rollouts }, world) {
-  const serving = (method, serve) => (path, ...rest) =>
-    path.startsWith(`${NODE_ROLLOUTS.path}/`) || path === NODE_ROLLOUTS.path
-      ? Promise.resolve(serve(path.split('/').at(-1), ...rest))
-      : api[method](path, ...rest);
+  const serving =
+    (method, serve) =>
+    (path, ...rest) =>
+      path.startsWith(`${NODE_ROLLOUTS.path}/`) || path === NODE_ROLLOUTS.path
+        ? Promise.resolve(serve(path.split('/').at(-1), ...rest))
+        : api[method](path, ...rest);
   return {
     ...api,
     now: () => world.nowMs,
     get: serving('get', (name) => rollouts.manifestOf(name)),
     create: serving('create', (_plural, { metadata, spec }) => rollouts.apply(spec, metadata)),
-    patch: serving('patch', (name, _type, { metadata: { annotations }, spec }) => rollouts.apply(spec, { name, annotations })),
+    patch: serving('patch', (name, _type, { metadata: { annotations }, spec }) =>
+      rollouts.apply(spec, { name, annotations }),
+    ),
     delete: serving('delete', (name) => rollouts.remove(name)),
   };
 }

@@ -19,7 +19,9 @@ function loadWorkflows(sdk) {
     'module',
     buildSync({
       stdin: {
-        contents: ['roll-out-nodes', 'replace-node', 'keep-nodes-fresh'].map((name) => `export * from './${name}.js';`).join(''),
+        contents: ['roll-out-nodes', 'replace-node', 'keep-nodes-fresh']
+          .map((name) => `export * from './${name}.js';`)
+          .join(''),
         resolveDir: 'src/workflows',
       },
       bundle: true,

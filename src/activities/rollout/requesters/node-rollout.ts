@@ -24,7 +24,9 @@ export const nodeRolloutRequester: Requester = {
     const { instanceId, newInstanceId, newNode: joined } = scope.replacement;
     // EC2 lists a terminated instance for an hour or so. The report can do without an image that it does not tell.
     const instances = await Promise.all(
-      [instanceId, newInstanceId ?? joined?.instanceId ?? []].flat().map((id) => services.aws.finder.recently(id).catch(() => undefined)),
+      [instanceId, newInstanceId ?? joined?.instanceId ?? []]
+        .flat()
+        .map((id) => services.aws.finder.recently(id).catch(() => undefined)),
     );
     const imageIdOf = (id: string): string | undefined => instances.find((one) => one?.id === id)?.imageId;
     return (set) => {

@@ -19,6 +19,7 @@ import {
   rivalsOf,
   type RolloutPlan,
   statusForRetry,
+  suppliersOf,
   withPlan,
 } from '../../domain/rollout/plan.js';
 import { isToBeRetried, type NodeRollout } from '../../domain/rollout/rollout.js';
@@ -98,9 +99,7 @@ export async function planRollout(scope: RolloutScope): Promise<StepState> {
     blockers: [],
   }));
 
-  const versions = [...status.groups.filter(({ into }) => into === undefined), ...status.pools].map(
-    (one) => `${oneLine(one.name)} launches ${describeVersion(one)}.`,
-  );
+  const versions = suppliersOf(status).map((one) => `${oneLine(one.name)} launches ${describeVersion(one)}.`);
   for (const warning of plan.warnings) scope.event('Warning', 'VersionSkew', warning);
   scope.event(
     'Normal',

@@ -12,7 +12,7 @@ import { capitalized, counted, listed, oneLine, sample, shell } from '../primiti
 import { formatTimestamp, HOUR_MS, MINUTE_MS } from '../primitives/time.js';
 import { isPaused, type ReplacementSet } from '../replacement/replacement.js';
 import { recordedNodes } from '../rollout/ledger.js';
-import { describeVersion } from '../rollout/plan.js';
+import { describeVersion, suppliersOf } from '../rollout/plan.js';
 import { awaitsApproval, describeTarget, type NodeRollout } from '../rollout/rollout.js';
 import { countsOf } from '../rollout/status.js';
 import { replacementWorkflowIdOf, workflowIdOf, workflowUrl } from '../temporal/names.js';
@@ -159,9 +159,7 @@ export function rolloutEvents(rollout: NodeRollout, links: Links): NotifiedEvent
       ),
     ];
 
-  const versions = [...status.groups.filter(({ into }) => into === undefined), ...status.pools].map(
-    describeVersion,
-  );
+  const versions = suppliersOf(status).map(describeVersion);
   const what = `${counted(status.total, 'node')} of ${describeTarget(rollout.spec.target)}${versions.length > 0 ? `, for ${listed(sample(versions, 3))}` : ''}`;
   const approve = `To approve it, run: ${shell`mortise rollout resume ${name}`}`;
   if (plannedAtMs === undefined) return [];

@@ -3,6 +3,7 @@ import type { Rejection } from '../api/node-rollout-policy.js';
 import type { Finding } from '../blockers/blocker.js';
 import { shell } from '../primitives/text.js';
 import { formatTimestamp, HOUR_MS } from '../primitives/time.js';
+import { suppliersOf } from '../rollout/plan.js';
 import { isAborted, type NodeRollout } from '../rollout/rollout.js';
 import type { StageGroup } from './groups.js';
 import { isOwnedBy, type RolloutPolicy, subjectOfPolicy } from './policy.js';
@@ -12,10 +13,7 @@ const MAX_REJECTIONS = 100;
 
 /** The version that the rollout moves to. Its own plan knows best, since a resumed rollout is planned again. */
 export function versionOfRollout({ status, origin }: NodeRollout): string | undefined {
-  return (
-    [...status.groups.filter(({ into }) => into === undefined), ...status.pools][0]?.version ??
-    origin?.version
-  );
+  return suppliersOf(status)[0]?.version ?? origin?.version;
 }
 
 function rejectionBy(

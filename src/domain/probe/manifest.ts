@@ -33,7 +33,17 @@ export interface Probe {
   failAfterMs: number;
 }
 
+/** The security contexts of the pods that Mortise creates. */
 // https://kubernetes.io/docs/concepts/security/pod-security-standards/#restricted
+export const RESTRICTED = {
+  pod: { runAsNonRoot: true, runAsUser: 65534, seccompProfile: { type: 'RuntimeDefault' } },
+  container: {
+    allowPrivilegeEscalation: false,
+    readOnlyRootFilesystem: true,
+    capabilities: { drop: ['ALL'] },
+  },
+};
+
 export function probeManifest({ image, pullSecrets }: ProbeSettings, probe: Probe): object {
   const { role, instanceId, newNode, nodeName, peers, failAfterMs } = probe;
   return {
@@ -56,7 +66,7 @@ export function probeManifest({ image, pullSecrets }: ProbeSettings, probe: Prob
       enableServiceLinks: false,
       imagePullSecrets: pullSecrets.map((name) => ({ name })),
       dnsConfig: { options: [{ name: 'timeout', value: '1' }] },
-      securityContext: { runAsNonRoot: true, runAsUser: 65534, seccompProfile: { type: 'RuntimeDefault' } },
+      securityContext: RESTRICTED.pod,
       containers: [
         {
           name: 'probe',
@@ -71,11 +81,7 @@ export function probeManifest({ image, pullSecrets }: ProbeSettings, probe: Prob
           terminationMessagePolicy: 'FallbackToLogsOnError',
           // With no requests, the kubelet of a full old node still admits the control.
           resources: { requests: { cpu: '0', memory: '0' }, limits: { memory: '128Mi' } },
-          securityContext: {
-            allowPrivilegeEscalation: false,
-            readOnlyRootFilesystem: true,
-            capabilities: { drop: ['ALL'] },
-          },
+          securityContext: RESTRICTED.container,
         },
       ],
     },

@@ -155,6 +155,11 @@ export function undoableGroups({
   );
 }
 
+/** The groups and pools that launch the new nodes. A group that a move empties launches none. */
+export function suppliersOf(status: RolloutStatus): (GroupRecord | RolloutStatus['pools'][number])[] {
+  return [...status.groups.filter(({ into }) => into === undefined), ...status.pools];
+}
+
 export function describeVersion({ version, image }: Pick<GroupRecord, 'version' | 'image'>): string {
   // A version names its image already if that comes from an SSM parameter.
   return image ? `${version.replace(/ with ami-\w+$/, '')} with ${image}` : version;

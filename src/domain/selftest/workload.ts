@@ -2,16 +2,15 @@
 import type { Node } from '../kubernetes/objects.js';
 import { HOSTNAME_LABEL, SELFTEST } from '../names/names.js';
 import { hashOf } from '../primitives/hash.js';
-import type { ProbeSettings } from '../probe/manifest.js';
+import { type ProbeSettings, RESTRICTED } from '../probe/manifest.js';
 
 export const REPLICAS = 2;
-export const FAILURE = 'the selftest fails this pod on a new node';
 const PORT = 8080;
 
 const SCRIPT = `
 const { NODE, ONLY_ON } = process.env;
 if (ONLY_ON && !ONLY_ON.split(',').includes(NODE)) {
-  console.error('${FAILURE}');
+  console.error('the selftest fails this pod on a new node');
   process.exit(1);
 }
 process.on('SIGTERM', () => process.exit());
@@ -58,11 +57,7 @@ export function workloadManifest(
     readinessProbe: { tcpSocket: { port: PORT }, periodSeconds: 2 },
     terminationMessagePolicy: 'FallbackToLogsOnError',
     resources: { requests: { cpu: '10m', memory: '32Mi' }, limits: { memory: '128Mi' } },
-    securityContext: {
-      allowPrivilegeEscalation: false,
-      readOnlyRootFilesystem: true,
-      capabilities: { drop: ['ALL'] },
-    },
+    securityContext: RESTRICTED.container,
   };
   const onlyOn = failsOnNewNodes ? members.map((node) => node.name).join() : '';
   const spec = {
@@ -78,7 +73,7 @@ export function workloadManifest(
     })),
     automountServiceAccountToken: false,
     imagePullSecrets: pullSecrets.map((secret) => ({ name: secret })),
-    securityContext: { runAsNonRoot: true, runAsUser: 65534, seccompProfile: { type: 'RuntimeDefault' } },
+    securityContext: RESTRICTED.pod,
   };
   return {
     apiVersion: 'apps/v1',

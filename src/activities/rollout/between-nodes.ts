@@ -1,5 +1,11 @@
 // The between-nodes hooks. They run just before a node's drain, so that what they have seen is fresh, and not before the first.
-import { type HookAnswer, type HookRun, withAnswer } from '../../domain/annotations/hook-run.js';
+import {
+  type HookAnswer,
+  type HookRun,
+  type HookWorkflow,
+  withAnswer,
+} from '../../domain/annotations/hook-run.js';
+import { hookWorkflowOf } from '../../domain/hooks/payload.js';
 import { awaitsCancellation, configuredFor, hasChanged, sequenceHooks } from '../../domain/hooks/sequence.js';
 import { turnFinding } from '../../domain/judge/drains.js';
 import type { ClusterView } from '../../domain/judge/workload.js';
@@ -72,6 +78,20 @@ export async function passHooks(
     ...notYet(...sequenceHooks({ ...facts, runs: scope.replacement.hooks ?? [] }, scope.nowMs).findings),
     gapMs,
   };
+}
+
+/** The user's workflow that the replacement waits for, if it does. */
+export function betweenNodesWorkflow({
+  services,
+  target,
+  rollout,
+}: ReplacementScope): HookWorkflow | undefined {
+  const { cluster, node } = target;
+  const own = rollout.status.underWay.find(({ uid }) => uid === node.uid);
+  const old = services.cache.nodes.get(node.name);
+  return own && awaitsTurn(own) && old?.uid === node.uid
+    ? hookWorkflowOf(cluster, old, own.hooks, services.policy.hooks)
+    : undefined;
 }
 
 export function recordBetweenNodes(scope: ReplacementScope, run: HookRun, answer: HookAnswer): Promise<void> {

@@ -7,7 +7,7 @@ import type {
 import type { StepRequest } from '../../domain/temporal/step.js';
 import { heartbeating, stepActivities } from '../shared/temporal.js';
 import { awaitDrainTurn } from './await-turn.js';
-import { recordBetweenNodes } from './between-nodes.js';
+import { betweenNodesWorkflow, recordBetweenNodes } from './between-nodes.js';
 import { chooseNextNodes } from './choose.js';
 import { drainOldNode } from './drain.js';
 import { removeOldNode } from './end-replacement.js';
@@ -56,9 +56,12 @@ export function rolloutActivities(services: RolloutServices): RolloutActivities 
       const scope = new RolloutScope(services, request.target, signal);
       return runStep<RolloutScope, object>(scope, request, () => step(scope, request), show);
     }),
-    ...stepActivities(REPLACEMENT_STEPS, (step, request: StepRequest<ReplacementTarget>, signal, show) =>
-      runStep<ReplacementScope, object>(replacementScopeOf(request, signal), request, step, show),
-    ),
+    ...stepActivities(REPLACEMENT_STEPS, (step, request: StepRequest<ReplacementTarget>, signal, show) => {
+      // A run that has begun again must not start a hook's workflow at an earlier step, whose end would cancel it.
+      const hookWorkflowOf = step === awaitDrainTurn ? betweenNodesWorkflow : undefined;
+      const scope = replacementScopeOf(request, signal);
+      return runStep<ReplacementScope, object>(scope, request, step, show, hookWorkflowOf);
+    }),
     recordBetweenNodesWorkflow,
   } as RolloutActivities & ReplacementActivities;
 }

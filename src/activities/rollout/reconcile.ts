@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { RolloutGone } from '../../clients/kubernetes/rollouts.js';
 import { reconnectDelayMs } from '../../clients/retry.js';
+import type { HookWorkflow } from '../../domain/annotations/hook-run.js';
 import { dated, explain, type Finding, sameBlockers } from '../../domain/blockers/blocker.js';
 import { sample } from '../../domain/primitives/text.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
@@ -35,6 +36,7 @@ export async function runStep<S extends Scope, Value>(
   { shown, phase = '', hookWorkflowId }: StepRequest<unknown>,
   step: (scope: S) => Promise<StepState<Value>>,
   show: (text: string) => void,
+  hookWorkflowOf?: (scope: S) => HookWorkflow | undefined,
 ): Promise<StepResult<Value>> {
   const { services, target, signal } = scope;
   const { cache, rollouts, clock } = services;
@@ -85,8 +87,7 @@ export async function runStep<S extends Scope, Value>(
 
       const hasChanged = !sameBlockers(blockers.first, shown) && clock.now() >= since.atMs + REPORT_AFTER_MS;
       // After a failure it is not known which child is wanted, and an answer would cancel the one that runs.
-      // A run that has begun again must not start the child at an earlier step, whose end would cancel it.
-      const hookWorkflow = failures > 0 || phase !== 'Ready' ? undefined : scope.hookWorkflow();
+      const hookWorkflow = failures > 0 ? undefined : hookWorkflowOf?.(scope);
       const canAnswer = failures === 0 || hookWorkflowId === undefined;
       if (canAnswer && (sleepMs !== undefined || hasChanged || hookWorkflow?.workflowId !== hookWorkflowId))
         return { status: 'waiting', blockers, sleepMs, hookWorkflow };

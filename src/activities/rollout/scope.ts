@@ -3,7 +3,6 @@ import pLimit from 'p-limit';
 import type { EventType } from '../../clients/kubernetes/events.js';
 import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
 import { markNode, type MarkOptions } from '../../clients/kubernetes/rollout-marks.js';
-import type { HookWorkflow } from '../../domain/annotations/hook-run.js';
 import type { Policy } from '../../domain/annotations/policy.js';
 import { apiVersionOf, NODE_POOL, NODE_ROLLOUT } from '../../domain/api/kinds.js';
 import {
@@ -13,7 +12,6 @@ import {
   type RolloutStatus,
 } from '../../domain/api/node-rollout.js';
 import type { Finding } from '../../domain/blockers/blocker.js';
-import { hookWorkflowOf } from '../../domain/hooks/payload.js';
 import type { Harm } from '../../domain/judge/facts.js';
 import { HARMS } from '../../domain/judge/healing.js';
 import {
@@ -34,7 +32,6 @@ import type { ProbeSettings } from '../../domain/probe/manifest.js';
 import { isDueForRepair } from '../../domain/repair/plan.js';
 import type { RepairSettings } from '../../domain/repair/settings.js';
 import {
-  awaitsTurn,
   isGoingBack,
   isStopping,
   type Obstacle,
@@ -129,11 +126,6 @@ export class Scope<Set extends ReplacementSet = ReplacementSet> {
   /** The blockers that the status has for this step. */
   get blockers(): readonly RecordedBlocker[] {
     return this.rollout.status.blockers;
-  }
-
-  /** The child workflow that this step waits for. */
-  hookWorkflow(): HookWorkflow | undefined {
-    return undefined;
   }
 
   async setBlockers(blockers: RecordedBlocker[]): Promise<void> {
@@ -283,16 +275,6 @@ export class ReplacementScope extends Scope {
   /** A repair has no object of its own. */
   protected override get eventSubject(): Identity & { apiVersion?: string; kind: string } {
     return this.target.rollout.kind === 'Repair' ? { kind: 'Node', ...this.target.node } : super.eventSubject;
-  }
-
-  override hookWorkflow(): HookWorkflow | undefined {
-    const { cache, policy } = this.services;
-    const { cluster, node } = this.target;
-    const own = this.rollout.status.underWay.find(({ uid }) => uid === node.uid);
-    const old = cache.nodes.get(node.name);
-    return own && awaitsTurn(own) && old?.uid === node.uid
-      ? hookWorkflowOf(cluster, old, own.hooks, policy.hooks)
-      : undefined;
   }
 
   override setBlockers(blockers: RecordedBlocker[]): Promise<void> {

@@ -1,104 +1,27 @@
 // `mortise preflight` on a large cluster, against listing its pods with kubectl.
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import pLimit from 'p-limit';
-import { isolated } from '../sandbox/aws/environment.js';
-import { nodeManifest, pdbManifest } from '../sandbox/manifests.js';
+import { nodeManifest } from '../sandbox/manifests.js';
 import { MORTISE_BIN } from '../src/workers/paths.js';
-import { peakMegabytes } from './processes.js';
+import { addPods, timeCommand, ZONE } from './large-cluster.js';
 
-const [PODS_A_NODE, REPLICAS] = [30, 10];
-const [ZONE, HOST] = ['topology.kubernetes.io/zone', 'kubernetes.io/hostname'];
-
-/** A third of the workloads keep their pods on different nodes, and a third spread them over the zones. */
-function specOf(app, number) {
-  const labelSelector = { matchLabels: { app } };
-  const env = Array.from({ length: 8 }, (_, index) => ({
-    name: `SETTING_${index}`,
-    value: `${app}-${index}`,
-  }));
-  const rules = [
-    {
-      affinity: {
-        podAntiAffinity: {
-          requiredDuringSchedulingIgnoredDuringExecution: [{ labelSelector, topologyKey: HOST }],
-        },
-      },
-    },
-    {
-      topologySpreadConstraints: [
-        { labelSelector, topologyKey: ZONE, maxSkew: 2, whenUnsatisfiable: 'DoNotSchedule' },
-      ],
-    },
-    {},
-  ];
-  const resources = { requests: { cpu: `${100 + 50 * (number % 8)}m`, memory: '1Gi' } };
-  return {
-    containers: [{ name: 'main', image: `example.com/${app}:1`, env, resources }],
-    ...rules[number % 3],
-  };
-}
-
-/** Adds nodes in blocks of 100. The pods belong to ConfigMaps, so that no controller adds to them or collects them. */
+/** Adds nodes in blocks of 100. */
 async function grow(arena, from, to) {
-  const { api, sandbox } = arena;
   for (let block = from / 100; block < to / 100; block++) {
-    const namespace = `team-${block}`;
     const names = Array.from({ length: 100 }, (_, index) => `node-${100 * block + index}`);
-    await sandbox.create({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace } });
     await pLimit(8).map(names, (name, index) =>
-      sandbox.create(nodeManifest(name, undefined, { [ZONE]: 'abc'[index % 3] })),
+      arena.sandbox.create(nodeManifest(name, undefined, { [ZONE]: 'abc'[index % 3] })),
     );
-    await pLimit(8).map([...Array((100 * PODS_A_NODE) / REPLICAS).keys()], async (number) => {
-      const app = `app-${number}`;
-      const { metadata } = await api.create(`/api/v1/namespaces/${namespace}/configmaps`, {
-        metadata: { name: app },
-      });
-      const ownerReferences = [
-        { apiVersion: 'v1', kind: 'ConfigMap', name: app, uid: metadata.uid, controller: true },
-      ];
-      for (let replica = 0; replica < REPLICAS; replica++) {
-        const spec = { ...specOf(app, number), nodeName: names[(number * REPLICAS + replica) % 100] };
-        await sandbox.create({
-          apiVersion: 'v1',
-          kind: 'Pod',
-          metadata: { name: `${app}-${replica}`, namespace, labels: { app }, ownerReferences },
-          spec,
-        });
-      }
-      if (number % 10 === 0)
-        await sandbox.create(pdbManifest(app, namespace, app, { minAvailable: REPLICAS - 1 }));
-    });
-    await arena.podsRun();
+    await addPods(arena, `team-${block}`, names);
   }
-}
-
-/** The median of three runs. Memory is sampled every 50 ms. */
-async function measure(arena, command, args) {
-  const runs = [];
-  while (runs.length < 3) {
-    const startedAtMs = Date.now();
-    const child = spawn(command, args, {
-      env: isolated({ ...arena.sandbox.variables, HOME: arena.sandbox.folder }),
-      stdio: ['ignore', 'ignore', 'inherit'],
-    });
-    let megabytes = 0;
-    const sampler = setInterval(() => (megabytes = peakMegabytes(child) || megabytes), 50);
-    const [code] = await once(child, 'exit');
-    clearInterval(sampler);
-    if (code !== 0) throw new Error(`${args.join(' ')} exited with ${code}.`);
-    runs.push({ seconds: (Date.now() - startedAtMs) / 1000, megabytes });
-  }
-  return runs.sort((a, b) => a.seconds - b.seconds)[1];
 }
 
 export async function preflight(arena) {
   const mortise = (...args) =>
-    measure(arena, process.execPath, [MORTISE_BIN, 'preflight', '-o', 'json', ...args]);
+    timeCommand(arena, process.execPath, [MORTISE_BIN, 'preflight', '-o', 'json', ...args]);
   await grow(arena, 0, 100);
   const small = await mortise();
   await grow(arena, 100, 1000);
-  const kubectl = await measure(arena, arena.sandbox.kubectl, ['get', 'pods', '-A', '-o', 'json']);
+  const kubectl = await timeCommand(arena, arena.sandbox.kubectl, ['get', 'pods', '-A', '-o', 'json']);
   const large = await mortise();
   return [
     { work: 'preflight on 3,000 pods, s', mortise: small.seconds },

@@ -4,6 +4,7 @@ import { objectPath, workloadManifest } from '../sandbox/manifests.js';
 import { pause } from '../src/clients/retry.js';
 import { until } from '../test/support/scene.js';
 import { SHUTDOWN_MS } from './arena.js';
+import { SIZES } from './commands.js';
 import { mortiseIn, scriptIn } from './contenders.js';
 import { karpenter } from './karpenter.js';
 import { endFull, median, medianOf, profileOf, secondsAfterPdbOpens, secondsOf } from './measures.js';
@@ -165,5 +166,6 @@ export const SCENARIOS = {
   karpenter,
   relist,
   ...ROLLOUTS,
+  ...SIZES,
   ...MECHANISMS,
 };

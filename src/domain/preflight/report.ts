@@ -22,6 +22,8 @@ export const OWN_KINDS = [
   'PlacementUnknown',
 ] as const;
 
+const TOO_FEW_REPLICAS = ['SingleReplica', 'AllReplicasOnOneNode'];
+
 /** Who would notice that a workload is down, worst first. */
 const AUDIENCES = ['outside', 'api-server', 'cluster', undefined, 'nobody'] as const;
 
@@ -87,13 +89,12 @@ export class Findings {
   /** The worst come first. A `minor` one is of a workload that nobody calls. */
   sorted(): { findings: PreflightFinding[]; minor: PreflightFinding[] } {
     const rankOf = ({ audience }: Cause): number => AUDIENCES.indexOf(audience);
-    // A webhook's row says all that the one about its replicas would.
-    const isRepeated = (cause: Cause): boolean =>
-      ['SingleReplica', 'AllReplicasOnOneNode'].includes(cause.kind) &&
-      cause.audience !== 'outside' &&
-      this.has({ ...cause, kind: 'WebhookDown' });
+    // A webhook's row stands for the one about its replicas, which has the same cause and the same fix.
     const rows = [...this.rows.values()]
-      .filter(({ cause }) => !isRepeated(cause))
+      .filter(
+        ({ cause }) => !TOO_FEW_REPLICAS.includes(cause.kind) || !this.has({ ...cause, kind: 'WebhookDown' }),
+      )
+      .map((row) => ({ ...row, cause: this.withOutsideTraffic(row.cause) }))
       .sort(
         ({ cause: a }, { cause: b }) =>
           severityOf(a) - severityOf(b) || rankOf(a) - rankOf(b) || byText(keyOf(a), keyOf(b)),
@@ -112,6 +113,15 @@ export class Findings {
           advice,
         }));
     return { findings: rowsOf(false), minor: rowsOf(true) };
+  }
+
+  /** An ingress controller often serves its own webhook. */
+  private withOutsideTraffic(cause: Cause): Cause {
+    const isOutside = (kind: string): boolean =>
+      this.rows.get(keyOf({ ...cause, kind }))?.cause.audience === 'outside';
+    if (cause.kind !== 'WebhookDown' || !TOO_FEW_REPLICAS.some(isOutside)) return cause;
+    const message = `${cause.message} It also takes traffic from outside the cluster, which would stop.`;
+    return { ...cause, message, audience: 'outside' };
   }
 }
 

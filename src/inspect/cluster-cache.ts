@@ -36,7 +36,15 @@ import type { NodeClaim } from '../domain/node-claim/node-claim.js';
 import type { Member } from '../domain/node-pool/members.js';
 import { currentFirst, supersedes } from '../domain/ownership/current-node.js';
 import { asksForTermination, mortiseMayEnd, type Owner, ownerOf } from '../domain/ownership/owner.js';
-import type { ClusterFacts, Facts, Fleet, Replicas, Surging } from '../domain/termination/facts.js';
+import type {
+  ClusterFacts,
+  EndpointChanges,
+  Facts,
+  Fleet,
+  Replicas,
+  Surging,
+} from '../domain/termination/facts.js';
+import { changesEndpoint, withChange } from '../domain/termination/kube-proxy.js';
 import { RECREATION_MS } from '../domain/termination/last-replica.js';
 import { fleetOf } from '../domain/termination/pacing.js';
 import { isLocalTo } from '../domain/termination/volumes.js';
@@ -53,6 +61,7 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
   readonly deployments: Informer<Deployment>;
   private readonly byNode = new EventEmitter<Record<string, []>>();
   private fleet: Fleet | undefined;
+  private endpointChanges: EndpointChanges | undefined;
   /** The UIDs of the pods whose eviction this process has just sent. */
   readonly evicting = new LRUCache<string, true>({ max: 20_000, ttl: RECREATION_MS });
   /** By workload, when one of its pods last began to terminate or went. */
@@ -85,6 +94,8 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
     this.pods.on('change', (before, after) => {
       const isLoss = before && (!after || (after.deletion && !before.deletion));
       if (isLoss) this.losses.set(workloadKeyOf(before) ?? '', Date.now());
+      if (before && changesEndpoint(before, after) && this.isBehindService(before))
+        this.endpointChanges = withChange(this.endpointChanges, Date.now());
       this.touch((after ?? before)?.nodeName);
       this.touchSurged(after ?? before);
       this.touchLastReplicas();
@@ -233,8 +244,7 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
         .filter((volume) => onDisks.some((one) => isLocalTo(volume, one.node, one.pods))),
       deploymentOf: (pod) => this.withPods(this.deploymentOf(pod)),
       replicasOf: memoized((key) => this.replicasOf(key)),
-      isBehindService: (pod) =>
-        this.services.group(`namespace/${pod.namespace}`).some((service) => selects(service, pod)),
+      endpoints: { isBehindService: (pod) => this.isBehindService(pod), changes: this.endpointChanges },
       podsUnder: (pdb) => this.pods.group(`namespace/${pdb.namespace}`).filter((pod) => selects(pdb, pod)),
       fleet: () =>
         (this.fleet ??= fleetOf(
@@ -260,6 +270,10 @@ export class ClusterCache extends EventEmitter<{ touched: [nodeName: string] }> 
     // The name has a prefix because an emitter treats some names, "error" among them, as its own.
     this.byNode.on(`node/${nodeName}`, listener);
     return () => this.byNode.off(`node/${nodeName}`, listener);
+  }
+
+  private isBehindService(pod: Pod): boolean {
+    return this.services.group(`namespace/${pod.namespace}`).some((service) => selects(service, pod));
   }
 
   private replicasOf(key: string): Replicas {

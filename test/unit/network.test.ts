@@ -3,7 +3,6 @@ import { parsePod } from '../../src/clients/kubernetes/pods.js';
 import { lacksCni } from '../../src/domain/judge/fitness.js';
 import { controlNodeFor, judgeNetwork } from '../../src/domain/judge/network.js';
 import { watch } from '../../src/domain/judge/watch.js';
-import { awaitNewReplica } from '../../src/domain/termination/new-replica.js';
 import { aLiveNode, aPod, NOW, seconds } from '../support/facts.js';
 import { ago, judgeFacts, WEB, webPod } from '../support/judge-facts.js';
 
@@ -131,33 +130,6 @@ describe('a cause that waiting will not mend', () => {
     assert.deepEqual(
       [lacks(4, detail), lacks(3, detail), lacks(9, 'PLEG'), lacks(4, detail, aLiveNode({ ready: false }))],
       [true, false, false, false],
-    );
-  });
-});
-
-describe('a pod whose sibling has just become Ready', () => {
-  const own = webPod('a', 'old');
-  const fresh = (readySinceMs, fields = {}) =>
-    webPod('b', 'new', { createdAtMs: ago(1), readySinceMs, ...fields });
-  const waitMs = (others, isBehindService = true) => {
-    const facts = {
-      node: aLiveNode(),
-      replicasOf: () => ({ pods: [own, ...others] }),
-      isBehindService: () => isBehindService,
-    };
-    return (awaitNewReplica(own, facts, NOW) ?? NOW) - NOW;
-  };
-
-  it('stays until kube-proxy can change its rules again', () => {
-    assert.deepEqual([waitMs([fresh(NOW - 500)]), waitMs([fresh(NOW - 3000)])], [2500, 0]);
-  });
-  it('goes at once if no Service selects it', () => assert.equal(waitMs([fresh(NOW)], false), 0));
-  it('is not held by an old pod that flaps, a clock that is ahead, or a large workload', () => {
-    const many = Array.from({ length: 5 }, () => fresh(NOW));
-    const held = [[fresh(NOW, { createdAtMs: ago(11) })], [fresh(NOW + seconds(60))], many];
-    assert.deepEqual(
-      held.map((others) => waitMs(others)),
-      [0, 0, 0],
     );
   });
 });

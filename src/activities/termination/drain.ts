@@ -27,14 +27,15 @@ export const drain: TerminationStep<RemovePods> = {
   async perform(state) {
     await state.rereadNode();
     const [facts, wave] = [state.facts(), dueWave(state)];
+    // The wave's own first evictions change the endpoints, which must not hold back the rest of it.
     const isStillToEvict = ({ uid }: Pod): boolean =>
-      dueWave(state)?.evictions.some(({ pod }) => pod.uid === uid) ?? false;
+      dueWave(state, { endpoints: undefined })?.evictions.some(({ pod }) => pod.uid === uid) ?? false;
     if (facts && wave) await removePods(state, facts, wave, isStillToEvict);
   },
 };
 
-function dueWave(state: NodeState): Wave | undefined {
-  const action = state.dueAction();
+function dueWave(state: NodeState, others?: Partial<Facts>): Wave | undefined {
+  const action = state.dueAction(others);
   return action?.type === 'remove-pods' ? (action as RemovePods) : undefined;
 }
 

@@ -100,12 +100,12 @@ export class NodeState {
     return this.scope.services.clock.now();
   }
 
-  /** The action that the whole assessment calls for at this moment, with these pods in place of the cache's. */
-  dueAction(pods?: Pod[]): NodeAction | undefined {
+  /** The action that the whole assessment calls for at this moment, with these facts in place of the cache's. */
+  dueAction(others?: Partial<Facts>): NodeAction | undefined {
     const facts = this.facts();
     if (!facts || this.scope.signal.aborted || this.scope.services.cache.problem || !this.isInCharge)
       return undefined;
-    return assess({ ...facts, pods: pods ?? facts.pods }, this.nowMs).action;
+    return assess({ ...facts, ...others }, this.nowMs).action;
   }
 
   /** Gives the cache up to a second to catch up with the API server. */

@@ -26,7 +26,7 @@ export const terminateInstance: TerminationStep<EndNode> = {
 /** This cannot be undone, so it rests on the API server's own answers and not on the cache. */
 async function terminateIfDrained(state: NodeState): Promise<void> {
   const { scope } = state;
-  const isDue = (pods?: Pod[]): boolean => state.dueAction(pods)?.type === 'terminate';
+  const isDue = (pods?: Pod[]): boolean => state.dueAction(pods && { pods })?.type === 'terminate';
   const pods = await listPodsOn(scope.services.api, scope.target.node.name, scope.signal);
   await state.rereadNode();
   const facts = state.facts();

@@ -51,10 +51,14 @@ const containerStatus = z.object({
   lastState: z.object({ terminated: termination }).optional(),
 });
 
+const container = z.object({ lifecycle: z.object({ preStop: z.object({}).optional() }).optional() });
+
 const podSchema = z.object({
   metadata,
   spec: z.object({
     nodeName: optionalText,
+    initContainers: listOf(container),
+    containers: listOf(container),
     restartPolicy: z.string().default('Always'),
     priorityClassName: z.string().default(''),
     terminationGracePeriodSeconds: graceSeconds.default(30),
@@ -138,6 +142,7 @@ export function parsePod(raw: unknown): Pod {
     surgeFailed: surged && !surge,
     readySinceMs: (readiness ?? binding)?.lastTransitionTime ?? undefined,
     revision: revisionOf(templateLabels),
+    hasPreStop: [...spec.containers, ...spec.initContainers].some(({ lifecycle }) => lifecycle?.preStop),
     isBatch: spec.restartPolicy !== 'Always',
     endsWithNode: endsWithNode(labels, metadata.annotations),
     isDaemon: ownerReferences.some(isDaemonSet),

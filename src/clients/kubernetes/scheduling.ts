@@ -51,7 +51,6 @@ const container = z.object({
     z.object({ name: z.string(), mountPath: z.string(), readOnly: z.boolean().default(false) }),
   ),
   restartPolicy: z.string().optional(),
-  lifecycle: z.object({ preStop: z.object({}).optional() }).optional(),
   resources,
   ports: listOf(
     z.object({
@@ -160,15 +159,13 @@ export const PODS_WITH_SCHEDULING: Resource<Pod> = {
     return Object.assign(pod, {
       scheduling,
       emptyDirs: shareNames(emptyDirs),
-      withoutPreStop: withoutPreStop(spec),
+      server: serverOf(spec),
       accepts: metadata.annotations?.[ACCEPT],
     });
   },
 };
 
-/** A hook on any container shows that its owner has thought of this, as when a proxy sidecar has one. */
-function withoutPreStop({ containers, initContainers }: Spec): string | undefined {
-  if ([...containers, ...initContainers].some(({ lifecycle }) => lifecycle?.preStop)) return undefined;
+function serverOf({ containers }: Spec): string | undefined {
   return (containers.find(({ ports }) => ports.length > 0) ?? containers[0])?.name;
 }
 

@@ -178,6 +178,8 @@ export interface Pod extends Identity {
   ready: boolean;
   /** When its readiness last changed or, until its kubelet has reported any, when it was given a node. */
   readySinceMs?: number;
+  /** A hook on any container counts, as on a proxy sidecar, since it shows that the owner has thought of shutdown. */
+  hasPreStop?: boolean;
   /** Present once a container of it has restarted. The count is of the one that has done so most often. */
   restarts?: { count: number; lastAtMs: number };
   /** What the kubelet says is wrong with a container, or last was. */
@@ -222,8 +224,8 @@ export interface Pod extends Identity {
   scheduling?: Scheduling;
   /** Those on disk that may hold data. */
   emptyDirs?: readonly string[];
-  /** The container that serves, if none has a `preStop` hook. */
-  withoutPreStop?: string;
+  /** The name of the container that takes its requests. */
+  server?: string;
   /** The value of `mortise.sh/accept`. */
   accepts?: string;
   /** Present once the pod is terminating. `dueAtMs` already includes the grace. */

@@ -106,9 +106,9 @@ const PRE_STOP_SECONDS = 10;
 /** A pod gets its SIGTERM at the same time as the Service's proxies are told, so they go on sending it connections. */
 // https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle/#pod-termination
 function requestRisk(pod: Pod, { servicesOf }: PreflightFacts): Cause | undefined {
-  const { withoutPreStop: name, namespace, controller, labels } = pod;
+  const { server: name, hasPreStop, namespace, controller, labels } = pod;
   const service = servicesOf(pod).find(({ callers }) => callers !== 'scrapers');
-  if (name === undefined || !service || !controller || isKnownController(labels)) return undefined;
+  if (hasPreStop || !service || !controller || isKnownController(labels)) return undefined;
   const message = `Pod ${qualifiedName(pod)} is behind Service ${service.name} and has no preStop hook, so requests can fail between its SIGTERM and its removal from the Service.`;
   const lifecycle = { preStop: { sleep: { seconds: PRE_STOP_SECONDS } } };
   const patch = JSON.stringify({ spec: { template: { spec: { containers: [{ name, lifecycle }] } } } });

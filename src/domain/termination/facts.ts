@@ -101,8 +101,15 @@ export interface ClusterFacts {
   /** These are on demand as well, because few decisions need them. */
   deploymentOf: (pod: Pod) => Surging | undefined;
   replicasOf: (pod: Pod) => Replicas;
-  isBehindService?: (pod: Pod) => boolean;
   podsUnder: (pdb: Pdb) => readonly Pod[];
+  /** Without it, no eviction waits for kube-proxy. */
+  endpoints?: { isBehindService: (pod: Pod) => boolean; changes?: EndpointChanges };
+}
+
+/** The latest run of changes to any Service's endpoints, as this process saw them. A kubelet's own times can be seconds off. */
+export interface EndpointChanges {
+  firstAtMs: number;
+  lastAtMs: number;
 }
 
 export interface Facts extends ClusterFacts {

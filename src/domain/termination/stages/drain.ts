@@ -2,9 +2,9 @@ import { blockerKey, type Finding } from '../../blockers/blocker.js';
 import type { Pod } from '../../kubernetes/objects.js';
 import { earliest, formatTimestamp } from '../../primitives/time.js';
 import type { Facts } from '../facts.js';
+import { awaitKubeProxy } from '../kube-proxy.js';
 import { awaitOtherReplica } from '../last-replica.js';
 import { backendFinding, excludeByMs, neededBackends } from '../local-traffic.js';
-import { awaitNewReplica } from '../new-replica.js';
 import { refusalFinding } from '../pdb-findings.js';
 import { pdbCoverageOf, pdbStateKey, unschedulableUnder } from '../pdbs.js';
 import { exitingFinding, stuckFinding, unansweredEvictionFinding, waitFinding } from '../pod-findings.js';
@@ -74,6 +74,7 @@ function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<
   const timeoutsMs = [nextAtMs, backends.length > 0 ? excludeByMs(facts.node) : undefined];
   const obstacles: Finding[] = [];
   const exiting: Pod[] = [];
+  const sent: Pod[] = [];
   const watching: string[] = [];
   let awaitingWatch = false;
 
@@ -117,17 +118,9 @@ function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<
       timeoutsMs.push(last.untilMs);
       continue;
     }
-    const staysUntilMs =
-      verdict.action === 'evict' && !answer ? awaitNewReplica(pod, facts, nowMs) : undefined;
-    if (staysUntilMs !== undefined) {
-      watching.push(`${pod.uid} awaits kube-proxy`);
-      timeoutsMs.push(staysUntilMs);
-      awaitingWatch = true;
-      continue;
-    }
     const pending = coverage.state === 'exhausted' ? unschedulableUnder(coverage.pdb, facts) : undefined;
     watching.push(`${pod.uid} ${verdict.action} ${pdbState}${pending?.uid ?? ''}`);
-    if (answer?.outcome === 'accepted') awaitingWatch = true;
+    if (answer?.outcome === 'accepted') sent.push(pod);
     else if (answer?.outcome === 'unanswered')
       obstacles.push(unansweredEvictionFinding(pod, answer.askedAtMs));
     else if (answer?.pdbState === pdbState)
@@ -141,6 +134,11 @@ function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<
         shortfall: surge.step === 'evict' ? surge.shortfall : undefined,
       });
   }
+
+  const toEvict = wave.evictions.map(({ pod }) => pod);
+  const deferred = awaitKubeProxy(toEvict, sent, facts, context);
+  wave.evictions = wave.evictions.filter(({ pod }) => !deferred?.pods.includes(pod));
+  timeoutsMs.push(deferred?.untilMs);
 
   const queued = leaving.filter((judged) => !due.has(judged)).map(({ pod }) => pod);
   const wakeAtMs = earliest(
@@ -162,7 +160,7 @@ function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<
     action: Object.values(wave).flat().length > 0 ? { type: 'remove-pods', ...wave } : undefined,
     // Several pods can wait for one that cannot be scheduled.
     findings: [...new Map(obstacles.map((finding) => [blockerKey(finding), finding])).values()],
-    unsettled: awaitingWatch,
+    unsettled: awaitingWatch || sent.length > 0 || deferred !== undefined,
     watching,
     wakeAtMs,
     queued,

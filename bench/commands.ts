@@ -27,7 +27,6 @@ const COMMANDS = [
   'force NODE --dry-run',
   'retire NODE --dry-run',
   'release NODE --dry-run',
-  'teardown --dry-run',
 ];
 const AFTER_A_ROLLOUT = ['rollout status all', 'rollout report all', 'history all', 'history -n NAMESPACE'];
 
@@ -93,7 +92,7 @@ async function largeRollout(arena, size) {
 }
 
 export const SIZES = {
-  commandsOnFive: (arena) => commands(arena, 5),
+  commandsOnTen: (arena) => commands(arena, 10),
   commandsOnThousand: (arena) => commands(arena, 1000),
   rolloutOfHundred: (arena) => largeRollout(arena, 100),
   rolloutOfThousand: (arena) => largeRollout(arena, 1000),

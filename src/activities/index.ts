@@ -83,6 +83,7 @@ export function activitiesOf(
       repair,
       probe,
       placement: new PlacementCache(services, stopping),
+      groupsBeingAsked: new Set(),
     }),
     ...policyActivities(services, refreshMs),
     ...hookActivities(workflows),

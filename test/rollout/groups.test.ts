@@ -59,6 +59,14 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
     assert.ok(!groupWrites().includes('EnterStandby'));
   });
 
+  it('checks the group about once for each launch, however many nodes wait to be launched', async () => {
+    const group = await scene.group(8);
+    await group.publish();
+    await scene.ended(await scene.rollOut(group, { maxSurge: '100%', parallel: 8 }), 'Complete');
+    const checks = scene.awsCalls('autoscaling:DescribeLifecycleHooks').length;
+    assert.ok(checks <= 16, `${checks} checks for 8 launches`);
+  });
+
   it('also raises it where leaving Standby would run a launch hook again', async () => {
     const group = await scene.group(1);
     group.state.hooks.set('boot', {

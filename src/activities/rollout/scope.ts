@@ -51,6 +51,8 @@ export interface RolloutServices extends Services {
   policy: Policy;
   nodeSelector: Selector;
   placement: PlacementCache;
+  /** The Auto Scaling groups that a replacement in this process is asking for a node just now. */
+  groupsBeingAsked: Set<string>;
   /** Absent while repair is off. */
   repair?: RepairSettings;
   /** Absent while the network probe is off. */

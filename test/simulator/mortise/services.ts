@@ -52,6 +52,7 @@ export function servicesOf(world, { onRolloutChange, sleep }) {
     repair: hasRepair ? { afterMs: 5 * MINUTE_MS, drainTimeoutMs: 10 * MINUTE_MS } : undefined,
     config: { hooks: [{ settings: HOOK, endpoint }] },
     podWarnings: { lastOf: async () => undefined },
+    groupsBeingAsked: new Set(),
     hookRequests: { share: (_key, ask) => ask() },
     events: {
       recordAndLog: (_subject, _type, reason, message) => world.tell(`Event ${reason}: ${message}`),

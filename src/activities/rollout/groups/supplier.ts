@@ -80,6 +80,14 @@ async function ask(scope: ReplacementScope, name: string, old: Node): Promise<St
   if (groupRecordIn(scope.rollout, name).change)
     return request(scope, name, () => undefined).then(() => notYet());
 
+  // Only one replacement's request can be recorded, so the others' reads would only use up the account's rate limit.
+  const { groupsBeingAsked } = scope.services;
+  if (groupsBeingAsked.has(name)) return notYet();
+  groupsBeingAsked.add(name);
+  return requestLaunch(scope, name, old).finally(() => groupsBeingAsked.delete(name));
+}
+
+async function requestLaunch(scope: ReplacementScope, name: string, old: Node): Promise<StepState> {
   const groups = await readGroups(scope, name, LAUNCH_POLL_MS);
   const [group, oldGroup = group] = groups;
   if (groups.some((one) => isStale(one, groupRecordIn(scope.rollout, one.name), scope.nowMs)))

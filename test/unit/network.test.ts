@@ -3,7 +3,7 @@ import { parsePod } from '../../src/clients/kubernetes/pods.js';
 import { lacksCni } from '../../src/domain/judge/fitness.js';
 import { controlNodeFor, judgeNetwork } from '../../src/domain/judge/network.js';
 import { watch } from '../../src/domain/judge/watch.js';
-import { aLiveNode, aPod, NOW, seconds } from '../support/facts.js';
+import { aLiveNode, aPod, NOW } from '../support/facts.js';
 import { ago, judgeFacts, WEB, webPod } from '../support/judge-facts.js';
 
 const on = (nodeName) => (ageMinutes, fields) => {

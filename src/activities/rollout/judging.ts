@@ -96,11 +96,19 @@ export async function readWarnings(
 
 /** With the taint, the scheduler prefers the new nodes, so that a pod moves once. It resolves to whether all were right already. */
 export async function syncOldTaints(scope: Scope): Promise<boolean> {
-  const taint = wantsOldNodesTainted(scope.rollout, scope.nowMs) ? 'PreferNoSchedule' : null;
-  const wrong = scope.markedNodes.filter(
-    (node) =>
-      node.rollout?.role === 'old' && !isTerminating(node) && (rolloutTaintOf(node) ?? null) !== taint,
-  );
-  if (wrong.length > 0) await writeEach(wrong, (node) => scope.taint(node, taint));
-  return wrong.length === 0;
+  const wanted = (): 'PreferNoSchedule' | null =>
+    wantsOldNodesTainted(scope.rollout, scope.nowMs) ? 'PreferNoSchedule' : null;
+  const lacking = (taint: string | null): Node[] =>
+    scope.markedNodes.filter(
+      (node) =>
+        node.rollout?.role === 'old' && !isTerminating(node) && (rolloutTaintOf(node) ?? null) !== taint,
+    );
+  if (lacking(wanted()).length === 0) return true;
+
+  await scope.services.inTaintTurn(() => {
+    const taint = wanted();
+    // A thousand writes take long enough for the next drain to begin, which would have to undo the rest of them.
+    return writeEach(lacking(taint), async (node) => taint === wanted() && scope.taint(node, taint));
+  });
+  return false;
 }

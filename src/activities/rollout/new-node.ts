@@ -32,6 +32,8 @@ export async function addNewNode(scope: ReplacementScope): Promise<StepState> {
     await requesterOf(scope).takeOldNode(scope);
   const stopped = await checkWanted(scope);
   if (stopped ?? isAsked) return stopped ?? DONE;
+  // Every write to the record wakes all that wait, and each would read its Node again.
+  if (supplierOf(scope).isBusy?.(scope)) return notYet();
 
   const { replacement } = scope;
   const old = await scope.readOldNode();

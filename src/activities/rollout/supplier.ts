@@ -8,6 +8,8 @@ import { notYet, type ReplacementScope, type StepState } from './scope.js';
 export interface Supplier {
   /** Asks for a new node, unless that has been done. */
   ask: (scope: ReplacementScope, old: Node) => Promise<StepState>;
+  /** Whether it is being asked for another node just now, and takes one request at a time. */
+  isBusy?: (scope: ReplacementScope) => boolean;
   /** Keeps `newInstanceId` true, through the loss of an instance. It is done when there is one, or none is coming. */
   follow: (scope: ReplacementScope) => Promise<StepState>;
   /** Why a Node that looks fit is not in service yet. */

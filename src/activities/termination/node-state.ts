@@ -3,7 +3,7 @@ import { within } from '../../clients/retry.js';
 import type { Policy } from '../../domain/annotations/policy.js';
 import type { Instance, JoiningInstance } from '../../domain/aws/instance.js';
 import type { Blocker } from '../../domain/blockers/blocker.js';
-import type { Node, Pod } from '../../domain/kubernetes/objects.js';
+import type { Node } from '../../domain/kubernetes/objects.js';
 import { asksForTermination } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
 import { assess } from '../../domain/termination/assess.js';

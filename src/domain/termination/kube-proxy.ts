@@ -36,7 +36,7 @@ export function awaitKubeProxy(
   context: DrainContext,
 ): { pods: Pod[]; untilMs: number } | undefined {
   const { endpoints, node, isDrainedByOthers } = facts;
-  if (!endpoints || !node.ready || node.notices?.reclaimAtMs !== undefined || isDrainedByOthers)
+  if (!endpoints || !node.ready || node.notices.reclaimAtMs !== undefined || isDrainedByOthers)
     return undefined;
   const { nowMs } = context;
   const { firstAtMs = 0, lastAtMs = 0 } = endpoints.changes ?? {};

@@ -43,6 +43,7 @@ const LOSS_POLL_MS = 5 * SECOND_MS;
 export function groupSupplier(name: string): Supplier {
   return {
     ask: (scope, old) => ask(scope, name, old),
+    isBusy: ({ services }) => services.groupsBeingAsked.has(name),
     follow: (scope) => follow(scope, name),
     whyNotReady: (scope) => whyNotInService(scope, name),
     whyLate: ({ services, replacement }) =>

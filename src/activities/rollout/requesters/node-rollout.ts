@@ -10,6 +10,7 @@ export const nodeRolloutRequester: Requester = {
   isPlanned: true,
 
   async takeOldNode(scope) {
+    if ((await scope.oldNode())?.rollout?.disabledScaleDown) return;
     const old = await scope.readOldNode();
     if (scope.hasMarked(old) && !isTerminating(old) && !old.rollout.disabledScaleDown)
       await scope.mark(old, old.rollout, { isUnderWay: true });

@@ -1,16 +1,15 @@
 import assert from 'node:assert/strict';
 import { assess } from '../../src/domain/termination/assess.js';
 import { changesEndpoint, withChange } from '../../src/domain/termination/kube-proxy.js';
-import { aCordonedNode, aPod, factsOf, NOW, seconds } from '../support/facts.js';
+import { aCordonedNode, aPdb, aPod, factsOf, NOW, seconds } from '../support/facts.js';
 
 const server = (name, fields = {}) =>
   aPod({ name, nodeName: 'node', controller: { kind: 'Deployment', name }, ...fields });
 const hooked = server('hooked', { hasPreStop: true });
 const changed = (firstAgoMs, lastAgoMs) => ({ firstAtMs: NOW - firstAgoMs, lastAtMs: NOW - lastAgoMs });
 
-/** Gives the pods that are evicted now, and how soon the drain looks again if any has to stay. */
-function drain(pods, { changes, isAlone = false, ...fields } = {}) {
-  const { action, wakeAtMs, unsettled } = assess(
+function assessed(pods, { changes, isAlone = false, nowMs = NOW, ...fields } = {}) {
+  return assess(
     factsOf({
       pods,
       endpoints: { isBehindService: ({ name }) => name !== 'worker', changes },
@@ -21,9 +20,8 @@ function drain(pods, { changes, isAlone = false, ...fields } = {}) {
       }),
       ...fields,
     }),
-    NOW,
+    nowMs,
   );
-  return [action?.evictions.map(({ pod }) => pod.name).join() ?? '', unsettled ? wakeAtMs - NOW : undefined];
 }
 
 describe('a pod behind a Service that has no preStop hook', () => {
@@ -33,26 +31,47 @@ describe('a pod behind a Service that has no preStop hook', () => {
   const endingIn = (count) => aCordonedNode({ deadline: { atMs: NOW + seconds(count) } });
   const reclaimed = aCordonedNode({ notices: { reclaimAtMs: NOW + seconds(120) } });
 
+  const refused = aCordonedNode({ blocked: { blockers: [{ kind: 'EvictionRefused' }] } });
+
   const CASES = {
     'goes at once if no endpoint has changed': [[a], {}, 'a'],
-    'waits until the endpoints have rested for 2 s': [[a], { changes }, '', 1500],
+    'waits until the endpoints have rested for 2 s': [[a], { changes }, '', true],
     'goes once they have': [[a], { changes: changed(60_000, 2000) }, 'a'],
-    'waits for at most 10 s of changes': [[a], { changes: changed(9800, 0) }, '', 200],
+    'waits for at most 10 s of changes': [[a], { changes: changed(9800, 0) }, '', true],
     'does not wait in a cluster that never rests': [[a, b], { changes: changed(10_000, 0) }, 'a,b'],
-    'takes turns with another like it': [[a, b], {}, 'a', 2000],
+    'takes turns with another like it': [[a, b], {}, 'a', true],
     'goes together with five others': [[...'abcdef'].map((name) => server(name)), {}, 'a,b,c,d,e,f'],
-    'lets a pod with a hook go first': [[a, hooked], {}, 'hooked', 2000],
-    'waits for an eviction that the watch has yet to show': [[a, hooked], { podAnswers }, '', 2000],
+    'lets a pod with a hook go first': [[a, hooked], {}, 'hooked', true],
+    'waits for an eviction that the watch has yet to show': [[a, hooked], { podAnswers }, '', true],
     'goes beside a pod that has no Service': [[a, server('worker')], {}, 'a,worker'],
-    'holds back no other pod': [[a, hooked, server('worker')], { changes }, 'hooked,worker', 1500],
+    'holds back no other pod': [[a, hooked, server('worker')], { changes }, 'hooked,worker', true],
     'does not wait if it is not Ready': [[server('a', { ready: false })], { changes }, 'a'],
     'does not wait if it is the only replica': [[a], { changes, isAlone: true }, 'a'],
-    'waits if its deadline is far off': [[a], { changes, node: endingIn(3600) }, '', 1500],
+    'waits if its deadline is far off': [[a], { changes, node: endingIn(3600) }, '', true],
     'does not wait if its deadline is near': [[a], { changes, node: endingIn(80) }, 'a'],
     'does not wait on a spot instance that is being reclaimed': [[a], { changes, node: reclaimed }, 'a'],
+    'is put to a PDB that would refuse it, so that the blocker stays': [
+      [a],
+      { changes, pdbs: [aPdb()] },
+      'a',
+    ],
+    'is put again to a webhook that has refused it': [[a], { changes, node: refused }, 'a'],
   };
-  for (const [title, [pods, options, evicted, waitMs]] of Object.entries(CASES))
-    it(title, () => assert.deepEqual(drain(pods, options), [evicted, waitMs]));
+  for (const [title, [pods, options, evicted, looksAgain = false]] of Object.entries(CASES))
+    it(title, () => {
+      const { action, unsettled } = assessed(pods, options);
+      assert.deepEqual(
+        [action?.evictions.map(({ pod }) => pod.name).join() ?? '', unsettled],
+        [evicted, looksAgain],
+      );
+    });
+
+  it('leaves the digest as it is, or the operator would signal a blocked drain for ever', () => {
+    const digests = [{}, { nowMs: NOW + 1 }, { changes }, { endpoints: undefined }].map(
+      (options) => assessed([a, b], options).digest,
+    );
+    assert.equal(new Set(digests).size, 1);
+  });
 });
 
 describe('the changes of endpoints', () => {

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
+import { assess } from '../../src/domain/termination/assess.js';
 import { awaitOtherReplica } from '../../src/domain/termination/last-replica.js';
 import { aCordonedNode, aLiveNode, aPdb, aPod, factsOf, NOW, seconds, SEEDED } from '../support/facts.js';
 
@@ -50,6 +51,14 @@ describe('a Ready replica on a node that is drained', () => {
       later({ deletedAtMs: 0, hold: '' }),
       false,
     ],
+    'beside one that do-not-disrupt keeps': [[replica('a', 'node', { doNotDisrupt: '1h' })], {}, false],
+    'beside one whose do-not-disrupt has run out': [[replica('a', 'node', { doNotDisrupt: '5m' })], {}, true],
+    'beside one whose do-not-disrupt is false': [[replica('a', 'node', { doNotDisrupt: 'false' })], {}, true],
+    'beside one that has come back to its node, and stays there': [
+      [replica('a', 'node', { tolerations: [{ operator: 'Exists' }], createdAtMs: NOW })],
+      { node: aCordonedNode({ lateRemovals: { 'ns/StatefulSet/db': 1 } }) },
+      false,
+    ],
     'while its successor starts': [[starting()], {}, true],
     'while its successor has yet to be scheduled': [[starting({ nodeName: undefined })], {}, true],
     'while the other is exiting, and has no successor yet': [[replica('b', 'node', exiting)], {}, true],
@@ -79,6 +88,24 @@ describe('a Ready replica on a node that is drained', () => {
   for (const [name, [others, more, expected]] of Object.entries(cases))
     it(`${expected ? 'stays' : 'goes'}: ${name}`, () =>
       assert.equal(stays(replica('m', 'node'), others, more), expected));
+
+  it('stays if a PDB that has refused it opens for another workload', () => {
+    const [pod, node] = [replica('m', 'node'), aCordonedNode()];
+    const facts = factsOf({
+      node,
+      pods: [pod],
+      pdbs: [aPdb({ disruptionsAllowed: 2, expectedPods: 9 })],
+      podAnswers: new Map([['evict uid-m', { outcome: 'refused', byPdb: true, pdbState: 'as it was' }]]),
+      replicasOf: () => ({
+        pods: [pod, starting()],
+        nodeNamed: () => aLiveNode(),
+        isBeingEvicted: () => false,
+      }),
+      policy: { surgeTimeoutMs: seconds(600) },
+    });
+    const { action, blockers } = assess(facts, NOW);
+    assert.deepEqual([action, blockers.map(({ kind }) => kind)], [undefined, ['LastReplica']]);
+  });
 
   it('is kept by exactly one of the drains, however the replicas are spread', () => {
     const spread = fc.array(fc.nat(3), { minLength: 2, maxLength: 6 });

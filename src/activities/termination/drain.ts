@@ -74,18 +74,14 @@ async function removePods(
         return { ...obstacle, askedAtMs };
       }
     }
-    return services.evictor.evict(pod, {
-      isStillWanted() {
-        const isWanted = isStillToEvict(pod);
-        // Another node's drain must not count on this replica, even before the watch shows that it is going.
-        if (isWanted) services.cache.evicting.set(pod.uid, true);
-        return isWanted;
-      },
-      onAnswer(removal) {
-        if (removal.outcome === 'refused') services.cache.evicting.delete(pod.uid);
-        noteEviction(eviction, removal);
-      },
+    // Another node's drain must not count on this replica, even before the watch shows that it is going.
+    services.cache.evicting.set(pod.uid, true);
+    const answer = await services.evictor.evict(pod, {
+      isStillWanted: () => isStillToEvict(pod),
+      onAnswer: (removal) => noteEviction(eviction, removal),
     });
+    if (!answer || answer.outcome === 'refused') services.cache.evicting.delete(pod.uid);
+    return answer;
   }
 
   async function evictInTurn(lane: Eviction[]): Promise<void> {

@@ -1,7 +1,8 @@
 // A pod with no preStop hook is evicted at a moment at which kube-proxy can take it out of its Service at once.
-import type { Pod } from '../kubernetes/objects.js';
+import { isBlockedBy, type Pod } from '../kubernetes/objects.js';
 import { MINUTE_MS, SECOND_MS } from '../primitives/time.js';
 import type { EndpointChanges, Facts } from './facts.js';
+import { pdbCoverageOf, refusesEviction } from './pdbs.js';
 import type { DrainContext } from './pods.js';
 
 /**
@@ -34,24 +35,23 @@ export function awaitKubeProxy(
   sent: readonly Pod[],
   facts: Facts,
   context: DrainContext,
-): { pods: Pod[]; untilMs: number } | undefined {
-  const { endpoints, node, isDrainedByOthers } = facts;
-  if (!endpoints || !node.ready || node.notices.reclaimAtMs !== undefined || isDrainedByOthers)
-    return undefined;
+): Pod[] {
+  const { endpoints, node, pdbs, isDrainedByOthers } = facts;
+  if (!endpoints || !node.ready || node.notices.reclaimAtMs !== undefined || isDrainedByOthers) return [];
   const { nowMs } = context;
   const { firstAtMs = 0, lastAtMs = 0 } = endpoints.changes ?? {};
   const isQuiet = nowMs >= lastAtMs + QUIET_MS;
-  if (!isQuiet && nowMs >= firstAtMs + BUSY_AFTER_MS) return undefined;
+  if (!isQuiet && nowMs >= firstAtMs + BUSY_AFTER_MS) return [];
 
-  const serving = [...due, ...sent].filter((pod) => endpoints.isBehindService(pod));
-  const exposed = serving.filter((pod) => due.includes(pod) && wouldDropRequests(pod, facts, context));
-  if (exposed.length === 0) return undefined;
-  if (!isQuiet) return { pods: exposed, untilMs: Math.min(lastAtMs + QUIET_MS, firstAtMs + BUSY_AFTER_MS) };
+  // An eviction that will be refused drops no request, and putting it off would hide the blocker meanwhile.
+  if (isBlockedBy(node, 'EvictionRefused') || isBlockedBy(node, 'EvictionUnanswered')) return [];
+  const going = due.filter((pod) => !refusesEviction(pdbCoverageOf(pod, pdbs)));
+  const serving = [...going, ...sent].filter((pod) => endpoints.isBehindService(pod));
+  const exposed = serving.filter((pod) => going.includes(pod) && wouldDropRequests(pod, facts, context));
 
   // Each pod that goes now changes the endpoints, so the others go first.
-  const inTurn = exposed.length <= MAX_IN_TURN ? exposed.slice(1) : [];
-  const pods = serving.length > exposed.length ? exposed : inTurn;
-  return pods.length > 0 ? { pods, untilMs: nowMs + QUIET_MS } : undefined;
+  if (!isQuiet || serving.length > exposed.length) return exposed;
+  return exposed.length <= MAX_IN_TURN ? exposed.slice(1) : [];
 }
 
 /** A pod's requests are saved only if another replica can take them. Its grace period matters more than they do. */

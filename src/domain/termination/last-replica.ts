@@ -7,6 +7,7 @@ import { byText } from '../primitives/text.js';
 import { formatTimestamp, SECOND_MS } from '../primitives/time.js';
 import type { Facts, Replicas } from './facts.js';
 import { about, forceRemedy } from './pod-findings.js';
+import { decidePod, protectionOf } from './pods.js';
 
 /** A controller creates a pod's successor within this time, if it is going to. */
 export const RECREATION_MS = 10 * SECOND_MS;
@@ -26,7 +27,7 @@ export function awaitOtherReplica(pod: Pod, facts: Facts, nowMs: number): LastRe
   if (!pod.ready || !node.ready || pod.surge || !isService(pod)) return undefined;
 
   const replicas = facts.replicasOf(pod);
-  if (replicas.pods.some((other) => other.uid !== pod.uid && outlasts(other, pod, node, replicas)))
+  if (replicas.pods.some((other) => other.uid !== pod.uid && outlasts(other, pod, node, replicas, nowMs)))
     return undefined;
   const others = replicas.pods.filter((other) => other.uid !== pod.uid && !isFinished(other));
   const recreatedByMs = (replicas.lostOneAtMs ?? -Infinity) + RECREATION_MS;
@@ -39,7 +40,9 @@ export function awaitOtherReplica(pod: Pod, facts: Facts, nowMs: number): LastRe
     const remedy = forceRemedy(facts, unready.length > 0 ? describePods(unready) : '');
     return about(pod, 'LastReplica', predicate, clearsByItself, remedy);
   };
-  const coming = others.filter((other) => isComing(other, replicas));
+  const staysHere = (other: Pod): boolean =>
+    other.nodeName === node.name && decidePod(other, { nowMs, node }).action === 'stay';
+  const coming = others.filter((other) => isComing(other, replicas) && !staysHere(other));
   if (node.deletedAtMs === undefined) return { finding: waiting('', coming.length > 0) };
 
   const { cordonedAtMs = nowMs } = node.progress;
@@ -61,11 +64,22 @@ export function awaitOtherReplica(pod: Pod, facts: Facts, nowMs: number): LastRe
  * Whether `other` will still be serving once `pod` has gone. Of the replicas on nodes that are all leaving, the one whose
  * node was asked last stays. Every worker comes to the same choice, even one that has yet to see that last request.
  */
-function outlasts(other: Pod, pod: Pod, own: Node, { nodeNamed, isBeingEvicted }: Replicas): boolean {
+function outlasts(
+  other: Pod,
+  pod: Pod,
+  own: Node,
+  { nodeNamed, isBeingEvicted }: Replicas,
+  nowMs: number,
+): boolean {
   const node = other.nodeName === own.name ? own : nodeNamed(other.nodeName ?? '');
   if (!other.ready || !isLive(other) || !node?.ready || isBeingEvicted(other)) return false;
-  if (!isLeaving(node) || isHeldBack(node) || other.doNotDisrupt !== undefined) return true;
+  if (!isLeaving(node) || isHeldBack(node) || isProtected(other, nowMs)) return true;
   return (leavingSinceMs(node) - leavingSinceMs(own) || byText(other.name, pod.name)) > 0;
+}
+
+function isProtected(pod: Pod, nowMs: number): boolean {
+  const protection = protectionOf(pod);
+  return protection.kind === 'indefinite' || (protection.kind === 'timed' && nowMs < protection.untilMs);
 }
 
 /** Such a node may be waiting for this very drain to end. */

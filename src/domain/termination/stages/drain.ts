@@ -111,7 +111,8 @@ function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<
     }
 
     const answer = facts.podAnswers?.get(answerKey(pod, verdict.action));
-    const last = verdict.action === 'evict' && !answer ? awaitOtherReplica(pod, facts, nowMs) : undefined;
+    const isToAsk = !answer || (answer.outcome === 'refused' && answer.pdbState !== pdbState);
+    const last = verdict.action === 'evict' && isToAsk ? awaitOtherReplica(pod, facts, nowMs) : undefined;
     if (last) {
       watching.push(`${pod.uid} ${last.finding.message}`);
       obstacles.push(last.finding);
@@ -135,10 +136,10 @@ function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<
       });
   }
 
+  // The operator has seen other changes and no answers, so this wait stays out of `watching` and `wakeAtMs`.
   const toEvict = wave.evictions.map(({ pod }) => pod);
   const deferred = awaitKubeProxy(toEvict, sent, facts, context);
-  wave.evictions = wave.evictions.filter(({ pod }) => !deferred?.pods.includes(pod));
-  timeoutsMs.push(deferred?.untilMs);
+  wave.evictions = wave.evictions.filter(({ pod }) => !deferred.includes(pod));
 
   const queued = leaving.filter((judged) => !due.has(judged)).map(({ pod }) => pod);
   const wakeAtMs = earliest(
@@ -160,7 +161,7 @@ function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<
     action: Object.values(wave).flat().length > 0 ? { type: 'remove-pods', ...wave } : undefined,
     // Several pods can wait for one that cannot be scheduled.
     findings: [...new Map(obstacles.map((finding) => [blockerKey(finding), finding])).values()],
-    unsettled: awaitingWatch || sent.length > 0 || deferred !== undefined,
+    unsettled: awaitingWatch || sent.length > 0 || deferred.length > 0,
     watching,
     wakeAtMs,
     queued,

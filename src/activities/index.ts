@@ -1,4 +1,4 @@
-import pLimit from 'p-limit';
+import { LRUCache } from 'lru-cache';
 import { recordSweepFindings } from '../clients/kubernetes/notifications.js';
 import { TemplateWorkflows } from '../clients/temporal/template-workflows.js';
 import type { WorkflowClient } from '../clients/temporal/workflow-client.js';
@@ -85,7 +85,7 @@ export function activitiesOf(
       probe,
       placement: new PlacementCache(services, stopping),
       groupsBeingAsked: new Set(),
-      inTaintTurn: pLimit(1),
+      taintTurns: new LRUCache({ max: 100 }),
     }),
     ...policyActivities(services, refreshMs),
     ...hookActivities(workflows),

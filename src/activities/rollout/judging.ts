@@ -1,5 +1,6 @@
 // Gives the judge its facts, and records what it finds.
 import { LRUCache } from 'lru-cache';
+import pLimit from 'p-limit';
 import { wantsOldNodesTainted } from '../../domain/judge/borrowing.js';
 import { JudgeFacts } from '../../domain/judge/facts.js';
 import { watch } from '../../domain/judge/watch.js';
@@ -105,7 +106,10 @@ export async function syncOldTaints(scope: Scope): Promise<boolean> {
     );
   if (lacking(wanted()).length === 0) return true;
 
-  await scope.services.inTaintTurn(() => {
+  const { taintTurns } = scope.services;
+  const inTurn = taintTurns.get(scope.rollout.uid) ?? pLimit(1);
+  taintTurns.set(scope.rollout.uid, inTurn);
+  await inTurn(() => {
     const taint = wanted();
     // A thousand writes take long enough for the next drain to begin, which would have to undo the rest of them.
     return writeEach(lacking(taint), async (node) => taint === wanted() && scope.taint(node, taint));

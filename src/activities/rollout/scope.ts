@@ -1,4 +1,5 @@
 // What the steps of a rollout are given, and what they answer with.
+import type { LRUCache } from 'lru-cache';
 import pLimit, { type LimitFunction } from 'p-limit';
 import type { EventType } from '../../clients/kubernetes/events.js';
 import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
@@ -53,8 +54,8 @@ export interface RolloutServices extends Services {
   placement: PlacementCache;
   /** The Auto Scaling groups that a replacement in this process is asking for a node just now. */
   groupsBeingAsked: Set<string>;
-  /** Lets one step at a time taint or untaint old nodes, since all that are under way want the same writes. */
-  inTaintTurn: LimitFunction;
+  /** By rollout. One step at a time taints or untaints its old nodes, since all that are under way want the same writes. */
+  taintTurns: LRUCache<string, LimitFunction>;
   /** Absent while repair is off. */
   repair?: RepairSettings;
   /** Absent while the network probe is off. */

@@ -1,5 +1,5 @@
 // What the activities are given: the real cache and store, over the world's API server and AWS account.
-import pLimit from 'p-limit';
+import { LRUCache } from 'lru-cache';
 import { parseSelector } from '../../../src/domain/primitives/label-selectors.js';
 import { placementFactsIn } from '../../../src/inspect/preflight.js';
 import { awsClientsOf } from './aws.js';
@@ -54,7 +54,7 @@ export function servicesOf(world, { onRolloutChange, sleep }) {
     config: { hooks: [{ settings: HOOK, endpoint }] },
     podWarnings: { lastOf: async () => undefined },
     groupsBeingAsked: new Set(),
-    inTaintTurn: pLimit(1),
+    taintTurns: new LRUCache({ max: 100 }),
     hookRequests: { share: (_key, ask) => ask() },
     events: {
       recordAndLog: (_subject, _type, reason, message) => world.tell(`Event ${reason}: ${message}`),

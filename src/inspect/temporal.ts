@@ -5,9 +5,13 @@ import type { Installation } from '../domain/install/installation.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 
+/** A command that fails without Temporal waits this long. One that only adds to its answer from there gives up sooner. */
+export const NEEDED_TIMEOUT_MS = 10 * SECOND_MS;
+
 /** The Temporal that `TEMPORAL_*` names, or else the embedded one that a `mortise run` on this machine has published. */
 export async function reachTemporal(
   installation: Installation | undefined,
+  timeoutMs = 3 * SECOND_MS,
 ): Promise<{ client: Client; address: string }> {
   const configured = loadTemporalSettings();
   const { embeddedAddress, namespace = configured.namespace } = installation?.temporal ?? {};
@@ -18,7 +22,7 @@ export async function reachTemporal(
 
   const client = createTemporalClient(settings);
   const { address } = settings.connection;
-  await within(3 * SECOND_MS, checkNamespace(client, settings)).catch((error: unknown) => {
+  await within(timeoutMs, checkNamespace(client, settings)).catch((error: unknown) => {
     throw error instanceof UserError
       ? error
       : new UserError(`Cannot reach Temporal at ${address} (${messageOf(error)}); check TEMPORAL_ADDRESS.`);

@@ -19,10 +19,14 @@ const POLL_GAP_MS = 75 * SECOND_MS;
 
 const statusSchema = z.object({ blockers: z.object({ first: z.unknown() }) });
 
-export async function countWorkers(client: Client, taskQueue: string): Promise<number> {
+export async function countWorkers(
+  client: Client,
+  taskQueue: string,
+  timeoutMs = ANSWER_TIMEOUT_MS,
+): Promise<number> {
   const { namespace } = client.options;
   const { pollers } = await within(
-    ANSWER_TIMEOUT_MS,
+    timeoutMs,
     client.workflowService.describeTaskQueue({ namespace, taskQueue: { name: taskQueue } }),
   );
   return pollers.filter(

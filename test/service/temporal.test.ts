@@ -66,7 +66,7 @@ slowDescribe('the service and its Temporal @e2e', () => {
     assert.equal(warnings(), null);
   });
 
-  it('fails doctor with a Temporal that is too old, but not with one that keeps its version to itself', async () => {
+  it('fails doctor with a Temporal that is too old, but not with one that is slow or keeps its version to itself', async () => {
     async function verdictOn(options) {
       const hosted = await hostedTemporal(scene.sandbox, 'the-key', options);
       const { checks } = await scene.json(['doctor'], hosted.variables).finally(() => hosted.stop());
@@ -78,7 +78,10 @@ slowDescribe('the service and its Temporal @e2e', () => {
       await verdictOn({ version: '1.27.2' }),
       /^failed: .*version 1\.27\.2 is too old.* 1\.28 or later/,
     );
-    assert.match(await verdictOn({}), /^(ok|warning): .*version 1\.\d+\.\d+ \(the minimum is 1\.28\)/);
+    assert.match(
+      await verdictOn({ lateMs: 3200 }),
+      /^(ok|warning): .*version 1\.\d+\.\d+ \(the minimum is 1\.28\)/,
+    );
     assert.match(await verdictOn({ version: '' }), /^(ok|warning): .*reports no version/);
   });
 

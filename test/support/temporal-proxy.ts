@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { connect, createSecureServer } from 'node:http2';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 
 /** A gRPC frame that holds a GetSystemInfoResponse, whose first field is the server's version. */
 function systemInfoFrame(version) {
@@ -11,14 +12,19 @@ function systemInfoFrame(version) {
 
 /**
  * Makes the sandbox's Temporal look like a hosted one: TLS, an API key, and no operator service. The methods that are
- * `failing` are unavailable. With a `version`, it reports that in place of its own.
+ * `failing` are unavailable. With a `version`, it reports that in place of its own. With `lateMs`, it is that slow
+ * to describe a namespace.
  */
-export async function hostedTemporal(sandbox, apiKey, { failing = /^$/, version = undefined } = {}) {
+export async function hostedTemporal(
+  sandbox,
+  apiKey,
+  { failing = /^$/, version = undefined, lateMs = 0 } = {},
+) {
   const [certFile, keyFile] = ['crt', 'key'].map((ending) => join(sandbox.folder, `apiserver.${ending}`));
   const upstream = connect(`http://${sandbox.temporalAddress}`);
   const server = createSecureServer({ cert: readFileSync(certFile), key: readFileSync(keyFile) });
 
-  server.on('stream', (stream, headers) => {
+  server.on('stream', async (stream, headers) => {
     stream.on('error', () => {});
     const refuse = (code) =>
       stream.respond(
@@ -34,6 +40,7 @@ export async function hostedTemporal(sandbox, apiKey, { failing = /^$/, version 
       return stream.resume().end(systemInfoFrame(version));
     }
 
+    if (lateMs > 0 && headers[':path'].endsWith('/DescribeNamespace')) await setTimeout(lateMs);
     const call = upstream.request({ ...headers, ':scheme': 'http' });
     let trailers = {};
     call.on('error', () => stream.close());

@@ -28,14 +28,14 @@ export function addHistoryCommand(program: Command): void {
     if (flags.namespace)
       return (await import('./namespace.js')).printNamespaceHistory(flags, flags.namespace);
     const { Snapshot } = await import('../../inspect/snapshot.js');
-    const { reachTemporal } = await import('../../inspect/temporal.js');
+    const { NEEDED_TIMEOUT_MS, reachTemporal } = await import('../../inspect/temporal.js');
     const { latestStories, storiesOf } = await import('../../inspect/history.js');
     // Kubernetes only supplies defaults, and the cluster itself may be what has gone. But a wrong --context is a typo.
     const isChosen = (flags.context ?? flags.kubeconfig) !== undefined && flags.clusterName === undefined;
     const snapshot = await (isChosen
       ? Snapshot.connect(flags)
       : Snapshot.connect(flags).catch(() => undefined));
-    const { client } = await reachTemporal(snapshot?.installation);
+    const { client } = await reachTemporal(snapshot?.installation, NEEDED_TIMEOUT_MS);
     const cluster = flags.clusterName ?? snapshot?.clusterName;
 
     if (names.length === 0) {

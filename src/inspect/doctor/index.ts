@@ -12,7 +12,7 @@ import { messageOf } from '../../domain/primitives/errors.js';
 import { counted } from '../../domain/primitives/text.js';
 import { taskQueueOf } from '../../domain/temporal/names.js';
 import type { Snapshot } from '../snapshot.js';
-import { reachTemporal } from '../temporal.js';
+import { NEEDED_TIMEOUT_MS, reachTemporal } from '../temporal.js';
 import { countWorkers } from '../workflow-states.js';
 import { checkAws } from './aws.js';
 import { type Check, check } from './check.js';
@@ -46,7 +46,9 @@ export async function examine(snapshot: Snapshot, serviceAccount: string | undef
 async function checkTemporal({ api, installation, clusterName }: Snapshot): Promise<Check> {
   if (!process.env.TEMPORAL_ADDRESS && !installation)
     return check('Temporal', 'ok', 'None is configured, so "mortise run" will bring its own');
-  const reached = await reachTemporal(installation).catch((error: unknown) => messageOf(error));
+  const reached = await reachTemporal(installation, NEEDED_TIMEOUT_MS).catch((error: unknown) =>
+    messageOf(error),
+  );
   if (typeof reached === 'string')
     return check('Temporal', process.env.TEMPORAL_ADDRESS ? 'failed' : 'unknown', reached);
 
@@ -57,7 +59,7 @@ async function checkTemporal({ api, installation, clusterName }: Snapshot): Prom
   const where = `${address}, namespace ${namespace}; ${version.message}`;
   if (!clusterName || version.status === 'failed') return check('Temporal', version.status, where);
   const taskQueue = taskQueueOf(clusterName, await readClusterUid(api));
-  const workers = await countWorkers(client, taskQueue);
+  const workers = await countWorkers(client, taskQueue, NEEDED_TIMEOUT_MS);
   return check(
     'Temporal',
     workers > 0 ? 'ok' : 'warning',

@@ -7,7 +7,7 @@ import { byText } from '../primitives/text.js';
 import { formatTimestamp, SECOND_MS } from '../primitives/time.js';
 import type { Facts, Replicas } from './facts.js';
 import { about, forceRemedy } from './pod-findings.js';
-import { decidePod, protectionOf } from './pods.js';
+import { decidePod, holdsAt, protectionOf } from './pods.js';
 
 /** A controller creates a pod's successor within this time, if it is going to. */
 export const RECREATION_MS = 10 * SECOND_MS;
@@ -73,13 +73,8 @@ function outlasts(
 ): boolean {
   const node = other.nodeName === own.name ? own : nodeNamed(other.nodeName ?? '');
   if (!other.ready || !isLive(other) || !node?.ready || isBeingEvicted(other)) return false;
-  if (!isLeaving(node) || isHeldBack(node) || isProtected(other, nowMs)) return true;
+  if (!isLeaving(node) || isHeldBack(node) || holdsAt(protectionOf(other), nowMs)) return true;
   return (leavingSinceMs(node) - leavingSinceMs(own) || byText(other.name, pod.name)) > 0;
-}
-
-function isProtected(pod: Pod, nowMs: number): boolean {
-  const protection = protectionOf(pod);
-  return protection.kind === 'indefinite' || (protection.kind === 'timed' && nowMs < protection.untilMs);
 }
 
 /** Such a node may be waiting for this very drain to end. */

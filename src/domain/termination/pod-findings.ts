@@ -8,7 +8,7 @@ import { quoted } from '../primitives/text.js';
 import { formatTimestamp } from '../primitives/time.js';
 import { forceFix } from './deadline.js';
 import type { Facts } from './facts.js';
-import { type DrainContext, lateEvictionAtMs, protectionOf, waitsForSafeToEvict } from './pods.js';
+import { type DrainContext, holdsAt, lateEvictionAtMs, protectionOf, waitsForSafeToEvict } from './pods.js';
 
 /** `predicate` completes a sentence about the pod. */
 export function about(
@@ -84,8 +84,7 @@ export function protectingAnnotations(
   { nowMs, node }: DrainContext,
 ): [key: string, value: string][] {
   const protection = protectionOf(pod);
-  const isProtected =
-    protection.kind === 'indefinite' || (protection.kind === 'timed' && nowMs < protection.untilMs);
+  const isProtected = holdsAt(protection, nowMs);
   return Object.entries({
     ...(isProtected && { [DO_NOT_DISRUPT]: pod.doNotDisrupt ?? '' }),
     ...(waitsForSafeToEvict(pod, node) && { [SAFE_TO_EVICT]: 'false' }),

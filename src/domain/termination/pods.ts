@@ -205,3 +205,7 @@ export function protectionOf({ doNotDisrupt, startedAtMs }: Pod): Protection {
 export function tierOf(pod: Pod, context: DrainContext): number {
   return goesLast(pod, context) ? LAST_TIER : (pod.isCritical ? 2 : 0) + (pod.isDaemon ? 1 : 0);
 }
+
+export function holdsAt(protection: Protection, nowMs: number): boolean {
+  return protection.kind === 'indefinite' || (protection.kind === 'timed' && nowMs < protection.untilMs);
+}

@@ -5,7 +5,8 @@ import { stallFinding } from '../../domain/explain/stall.js';
 import { isMovingPods } from '../../domain/judge/borrowing.js';
 import { type Evictions, evictionsFrom } from '../../domain/judge/drains.js';
 import { isDead } from '../../domain/judge/facts.js';
-import { servicesLeftOn } from '../../domain/judge/late-pods.js';
+import { servicesLeftOn, workloadsWith } from '../../domain/judge/late-pods.js';
+import { servicesAmong } from '../../domain/judge/workload.js';
 import { isLive, type Node, type Pod, type RolloutMark } from '../../domain/kubernetes/objects.js';
 import { isService } from '../../domain/kubernetes/pod-health.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
@@ -59,6 +60,10 @@ async function steerDrain(
   const hasPods = evictions.allowed.length + evictions.findings.length > 0;
   const { allowed, findings } =
     stops && hasPods ? { allowed: [], findings: stops } : await ifThereIsRoom(scope, old, evictions);
+
+  // The old machine is kept for the soaks of the recorded services, so one that has landed since is recorded before it moves.
+  const workloads = workloadsWith(facts, replacement, servicesAmong(allowed));
+  if (workloads.length > replacement.workloads.length) await scope.record({ workloads });
 
   const isMoving = isMovingPods(facts, replacement, old, allowed);
   if (isMoving !== (replacement.isMoving ?? false)) await scope.record({ isMoving });

@@ -13,6 +13,8 @@ const MAX_SERVICES_BYTES = 50_000;
 /** A deploy that is under way has two. */
 const MAX_REVISIONS = 2;
 
+type Baseline = ServiceRecord & { ready: number };
+
 /** The service's pods on healthy nodes that are not on a new version. */
 export function podsOnOldVersion(facts: JudgeFacts, { live }: ServiceState): Pod[] {
   return live.filter(
@@ -24,11 +26,7 @@ export function podsOnOldVersion(facts: JudgeFacts, { live }: ServiceState): Pod
  * The count falls only by a scale-down, so that a service which one drain has hurt is not taken for whole by the next.
  * With `isAccepted`, as for a node that is forced, whatever is wrong now becomes the new normal.
  */
-export function baselineOf(
-  facts: JudgeFacts,
-  key: string,
-  isAccepted = false,
-): ServiceRecord & { ready: number } {
+export function baselineOf(facts: JudgeFacts, key: string, isAccepted = false): Baseline {
   const service = facts.service(key);
   const { available, expected, record, failing, isShort } = service;
   const old = podsOnOldVersion(facts, service);
@@ -56,6 +54,10 @@ export function bounded({ settings }: JudgeFacts, records: readonly ServiceRecor
   return records.filter((record) => (bytes += JSON.stringify(record).length + 1) <= maxServicesBytes);
 }
 
+export function movedWorkloadOf({ key, ready, failing = 0 }: Baseline): Replacement['workloads'][number] {
+  return { key, ready, wasFailing: failing > 0 };
+}
+
 /** The status once a drain of `node` has its turn, with how the node's services stand just before it. */
 export function withDrainBegun(
   facts: JudgeFacts,
@@ -67,7 +69,7 @@ export function withDrainBegun(
     baselineOf(facts, key, node !== undefined && isForced(node)),
   );
   const others = (facts.status.services ?? []).filter(({ key }) => !baselines.some((one) => one.key === key));
-  const workloads = baselines.map(({ key, ready, failing = 0 }) => ({ key, ready, wasFailing: failing > 0 }));
+  const workloads = baselines.map(movedWorkloadOf);
   return {
     ...withReplacement(facts.status, uid, { ...change, workloads, blockers: [] }),
     // A service that no longer fits is recorded again at its own next drain.

@@ -1,7 +1,7 @@
-// A scheduler whose watch of Nodes is behind can bind a pod to a node that has already been drained.
+// A scheduler whose watch of Nodes is behind can bind a pod to a node whose drain has begun, or has ended.
 import type { Replacement } from '../api/node-rollout.js';
 import { isLive, type Node } from '../kubernetes/objects.js';
-import { baselineOf } from './baselines.js';
+import { baselineOf, movedWorkloadOf } from './baselines.js';
 import { isToLeave } from './drains.js';
 import { isDead, type JudgeFacts } from './facts.js';
 import { servicesAmong } from './workload.js';
@@ -12,18 +12,24 @@ export function servicesLeftOn(facts: JudgeFacts, old: Node | undefined): string
   return servicesAmong(facts.cluster.podsOn(old.name).filter(isLive).filter(isToLeave(facts, old)));
 }
 
+/** The services that a drain moves, with those of `keys` that were not on the node when it began. */
+export function workloadsWith(
+  facts: JudgeFacts,
+  { workloads }: Replacement,
+  keys: readonly string[],
+): Replacement['workloads'] {
+  const late = keys.filter((key) => !workloads.some((one) => one.key === key));
+  return [...workloads, ...late.map((key) => movedWorkloadOf(baselineOf(facts, key)))];
+}
+
 /** What takes a replacement back to its drain, so that these services move, and are tried, while the old machine is kept. */
 export function drainAgain(
   facts: JudgeFacts,
-  { workloads }: Replacement,
+  replacement: Replacement,
   late: readonly string[],
 ): Partial<Replacement> {
-  const added = late
-    .filter((key) => !workloads.some((one) => one.key === key))
-    .map((key) => baselineOf(facts, key))
-    .map(({ key, ready, failing = 0 }) => ({ key, ready, wasFailing: failing > 0 }));
   return {
-    workloads: [...workloads, ...added],
+    workloads: workloadsWith(facts, replacement, late),
     drainedAtMs: undefined,
     healthyAtMs: undefined,
     soakEndsAtMs: undefined,

@@ -82,20 +82,21 @@ slowDescribe('installed outside the checkout @e2e', function () {
       source,
     );
     assert.ok(existsSync(inFolder('prefix/lib/node_modules/mortise/deploy/chart/values.schema.json')));
-    const mortise = inFolder('prefix/bin/mortise');
-    await assertTerminates(mortise, node.PATH);
     assert.match(
-      await node.shell(`${mortise} demo rollout`, inFolder('prefix')),
+      await node.shell('bin/mortise demo rollout', inFolder('prefix')),
       /deprecated.*Every check held/s,
     );
   });
 
-  it(`works from a git URL, on Node ${LTS}`, async () => {
+  it(`works from a git URL, on Node ${LTS}, and tells the story of a patch`, async () => {
     const node = await shellOn(LTS);
     const source = await snapshot(node.shell);
     mkdirSync(inFolder('prefix'));
     await node.shell(`npm init --yes && npm install git+file://${source}`, inFolder('prefix'));
-    await assertTerminates(inFolder('prefix/node_modules/.bin/mortise'), node.PATH);
+    assert.match(
+      await node.shell('node_modules/.bin/mortise demo patch', inFolder('prefix')),
+      /first canary has no db pod.*CrashLoopBackOff.*never had fewer than 1 of its 2.*Every check held/s,
+    );
   });
 
   it("works from the Dockerfile's steps, run in scratch folders, with only what it needs", async () => {

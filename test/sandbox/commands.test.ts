@@ -33,16 +33,7 @@ slowDescribe('the demo and the sandbox command', () => {
     await untilNothingRuns();
   });
 
-  it('tells the story of a patch', async () => {
-    const { code, stdout, stderr } = await start('demo', 'patch').result;
-    assert.equal(code, 0, stdout + stderr);
-    assert.match(
-      stdout,
-      /first canary has no db pod.*CrashLoopBackOff.*never had fewer than 1 of its 2.*Every check held/s,
-    );
-    await untilNothingRuns();
-  });
-
+  // The stories of a rollout and of a patch are told by the installed packages, in `install/package.test.ts`.
   it('tells the story of a policy', async () => {
     const { code, stdout, stderr } = await start('demo', 'fresh').result;
     assert.equal(code, 0, stdout + stderr);

@@ -16,7 +16,6 @@ import {
   respond,
   type Response,
 } from '../domain/interruptions/response.js';
-import { reasonToDrop, type Witnesses } from '../domain/interruptions/verification.js';
 import type { Node } from '../domain/kubernetes/objects.js';
 import { DELETION_CAUSE, OVERRIDES } from '../domain/names/names.js';
 import { isClaimManaged } from '../domain/node-claim/node-claim.js';
@@ -27,6 +26,7 @@ import { oneLine } from '../domain/primitives/text.js';
 import { formatTimestamp } from '../domain/primitives/time.js';
 import { deadlineOf } from '../domain/termination/deadline.js';
 import type { ClusterContext } from './context.js';
+import { reasonToDrop, type Witnesses } from './verify-notice.js';
 
 /** While this many messages are being handled, no more are fetched. */
 const MAX_IN_PROGRESS = 500;

@@ -1,10 +1,10 @@
 // What starts and wakes the workflows: the NodeRollout's starter, each pool's reconcile, and the real Repairer.
 import { nodePoolActivities } from '../../../src/activities/node-pool/index.js';
 import { replacementSpec, rolloutSpec } from '../../../src/clients/temporal/workflow-client.js';
+import { Repairer } from '../../../src/controllers/repairs.js';
 import { haltAnnotations } from '../../../src/domain/node-pool/halt.js';
 import { rolloutFactsOf } from '../../../src/domain/node-pool/revision.js';
 import { hasWorkLeft, isToBeRetried } from '../../../src/domain/rollout/rollout.js';
-import { Repairer } from '../../../src/starters/repairs.js';
 import { TIMEOUTS } from './services.js';
 
 const CLUSTER = 'simulated';

@@ -4,7 +4,6 @@ import { KubeError } from '../clients/kubernetes/errors.js';
 import { type OwnConfigMap, readOwnConfigMap } from '../clients/kubernetes/installation.js';
 import { repairRef, repairsIn, writeRepair } from '../clients/kubernetes/repairs.js';
 import { every, isWorthLogging } from '../clients/retry.js';
-import type { OperatorContext } from '../controllers/context.js';
 import type { RolloutStatus } from '../domain/api/node-rollout.js';
 import { parseProviderId } from '../domain/aws/instance.js';
 import type { Identity, Node, RolloutRef } from '../domain/kubernetes/objects.js';
@@ -22,7 +21,7 @@ import { isActive, isInStandby } from '../domain/replacement/group.js';
 import { emptyStatus, formatRecord, recordOfSet, recordSpecOf } from '../domain/replacement/record.js';
 import type { ReplacementSet } from '../domain/replacement/replacement.js';
 import { isTerminating } from '../domain/rollout/plan.js';
-import type { ReplacementStarter } from './replacements.js';
+import type { ClusterContext } from './context.js';
 
 const CONTACT_POLL_MS = 250;
 /** A watch that breaks and resumes within this time has missed nothing that matters. */
@@ -39,8 +38,8 @@ export class Repairer {
 
   /** Without `settings` it starts nothing, and only sees through what an earlier run with repair on has begun. */
   constructor(
-    private readonly operator: OperatorContext,
-    private readonly replacements: ReplacementStarter,
+    private readonly operator: ClusterContext,
+    private readonly replacements: { startFor: (repair: ReplacementSet, before?: ReplacementSet) => void },
     private readonly settings: RepairSettings | undefined,
     private readonly timeouts: Timeouts,
   ) {}

@@ -1,10 +1,10 @@
 // Anyone who can write to the queue can send any message, and a replayed archive sends old ones. A notice that would
 // end a node is believed at once only if it is recent and from here. Any other has to be confirmed by AWS.
-import type { Instance, Membership } from '../aws/instance.js';
-import { oneLine, quoted } from '../primitives/text.js';
-import { formatTimestamp, HOUR_MS, MINUTE_MS } from '../primitives/time.js';
-import type { Notice } from './message.js';
-import { SPOT_WARNING_MS } from './notices.js';
+import type { Instance, Membership } from '../domain/aws/instance.js';
+import type { Notice } from '../domain/interruptions/message.js';
+import { SPOT_WARNING_MS } from '../domain/interruptions/notices.js';
+import { oneLine, quoted } from '../domain/primitives/text.js';
+import { formatTimestamp, HOUR_MS, MINUTE_MS } from '../domain/primitives/time.js';
 
 /** SQS keeps no message for longer. */
 const MAX_AGE_MS = 14 * 24 * HOUR_MS;

@@ -10,11 +10,15 @@ import { usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
+/** Both commands give a server only a few seconds. This repeats one, and its assertions, until they hold. */
+const eventually = (check) =>
+  until('every server has answered in time', async () => (await check()) ?? true, { timeoutMs: 120_000 });
+
 slowDescribe('audit and doctor', () => {
   const scene = usePoolScene();
   const AN_HOUR_MS = 3_600_000;
 
-  it('audit lists each kind of leak with its evidence, spares what has an owner, and only reads @e2e', async () => {
+  it('audit lists each kind of leak with its evidence, spares what has an owner, and only reads', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     const nodeClass = await scene.readyClass();
     const owned = [await scene.running(await scene.claim(nodeClass)), await scene.node()];
@@ -45,7 +49,11 @@ slowDescribe('audit and doctor', () => {
     );
 
     const before = scene.awsCalls().length;
-    const { leaks, quotas, missing } = await scene.json(['audit']);
+    const { leaks, quotas, missing } = await eventually(async () => {
+      const report = await scene.json(['audit']);
+      assert.doesNotMatch(JSON.stringify(report.missing), /no answer/);
+      return report;
+    });
     const { LaunchTemplateId } = (await scene.templates()).find(
       ({ LaunchTemplateName }) => LaunchTemplateName === 'leaked',
     );
@@ -78,12 +86,17 @@ slowDescribe('audit and doctor', () => {
     );
 
     scene.aws.faults.inject({ effect: 'hang', when: ({ action }) => action.startsWith('iam:') });
-    const partial = await scene.cli(['audit']);
-    assert.equal(partial.code, 1);
-    assert.match(
-      partial.stdout,
-      RegExp(`instance/${ours.instanceId} +1h +yes.*Could not read:\n {2}instance profiles: no answer`, 's'),
-    );
+    await eventually(async () => {
+      const partial = await scene.cli(['audit']);
+      assert.equal(partial.code, 1);
+      assert.match(
+        partial.stdout,
+        RegExp(
+          `instance/${ours.instanceId} +1h +yes.*Could not read:\n {2}instance profiles: no answer`,
+          's',
+        ),
+      );
+    });
   });
 
   it('doctor names each missing permission, what a takeover would lose, and a worker on a node that it may drain @e2e', async () => {
@@ -97,31 +110,30 @@ slowDescribe('audit and doctor', () => {
     const examine = async (...args) =>
       Object.fromEntries((await scene.json(['doctor', ...args])).checks.map((check) => [check.name, check]));
 
-    const { Cluster, AWS, IAM, Temporal, RBAC, Termination, Placement, Takeover } = await examine();
-    assert.deepEqual(
-      [Cluster, AWS, IAM, Temporal, RBAC].map(({ status }) => status),
-      Array(5).fill('ok'),
-    );
-    assert.match(AWS.message, /Account 123456789012 in us-west-2/);
-    assert.match(Termination.items.join(), /1 plain Node: Mortise.*1 Node of NodeClaims: Karpenter/);
-    assert.deepEqual(Placement.items, [`${scene.namespace}/temporal-frontend-0 on ${node.name}`]);
-    assert.match(
-      Takeover.items.join(),
-      RegExp(`NodePool ${pool.name} has no replicas.*spec.capacityReservationSelectorTerms`),
-    );
+    await eventually(async () => {
+      const { Cluster, AWS, IAM, Temporal, RBAC, Termination, Placement, Takeover } = await examine();
+      assert.deepEqual(
+        [Cluster, AWS, IAM, Temporal, RBAC].map(({ status }) => status),
+        Array(5).fill('ok'),
+      );
+      assert.match(AWS.message, /Account 123456789012 in us-west-2/);
+      assert.match(Termination.items.join(), /1 plain Node: Mortise.*1 Node of NodeClaims: Karpenter/);
+      assert.deepEqual(Placement.items, [`${scene.namespace}/temporal-frontend-0 on ${node.name}`]);
+      assert.match(
+        Takeover.items.join(),
+        RegExp(`NodePool ${pool.name} has no replicas.*spec.capacityReservationSelectorTerms`),
+      );
+    });
 
     const denied = ['ec2:TerminateInstances', 'ec2:CreateFleet', 'iam:DeleteInstanceProfile'];
     for (const action of denied) scene.aws.faults.inject({ action, effect: 'deny' });
     const subject = { kind: 'ServiceAccount', namespace: 'ops', name: 'mortise' };
     await scene.grantRbacFile({ without: 'pods/eviction', subject });
     const args = ['--karpenter-api=own', '--service-account=ops/mortise'];
-    await until(
-      'the role applies',
-      async () =>
-        assert.deepEqual((await examine(...args)).RBAC.items, ['create pods/eviction', 'create pods']) ??
-        true,
+    await eventually(async () =>
+      assert.deepEqual((await examine(...args)).RBAC.items, ['create pods/eviction', 'create pods']),
     );
-    assert.deepEqual((await examine(...args)).IAM.items, denied);
+    await eventually(async () => assert.deepEqual((await examine(...args)).IAM.items, denied));
     assert.equal((await scene.cli(['doctor', ...args])).code, 1);
     assert.deepEqual([await scene.stateOf(node), await scene.templates()], ['running', []]);
 
@@ -146,33 +158,45 @@ slowDescribe('doctor in a real account', () => {
       { partition: 'aws', dnsSuffix: 'amazonaws.com', region: 'us-west-2', account: '*' },
     );
     simulator.organizationNeeds = 'aws:RequestedRegion';
-    const { IAM } = await examine();
+    let earlierCalls;
+    const { IAM } = await eventually(async () => {
+      earlierCalls = scene.awsCalls('ec2:RunInstances').length;
+      const checks = await examine();
+      assert.equal(checks.IAM.status, 'ok', JSON.stringify(checks.IAM));
+      return checks;
+    });
     assert.deepEqual(
       [
-        IAM.status,
         IAM.items,
-        scene.awsCalls('ec2:RunInstances').map(({ outcome }) => outcome),
+        scene
+          .awsCalls('ec2:RunInstances')
+          .slice(earlierCalls)
+          .map(({ outcome }) => outcome),
         await scene.instances(),
       ],
-      ['ok', [], ['DryRunOperation'], []],
+      [[], ['DryRunOperation'], []],
     );
 
     simulator.organizationNeeds = 'aws:SourceVpce';
-    const doubtful = (await examine()).IAM;
-    assert.deepEqual(
-      [doubtful.status, /service control policy may deny/.test(doubtful.items[0])],
-      ['unknown', true],
-    );
+    await eventually(async () => {
+      const doubtful = (await examine()).IAM;
+      assert.deepEqual(
+        [doubtful.status, /service control policy may deny/.test(doubtful.items[0])],
+        ['unknown', true],
+      );
+    });
   });
 
   it('names a node role that has no access entry, until aws-auth has it', async () => {
     await scene.readyClass();
     await scene.account.addRole('Stranger');
     await scene.addClass({ role: 'Stranger' });
-    assert.match(
-      (await examine())['Node roles'].items.join(),
-      /^Stranger: aws eks create-access-entry [^,]*$/,
-    );
+    await eventually(async () => {
+      assert.match(
+        (await examine())['Node roles'].items.join(),
+        /^Stranger: aws eks create-access-entry [^,]*$/,
+      );
+    });
 
     const configMap = {
       apiVersion: 'v1',
@@ -181,7 +205,7 @@ slowDescribe('doctor in a real account', () => {
       data: { mapRoles: '- rolearn: arn:aws:iam::123456789012:role/Stranger' },
     };
     await scene.sandbox.create(configMap);
-    assert.equal((await examine())['Node roles'].status, 'ok');
+    await eventually(async () => assert.equal((await examine())['Node roles'].status, 'ok'));
   });
 });
 

@@ -23,6 +23,14 @@ const BARE = {
 slowDescribe('status and why, where no Mortise has ever run', () => {
   const scene = useClaimScene();
   const unmanaged = async (labels = {}) => (await scene.unclaimedNodes(1, { labels }))[0];
+  /** A command waits only 1.5 s for AWS, so it is repeated until it has had its answer. */
+  const answered = (args, variables = {}) =>
+    until('AWS has answered in time', async () => {
+      const { code, stdout, stderr } = await scene.cli(args, variables);
+      assert.equal(code, 0, stderr);
+      assert.doesNotMatch(stdout, /no answer/);
+      return stdout;
+    });
 
   it('explain drains by Karpenter, cluster-autoscaler and EKS to a reader who may write nothing', async () => {
     await scene.pretendKarpenter();
@@ -76,7 +84,7 @@ slowDescribe('status and why, where no Mortise has ever run', () => {
     );
     assert.ok(!stdout.includes(idle.name));
 
-    const { items, missing } = await scene.json(['why', 'karpenters'], reader);
+    const { items, missing } = JSON.parse(await answered(['why', 'karpenters', '-o', 'json'], reader));
     const [node, ofClaim] = items;
     assert.deepEqual(
       [node.blockers.map(({ kind }) => kind), node.queued, node.workflowId],
@@ -123,7 +131,7 @@ slowDescribe('status and why, where no Mortise has ever run', () => {
     );
     const { resourceVersion } = await scene.read(node);
 
-    const text = await scene.ok('why', node.instanceId);
+    const text = await answered(['why', node.instanceId]);
     assert.match(
       text,
       /\/db .*BLOCKS \(BudgetUnsatisfiable\)\n +1 .*\/web .*evicted\n +2 .*DaemonSet\/logs +evicted\n +3 .*\/dns .*evicted\n +- .*\/everywhere .*stays \(tolerates the taint\)/,
@@ -135,7 +143,7 @@ slowDescribe('status and why, where no Mortise has ever run', () => {
     );
 
     await scene.paste(await scene.explained(node.name, 'TerminationProtected'));
-    assert.doesNotMatch(await scene.ok('why', node.name), /TerminationProtected/);
+    assert.doesNotMatch(await answered(['why', node.name]), /TerminationProtected/);
   });
 
   it("name a pod's finalizer, and a Node's, and their fixes work", async () => {

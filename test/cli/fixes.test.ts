@@ -104,7 +104,11 @@ slowDescribe('why, beside a running Mortise', () => {
     await scene.steady(pool, 0);
     await scene.sweep();
 
-    const text = await scene.metrics();
+    // The SDK's own metrics are left out of a scrape if they take over 2 s.
+    const text = await until("a scrape has the SDK's metrics", async () => {
+      const scraped = await scene.metrics();
+      return scraped.includes('\ntemporal_') && scraped;
+    });
     for (const series of [
       'mortise_evictions_total{result="refused_by_budget"}',
       'mortise_evictions_total{result="evicted"}',

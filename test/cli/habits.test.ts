@@ -109,15 +109,6 @@ slowDescribe("kubectl's habits", () => {
     assert.deepEqual([code, /so it stays/.test(stdout)], [1, true], stdout);
   });
 
-  it('lists the latest terminations when history is given no name @e2e', async () => {
-    const node = await scene.node();
-    await scene.delete(node);
-    await scene.terminated(node);
-    await until('it is listed', async () =>
-      RegExp(`^NODE (.*\n)+${node.name} +${node.instanceId} +Terminated`).test(await scene.ok('history')),
-    );
-  });
-
   it("checks a folder's manifests, and those of its subfolders with -R", async () => {
     const folder = join(scene.sandbox.folder, 'manifests');
     mkdirSync(join(folder, 'nested'), { recursive: true });
@@ -140,37 +131,61 @@ slowDescribe("kubectl's habits", () => {
     );
   });
 
-  it('completes commands, flags, choices, nodes and contexts in bash, zsh and fish', async () => {
+  /** Completion offers nothing if it has no answer in 2 s, and a user then presses Tab again. */
+  const offered = (line, pressTab) => until(`"${line}" is completed`, async () => (await pressTab()).trim());
+
+  it('completes commands, flags, choices, nodes and contexts', async () => {
     const node = await scene.node();
+    for (const [line, word] of Object.entries({
+      pref: 'preflight',
+      'preflight --no-r': '--no-replacement',
+      'preflight -o m': 'markdown',
+      [`why ${scene.namespace}-n`]: node.name,
+      [`--kubeconfig ${kubeconfigWithTwoContexts()} why --context s`]: 'sandbox',
+    }))
+      assert.equal(await offered(line, () => scene.ok('__complete', ...line.split(' '))), word);
+  });
+
+  it('completes a first word, a flag and the end of a long line in bash, zsh and fish', async () => {
     const bin = await install(SHELLS, { report: console.error });
     // zsh completes only on a terminal, so its function is called as its line editor would call it.
-    const scripts = {
-      bash: (line) =>
-        `source <(mortise completion bash); COMP_WORDS=(${line}); COMP_CWORD=$((\${#COMP_WORDS[@]} - 1)); _mortise; printf '%s\\n' "\${COMPREPLY[@]}"`,
-      [`${bin}/zsh -f`]: (line) =>
-        `compdef() { :; }; compadd() { shift; print -rl -- $@; }; source <(mortise completion zsh); words=(${line}); CURRENT=$#words; _mortise`,
-      [`${bin}/fish --no-config`]: (line) => `mortise completion fish | source; complete -C '${line}'`,
+    const shells = {
+      bash: {
+        command: 'bash',
+        load: 'source <(mortise completion bash)',
+        tab: (line) =>
+          `COMP_WORDS=(${line}); COMP_CWORD=$((\${#COMP_WORDS[@]} - 1)); _mortise; printf '%s\\n' "\${COMPREPLY[@]}"`,
+      },
+      zsh: {
+        command: `${bin}/zsh -f`,
+        load: 'compdef() { :; }; compadd() { shift; print -rl -- $@; }; source <(mortise completion zsh)',
+        tab: (line) => `words=(${line}); CURRENT=$#words; _mortise`,
+      },
+      fish: {
+        command: `${bin}/fish --no-config`,
+        load: 'mortise completion fish | source',
+        tab: (line) => `complete -C '${line}'`,
+      },
     };
     const EXPECTED = {
       'mortise pref': 'preflight',
       'mortise preflight --no-r': '--no-replacement',
-      'mortise preflight -o m': 'markdown',
-      [`mortise why ${scene.namespace}-n`]: node.name,
       [`mortise --kubeconfig ${kubeconfigWithTwoContexts()} why --context s`]: 'sandbox',
     };
-    for (const [shell, scriptFor] of Object.entries(scripts))
-      for (const [line, word] of Object.entries(EXPECTED)) {
-        // Completion offers nothing if the cluster has not answered in 2 s, and a user then presses Tab again.
-        const offered = await until(`${shell} completes "${line}"`, async () =>
-          (await scene.sandbox.shell(shell, scriptFor(line))).trim(),
-        );
-        assert.equal(offered, word, `${shell}: ${line}`);
-      }
+    const complete = ({ command, load, tab }, lines) =>
+      scene.sandbox.shell(command, [load, ...lines.map(tab)].join('\n'));
+    for (const [name, shell] of Object.entries(shells))
+      await until(
+        `${name} completes each line`,
+        async () => {
+          const words = (await complete(shell, Object.keys(EXPECTED))).trim().split('\n');
+          assert.deepEqual(words, Object.values(EXPECTED));
+          return true;
+        },
+        { timeoutMs: 120_000 },
+      );
 
-    const odd = await scene.sandbox.shell(
-      'bash',
-      scripts.bash(`mortise --kubeconfig ${kubeconfigWithTwoContexts()} --context c`),
-    );
-    assert.equal(odd.trim(), String.raw`closed\ \$\(false\)`);
+    const odd = `mortise --kubeconfig ${kubeconfigWithTwoContexts()} --context c`;
+    assert.equal(await offered(odd, () => complete(shells.bash, [odd])), String.raw`closed\ \$\(false\)`);
   });
 });

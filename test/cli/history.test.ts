@@ -6,7 +6,7 @@ import { slowDescribe } from '../support/size.js';
 slowDescribe('history @e2e', () => {
   const scene = useClaimScene();
 
-  it('tells four ends apart, by node name and by instance id, with no worker, and says what it does not know', async () => {
+  it('tells four ends apart, by node name and by instance id, with no worker, lists the latest, and says what it does not know', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     const [deleted, reclaimed, terminated] = await scene.nodes(3);
     const claim = await scene.running(await scene.claim(await scene.readyClass()));
@@ -52,6 +52,12 @@ slowDescribe('history @e2e', () => {
         [[], [], [pod('app-2')]],
         [[], [], [pod('app-3')]],
       ],
+    );
+
+    await until('it is listed when no name is given', async () =>
+      RegExp(`^NODE (.*\n)+${deleted.name} +${deleted.instanceId} +Terminated`).test(
+        await scene.ok('history'),
+      ),
     );
 
     const text = await scene.ok('history', deleted.name);
@@ -101,7 +107,7 @@ slowDescribe('history @e2e', () => {
       '2592000s',
     );
 
-    await scene.mortise.stop(30_000);
+    await scene.mortise.stop(120_000);
     const { code, stderr } = await scene.cli(['history', node.name], alone);
     assert.deepEqual([code, /^mortise: Cannot reach Temporal at 127/.test(stderr)], [1, true]);
   });

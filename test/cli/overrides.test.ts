@@ -25,10 +25,14 @@ slowDescribe('overriding a plain node', () => {
     const [first, second] = await scene.nodes(2);
     const open = await scene.guardedPod(first, 'app');
     await scene.pod(second, 'other');
-    assert.doesNotMatch(
-      await scene.ok('retire', first.name, second.name, '--yes', '--reason', 'new kernel'),
-      /No Mortise worker/,
-    );
+    // The command waits only 3 s for a worker's answer, and can be repeated.
+    await until('it gives no warning', async () => {
+      assert.doesNotMatch(
+        await scene.ok('retire', first.name, second.name, '--yes', '--reason', 'new kernel'),
+        /No Mortise worker/,
+      );
+      return true;
+    });
     await scene.blockedBy(first, 'BudgetUnsatisfiable');
     await scene.blockedBy(second, 'WaitingForTurn');
     const states = await Promise.all([first, second].map((node) => scene.read(node)));

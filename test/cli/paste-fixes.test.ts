@@ -49,7 +49,7 @@ slowDescribe('a fix that is pasted', () => {
     it(`clears ${kind} with ${fix.source}, and gives up only what it announces`, async () => {
       const node = await cause(scene);
       const before = await protections();
-      await scene.record();
+      if (keepsReady) await scene.record();
       if (isForeign) await scene.patchNode(node, { spec: { unschedulable: true } });
       else await (starts ? starts(scene, node) : scene.delete(node));
 

@@ -32,12 +32,16 @@ describe('what status and why say of a node that nothing of ours is draining', (
     );
     await cordon(node);
 
-    const [{ blockers }] = (await scene.json(['why', node.name])).items;
-    assert.deepEqual(
-      blockers.map(({ kind, subject }) => [kind, subject]),
-      [['EvictionRefused', `pod/${scene.namespace}/refused`]],
-    );
-    assert.match(blockers[0].message, /ask the DBA/);
+    // The command waits only 3 s for each answer.
+    await until('the webhook is quoted', async () => {
+      const [{ blockers }] = (await scene.json(['why', node.name])).items;
+      assert.deepEqual(
+        blockers.map(({ kind, subject }) => [kind, subject]),
+        [['EvictionRefused', `pod/${scene.namespace}/refused`]],
+      );
+      assert.match(blockers[0].message, /ask the DBA/);
+      return true;
+    });
     assert.ok(await scene.isUntouched('free'));
   });
 
@@ -161,7 +165,10 @@ slowDescribe('whether a worker runs @e2e', () => {
 
     const unknown = await scene.explained(node.name, 'NotStarted', { TEMPORAL_ADDRESS: undefined });
     assert.match(unknown.message, /could not be checked/);
-    const known = await scene.explained(node.name, 'NotStarted', { CLUSTER_NAME: 'sandbox' });
-    assert.match(known.message, /No worker is running|none answers now/);
+    await until('Temporal has answered in time', async () => {
+      const known = await scene.explained(node.name, 'NotStarted', { CLUSTER_NAME: 'sandbox' });
+      assert.match(known.message, /No worker is running|none answers now/);
+      return true;
+    });
   });
 });

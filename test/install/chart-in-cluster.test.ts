@@ -10,8 +10,12 @@ import { CHART, helm, render } from '../support/chart.js';
 import { until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
-slowDescribe('the Helm chart in a cluster @e2e', () => {
-  const scene = useScene(undefined, { alone: true });
+slowDescribe('the Helm chart in a cluster', () => {
+  const scene = useScene();
+  // The sandbox is shared, and the chart neither replaces a CRD nor deletes one.
+  const deleteCrds = () => scene.sandbox.shell('kubectl delete crd --all');
+  before(deleteCrds);
+  after(deleteCrds);
   const inCluster = (args, values?) =>
     helm([...args, `--namespace=${scene.namespace}`], {
       values,

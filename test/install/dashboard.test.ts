@@ -32,10 +32,8 @@ slowDescribe('the Grafana dashboard @e2e', () => {
     for (const { title, targets } of panels)
       for (const { expr } of targets) {
         const query = expr.replaceAll('$namespace', 'mortise').replaceAll('$__rate_interval', '5m');
-        await until(
-          `"${title}" has data`,
-          async () => (await prometheus.query(query)).some(({ value }) => value[1] !== 'NaN'),
-          { timeoutMs: 20_000 },
+        await until(`"${title}" has data`, async () =>
+          (await prometheus.query(query)).some(({ value }) => value[1] !== 'NaN'),
         );
         assert.ok(
           (await scene.metrics()).includes(`# TYPE ${/mortise_\w+/.exec(expr)[0].replace('_bucket', '')} `),

@@ -24,6 +24,9 @@ const MARKS = [
   ['eks:eks-cluster-name', CLUSTER_NAME],
 ];
 
+/** Nine stories share one Mortise. */
+const LONG_WAIT = { timeoutMs: 240_000 };
+
 class SceneWithRollouts extends TeardownScene {
   protected readonly crds = '{ mortise crds; echo ---; mortise crds --rollouts; }';
 }
@@ -51,10 +54,14 @@ slowDescribe("the tags of Mortise's AWS calls", () => {
     // The default mark is replaced before anything is launched, so that only one statement can match.
     group.state.settings.Tags[0] = { Key, Value, PropagateAtLaunch: true };
     group.state.update({ DesiredCapacity: size });
-    const nodes = await until('its members are managed', async () => {
-      const managed = (await group.nodes()).filter(isManaged);
-      return managed.length === size && managed;
-    });
+    const nodes = await until(
+      'its members are managed',
+      async () => {
+        const managed = (await group.nodes()).filter(isManaged);
+        return managed.length === size && managed;
+      },
+      LONG_WAIT,
+    );
     return [group, ...nodes.map((node) => ({ ...node, instanceId: node.name }))];
   }
 
@@ -98,10 +105,13 @@ slowDescribe("the tags of Mortise's AWS calls", () => {
       when: ({ instanceIds }) => instanceIds.includes(node.instanceId),
     });
     await scene.delete(node);
-    await until('the hook has had a heartbeat', () =>
-      scene
-        .awsCalls('autoscaling:RecordLifecycleActionHeartbeat', node)
-        .some(({ outcome }) => outcome === 'ok'),
+    await until(
+      'the hook has had a heartbeat',
+      () =>
+        scene
+          .awsCalls('autoscaling:RecordLifecycleActionHeartbeat', node)
+          .some(({ outcome }) => outcome === 'ok'),
+      LONG_WAIT,
     );
     resume();
     await scene.terminated(node);

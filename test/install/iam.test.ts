@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { parse } from 'yaml';
 import { partitionOf } from '../../src/clients/aws/partition.js';
@@ -241,17 +242,26 @@ describe('mortise iam-policy', () => {
       'Policy Role',
     ],
   };
-  for (const [name, [args, resources]] of Object.entries(stacks)) {
-    slowIt(`prints a stack that passes cfn-lint: ${name}`, async () => {
-      const input = await printed(...args, ...STACK);
-      assert.equal(Object.keys(parse(input).Resources).join(' '), resources);
-      const findings = await runTool('cfn-lint=1.47.1', 'python', [...CFN_LINT, '--include-checks', 'I'], {
-        input,
+  // cfn-lint takes seconds to start, so it gets them all at once. A finding names its file.
+  slowIt(`prints stacks that pass cfn-lint: ${Object.keys(stacks).join('; ')}`, async () => {
+    const folder = mkdtempSync(join(tmpdir(), 'mortise-stacks-'));
+    try {
+      const files = [];
+      for (const [name, [args, resources]] of Object.entries(stacks)) {
+        const stack = await printed(...args, ...STACK);
+        assert.equal(Object.keys(parse(stack).Resources).join(' '), resources, name);
+        files.push(join(folder, `${name}.yaml`));
+        writeFileSync(files.at(-1), stack);
+      }
+      const args = [...CFN_LINT, '--include-checks', 'I', '--template', ...files];
+      const findings = await runTool('cfn-lint=1.47.1', 'python', args, {
         variables: { AWS_EC2_METADATA_DISABLED: 'true' },
       }).catch((error) => error.stdout + error.stderr);
       assert.equal(findings.trim(), '');
-    });
-  }
+    } finally {
+      rmSync(folder, { recursive: true });
+    }
+  });
 
   it('names what is wrong with its flags', async () => {
     const misuses = [

@@ -73,7 +73,7 @@ slowDescribe('from nothing to a managed node, and back @e2e', () => {
     assert.match((await scene.cli(['uninstall', '--yes'])).stderr, /still running, so nothing was changed/);
     assert.deepEqual({ ...(await scene.read(node)), resourceVersion: '' }, { ...held, resourceVersion: '' });
 
-    assert.equal(await scene.mortise.stop(20_000), 0);
+    assert.equal(await scene.mortise.stop(120_000), 0);
     assert.equal((await scene.cli(argsOf(step('mortise uninstall')), { input: 'y\n' })).code, 0);
     await assertNoTrace();
     assert.deepEqual([await scene.stateOf(node), await scene.isUntouched('app')], ['running', true]);

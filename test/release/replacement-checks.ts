@@ -5,7 +5,7 @@ import { DescribeInstancesCommand } from '@aws-sdk/client-ec2';
 import { isolated } from '../../sandbox/aws/environment.js';
 import { Program } from '../../src/clients/programs/program.js';
 import { until } from '../support/scene.js';
-import { GROUPS, hookRuns, isAt, rolloutWhere } from './replacements.js';
+import { GROUPS, hookRuns, isAt, LONG_WAIT, rolloutWhere } from './replacements.js';
 import { NAMESPACE, ROLLOUTS } from './snapshot.js';
 import { readFixture } from './versions.js';
 
@@ -47,21 +47,25 @@ async function assertReplaced(scene, name, old) {
   const kept = left.filter((id) => !old.includes(id));
   const group = scene.aws.autoScaling.groups.get(name);
 
-  await until(`group ${name} is as it was found`, async () => {
-    const { MinSize, MaxSize, DesiredCapacity } = group.settings;
-    assert.deepEqual(
-      [MinSize, MaxSize, DesiredCapacity, [...group.suspended]],
-      [size, size, size, suspended],
-    );
-    const nodes = await list(scene, '/api/v1/nodes', `group=${name}`);
-    assert.deepEqual(
-      group.members.map(({ InstanceId, LifecycleState }) => `${InstanceId} ${LifecycleState}`).sort(),
-      nodes.map((node) => `${scene.toMoto(idOf(node))} InService`).sort(),
-    );
-    nodes.forEach(assertUnmarked);
-    await assertServiceRuns(scene, name, nodes);
-    return true;
-  });
+  await until(
+    `group ${name} is as it was found`,
+    async () => {
+      const { MinSize, MaxSize, DesiredCapacity } = group.settings;
+      assert.deepEqual(
+        [MinSize, MaxSize, DesiredCapacity, [...group.suspended]],
+        [size, size, size, suspended],
+      );
+      const nodes = await list(scene, '/api/v1/nodes', `group=${name}`);
+      assert.deepEqual(
+        group.members.map(({ InstanceId, LifecycleState }) => `${InstanceId} ${LifecycleState}`).sort(),
+        nodes.map((node) => `${scene.toMoto(idOf(node))} InService`).sort(),
+      );
+      nodes.forEach(assertUnmarked);
+      await assertServiceRuns(scene, name, nodes);
+      return true;
+    },
+    LONG_WAIT,
+  );
 
   for (const id of kept) await scene.assertRunning(id);
   const Filters = [{ Name: 'tag:aws:autoscaling:groupName', Values: [name] }];
@@ -176,7 +180,7 @@ export function describeReplacements(scene, version, { hasReleasesRuns }) {
     it("finish a pool's replacement that was soaking, with the new node that it had", async () => {
       const [old, fresh] = [poolClaims().find((claim) => !isNew(claim)), poolClaims().find(isNew)];
       await scene.assertEnds(old.status.nodeName);
-      await scene.steady({ name: 'soaking' }, 1, ({ uid }) => uid === fresh.metadata.uid);
+      await scene.steady({ name: 'soaking' }, 1, ({ uid }) => uid === fresh.metadata.uid, LONG_WAIT);
       await scene.poolWhere({ name: 'soaking' }, ({ RollingOut }) => !RollingOut);
       await until('its Node is unmarked and runs the service', async () => {
         const node = await scene.api.get(`/api/v1/nodes/${fresh.status.nodeName}`);

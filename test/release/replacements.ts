@@ -56,6 +56,9 @@ export async function startEndpoints(scene) {
   return { hooks, onCall, flags };
 }
 
+/** For a wait that shares one Mortise with all the other work that the release left. */
+export const LONG_WAIT = { timeoutMs: 300_000 };
+
 /** Resolves to the status. */
 export function rolloutWhere({ api }, name, predicate) {
   const probe = async () => {
@@ -63,7 +66,7 @@ export function rolloutWhere({ api }, name, predicate) {
     assert.ok(predicate(status), JSON.stringify(status));
     return status;
   };
-  return until(`rollout ${name} has ${predicate}`, probe, { timeoutMs: 120_000 });
+  return until(`rollout ${name} has ${predicate}`, probe, LONG_WAIT);
 }
 
 export const isAt = (step, kind?) => (status) =>

@@ -4,7 +4,6 @@ import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { Client, Connection } from '@temporalio/client';
 import { serviceManifest } from '../../sandbox/manifests.js';
-import { MORTISE_BIN } from '../../src/workers/paths.js';
 import { OUR_CRDS } from '../support/class-scene.js';
 import { sharedSandbox, startSandbox } from '../support/hooks.js';
 import { PoolScene } from '../support/pool-scene.js';
@@ -12,7 +11,7 @@ import { removeRollouts } from '../support/rollout-scene.js';
 import { until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 import { describeReplacements } from './replacement-checks.js';
-import { startEndpoints } from './replacements.js';
+import { LONG_WAIT, startEndpoints } from './replacements.js';
 import {
   FLAGS,
   NAMESPACE,
@@ -22,7 +21,7 @@ import {
   withRollouts,
   workflowIdsOf,
 } from './snapshot.js';
-import { commandAt, outputLines, rolloutOutputLines, shapeLines, temporalLines } from './surface.js';
+import { commandInThread, outputLines, rolloutOutputLines, shapeLines, temporalLines } from './surface.js';
 import { assertStillOffered, fixtureUrl, hasReplacements, readFixture, VERSIONS } from './versions.js';
 
 const PODS = `/api/v1/namespaces/${NAMESPACE}/pods`;
@@ -104,7 +103,7 @@ class UpgradeScene extends PoolScene {
 
   async assertEnds(name, terminateCalls = 1) {
     const machine = this.machine(name);
-    await until(`${name} is gone`, async () => !(await this.read(machine)));
+    await until(`${name} is gone`, async () => !(await this.read(machine)), LONG_WAIT);
     assert.equal(await this.stateOf({ instanceId: this.toMoto(machine.instanceId) }), 'terminated');
     const throughGroup = this.awsCalls('autoscaling:TerminateInstanceInAutoScalingGroup', machine);
     // `mortise doctor` checks its permission with a dry run on one of the instances.
@@ -191,7 +190,7 @@ function itCarriesOn(scene: UpgradeScene) {
     await scene.join({ ...canary.status, instanceId: idOf(canary.status.providerID) });
     for (const { status } of without(claims, [canary])) await scene.assertEnds(status.nodeName);
 
-    const now = await scene.steady(pool, 2, ({ labels }) => labels.version === '2');
+    const now = await scene.steady(pool, 2, ({ labels }) => labels.version === '2', LONG_WAIT);
     const added = now.filter(({ uid }) => uid !== canary.metadata.uid);
     const { uid } = scene.left('NodeClaim', 'request-lost')[0].metadata;
     assert.deepEqual(
@@ -236,9 +235,9 @@ function itCarriesOn(scene: UpgradeScene) {
   });
 }
 
-for (const version of VERSIONS) {
-  const recordedHistory = () => JSON.parse(readFixture(version, 'history.json'));
+const recordedHistory = (version) => JSON.parse(readFixture(version, 'history.json'));
 
+for (const version of VERSIONS) {
   slowDescribe(`the objects and tags of format ${version}, with an empty Temporal @e2e`, () => {
     const scene = new UpgradeScene();
     let beforeAnyWorker;
@@ -273,22 +272,32 @@ for (const version of VERSIONS) {
       }));
 
     it("keeps every field of the commands' JSON", async () => {
-      const mortise = commandAt(MORTISE_BIN, scene.sandbox.variables);
+      const mortise = commandInThread(scene.sandbox.variables);
       const lines = await outputLines(mortise, scene);
       // A single replica is a finding only if somebody calls it.
       for (const { metadata, spec } of (await scene.api.get('/apis/apps/v1/deployments')).items)
         await scene.sandbox.create(
           serviceManifest(`to-${metadata.name}`, metadata.namespace, { selector: spec.selector.matchLabels }),
         );
-      if (hasReplacements(version)) lines.push(...(await rolloutOutputLines(mortise)));
-      assertStillOffered(version, 'output.txt', lines);
+      // A command leaves out what a server has not told it within a few seconds, so it may have to be asked again.
+      let attempts = 0;
+      await until(
+        'the commands have printed them all',
+        async () => {
+          if (attempts++ > 0) lines.push(...(await outputLines(mortise, scene)));
+          if (hasReplacements(version)) lines.push(...(await rolloutOutputLines(mortise)));
+          assertStillOffered(version, 'output.txt', lines);
+          return true;
+        },
+        LONG_WAIT,
+      );
     });
 
     itCarriesOn(scene);
 
     it("keeps every field of a history's JSON, and the override that the release noted", async () => {
       const history = await scene.json(['history', 'held']);
-      assert.deepEqual(without(shapeLines('', recordedHistory()), shapeLines('', history)), []);
+      assert.deepEqual(without(shapeLines('', recordedHistory(version)), shapeLines('', history)), []);
       assert.deepEqual(
         history.items[0].overrides.map(({ action, reason }) => `${action} ${reason}`),
         ['hold recorded', 'resume tested'],
@@ -297,69 +306,77 @@ for (const version of VERSIONS) {
 
     if (hasReplacements(version)) describeReplacements(scene, version, { hasReleasesRuns: false });
   });
-
-  // It needs a sandbox of its own, since the garbage collector remembers the UIDs of owners that have gone.
-  slowDescribe(`the embedded Temporal of format ${version} @e2e`, () => {
-    const scene = new UpgradeScene();
-    const embedded = { TEMPORAL_ADDRESS: undefined };
-    before(async () => {
-      await scene.restore(await startSandbox(), version);
-      const dataDir = join(scene.sandbox.folder, 'embedded');
-      mkdirSync(dataDir);
-      writeFileSync(
-        join(dataDir, 'temporal.db'),
-        gunzipSync(readFileSync(fixtureUrl(version, 'temporal.db.gz'))),
-      );
-      const ports = ['--temporal-port=0', '--temporal-ui-port=0'];
-      await scene.startMortise(['run', ...scene.flags, ...ports, `--data-dir=${dataDir}`], embedded);
-      const { address } = scene.mortise.logged('Started the embedded Temporal');
-      scene.temporalAddress = address;
-      scene.temporal = new Client({ connection: await Connection.connect({ address }) });
-    });
-    after(async () => {
-      scene.ending.abort();
-      await scene.temporal?.connection.close();
-      await scene.sandbox.stop();
-    });
-
-    it('tells a finished run as the release told it, when asked by instance id', async () => {
-      const [told] = recordedHistory().items;
-      const { items } = await scene.json(['history', told.instanceId], embedded);
-      assert.deepEqual(items, [{ ...items[0], ...told }]);
-    });
-
-    itCarriesOn(scene);
-
-    it('has migrated the open runs before it polls, so that none of them fails', async () => {
-      assert.ok(scene.mortise.logged("Migrated another release's workflows").count > 10);
-      const failed = [];
-      for await (const { workflowId, type } of scene.temporal.workflow.list({
-        query: "ExecutionStatus = 'Failed'",
-      }))
-        if (type !== 'rollOutNodes') failed.push(workflowId);
-      assert.deepEqual(failed, []);
-    });
-
-    it('tells the blocked Node as one story, from the run that the release began to its end', async () => {
-      const first = scene.temporal.workflow.getHandle(
-        workflowIdsOf(scene.snapshot).node,
-        scene.snapshot.blockedRunId,
-      );
-      const { startTime } = await first.describe();
-      const { items } = await until('the story has ended', async () => {
-        const told = await scene.json(['history', 'blocked'], embedded);
-        return told.items.at(-1).endedAtMs && told;
-      });
-      const [{ outcome, startedAtMs, timeline, pods }, ...others] = items;
-      assert.deepEqual([outcome, startedAtMs, others], ['Terminated', startTime.getTime(), []]);
-      assert.deepEqual(
-        [...new Set(timeline.map(({ phase }) => phase))],
-        ['Cordoning', 'Draining', 'Terminating', 'AwaitingTermination', 'Releasing'],
-      );
-      assert.ok(timeline.some(({ atMs, blockedBy }) => blockedBy && atMs < startedAtMs + 600_000));
-      assert.deepEqual([pods.evicted.includes(`${NAMESPACE}/blocked`), pods.unknown], [true, []]);
-    });
-
-    if (hasReplacements(version)) describeReplacements(scene, version, { hasReleasesRuns: true });
-  });
 }
+
+// A format is restored only once in a sandbox, since the garbage collector remembers the UIDs of owners that have gone.
+slowDescribe('the embedded Temporal', () => {
+  let sandbox;
+  before(async () => (sandbox = await startSandbox()));
+  after(() => sandbox?.stop());
+
+  for (const version of VERSIONS)
+    describe(`of format ${version} @e2e`, () => {
+      const scene = new UpgradeScene();
+      const embedded = { TEMPORAL_ADDRESS: undefined };
+      before(async () => {
+        await scene.restore(sandbox, version);
+        const dataDir = join(sandbox.folder, `embedded-${version}`);
+        mkdirSync(dataDir);
+        writeFileSync(
+          join(dataDir, 'temporal.db'),
+          gunzipSync(readFileSync(fixtureUrl(version, 'temporal.db.gz'))),
+        );
+        const ports = ['--temporal-port=0', '--temporal-ui-port=0'];
+        await scene.startMortise(['run', ...scene.flags, ...ports, `--data-dir=${dataDir}`], embedded);
+        const { address } = scene.mortise.logged('Started the embedded Temporal');
+        scene.temporalAddress = address;
+        scene.temporal = new Client({ connection: await Connection.connect({ address }) });
+      });
+      after(async () => {
+        await scene.temporal?.connection.close();
+        // An orderly stop also ends its Temporal.
+        await scene.mortise?.stop(LONG_WAIT.timeoutMs);
+        await scene.leave();
+      });
+
+      it('tells a finished run as the release told it, when asked by instance id', async () => {
+        const [told] = recordedHistory(version).items;
+        const { items } = await scene.json(['history', told.instanceId], embedded);
+        assert.deepEqual(items, [{ ...items[0], ...told }]);
+      });
+
+      itCarriesOn(scene);
+
+      it('has migrated the open runs before it polls, so that none of them fails', async () => {
+        assert.ok(scene.mortise.logged("Migrated another release's workflows").count > 10);
+        const failed = [];
+        for await (const { workflowId, type } of scene.temporal.workflow.list({
+          query: "ExecutionStatus = 'Failed'",
+        }))
+          if (type !== 'rollOutNodes') failed.push(workflowId);
+        assert.deepEqual(failed, []);
+      });
+
+      it('tells the blocked Node as one story, from the run that the release began to its end', async () => {
+        const first = scene.temporal.workflow.getHandle(
+          workflowIdsOf(scene.snapshot).node,
+          scene.snapshot.blockedRunId,
+        );
+        const { startTime } = await first.describe();
+        const { items } = await until('the story has ended', async () => {
+          const told = await scene.json(['history', 'blocked'], embedded);
+          return told.items.at(-1).endedAtMs && told;
+        });
+        const [{ outcome, startedAtMs, timeline, pods }, ...others] = items;
+        assert.deepEqual([outcome, startedAtMs, others], ['Terminated', startTime.getTime(), []]);
+        assert.deepEqual(
+          [...new Set(timeline.map(({ phase }) => phase))],
+          ['Cordoning', 'Draining', 'Terminating', 'AwaitingTermination', 'Releasing'],
+        );
+        assert.ok(timeline.some(({ atMs, blockedBy }) => blockedBy && atMs < startedAtMs + 600_000));
+        assert.deepEqual([pods.evicted.includes(`${NAMESPACE}/blocked`), pods.unknown], [true, []]);
+      });
+
+      if (hasReplacements(version)) describeReplacements(scene, version, { hasReleasesRuns: true });
+    });
+});

@@ -1,9 +1,8 @@
-import { MORTISE_BIN } from '../../src/workers/paths.js';
 import { slowIt } from '../support/size.js';
-import { chartLines, commandAt, commandLines, crdLines, metricLines, nameLines } from './surface.js';
+import { chartLines, commandInThread, commandLines, crdLines, metricLines, nameLines } from './surface.js';
 import { assertStillOffered, checksumsOf, readLines, VERSIONS } from './versions.js';
 
-const mortise = commandAt(MORTISE_BIN);
+const mortise = commandInThread();
 
 /** Reading every command's help is slow, so it is read once, with the choices of all versions. */
 let commands;

@@ -12,6 +12,7 @@ import { CLAIM_PHASES } from '../../src/domain/node-claim/stages/index.js';
 import { POOL_PHASES } from '../../src/domain/node-pool/step.js';
 import { TERMINATION_PHASES } from '../../src/domain/termination/stages/index.js';
 import { CHART } from '../support/chart.js';
+import { runCli } from '../support/in-process/cli.js';
 
 /** The help names one of these variables in place of its `MORTISE_` twin only while it is set. */
 const ALIASES = {
@@ -37,6 +38,15 @@ export function commandAt(bin, variables = {}) {
           ).stdin.end(input);
         }),
     );
+}
+
+/** Like `commandAt`, for this checkout's build. Commands take turns, so that one thread loads it for them all. */
+export function commandInThread(variables = {}) {
+  const inTurn = pLimit(1);
+  return async (args, { input = '', ...more } = {}) => {
+    const { code, ...output } = await inTurn(() => runCli(args, { ...variables, ...more }, input));
+    return { failed: code !== 0, ...output };
+  };
 }
 
 export async function succeed(mortise, args, variables = {}) {

@@ -3,7 +3,8 @@ import { pino } from 'pino';
 import { Lease } from '../../src/workers/lease.js';
 import { until, useScene } from '../support/scene.js';
 
-const DURATION_MS = 1800;
+/** A renewal has about half of this to succeed, also on a busy machine. */
+const DURATION_MS = 4500;
 
 describe('the Lease of the one pod', () => {
   const scene = useScene();

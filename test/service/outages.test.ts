@@ -47,16 +47,6 @@ slowDescribe('outages', () => {
     await Promise.all([scene.terminated(node), scene.terminated(ending)]);
   });
 
-  it('cordons during an AWS outage, names the outage, and resumes', async () => {
-    const node = await scene.node();
-    const recover = scene.aws.faults.inject({ effect: 'outage' });
-    await scene.delete(node);
-    assert.ok((await scene.blockedBy(node, 'AwsUnavailable')).clearsByItself);
-    assert.ok((await scene.read(node)).unschedulable);
-    recover();
-    await scene.terminated(node);
-  });
-
   it("carries on from the Node, search attributes restored, when Temporal's database is lost @e2e", async () => {
     const { node, openBudget, blocker } = await blockedNode();
     await scene.sandbox.killTemporal({ loseDatabase: true });
@@ -81,4 +71,15 @@ slowDescribe('outages', () => {
       await scene.terminated(node);
     });
   }
+
+  // This comes last, so that the tests above share one process.
+  it('cordons during an AWS outage, names the outage, and resumes', async () => {
+    const node = await scene.node();
+    const recover = scene.aws.faults.inject({ effect: 'outage' });
+    await scene.delete(node);
+    assert.ok((await scene.blockedBy(node, 'AwsUnavailable')).clearsByItself);
+    assert.ok((await scene.read(node)).unschedulable);
+    recover();
+    await scene.terminated(node);
+  });
 });

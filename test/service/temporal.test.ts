@@ -13,7 +13,10 @@ import { hostedTemporal } from '../support/temporal-proxy.js';
 slowDescribe('the service and its Temporal @e2e', () => {
   const scene = useScene();
 
-  it('brings an embedded Temporal whose database outlives it, and which does not', async () => {
+  const developmentWarnings = () =>
+    scene.mortise.output().match(/"level":"warn".*development server.*TEMPORAL_ADDRESS/g);
+
+  it('brings an embedded Temporal, warns that it is a development server, and leaves its database but no process', async () => {
     const dataDir = join(scene.sandbox.folder, 'embedded');
     const args = ['run', NO_MINIMUM, `--data-dir=${dataDir}`];
     const variables = { TEMPORAL_ADDRESS: undefined };
@@ -31,6 +34,7 @@ slowDescribe('the service and its Temporal @e2e', () => {
 
     await scene.startMortise(args, variables);
     assert.match(await (await fetch(embedded().ui)).text(), /<html/);
+    assert.equal(developmentWarnings()?.length, 1);
     const node = await scene.node();
     const openBudget = await scene.guardedPod(node, 'app');
     await scene.delete(node);
@@ -55,17 +59,6 @@ slowDescribe('the service and its Temporal @e2e', () => {
     await until('no process is left', () => processesUsing(dataDir).length === 0);
   });
 
-  it('warns that the embedded Temporal is a development server, and says nothing of another', async () => {
-    const warnings = () =>
-      scene.mortise.output().match(/"level":"warn".*development server.*TEMPORAL_ADDRESS/g);
-    const dataDir = join(scene.sandbox.folder, 'development');
-    await scene.startMortise(['run', `--data-dir=${dataDir}`], { TEMPORAL_ADDRESS: undefined });
-    assert.equal(warnings()?.length, 1);
-    await scene.stopMortises();
-    await scene.startMortise(['run']);
-    assert.equal(warnings(), null);
-  });
-
   it('fails doctor with a Temporal that is too old, but not with one that is slow or keeps its version to itself', async () => {
     async function verdictOn(options) {
       const hosted = await hostedTemporal(scene.sandbox, 'the-key', options);
@@ -85,13 +78,14 @@ slowDescribe('the service and its Temporal @e2e', () => {
     assert.match(await verdictOn({ version: '' }), /^(ok|warning): .*reports no version/);
   });
 
-  it('logs JSON, serves metrics, and hands a running step over when asked to stop', async () => {
+  it('logs JSON with no warning of a development server, serves metrics, and hands a running step over when asked to stop', async () => {
     await scene.startMortise(['run', NO_MINIMUM]);
     const node = await scene.node();
     const finishShutdown = scene.aws.instances.holdShutdown(node.instanceId);
     await scene.delete(node);
     await scene.reaches(node, 'AwaitingTermination');
     assert.match(await scene.metrics(), /^temporal_/m);
+    assert.equal(developmentWarnings(), null);
 
     assert.equal(await scene.mortise.stop(30_000), 0);
     const lines = scene.mortise

@@ -14,8 +14,9 @@ import {
   ElasticLoadBalancingV2Client,
 } from '@aws-sdk/client-elastic-load-balancing-v2';
 import { tagList } from '../../src/clients/aws/call.js';
+import { runRefusedCli } from './in-process/cli.js';
 import { PoolScene } from './pool-scene.js';
-import { useScene } from './scene.js';
+import { until, useScene } from './scene.js';
 
 export const isWrite = ({ action }) => !/:(Describe|List|Get)/.test(action);
 
@@ -62,6 +63,11 @@ export class TeardownScene extends PoolScene {
     return this.awsCalls().filter(isWrite);
   }
 
+  /** Like `cli`, but it starts no process for a teardown that is expected to be refused. */
+  refusedCli(args, { input = '', ...variables } = {}) {
+    return runRefusedCli(args, { ...this.sandbox.variables, ...variables }, input);
+  }
+
   /** Resolves to their ids. */
   async launch(tags, { count = 1, profile = undefined, SubnetId = this.subnets[0].SubnetId } = {}) {
     const { Instances } = await this.account.ec2.send(
@@ -75,6 +81,16 @@ export class TeardownScene extends PoolScene {
       }),
     );
     return Instances.map(({ InstanceId }) => InstanceId);
+  }
+
+  /** Resolves once they have shut down, since a teardown counts them as living until then. */
+  async endInstances(...ids) {
+    await this.terminateExternally(...ids);
+    for (const instanceId of ids)
+      await until(
+        `${instanceId} is terminated`,
+        async () => (await this.stateOf({ instanceId })) === 'terminated',
+      );
   }
 
   async addInterface(tags, Description = 'aws-K8S-i-0') {

@@ -14,7 +14,7 @@ slowDescribe('mortise audit', () => {
   it('lists what the controllers and the VPC CNI have left, and spares what the cluster still uses', async () => {
     const { namespace } = scene;
     const [ended, running] = await scene.launch(owned, { count: 2 });
-    await scene.terminateExternally(ended);
+    await scene.endInstances(ended);
     const leaked = [
       ...(await scene.balancersFor('sandbox', `${namespace}/gone`)),
       await scene.addVolume(owned),

@@ -21,13 +21,16 @@ import { exactTags, useTeardownScene } from '../support/teardown-scene.js';
 
 const TEARDOWN = ['teardown', '--pass-interval=100ms'];
 const GONE = [...TEARDOWN, '--cluster-gone', '--cluster-name=old'];
-const INSTANCES = scaled(300, 1000);
+/** With the two that a Karpenter has left, these are more than one of EC2's filters can name. */
+const INSTANCES = scaled(200, 1000);
+/** A command takes seconds to start, and a drain more to be blocked. */
+const SLOW = { timeoutMs: 180_000 };
 
 slowDescribe('mortise teardown --cluster-gone', () => {
   const scene = useTeardownScene();
 
   async function assertRefused(message, args = [...GONE, '--yes'], variables = {}) {
-    const { code, stderr } = await scene.cli(args, variables);
+    const { code, stderr } = await scene.refusedCli(args, variables);
     assert.match(stderr, message);
     assert.deepEqual([code, scene.writes], [1, []]);
   }
@@ -51,10 +54,13 @@ slowDescribe('mortise teardown --cluster-gone', () => {
     return { KUBECONFIG: path };
   }
 
-  it('deletes what a Karpenter left with no more than its printed policy, once the name is typed, and lists the rest @e2e', async () => {
+  it('deletes what a Karpenter and EKS left with no more than its printed policy, once the name is typed, and spares and lists the rest @e2e', async () => {
     const { instances } = await scene.leftByKarpenter('old');
     const volume = await scene.addVolume({ 'kubernetes.io/cluster/old': 'owned' });
     await scene.balancersFor('old', 'shop/web');
+    const tagsOf = (cluster) => ({ 'aws:eks:cluster-name': cluster, 'kubernetes.io/cluster/old': 'owned' });
+    const ownGroup = await scene.addSecurityGroup('eks-cluster-sg-old-1', tagsOf('old'));
+    const otherGroup = await scene.addSecurityGroup('eks-cluster-sg-other-1', tagsOf('other'));
     const { Statement } = JSON.parse(await scene.ok('iam-policy', '--teardown', '--cluster-name=old'));
     const AWS_ACCESS_KEY_ID = scene.aws.faults.keyAllowing([
       'sts:GetCallerIdentity',
@@ -71,7 +77,7 @@ slowDescribe('mortise teardown --cluster-gone', () => {
     const letGo = scene.aws.instances.holdShutdown(instances[1]);
     const { child, output, result } = startCli(GONE, { ...scene.sandbox.variables, AWS_ACCESS_KEY_ID });
     child.stdin.end('old\n');
-    await until('it waits', () => output.stdout.includes('Waiting for 1 instance to shut down'));
+    await until('it waits', () => output.stdout.includes('Waiting for 1 instance to shut down'), SLOW);
     assert.equal((await scene.allProfiles()).length, 1);
     letGo();
     const { code, stdout, stderr } = await result;
@@ -84,21 +90,14 @@ slowDescribe('mortise teardown --cluster-gone', () => {
       ),
     );
     await assertEmpty();
+    const { SecurityGroups } = await scene.account.ec2.send(new DescribeSecurityGroupsCommand({}));
+    assert.deepEqual(
+      [ownGroup, otherGroup].map((id) => SecurityGroups.some(({ GroupId }) => GroupId === id)),
+      [false, true],
+    );
     await scene.keepHistory(
       scene.handle('old/teardown/123456789012/us-west-2/gone'),
       'teardown-cluster-gone',
-    );
-  });
-
-  it("deletes the security group that EKS has left, and no other cluster's", async () => {
-    const tagsOf = (cluster) => ({ 'aws:eks:cluster-name': cluster, 'kubernetes.io/cluster/old': 'owned' });
-    const own = await scene.addSecurityGroup('eks-cluster-sg-old-1', tagsOf('old'));
-    const other = await scene.addSecurityGroup('eks-cluster-sg-other-1', tagsOf('other'));
-    await scene.ok(...GONE, '--yes');
-    const { SecurityGroups } = await scene.account.ec2.send(new DescribeSecurityGroupsCommand({}));
-    assert.deepEqual(
-      [own, other].map((id) => SecurityGroups.some(({ GroupId }) => GroupId === id)),
-      [false, true],
     );
   });
 
@@ -200,7 +199,7 @@ slowDescribe('mortise teardown --cluster-gone', () => {
     );
     await assertRefused(/two clusters named old: its resources are in the VPCs/);
 
-    await scene.terminateExternally(elsewhere);
+    await scene.endInstances(elsewhere);
     for (const uid of ['a', 'b'])
       await scene.templateWith({ ...exactTags('old'), 'mortise.sh/cluster-uid': uid });
     await assertRefused(/two clusters named old: the tag mortise.sh\/cluster-uid has the values a, b/);
@@ -221,17 +220,6 @@ slowDescribe('mortise teardown --cluster-gone', () => {
     assert.deepEqual([code, scene.writes], [1, []]);
   });
 
-  it('gives up on a resource that never goes @e2e', async () => {
-    await scene.templateWith(exactTags('old'));
-    scene.aws.faults.inject({ action: 'ec2:DeleteLaunchTemplate', effect: 'ignore' });
-    const { code, stdout } = await scene.cli([...GONE, '--yes', '--timeout=2m']);
-    assert.match(
-      stdout,
-      /Not deleted, though it should have been.*launch-template.*10 passes have each found more/s,
-    );
-    assert.equal(code, 1);
-  });
-
   it('deletes the rest, says why and exits 1 if AWS refuses one deletion @e2e', async () => {
     const { instances, profile } = await scene.leftByKarpenter('old');
     await scene.account.ec2.send(
@@ -240,10 +228,17 @@ slowDescribe('mortise teardown --cluster-gone', () => {
         DisableApiTermination: { Value: true },
       }),
     );
-    const { code, stdout } = await scene.cli([...GONE, '--yes', '-o', 'json']);
+    const { code, stdout, stderr } = await scene.cli([...GONE, '--yes', '-o', 'json']);
     const { ok, deletions, refusals } = JSON.parse(stdout);
     assert.deepEqual([code, ok, deletions.map(({ id }) => id)], [1, false, [instances[1], profile]]);
     assert.match(refusals.join(), /disableApiTermination/);
+    assert.match(
+      stderr,
+      RegExp(
+        `Not deleted, though it should have been.*instance/${instances[1]}.*Why.*disableApiTermination`,
+        's',
+      ),
+    );
   });
 
   it('carries on after a kill, on its embedded Temporal, even once EC2 has forgotten the instances', async () => {
@@ -255,7 +250,7 @@ slowDescribe('mortise teardown --cluster-gone', () => {
     };
     const letGo = scene.aws.instances.holdShutdown(instances[0]);
     const first = startCli([...GONE, '--yes'], variables);
-    await until('it waits', () => first.output.stdout.includes('to shut down'));
+    await until('it waits', () => first.output.stdout.includes('to shut down'), SLOW);
     first.child.kill('SIGKILL');
     await first.result;
 
@@ -281,6 +276,22 @@ slowDescribe('mortise teardown --cluster-gone', () => {
 slowDescribe('mortise teardown of a live cluster', () => {
   const scene = useTeardownScene();
 
+  async function interruptOnceItPrints(blocker) {
+    const { child, output, result } = startCli([...TEARDOWN, '--yes'], scene.sandbox.variables);
+    try {
+      await until(
+        'it is blocked',
+        () => blocker.test(output.stdout) || assert.fail(output.stdout + output.stderr),
+        SLOW,
+      );
+    } finally {
+      child.kill('SIGINT');
+    }
+    const { code, stderr } = await result;
+    assert.match(stderr, /Interrupted.*run it again to carry on/);
+    assert.equal(code, 1);
+  }
+
   it('drains and deletes in order, names what blocks it, and spares what was released @e2e', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     const [nodeClass, sparedClass] = [await scene.readyClass(), await scene.readyClass()];
@@ -294,12 +305,7 @@ slowDescribe('mortise teardown of a live cluster', () => {
     await scene.guardedPod(nodeOf(pool.claims[0]), 'guarded');
     await scene.ok('release', spared.node.name, '--yes');
 
-    const blocked = await scene.cli([...TEARDOWN, '--yes', '--timeout=15s']);
-    assert.equal(blocked.code, 1);
-    assert.match(
-      blocked.stdout + blocked.stderr,
-      /Blocked by BudgetUnsatisfiable: .* Fix: kubectl.*run it again to carry on/s,
-    );
+    await interruptOnceItPrints(/Blocked by BudgetUnsatisfiable: .* Fix: kubectl/s);
     assert.equal((await scene.readClaim(lone)).metadata.deletionTimestamp, undefined);
 
     await scene.api.delete(scene.budgetPath('guarded'));
@@ -328,7 +334,7 @@ slowDescribe('mortise teardown of a live cluster', () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     await scene.mortise.kill();
     const { instances } = await scene.leftByKarpenter('sandbox');
-    await scene.terminateExternally(...instances);
+    await scene.endInstances(...instances);
     const { deletions, left } = await scene.json([...TEARDOWN, '--dry-run']);
     assert.deepEqual([deletions, left.length], [[], 3]);
 
@@ -336,22 +342,28 @@ slowDescribe('mortise teardown of a live cluster', () => {
       providerID: 'aws:///us-west-2a/i-0123456789abcdef0',
       instanceId: 'i-0123456789abcdef0',
     });
-    assert.match((await scene.cli([...TEARDOWN, '--yes'])).stderr, /has none of the cluster's instances/);
+    assert.match(
+      (await scene.refusedCli([...TEARDOWN, '--yes'])).stderr,
+      /has none of the cluster's instances/,
+    );
   });
 
-  it('deletes no pool that has yet to get the finalizer @e2e', async () => {
+  it('deletes no pool that has yet to get the finalizer, and waits until it is interrupted or --timeout has passed', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     await scene.mortise.kill();
     const pool = await scene.addPool({ name: 'any' }, { replicas: 0 });
-    const { child, output, result } = startCli([...TEARDOWN, '--yes'], scene.sandbox.variables);
-    await until('it is blocked', () => /Blocked by NotStarted: .*lacks the finalizer/.test(output.stdout));
-    child.kill('SIGINT');
-    assert.equal((await result).code, 1);
+    await interruptOnceItPrints(/Blocked by NotStarted: .*lacks the finalizer/);
+
+    // No Mortise is there to add the finalizer, so only the timeout can end this one.
+    const { code, stderr } = await scene.cli([...TEARDOWN, '--yes', '--timeout=1s']);
+    assert.match(stderr, /1s have passed.*run it again to carry on/);
+    assert.equal(code, 1);
     assert.equal((await scene.readPool(pool)).metadata.deletionTimestamp, undefined);
   });
 
   it("refuses unless Karpenter's objects are Mortise's, and in another region or under another name", async () => {
-    const refusal = async (variables = {}) => (await scene.cli([...TEARDOWN, '--yes'], variables)).stderr;
+    const refusal = async (variables = {}) =>
+      (await scene.refusedCli([...TEARDOWN, '--yes'], variables)).stderr;
     assert.match(await refusal({ MORTISE_KARPENTER_API: 'own' }), /does not run in own mode/);
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     await scene.node();

@@ -5,7 +5,7 @@ import { teardownActivities } from '../../src/activities/teardown/index.js';
 import { connectTeardown } from '../../src/inspect/teardown/connect.js';
 import { SEEDED } from '../support/facts.js';
 import { WorkflowHost } from '../support/in-process/workflow-host.js';
-import { scaled, sized, slowDescribe } from '../support/size.js';
+import { scaled, slowDescribe } from '../support/size.js';
 import { exactTags, isWrite, useTeardownScene } from '../support/teardown-scene.js';
 
 const OURS = exactTags('old');
@@ -87,6 +87,14 @@ const accounts = fc.record({
   ),
 });
 
+/** So that even a single run has every look-alike and every trouble. */
+const EVERYTHING = {
+  lookAlikes: Object.keys(LOOK_ALIKES),
+  troubles: ['throttle', 'lose-reply', 'deny', 'kill', 'lose-reply', 'kill', 'throttle', 'deny'].flatMap(
+    (trouble) => ['none', 'partial', 'none', 'none', 'partial', 'none', 'partial', 'none', trouble],
+  ),
+};
+
 slowDescribe('a teardown in an account full of look-alikes', () => {
   const scene = useTeardownScene();
 
@@ -165,6 +173,6 @@ slowDescribe('a teardown in an account full of look-alikes', () => {
         }
         assert.deepEqual([...written].sort(), own.sort());
       }),
-      { ...SEEDED, numRuns: scaled(sized(1, 5), 60), endOnFailure: true },
+      { ...SEEDED, examples: [[EVERYTHING]], numRuns: scaled(2, 60), endOnFailure: true },
     ));
 });

@@ -32,32 +32,31 @@ slowDescribe('a deleted pool', () => {
     const missing = { apiVersion: 'v1', kind: 'Namespace', name: 'missing', uid: 'missing' };
     await scene.api.patch(path, 'merge', { metadata: { ownerReferences: [...(await owners()), missing] } });
     const hasOneOwner = async () => (await owners()).length === 1;
-    await until('the garbage collector has seen the claim', hasOneOwner, { timeoutMs: 120_000 });
+    await until('the garbage collector has seen the claim', hasOneOwner, { timeoutMs: 480_000 });
   }
 
-  for (const [budget, atOnce] of [
-    [FROZEN, 1],
-    [budgets({ nodes: '50%' }), 2],
-  ])
-    it(`drains ${atOnce} of 3 at a time under its budget, and stays until the last instance is terminated`, async () => {
-      await run();
-      const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 3, ...budget });
-      const letGo = new Map(
-        pool.claims.map((claim) => [claim.name, scene.aws.instances.holdShutdown(nodeOf(claim).instanceId)]),
-      );
-      await remove(pool);
-
-      for (const expected of [atOnce, atOnce, 1]) {
-        await until('the next are deleted', async () => (await deleted(pool)).length >= expected);
-        await scene.lookedAt(pool);
-        const leaving = await deleted(pool);
-        assert.equal(leaving.length, expected);
-        letGo.get(leaving[0].name)();
-        await scene.ended(leaving[0]);
-      }
-      await gone(pool);
-      assert.equal(scene.awsCalls('ec2:CreateFleet').length, 3);
+  it('drains 2 of 3 at a time under its budget, and stays until the last instance is terminated', async () => {
+    await run();
+    const pool = await scene.steadyPool(await scene.readyClass(), {
+      replicas: 3,
+      ...budgets({ nodes: '50%' }),
     });
+    const letGo = new Map(
+      pool.claims.map((claim) => [claim.name, scene.aws.instances.holdShutdown(nodeOf(claim).instanceId)]),
+    );
+    await remove(pool);
+
+    for (const expected of [2, 2, 1]) {
+      await until('the next are deleted', async () => (await deleted(pool)).length >= expected);
+      await scene.lookedAt(pool);
+      const leaving = await deleted(pool);
+      assert.equal(leaving.length, expected);
+      letGo.get(leaving[0].name)();
+      await scene.ended(leaving[0]);
+    }
+    await gone(pool);
+    assert.equal(scene.awsCalls('ec2:CreateFleet').length, 3);
+  });
 
   it('is explained by the drain that it waits for, and is let go by release with its nodes running', async () => {
     await run();

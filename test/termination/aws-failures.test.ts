@@ -33,10 +33,14 @@ slowDescribe('an AWS call that fails', () => {
         if (lift) lift();
         else await scene.delete(node);
         lift = liftNext;
-        await until(`the Node quotes ${cause}`, async () =>
-          (await scene.read(node)).blocked.blockers.some(
-            ({ message }) => cause.test(message) && message.includes(action),
-          ),
+        await until(
+          `the Node quotes ${cause}`,
+          async () =>
+            (await scene.read(node)).blocked.blockers.some(
+              ({ message }) => cause.test(message) && message.includes(action),
+            ),
+          // The client's own retries of a throttled call take many seconds.
+          { timeoutMs: 240_000 },
         );
       }
       await scene.assertSpared(node);

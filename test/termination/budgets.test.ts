@@ -4,7 +4,7 @@ import { workloadManifest } from '../../sandbox/manifests.js';
 import { deletePod, evictPod, podPath } from '../../src/clients/kubernetes/pods.js';
 import { SEARCH_ATTRIBUTES } from '../../src/domain/temporal/names.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { scaled, slowIt } from '../support/size.js';
 
 describe('disruption budgets', () => {
   // With no resync to fall back on, only the operator's signals can wake these workflows.
@@ -89,7 +89,7 @@ describe('disruption budgets', () => {
   });
 
   it('tries each pod under a closed PDB only once, and ends all their nodes when it opens', async () => {
-    const nodes = await scene.nodes(8);
+    const nodes = await scene.nodes(scaled(3, 8));
     await Promise.all(nodes.map((node) => scene.pod(node, node.name, { labels: { app: 'shared' } })));
     await scene.budget('shared', 'shared', { minAvailable: nodes.length });
     const before = await scene.refusedEvictions();
@@ -187,7 +187,7 @@ describe('disruption budgets', () => {
     assert.deepEqual([condition.reason, blocked], ['Draining', undefined]);
   });
 
-  slowIt('continues as new however often it is woken, and carries its timeline @e2e', async () => {
+  slowIt('continues as new however often it is woken, and carries its timeline', async () => {
     const node = await scene.node();
     const openBudget = await scene.guardedPod(node, 'app');
     await scene.delete(node);
@@ -201,7 +201,7 @@ describe('disruption budgets', () => {
         await workflow.signal('lookAgain');
         return (await workflow.describe()).runId !== runId;
       },
-      { everyMs: 1 },
+      { everyMs: 1, timeoutMs: 240_000 },
     );
     const firstRun = scene.sandbox.temporal.workflow.getHandle(workflow.workflowId, runId);
     assert.ok((await firstRun.describe()).historyLength < 1500);

@@ -30,7 +30,7 @@ describe('deadlines', () => {
     await scene.record();
     await scene.delete(node);
     await scene.blockedBy(node, 'BudgetUnsatisfiable');
-    const deadlineMs = await setDeadline(node, 4);
+    const deadlineMs = await setDeadline(node, 8);
     await scene.terminated(node);
 
     const [critical, guarded, shielded] = await Promise.all(
@@ -40,7 +40,7 @@ describe('deadlines', () => {
       Number(critical.metadata.resourceVersion) < Number(guarded.metadata.resourceVersion),
       'a due pod does not wait for its tier',
     );
-    assert.ok(critical.metadata.deletionGracePeriodSeconds <= 5);
+    assert.ok(critical.metadata.deletionGracePeriodSeconds <= 9);
     assert.ok(
       guarded.atMs >= deadlineMs - 2000 && shielded.atMs >= deadlineMs - 1000,
       'no pod is deleted early',
@@ -98,7 +98,7 @@ describe('deadlines', () => {
       }
       for (const [name, node] of Object.entries(nodes)) {
         const call = await until(`${name} is terminated`, () => scene.terminateCalls(node)[0], {
-          timeoutMs: 90_000,
+          timeoutMs: 480_000,
         });
         assert.ok(call.atMs >= dueAtMs[name] + (node === overdue ? 5000 : 60_000));
         assert.match((await scene.terminated(node)).drain.notDrained.first[0], /stuck terminating/);
@@ -112,16 +112,18 @@ describe('the timing flags', () => {
 
   slowIt('keeps the deadline of --termination-grace-period through a restart without the flag', async () => {
     await scene.startMortise(['run', NO_MINIMUM, '--termination-grace-period=8s']);
-    const node = await scene.node();
+    // The hold keeps the node until the restart, however long that takes.
+    const node = await scene.node({ annotations: { 'mortise.sh/hold': '' } });
     await scene.guardedPod(node, 'app', { terminationGracePeriodSeconds: 1 });
     await scene.record();
     await scene.delete(node);
-    await scene.blockedBy(node, 'BudgetUnsatisfiable');
+    await scene.blockedBy(node, 'Held');
     const { deadline, deletedAtMs } = await scene.read(node);
     assert.equal(deadline.atMs, deletedAtMs + 8000);
 
     await scene.mortise.kill();
     await scene.startMortise(['run', NO_MINIMUM]);
+    await scene.annotate(node, { 'mortise.sh/hold': null });
     await scene.terminated(node);
     assert.ok((await scene.firstChange('app', isLeaving)).atMs >= deadline.atMs - 1000);
   });

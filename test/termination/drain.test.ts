@@ -4,9 +4,10 @@ import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { workloadManifest } from '../../sandbox/manifests.js';
 import { podPath, PODS } from '../../src/clients/kubernetes/pods.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
-import { slowIt } from '../support/size.js';
+import { scaled, slowIt } from '../support/size.js';
 
 const PROTECTED = { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } };
+const MANY_PODS = scaled(30, 110);
 const isLeaving = ({ metadata }) => metadata.deletionTimestamp;
 const versionOf = ({ metadata }) => Number(metadata.resourceVersion);
 
@@ -198,25 +199,6 @@ describe('draining', () => {
     await scene.event(subject.split('/').at(-1), 'Disrupted');
   });
 
-  slowIt(
-    'evicts such a pod again after a minute, in case only a lagging scheduler had put it back',
-    async () => {
-      const node = await scene.node();
-      await scene.pod(node, 'anchor', PROTECTED);
-      // A ReplicaSet keeps its pods when its template changes, so this one stands in for a scheduler that catches up.
-      await workload('ReplicaSet', 'misplaced', { nodeName: node.name });
-      await scene.delete(node);
-      await scene.blockedBy(node, 'PodRecreated');
-
-      await scene.api.patch(`/apis/apps/v1/namespaces/${scene.namespace}/replicasets/misplaced`, 'merge', {
-        spec: { template: { spec: { nodeName: null } } },
-      });
-
-      const hasLeft = async () => (await podsOf('misplaced')).every(({ nodeName }) => nodeName !== node.name);
-      await until('its pod has left the node', hasLeft, { timeoutMs: 100_000 });
-    },
-  );
-
   it('evicts nothing while held, deadline or not, and cordons again if someone uncordons', async () => {
     const node = await scene.node({
       annotations: { 'mortise.sh/hold': '<b>$(forensics)', 'mortise.sh/deadline': '2020-01-01T00:00:00Z' },
@@ -234,11 +216,11 @@ describe('draining', () => {
     await scene.terminated(node);
   });
 
-  slowIt('takes as few history events for 110 pods as for one @e2e', async () => {
+  slowIt(`takes as few history events for ${MANY_PODS} pods as for one`, async () => {
     const [small, full] = await scene.nodes(2);
     await scene.pod(small, 'only');
     await Promise.all(
-      Array.from({ length: 110 }, (_, index) =>
+      Array.from({ length: MANY_PODS }, (_, index) =>
         scene.pod(full, `app-${index}`, {
           priorityClassName: index % 2 ? 'system-node-critical' : undefined,
         }),

@@ -1,4 +1,4 @@
-// Every Kubernetes request of a termination against every way that it can fail. Each failure has a node of its own.
+// Every Kubernetes request of a termination against every way that it can fail. Each kind of failure has a node of its own.
 import assert from 'node:assert/strict';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { throttled } from '../support/api-proxy.js';
@@ -8,24 +8,29 @@ import { isEviction, setsAnnotation } from '../support/webhook.js';
 
 const CODES = [400, 401, 403, 404, 409, 422, 429, 500, 503];
 
-/** `prepare` brings a node to the request, and `matches` picks the request out at the webhook. */
-const WRITES = {
-  'the cordon': { matches: setsAnnotation('mortise.sh/cordoned-at') },
-  'an eviction': { hasPod: true, matches: isEviction },
-  'a deletion for the deadline': {
-    hasPod: true,
-    annotations: { 'mortise.sh/deadline': '2020-01-01T00:00:00Z' },
-    matches: ({ kind, operation }) => kind.kind === 'Pod' && operation === 'DELETE',
+/** The writes of each way of leaving, in their order, and how to pick each out at the webhook. */
+const DEPARTURES = [
+  {
+    writes: {
+      'the cordon': setsAnnotation('mortise.sh/cordoned-at'),
+      'an eviction': isEviction,
+      'the note that it is drained': setsAnnotation('mortise.sh/drained-at'),
+      'the removal of the finalizer': ({ kind, object }) =>
+        kind.kind === 'Node' && object && !object.metadata.finalizers,
+    },
   },
-  'the note that it is drained': { matches: setsAnnotation('mortise.sh/drained-at') },
-  "a retirement's deletion of the Node": {
+  {
     isRetired: true,
-    matches: ({ kind, operation }) => kind.kind === 'Node' && operation === 'DELETE',
+    annotations: { 'mortise.sh/deadline': '2020-01-01T00:00:00Z' },
+    writes: {
+      'a deletion for the deadline': ({ kind, operation }) => kind.kind === 'Pod' && operation === 'DELETE',
+      "a retirement's deletion of the Node": ({ kind, operation }) =>
+        kind.kind === 'Node' && operation === 'DELETE',
+    },
   },
-  'the removal of the finalizer': {
-    matches: ({ kind, object }) => kind.kind === 'Node' && !object.metadata.finalizers,
-  },
-};
+];
+
+const WRITES_TO_PODS = ['an eviction', 'a deletion for the deadline'];
 
 const READS = {
   'the read of the Node':
@@ -62,25 +67,34 @@ slowDescribe('a request that fails', () => {
     });
   });
 
-  for (const [request, { matches, hasPod, annotations, isRetired }] of Object.entries(WRITES)) {
-    it(`is quoted in a blocker, stops no other node and is retried, when a webhook refuses ${request} with any code`, async () => {
-      const [bystander, ...nodes] = await scene.nodes(CODES.length + 1, { annotations });
-      if (hasPod) await Promise.all([bystander, ...nodes].map((node) => scene.pod(node, node.name)));
-      const webhook = await scene.webhook((asked) => {
+  for (const { writes, annotations, isRetired } of DEPARTURES) {
+    it(`is quoted in a blocker, stops no other node and is retried, when a webhook refuses with any code ${Object.keys(writes).join(', then ')}`, async () => {
+      async function nodesWithPods(count) {
+        const added = await scene.nodes(count, { annotations });
+        await Promise.all(added.map((node) => scene.pod(node, node.name)));
+        return added;
+      }
+      const leave = (node) =>
+        isRetired ? scene.annotate(node, { 'mortise.sh/retire': '' }) : scene.delete(node);
+      const nodes = await nodesWithPods(CODES.length);
+      const refused = new Map(Object.entries(writes));
+      await scene.webhook((asked) => {
         const code = CODES[nodes.findIndex(({ name }) => name === asked.name)];
+        const [write] = [...refused].find(([, matches]) => code && matches(asked)) ?? [];
         // The details are what the API server itself gives for an object that is gone or has changed.
-        return code && matches(asked)
-          ? { code, message: `policy ${code}`, details: { name: asked.name } }
-          : undefined;
+        return write && { code, message: `policy ${code} on ${write}`, details: { name: asked.name } };
       });
-      for (const node of [bystander, ...nodes])
-        await (isRetired ? scene.annotate(node, { 'mortise.sh/retire': '' }) : scene.delete(node));
+      for (const node of nodes) await leave(node);
 
-      await scene.terminated(bystander);
-      for (const [index, node] of nodes.entries())
-        await scene.blockerQuoting(node, RegExp(`denied the request: policy ${CODES[index]}`));
-      if (hasPod) for (const node of nodes) await scene.assertSpared(node);
-      webhook.review = () => undefined;
+      for (const write of Object.keys(writes)) {
+        for (const [index, node] of nodes.entries())
+          await scene.blockerQuoting(node, RegExp(`denied the request: policy ${CODES[index]} on ${write}`));
+        const [bystander] = await nodesWithPods(1);
+        await leave(bystander);
+        await scene.terminated(bystander);
+        if (WRITES_TO_PODS.includes(write)) for (const node of nodes) await scene.assertSpared(node);
+        refused.delete(write);
+      }
       for (const node of nodes) await scene.terminated(node);
     });
   }

@@ -3,6 +3,9 @@ import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 import { isEviction } from '../support/webhook.js';
 
+/** For a wait that includes a real timeout of up to 30 s. */
+const PAST_A_TIMEOUT = { timeoutMs: 240_000, everyMs: 1000 };
+
 slowDescribe('a request that hangs', () => {
   const scene = useScene();
   let proxy;
@@ -12,6 +15,13 @@ slowDescribe('a request that hangs', () => {
       KUBECONFIG: proxy.kubeconfig,
     });
   });
+
+  const untilBlocker = (node, matches) =>
+    until(
+      'the request has timed out',
+      async () => (await scene.status(node)).blockers.first.some(matches),
+      PAST_A_TIMEOUT,
+    );
 
   for (const failurePolicy of ['Ignore', 'Fail']) {
     it(`names an eviction that waits 30 s on a webhook, whose failure policy is ${failurePolicy}`, async () => {
@@ -26,9 +36,12 @@ slowDescribe('a request that hangs', () => {
       await scene.terminated(bystander);
       await scene.blockedBy(node, 'EvictionUnanswered');
       if (failurePolicy === 'Fail') {
+        await untilBlocker(node, ({ kind }) => kind === 'EvictionRefused');
         assert.match((await scene.explained(node.name, 'EvictionRefused')).message, /failed calling webhook/);
         // The deadline's deletion must not wait behind the next eviction.
         await scene.annotate(node, { 'mortise.sh/deadline': new Date().toISOString() });
+      } else {
+        await until('its pod has gone', async () => !(await scene.readPod('awaited')), PAST_A_TIMEOUT);
       }
       await scene.terminated(node);
       if (failurePolicy === 'Ignore')
@@ -40,7 +53,7 @@ slowDescribe('a request that hangs', () => {
     const node = await scene.node();
     await Promise.all(Array.from({ length: 80 }, (_, index) => scene.pod(node, `app-${index}`)));
     const webhook = await scene.webhook((asked) => (isEviction(asked) ? 'hang' : undefined), {
-      timeoutSeconds: 20,
+      timeoutSeconds: 30,
     });
     await scene.delete(node);
     await until('the first have been sent', () => webhook.requests.filter(isEviction).length >= 60);
@@ -57,7 +70,7 @@ slowDescribe('a request that hangs', () => {
     );
     await scene.delete(node);
 
-    await scene.blockerQuoting(node, /no answer in/);
+    await untilBlocker(node, ({ message }) => /no answer in/.test(message));
     lift();
     await scene.terminated(node);
   });

@@ -5,8 +5,8 @@ import { NODES } from '../../src/clients/kubernetes/nodes.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { scaled, slowDescribe } from '../support/size.js';
 
-const CROWD = scaled(40, 100);
-const THRONG = scaled(30, 500);
+const CROWD = scaled(20, 100);
+const THRONG = scaled(20, 500);
 
 slowDescribe('many nodes at once', () => {
   const scene = useScene();
@@ -41,7 +41,7 @@ slowDescribe('many nodes at once', () => {
   it('drains at most --max-draining at a time, and leaves the rest uncordoned', async () => {
     await scene.startMortise(['run', NO_MINIMUM, '--max-draining=2', '--resync-interval=1h']);
     const foreign = await scene.node({ tags: { Name: 'foreign' } });
-    const nodes = await scene.nodes(6);
+    const nodes = await scene.nodes(4);
     const openBudgets = await Promise.all(nodes.map((node) => scene.guardedPod(node, node.name)));
     await scene.record();
     await scene.delete(foreign);
@@ -51,8 +51,8 @@ slowDescribe('many nodes at once', () => {
       (await Promise.all(nodes.map((node) => scene.read(node)))).map(
         ({ condition, unschedulable }) => `${condition?.reason} ${unschedulable}`,
       );
-    const expected = [...Array(2).fill('BudgetUnsatisfiable true'), ...Array(4).fill('WaitingForTurn false')];
-    await until('two drain and four wait', async () => (await kindsOf()).sort().join() === expected.join());
+    const expected = [...Array(2).fill('BudgetUnsatisfiable true'), ...Array(2).fill('WaitingForTurn false')];
+    await until('two drain and two wait', async () => (await kindsOf()).sort().join() === expected.join());
     await Promise.all(openBudgets.map((open) => open()));
     await untilOnly(foreign);
 

@@ -38,7 +38,7 @@ describe('volumes', () => {
     await scene.keepHistory(scene.workflow(node), 'volume-detaches');
   });
 
-  it('stays within 80 history events when a volume detaches by itself @e2e', async () => {
+  it('stays within 80 history events when a volume detaches by itself', async () => {
     const node = await scene.node();
     await attach(scene, node, await boundVolume(scene, 'data'));
     await scene.pod(node, 'db', { labels: { [POD_BEHAVIOUR.detachAfter]: '1s' }, ...mounting('data') });
@@ -104,9 +104,11 @@ describe('volumes', () => {
 });
 
 describe('--volume-detach-timeout', () => {
-  const scene = useScene(['run', NO_MINIMUM, '--volume-detach-timeout=3s']);
+  const scene = useScene();
 
   it('names a leftover attachment, and goes on after the timeout', async () => {
+    // A short timeout could pass before the test has seen the message.
+    await scene.startMortise(['run', NO_MINIMUM, '--volume-detach-timeout=1h']);
     const node = await scene.node();
     await scene.api.delete(await attach(scene, node, 'leftover', ['external-attacher/ebs-csi-aws-com']));
     await scene.delete(node);
@@ -115,6 +117,8 @@ describe('--volume-detach-timeout', () => {
       const read = await scene.read(node);
       return read.condition.message.includes('csi-leftover') && read;
     });
+    await scene.mortise.kill();
+    await scene.startMortise(['run', NO_MINIMUM, '--volume-detach-timeout=3s']);
     await scene.terminated(node);
     assert.ok(scene.terminateCalls(node)[0].atMs >= progress.drainedAtMs + 3000);
     assert.match((await scene.event(node.name, 'VolumesNotDetached')).message, /csi-leftover/);

@@ -3,6 +3,7 @@ import { CompleteLifecycleActionCommand } from '@aws-sdk/client-auto-scaling';
 import { ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
 import { errorReply } from '../../sandbox/aws/call.js';
 import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
+import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { addGroup, HOOK, hookDetail, hookEvent, TestQueue } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { scaled, slowDescribe } from '../support/size.js';
@@ -11,7 +12,7 @@ const HEARTBEAT = 'autoscaling:RecordLifecycleActionHeartbeat';
 const COMPLETE = 'autoscaling:CompleteLifecycleAction';
 const TERMINATE = 'autoscaling:TerminateInstanceInAutoScalingGroup';
 
-const DRAIN_SECONDS = scaled(45, 100);
+const DRAIN_SECONDS = scaled(35, 100);
 
 slowDescribe('Auto Scaling groups', () => {
   const scene = useScene();
@@ -30,11 +31,10 @@ slowDescribe('Auto Scaling groups', () => {
     const worker = await start('worker');
     const group = await addGroup(scene, 1, { hooks: [HOOK] });
     const [node] = group.members;
-    await scene.pod(node, 'slow', {
-      labels: { [POD_BEHAVIOUR.exitAfter]: `${DRAIN_SECONDS}s` },
-      terminationGracePeriodSeconds: 300,
+    const pod = await scene.pod(node, 'slow', {
+      labels: { [POD_BEHAVIOUR.exitAfter]: '1h' },
+      terminationGracePeriodSeconds: 3600,
     });
-    await scene.record();
     // Once through EventBridge, once from the hook itself, and once through SNS.
     const formats = (action) => [
       hookEvent(action),
@@ -45,7 +45,9 @@ slowDescribe('Auto Scaling groups', () => {
     const sentAtMs = Date.now();
     await group.scaleIn(node);
 
-    await until('it has sent two heartbeats', () => scene.awsCalls(HEARTBEAT).length >= 2);
+    await until('it has sent two heartbeats', () => scene.awsCalls(HEARTBEAT).length >= 2, {
+      timeoutMs: 180_000,
+    });
     await worker.kill();
     await start('worker');
     // The kill can come between a heartbeat and the write that records the hook's timeout.
@@ -63,17 +65,18 @@ slowDescribe('Auto Scaling groups', () => {
     );
     assert.match(await scene.details(node), /its ceiling/);
 
-    await until('the pod has gone', async () => !(await scene.readPod('slow')), {
-      timeoutMs: 150_000,
-      everyMs: 1000,
-    });
+    await until(
+      'the drain has outlasted the hook',
+      () => Date.now() >= firstBeatAtMs + DRAIN_SECONDS * 1000,
+      {
+        timeoutMs: 150_000,
+      },
+    );
+    assert.deepEqual(outcomes(COMPLETE), [], 'CONTINUE follows the exit');
+    await scene.api.delete(podPath(pod), { gracePeriodSeconds: 0 });
     await scene.terminated(node);
     const [completion, ...others] = scene.awsCalls(COMPLETE);
     assert.deepEqual([completion.outcome, others, timedOut(node)], ['ok', [], []]);
-    const [lastSeen] = scene.changes.filter(
-      ({ metadata }) => metadata.name === 'slow' && metadata.deletionTimestamp,
-    );
-    assert.ok(completion.atMs >= lastSeen.atMs + (DRAIN_SECONDS - 1) * 1000, 'CONTINUE follows the exit');
     assert.ok(
       scene.awsCalls(HEARTBEAT).filter(({ atMs }) => atMs > completion.atMs).length <= 1,
       'heartbeats stop',

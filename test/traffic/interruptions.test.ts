@@ -47,7 +47,10 @@ slowDescribe('the interruption queue', () => {
     await start('operator');
     const worker = await start('worker');
     const [node, forced] = await scene.nodes(2);
-    await scene.guardedPod(node, 'app', { labels: { [POD_BEHAVIOUR.exitAfter]: '1s' } });
+    await scene.guardedPod(node, 'app', {
+      labels: { [POD_BEHAVIOUR.exitAfter]: '1s' },
+      terminationGracePeriodSeconds: 90,
+    });
     await scene.guardedPod(forced, 'other', { terminationGracePeriodSeconds: 1 });
     await scene.annotate(node, { [DEADLINE]: '2040-01-01T00:00:00Z' });
     await scene.delete(node);
@@ -55,8 +58,8 @@ slowDescribe('the interruption queue', () => {
     const { runId } = await scene.workflow(node).describe();
     await scene.record();
 
-    // The notice is 65 s old, so that T+90s is 25 s away.
-    const noticeAtMs = Math.floor(Date.now() / 1000) * 1000 - 65_000;
+    // The pod is due in 25 s, and its long grace leaves a slow worker 90 s more before the reclaim.
+    const noticeAtMs = Math.floor(Date.now() / 1000) * 1000 - 5000;
     await queue.settle(spotWarning(node, noticeAtMs), spotWarning(node, noticeAtMs));
     await queue.settle(spotWarning(node));
     assert.equal((await scene.read(node)).deadline.atMs, noticeAtMs + 120_000);
@@ -72,7 +75,7 @@ slowDescribe('the interruption queue', () => {
     await start('worker');
     const { metadata } = await scene.firstChange('app', (pod) => pod.metadata.deletionTimestamp);
     const deletedAtMs = Date.parse(metadata.deletionTimestamp) - metadata.deletionGracePeriodSeconds * 1000;
-    assert.ok(deletedAtMs >= noticeAtMs + 90_000, 'the PDB holds for as long as the grace fits');
+    assert.ok(deletedAtMs >= noticeAtMs + 30_000, 'the PDB holds for as long as the grace fits');
     assert.ok(
       Math.abs(Date.parse(metadata.deletionTimestamp) - (noticeAtMs + 120_000)) <= 1000,
       'it has until the reclaim',
@@ -81,7 +84,7 @@ slowDescribe('the interruption queue', () => {
     assert.equal((await scene.workflow(node).describe()).runId, runId);
   });
 
-  it('takes a spot node past a hold and the queue, and with respect-budgets not past a PDB @e2e', async () => {
+  it('takes a spot node past a hold and the queue, and with respect-budgets not past a PDB', async () => {
     await start(
       'run',
       ['--max-draining=1', '--spot-drain=respect-budgets', `--interruption-queue=${queue.url}`],

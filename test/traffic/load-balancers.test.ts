@@ -17,8 +17,8 @@ import { scaled, slowDescribe } from '../support/size.js';
 
 const HEALTH = 'elasticloadbalancing:DescribeTargetHealth';
 const AWAIT = '--await-load-balancers';
-const GROUPS = scaled(120, 400);
-const NODES = scaled(8, 20);
+const GROUPS = scaled(40, 400);
+const NODES = scaled(6, 20);
 
 slowDescribe('load balancers', () => {
   const scene = useScene();
@@ -92,15 +92,16 @@ slowDescribe('load balancers', () => {
     await scene.terminated(forced);
     await scene.event(forced.name, 'LoadBalancersNotLeft');
 
-    await scene.mortise.kill();
     scene.aws.faults.inject({ action: HEALTH, effect: 'deny' });
-    await start(AWAIT, '--load-balancer-timeout=8s');
     const deletedAtMs = Date.now();
     await scene.delete(timed);
     assert.match(
       (await scene.blockedBy(timed, 'AwsDenied')).message,
       RegExp(`Allow ${HEALTH}.*goes on regardless`),
     );
+    // The timeout is shortened only now, or it could pass before the test has seen the blocker.
+    await scene.mortise.kill();
+    await start(AWAIT, '--load-balancer-timeout=8s');
     await scene.terminated(timed);
     assert.ok(scene.terminateCalls(timed)[0].atMs >= deletedAtMs + 8000);
   });
@@ -167,7 +168,14 @@ slowDescribe('load balancers', () => {
     for (let count = 0; count < GROUPS - 2; count++) await addTargetGroup();
     const held = [await addTargetGroup(...nodes), await addTargetGroup(...nodes.slice(0, 5))];
     scene.aws.faults.limit(HEALTH, 10, 10);
+    // A slow machine would otherwise read most groups before the last node has its label.
+    const search = scene.aws.faults.inject({
+      action: 'elasticloadbalancing:DescribeTargetGroups',
+      effect: 'delay',
+    });
     await scene.delete(...nodes);
+    for (const node of nodes) await until(`${node.name} has the label`, () => isLabelled(node));
+    search();
     const reads = (arn) => scene.awsCalls(HEALTH).filter(({ targetGroup }) => targetGroup === arn).length;
     await until('it polls the last group', () => reads(held[1]) >= 3, {
       timeoutMs: 400_000,

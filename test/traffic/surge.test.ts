@@ -21,6 +21,9 @@ slowDescribe('a Deployment that asks for a surge', () => {
     return (await scene.api.get(`/api/v1/namespaces/${scene.namespace}/pods`, { query })).items;
   }
 
+  const makeReady = (pod) =>
+    scene.api.patch(podPath(pod), 'merge', { metadata: { labels: { [POD_BEHAVIOUR.unready]: null } } });
+
   /** One Ready replica. Call it while the node to drain is the only one. */
   async function deploy(app, { spec = {}, labels = {}, pod = {} } = {}) {
     const manifest = workloadManifest('Deployment', app, {
@@ -37,8 +40,7 @@ slowDescribe('a Deployment that asks for a surge', () => {
       async () => (await podsOf(app)).length && podsOf(app),
     );
     // Only its successors are slow.
-    const quick = { [POD_BEHAVIOUR.readyAfter]: null, [POD_BEHAVIOUR.unready]: null };
-    await scene.api.patch(podPath(metadata), 'merge', { metadata: { labels: quick } });
+    await makeReady(metadata);
     await until(`${app} is Ready`, async () => (await scene.readPod(metadata.name)).ready);
     return { old: metadata.name, read: () => scene.api.get(objectPath(manifest)) };
   }
@@ -70,7 +72,7 @@ slowDescribe('a Deployment that asks for a surge', () => {
       const proxy = await scene.apiProxy();
       await start([], { KUBECONFIG: proxy.kubeconfig });
       const node = await scene.node();
-      const { old, read } = await deploy('app', { labels: { [POD_BEHAVIOUR.readyAfter]: '20s' } });
+      const { old, read } = await deploy('app', { labels: { [POD_BEHAVIOUR.unready]: '' } });
       await scene.budget('app', 'app', budget);
       const hpa = {
         apiVersion: 'autoscaling/v2',
@@ -100,6 +102,17 @@ slowDescribe('a Deployment that asks for a surge', () => {
       const blocker = await scene.explained(node.name, 'SurgePending');
       assert.deepEqual([blocker.subject, blocker.owner], [`pod/${scene.namespace}/${old}`, 'Deployment/app']);
       await start();
+      // The HPA first runs some 15 s after its creation.
+      await until(
+        'the HPA has run',
+        async () => (await scene.api.get(objectPath(hpa))).status.currentReplicas,
+        { timeoutMs: 120_000 },
+      );
+      await makeReady(
+        await until('it has a successor', async () =>
+          (await podsOf('app')).map(({ metadata }) => metadata).find(({ name }) => name !== old),
+        ),
+      );
 
       await scene.terminated(node);
       const [survivor, ...others] = await podsOf('app');
@@ -117,7 +130,8 @@ slowDescribe('a Deployment that asks for a surge', () => {
   }
 
   it('says why it cannot surge, and after the timeout evicts like any other, PDBs respected', async () => {
-    await start(['--surge-timeout=12s']);
+    // The timeout is shortened later, or it could pass before the test has seen the blockers.
+    await start(['--surge-timeout=1h']);
     const node = await scene.node();
     await boundVolume(scene, 'data');
     const bound = { metadata: { annotations: { 'pv.kubernetes.io/bind-completed': 'yes' } } };

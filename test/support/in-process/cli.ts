@@ -5,17 +5,30 @@ import { isolated } from '../../../sandbox/aws/environment.js';
 import { startCli } from '../cli.js';
 
 /** These start a Temporal worker, of which a process can have only one runtime. */
-const SERVICES = ['run', 'worker', 'operator', 'teardown'];
+const SERVICES = ['run', 'worker', 'operator'];
 /** Node reads these from the real environment, and not from a thread's. */
 const PROCESS_VARIABLES = /^(NODE_|HOME$|TZ$)/;
 
 const idle = [];
 
+/** A teardown starts its worker only once someone has agreed to it. */
+function mayStartWorker(args, input) {
+  if (!args.includes('teardown')) return args.some((arg) => SERVICES.includes(arg));
+  return !args.includes('--dry-run') && (args.includes('--yes') || args.includes('-y') || input !== '');
+}
+
 /** Runs the built command with only these variables, and resolves to its exit code and output. */
-export async function runCli(args, variables = {}, input = '') {
-  const needsProcess =
-    args.some((arg) => SERVICES.includes(arg)) ||
-    Object.keys(variables).some((name) => PROCESS_VARIABLES.test(name));
+export function runCli(args, variables = {}, input = '') {
+  return run(args, variables, input, mayStartWorker(args, input));
+}
+
+/** Like `runCli`, for a command that is expected to be refused before it starts a worker. */
+export function runRefusedCli(args, variables = {}, input = '') {
+  return run(args, variables, input, false);
+}
+
+async function run(args, variables, input, startsWorker) {
+  const needsProcess = startsWorker || Object.keys(variables).some((name) => PROCESS_VARIABLES.test(name));
   if (needsProcess || process.env.E2E) {
     const { child, result } = startCli(args, variables);
     child.stdin.end(input);

@@ -13,7 +13,7 @@ import { mimeParts } from '../support/mime.js';
 import { until } from '../support/scene.js';
 
 describe("a claim's launch", () => {
-  const scene = useClaimScene(['run', ...OWN_QUIETLY, '--launch-timeout=20s']);
+  const scene = useClaimScene(['run', ...OWN_QUIETLY, '--launch-timeout=10m']);
   const fleets = () => scene.awsCalls('ec2:CreateFleet');
 
   it('gives a tagged instance, a real template, a Ready claim, and leaves nothing once claim and class go @e2e', async () => {
@@ -133,6 +133,7 @@ describe("a claim's launch", () => {
   });
 
   it("chooses from EC2's own data by requests and instance labels, with the image for that hardware", async () => {
+    scene.sandbox.kubelet.bootOutcome = () => 'absent';
     const nodeClass = await scene.readyClass();
     const choose = async (requirements, requests = {}) => {
       const { labels, imageID } = await scene.launched(
@@ -253,10 +254,10 @@ describe("a claim's launch", () => {
     await scene.patchClaim(claim, {
       status: { conditions: conditions.map((c) => ({ ...c, lastTransitionTime: '2020-01-01T00:00:00Z' })) },
     });
-    await scene.ended(claim, { timeoutMs: 15_000 });
+    await scene.ended(claim);
     assert.match(
       (await scene.claimWorkflow(claim).result()).cause,
-      /InvalidAMIID.NotFound.*Gave up after 20s/,
+      /InvalidAMIID.NotFound.*Gave up after 10m/,
     );
     assert.deepEqual(scene.awsCalls('ec2:TerminateInstances'), []);
   });

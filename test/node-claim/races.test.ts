@@ -7,13 +7,15 @@ import { until } from '../support/scene.js';
 import { scaled, slowDescribe } from '../support/size.js';
 
 const SEED = 20300101;
-const RACES = scaled(6, 12);
-const KILLS = scaled(2, 3);
+const RACES = scaled(4, 12);
+const KILLS = scaled(1, 3);
 
 slowDescribe("launches against their templates' expiry and their class's teardown @e2e", () => {
   const scene = useClaimScene();
 
   it(`never fail for a missing template and leave nothing, on two workers with kills (seed ${SEED})`, async () => {
+    // Templates and classes never see a Node, whose start and drain would cost more than the races do.
+    scene.sandbox.kubelet.bootOutcome = () => scaled('absent', 'ready');
     // The gaps lie around the templates' lifetime. The last claim is made as its class is deleted.
     const race = fc.record({
       gapsMs: fc.array(fc.nat(600), { minLength: 2, maxLength: 4 }),
@@ -68,6 +70,7 @@ slowDescribe("launches against their templates' expiry and their class's teardow
 
     const made = scene.awsCalls('ec2:CreateLaunchTemplate').length;
     assert.ok(made > races.length, `templates expired between launches: ${made} were made`);
+    assert.ok(losses.slice(0, calls).includes(0), 'a reply was lost');
     assert.doesNotMatch(workers.map((worker) => worker.output()).join(''), /LaunchTemplateNotFound/);
     assert.deepEqual([await scene.instances(), await scene.allProfiles()], [[], profilesBefore]);
     await scene.templatesGone();

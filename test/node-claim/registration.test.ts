@@ -9,12 +9,7 @@ const DEDICATED = { key: 'dedicated', value: 'batch', effect: 'NoSchedule' };
 const WARMING = { key: 'example.com/warming', effect: 'NoSchedule' };
 
 slowDescribe("a claim's Node", () => {
-  const scene = useClaimScene([
-    'run',
-    ...OWN_QUIETLY,
-    '--registration-timeout=12s',
-    '--initialization-timeout=12s',
-  ]);
+  const scene = useClaimScene(['run', ...OWN_QUIETLY]);
   beforeEach(() => (scene.sandbox.kubelet.bootOutcome = () => 'absent'));
 
   const launched = async (spec = {}, metadata = {}) =>
@@ -92,7 +87,43 @@ slowDescribe("a claim's Node", () => {
     }
   });
 
+  it("goes at expireAfter only if its claim has no pool, and never with 'Never'", async () => {
+    scene.sandbox.kubelet.bootOutcome = () => 'ready';
+    const nodeClass = await scene.readyClass();
+    const pooled = await scene.claim(
+      nodeClass,
+      { expireAfter: '1s' },
+      { labels: { 'karpenter.sh/nodepool': 'elsewhere' } },
+    );
+    const eternal = await scene.claim(nodeClass, { expireAfter: 'Never' });
+    const ancient = await scene.claim(nodeClass, { expireAfter: '2000000h' });
+    for (const claim of [pooled, eternal, ancient]) await scene.running(claim);
+    const mortal = await scene.launched(await scene.claim(nodeClass, { expireAfter: '6s' }));
+    const deletedAt = await until(
+      'it expires',
+      async () => (await scene.readClaim(mortal)).metadata.deletionTimestamp,
+    );
+    assert.ok(Date.parse(deletedAt) >= Date.parse(mortal.creationTimestamp) + 6000);
+    await scene.ended(mortal);
+    await scene.event(mortal.name, 'Expired');
+    for (const claim of [pooled, eternal, ancient]) {
+      assert.equal((await scene.running(claim)).deletionTimestamp, undefined);
+      await until(
+        'it rests',
+        async () => (await scene.claimWorkflow(claim).query('status')).phase === 'Running',
+      );
+    }
+    await scene.keepHistory(scene.claimWorkflow(mortal), 'claim-expired');
+  });
+});
+
+slowDescribe("a claim's Node, under short timeouts,", () => {
+  const scene = useClaimScene();
+
   it('has a time to join and a time to become ready, and a claim that did both is spared', async () => {
+    // The timeouts become short only at the restart, so that nothing before it has to beat them.
+    await scene.startMortise(['run', ...OWN_QUIETLY]);
+    scene.sandbox.kubelet.bootOutcome = () => 'absent';
     const nodeClass = await scene.readyClass();
     const [fine, absent, unready, doubled] = await Promise.all(
       [1, 2, 3, 4].map(async () => scene.launched(await scene.claim(nodeClass))),
@@ -101,6 +132,8 @@ slowDescribe("a claim's Node", () => {
     scene.sandbox.cloudController.isRunning = false;
     await scene.join(fine);
     const unreadyNode = await scene.join(unready, { ready: false });
+    await scene.running(fine);
+    await scene.claimCondition(unready, 'Initialized', 'NodeNotReady');
     // Both are there before the claim can be told of either.
     const hidden = await Promise.all(
       ['a', 'b'].map((name) => scene.join({ providerID: undefined }, { name })),
@@ -113,6 +146,11 @@ slowDescribe("a claim's Node", () => {
       '--registration-timeout=12s',
       '--initialization-timeout=12s',
     ]);
+    for (const claim of [fine, absent, unready, doubled])
+      await scene
+        .claimWorkflow(claim)
+        .signal('lookAgain')
+        .catch(() => 'it has already given up');
 
     for (const [claim, reason] of [
       [absent, /No Node with the providerID/],
@@ -135,33 +173,5 @@ slowDescribe("a claim's Node", () => {
     );
     assert.equal((await scene.running(fine)).deletionTimestamp, undefined);
     await scene.keepHistory(scene.claimWorkflow(absent), 'claim-never-joined');
-  });
-
-  it("goes at expireAfter only if its claim has no pool, and never with 'Never'", async () => {
-    scene.sandbox.kubelet.bootOutcome = () => 'ready';
-    const nodeClass = await scene.readyClass();
-    const pooled = await scene.claim(
-      nodeClass,
-      { expireAfter: '1s' },
-      { labels: { 'karpenter.sh/nodepool': 'elsewhere' } },
-    );
-    const eternal = await scene.claim(nodeClass, { expireAfter: 'Never' });
-    const ancient = await scene.claim(nodeClass, { expireAfter: '2000000h' });
-    const mortal = await scene.launched(await scene.claim(nodeClass, { expireAfter: '6s' }));
-    const deletedAt = await until(
-      'it expires',
-      async () => (await scene.readClaim(mortal)).metadata.deletionTimestamp,
-    );
-    assert.ok(Date.parse(deletedAt) >= Date.parse(mortal.creationTimestamp) + 6000);
-    await scene.ended(mortal);
-    await scene.event(mortal.name, 'Expired');
-    for (const claim of [pooled, eternal, ancient]) {
-      assert.equal((await scene.running(claim)).deletionTimestamp, undefined);
-      await until(
-        'it rests',
-        async () => (await scene.claimWorkflow(claim).query('status')).phase === 'Running',
-      );
-    }
-    await scene.keepHistory(scene.claimWorkflow(mortal), 'claim-expired');
   });
 });

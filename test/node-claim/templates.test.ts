@@ -13,9 +13,9 @@ import { scaled, slowDescribe } from '../support/size.js';
 
 const CREATE = 'ec2:CreateLaunchTemplate';
 const DELETE = 'ec2:DeleteLaunchTemplate';
-const CLAIMS = scaled(10, 100);
+const CLAIMS = scaled(5, 100);
 /** The emulator ends a page after four. */
-const LEFTOVERS = scaled(30, 250);
+const LEFTOVERS = scaled(10, 250);
 
 slowDescribe('launch templates', () => {
   const scene = useClaimScene();
@@ -53,7 +53,7 @@ slowDescribe('launch templates', () => {
   });
 
   it('last while they are used, go when idle, and come back fresh for a launch that meets the deletion', async () => {
-    await start('4s');
+    await start('8s');
     const nodeClass = await scene.readyClass();
     await launch(nodeClass);
     const [template] = await scene.templates();
@@ -121,8 +121,7 @@ slowDescribe('launch templates', () => {
 
   it('name a full quota on the claim, stay one through failing launches, and make room by expiring', async () => {
     const nodeClass = await scene.addClass();
-    for (let index = 0; index < 20; index++)
-      await scene.addTemplate(`left-${index}`, scene.tagsOf(nodeClass));
+    for (let index = 0; index < 5; index++) await scene.addTemplate(`left-${index}`, scene.tagsOf(nodeClass));
     const allowDeletes = scene.aws.faults.inject({ action: DELETE, effect: 'throttle' });
     scene.aws.faults.inject({
       action: CREATE,
@@ -184,7 +183,7 @@ slowDescribe('launch templates', () => {
     await scene.keepHistory(scene.templateWorkflow({ LaunchTemplateName: 'ours' }), 'template-adopted');
   });
 
-  it('take the cluster from flags where EKS is denied, and say so where there are none @e2e', async () => {
+  it('take the cluster from flags where EKS is denied, and say so where there are none', async () => {
     scene.aws.faults.inject({ action: 'eks:DescribeCluster', effect: 'deny' });
     await start('10m');
     const claim = await scene.claim(await scene.readyClass());

@@ -78,6 +78,7 @@ for (const [whose, source] of Object.entries(CRD_SETS)) {
         await scene.startMortise(['run', OWN]);
         const files = readdirSync(join(FIXTURES, 'examples'));
         assert.ok(files.length >= 14);
+        const resolved = new Set();
         for (const file of files) {
           const text = readFileSync(join(FIXTURES, 'examples', file), 'utf8').replaceAll(
             '${CLUSTER_NAME}',
@@ -91,7 +92,13 @@ for (const [whose, source] of Object.entries(CRD_SETS)) {
           const manifests = parseAllDocuments(text).map((document) => document.toJS());
           for (const manifest of manifests) await tryCreating(manifest);
 
-          const nodeClass = await scene.addClass(manifests.find(({ kind }) => kind === 'EC2NodeClass').spec);
+          // Several examples differ only in their pool.
+          const { spec } = manifests.find(({ kind }) => kind === 'EC2NodeClass');
+          const key = JSON.stringify([spec, file in NOT_READY]);
+          if (resolved.has(key)) continue;
+          resolved.add(key);
+
+          const nodeClass = await scene.addClass(spec);
           if (file in NOT_READY)
             assert.match(
               (await scene.condition(nodeClass, 'AMIsReady', 'AMINotFound')).message,

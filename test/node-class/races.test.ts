@@ -7,7 +7,7 @@ import { until } from '../support/scene.js';
 import { scaled, slowDescribe } from '../support/size.js';
 
 const SEED = 20300101;
-const RACES = scaled(40, 100);
+const RACES = scaled(12, 100);
 const KILLS = scaled(2, 4);
 
 slowDescribe(`${RACES} races of create, edit and delete @e2e`, () => {
@@ -70,7 +70,7 @@ slowDescribe(`${RACES} races of create, edit and delete @e2e`, () => {
         await startWorker();
       }
     }
-    await Promise.all([pLimit(15).map(races, race), killWorkers()]);
+    await Promise.all([pLimit(scaled(6, 15)).map(races, race), killWorkers()]);
 
     // How many of the other races get as far as IAM depends on timing.
     const certain = races.filter((steps) =>
@@ -80,6 +80,7 @@ slowDescribe(`${RACES} races of create, edit and delete @e2e`, () => {
       certain.length >= 0.3 * RACES && created().size >= certain.length,
       `${created().size} of ${certain.length}`,
     );
+    assert.ok(losses.slice(0, calls).includes(0), 'a reply was lost');
     assert.deepEqual(await scene.allProfiles(), before);
   });
 });

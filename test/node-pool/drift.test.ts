@@ -102,7 +102,7 @@ slowDescribe('drift', () => {
 
   it('never follows from a lookup that fails or finds nothing, nor from a class that is being deleted', async () => {
     const nodeClass = await scene.classOnImages();
-    const pool = await scene.steadyPool(nodeClass, { replicas: 2 });
+    const pool = await scene.steadyPool(nodeClass, { replicas: 1 });
     const assertUndrifted = async () => {
       await scene.lookedAt(pool);
       assert.deepEqual(
@@ -134,7 +134,7 @@ slowDescribe('drift', () => {
 
   it('does not follow from a takeover, and leaves Karpenter a hash version that is not its own', async () => {
     const nodeClass = await scene.readyClass();
-    const pool = await scene.steadyPool(nodeClass, { replicas: 2 });
+    const pool = await scene.steadyPool(nodeClass, { replicas: 1 });
     const stopKarpenter = await scene.pretendKarpenter();
     await until('Mortise stands by', async () => /Standing by/.test(await scene.readiness()));
 
@@ -152,7 +152,7 @@ slowDescribe('drift', () => {
     await stopKarpenter();
 
     const isOurs = (annotations, key) => annotations[`${key}-version`] === 'mortise-v1';
-    await scene.steady(pool, 2, ({ annotations }) => isOurs(annotations, POOL) && isOurs(annotations, CLASS));
+    await scene.steady(pool, 1, ({ annotations }) => isOurs(annotations, POOL) && isOurs(annotations, CLASS));
     await until(
       'pool and class are stamped',
       async () =>

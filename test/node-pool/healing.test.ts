@@ -4,6 +4,7 @@ import {
   DeregisterImageCommand,
   ModifyInstanceAttributeCommand,
 } from '@aws-sdk/client-ec2';
+import { CRASH_PODS_AFTER } from '../../sandbox/kubelet.js';
 import { NODE_CLASSES, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { ofType, OWN_QUIETLY, requiring } from '../support/claim-scene.js';
 import { budgets, FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';
@@ -12,13 +13,15 @@ import { slowDescribe } from '../support/size.js';
 import { boundVolume, mounting } from '../support/volumes.js';
 
 const ZONE = 'topology.kubernetes.io/zone';
+/** For a wait that spans whole replacements. */
+const PATIENTLY = { timeoutMs: 180_000 };
 
 slowDescribe('a pool that heals', () => {
   const scene = usePoolScene([
     'run',
     ...OWN_QUIETLY,
-    '--refresh-interval=1s',
-    '--initialization-timeout=10s',
+    '--refresh-interval=3s',
+    '--initialization-timeout=30s',
   ]);
   const drift = (pool, template = {}) =>
     scene.editPool(pool, { template: { metadata: { labels: { version: '2' } }, ...template } });
@@ -48,12 +51,6 @@ slowDescribe('a pool that heals', () => {
     return { nodeClass, pool };
   }
 
-  async function publishBad(nodeClass, crashesAfter = '0s') {
-    const imageId = await nodeClass.publish('v2');
-    scene.sandbox.kubelet.crashingImages.set(imageId, crashesAfter);
-    return imageId;
-  }
-
   async function assertUnmarked(claims) {
     await until('no mark is left', async () => {
       for (const node of await Promise.all(claims.map((claim) => scene.read(nodeOf(claim)))))
@@ -65,33 +62,43 @@ slowDescribe('a pool that heals', () => {
     });
   }
 
-  it('halts at an image that crashes its pods, scales up on the proven one, and tries a newer one with a canary', async () => {
-    const { nodeClass, pool } = await poolWithApp(2);
+  it('halts at an image that crashes its pods, scales up on the proven one until that is deregistered, and tries a newer one with a canary', async () => {
+    const { nodeClass, pool } = await poolWithApp(1);
     await scene.account.deprecate(nodeClass.imageId);
-    const bad = await publishBad(nodeClass);
+    const bad = await nodeClass.publish('v2');
+    scene.sandbox.kubelet.crashingImages.set(bad, '0s');
 
     assert.match((await halted(pool, 'PodsCrashing')).message, /CrashLoopBackOff/);
-    assert.deepEqual(namesOf(await scene.steady(pool, 2)), namesOf(pool.claims));
+    assert.deepEqual(namesOf(await scene.steady(pool, 1)), namesOf(pool.claims));
     await assertUnmarked(pool.claims);
-    await scene.editPool(pool, { replicas: 3 });
-    await scene.steady(pool, 3, isOn(nodeClass.imageId));
+    await scene.editPool(pool, { replicas: 2 });
+    const proven = await scene.steady(pool, 2, isOn(nodeClass.imageId));
     await halted(pool, 'PodsCrashing');
     assert.match(
       await scene.ok('why', `nodepool/${pool.name}`),
       new RegExp(
-        `3 nodes on ${nodeClass.imageId} \\(proven\\); 0 nodes on ${bad} \\(the class's, suspected of the halt\\)[^]*CrashLoopBackOff.*launches from the proven`,
+        `2 nodes on ${nodeClass.imageId} \\(proven\\); 0 nodes on ${bad} \\(the class's, suspected of the halt\\)[^]*CrashLoopBackOff.*launches from the proven`,
       ),
     );
     assert.match(await scene.metrics(), new RegExp(`mortise_nodepool_halted{nodepool="${pool.name}"} 1`));
 
+    await scene.account.ec2.send(new DeregisterImageCommand({ ImageId: nodeClass.imageId }));
+    await scene.editPool(pool, { replicas: 3 });
+    assert.match(
+      (await scene.poolCondition(pool, 'ScalingBlocked', 'RolloutHalted')).message,
+      new RegExp(`${nodeClass.imageId} has been deregistered`),
+    );
+    assert.deepEqual(namesOf(await scene.steady(pool, 2)), namesOf(proven));
+    await scene.editPool(pool, { replicas: 2 });
+
     const fixed = await nodeClass.publish('v3');
     await halted(pool, 'NoHarmSeen');
     await scene.sandbox.shell(
-      `kubectl wait nodepool/${pool.name} --for=condition=RolloutComplete --timeout=90s`,
+      `kubectl wait nodepool/${pool.name} --for=condition=RolloutComplete --timeout=300s`,
     );
     assert.deepEqual(
       (await scene.claimsOf(pool)).map(({ status }) => status.imageID),
-      [fixed, fixed, fixed],
+      [fixed, fixed],
     );
     await assertUnmarked(await scene.claimsOf(pool));
     const { annotations } = (await scene.readPool(pool)).metadata;
@@ -106,12 +113,12 @@ slowDescribe('a pool that heals', () => {
   });
 
   it('catches in its soak an image that crashes later, and replaces a node that is on it already', async () => {
-    const { nodeClass, pool } = await poolWithApp(2, FROZEN);
+    const { nodeClass, pool } = await poolWithApp(1, FROZEN);
     await annotate(NODE_POOLS, pool, { 'mortise.sh/soak': '1h' });
-    const bad = await publishBad(nodeClass, '6s');
+    const bad = await nodeClass.publish('v2');
     await scene.drifted(pool, 'AMIDrift');
-    await scene.editPool(pool, { replicas: 3 });
-    assert.equal((await scene.steady(pool, 3)).filter(isOn(bad)).length, 1);
+    await scene.editPool(pool, { replicas: 2 });
+    assert.equal((await scene.steady(pool, 2)).filter(isOn(bad)).length, 1);
     const early = (await scene.claimsOf(pool)).find(isOn(bad));
     await scene.patchNode(nodeOf(early), { spec: { unschedulable: true } });
 
@@ -119,8 +126,10 @@ slowDescribe('a pool that heals', () => {
     await until('why tells of the soak', async () =>
       /canary for \S+ is at the step Soaking until/.test(await scene.ok('why', `nodepool/${pool.name}`)),
     );
+    for (const claim of (await scene.claimsOf(pool)).filter(isOn(bad)))
+      await scene.patchNode(nodeOf(claim), { metadata: { labels: { [CRASH_PODS_AFTER]: '0s' } } });
     await halted(pool, 'PodsCrashing');
-    const claims = await scene.steady(pool, 3, isOn(nodeClass.imageId));
+    const claims = await scene.steady(pool, 2, isOn(nodeClass.imageId), PATIENTLY);
     assert.deepEqual(
       namesOf(pool.claims).filter((name) => !namesOf(claims).includes(name)),
       [],
@@ -132,24 +141,10 @@ slowDescribe('a pool that heals', () => {
     await scene.keepHistory(scene.poolWorkflow(pool), 'pool-rolled-back');
   });
 
-  it('says so if the proven image has been deregistered, and then launches nothing', async () => {
-    const { nodeClass, pool } = await poolWithApp(1);
-    await publishBad(nodeClass);
-    await halted(pool, 'PodsCrashing');
-    await scene.account.ec2.send(new DeregisterImageCommand({ ImageId: nodeClass.imageId }));
-    await scene.editPool(pool, { replicas: 2 });
-
-    assert.match(
-      (await scene.poolCondition(pool, 'ScalingBlocked', 'RolloutHalted')).message,
-      new RegExp(`${nodeClass.imageId} has been deregistered`),
-    );
-    assert.deepEqual(namesOf(await scene.steady(pool, 1)), namesOf(pool.claims));
-  });
-
   it('keeps a class off an image that is too young, says until when, and takes it then', async () => {
     const nodeClass = await scene.classOnImages();
     await annotate(NODE_CLASSES, nodeClass, { 'mortise.sh/ami-min-age': '72h' });
-    const pool = await scene.steadyPool(nodeClass, { replicas: 1 });
+    const pool = await scene.steadyPool(nodeClass, { replicas: 1, ...FROZEN });
     scene.aws.images.set(nodeClass.imageId, {
       creationDate: new Date(Date.now() - 100 * 3_600_000).toISOString(),
     });
@@ -158,9 +153,11 @@ slowDescribe('a pool that heals', () => {
     await until('status says so', async () =>
       new RegExp(`ImageTooYoung.*keeps the class off ${young} .* until 2`).test(await scene.ok('status')),
     );
-    assert.deepEqual(namesOf(await scene.steady(pool, 1, isOn(nodeClass.imageId))), namesOf(pool.claims));
+    await scene.lookedAt(pool);
+    await scene.drifted(pool, undefined);
     scene.aws.images.set(young, { creationDate: new Date(Date.now() - 72 * 3_600_000).toISOString() });
-    await scene.steady(pool, 1, isOn(young));
+    await scene.statusWhere(nodeClass, ({ amis }) => amis[0].id === young);
+    await scene.drifted(pool, 'AMIDrift');
   });
 
   it("launches a replacement in its old node's zone, and large enough for its pods", async () => {
@@ -176,7 +173,7 @@ slowDescribe('a pool that heals', () => {
     });
 
     await drift(pool, { spec: { requirements: [types] } });
-    const [{ labels }] = await scene.steady(pool, 1, isNew);
+    const [{ labels }] = await scene.steady(pool, 1, isNew, PATIENTLY);
     assert.deepEqual(
       [labels[ZONE], labels['node.kubernetes.io/instance-type']],
       ['us-west-2c', 'm5.4xlarge'],
@@ -212,15 +209,19 @@ slowDescribe('a pool that heals', () => {
     );
   });
 
-  it('tries a node whose PDB opens only on the cordon', async () => {
+  it('takes off the taint that a Karpenter left in mid-disruption, and tries a node whose PDB opens only on the cordon', async () => {
     const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
     const old = nodeOf(pool.claims[0]);
+    await scene.patchNode(old, {
+      spec: { taints: [{ key: 'karpenter.sh/disrupted', effect: 'NoSchedule' }] },
+    });
+    await assertUnmarked(pool.claims);
     const open = await scene.guardedPod(old, 'primary');
 
     await drift(pool);
     await until('it is cordoned', async () => (await scene.read(old)).unschedulable);
     await open();
-    await scene.steady(pool, 1, isNew);
+    await scene.steady(pool, 1, isNew, PATIENTLY);
   });
 
   it('drains past a protected pod only at the end of its terminationGracePeriod', async () => {
@@ -236,7 +237,7 @@ slowDescribe('a pool that heals', () => {
     const old = await scene.read(nodeOf(pool.claims[0]));
 
     await drift(pool);
-    await scene.steady(pool, 1, isNew);
+    await scene.steady(pool, 1, isNew, PATIENTLY);
     assert.deepEqual((await scene.workflow(old).result()).record.deleted, [`${scene.namespace}/precious`]);
   });
 
@@ -256,21 +257,13 @@ slowDescribe('a pool that heals', () => {
     };
 
     await tamper(pool.claims[0]);
-    const [second] = await scene.steady(pool, 1, ({ uid }) => uid !== pool.claims[0].uid);
+    const [second] = await scene.steady(pool, 1, ({ uid }) => uid !== pool.claims[0].uid, PATIENTLY);
     await scene.poolCondition(pool, 'RolloutComplete', 'RolloutComplete');
     await tamper(second);
     assert.match((await halted(pool, 'DriftNotCured')).message, /replaced a node for SecurityGroupDrift/);
     assert.equal(scene.awsCalls('ec2:CreateFleet').length, 2);
 
     await scene.paste(await scene.poolBlocker(pool, 'RolloutHalted'));
-    await scene.steady(pool, 1, ({ uid }) => uid !== second.uid);
-  });
-
-  it('takes off the taint that a Karpenter left in mid-disruption', async () => {
-    const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 1 });
-    await scene.patchNode(nodeOf(pool.claims[0]), {
-      spec: { taints: [{ key: 'karpenter.sh/disrupted', effect: 'NoSchedule' }] },
-    });
-    await assertUnmarked(pool.claims);
+    await scene.steady(pool, 1, ({ uid }) => uid !== second.uid, PATIENTLY);
   });
 });

@@ -10,13 +10,19 @@ slowDescribe('a static pool', () => {
   const scale = (pool, replicas) =>
     scene.sandbox.shell(`kubectl scale nodepool ${pool.name} --replicas=${replicas}`);
 
-  it('holds its replicas through kubectl scale and a deleted node, within limits.nodes, and reports them', async () => {
+  it('holds its replicas through kubectl scale and a deleted node, within limits.nodes, reports them, and scales down by the empty node first and the protected one last', async () => {
     const nodeClass = await scene.readyClass();
     const pool = await scene.steadyPool(
       nodeClass,
-      { replicas: 2, limits: { nodes: 4 } },
+      { replicas: 1, limits: { nodes: 2 } },
       { requirements: [ofType('m5.large'), { key: 'team', operator: 'In', values: ['a'] }] },
     );
+    await scale(pool, 3);
+    assert.match(
+      (await scene.poolCondition(pool, 'ScalingBlocked', 'NodeLimitReached')).message,
+      /limits.nodes is 2 and replicas is 3/,
+    );
+    const [first, second] = await scene.steady(pool, 2);
     const status = await scene.poolWhere(
       pool,
       ({ nodes, NodeRegistrationHealthy }) => nodes === 2 && NodeRegistrationHealthy.status === 'True',
@@ -25,7 +31,6 @@ slowDescribe('a static pool', () => {
       [status.Ready.status, status.resources.cpu, status.resources.nodes, status.nodeClassObservedGeneration],
       ['True', '4', '2', 1],
     );
-    const [first, second] = pool.claims;
     const { labels } = await scene.read(nodeOf(first));
     assert.deepEqual(
       [first.pool.uid, labels['karpenter.sh/nodepool'], labels.team],
@@ -35,37 +40,28 @@ slowDescribe('a static pool', () => {
     await scene.delete(nodeOf(first));
     assert.ok(namesOf(await scene.steady(pool, 2, ({ uid }) => uid !== first.uid)).includes(second.name));
 
-    await scale(pool, 5);
-    assert.match(
-      (await scene.poolCondition(pool, 'ScalingBlocked', 'NodeLimitReached')).message,
-      /limits.nodes is 4 and replicas is 5/,
-    );
-    await scene.steady(pool, 4);
     await scene.sandbox.shell((await scene.poolBlocker(pool, 'NodeLimitReached')).fix);
-    await scene.steady(pool, 5);
 
-    await scale(pool, 0);
-    await scene.poolWhere(pool, ({ nodes, ScalingBlocked }) => nodes === 0 && !ScalingBlocked);
-    await scene.steady(pool, 0);
-    assert.deepEqual([await scene.instances(), scene.awsCalls('ec2:CreateFleet').length], [[], 6]);
-    await scene.api.delete(`${NODE_POOLS.path}/${pool.name}`);
-    await scene.poolWorkflow(pool).result();
-    await scene.keepHistory(scene.poolWorkflow(pool), 'pool-scaled');
-  });
-
-  it('scales down by the empty nodes first and the protected ones last', async () => {
-    const pool = await scene.steadyPool(await scene.readyClass(), { replicas: 4 });
-    const [annotated, guarded, busy, empty] = pool.claims;
-    await scene.annotate(nodeOf(annotated), { 'karpenter.sh/do-not-disrupt': 'true' });
-    await scene.pod(nodeOf(guarded), 'precious', { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } });
+    // The protected node is the oldest, which would otherwise go before the other busy one.
+    const [busy, empty] = (await scene.steady(pool, 3)).filter(({ uid }) => uid !== second.uid);
+    await scene.pod(nodeOf(second), 'precious', { annotations: { 'karpenter.sh/do-not-disrupt': 'true' } });
     await scene.pod(nodeOf(busy), 'app');
     for (const [replicas, gone] of [
-      [3, empty],
-      [2, busy],
+      [2, empty],
+      [1, busy],
     ]) {
       await scale(pool, replicas);
       await scene.steady(pool, replicas, ({ uid }) => uid !== gone.uid);
     }
+
+    await scene.api.delete(`/api/v1/namespaces/${scene.namespace}/pods/precious`);
+    await scale(pool, 0);
+    await scene.poolWhere(pool, ({ nodes, ScalingBlocked }) => nodes === 0 && !ScalingBlocked);
+    await scene.steady(pool, 0);
+    assert.deepEqual([await scene.instances(), scene.awsCalls('ec2:CreateFleet').length], [[], 4]);
+    await scene.api.delete(`${NODE_POOLS.path}/${pool.name}`);
+    await scene.poolWorkflow(pool).result();
+    await scene.keepHistory(scene.poolWorkflow(pool), 'pool-scaled');
   });
 
   it('waits for its class, and slows down and turns unhealthy while its claims fail', async () => {

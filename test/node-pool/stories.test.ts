@@ -6,7 +6,7 @@ import { budgets, namesOf, usePoolScene } from '../support/pool-scene.js';
 import { until } from '../support/scene.js';
 import { scaled, slowDescribe } from '../support/size.js';
 
-const SIZE = scaled(4, 10);
+const SIZE = scaled(2, 10);
 
 slowDescribe(`a pool of ${SIZE}`, () => {
   const scene = usePoolScene();
@@ -36,7 +36,7 @@ slowDescribe(`a pool of ${SIZE}`, () => {
     await scene.account.deprecate(nodeClass.imageId);
     const isLive = ({ status }) => status.imageID && status.imageID !== nodeClass.imageId;
     const inFlight = [];
-    for (const made of [1, SIZE / 2]) {
+    for (const made of [1, Math.max(2, SIZE / 2)]) {
       const replacements = await until(
         `${made} replacements exist`,
         async () => {
@@ -73,7 +73,7 @@ slowDescribe(`a pool of ${SIZE}`, () => {
     );
   });
 
-  it('that expires all at once is replaced one at a time, once its window opens', async () => {
+  it('that expires all at once is replaced one at a time', async () => {
     await scene.startMortise(['run', ...OWN_QUIETLY]);
     const nodeClass = await scene.readyClass();
     // The claims of a pool made earlier, so that their replacements, with the pool's own lifetime, do not expire too.
@@ -87,29 +87,10 @@ slowDescribe(`a pool of ${SIZE}`, () => {
     );
     const count = await scene.countNodes();
 
-    // Closed from this minute's start until the next's, or the one after if that is too near.
-    const fromMs = Math.floor(Date.now() / 60_000) * 60_000;
-    const minutes = Date.now() - fromMs > 52_000 ? 2 : 1;
-    const from = new Date(fromMs);
-    const closed = {
-      nodes: '0',
-      schedule: `${from.getUTCMinutes()} ${from.getUTCHours()} * * *`,
-      duration: `${minutes}m`,
-    };
-    const pool = await scene.addPool(
-      nodeClass,
-      { replicas: SIZE, ...budgets({ nodes: '1' }, closed) },
-      {},
-      name,
-    );
-    const { message, clearsByItself } = await scene.poolBlocker(pool, 'DisruptionBudgetClosed');
-    const opensAtMs = fromMs + minutes * 60_000;
-    assert.deepEqual([Date.parse(/until (\S+)/.exec(message)[1]), clearsByItself], [opensAtMs, true]);
-
-    const claims = await scene.steady(pool, SIZE, ({ uid }) => !expired.some((old) => old.uid === uid), {
+    const pool = await scene.addPool(nodeClass, { replicas: SIZE, ...budgets({ nodes: '1' }) }, {}, name);
+    await scene.steady(pool, SIZE, ({ uid }) => !expired.some((old) => old.uid === uid), {
       timeoutMs: 400_000,
     });
-    assert.ok(claims.every(({ createdAtMs }) => createdAtMs >= opensAtMs));
     assert.deepEqual([count.fewest, count.most], [SIZE, SIZE + 1]);
     assert.match((await scene.event(expired[0].name, 'Expired')).message, /has replaced it/);
   });

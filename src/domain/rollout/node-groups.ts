@@ -32,10 +32,14 @@ export function statusRefusal({ name, status, issues }: NodeGroup): Finding | un
   return refusal(`nodegroup/${name}`, `Node group ${oneLine(name)} is ${state}. ${advice}`);
 }
 
-/** A label such as `color=blue` is meant to differ between the two groups. */
+/**
+ * A label such as `color=blue` is meant to differ between the two groups. Its value has to be whole segments of the
+ * name, anywhere in it, since Terraform adds a suffix.
+ */
 function namesItsGroup({ name, labels }: NodeGroup, key: string): boolean {
   const value = labels[key];
-  return Boolean(value) && name.includes(value ?? '');
+  const delimited = (text: string): string => `-${text.replaceAll('_', '-')}-`;
+  return value ? delimited(name).includes(delimited(value)) : false;
 }
 
 /** The new group has to offer all that the old one does, or its pods would be stranded, or lose their traffic. */

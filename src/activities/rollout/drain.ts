@@ -5,8 +5,7 @@ import { stallFinding } from '../../domain/explain/stall.js';
 import { isMovingPods } from '../../domain/judge/borrowing.js';
 import { type Evictions, evictionsFrom } from '../../domain/judge/drains.js';
 import { isDead } from '../../domain/judge/facts.js';
-import { servicesLeftOn, workloadsWith } from '../../domain/judge/late-pods.js';
-import { servicesAmong } from '../../domain/judge/workload.js';
+import { servicesLeftOn, unrecordedServices } from '../../domain/judge/late-pods.js';
 import { isLive, type Node, type Pod, type RolloutMark } from '../../domain/kubernetes/objects.js';
 import { isService } from '../../domain/kubernetes/pod-health.js';
 import { formatTimestamp } from '../../domain/primitives/time.js';
@@ -15,7 +14,7 @@ import { windowAt } from '../../domain/replacement/window.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
 import { syncOldTaints } from './judging.js';
 import { findUnschedulablePods } from './placement.js';
-import { checkHealth, type Health } from './prove.js';
+import { checkHealth, type Health, recordLateServices } from './prove.js';
 import { checkWanted } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
 
@@ -61,9 +60,8 @@ async function steerDrain(
   const { allowed, findings } =
     stops && hasPods ? { allowed: [], findings: stops } : await ifThereIsRoom(scope, old, evictions);
 
-  // The old machine is kept for the soaks of the recorded services, so one that has landed since is recorded before it moves.
-  const workloads = workloadsWith(facts, replacement, servicesAmong(allowed));
-  if (workloads.length > replacement.workloads.length) await scope.record({ workloads });
+  const late = unrecordedServices(facts, replacement, allowed);
+  if (late.length > 0) await recordLateServices(scope, late);
 
   const isMoving = isMovingPods(facts, replacement, old, allowed);
   if (isMoving !== (replacement.isMoving ?? false)) await scope.record({ isMoving });

@@ -1,6 +1,6 @@
 // Moves the pods off a new node that is to be removed.
 import { withDrainBegun } from '../../domain/judge/baselines.js';
-import { evictionsFrom, shortagesOn, whyNoDrain } from '../../domain/judge/drains.js';
+import { evictionsFrom, shortagesOn, unjudgedOn, whyNoDrain } from '../../domain/judge/drains.js';
 import { isDead } from '../../domain/judge/facts.js';
 import { needsHealing } from '../../domain/judge/healing.js';
 import { recoveryOf } from '../../domain/judge/watch.js';
@@ -45,11 +45,11 @@ async function drainNewNode(scope: ReplacementScope): Promise<StepState> {
     // While the rollout goes on, the pods that are failing here may yet show that the version is bad.
     const waits = [
       ...whyNoDrain(facts, own, node),
-      ...(isStopping(scope.rollout) ? [] : shortagesOn(facts, node)),
+      ...(isStopping(scope.rollout) ? [] : [...shortagesOn(facts, node), ...unjudgedOn(facts, node)]),
     ];
     const wait = waits.length > 0 ? notYet(...waits) : await findUnschedulablePods(scope, node);
-    // An abort would wait for ever for a service that the new version harms, so that still halts, and is healed.
-    if (waits.length > 0 && scope.rollout.settings.isAborted) await watchNewVersion(scope);
+    // This would wait for ever for a service that the new version harms, so even an abort still halts, and is healed.
+    if (waits.length > 0) await watchNewVersion(scope);
     if (wait.findings.length > 0) return wait;
     await scope.update((set) => {
       const [now, latest] = [factsOf(set), scope.replacementIn(set)];

@@ -1,13 +1,13 @@
 // The steps that keep an old machine until the services that have left it are whole, and proven on the new version.
-import type { Trial } from '../../domain/api/node-rollout.js';
+import type { Replacement, Trial } from '../../domain/api/node-rollout.js';
 import { hasPodsToSchedule } from '../../domain/judge/borrowing.js';
 import { isDead, type JudgeFacts } from '../../domain/judge/facts.js';
-import { drainAgain, servicesLeftOn } from '../../domain/judge/late-pods.js';
+import { DRAIN_AGAIN, servicesLeftOn, withLateServices } from '../../domain/judge/late-pods.js';
 import { hasProvenAnything, trialFinding, trialsAwaitedBy } from '../../domain/judge/trials.js';
 import { harmOfLack, recoveryOf } from '../../domain/judge/watch.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
-import { isStopping, withReplacement } from '../../domain/replacement/replacement.js';
-import { judge, syncOldTaints } from './judging.js';
+import { isGoingBack, isStopping, withReplacement } from '../../domain/replacement/replacement.js';
+import { factsReader, judge, syncOldTaints } from './judging.js';
 import { checkNewNode } from './new-node.js';
 import { checkWanted } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState, STOPPED, UNDONE } from './scope.js';
@@ -68,13 +68,27 @@ export async function checkTrials(
   // A dead machine is no way back, and a StatefulSet's pod starts again only once its Node has gone.
   if (old && isDead(old, facts)) return { ...DONE, trials: [], facts };
   const late = servicesLeftOn(facts, old);
-  if (late.length > 0)
-    return scope.recordProgress(drainAgain(facts, scope.replacement, late)).then(() => UNDONE);
+  if (late.length > 0) return recordLateServices(scope, late, DRAIN_AGAIN).then(() => UNDONE);
   if (state.status !== 'done') return state;
 
   const trials = trialsAwaitedBy(facts, scope.replacement, scope.newNode);
   const unstarted = trials.filter(({ endsAtMs }) => endsAtMs === undefined);
   return unstarted.length > 0 ? notYet(...unstarted.map(trialFinding)) : { ...DONE, trials, facts };
+}
+
+/** Records the services that have landed on the old node since its drain began, unless the replacement has been stopped. */
+export async function recordLateServices(
+  scope: ReplacementScope,
+  keys: readonly string[],
+  change?: Partial<Replacement>,
+): Promise<void> {
+  const factsOf = await factsReader(scope);
+  await scope.update((set) => {
+    const own = scope.replacementIn(set);
+    return isStopping(set) || isGoingBack(own)
+      ? set.status
+      : withLateServices(factsOf(set), own, keys, change);
+  });
 }
 
 function endOf(trials: readonly Trial[]): number | undefined {

@@ -54,10 +54,6 @@ export function bounded({ settings }: JudgeFacts, records: readonly ServiceRecor
   return records.filter((record) => (bytes += JSON.stringify(record).length + 1) <= maxServicesBytes);
 }
 
-export function movedWorkloadOf({ key, ready, failing = 0 }: Baseline): Replacement['workloads'][number] {
-  return { key, ready, wasFailing: failing > 0 };
-}
-
 /** The status once a drain of `node` has its turn, with how the node's services stand just before it. */
 export function withDrainBegun(
   facts: JudgeFacts,
@@ -68,13 +64,25 @@ export function withDrainBegun(
   const baselines = servicesAmong(facts.cluster.podsOn(node?.name ?? '')).map((key) =>
     baselineOf(facts, key, node !== undefined && isForced(node)),
   );
-  const others = (facts.status.services ?? []).filter(({ key }) => !baselines.some((one) => one.key === key));
-  const workloads = baselines.map(movedWorkloadOf);
   return {
-    ...withReplacement(facts.status, uid, { ...change, workloads, blockers: [] }),
+    ...withServicesMoved(facts, { uid, workloads: [] }, baselines, { ...change, blockers: [] }),
+    hasDrained: true,
+  };
+}
+
+/** The status once these services are among those that a drain moves. */
+export function withServicesMoved(
+  facts: JudgeFacts,
+  { uid, workloads }: Pick<Replacement, 'uid' | 'workloads'>,
+  baselines: readonly Baseline[],
+  change: Partial<Replacement>,
+): RolloutStatus {
+  const others = (facts.status.services ?? []).filter(({ key }) => !baselines.some((one) => one.key === key));
+  const added = baselines.map(({ key, ready, failing = 0 }) => ({ key, ready, wasFailing: failing > 0 }));
+  return {
+    ...withReplacement(facts.status, uid, { ...change, workloads: [...workloads, ...added] }),
     // A service that no longer fits is recorded again at its own next drain.
     services: bounded(facts, [...baselines, ...others]),
-    hasDrained: true,
   };
 }
 

@@ -72,6 +72,22 @@ export function shortagesOn(facts: JudgeFacts, node: Node): Finding[] {
     .flatMap((service) => shortFinding(service) ?? []);
 }
 
+/** The services that have a pod on this new node which may yet show that the version is bad. A drained node's pods are not judged. */
+export function unjudgedOn(facts: JudgeFacts, node: Node): Finding[] {
+  const { nowMs, startUpMs, settings } = facts;
+  return servicesAmong(facts.cluster.podsOn(node.name)).flatMap((key) => {
+    const service = facts.service(key);
+    const unready = service.live.filter(
+      (pod) =>
+        pod.nodeName === node.name &&
+        !pod.ready &&
+        nowMs < pod.createdAtMs + settings.healthTimeoutMs + startUpMs &&
+        !isPassedOver(facts, service, pod),
+    );
+    return unready.length > 0 ? workloadFinding('WorkloadUnhealthy', key, describePods(unready)) : [];
+  });
+}
+
 export function turnFinding(
   cluster: ClusterView,
   { settings, status }: Pick<ReplacementSet, 'settings' | 'status'>,

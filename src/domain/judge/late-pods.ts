@@ -1,7 +1,8 @@
 // A scheduler whose watch of Nodes is behind can bind a pod to a node whose drain has begun, or has ended.
-import type { Replacement } from '../api/node-rollout.js';
-import { isLive, type Node } from '../kubernetes/objects.js';
-import { baselineOf, movedWorkloadOf } from './baselines.js';
+import type { Replacement, RolloutStatus } from '../api/node-rollout.js';
+import { isLive, type Node, type Pod } from '../kubernetes/objects.js';
+import { SECOND_MS } from '../primitives/time.js';
+import { baselineOf, withServicesMoved } from './baselines.js';
 import { isToLeave } from './drains.js';
 import { isDead, type JudgeFacts } from './facts.js';
 import { servicesAmong } from './workload.js';
@@ -12,27 +13,36 @@ export function servicesLeftOn(facts: JudgeFacts, old: Node | undefined): string
   return servicesAmong(facts.cluster.podsOn(old.name).filter(isLive).filter(isToLeave(facts, old)));
 }
 
-/** The services that a drain moves, with those of `keys` that were not on the node when it began. */
-export function workloadsWith(
+/** The services that the drain has not recorded, of the pods that it may evict now and of those that it has evicted unasked. */
+export function unrecordedServices(
   facts: JudgeFacts,
-  { workloads }: Replacement,
-  keys: readonly string[],
-): Replacement['workloads'] {
-  const late = keys.filter((key) => !workloads.some((one) => one.key === key));
-  return [...workloads, ...late.map((key) => movedWorkloadOf(baselineOf(facts, key)))];
+  { name, workloads, drainBeganAtMs = Infinity }: Replacement,
+  allowed: readonly Pod[],
+): string[] {
+  const exiting = facts.cluster
+    .podsOn(name)
+    .filter(({ deletion, createdAtMs }) => deletion && createdAtMs + SECOND_MS > drainBeganAtMs)
+    .map((pod) => ({ ...pod, deletion: undefined }));
+  return servicesAmong([...allowed, ...exiting]).filter((key) => !workloads.some((one) => one.key === key));
 }
 
-/** What takes a replacement back to its drain, so that these services move, and are tried, while the old machine is kept. */
-export function drainAgain(
+/** These take a replacement back to its drain, so that what has landed moves, and is tried, while the old machine is kept. */
+export const DRAIN_AGAIN: Partial<Replacement> = {
+  drainedAtMs: undefined,
+  healthyAtMs: undefined,
+  soakEndsAtMs: undefined,
+  provenAtMs: undefined,
+};
+
+/** The status once the drain counts these services as its own, so that the old machine is kept for their soaks too. */
+export function withLateServices(
   facts: JudgeFacts,
-  replacement: Replacement,
-  late: readonly string[],
-): Partial<Replacement> {
-  return {
-    workloads: workloadsWith(facts, replacement, late),
-    drainedAtMs: undefined,
-    healthyAtMs: undefined,
-    soakEndsAtMs: undefined,
-    provenAtMs: undefined,
-  };
+  own: Replacement,
+  keys: readonly string[],
+  change: Partial<Replacement> = {},
+): RolloutStatus {
+  const baselines = keys
+    .filter((key) => !own.workloads.some((one) => one.key === key))
+    .map((key) => baselineOf(facts, key));
+  return withServicesMoved(facts, own, baselines, change);
 }

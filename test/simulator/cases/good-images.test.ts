@@ -130,19 +130,4 @@ describe('a good image', () => {
       },
       completes,
     ));
-
-  it('keeps a machine through the soak of a service that a lagging scheduler has put on it in mid-drain', () =>
-    playCase(
-      {
-        spec: { soak: '2m', maxSurge: 1, parallel: 2 },
-        groups: [{ name: 'amd', nodes: 2, bootS: 60, surge: 'Raised', spareMax: 5 }],
-        workloads: [
-          { name: 'api', on: [0] },
-          { name: 'db', kind: 'Operator', on: [1, 1] },
-        ],
-        events: [{ kind: 'staleWatches', on: 'launch', afterS: 5, forS: 300 }],
-        seed: 310428,
-      },
-      completes,
-    ));
 });

@@ -38,7 +38,13 @@ export async function deleteProfilesAndTemplates(
   return reportBlocked(writer, request, findings);
 }
 
-export async function removeClassFinalizer(writer: ClassWriter): Promise<ClassStepResult> {
+/** Nothing would clean up after a class that has gone, so this checks again, whichever steps the workflow has run. */
+export async function removeClassFinalizer(
+  writer: ClassWriter,
+  request: ClassRequest,
+): Promise<ClassStepResult> {
+  const resources = await deleteProfilesAndTemplates(writer, request);
+  if (resources.status !== 'done') return resources;
   await writer.setFinalizers(writer.nodeClass.finalizers.filter((name) => name !== NODE_CLASS_FINALIZER));
   return { status: 'done' };
 }

@@ -8,7 +8,6 @@ import { evidenceOf } from '../../domain/aws/evidence.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
 import { explain } from '../../domain/blockers/blocker.js';
 import {
-  isClusterProfile,
   isInstanceGone,
   isOrphanedProfile,
   judgeInstances,
@@ -221,7 +220,7 @@ async function deleteOrphan({ services, signal, reporter }: SweepScope, name: st
   const { profiles } = services.aws;
   const profile = await profiles.get(name);
   if (!profile) return;
-  const isOurs = isClusterProfile(profile, services.account);
+  const isOurs = evidenceOf(profile.tags, services.account).isOwnedByThisCluster;
   const users = isOurs ? await profiles.instancesUsing(profile) : [];
   if (!isOurs || users.length > 0) {
     const reason = isOurs ? `it is used by ${listed(sample(users))}` : "its tags are not this cluster's";

@@ -7,6 +7,10 @@ export interface Evidence {
   isInCluster: boolean;
   /** The resource has the cluster's tag with the value `owned`. That alone proves little, since people put it on Terraform's too. */
   isOwned: boolean;
+  /** It is `isOwned`, and was not made by a Mortise in another cluster of the same name. */
+  isOwnedByThisCluster: boolean;
+  /** This cluster's Mortise launched it for a NodeClaim. The sweep ends no other instance. */
+  wasLaunchedByUs: boolean;
   /** A tag names an EC2NodeClass or a NodePool, of whichever cluster. */
   isOfKarpenter: boolean;
   /** The resource has all the tags that Karpenter and Mortise put on what they create, which teardown needs. */
@@ -26,12 +30,14 @@ export function evidenceOf(
   const isNamed = tags.get(TAGS.cluster) === cluster;
   const isOwned = tags.get(clusterTag(cluster)) === 'owned';
   const isOfKarpenter = tags.has(NODE_CLASS_LABEL) || tags.has(NODE_POOL_LABEL);
+  const isOfNoNamesake = (tags.get(TAGS.clusterUid) ?? clusterUid) === clusterUid;
   return {
     isInCluster: isNamed || tags.has(clusterTag(cluster)) || tags.get(TAGS.nodeGroupCluster) === cluster,
     isOwned,
+    isOwnedByThisCluster: isOwned && isOfNoNamesake,
+    wasLaunchedByUs: tags.has(TAGS.clusterUid) && isOfNoNamesake && tags.has(TAGS.claimUid),
     isOfKarpenter,
     hasExactTags: isOwned && isNamed && isOfKarpenter,
-    isOfOurClass:
-      isNamed && tags.has(NODE_CLASS_LABEL) && (tags.get(TAGS.clusterUid) ?? clusterUid) === clusterUid,
+    isOfOurClass: isNamed && tags.has(NODE_CLASS_LABEL) && isOfNoNamesake,
   };
 }

@@ -1,12 +1,6 @@
 // What has leaked, whether the sweep may remove it, and how `mortise audit` lists it.
 import { evidenceOf } from '../aws/evidence.js';
-import {
-  clusterTag,
-  type Instance,
-  type InstanceDetails,
-  isDying,
-  parseProviderId,
-} from '../aws/instance.js';
+import { type Instance, type InstanceDetails, isDying, parseProviderId } from '../aws/instance.js';
 import { holds } from '../kubernetes/conditions.js';
 import type { Node } from '../kubernetes/objects.js';
 import type { ListedTemplate } from '../launch/template.js';
@@ -79,13 +73,8 @@ export function judgeInstances(
   });
 }
 
-function whyNotOurs(
-  { tags }: InstanceDetails,
-  node: Node | undefined,
-  { clusterUid }: Account,
-): string | undefined {
-  if (tags.get(TAGS.clusterUid) !== clusterUid || !tags.has(TAGS.claimUid))
-    return 'Mortise did not launch it for this cluster';
+function whyNotOurs({ tags }: InstanceDetails, node: Node | undefined, account: Account): string | undefined {
+  if (!evidenceOf(tags, account).wasLaunchedByUs) return 'Mortise did not launch it for this cluster';
   if (node?.released || tags.has(TAGS.released)) return 'it was released';
   if (node?.deletedAtMs !== undefined) return "its Node is being deleted, under another's finalizer";
   if (node && (node.finalizers.includes(FINALIZER) || neverManaged(node)))
@@ -131,12 +120,6 @@ export function isProfileNamed(name: string, classes: readonly NodeClass[]): boo
     [nodeClass.suppliedProfile, nodeClass.status.instanceProfile, ...recordedProfiles(nodeClass)].includes(
       name,
     ),
-  );
-}
-
-export function isClusterProfile({ tags }: Profile, { cluster, clusterUid }: Account): boolean {
-  return (
-    tags.get(clusterTag(cluster)) === 'owned' && (tags.get(TAGS.clusterUid) ?? clusterUid) === clusterUid
   );
 }
 
@@ -258,7 +241,7 @@ export function leakedProfile(
   const { name, path, tags } = profile;
   const isLegacy = path === '/';
   const className = tags.get(NODE_CLASS_LABEL);
-  const isOurs = isClusterProfile(profile, account);
+  const isOurs = evidenceOf(tags, account).isOwnedByThisCluster;
   if (
     isLegacy &&
     (!isOurs || className === undefined || classes.some((nodeClass) => nodeClass.name === className))

@@ -2,6 +2,7 @@
 import * as z from 'zod';
 import type { NodeClassSpec, NodeClassStatus } from '../api/ec2-node-class.js';
 import type { Problem } from '../api/rules.js';
+import { evidenceOf } from '../aws/evidence.js';
 import { clusterTag } from '../aws/instance.js';
 import type { Blocker } from '../blockers/blocker.js';
 import { conditionOf } from '../kubernetes/conditions.js';
@@ -186,8 +187,7 @@ export function mayBeOwnProfile(
 }
 
 export function isOwnProfile({ name, path, tags }: Profile, account: Account, nodeClass: NodeClass): boolean {
-  const isTagged =
-    tags.get(clusterTag(account.cluster)) === 'owned' && tags.get(NODE_CLASS_LABEL) === nodeClass.name;
+  const isTagged = evidenceOf(tags, account).isOwned && tags.get(NODE_CLASS_LABEL) === nodeClass.name;
   if (path === profilePath(account, nodeClass)) return isTagged || recordedProfiles(nodeClass).includes(name);
   // IAM is global, so a cluster of the same name in another region must be told apart.
   return path === '/' && isTagged && (tags.get(REGION_TAG) ?? account.region) === account.region;

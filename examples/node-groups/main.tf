@@ -27,6 +27,13 @@ module "eks" {
   vpc_id             = var.vpc_id
   subnet_ids         = var.subnet_ids
 
+  # The module installs no add-on unless it is asked to, and a node with no CNI never becomes Ready.
+  addons = {
+    vpc-cni    = { before_compute = true }
+    kube-proxy = {}
+    coredns    = {}
+  }
+
   eks_managed_node_groups = {
     for color, release in var.releases : color => {
       # Otherwise the name gets a suffix, which each rollout would have to spell out.

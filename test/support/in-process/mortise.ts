@@ -15,8 +15,8 @@ const ROLES = { run: ['worker', 'operator'], worker: ['worker'], operator: ['ope
 export class InProcessMortise {
   private readonly lines = [];
   private readonly stopping = new AbortController();
-  /** No Temporal SDK serves metrics here, so the address that they would be fetched from is not one. */
-  private readonly servers = { health: new HealthServer(), metrics: new MetricsServer('') };
+  /** No Temporal SDK serves metrics here, so they are fetched from a port on which nothing listens. */
+  private readonly servers = { health: new HealthServer(), metrics: new MetricsServer('127.0.0.1:1') };
   private services;
   /** What would have ended a real process. */
   crash;

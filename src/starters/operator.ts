@@ -37,6 +37,7 @@ export async function runOperator(
   { resyncMs, sweepMs, timeouts, repair }: OperatorSettings,
 ): Promise<void> {
   const { workflows, cache, signal } = operator;
+  // This waits for Temporal's first answer, or an install with a wrong address would hold up every deleted Node.
   const finalizers = new FinalizerController(operator);
   const terminations = new TerminationStarter(operator);
   const resyncRollouts = watchRollouts(operator);

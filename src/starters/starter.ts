@@ -1,4 +1,4 @@
-// The one place where the operator starts and signals workflows. The files beside it say when, for each kind of object.
+// Starts and signals an object's workflow. The files beside this one say when, for each kind of object.
 import type { WorkflowSpec } from '../clients/temporal/workflow-client.js';
 import { WorkQueue } from '../clients/work-queue.js';
 import type { OperatorContext } from '../controllers/context.js';

@@ -50,6 +50,7 @@ export class TerminationStarter {
       return Promise.resolve();
     });
 
+    // A deletion arrives here, as does every other change to a Node or its pods.
     cache.on('touched', (name) => this.consider(cache.nodes.get(name)));
     cache.nodes.on('change', (before, after) => this.nodeChanged(before, after));
     for (const node of cache.nodes.group('leaving')) this.consider(node);

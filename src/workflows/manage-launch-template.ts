@@ -52,7 +52,10 @@ const retireUpdate = defineUpdate<Finding | undefined>(TEMPLATE_UPDATES.retire);
 
 const activities = proxyActivities<LaunchTemplateActivities>(STEP_OPTIONS);
 
-/** Handlers only queue, and the main loop answers. So a create and a delete are never under way together. */
+/**
+ * This serves requests and has no steps, so it does not use `Run`. Handlers only queue, and the main loop answers.
+ * So a create and a delete are never under way together.
+ */
 class TemplateRun {
   private state: TemplateState;
   private readonly uses: (TemplateUse & { answer: (provision: Provision) => void })[] = [];

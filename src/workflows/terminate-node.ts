@@ -29,7 +29,10 @@ export async function terminateNode(input: RunInput<Target, TerminationState>): 
   });
 
   // The heartbeats run beside the steps, since any of those may outlast the lifecycle hook's timeout.
-  const { ending, leftNoInterfaces } = await Promise.race([endNode(run), keepHookAlive(run, target)]);
+  const { ending, leftNoInterfaces } = await Promise.race([
+    endNode(run),
+    keepLifecycleHookAlive(run, target),
+  ]);
   run.show({ blockers: sample([]), ending });
 
   // This comes after the finalizer, so that it never delays the Node.
@@ -44,6 +47,7 @@ export async function terminateNode(input: RunInput<Target, TerminationState>): 
 async function endNode(run: Termination): Promise<TerminationReport> {
   // A pod that lands late, or an uncordon, starts this block again.
   const last = await run.inOrder(async () => {
+    // A new run begins at the cordon, which sends it back here if the node has to wait for its turn.
     await run.step('Queued', steps.awaitTurn);
     await run.step('Cordoning', steps.cordon);
     await run.step('PreDrainHooks', steps.awaitPreDrainHooks);
@@ -54,7 +58,7 @@ async function endNode(run: Termination): Promise<TerminationReport> {
     await run.step('PreTerminateHooks', steps.awaitPreTerminateHooks);
     await run.step('Terminating', steps.terminateInstance);
     await run.step('AwaitingTermination', steps.awaitTerminated);
-    // The finalizer goes last, because it is what restarts a run that was lost.
+    // The finalizer goes last, because the operator restarts a lost run only while it remains.
     await run.step('Releasing', steps.removeFinalizer);
   });
   // A node can be retired again the moment its retirement is cancelled, and a run that ended would drop that signal.
@@ -63,7 +67,7 @@ async function endNode(run: Termination): Promise<TerminationReport> {
 }
 
 /** Sends heartbeats to an Auto Scaling lifecycle hook for as long as it waits on the drain. It never returns. */
-async function keepHookAlive(run: Termination, target: Target): Promise<never> {
+async function keepLifecycleHookAlive(run: Termination, target: Target): Promise<never> {
   const isOpen = (): boolean => run.state.interruption?.hasOpenHook === true;
   const summary = 'Keeping the lifecycle hook alive';
   for (;;) {
@@ -73,7 +77,7 @@ async function keepHookAlive(run: Termination, target: Target): Promise<never> {
       [target],
     );
     run.show(interruption && isOpen() ? { interruption } : {});
-    // Only a step continues as new, and a blocked node may sleep through many heartbeats.
+    // A blocked step may sleep through many heartbeats. It is woken, since only it can continue as new.
     if (isHistoryLong()) run.wakeUp.isPending = true;
     await condition(() => !isOpen(), againInMs, { summary });
   }

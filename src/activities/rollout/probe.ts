@@ -1,7 +1,7 @@
 // Tries a new node's network with a probe pod.
 import { createProbe, deleteProbe, findPeers } from '../../clients/kubernetes/probes.js';
 import type { JudgeFacts } from '../../domain/judge/facts.js';
-import { controlNodeFor, judgeNetwork, patienceMsOf } from '../../domain/judge/network.js';
+import { controlNodeFor, judgeNetwork, probeTimeoutMsOf } from '../../domain/judge/network.js';
 import type { Node, Pod } from '../../domain/kubernetes/objects.js';
 import { LABELS } from '../../domain/kubernetes/well-known-labels.js';
 import { PROBE_LABEL } from '../../domain/names/names.js';
@@ -51,7 +51,7 @@ export async function tryNetwork(
       const { role } = verdict;
       const { name: nodeName } = role === 'probe' ? newNode : controlNodeFor(facts, old);
       const peers = await findPeers(api, nodeName, scope.signal);
-      const probe = { role, instanceId, newNode, nodeName, peers, failAfterMs: patienceMsOf(facts) / 2 };
+      const probe = { role, instanceId, newNode, nodeName, peers, failAfterMs: probeTimeoutMsOf(facts) / 2 };
       const refusal = await createProbe(api, settings, probe, scope.signal);
       return refusal === undefined
         ? waiting

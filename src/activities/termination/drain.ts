@@ -135,7 +135,7 @@ async function removePods(
   state.notePodAnswers(answers);
 }
 
-/** A node has one pod at a time in a PDB's queue, so that nodes take turns. Unready pods lead. */
+/** A lane is one PDB's evictions, unready pods first. They are sent one at a time, so that nodes take turns at the PDB. */
 function lanesOf(evictions: readonly Eviction[]): Eviction[][] {
   const lanes = new Map<string, Eviction[]>();
   for (const eviction of evictions.toSorted((a, b) => Number(a.pod.ready) - Number(b.pod.ready))) {

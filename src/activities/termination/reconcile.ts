@@ -48,6 +48,7 @@ const CLEARED_REPORT_DELAY_MS = SECOND_MS;
 /** An action that is due this often in a row has no effect, whatever the API server answers. */
 const MAX_REPEATS = 20;
 
+/** `STEPS`, in `index.ts`, has one of these for each line of the workflow. */
 export interface TerminationStep<Action extends NodeAction = never> {
   /** The pure function that says what the step still has to do. */
   stage: TerminationStage<Phase, Action>;
@@ -95,7 +96,7 @@ class Reconciler {
     const outcome = await this.untilOutcome()
       .catch((error: unknown) => this.recover(error))
       .finally(() => state.close());
-    // After a blocker, a signal may cancel this activity, so it has to report its ending without delay.
+    // The lookup of interfaces is skipped after a blocker, since a signal may then cancel this activity and lose its ending.
     const endsUnblocked = outcome.ending?.outcome === 'Terminated' && request.shown.length === 0;
     const hasLeftNone = endsUnblocked ? await leftNoInterfaces(scope.services, scope.target) : undefined;
     // The result of an activity that has been cancelled is dropped, and the next one counts instead.
@@ -103,7 +104,7 @@ class Reconciler {
       metrics.phaseDuration.observe({ phase: state.stage.phase }, secondsSince(request.phaseSinceMs));
       if (outcome.ending) metrics.finished.inc({ outcome: outcome.ending.outcome });
     }
-    // A cancellation or a release is on the Node only once it no longer asks for termination.
+    // The overrides are read again, since the last of them may be the cancellation or the release that ended the run.
     const record = merged(state.record, {
       overrides: state.node && [...state.node.overrides],
       hooks: state.node?.hooks?.runs,

@@ -57,11 +57,7 @@ export async function release(session: Session, named: Node[] | 'all'): Promise<
     named === 'all' && isOwn ? [ofKarpenter(karpenter.pools.all()), karpenter.classes.all()] : [[], []];
   await session.confirm(
     nodes,
-    previewOf(nodes, [
-      counted(claims.length, 'NodeClaim'),
-      counted(pools.length, 'NodePool'),
-      counted(classes.length, 'EC2NodeClass'),
-    ]),
+    previewOf(nodes, { NodeClaim: claims.length, NodePool: pools.length, EC2NodeClass: classes.length }),
   );
 
   // Objects are annotated from the top down, so that nothing puts back what the next step takes off.
@@ -177,10 +173,12 @@ async function tagReleased(ids: readonly string[]): Promise<void> {
   }
 }
 
-export function previewOf(nodes: readonly Node[], others: readonly string[]): string[] {
+/** `counts` has the numbers of the other objects, by kind. */
+export function previewOf(nodes: readonly Node[], counts: Record<string, number>): string[] {
+  const others = Object.entries(counts).flatMap(([kind, count]) => (count > 0 ? counted(count, kind) : []));
   const deleted = nodes.filter(({ deletedAtMs }) => deletedAtMs !== undefined).map(({ name }) => name);
   return [
-    `This releases ${[counted(nodes.length, 'Node'), ...others.filter((text) => !text.startsWith('0 '))].join(', ')}. Deleting them will no longer drain or terminate anything.`,
+    `This releases ${[counted(nodes.length, 'Node'), ...others].join(', ')}. Deleting them will no longer drain or terminate anything.`,
     ...titled(
       'These have been deleted, so their Node objects go at once, and Kubernetes then removes their pods',
       deleted,

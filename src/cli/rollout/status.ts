@@ -223,9 +223,9 @@ async function follow(
             view.onTrial.map(({ workload }) => workload),
             view.underWay.map((one) => [one.name, one.step, one.newInstanceId]),
           ]);
-      const isNews = gist !== shown;
-      if (isNews && asLog) printLog([changeLine(view)]);
-      else if (isNews) {
+      const hasChanged = gist !== shown;
+      if (hasChanged && asLog) printLog([changeLine(view)]);
+      else if (hasChanged) {
         if (shown !== undefined && !isStructured(flags.output)) print(['']);
         if (shown !== undefined && flags.output === 'yaml' && flags.watch) console.log('---');
         show(view);

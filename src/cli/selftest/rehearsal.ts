@@ -79,7 +79,7 @@ export class Rehearsal {
     return pods.some(({ labels }) => SELFTEST.label in labels);
   }
 
-  async look(): Promise<View> {
+  async readView(): Promise<View> {
     const { api } = this.snapshot;
     const group = await this.readGroup();
     const all = (await api.list(NODES.path, NODES.parse)).items;
@@ -94,7 +94,7 @@ export class Rehearsal {
 
   /** Resolves to the ids of the group's instances, once the pods are Ready. */
   async deploy({ failsOnNewNodes }: { failsOnNewNodes: boolean }, signal: AbortSignal): Promise<string[]> {
-    const { nodes, others } = await this.look();
+    const { nodes, others } = await this.readView();
     const manifest = workloadManifest(this.names.workload, this.probe, {
       members: nodes,
       others,
@@ -153,7 +153,7 @@ export class Rehearsal {
   ): Promise<Check[]> {
     for (const giveUpAtMs = Date.now() + Math.min(this.flags.timeout, SETTLES_MS); ;) {
       signal.throwIfAborted();
-      const view = await this.look();
+      const view = await this.readView();
       const living = await this.aws.aws.finder.running({ [TAGS.group]: this.groupName });
       const probes = view.pods.filter(({ labels }) => PROBE_LABEL in labels);
       const checks = checksOf({ ...view, living: living.map(({ id }) => id), probes });

@@ -37,7 +37,7 @@ export async function selftest(name: string, flags: SelftestFlags): Promise<void
     return;
   }
 
-  const found = await rehearsal.look().catch(explainAwsFailure);
+  const found = await rehearsal.readView().catch(explainAwsFailure);
   const refusal = whyNotSetAside(found.group, found.nodes, found.pods);
   if (refusal)
     throw new UserError(

@@ -8,7 +8,7 @@ import type { ProbeRole } from '../probe/manifest.js';
 import type { JudgeFacts } from './facts.js';
 
 /** A short `--health-timeout` is about the user's pods, and a probe still has to be pulled and started. */
-const MIN_PATIENCE_MS = 20 * SECOND_MS;
+const MIN_TIMEOUT_MS = 20 * SECOND_MS;
 const MAX_WAIT_MS = 10 * MINUTE_MS;
 
 export type NetworkVerdict =
@@ -18,19 +18,19 @@ export type NetworkVerdict =
   | { outcome: 'unchecked'; message: string };
 
 /** How long a probe that runs may go on failing. Its script gives up after half of that, to leave its reason. */
-export function patienceMsOf({ startUpMs }: JudgeFacts): number {
-  return Math.max(MIN_PATIENCE_MS, startUpMs);
+export function probeTimeoutMsOf({ startUpMs }: JudgeFacts): number {
+  return Math.max(MIN_TIMEOUT_MS, startUpMs);
 }
 
 export function judgeNetwork(facts: JudgeFacts, podOf: (role: ProbeRole) => Pod | undefined): NetworkVerdict {
   const { nowMs } = facts;
-  const patienceMs = patienceMsOf(facts);
+  const timeoutMs = probeTimeoutMsOf(facts);
   const probe = podOf('probe');
   if (!probe) return { outcome: 'start', role: 'probe' };
   if (probe.ready) return { outcome: 'passed' };
   if (isFinished(probe)) return { outcome: 'unchecked', message: describePods([probe]) };
   // A good node's probe has passed by then, and costs no second pod.
-  if (!probe.waiting?.isPulling && nowMs < probe.createdAtMs + patienceMs / 4) return { outcome: 'pending' };
+  if (!probe.waiting?.isPulling && nowMs < probe.createdAtMs + timeoutMs / 4) return { outcome: 'pending' };
 
   const role = probe.waiting?.isPulling ? 'pull' : 'control';
   const control = podOf(role);
@@ -41,7 +41,7 @@ export function judgeNetwork(facts: JudgeFacts, podOf: (role: ProbeRole) => Pod 
     return { outcome: 'unchecked', message };
   }
   // After an outage of the cluster's DNS, either may be the first to recover.
-  const hasWorked = control.ready && nowMs >= unreadySinceMs(control) + patienceMs / 4;
+  const hasWorked = control.ready && nowMs >= unreadySinceMs(control) + timeoutMs / 4;
   if (!hasWorked || !hasFailed(facts, probe)) return { outcome: 'pending' };
 
   const [fresh, old] = [probe, control].map(({ nodeName = '' }) => facts.cluster.nodeNamed(nodeName));
@@ -56,13 +56,13 @@ export function judgeNetwork(facts: JudgeFacts, podOf: (role: ProbeRole) => Pod 
 
 function hasFailed(facts: JudgeFacts, pod: Pod): boolean {
   const { ready, restarts, phase, createdAtMs, runningSinceMs = createdAtMs } = pod;
-  const patienceMs = patienceMsOf(facts);
-  const waitMs = Math.max(patienceMs, Math.min(MAX_WAIT_MS, facts.settings.healthTimeoutMs));
+  const timeoutMs = probeTimeoutMsOf(facts);
+  const waitMs = Math.max(timeoutMs, Math.min(MAX_WAIT_MS, facts.settings.healthTimeoutMs));
   if (ready) return false;
   if (restarts !== undefined || isFinished(pod) || facts.nowMs >= createdAtMs + waitMs) return true;
   return phase === 'Running'
-    ? facts.nowMs >= runningSinceMs + patienceMs
-    : isStuckForGood(pod, facts.warnings.get(pod.uid), createdAtMs + patienceMs / 2, facts.nowMs);
+    ? facts.nowMs >= runningSinceMs + timeoutMs
+    : isStuckForGood(pod, facts.warnings.get(pod.uid), createdAtMs + timeoutMs / 2, facts.nowMs);
 }
 
 /** The old node itself is the fairest control, unless its kubelet would turn one more pod away. */

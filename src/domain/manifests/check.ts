@@ -157,11 +157,12 @@ function checkObject({ value, lineOf }: Located, report: Report): void {
     ? pool.template.metadata?.labels
     : metadataSchema.safeParse(object.metadata).data?.labels;
   const path = pool ? ['spec', 'template', 'spec', 'requirements'] : ['spec', 'requirements'];
-  for (const { index, message, isFatal } of requirementFaults(
+  for (const { index, requirement, message, isFatal } of requirementFaults(
     selectorOf((pool?.template.spec ?? claim)?.requirements ?? []),
     labels ?? {},
   ))
-    if (!message.includes('${')) add(isFatal ? 'error' : 'warning', [[[...path, index], message]]);
+    if (!requirement.values.some((value) => value.includes('${')))
+      add(isFatal ? 'error' : 'warning', [[[...path, index], message]]);
   if (kind === EC2_NODE_CLASS && readNodeClassSpec(object.spec).spec?.kubelet?.maxPods === 0)
     add('error', [[['spec', 'kubelet', 'maxPods'], 'leaves no room for any pod']]);
 }

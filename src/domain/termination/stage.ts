@@ -9,7 +9,7 @@ import type { DrainContext } from './pods.js';
 export interface TerminationStage<Phase extends string, Action = never> extends Stage<Phase> {
   /** What the step still needs. It returns undefined when the step is done, or does not apply to this node. */
   plan: (facts: Facts, context: DrainContext) => Plan<Action> | undefined;
-  /** The step rests on EC2's current answer. Others make do with an earlier one, and ride out an outage of AWS. */
+  /** The step rests on EC2's current answer, which `NodeState` polls for. Others make do with an earlier one, and ride out an outage of AWS. */
   needsEc2?: boolean;
   /** The reason of the Event for a blocker, where Karpenter has one for this step. */
   blockedReason?: string;
@@ -32,7 +32,7 @@ export interface Plan<Action = never> {
 
 export interface NodeAction {
   type: string;
-  /** The times that the action records on the Node if all goes well, which lets `why` see past it. */
+  /** The times that the action records on the Node if all goes well, from which `why` predicts the next step. */
   progress?: Progress;
 }
 

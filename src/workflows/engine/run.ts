@@ -1,4 +1,4 @@
-// The one engine of all workflows: run a step until it is done, show what blocks it, and sleep in between.
+// The engine of every workflow that is a sequence of steps: run a step until it is done, show what blocks it, and sleep in between.
 import {
   CancellationScope,
   continueAsNew,

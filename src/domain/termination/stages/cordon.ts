@@ -27,10 +27,11 @@ export const cordonStage: TerminationStage<'Cordoning', Cordon> = {
     if (isDoneWithInstance(facts, nowMs) || isRetirementFinal(facts, nowMs)) return undefined;
 
     const { cordonedAtMs, excludedAtMs } = node.progress;
-    const excludes = neededBackends(facts, context).length === 0;
-    const parts = partsOf(owner, excludes);
+    const mayLeaveBalancers = neededBackends(facts, context).length === 0;
+    const parts = partsOf(owner, mayLeaveBalancers);
     const undone = undoneParts(node, parts);
-    if ((excludes ? excludedAtMs : cordonedAtMs) !== undefined && undone.length === 0) return undefined;
+    if ((mayLeaveBalancers ? excludedAtMs : cordonedAtMs) !== undefined && undone.length === 0)
+      return undefined;
 
     const againAtMs = (cordonedAtMs ?? -Infinity) + RECORDON_GAP_MS;
     if (undone.length > 0 && nowMs < againAtMs) {
@@ -51,10 +52,10 @@ export const cordonStage: TerminationStage<'Cordoning', Cordon> = {
   },
 };
 
-/** Either the taint or the label takes a node out of its load balancers, so both wait for `excludes`. */
+/** Either the taint or the label takes a node out of its load balancers, so both wait for `mayLeaveBalancers`. */
 // https://github.com/kubernetes-sigs/karpenter/blob/main/pkg/controllers/node/termination/terminator/terminator.go
-function partsOf({ takesDisruptedTaint }: Owner, excludes: boolean): CordonPart[] {
-  if (!excludes) return ['unschedulable'];
+function partsOf({ takesDisruptedTaint }: Owner, mayLeaveBalancers: boolean): CordonPart[] {
+  if (!mayLeaveBalancers) return ['unschedulable'];
   return takesDisruptedTaint ? ['unschedulable', 'taint', 'label'] : ['unschedulable', 'label'];
 }
 

@@ -136,7 +136,7 @@ function planWave(leaving: Judged[], facts: Facts, context: DrainContext): Plan<
       });
   }
 
-  // The operator has seen other changes and no answers, so this wait stays out of `watching` and `wakeAtMs`.
+  // The operator cannot work out this wait from its own watches, so it stays out of `watching` and `wakeAtMs`.
   const toEvict = wave.evictions.map(({ pod }) => pod);
   const deferred = awaitKubeProxy(toEvict, sent, facts, context);
   wave.evictions = wave.evictions.filter(({ pod }) => !deferred.includes(pod));

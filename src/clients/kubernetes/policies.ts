@@ -1,7 +1,7 @@
 // Reads NodeRolloutPolicies, and creates their rollouts.
 import * as z from 'zod';
 import { apiVersionOf, NODE_ROLLOUT, NODE_ROLLOUT_POLICY } from '../../domain/api/kinds.js';
-import { policyStatus } from '../../domain/api/node-rollout-policy.js';
+import { policySpec, policyStatus } from '../../domain/api/node-rollout-policy.js';
 import { POLICY } from '../../domain/names/names.js';
 import type { PolicyDecision } from '../../domain/policy/decide.js';
 import { readPolicySpec, type RolloutPolicy, subjectOfPolicy } from '../../domain/policy/policy.js';
@@ -14,6 +14,18 @@ import { metadata, parseObject } from './schemas.js';
 
 const policySchema = z.object({ metadata, spec: z.unknown(), status: policyStatus.prefault({}) });
 
+/** A later release's CRD may give a default to a field that this one does not know, at any depth. */
+function withoutUnknownFields(stored: unknown): unknown {
+  type Fields = Record<PropertyKey, unknown>;
+  const spec = structuredClone(stored);
+  for (const issue of policySpec.safeParse(spec).error?.issues ?? []) {
+    if (issue.code !== 'unrecognized_keys') continue;
+    const parent = issue.path.reduce((value, key) => value[key] as Fields, spec as Fields);
+    for (const key of issue.keys) Reflect.deleteProperty(parent, key);
+  }
+  return spec;
+}
+
 function parsePolicy(raw: unknown): RolloutPolicy {
   const { metadata, spec, status } = parseObject('noderolloutpolicy', policySchema, raw);
   const { name, uid, resourceVersion, generation, creationTimestamp: createdAtMs } = metadata;
@@ -25,7 +37,7 @@ function parsePolicy(raw: unknown): RolloutPolicy {
     generation,
     createdAtMs,
     isDeleting,
-    ...readPolicySpec(name, spec),
+    ...readPolicySpec(name, withoutUnknownFields(spec)),
     status,
   };
 }

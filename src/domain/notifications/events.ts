@@ -13,7 +13,7 @@ import { formatTimestamp, HOUR_MS, MINUTE_MS } from '../primitives/time.js';
 import { isPaused, type ReplacementSet } from '../replacement/replacement.js';
 import { recordedNodes } from '../rollout/ledger.js';
 import { describeVersion, suppliersOf } from '../rollout/plan.js';
-import { awaitsApproval, describeTarget, type NodeRollout } from '../rollout/rollout.js';
+import { awaitsApproval, describeTarget, isAborted, type NodeRollout } from '../rollout/rollout.js';
 import { countsOf } from '../rollout/status.js';
 import { replacementWorkflowIdOf, workflowIdOf, workflowUrl } from '../temporal/names.js';
 import type { NotifiedEvent, Troubled } from './ledger.js';
@@ -139,6 +139,12 @@ export function terminatedEvent(
   };
 }
 
+function wasAbortedUnapproved(rollout: NodeRollout): boolean {
+  const { spec, status } = rollout;
+  const before = { spec: { ...spec, aborted: false }, status: { ...status, endedAtMs: undefined } };
+  return isAborted(rollout) && awaitsApproval({ ...rollout, ...before });
+}
+
 export function rolloutEvents(rollout: NodeRollout, links: Links): NotifiedEvent[] {
   const { name, uid, status } = rollout;
   const eventOf = (event: NotificationEvent, atMs: number, message: string): NotifiedEvent => ({
@@ -162,17 +168,20 @@ export function rolloutEvents(rollout: NodeRollout, links: Links): NotifiedEvent
   const versions = suppliersOf(status).map(describeVersion);
   const what = `${counted(status.total, 'node')} of ${describeTarget(rollout.spec.target)}${versions.length > 0 ? `, for ${listed(sample(versions, 3))}` : ''}`;
   const approve = `To approve it, run: ${shell`mortise rollout resume ${name}`}`;
-  if (plannedAtMs === undefined) return [];
+  const [start] = rollout.actions;
+  // A policy's reason names the image and the kubelet.
+  const why =
+    start?.action === 'start' && start.reason ? ` The reason: ${start.reason.replace(/\.?$/, '.')}` : '';
+  if (plannedAtMs === undefined || wasAbortedUnapproved(rollout)) return [];
   if (awaitsApproval(rollout))
     return [
       eventOf(
         'approval-needed',
         plannedAtMs,
-        `Rollout ${name} waits for approval to replace ${what}. ${approve}`,
+        `Rollout ${name} waits for approval to replace ${what}.${why} ${approve}`,
       ),
     ];
 
-  const [start] = rollout.actions;
   const approval =
     rollout.origin && status.earlierHalts === undefined
       ? rollout.actions.find(({ action }) => action === 'resume')

@@ -9,11 +9,12 @@ import type {
 } from '../api/node-rollout-policy.js';
 import type { Finding } from '../blockers/blocker.js';
 import { describeImage } from '../node-class/amis.js';
-import { counted } from '../primitives/text.js';
+import { counted, shell } from '../primitives/text.js';
 import { formatDuration, formatTimestamp, HOUR_MS, SECOND_MS } from '../primitives/time.js';
 import { isUpdating, updatingFinding } from '../replacement/node-group.js';
 import { msOf } from '../replacement/record.js';
-import { overlapFinding } from '../rollout/plan.js';
+import { refusal } from '../replacement/replacement.js';
+import { overlapFinding, withKubelet } from '../rollout/plan.js';
 import {
   awaitsApproval,
   describeTarget,
@@ -93,12 +94,21 @@ export function decideStage(facts: StageFacts): StageDecision {
 
   const isVersionDue = outdated > 0 && !hold;
   const isDue = isVersionDue || age.isDue;
-  const open = own.findLast((one) => hasWorkLeft(one) || (one.status.halt && !isAborted(one)));
+  const unsettled = own.filter((one) => hasWorkLeft(one) || (one.status.halt && !isAborted(one)));
+  // A halted move that has put everything back does not hold up a renewal. If it is resumed meanwhile, it waits for the renewal as for any rival.
+  const haltedMove = unsettled.find(
+    (one) => rejection && older && !hasWorkLeft(one) && versionOfRollout(one) === newest.version,
+  );
+  const open = unsettled.findLast((one) => one !== haltedMove);
   const obstacle = isDue && !open ? (homesHold ?? obstacleOf(facts)) : undefined;
-  // A person who resumes a halted rollout overrules the rejection.
-  const isMoving = open !== undefined && (!open.status.halt || isAborted(open));
+  const isOverruled = (group: StageGroup): boolean => unsettled.some((one) => isMovingTo(group, one));
+  const isRejected =
+    (rejection !== undefined && !isOverruled(newest)) || (homesRejection !== undefined && !isOverruled(home));
   const isHalted =
-    !isMoving && (open !== undefined || (homesRejection !== undefined && (isDue || outdated > 0)));
+    (open?.status.halt !== undefined && !isAborted(open)) || (isRejected && (isDue || outdated > 0));
+  const shownHold = outdated > 0 && !isOverruled(newest) ? hold : undefined;
+  const deadEnd =
+    shownHold && rejection && older ? noEmptyGroupFinding(facts, newest, older, rejection) : undefined;
   const isSuperseded =
     open !== undefined && !isAborted(open) && isSupersededIn(facts, open, homesHold !== undefined);
 
@@ -111,8 +121,8 @@ export function decideStage(facts: StageFacts): StageDecision {
     },
     origin: { stage: stage.name, version: home.version, imageId: home.image?.id, isForAge: !isVersionDue },
     reason: isVersionDue
-      ? `${counted(outdated, 'node')} ${outdated > 1 ? 'are' : 'is'} not on ${home.image ? describeImage(home.image) : home.version}.`
-      : `No node may be older than ${facts.spec.maxNodeAge ?? ''}.`,
+      ? `${counted(outdated, 'node')} ${outdated > 1 ? 'are' : 'is'} not on ${describeLaunchOf(home)}.`
+      : `No node may be older than ${facts.spec.maxNodeAge ?? ''}. The new ones run ${describeLaunchOf(home)}.`,
   });
   return {
     status: {
@@ -124,13 +134,11 @@ export function decideStage(facts: StageFacts): StageDecision {
       nodes: nodes.length,
       outdated,
       oldestNodeAtMs: oldestOf(nodes),
-      rollout: open?.name,
+      rollout: (haltedMove ?? open)?.name,
       pace,
       updateAskedAtMs: before?.updateAskedAtMs,
     },
-    findings: [...new Set([outdated > 0 && !isMoving ? hold : undefined, obstacle, age.finding])].filter(
-      (one) => one !== undefined,
-    ),
+    findings: [...new Set([shownHold, deadEnd, obstacle, age.finding])].filter((one) => one !== undefined),
     isBusy: isDue || isHalted || open !== undefined,
     workMs,
     imageId: home.image?.id,
@@ -143,6 +151,36 @@ export function decideStage(facts: StageFacts): StageDecision {
 
 function subjectOf({ target }: StageGroup): string {
   return describeTarget(target);
+}
+
+function describeLaunchOf({ image, version, nodeGroup }: StageGroup): string {
+  return withKubelet(image ? describeImage(image) : version, nodeGroup);
+}
+
+/** A person who resumes a halted rollout overrules the rejection of what its group launches. */
+function isMovingTo(group: StageGroup, rollout: NodeRollout): boolean {
+  const { nodeGroup, into = nodeGroup } = rollout.spec.target;
+  return into === group.target.nodeGroup && !rollout.status.halt && !isAborted(rollout);
+}
+
+/** EKS would replace the nodes of a group that it updates, so it is never asked to while both groups have some. */
+function noEmptyGroupFinding(
+  facts: StageFacts,
+  newest: StageGroup,
+  older: StageGroup,
+  { rollout }: Rejection,
+): Finding | undefined {
+  const move = facts.own.find(({ name }) => name === rollout);
+  // A move that puts things back, or its undo, may yet empty the group.
+  const isChanging = (move !== undefined && hasWorkLeft(move)) || obstacleOf(facts) !== undefined;
+  if (!facts.stage.followLatest || newest.nodes.length === 0 || isChanging) return undefined;
+  const command = move
+    ? shell`mortise rollout undo ${rollout}`
+    : shell`mortise rollout start ${subjectOf(newest)} --into ${older.target.nodeGroup ?? ''}`;
+  return refusal(
+    subjectOf(newest),
+    `Both node groups have nodes, so followLatest cannot ask EKS for a newer release. To empty ${subjectOf(newest)}, run: ${command}`,
+  );
 }
 
 function phaseOf(open: NodeRollout | undefined, isDue: boolean): PolicyPhase {

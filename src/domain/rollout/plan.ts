@@ -4,6 +4,7 @@ import { parseProviderId } from '../aws/instance.js';
 import type { Finding } from '../blockers/blocker.js';
 import { command } from '../blockers/fix.js';
 import type { Node, RolloutRef } from '../kubernetes/objects.js';
+import { describeImage } from '../node-class/amis.js';
 import type { NodeClass } from '../node-class/node-class.js';
 import { classHashOf } from '../node-class/spec.js';
 import { type NodePoolSpec, poolHashOf } from '../node-pool/node-pool.js';
@@ -15,6 +16,7 @@ import { formatSelector, matches, type Selector } from '../primitives/label-sele
 import { byText, capitalized, counted, listed, oneLine, sample, shell } from '../primitives/text.js';
 import { MINUTE_MS } from '../primitives/time.js';
 import { describeLaunch } from '../replacement/group.js';
+import type { NodeGroup } from '../replacement/node-group.js';
 import { emptyStatus } from '../replacement/record.js';
 import { refusal, type ReplacementSet, versionOfReplacement } from '../replacement/replacement.js';
 import type { NodeRollout } from './rollout.js';
@@ -163,6 +165,21 @@ export function suppliersOf(status: RolloutStatus): (GroupRecord | RolloutStatus
 export function describeVersion({ version, image }: Pick<GroupRecord, 'version' | 'image'>): string {
   // A version names its image already if that comes from an SSM parameter.
   return image ? `${version.replace(/ with ami-\w+$/, '')} with ${image}` : version;
+}
+
+/** EKS names the Kubernetes version of a node group, unless that has a custom AMI. */
+export function withKubelet(launch: string, nodeGroup: NodeGroup | undefined): string {
+  const version = nodeGroup?.kubernetesVersion;
+  return version ? `${launch} and kubelet ${oneLine(version)}` : launch;
+}
+
+/** A pool's version is stored and compared, so the images that it leaves out are added only for people to read. */
+export function withImages(poolVersion: string, nodeClass: NodeClass | undefined): string {
+  const images = [...new Set(nodeClass?.status.amis?.map(describeImage))];
+  return describeVersion({
+    version: poolVersion,
+    image: images.length > 0 ? listed(sample(images, MAX_NAMED)) : undefined,
+  });
 }
 
 /** What a halt adds to its evidence: the group goes on launching the version that did the harm. */

@@ -182,8 +182,13 @@ slowDescribe('a hook that is an endpoint', () => {
     const answer = JSON.stringify({ data: { resultType: 'vector', result: [] } });
     const prometheus = await Receiver.start(scene, () => [200, answer]);
     await run([{ name: 'in-sync', at: 'pre-drain', promql: { url: prometheus.url, query: 'in_sync' } }]);
-    await scene.delete(await scene.node());
-    assert.equal((await prometheus.got()).body.lookback_delta, '1s');
+    const node = await scene.node();
+    const deletedAtMs = Date.now();
+    await scene.delete(node);
+
+    const { body, atMs } = await prometheus.got();
+    const seconds = Number(/^([1-9]\d*)s$/.exec(body.lookback_delta)?.[1]);
+    assert.ok(seconds <= Math.max(1, (atMs - deletedAtMs) / 1000), body.lookback_delta);
   });
 
   it("is not called again once done, and is under the same key until then, through a killed worker and the loss of Temporal's database @e2e", async () => {

@@ -10,6 +10,7 @@ import { resetOutdatedRuns } from '../../src/clients/temporal/outdated-runs.js';
 import { parseProviderId } from '../../src/domain/aws/instance.js';
 import { isManaged } from '../../src/domain/ownership/owner.js';
 import { REVISIONS } from '../../src/domain/temporal/names.js';
+import { endedNodeByNode } from '../rollout/waits.js';
 import { startExporter, startPrometheus } from '../support/prometheus.js';
 import { configFlag, Receiver } from '../support/receiver.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
@@ -55,7 +56,7 @@ slowDescribe("a rollout's hooks", () => {
     );
 
     isInSync = true;
-    await scene.ended(rollout, 'Complete');
+    await endedNodeByNode(scene, rollout, 'Complete');
     assert.deepEqual(
       brokers.accepted.map(({ node, rollout: name }) => `${node.name} ${name}`).sort(),
       group.old.map(({ name }) => `${name} ${rollout.name}`).sort(),
@@ -131,7 +132,7 @@ slowDescribe("a rollout's hooks", () => {
   });
 });
 
-slowDescribe("a hook that is a workflow of the user's @e2e", () => {
+slowDescribe("a hook that is a workflow of the user's", () => {
   const scene = useRolloutScene();
   const EXAMPLE = 'examples/hook-worker';
   const hookAt = (at) => ({ ...parse(readFileSync(`${EXAMPLE}/config.yaml`, 'utf8')).hooks[0], at });
@@ -157,7 +158,7 @@ slowDescribe("a hook that is a workflow of the user's @e2e", () => {
     return found;
   };
 
-  it('is a child on its own task queue, is started again if it is terminated, and outlives a killed worker', async () => {
+  it('is a child on its own task queue, is started again if it is terminated, and outlives a killed worker @e2e', async () => {
     const args = ['run', NO_MINIMUM, `--config=${EXAMPLE}/config.yaml`];
     await scene.startMortise(args);
     const node = await scene.node();
@@ -241,58 +242,58 @@ slowDescribe("a hook that is a workflow of the user's @e2e", () => {
     assert.equal((await scene.terminated(node)).record.hooks[0].outcome, 'done');
   });
 
-  /** Stops Mortise in mid-hook, and migrates the node's run as a release with other steps would. */
-  async function upgradeDuringHook(whileStopped = async (child) => child) {
+  const runsOfHook = async ({ name }) =>
+    (await children()).filter(({ workflowId }) => workflowId.includes(name));
+  const childOf = async (node) =>
+    scene.handle((await until('the child is started', async () => (await runsOfHook(node))[0])).workflowId);
+
+  /** Stops Mortise in mid-hook, and migrates each node's run as a release with other steps would. */
+  async function upgradeDuringHook(count, whileStopped = async (child) => child) {
     const args = ['run', NO_MINIMUM, `--config=${EXAMPLE}/config.yaml`];
     await scene.startMortise(args);
-    const node = await scene.node();
-    await scene.annotate(node, { 'mortise.sh/retire': '' });
-    const runsOfHook = async () =>
-      (await children()).filter(({ workflowId }) => workflowId.includes(node.name));
-    const child = await until('the child is started', async () => (await runsOfHook())[0]);
-    const { taskQueue, runId } = await scene.workflow(node).describe();
+    const nodes = await scene.nodes(count);
+    for (const node of nodes) await scene.annotate(node, { 'mortise.sh/retire': '' });
+    const [child] = await Promise.all(nodes.map(childOf));
+    const describeRuns = () => Promise.all(nodes.map((node) => scene.workflow(node).describe()));
+    const before = await describeRuns();
     await scene.mortise.kill();
-    await whileStopped(scene.handle(child.workflowId));
+    await whileStopped(child);
 
     REVISIONS.terminateNode++;
-    await resetOutdatedRuns(scene.sandbox.temporal, taskQueue, pino({ enabled: false })).finally(
+    await resetOutdatedRuns(scene.sandbox.temporal, before[0].taskQueue, pino({ enabled: false })).finally(
       () => REVISIONS.terminateNode--,
     );
-    assert.notEqual((await scene.workflow(node).describe()).runId, runId);
+    for (const [index, { runId }] of (await describeRuns()).entries())
+      assert.notEqual(runId, before[index].runId);
     await scene.startMortise(args);
-    const adopted = () =>
-      until('the new run waits for the hook', async () =>
+    return nodes;
+  }
+
+  it('runs on through an upgrade, is not started twice, and is still cancelled with the retirement @e2e', async () => {
+    const [kept, cancelled] = await upgradeDuringHook(2);
+    for (const node of [kept, cancelled])
+      await until('the new run waits for the hook', async () =>
         (await scene.workflow(node).describe()).raw.pendingActivities.some(
           ({ activityType }) => activityType.name === 'awaitHookWorkflow',
         ),
       );
-    return { node, child: scene.handle(child.workflowId), runsOfHook, adopted };
-  }
 
-  it('runs on through an upgrade, and is not started twice', async () => {
-    const { node, runsOfHook, adopted } = await upgradeDuringHook();
-    await adopted();
-    startExample({ PARTITIONS: '1' });
-    assert.equal((await scene.terminated(node)).record.hooks[0].outcome, 'done');
-    assert.equal((await runsOfHook()).length, 1);
-  });
-
-  it('is not started again if it has completed during an upgrade', async () => {
-    const { node, runsOfHook } = await upgradeDuringHook(
-      (child) => (startExample({ PARTITIONS: '1' }), child.result()),
-    );
-    assert.equal((await scene.terminated(node)).record.hooks[0].outcome, 'done');
-    assert.equal((await runsOfHook()).length, 1);
-  });
-
-  it('is still cancelled with the retirement after an upgrade', async () => {
-    const { node, child, adopted } = await upgradeDuringHook();
-    await adopted();
-    await scene.annotate(node, { 'mortise.sh/retire': null });
+    const child = await childOf(cancelled);
+    await scene.annotate(cancelled, { 'mortise.sh/retire': null });
     await until(
       'it is asked to cancel',
       async () => (await child.describe()).raw.workflowExtendedInfo.cancelRequested,
     );
+
+    startExample({ PARTITIONS: '1' });
+    assert.equal((await scene.terminated(kept)).record.hooks[0].outcome, 'done');
+    assert.equal((await runsOfHook(kept)).length, 1);
+  });
+
+  it('is not started again if it has completed during an upgrade @e2e', async () => {
+    const [node] = await upgradeDuringHook(1, (child) => (startExample({ PARTITIONS: '1' }), child.result()));
+    assert.equal((await scene.terminated(node)).record.hooks[0].outcome, 'done');
+    assert.equal((await runsOfHook(node)).length, 1);
   });
 
   it('is cancelled with the retirement', async () => {
@@ -306,13 +307,16 @@ slowDescribe("a hook that is a workflow of the user's @e2e", () => {
     await until('it has undone its work', () =>
       example.output().includes(`Stopped moving data off ${node.name}`),
     );
+    // The next test's worker would take up a child that was left open.
+    const child = await childOf(node);
+    await until('it has closed', async () => (await child.describe()).closeTime);
   });
 
   it('runs between the nodes of a rollout', async () => {
     const example = startExample({ PARTITIONS: '1' });
     await scene.startMortise(['run', NO_MINIMUM, configFlag(scene, { hooks: [hookAt('between-nodes')] })]);
     const group = await scene.group(2);
-    await scene.ended(await scene.rollOut(group, { all: true }), 'Complete');
+    await endedNodeByNode(scene, await scene.rollOut(group, { all: true }), 'Complete');
     assert.equal(example.output().match(/Moving data off/g).length, 1);
   });
 });

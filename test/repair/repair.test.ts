@@ -4,6 +4,7 @@ import { readOwnConfigMap } from '../../src/clients/kubernetes/installation.js';
 import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { repairRef, repairsIn } from '../../src/clients/kubernetes/repairs.js';
 import { replacementWorkflowIdOf } from '../../src/domain/temporal/names.js';
+import { holdBoots } from '../rollout/waits.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { FROZEN, nodeOf, usePoolScene } from '../support/pool-scene.js';
 import { configFlag, Receiver } from '../support/receiver.js';
@@ -177,7 +178,7 @@ slowDescribe('the repair of an Auto Scaling group', () => {
   it("carries on through a killed Mortise and the loss of Temporal's database @e2e", async () => {
     await run();
     const group = await scene.group(2);
-    scene.sandbox.kubelet.bootMs = 3000;
+    const boot = holdBoots(scene);
     await report(group.old[0], 'StorageReady', 'False');
     await until('a node is asked for', () => scene.awsCalls('autoscaling:EnterStandby').length > 0);
 
@@ -185,6 +186,7 @@ slowDescribe('the repair of an Auto Scaling group', () => {
     await scene.sandbox.killTemporal({ loseDatabase: true });
     await scene.sandbox.startTemporal();
     await run();
+    boot();
     await gone(group.old[0]);
     await assertRestored(group, { launched: 1 });
   });

@@ -51,17 +51,16 @@ slowDescribe('mortise rollout', () => {
     assert.deepEqual(await rollouts(), []);
   });
 
-  it('start --wait follows it to its end, and a second one finds nothing to do', async () => {
-    const group = await outdatedGroup(2);
-    const output = await scene.ok(
-      'rollout',
-      'start',
-      `asg/${group.name}`,
-      '--name=patch',
-      '--soak=2s',
-      '--yes',
-      '--wait',
-    );
+  it('start says how to opt in, with a command that works; --wait then follows it to its end, and a second one finds nothing to do', async () => {
+    const group = await scene.group(2, { labels: {} });
+    await scene.app(group);
+    await group.publish();
+    const args = ['rollout', 'start', `asg/${group.name}`, '--name=patch', '--soak=5s', '--yes', '--wait'];
+    const { code, stderr } = await scene.cli(args);
+    assert.deepEqual([code, await rollouts()], [1, []]);
+
+    await scene.paste({ fix: /run: (kubectl label .*)/.exec(stderr)[1] });
+    const output = await scene.ok(...args);
 
     assert.match(output, /^\S+Z patch Soaking 0\/2; i-\w+ Soaking \(new: i-\w+\)/m);
     assert.match(
@@ -157,16 +156,6 @@ slowDescribe('mortise rollout', () => {
     await scene.assertAsFound(group, { launched: 1 });
     assert.deepEqual(scene.versionsOf(group), ['1', '1']);
     assert.match((await scene.cli(['rollout', 'resume', rollout.name])).stderr, /it has been aborted/);
-  });
-
-  it('start says how to opt in, with a command that works', async () => {
-    const group = await scene.group(2, { labels: {} });
-    const args = ['rollout', 'start', `asg/${group.name}`, '--all', '--soak=0', '-y', '--wait'];
-    const { code, stderr } = await scene.cli(args);
-    assert.deepEqual([code, await rollouts()], [1, []]);
-
-    await scene.paste({ fix: /run: (kubectl label .*)/.exec(stderr)[1] });
-    assert.match(await scene.ok(...args), /2 of 2 nodes replaced/);
   });
 
   it('start names what is wrong with its flags or its target, before anything changes', async () => {

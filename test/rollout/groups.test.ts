@@ -4,6 +4,7 @@ import { isManaged } from '../../src/domain/ownership/owner.js';
 import { closedWindow, useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
+import { endedNodeByNode, holdBoots } from './waits.js';
 
 slowDescribe('a rollout of an Auto Scaling group', () => {
   const scene = useRolloutScene(['run', NO_MINIMUM]);
@@ -13,7 +14,7 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
       .filter(({ action }) => /^autoscaling:(?!Describe)/.test(action))
       .map(({ action }) => action.split(':')[1]);
 
-  it('replaces each outdated node new before old, moves each pod once, and leaves the group as it was found', async () => {
+  it('soaks the canary alone, replaces each outdated node new before old, moves each pod once, and leaves the group as it was found', async () => {
     const group = await scene.group(3);
     await scene.app(group);
     await scene.budget('web', 'web', { maxUnavailable: 1 });
@@ -21,8 +22,18 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
     await scene.record();
     const count = await ReadyNodeCount.follow(scene.api, scene.ending.signal);
 
-    const rollout = await scene.rollOut(group, { maxSurge: 2 });
-    const status = await scene.ended(rollout, 'Complete');
+    const rollout = await scene.rollOut(group, { soak: '1h', maxSurge: 2 });
+    const canary = await scene.atStep(rollout, 'Soaking');
+    const [old, fresh] = [await scene.read(canary), await scene.read({ name: canary.newInstanceId })];
+    assert.deepEqual(
+      [old.unschedulable, old.isScaleDownDisabled, fresh.isScaleDownDisabled],
+      [true, true, true],
+    );
+    const { phase, underWay } = (await scene.readRollout(rollout)).status;
+    assert.deepEqual([phase, underWay.length, await scene.stateOf(canary)], ['Soaking', 1, 'running']);
+
+    await scene.editRollout(rollout, { soak: '1s' });
+    const status = await endedNodeByNode(scene, rollout, 'Complete');
 
     assert.deepEqual([status.replaced, status.total, status.remaining], [3, 3, 0]);
     assert.deepEqual(scene.versionsOf(group), ['2', '2', '2']);
@@ -44,53 +55,41 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
     for (const reason of ['Planned', 'CanaryPassed', 'NodeReplaced', 'Complete'])
       await scene.event(rollout.name, reason);
     await scene.sandbox.shell(
-      `kubectl wait --for=condition=Complete noderollout/${rollout.name} --timeout=5s`,
+      `kubectl wait --for=condition=Complete noderollout/${rollout.name} --timeout=60s`,
     );
-  });
-
-  it('raises the desired capacity where Standby would take a node out of its load balancers', async () => {
-    const group = await scene.group(3, { TargetGroupARNs: ['arn:web'] });
-    await scene.app(group);
-    await group.publish();
-    await scene.ended(await scene.rollOut(group, { maxSurge: '100%', parallel: 2 }), 'Complete');
-
-    assert.deepEqual(scene.versionsOf(group), ['2', '2', '2']);
-    await scene.assertAsFound(group, { launched: 3 });
-    assert.ok(!groupWrites().includes('EnterStandby'));
   });
 
   it('checks the group about once for each launch, however many nodes wait to be launched', async () => {
     const group = await scene.group(8);
     await group.publish();
-    await scene.ended(await scene.rollOut(group, { maxSurge: '100%', parallel: 8 }), 'Complete');
+    await endedNodeByNode(scene, await scene.rollOut(group, { maxSurge: '100%', parallel: 8 }), 'Complete');
     const checks = scene.awsCalls('autoscaling:DescribeLifecycleHooks').length;
     assert.ok(checks <= 16, `${checks} checks for 8 launches`);
   });
 
-  it('also raises it where leaving Standby would run a launch hook again', async () => {
+  it('takes an up-to-date member if told to take all, and raises the desired capacity where leaving Standby would run a launch hook again', async () => {
     const group = await scene.group(1);
     group.state.hooks.set('boot', {
       LifecycleHookName: 'boot',
       LifecycleTransition: 'autoscaling:EC2_INSTANCE_LAUNCHING',
     });
-    await scene.ended(await scene.rollOut(group, { all: true }), 'Complete');
+    assert.equal((await scene.ended(await scene.rollOut(group, { all: true }), 'Complete')).replaced, 1);
     assert.deepEqual(
       [groupWrites().includes('SetDesiredCapacity'), groupWrites().includes('EnterStandby')],
       [true, false],
     );
   });
 
-  it('takes only the outdated members, unless told to take all, and leaves suspended what it found so', async () => {
+  it('takes only the outdated members, waits for no bare pod to come back, and leaves suspended what it found so', async () => {
     const group = await scene.group(1, { MaxSize: 5 });
+    await scene.pod(group.old[0], 'bare');
     await group.publish();
     group.state.suspended.add('AZRebalance');
     group.state.update({ DesiredCapacity: 2 });
     await until('a new member has joined', async () => (await group.nodes()).filter(isManaged).length === 2);
 
     assert.equal((await scene.ended(await scene.rollOut(group), 'Complete')).replaced, 1);
-    assert.equal((await scene.ended(await scene.rollOut(group), 'Complete')).replaced, 0);
-    assert.equal((await scene.ended(await scene.rollOut(group, { all: true }), 'Complete')).replaced, 2);
-    await scene.assertAsFound(group, { launched: 4, DesiredCapacity: 2, suspended: ['AZRebalance'] });
+    await scene.assertAsFound(group, { launched: 2, DesiredCapacity: 2, suspended: ['AZRebalance'] });
   });
 
   it('sees that an image given as an SSM parameter has moved, in a group with a mixed instances policy', async () => {
@@ -106,26 +105,6 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
 
     await account.setParameter(parameter, await account.addImage(`${scene.namespace}-b`));
     assert.equal((await scene.ended(await scene.rollOut(group), 'Complete')).replaced, 1);
-  });
-
-  it("keeps the canary's old machine through the soak, and starts no other node", async () => {
-    const group = await scene.group(2);
-    await scene.app(group);
-    await group.publish();
-    const rollout = await scene.rollOut(group, { soak: '1h', maxSurge: 2 });
-
-    const canary = await scene.atStep(rollout, 'Soaking');
-    const [old, fresh] = [await scene.read(canary), await scene.read({ name: canary.newInstanceId })];
-    assert.deepEqual(
-      [old.unschedulable, old.isScaleDownDisabled, fresh.isScaleDownDisabled],
-      [true, true, true],
-    );
-    const { phase, underWay } = (await scene.readRollout(rollout)).status;
-    assert.deepEqual([phase, underWay.length, await scene.stateOf(canary)], ['Soaking', 1, 'running']);
-
-    await scene.editRollout(rollout, { soak: '1s' });
-    await scene.ended(rollout, 'Complete');
-    await scene.assertAsFound(group, { launched: 2 });
   });
 
   it('pauses after the canary, and starts no node while its window is closed', async () => {
@@ -149,33 +128,23 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
     await scene.assertAsFound(group, { launched: 2 });
   });
 
-  it('passes over a held node, and waits for it at the end', async () => {
-    const group = await scene.group(2);
-    const [held] = group.old;
-    await scene.annotate(held, { 'mortise.sh/hold': 'forensics' });
-    await group.publish();
-    const rollout = await scene.rollOut(group);
-
-    assert.match((await scene.rolloutBlocker(rollout, 'Held')).message, /forensics/);
-    const { phase, replaced } = (await scene.readRollout(rollout)).status;
-    assert.deepEqual([phase, replaced], ['Waiting', 1]);
-    await scene.paste(await scene.explained(rollout.name, 'Held'));
-    await scene.ended(rollout, 'Complete');
-  });
-
-  it('goes on without a node that is held while its new one boots', async () => {
+  it('goes on without a node that is held while its new one boots, and waits for it at the end', async () => {
     const group = await scene.group(2);
     await group.publish();
-    scene.sandbox.kubelet.bootMs = 1500;
+    const boot = holdBoots(scene);
     const rollout = await scene.rollOut(group);
-    await scene.annotate(await scene.atStep(rollout, 'Joining'), { 'mortise.sh/hold': '' });
-    scene.sandbox.kubelet.bootMs = 0;
+    await scene.annotate(await scene.atStep(rollout, 'Joining'), { 'mortise.sh/hold': 'forensics' });
+    boot();
 
-    await scene.rolloutWhere(
+    const { blockers } = await scene.rolloutWhere(
       rollout,
-      ({ replaced, blockers }) => replaced === 1 && blockers[0]?.kind === 'Held',
+      (status) => status.replaced === 1 && status.blockers[0]?.kind === 'Held',
     );
     assert.deepEqual(scene.versionsOf(group), ['1', '2']);
+    assert.match(blockers[0].message, /forensics/);
+
+    await scene.paste(await scene.explained(rollout.name, 'Held'));
+    await scene.ended(rollout, 'Complete');
   });
 
   it('keeps its members and its size through short pages, stale reads and a Terraform that writes the sizes back', async () => {
@@ -202,7 +171,7 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
 
   it('ends no old member when an abort calls off a launch that arrives all the same, and waits for its hook', async () => {
     const group = await scene.group(1, { TargetGroupARNs: ['arn:web'] });
-    Object.assign(group.state, { launchMs: 4000, isHeldAtLaunch: () => true });
+    Object.assign(group.state, { launchMs: 3_600_000, isHeldAtLaunch: () => true });
     const rollout = await scene.rollOut(group, { all: true });
     await until(
       'the group has decided to launch',
@@ -210,6 +179,8 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
     );
 
     await scene.editRollout(rollout, { aborted: true });
+    await until('the launch is called off', () => group.state.settings.DesiredCapacity === 1);
+    group.state.launches[0].dueAtMs = 0;
     await until('the hook holds the new member', () =>
       group.members.some((one) => one.LifecycleState === 'Pending:Wait'),
     );

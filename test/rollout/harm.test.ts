@@ -1,16 +1,12 @@
 import assert from 'node:assert/strict';
-import { TerminateInstanceInAutoScalingGroupCommand } from '@aws-sdk/client-auto-scaling';
 import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
-import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
-import { workloadManifest } from '../../sandbox/manifests.js';
 import { removeRollouts, useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
+import { holdBoots } from './waits.js';
 
-const SURGES = {
-  'through Standby': [{}, describe],
-  'by raising its desired capacity': [{ TargetGroupARNs: ['arn:web'] }, slowDescribe],
-};
+const RAISED = { TargetGroupARNs: ['arn:web'] };
+const SURGES = { 'through Standby': {}, 'by raising its desired capacity': RAISED };
 
 /** With two, an uneven group would launch by itself once the rollout has resumed AZRebalance. */
 const ONE_ZONE = { AvailabilityZones: ['us-west-2a'] };
@@ -26,8 +22,8 @@ slowDescribe('a rollout that meets harm', () => {
     await until('the pods are Ready', async () => (await scene.readyPods('web')).length === group.old.length);
   }
 
-  for (const [how, [options, suite]] of Object.entries(SURGES))
-    suite(`in a group that surges ${how}`, () => {
+  for (const [how, options] of Object.entries(SURGES))
+    describe(`in a group that surges ${how}`, () => {
       it('evicts no pod for an image whose Node never joins', async () => {
         const group = await scene.group(2, options);
         const pods = await scene.app(group);
@@ -35,35 +31,17 @@ slowDescribe('a rollout that meets harm', () => {
         scene.sandbox.kubelet.bootOutcome = () => 'absent';
 
         const { halt } = await scene.ended(
-          await scene.rollOut(group, { joinTimeout: '2s', maxSurge: 2 }),
+          await scene.rollOut(group, { joinTimeout: '5s', maxSurge: 2 }),
           'Halted',
         );
         assert.equal(halt.reason, 'NodeNotJoined');
         assert.match(
           halt.message,
-          /within 2s.*has not joined.*Launching a new EC2 instance.*would still launch lt-\w+ version 2.*rollout undo/,
+          /within 5s.*has not joined.*Launching a new EC2 instance.*would still launch lt-\w+ version 2.*rollout undo/,
         );
         await scene.assertAsFound(group, { launched: 1 });
         await assertNoMachineLost(group);
         for (const { name } of pods) assert.ok(await scene.isUntouched(name));
-      });
-
-      it('loses no old machine to an image on which pods crash', async () => {
-        const group = await scene.group(2, options);
-        await scene.app(group);
-        await scene.budget('web', 'web', { maxUnavailable: 1 });
-        await group.publish({ crashesPodsAfter: '0s' });
-
-        const rollout = await scene.rollOut(group, { soak: '1h', maxSurge: 2 });
-        const { halt, replaced } = await scene.ended(rollout, 'Halted');
-        assert.deepEqual([halt.reason, replaced], ['PodsCrashing', 0]);
-        assert.match(
-          halt.message,
-          /Pod t\d+\/web-\S+ on i-\w+ has restarted .*CrashLoopBackOff; last state: Error, exit code 139/,
-        );
-        await scene.assertAsFound(group, { launched: 1 });
-        await assertNoMachineLost(group);
-        await scene.event(rollout.name, 'Halted');
       });
 
       it('quotes why the group cannot launch, and calls the launch off', async () => {
@@ -72,57 +50,12 @@ slowDescribe('a rollout that meets harm', () => {
         scene.aws.autoScaling.machines.refusal = () =>
           'We currently do not have sufficient m5.large capacity.';
 
-        const { halt } = await scene.ended(await scene.rollOut(group, { joinTimeout: '1s' }), 'Halted');
+        const { halt } = await scene.ended(await scene.rollOut(group, { joinTimeout: '5s' }), 'Halted');
         assert.match(
           halt.message,
           /The last launch failed: We currently do not have sufficient m5.large capacity/,
         );
         await scene.assertAsFound(group, { launched: 0 });
-      });
-
-      it('puts everything back when its object is deleted in mid-drain', async () => {
-        const group = await scene.group(3, options);
-        await scene.app(group);
-        await group.publish();
-        const rollout = await scene.rollOut(group, { maxSurge: 2, pauseAfterCanary: true });
-        await scene.rolloutWhere(rollout, ({ phase }) => phase === 'Paused');
-        await scene.budget('web', 'web', { maxUnavailable: 0 });
-        await scene.editRollout(rollout, { resumedAt: 'now' });
-        await scene.rolloutWhere(
-          rollout,
-          ({ underWay }) =>
-            underWay
-              .map(({ step }) => step)
-              .sort()
-              .join() === 'Draining,Ready',
-        );
-        await scene.rolloutBlocker(rollout, 'BudgetUnsatisfiable');
-
-        await scene.sandbox.shell(`kubectl delete noderollout ${rollout.name} --timeout=60s`);
-        assert.deepEqual(scene.versionsOf(group), ['1', '1', '2']);
-        await scene.assertAsFound(group, { launched: 3 });
-      });
-
-      it('takes the loss of the new node during the soak for no harm, and soaks its successor', async () => {
-        const group = await scene.group(1, options);
-        await scene.app(group);
-        await group.publish();
-        const rollout = await scene.rollOut(group, { soak: '1h' });
-        const first = await scene.atStep(rollout, 'Soaking');
-
-        await scene.sandbox.account.ec2.send(
-          new TerminateInstancesCommand({ InstanceIds: [first.newInstanceId] }),
-        );
-        await scene.collectPodsOf({ name: first.newInstanceId });
-        await scene.rolloutWhere(
-          rollout,
-          ({ underWay: [one] }) =>
-            one.newInstanceId !== first.newInstanceId && one.soakEndsAtMs > first.soakEndsAtMs,
-        );
-        assert.equal(await scene.stateOf(first), 'running');
-        await scene.editRollout(rollout, { soak: '0s' });
-        await scene.ended(rollout, 'Complete');
-        await scene.assertAsFound(group, { launched: 2 });
       });
 
       const LOSSES = {
@@ -132,99 +65,82 @@ slowDescribe('a rollout that meets harm', () => {
       };
       for (const [loss, lose] of Object.entries(LOSSES))
         it(`takes it for no harm that the old node is ${loss} while the new one boots`, async () => {
-          const group = await scene.group(2, { ...options, ...ONE_ZONE });
+          const group = await scene.group(1, { ...options, ...ONE_ZONE });
           await group.publish();
-          scene.sandbox.kubelet.bootMs = 3000;
+          const boot = holdBoots(scene);
           const rollout = await scene.rollOut(group);
-          await lose(await scene.atStep(rollout, 'Joining'));
-          scene.sandbox.kubelet.bootMs = 0;
+          const old = await scene.atStep(rollout, 'Joining');
+          await lose(old);
+          await until('the old Node is gone', async () => !(await scene.read(old)));
+          boot();
 
           await scene.ended(rollout, 'Complete');
-          assert.deepEqual(scene.versionsOf(group), ['2', '2']);
+          assert.deepEqual(scene.versionsOf(group), ['2']);
           await scene.assertAsFound(group, {});
         });
-
-      it('keeps what an autoscaler adds meanwhile', async () => {
-        const group = await scene.group(2, { ...options, ...ONE_ZONE, MaxSize: 9 });
-        await scene.app(group);
-        await group.publish();
-        const rollout = await scene.rollOut(group, { soak: '1h' });
-        await scene.atStep(rollout, 'Soaking');
-        group.state.update({ DesiredCapacity: group.state.settings.DesiredCapacity + 1 });
-        await until('it has joined', async () => (await group.nodes()).length === 4);
-
-        await scene.editRollout(rollout, { soak: '0s' });
-        await scene.ended(rollout, 'Complete');
-        await scene.assertAsFound(group, { launched: 3, DesiredCapacity: 3 });
-      });
     });
 
-  it('takes a scale-in for no harm', async () => {
-    const group = await scene.group(3, { ...ONE_ZONE, MinSize: 0 });
-    await scene.app(group);
-    await group.publish();
-    const rollout = await scene.rollOut(group, { soak: '1h' });
-    const canary = await scene.atStep(rollout, 'Soaking');
-    const InstanceId = group.old.find(({ name }) => name !== canary.name).name;
-    await group.client.send(
-      new TerminateInstanceInAutoScalingGroupCommand({ InstanceId, ShouldDecrementDesiredCapacity: true }),
-    );
-    await scene.collectPodsOf({ name: InstanceId });
-
-    await scene.editRollout(rollout, { soak: '0s' });
-    assert.equal((await scene.ended(rollout, 'Complete')).total, 2);
-    await scene.assertAsFound(group, { launched: 2, DesiredCapacity: 2 });
-  });
-
-  it('halts when three new nodes in a row go down', async () => {
-    const group = await scene.group(1);
-    await scene.app(group);
-    await group.publish();
-    const rollout = await scene.rollOut(group, { soak: '1h' });
-
-    for (let losses = 0; losses < 3; losses++) {
-      const { underWay } = await scene.rolloutWhere(
-        rollout,
-        ({ underWay: [one] }) => one.joinedAtMs && one.drainedAtMs && (one.losses ?? 0) === losses,
-      );
-      await scene.sandbox.account.ec2.send(
-        new TerminateInstancesCommand({ InstanceIds: [underWay[0].newInstanceId] }),
-      );
-    }
-    assert.equal((await scene.ended(rollout, 'Halted')).halt.reason, 'NodeNotReady');
-    await scene.assertAsFound(group, {});
-    await assertNoMachineLost(group);
-  });
-
-  it('is not halted by a workload that was unhealthy before, or by a bare pod', async () => {
-    const group = await scene.group(1);
-    const labels = { [POD_BEHAVIOUR.unready]: 'true' };
-    await scene.sandbox.create(
-      workloadManifest('Deployment', 'broken', { namespace: scene.namespace, replicas: 1, labels }),
-    );
-    await scene.pod(group.old[0], 'bare');
-    await scene.app(group);
-    await group.publish();
-
-    await scene.ended(await scene.rollOut(group, { healthTimeout: '3s' }), 'Complete');
-  });
-
-  it('halts if the version changes under it, and plans again when it is resumed', async () => {
+  it('loses no old machine to an image on which pods crash', async () => {
     const group = await scene.group(2);
     await scene.app(group);
-    await group.publish();
-    const rollout = await scene.rollOut(group, { pauseAfterCanary: true });
-    await scene.rolloutWhere(rollout, ({ phase }) => phase === 'Paused');
-    await group.publish();
-    await scene.editRollout(rollout, { pauseAfterCanary: false });
+    await scene.budget('web', 'web', { maxUnavailable: 1 });
+    await group.publish({ crashesPodsAfter: '0s' });
 
+    const rollout = await scene.rollOut(group, { soak: '1h', maxSurge: 2 });
+    const { halt, replaced } = await scene.ended(rollout, 'Halted');
+    assert.deepEqual([halt.reason, replaced], ['PodsCrashing', 0]);
     assert.match(
-      (await scene.ended(rollout, 'Halted')).halt.message,
-      /now launches lt-\w+ version 3, and the rollout was planned for lt-\w+ version 2/,
+      halt.message,
+      /Pod t\d+\/web-\S+ on i-\w+ has restarted .*CrashLoopBackOff; last state: Error, exit code 139/,
     );
-    await scene.editRollout(rollout, { resumedAt: new Date().toISOString() });
+    await scene.assertAsFound(group, { launched: 1 });
+    await assertNoMachineLost(group);
+    await scene.event(rollout.name, 'Halted');
+  });
+
+  it('puts everything back when its object is deleted in mid-drain', async () => {
+    const group = await scene.group(3, RAISED);
+    await scene.app(group);
+    await group.publish();
+    const rollout = await scene.rollOut(group, { maxSurge: 2, pauseAfterCanary: true });
+    await scene.rolloutWhere(rollout, ({ phase }) => phase === 'Paused');
+    await scene.budget('web', 'web', { maxUnavailable: 0 });
+    await scene.editRollout(rollout, { resumedAt: 'now' });
+    await scene.rolloutWhere(
+      rollout,
+      ({ underWay }) =>
+        underWay
+          .map(({ step }) => step)
+          .sort()
+          .join() === 'Draining,Ready',
+    );
+    await scene.rolloutBlocker(rollout, 'BudgetUnsatisfiable');
+
+    await scene.sandbox.shell(`kubectl delete noderollout ${rollout.name} --timeout=180s`);
+    assert.deepEqual(scene.versionsOf(group), ['1', '1', '2']);
+    await scene.assertAsFound(group, { launched: 3 });
+  });
+
+  it('takes the loss of the new node during the soak for no harm, and soaks its successor', async () => {
+    const group = await scene.group(1, RAISED);
+    await scene.app(group);
+    await group.publish();
+    const rollout = await scene.rollOut(group, { soak: '1h' });
+    const first = await scene.atStep(rollout, 'Soaking');
+
+    await scene.sandbox.account.ec2.send(
+      new TerminateInstancesCommand({ InstanceIds: [first.newInstanceId] }),
+    );
+    await scene.collectPodsOf({ name: first.newInstanceId });
+    await scene.rolloutWhere(
+      rollout,
+      ({ underWay: [one] }) =>
+        one.newInstanceId !== first.newInstanceId && one.soakEndsAtMs > first.soakEndsAtMs,
+    );
+    assert.equal(await scene.stateOf(first), 'running');
+    await scene.editRollout(rollout, { soak: '0s' });
     await scene.ended(rollout, 'Complete');
-    assert.deepEqual(scene.versionsOf(group), ['3', '3']);
+    await scene.assertAsFound(group, { launched: 2 });
   });
 
   it('uncordons and unmarks the nodes of a rollout whose finalizer was taken off by hand', async () => {

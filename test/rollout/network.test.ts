@@ -68,11 +68,12 @@ slowDescribe('the network probe', () => {
   });
 
   it("is off with none, and a pod's own failure to start is then quoted well before the health timeout", async () => {
-    const { group } = await prepare('broken-cni', '--probe-image=none');
-    const beganAtMs = Date.now();
+    const { group, pod } = await prepare('broken-cni', '--probe-image=none');
+    await scene.record();
     const { halt } = await scene.ended(await scene.rollOut(group, { healthTimeout: '50s' }), 'Halted');
     assert.match(halt.message, /Pod \S+\/web-.*FailedCreatePodSandBox: .*failed to find plugin/);
-    assert.ok(halt.atMs < beganAtMs + 50_000);
+    const evicted = await scene.firstChange(pod.name, ({ metadata }) => metadata.deletionTimestamp);
+    assert.ok(halt.atMs < evicted.atMs + 45_000);
     await until('the pod is back', async () => (await scene.readyPods('web')).length === 1);
   });
 });

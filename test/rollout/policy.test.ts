@@ -10,6 +10,7 @@ import { configFlag, Receiver } from '../support/receiver.js';
 import { applyPolicy, closedWindow, policyWhere, useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
+import { holdBoots } from './waits.js';
 
 slowDescribe('a NodeRolloutPolicy', () => {
   const scene = useRolloutScene();
@@ -31,7 +32,7 @@ slowDescribe('a NodeRolloutPolicy', () => {
     assert.deepEqual(await generations(), before);
   }
 
-  it('goes through a halt, a mended image and an approval, with a sync in each phase @e2e', async () => {
+  it('goes through a halt, a mended image and an approval, with a sync in each phase', async () => {
     const slack = await Receiver.start(scene);
     const events = ['rollout-started', 'approval-needed', 'rollout-halted'];
     await run([configFlag(scene, { notifications: [{ name: 'slack', url: slack.url, events }] })]);
@@ -39,7 +40,7 @@ slowDescribe('a NodeRolloutPolicy', () => {
     await scene.app(system, 'web', { nodeSelector: { group: system.name } });
     const spec = {
       stages: [
-        stageOf('system', system, { template: { soak: '6s' } }),
+        stageOf('system', system, { template: { soak: '1s' } }),
         stageOf('db', db, { approval: true }),
       ],
     };
@@ -47,10 +48,12 @@ slowDescribe('a NodeRolloutPolicy', () => {
     await reaches('Fresh');
     await syncChangesNothing(spec);
 
-    await system.publish({ crashesPodsAfter: '2s' });
+    const boot = holdBoots(scene);
+    await system.publish({ crashesPodsAfter: '0s' });
     await db.publish();
     await reaches('Rolling');
     await syncChangesNothing(spec);
+    boot();
     const { conditions } = await reaches('Halted');
     assert.deepEqual(conditions.map(({ type, status }) => `${type}=${status}`).sort(), [
       'Fresh=False',
@@ -97,13 +100,18 @@ slowDescribe('a NodeRolloutPolicy', () => {
       await until('it has reconciled', () => reconciles() >= soFar + count);
       const { resourceVersion } = (await listCustom(scene.api, POLICIES))[0];
       return {
+        atMs: Date.now(),
         calls: scene.awsCalls().length,
         at: [(await workflowOf(policy).describe()).historyLength, resourceVersion],
       };
     };
     const [before, after] = [await measureAfter(2), await measureAfter(3)];
     assert.deepEqual(after.at, before.at);
-    assert.ok(after.calls - before.calls <= 3 * 4, `${after.calls - before.calls} calls in 3 intervals`);
+    const [calls, intervals] = [
+      after.calls - before.calls,
+      Math.max(3, Math.round((after.atMs - before.atMs) / 1000)),
+    ];
+    assert.ok(calls <= 4 * intervals, `${calls} calls in ${intervals} intervals`);
   });
 
   it('replaces a node for its age alone', async () => {

@@ -13,6 +13,7 @@ import {
 } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
+import { endedNodeByNode } from './waits.js';
 
 class PoolRolloutScene extends PoolScene {
   protected readonly crds = '(mortise crds; echo ---; mortise crds --rollouts)';
@@ -39,24 +40,19 @@ slowDescribe('a rollout of a NodePool', () => {
     return { pool, imageId };
   }
 
-  it('in own mode replaces the drifted nodes new before old, and leaves no mark', async () => {
+  it('in own mode is started by a policy once the pool has drifted, replaces the drifted nodes new before old, and leaves no mark', async () => {
     const { pool, imageId } = await driftedPool();
     const count = await scene.countNodes();
-    const status = await ended(
-      scene,
-      await createRollout(scene, { nodePool: pool.name }, { maxSurge: 2 }),
-      'Complete',
-    );
+    await applyPolicy(scene, {
+      template: { soak: '0s', maxSurge: 2 },
+      stages: [{ name: 'pool', target: { nodePool: pool.name } }],
+    });
+    const { stages } = await policyWhere(scene, (policy) => policy.stages[0]?.rollout);
+    const status = await endedNodeByNode(scene, { name: stages[0].rollout }, 'Complete');
 
     const claims = await scene.steady(pool, 2, (claim) => claim.status.imageID === imageId);
     assert.deepEqual([status.replaced, count.fewest, scene.awsCalls('ec2:CreateFleet').length], [2, 2, 4]);
     assert.ok(claims.every(({ annotations }) => !(ROLLOUT_MARK in annotations)));
-  });
-
-  it('is started by a policy once the pool has drifted', async () => {
-    const { pool, imageId } = await driftedPool();
-    await applyPolicy(scene, { stages: [{ name: 'pool', target: { nodePool: pool.name } }] });
-    await scene.steady(pool, 2, (claim) => claim.status.imageID === imageId);
     await policyWhere(scene, ({ phase }) => phase === 'Fresh');
     assert.equal((await scene.api.get(NODE_ROLLOUTS.path)).items.length, 1);
   });

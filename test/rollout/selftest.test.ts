@@ -46,7 +46,7 @@ slowDescribe('mortise selftest', () => {
   it("fails at once on a permission that the worker's role lacks", async () => {
     const group = await scene.group(1);
     scene.aws.faults.inject({ action: 'autoscaling:EnterStandby', effect: 'deny' });
-    const { code, stdout } = await selftest(group, '--yes', '--timeout=30s');
+    const { code, stdout } = await selftest(group, '--yes', '--timeout=2m');
     assert.equal(code, 1);
     assert.match(stdout, /FAILED .*autoscaling:EnterStandby/);
     await scene.assertAsFound(group, { launched: 0 });

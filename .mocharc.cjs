@@ -5,8 +5,8 @@ module.exports = {
   extension: ['test.ts'],
   recursive: true,
   parallel: true,
-  // Each process starts a sandbox, which only the slow tests repay, since they spend most of their time waiting.
-  jobs: process.env.FULL ? 5 : 4,
+  // The cluster tests spend much of their time waiting, so two cores keep four processes going.
+  jobs: 4,
   timeout: '900s',
   slow: '10s',
   exit: true,

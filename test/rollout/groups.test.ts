@@ -169,7 +169,7 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
     await scene.assertAsFound(group, { launched: 2 });
   });
 
-  it('ends no old member when an abort calls off a launch that arrives all the same, and waits for its hook', async () => {
+  it('ends no old member when an abort comes in mid-launch, and waits for the launch and its hook', async () => {
     const group = await scene.group(1, { TargetGroupARNs: ['arn:web'] });
     Object.assign(group.state, { launchMs: 3_600_000, isHeldAtLaunch: () => true });
     const rollout = await scene.rollOut(group, { all: true });
@@ -179,12 +179,12 @@ slowDescribe('a rollout of an Auto Scaling group', () => {
     );
 
     await scene.editRollout(rollout, { aborted: true });
-    await until('the launch is called off', () => group.state.settings.DesiredCapacity === 1);
+    assert.match((await scene.rolloutBlocker(rollout, 'GroupChanging')).message, /is launching a member/);
     group.state.launches[0].dueAtMs = 0;
-    await until('the hook holds the new member', () =>
-      group.members.some((one) => one.LifecycleState === 'Pending:Wait'),
-    );
-    assert.equal((await scene.rolloutBlocker(rollout, 'GroupChanging')).clearsByItself, true);
+    await until('it waits for the hook', async () => {
+      const { message, clearsByItself } = await scene.rolloutBlocker(rollout, 'GroupChanging');
+      return message.includes('is Pending:Wait') && clearsByItself;
+    });
     group.state.isHeldAtLaunch = () => false;
     await scene.ended(rollout, 'Aborted');
     assert.deepEqual(

@@ -6,7 +6,6 @@ import type { Finding } from '../domain/blockers/blocker.js';
 import type { Node, Pod } from '../domain/kubernetes/objects.js';
 import { allFinished } from '../domain/primitives/all-finished.js';
 import { oneLine, quoted } from '../domain/primitives/text.js';
-import type { Group } from '../domain/replacement/group.js';
 import type { NodeGroup } from '../domain/replacement/node-group.js';
 import { refusal } from '../domain/replacement/replacement.js';
 import {
@@ -56,7 +55,7 @@ export async function checkMove(
   sources: NodeGroupSources,
   { from, into, isUndo }: { from: string; into: string; isUndo: boolean },
   nodes: readonly Node[],
-): Promise<{ pair?: { old: Group; fresh: Group }; refusals: Finding[]; warnings: string[] }> {
+): Promise<{ pair?: { old: ManagedGroup; fresh: ManagedGroup }; refusals: Finding[]; warnings: string[] }> {
   const aws = await sources.connectAws();
   const [old, fresh] = await allFinished([readManagedGroup(aws, from), readManagedGroup(aws, into)]);
   if (!('group' in old) || !('group' in fresh))
@@ -69,7 +68,7 @@ export async function checkMove(
     selectorRefusal(old, fresh, nodes, await sources.readPods()),
   ];
   return {
-    pair: { old: old.group, fresh: fresh.group },
+    pair: { old, fresh },
     refusals: refusals.filter((finding) => finding !== undefined),
     warnings: await warnOfSkew(sources, fresh),
   };

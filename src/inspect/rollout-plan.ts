@@ -31,6 +31,7 @@ import {
   isOutdated,
   versionOf,
 } from '../domain/replacement/group.js';
+import type { NodeGroup } from '../domain/replacement/node-group.js';
 import { emptyStatus, msOf } from '../domain/replacement/record.js';
 import {
   limitsOf,
@@ -43,7 +44,9 @@ import {
   namesOf,
   type OldNode,
   optInRefusal,
+  describeImagesOf,
   poolVersionOf,
+  withKubelet,
   type RolloutPlan,
   sortOut,
 } from '../domain/rollout/plan.js';
@@ -221,8 +224,8 @@ async function groupsOf(sources: PlanSources, nodes: readonly Node[]): Promise<S
 
     const members = group.members.filter((member) => isActive(member) && byInstance.has(member.id));
     for (const node of members.flatMap(({ id }) => byInstance.get(id) ?? [])) groupByNode.set(node, name);
-    const { record, refusals } = await recordOf({ aws, groupCapacity }, group);
     const nodeGroup = group.nodeGroup === undefined ? undefined : await nodeGroups.read(group.nodeGroup);
+    const { record, refusals } = await recordOf({ aws, groupCapacity }, group, nodeGroup);
     // EKS marks a node group as degraded if anyone else changes what it launches, so `undo` has nothing to point back.
     found.groups.push({ ...record, previous: group.nodeGroup ? undefined : commonestSource(members) });
     found.refusals.push(...refusals, ...[(nodeGroup && statusRefusal(nodeGroup)) ?? []].flat());
@@ -245,7 +248,10 @@ async function moveOf(
   );
   if (!pair) return { groupOf: () => undefined, groups: [], refusals, warnings };
 
-  const [old, fresh] = await allFinished([recordOf(aws, pair.old), recordOf(aws, pair.fresh)]);
+  const [old, fresh] = await allFinished([
+    recordOf(aws, pair.old.group, pair.old),
+    recordOf(aws, pair.fresh.group, pair.fresh),
+  ]);
   return {
     groupOf: () => fresh.record.name,
     groups: [
@@ -260,6 +266,7 @@ async function moveOf(
 async function recordOf(
   { aws, groupCapacity }: Pick<AwsClients, 'aws' | 'groupCapacity'>,
   group: Group,
+  managed: NodeGroup | undefined,
 ): Promise<{ record: GroupRecord; refusals: Finding[] }> {
   const { name, nodeGroup } = group;
   const [launches, isRefreshing] = await allFinished([
@@ -273,7 +280,7 @@ async function recordOf(
     record: {
       name,
       nodeGroup,
-      image,
+      image: image && withKubelet(image, managed),
       version: versionOf(launches),
       bystanders: [],
       suspendedRebalancing: false,
@@ -305,7 +312,7 @@ async function poolsOf(
     const nodeClass = ownsKarpenterNodes
       ? karpenter?.classes.get(className)
       : await readCustom(api, NODE_CLASSES, className, signal);
-    pools.push({ name, version: poolVersionOf(pool.spec, nodeClass) });
+    pools.push({ name, version: poolVersionOf(pool.spec, nodeClass), image: describeImagesOf(nodeClass) });
   }
   return { pools, karpenterPools: karpenterPools.length > 0 ? karpenterPools : undefined };
 }

@@ -42,7 +42,10 @@ slowDescribe('a rollout of an EKS managed node group', () => {
     assert.equal(scene.aws.nodeGroups.all.size, 1);
 
     const output = await scene.ok(...start(blue, '--into', green.name, '--wait'));
-    assert.match(output, /New before old, by node group \S+green[^]*blue is left empty/);
+    assert.match(
+      output,
+      /New before old, by node group \S+green, .*ami-.* and kubelet 1\.34[^]*blue is left empty/,
+    );
     assert.deepEqual([sizesOf(blue), sizesOf(green)], [sizes(0, 0, 2), sizes(0, 2, 2)]);
     const moved = new Set((await scene.readyPods('web')).map(({ nodeName }) => nodeName));
     const greens = (await scene.nodesIn(green.name)).map(({ name }) => name);

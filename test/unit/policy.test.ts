@@ -2,14 +2,13 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
-import { supplierLines } from '../../src/cli/rollout/start.js';
 import { POLICIES } from '../../src/clients/kubernetes/policies.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { POLICY, ROLLOUT_ACTIONS } from '../../src/domain/names/names.js';
 import { rolloutEvents } from '../../src/domain/notifications/events.js';
 import { decidePolicy } from '../../src/domain/policy/decide.js';
 import { readPolicySpec } from '../../src/domain/policy/policy.js';
-import { rivalsOf, withImages } from '../../src/domain/rollout/plan.js';
+import { describeImagesOf, describeVersion, rivalsOf } from '../../src/domain/rollout/plan.js';
 import { MetricsServer } from '../../src/workers/servers.js';
 
 const DAY_MS = 24 * 3_600_000;
@@ -190,26 +189,13 @@ describe("the notifications of a policy's rollout", () => {
 });
 
 describe("a rollout's plan", () => {
-  for (const [kubernetesVersion, launch] of [
-    ['1.34', 'lt-1 version 1 with ami-1 and kubelet 1.34'],
-    [undefined, 'lt-1 version 1 with ami-1'],
-  ])
-    it(`says that a node group launches ${launch}`, async () => {
-      const aws = { nodeGroups: { read: () => Promise.resolve({ kubernetesVersion }) } };
-      const groups = [{ name: 'eks-green', nodeGroup: 'green', version: 'lt-1 version 1', image: 'ami-1' }];
-      const plan = { old: [{ node: { name: 'a' }, group: 'eks-green' }], groups, pools: [] };
-      assert.deepEqual(await supplierLines({}, () => Promise.resolve(aws), plan), [
-        `New before old, by node group green, which launches ${launch}: a`,
-      ]);
-    });
-
   for (const [version, amis, expected] of [
     ['template 1f', [{ id: 'ami-1', name: 'x86' }, { id: 'ami-2' }], 'template 1f with ami-1 (x86), ami-2'],
     ['template 1f with ami-1', [{ id: 'ami-1', name: 'x86' }], 'template 1f with ami-1 (x86)'],
     ['template 1f', [], 'template 1f'],
   ])
     it(`says that a pool launches ${expected}`, () =>
-      assert.equal(withImages(version, { status: { amis } }), expected));
+      assert.equal(describeVersion({ version, image: describeImagesOf({ status: { amis } }) }), expected));
 });
 
 describe("a field to which a later release's CRD gives a default", () => {

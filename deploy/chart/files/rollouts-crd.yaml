@@ -618,6 +618,8 @@ spec:
                         type: string
                       version:
                         type: string
+                      image:
+                        type: string
                     required:
                       - name
                       - version

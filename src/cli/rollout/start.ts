@@ -1,5 +1,4 @@
 // `mortise rollout start`: shows the plan, the pre-flight's findings and an estimate, asks, and creates the NodeRollout.
-import { NODE_CLASSES, NODE_POOLS, readCustom } from '../../clients/kubernetes/karpenter.js';
 import { remembered } from '../../clients/remembered.js';
 import { nodeRolloutSpec, type RolloutSpec } from '../../domain/api/node-rollout.js';
 import { parseProviderId } from '../../domain/aws/instance.js';
@@ -21,8 +20,6 @@ import {
   overlapFinding,
   rivalsOf,
   type RolloutPlan,
-  withImages,
-  withKubelet,
 } from '../../domain/rollout/plan.js';
 import { describeTarget, type NodeRollout, settingsOf } from '../../domain/rollout/rollout.js';
 import { timeLeftMs } from '../../domain/rollout/status.js';
@@ -122,14 +119,7 @@ export async function start(target: RolloutSpec['target'], flags: StartFlags): P
     minor: minor.map(printableRow),
   };
   const preview = [
-    ...planLines(
-      name,
-      spec,
-      plan,
-      await supplierLines(snapshot, aws, plan).catch(explainAwsFailure),
-      outlook,
-      snapshot,
-    ),
+    ...planLines(name, spec, plan, outlook, snapshot),
     ...titled(
       'Pre-flight',
       findings.length > 0
@@ -208,44 +198,10 @@ function viewOf({ old, groups, pools, leftOut, warnings }: RolloutPlan): object 
   };
 }
 
-/** For each group and pool: what it launches, and for which nodes. */
-export async function supplierLines(
-  { api }: Pick<Snapshot, 'api'>,
-  connectAws: PlanSources['connectAws'],
-  { old, groups, pools }: RolloutPlan,
-): Promise<string[]> {
-  const line = (supplier: string, launch: string, taken: readonly OldNode[]): string[] =>
-    taken.length > 0
-      ? [
-          `New before old, by ${supplier}, which launches ${launch}: ${namesOf(taken.map(({ node }) => node))}`,
-        ]
-      : [];
-  const ofGroups = groups.map(async (group) => {
-    const { name, nodeGroup } = group;
-    const managed = nodeGroup ? await (await connectAws()).nodeGroups.read(nodeGroup) : undefined;
-    return line(
-      nodeGroup ? `node group ${nodeGroup}` : `Auto Scaling group ${name}`,
-      withKubelet(describeVersion(group), managed),
-      old.filter((one) => one.group === name),
-    );
-  });
-  const ofPools = pools.map(async ({ name, version }) => {
-    const className = (await readCustom(api, NODE_POOLS, name))?.className;
-    const nodeClass = className ? await readCustom(api, NODE_CLASSES, className) : undefined;
-    return line(
-      `NodePool ${name}`,
-      withImages(version, nodeClass),
-      old.filter((one) => one.pool === name),
-    );
-  });
-  return (await Promise.all([...ofGroups, ...ofPools])).flat();
-}
-
 function planLines(
   name: string,
   spec: RolloutSpec,
-  { old, karpenterPools = [], leftOut }: RolloutPlan,
-  suppliers: readonly string[],
+  { old, groups, pools, karpenterPools = [], leftOut }: RolloutPlan,
   { soaks, protectedUntilMs }: ReturnType<typeof outlookOf>,
   snapshot: Snapshot,
 ): string[] {
@@ -264,7 +220,18 @@ function planLines(
         'Drained if their pods fit elsewhere or an autoscaler will make room, and left cordoned',
       )
     : [
-        ...suppliers,
+        ...groups.flatMap((group) =>
+          line(
+            those((one) => one.group === group.name),
+            `New before old, by ${group.nodeGroup ? `node group ${group.nodeGroup}` : `Auto Scaling group ${group.name}`}, which launches ${describeVersion(group)}`,
+          ),
+        ),
+        ...pools.flatMap((pool) =>
+          line(
+            those((one) => one.pool === pool.name),
+            `New before old, by NodePool ${pool.name}, which launches ${describeVersion(pool)}`,
+          ),
+        ),
         ...line(
           unsupplied.filter(isKarpenters),
           'Karpenter allows a pool with replicas no extra node, so each is drained only if its pods fit elsewhere',

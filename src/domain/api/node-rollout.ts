@@ -202,7 +202,7 @@ const groupRecord = z
     from: text.optional(),
     /** What it launched when the rollout was planned. */
     version: text,
-    /** That version's image, by id and name. */
+    /** That version's image, by id and name, and its kubelet where EKS names that. */
     image: text.optional(),
     /** What most of the old nodes came from. */
     previous: launchSource.optional(),
@@ -281,7 +281,7 @@ export const nodeRolloutStatus = z
     earlierGroups: z
       .array(z.object({ name: text, version: text, previous: launchSource.optional() }))
       .optional(),
-    pools: z.array(z.object({ name: text, version: text })).default([]),
+    pools: z.array(z.object({ name: text, version: text, image: text.optional() })).default([]),
     /** Those of the pools whose NodeClaims a running Karpenter launches. */
     karpenterPools: z.array(text).optional(),
     plannedAtMs: z.number().optional(),

@@ -173,13 +173,10 @@ export function withKubelet(launch: string, nodeGroup: NodeGroup | undefined): s
   return version ? `${launch} and kubelet ${oneLine(version)}` : launch;
 }
 
-/** A pool's version is stored and compared, so the images that it leaves out are added only for people to read. */
-export function withImages(poolVersion: string, nodeClass: NodeClass | undefined): string {
+/** A pool's version is compared, so the images that it leaves out are recorded beside it, for people to read. */
+export function describeImagesOf(nodeClass: NodeClass | undefined): string | undefined {
   const images = [...new Set(nodeClass?.status.amis?.map(describeImage))];
-  return describeVersion({
-    version: poolVersion,
-    image: images.length > 0 ? listed(sample(images, MAX_NAMED)) : undefined,
-  });
+  return images.length > 0 ? listed(sample(images, MAX_NAMED)) : undefined;
 }
 
 /** What a halt adds to its evidence: the group goes on launching the version that did the harm. */

@@ -34,6 +34,8 @@ await build({
   mainFields: ['module', 'main'],
   external: [`${EXTERNAL_SCOPE}*`],
   plugins: [prunedKubernetesClient],
+  // The Kubernetes client's polyfill of `URL` loads `punycode`, whose deprecation warning would land in every log.
+  alias: { 'whatwg-url': 'node:url' },
   // Parsing is most of a command's time. Names stay, and lines short, so that a stack trace can be read.
   minifyWhitespace: true,
   lineLimit: 160,

@@ -249,7 +249,7 @@ slowDescribe("a hook that is a workflow of the user's", () => {
 
   /** Stops Mortise in mid-hook, and migrates each node's run as a release with other steps would. */
   async function upgradeDuringHook(count, whileStopped = async (child) => child) {
-    const args = ['run', NO_MINIMUM, `--config=${EXAMPLE}/config.yaml`];
+    const args = ['run', NO_MINIMUM, `--max-retiring=${count}`, `--config=${EXAMPLE}/config.yaml`];
     await scene.startMortise(args);
     const nodes = await scene.nodes(count);
     for (const node of nodes) await scene.annotate(node, { 'mortise.sh/retire': '' });

@@ -8,6 +8,8 @@ import { slowDescribe } from '../support/size.js';
 
 slowDescribe('a cluster whose policy starts nothing', () => {
   const scene = useRolloutScene();
+  // The next suite would otherwise take the CRDs to be there still.
+  after(() => scene.useCrds(undefined));
 
   async function syncChangesNothing(spec, wanted) {
     await applyPolicy(scene, spec);

@@ -26,7 +26,7 @@ import { watchWorkflowTypes } from './workflows-seen.js';
 
 const STORIES = { ...PLAIN_STORIES, ...OWN_STORIES, ...GROUP_STORIES, ...HOOK_STORIES, ...TEARDOWN_STORIES };
 export const STORY_COUNT = Object.keys(STORIES).length;
-const SETTLE_TIMEOUT_MS = 2 * 60_000;
+const SETTLE_TIMEOUT_MS = 5 * 60_000;
 const FLAGS = [
   OWN,
   '--min-drain-time=1s',

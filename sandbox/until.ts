@@ -11,7 +11,7 @@ export async function until<T>(
   what: string,
   probe: () => T | Promise<T>,
   {
-    timeoutMs = 90 * SECOND_MS,
+    timeoutMs = 60 * SECOND_MS,
     everyMs = 50,
     signal,
   }: { timeoutMs?: number; everyMs?: number; signal?: AbortSignal } = {},

@@ -11,11 +11,8 @@ import { until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
 slowDescribe('the Helm chart in a cluster', () => {
-  const scene = useScene();
-  // The sandbox is shared, and the chart neither replaces a CRD nor deletes one.
-  const deleteCrds = () => scene.sandbox.shell('kubectl delete crd --all');
-  before(deleteCrds);
-  after(deleteCrds);
+  // Helm leaves CRDs and cluster roles behind, which a later suite would meet.
+  const scene = useScene(undefined, { alone: true });
   const inCluster = (args, values?) =>
     helm([...args, `--namespace=${scene.namespace}`], {
       values,

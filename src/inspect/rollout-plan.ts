@@ -41,14 +41,14 @@ import {
 } from '../domain/replacement/replacement.js';
 import { managedGroupRefusal, statusRefusal } from '../domain/rollout/node-groups.js';
 import {
+  describeImagesOf,
   namesOf,
   type OldNode,
   optInRefusal,
-  describeImagesOf,
   poolVersionOf,
-  withKubelet,
   type RolloutPlan,
   sortOut,
+  withKubelet,
 } from '../domain/rollout/plan.js';
 import type { NodeRollout } from '../domain/rollout/rollout.js';
 import { protectedUntilMsOf } from '../domain/rollout/status.js';

@@ -14,7 +14,7 @@ import { Informer } from '../clients/kubernetes/informer.js';
 import { readClusterUid } from '../clients/kubernetes/installation.js';
 import { PodWarnings } from '../clients/kubernetes/pod-warnings.js';
 import { POLICIES } from '../clients/kubernetes/policies.js';
-import { RolloutStore } from '../clients/kubernetes/rollouts.js';
+import { RolloutStore } from '../clients/kubernetes/rollout-store.js';
 import type { Log } from '../clients/log.js';
 import { pause, persist } from '../clients/retry.js';
 import { AccessDenied } from '../domain/primitives/errors.js';

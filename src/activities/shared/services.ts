@@ -6,7 +6,7 @@ import type { KubeApi } from '../../clients/kubernetes/api.js';
 import type { EventRecorder } from '../../clients/kubernetes/events.js';
 import type { Informer } from '../../clients/kubernetes/informer.js';
 import type { PodWarnings } from '../../clients/kubernetes/pod-warnings.js';
-import type { RolloutStore } from '../../clients/kubernetes/rollouts.js';
+import type { RolloutStore } from '../../clients/kubernetes/rollout-store.js';
 import type { Log } from '../../clients/log.js';
 import type { TemplateWorkflows } from '../../clients/temporal/template-workflows.js';
 import type { WorkflowClient } from '../../clients/temporal/workflow-client.js';

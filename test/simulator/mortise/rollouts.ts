@@ -1,5 +1,6 @@
 // A real RolloutStore whose NodeRollouts are kept as objects, since parsing a status at each write would be slow.
-import { NODE_ROLLOUTS, RolloutGone, RolloutStore } from '../../../src/clients/kubernetes/rollouts.js';
+import { RolloutStore } from '../../../src/clients/kubernetes/rollout-store.js';
+import { NODE_ROLLOUTS, RolloutGone } from '../../../src/clients/kubernetes/rollouts.js';
 import { ROLLOUT_MARK } from '../../../src/domain/names/names.js';
 import { withSummary } from '../../../src/domain/rollout/status.js';
 import { START_MS, timestamp } from '../world/timeline.js';

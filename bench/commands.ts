@@ -6,7 +6,8 @@ import { until } from '../sandbox/until.js';
 import { NODE_ROLLOUTS } from '../src/clients/kubernetes/rollouts.js';
 import { MORTISE_BIN } from '../src/workers/paths.js';
 import { addPods, timeCommand } from './large-cluster.js';
-import { peakMegabytes } from './processes.js';
+import { processorRows } from './measures.js';
+import { meterProcessors, peakMegabytes } from './processes.js';
 
 const PATIENCE = { timeoutMs: 60 * 60_000, everyMs: 2000 };
 
@@ -64,6 +65,9 @@ async function largeRollout(arena, size) {
   await sandbox.shell(`kubectl -n ${namespace} rollout status deployments`);
   await arena.startBoth();
 
+  const writesTo = (resource) => arena.requests(/verb="PATCH"/, new RegExp(`[{,]resource="${resource}"`));
+  const nodeWritesBefore = await writesTo('nodes');
+  const stopMeter = meterProcessors({ [arena.worker.pid]: 'worker', [arena.operator.pid]: 'operator' });
   const [startedAtMs, callsBefore] = [Date.now(), arena.awsCalls().length];
   await arena.ok(
     ...'rollout start asg/workers --name=all --max-surge=20 --parallel=10 --soak=0s --yes'.split(' '),
@@ -84,6 +88,12 @@ async function largeRollout(arena, size) {
   return [
     { work: `${work}, s`, mortise: (status.endedAtMs - startedAtMs) / 1000 },
     { work: `${work}: AWS calls a node`, mortise: (arena.awsCalls().length - callsBefore) / size },
+    { work: `${work}: writes of its status a node`, mortise: (await writesTo('noderollouts')) / size },
+    {
+      work: `${work}: writes of Nodes a node`,
+      mortise: ((await writesTo('nodes')) - nodeWritesBefore) / size,
+    },
+    ...processorRows(stopMeter(), size),
     { work: `${work}: the NodeRollout at its largest, kB`, mortise: bytes / 1000 },
     { work: `${work}: worker's peak, MB`, mortise: peakMegabytes(arena.worker) },
     { work: `${work}: operator's peak, MB`, mortise: peakMegabytes(arena.operator) },

@@ -42,16 +42,22 @@ export async function secondsAfterPdbOpens(arena, contender) {
   return median(await Promise.all(delays));
 }
 
+const eachOf = (count) => `each of ${count.toLocaleString('en')} nodes`;
+
+export function processorRows(processorSeconds, count) {
+  return processorSeconds
+    .map(([name, seconds]) => ({
+      work: `Processor time of ${name} for ${eachOf(count)}, ms`,
+      mortise: (1000 * seconds) / count,
+    }))
+    .filter(({ mortise }) => mortise >= 2);
+}
+
 /** What each node of a race cost. */
 export function profileOf({ processorSeconds, temporalWork, podsScannedEach }, count) {
-  const each = `each of ${count.toLocaleString('en')} nodes`;
+  const each = eachOf(count);
   return [
-    ...processorSeconds
-      .map(([name, seconds]) => ({
-        work: `Processor time of ${name} for ${each}, ms`,
-        mortise: (1000 * seconds) / count,
-      }))
-      .filter(({ mortise }) => mortise >= 2),
+    ...processorRows(processorSeconds, count),
     ...temporalWork.map(([name, total]) => ({ work: `${name} for ${each}`, mortise: total / count })),
     { work: `Pods that the API server read from etcd for ${each}`, mortise: podsScannedEach },
   ];

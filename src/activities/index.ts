@@ -16,7 +16,7 @@ import { nodeClassActivities } from './node-class/index.js';
 import { nodePoolActivities } from './node-pool/index.js';
 import { policyActivities } from './policy/index.js';
 import { rolloutActivities } from './rollout/index.js';
-import { PlacementCache } from './rollout/placement-cache.js';
+import { PlacementCache } from './rollout/shared/placement-cache.js';
 import type { OwnServices, Services } from './shared/services.js';
 import { SpotInterruptions } from './shared/spot-interruptions.js';
 import { sweepActivities } from './sweep/index.js';

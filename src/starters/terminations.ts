@@ -6,7 +6,7 @@ import type { Node } from '../domain/kubernetes/objects.js';
 import { decideOptIn } from '../domain/ownership/opt-in.js';
 import { asksForTermination, isKeptByRollout, isLeaving } from '../domain/ownership/owner.js';
 import { MINUTE_MS, SECOND_MS } from '../domain/primitives/time.js';
-import { assess } from '../domain/termination/assess.js';
+import { assess } from '../domain/termination/assessment/assess.js';
 import type { Target } from '../domain/termination/facts.js';
 import { Starter } from './starter.js';
 

@@ -14,7 +14,7 @@ import type { RolloutPolicy } from '../domain/policy/policy.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 import { msOf } from '../domain/replacement/record.js';
 import type { NodeRollout } from '../domain/rollout/rollout.js';
-import { recordedPhase } from '../domain/termination/forecast.js';
+import { recordedPhase } from '../domain/termination/assessment/forecast.js';
 import { requestedAtMs } from '../domain/termination/pacing.js';
 import { TERMINATION_STAGES } from '../domain/termination/stages/index.js';
 import type { ClusterCache } from '../inspect/cluster-cache.js';

@@ -1,7 +1,7 @@
 import type { ClaimSteps } from '../activities/node-claim/index.js';
-import type { ClaimReport, ClaimTarget } from '../domain/node-claim/plan.js';
 import type { ClaimEnding } from '../domain/node-claim/stage.js';
 import { CLAIM_PHASES, type ClaimPhase } from '../domain/node-claim/stages/index.js';
+import type { ClaimReport, ClaimTarget } from '../domain/node-claim/stages/plan.js';
 import { markdownCode, markdownText, sample } from '../domain/primitives/text.js';
 import { type Journal, openJournal } from '../domain/temporal/journal.js';
 import { detailsOf } from './engine/details.js';

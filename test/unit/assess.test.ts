@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { ownerOf } from '../../src/domain/ownership/owner.js';
-import { assess } from '../../src/domain/termination/assess.js';
+import { assess } from '../../src/domain/termination/assessment/assess.js';
 import { answerKey } from '../../src/domain/termination/stages/drain.js';
 import {
   aCordonedNode,

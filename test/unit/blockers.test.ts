@@ -16,8 +16,8 @@ import { trialFinding } from '../../src/domain/judge/trials.js';
 import { recoveryOf } from '../../src/domain/judge/watch.js';
 import { unansweredFinding } from '../../src/domain/node-claim/launch-record.js';
 import { updatedConditions } from '../../src/domain/node-claim/node-claim.js';
-import { planClaim } from '../../src/domain/node-claim/plan.js';
 import { remainingNodeFinding } from '../../src/domain/node-claim/stages/delete-node.js';
+import { planClaim } from '../../src/domain/node-claim/stages/plan.js';
 import { claimFinding, orphansFinding, unconfirmedFinding } from '../../src/domain/node-class/findings.js';
 import { waitingCondition } from '../../src/domain/node-class/min-age.js';
 import { readinessOf } from '../../src/domain/node-class/node-class.js';
@@ -30,7 +30,7 @@ import { updatingFinding } from '../../src/domain/replacement/node-group.js';
 import { emptyStatus } from '../../src/domain/replacement/record.js';
 import { pausedFinding, whyNoStart } from '../../src/domain/replacement/replacement.js';
 import { optInRefusal, overlapFinding } from '../../src/domain/rollout/plan.js';
-import { assess } from '../../src/domain/termination/assess.js';
+import { assess } from '../../src/domain/termination/assessment/assess.js';
 import { refusalFinding } from '../../src/domain/termination/pdb-findings.js';
 import { recreatedFinding, unansweredEvictionFinding } from '../../src/domain/termination/pod-findings.js';
 import {

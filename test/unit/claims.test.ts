@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { selectorOf, withRequiredLabels } from '../../src/domain/kubernetes/well-known-labels.js';
 import { isNoCapacity } from '../../src/domain/node-claim/launch-record.js';
 import { updatedConditions } from '../../src/domain/node-claim/node-claim.js';
-import { planClaim } from '../../src/domain/node-claim/plan.js';
+import { planClaim } from '../../src/domain/node-claim/stages/plan.js';
 import { aLiveNode, NOW } from '../support/facts.js';
 
 const FINALIZER = 'karpenter.sh/termination';

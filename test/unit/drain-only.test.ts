@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { explainNode } from '../../src/domain/explain/node.js';
 import { CORDON_TAINT } from '../../src/domain/names/names.js';
 import { preflight } from '../../src/domain/preflight/preflight.js';
-import { assess } from '../../src/domain/termination/assess.js';
+import { assess } from '../../src/domain/termination/assessment/assess.js';
 import { aCordonedNode, aLiveNode, aPod, factsOf, NOW, seconds } from '../support/facts.js';
 import { preflightFactsOf } from '../support/large-cluster.js';
 

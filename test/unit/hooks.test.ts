@@ -3,7 +3,7 @@ import { readConfig } from '../../src/domain/config/config.js';
 import { answerOfQuery } from '../../src/domain/hooks/answers.js';
 import { advanceChannel } from '../../src/domain/notifications/ledger.js';
 import { ownerOf } from '../../src/domain/ownership/owner.js';
-import { assess } from '../../src/domain/termination/assess.js';
+import { assess } from '../../src/domain/termination/assessment/assess.js';
 import { aCordonedNode, aLiveNode, aPod, factsOf, NOW, seconds } from '../support/facts.js';
 
 describe('the config file', () => {

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { assess } from '../../src/domain/termination/assess.js';
+import { assess } from '../../src/domain/termination/assessment/assess.js';
 import { changesEndpoint, withChange } from '../../src/domain/termination/kube-proxy.js';
 import { aCordonedNode, aPdb, aPod, factsOf, NOW, seconds } from '../support/facts.js';
 

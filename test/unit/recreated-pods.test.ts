@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { assess } from '../../src/domain/termination/assess.js';
+import { assess } from '../../src/domain/termination/assessment/assess.js';
 import { aCordonedNode, aPod, factsOf, NOW, seconds } from '../support/facts.js';
 
 describe('a drain that is blocked by a pod that was put back three times', () => {

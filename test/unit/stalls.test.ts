@@ -10,7 +10,7 @@ import { explainNode } from '../../src/domain/explain/node.js';
 import { explainRollout } from '../../src/domain/explain/rollout.js';
 import { emptyStatus } from '../../src/domain/replacement/record.js';
 import { settingsOf } from '../../src/domain/rollout/rollout.js';
-import { assess } from '../../src/domain/termination/assess.js';
+import { assess } from '../../src/domain/termination/assessment/assess.js';
 import {
   aCordonedNode,
   aDeletedNode,

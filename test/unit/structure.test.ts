@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { assess } from '../../src/domain/termination/assess.js';
+import { assess } from '../../src/domain/termination/assessment/assess.js';
 import { WORKFLOW_BUNDLE } from '../../src/workers/paths.js';
 import { aCordonedNode, aDeletedNode, aPod, factsOf, NOW } from '../support/facts.js';
 

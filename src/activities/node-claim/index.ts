@@ -1,4 +1,4 @@
-import type { ClaimReport, ClaimRequest } from '../../domain/node-claim/plan.js';
+import type { ClaimReport, ClaimRequest } from '../../domain/node-claim/stages/plan.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
 import type { StepResult } from '../../domain/temporal/step.js';
 import type { OwnServices } from '../shared/services.js';

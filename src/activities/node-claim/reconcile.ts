@@ -13,7 +13,6 @@ import {
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { DELETION_CAUSE } from '../../domain/names/names.js';
 import { isClaimManaged, type NodeClaim } from '../../domain/node-claim/node-claim.js';
-import { type ClaimReport, type ClaimRequest, planStage } from '../../domain/node-claim/plan.js';
 import {
   type ClaimEnding,
   type ClaimFacts,
@@ -23,6 +22,7 @@ import {
   RELEASED,
 } from '../../domain/node-claim/stage.js';
 import { CLAIM_STAGES, type ClaimPhase } from '../../domain/node-claim/stages/index.js';
+import { type ClaimReport, type ClaimRequest, planStage } from '../../domain/node-claim/stages/plan.js';
 import { currentFirst } from '../../domain/ownership/current-node.js';
 import { isReleased } from '../../domain/ownership/owner.js';
 import { sample } from '../../domain/primitives/text.js';

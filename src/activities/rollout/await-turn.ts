@@ -10,11 +10,11 @@ import { holdOn, isToBePassedOver } from '../../domain/rollout/order.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
 import { passHooks } from './between-nodes.js';
 import { correctZone } from './groups/zones.js';
-import { factsReader, judge } from './judging.js';
 import { checkNewNode } from './new-node.js';
-import { findUnschedulablePods } from './placement.js';
 import { checkWanted, requesterOf } from './requesters/index.js';
-import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
+import { factsReader, judge } from './shared/judging.js';
+import { findUnschedulablePods } from './shared/placement.js';
+import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './shared/scope.js';
 
 export async function awaitDrainTurn(scope: ReplacementScope): Promise<StepState> {
   const stopped = await checkWanted(scope);

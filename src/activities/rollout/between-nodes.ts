@@ -19,7 +19,7 @@ import {
   withReplacement,
 } from '../../domain/replacement/replacement.js';
 import { askHook, hookEvents } from '../hooks/ask.js';
-import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
+import { DONE, notYet, type ReplacementScope, type StepState } from './shared/scope.js';
 
 export async function passHooks(
   scope: ReplacementScope,

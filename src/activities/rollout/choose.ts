@@ -20,9 +20,9 @@ import type { NextNodesRequest } from '../../domain/rollout/step.js';
 import { candidateOf } from '../../inspect/rollout-plan.js';
 import { giveBack, RESTORE_POLL_MS } from './groups/restore.js';
 import { takeNodeOfFullestZone } from './groups/zones.js';
-import { judge } from './judging.js';
 import { protectFromKarpenter } from './karpenter-holds.js';
-import { DONE, notYet, type RolloutScope, type StepState, STOPPED } from './scope.js';
+import { judge } from './shared/judging.js';
+import { DONE, notYet, type RolloutScope, type StepState, STOPPED } from './shared/scope.js';
 import { surveyGroups, takeDeadNewNodes } from './survey.js';
 
 /** Choosing takes a pass over every old node's pods. */

@@ -9,7 +9,7 @@ import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
 import { needsOf, runningOn } from '../../domain/placement/needs.js';
 import { isStopping, withReplacement } from '../../domain/replacement/replacement.js';
 import { newClaimName } from '../node-pool/manage.js';
-import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
+import { DONE, notYet, type ReplacementScope, type StepState } from './shared/scope.js';
 
 /** The cache is not believed about a claim that is missing. */
 export async function readClaim({

@@ -12,11 +12,11 @@ import { formatTimestamp } from '../../domain/primitives/time.js';
 import { awaitingNode } from '../../domain/replacement/replacement.js';
 import { windowAt } from '../../domain/replacement/window.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
-import { syncOldTaints } from './judging.js';
-import { findUnschedulablePods } from './placement.js';
 import { checkHealth, type Health, recordLateServices } from './prove.js';
 import { checkWanted } from './requesters/index.js';
-import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
+import { syncOldTaints } from './shared/judging.js';
+import { findUnschedulablePods } from './shared/placement.js';
+import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './shared/scope.js';
 
 export async function drainOldNode(scope: ReplacementScope): Promise<StepState> {
   const stopped = await checkWanted(scope);

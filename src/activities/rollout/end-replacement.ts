@@ -13,7 +13,7 @@ import { RESTORE_POLL_MS } from './groups/restore.js';
 import { movePodsBack } from './move-back.js';
 import { checkHealth, checkTrials } from './prove.js';
 import { checkWanted, requesterOf } from './requesters/index.js';
-import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
+import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './shared/scope.js';
 import { supplierOf } from './suppliers.js';
 
 export async function removeOldNode(scope: ReplacementScope): Promise<StepState> {

@@ -15,7 +15,7 @@ import { ClaimWriter } from '../shared/writers.js';
 import { giveBack, RESTORE_POLL_MS, restoreGroup } from './groups/restore.js';
 import { heal, healAgainIfHarmed } from './heal.js';
 import { concludeDriftPause } from './karpenter-holds.js';
-import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './scope.js';
+import { DONE, type NotYet, notYet, type RolloutScope, type StepState, writeEach } from './shared/scope.js';
 import { surveyGroups } from './survey.js';
 
 const TO_GO_ON = { ...DONE, outcome: UNFINISHED, message: '' };

@@ -24,8 +24,8 @@ import { recordedBlockers } from '../../domain/rollout/status.js';
 import { about, protectedFinding } from '../../domain/termination/pod-findings.js';
 import { decidePod } from '../../domain/termination/pods.js';
 import { describeCause, recordEvictions } from '../shared/evictions.js';
-import { factsReader, syncOldTaints } from './judging.js';
-import { DONE, notYet, type Scope, type StepState, writeEach } from './scope.js';
+import { factsReader, syncOldTaints } from './shared/judging.js';
+import { DONE, notYet, type Scope, type StepState, writeEach } from './shared/scope.js';
 import { surveyNewMembers } from './survey.js';
 
 const EVICTION_GAP_MS = 500;

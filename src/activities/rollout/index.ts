@@ -17,7 +17,13 @@ import { planRollout } from './plan.js';
 import { awaitHealthyWorkloads, concludeSoak, watchWorkloads } from './prove.js';
 import { runStep } from './reconcile.js';
 import { rollBackReplacement } from './roll-back.js';
-import { DONE, ReplacementScope, RolloutScope, type RolloutServices, type StepState } from './scope.js';
+import {
+  DONE,
+  ReplacementScope,
+  RolloutScope,
+  type RolloutServices,
+  type StepState,
+} from './shared/scope.js';
 
 /** By the names under which the workflows call them. */
 export const ROLLOUT_STEPS = { planRollout, chooseNextNodes, finishRollout };

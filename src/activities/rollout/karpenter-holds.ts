@@ -8,7 +8,7 @@ import type { NodePool } from '../../domain/node-pool/node-pool.js';
 import { isStopping } from '../../domain/replacement/replacement.js';
 import { waitingAmong } from '../../domain/rollout/order.js';
 import { Conflict } from '../shared/writers.js';
-import { type RolloutScope, writeEach } from './scope.js';
+import { type RolloutScope, writeEach } from './shared/scope.js';
 
 /** Consolidation would otherwise move an old node's pods onto the canary. No GitOps controller reverts a Node's annotation. */
 export async function protectFromKarpenter(scope: RolloutScope): Promise<void> {

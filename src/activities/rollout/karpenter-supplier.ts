@@ -16,8 +16,8 @@ import { awaitingNode } from '../../domain/replacement/replacement.js';
 import { isTerminating, poolVersionOf } from '../../domain/rollout/plan.js';
 import { targetChanged } from '../../domain/rollout/rollout.js';
 import { awaitLaunch, readClaim, recordClaim } from './claims.js';
-import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
-import { noteLoss, type Supplier } from './supplier.js';
+import { DONE, notYet, type ReplacementScope, type StepState } from './shared/scope.js';
+import { noteLoss, type Supplier } from './shared/supplier.js';
 
 /** No watch covers NodeClaims in observe mode. */
 const POLL_MS = SECOND_MS;

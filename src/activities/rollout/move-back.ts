@@ -10,9 +10,9 @@ import { awaitingNode, isGoingBack, isStopping } from '../../domain/replacement/
 import { isTerminating } from '../../domain/rollout/plan.js';
 import { allowEvictions, unstartedDrain } from './drain.js';
 import { heal } from './heal.js';
-import { factsReader, syncOldTaints, watchNewVersion } from './judging.js';
-import { findUnschedulablePods } from './placement.js';
-import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
+import { factsReader, syncOldTaints, watchNewVersion } from './shared/judging.js';
+import { findUnschedulablePods } from './shared/placement.js';
+import { DONE, notYet, type ReplacementScope, type StepState } from './shared/scope.js';
 
 export async function movePodsBack(scope: ReplacementScope): Promise<StepState> {
   const { newNode, rollout, replacement } = scope;

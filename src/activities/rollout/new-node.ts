@@ -19,11 +19,11 @@ import { holdOn } from '../../domain/rollout/order.js';
 import { isTerminating } from '../../domain/rollout/plan.js';
 import { successorsOf } from '../../domain/rollout/versions.js';
 import { whyNotInService } from './groups/supplier.js';
-import { judge } from './judging.js';
 import { tryNetwork } from './probe.js';
 import { checkWanted, requesterOf } from './requesters/index.js';
-import { DONE, type NotYet, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
-import { noteLoss } from './supplier.js';
+import { judge } from './shared/judging.js';
+import { DONE, type NotYet, notYet, type ReplacementScope, type StepState, STOPPED } from './shared/scope.js';
+import { noteLoss } from './shared/supplier.js';
 import { supplierOf } from './suppliers.js';
 
 export async function addNewNode(scope: ReplacementScope): Promise<StepState> {

@@ -27,9 +27,9 @@ import type { Facts } from '../../domain/termination/facts.js';
 import { workloadFactsIn } from '../../inspect/preflight.js';
 import { outlookOf, readRolloutPlan } from '../../inspect/rollout-plan.js';
 import { Conflict } from '../shared/writers.js';
-import { factsReader } from './judging.js';
 import { pauseDrift } from './karpenter-holds.js';
-import { DONE, notYet, type RolloutScope, type StepState, STOPPED, writeEach } from './scope.js';
+import { factsReader } from './shared/judging.js';
+import { DONE, notYet, type RolloutScope, type StepState, STOPPED, writeEach } from './shared/scope.js';
 import { surveyGroups } from './survey.js';
 import { runYielding } from './yielding.js';
 

@@ -35,8 +35,8 @@ import { assertInCharge, type OwnServices, StandingBy } from '../shared/services
 import { ClaimWriter } from '../shared/writers.js';
 import { awaitLaunch, readClaim, recordClaim } from './claims.js';
 import { requesterOf } from './requesters/index.js';
-import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './scope.js';
-import { noteLoss, type Supplier } from './supplier.js';
+import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './shared/scope.js';
+import { noteLoss, type Supplier } from './shared/supplier.js';
 
 export function poolSupplier(name: string): Supplier {
   return {

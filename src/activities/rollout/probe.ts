@@ -8,8 +8,8 @@ import { PROBE_LABEL } from '../../domain/names/names.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import { PROBE_LIFETIME_MS, probeNameOf } from '../../domain/probe/manifest.js';
 import { withReplacement } from '../../domain/replacement/replacement.js';
-import { readWarnings } from './judging.js';
-import { DONE, notYet, type ReplacementScope, type StepState, writeEach } from './scope.js';
+import { readWarnings } from './shared/judging.js';
+import { DONE, notYet, type ReplacementScope, type StepState, writeEach } from './shared/scope.js';
 
 /** The step is done once the probe has passed, or has proved nothing. A dead node's pods have nothing to lose by moving. */
 export async function tryNetwork(

@@ -7,10 +7,10 @@ import { hasProvenAnything, trialFinding, trialsAwaitedBy } from '../../domain/j
 import { harmOfLack, recoveryOf } from '../../domain/judge/watch.js';
 import { formatDuration, SECOND_MS } from '../../domain/primitives/time.js';
 import { isGoingBack, isStopping, withReplacement } from '../../domain/replacement/replacement.js';
-import { factsReader, judge, syncOldTaints } from './judging.js';
 import { checkNewNode } from './new-node.js';
 import { checkWanted } from './requesters/index.js';
-import { DONE, notYet, type ReplacementScope, type StepState, STOPPED, UNDONE } from './scope.js';
+import { factsReader, judge, syncOldTaints } from './shared/judging.js';
+import { DONE, notYet, type ReplacementScope, type StepState, STOPPED, UNDONE } from './shared/scope.js';
 
 /** Most pods have a node within a moment, which is not worth a write. */
 const LACK_RECORDED_AFTER_MS = 5 * SECOND_MS;

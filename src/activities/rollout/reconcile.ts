@@ -19,7 +19,7 @@ import {
   type Scope,
   type StepState,
   STOPPED,
-} from './scope.js';
+} from './shared/scope.js';
 
 const TICK_MS = SECOND_MS;
 

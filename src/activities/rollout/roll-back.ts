@@ -21,7 +21,7 @@ import {
 import { movePodsBack } from './move-back.js';
 import { removeProbes } from './probe.js';
 import { requesterOf } from './requesters/index.js';
-import { DONE, notYet, type ReplacementScope, type StepState } from './scope.js';
+import { DONE, notYet, type ReplacementScope, type StepState } from './shared/scope.js';
 import { supplierOf } from './suppliers.js';
 
 export async function rollBackReplacement(

@@ -1,8 +1,8 @@
 import { groupSupplier } from './groups/supplier.js';
 import { karpenterSupplier } from './karpenter-supplier.js';
 import { poolSupplier } from './pool-supplier.js';
-import { DONE, type ReplacementScope, type StepState } from './scope.js';
-import type { Supplier } from './supplier.js';
+import { DONE, type ReplacementScope, type StepState } from './shared/scope.js';
+import type { Supplier } from './shared/supplier.js';
 
 const done = (): Promise<StepState> => Promise.resolve(DONE);
 

@@ -19,7 +19,7 @@ import {
 import { replacementWith } from '../../domain/replacement/record.js';
 import { versionOfReplacement, withGroup } from '../../domain/replacement/replacement.js';
 import { sortOut } from '../../domain/rollout/plan.js';
-import type { RolloutScope, Scope, STOPPED } from './scope.js';
+import type { RolloutScope, Scope, STOPPED } from './shared/scope.js';
 
 const SURVEY_MS = 2 * SECOND_MS;
 /** Auto Scaling's reads may lag, so a Node that is in none of the groups is asked about for this long. */

@@ -5,7 +5,7 @@ import { annotateIfUnchanged } from '../../clients/kubernetes/overrides.js';
 import { type HookAnswer, type HookRun, isSameRun, withAnswer } from '../../domain/annotations/hook-run.js';
 import { hasChanged } from '../../domain/hooks/sequence.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
-import { assess } from '../../domain/termination/assess.js';
+import { assess } from '../../domain/termination/assessment/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import {
   awaitPreDrainHooksStage,

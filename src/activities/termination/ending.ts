@@ -4,7 +4,7 @@ import { leftCordonedBy } from '../../domain/ownership/other-drains.js';
 import { NOT_OWN_MODE } from '../../domain/ownership/standby.js';
 import { oneLine } from '../../domain/primitives/text.js';
 import type { StepResult } from '../../domain/temporal/step.js';
-import { decideEnding } from '../../domain/termination/ending.js';
+import { decideEnding } from '../../domain/termination/assessment/ending.js';
 import { awaitTerminatedStage } from '../../domain/termination/stages/await-terminated.js';
 import { TERMINATION_STAGES } from '../../domain/termination/stages/index.js';
 import { removeFinalizerStage } from '../../domain/termination/stages/remove-finalizer.js';

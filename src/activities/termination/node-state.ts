@@ -6,7 +6,7 @@ import type { Blocker } from '../../domain/blockers/blocker.js';
 import type { Node } from '../../domain/kubernetes/objects.js';
 import { asksForTermination } from '../../domain/ownership/owner.js';
 import { SECOND_MS } from '../../domain/primitives/time.js';
-import { assess } from '../../domain/termination/assess.js';
+import { assess } from '../../domain/termination/assessment/assess.js';
 import type { Facts, PodAnswer, Target } from '../../domain/termination/facts.js';
 import { joiningAmong } from '../../domain/termination/joining.js';
 import type { NodeAction, TerminationStage } from '../../domain/termination/stage.js';

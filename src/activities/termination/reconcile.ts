@@ -16,7 +16,8 @@ import {
   assessStage,
   drainContextOf,
   idlePhases,
-} from '../../domain/termination/assess.js';
+} from '../../domain/termination/assessment/assess.js';
+import { openRecord } from '../../domain/termination/assessment/trigger.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { hasOpenHook } from '../../domain/termination/group.js';
 import type { NodeAction, TerminationStage } from '../../domain/termination/stage.js';
@@ -28,7 +29,6 @@ import {
   type TerminationRequest,
   type TerminationStepResult,
 } from '../../domain/termination/step.js';
-import { openRecord } from '../../domain/termination/trigger.js';
 import { blockersOfFailure, CacheBehind } from '../shared/failures.js';
 import { StandingBy } from '../shared/services.js';
 import { blockedOn, failIfLocal } from '../shared/temporal.js';

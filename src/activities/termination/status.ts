@@ -7,7 +7,7 @@ import { messageOf } from '../../domain/primitives/errors.js';
 import { asStored } from '../../domain/primitives/json.js';
 import { counted, sample } from '../../domain/primitives/text.js';
 import { MINUTE_MS, SECOND_MS } from '../../domain/primitives/time.js';
-import { assess, type Assessment } from '../../domain/termination/assess.js';
+import { assess, type Assessment } from '../../domain/termination/assessment/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { TERMINATION_PHASES } from '../../domain/termination/stages/index.js';
 import { findingOfFailure } from '../shared/failures.js';

@@ -5,7 +5,7 @@ import { awsFinding } from '../../domain/blockers/blocker.js';
 import type { Pod } from '../../domain/kubernetes/objects.js';
 import { isReleased } from '../../domain/ownership/owner.js';
 import { listed, sample } from '../../domain/primitives/text.js';
-import { drainContextOf } from '../../domain/termination/assess.js';
+import { drainContextOf } from '../../domain/termination/assessment/assess.js';
 import type { Facts } from '../../domain/termination/facts.js';
 import { successorOf } from '../../domain/termination/shared-instance.js';
 import { type EndNode, terminateInstanceStage } from '../../domain/termination/stages/terminate-instance.js';

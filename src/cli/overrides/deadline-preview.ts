@@ -2,8 +2,8 @@
 import { isBlockedBy, qualifiedName, selects } from '../../domain/kubernetes/objects.js';
 import { isOnlyDrained } from '../../domain/ownership/owner.js';
 import { formatTimestamp, SECOND_MS } from '../../domain/primitives/time.js';
+import { forecastPods } from '../../domain/termination/assessment/forecast.js';
 import type { Facts } from '../../domain/termination/facts.js';
-import { forecastPods } from '../../domain/termination/forecast.js';
 import { hooksAhead } from '../../domain/termination/hook-time.js';
 import { protectionOf } from '../../domain/termination/pods.js';
 import { volumesWithData } from '../../domain/termination/volumes.js';

@@ -1,6 +1,6 @@
 import { type AnyFinding, type Printable, printable } from '../blockers/blocker.js';
 import type { InstanceStatus, Unhealthy } from '../kubernetes/objects.js';
-import type { PodForecast } from '../termination/forecast.js';
+import type { PodForecast } from '../termination/assessment/forecast.js';
 
 export type PodView = Omit<PodForecast, 'finding'> & { finding?: Printable };
 

@@ -10,8 +10,8 @@ import {
 } from '../kubernetes/objects.js';
 import { CORDON_TAINT } from '../names/names.js';
 import type { OtherDrain } from '../ownership/other-drains.js';
+import { forecastPods } from '../termination/assessment/forecast.js';
 import type { Facts } from '../termination/facts.js';
-import { forecastPods } from '../termination/forecast.js';
 import { about, exitingFinding } from '../termination/pod-findings.js';
 import type { Summary } from './explanation.js';
 

@@ -1,6 +1,10 @@
 // The one place that knows how src names a rollout's steps, and how `runStep` treats a look at one.
 import { REPLACEMENT_STEPS, ROLLOUT_STEPS } from '../../../src/activities/rollout/index.js';
-import { ReplacementEnded, ReplacementScope, RolloutScope } from '../../../src/activities/rollout/scope.js';
+import {
+  ReplacementEnded,
+  ReplacementScope,
+  RolloutScope,
+} from '../../../src/activities/rollout/shared/scope.js';
 import { Conflict } from '../../../src/activities/shared/writers.js';
 import { AwsError } from '../../../src/clients/aws/call.js';
 import { RolloutGone } from '../../../src/clients/kubernetes/rollouts.js';

@@ -5,7 +5,7 @@ import { type Group, groupRecordIn, memberOf } from '../../../domain/replacement
 import { isUpdating } from '../../../domain/replacement/node-group.js';
 import { limitsOf, withGroup } from '../../../domain/replacement/replacement.js';
 import type { Services } from '../../shared/services.js';
-import type { Scope } from '../scope.js';
+import type { Scope } from '../shared/scope.js';
 
 export type GroupScope = Pick<Scope, 'update' | 'rollout'> & {
   services: Pick<Services, 'groupCapacity' | 'nodeGroups' | 'clock'>;

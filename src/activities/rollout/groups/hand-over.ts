@@ -7,7 +7,7 @@ import { hasMoved } from '../../../domain/replacement/group.js';
 import { isStopping } from '../../../domain/replacement/replacement.js';
 import { holdOn, waitingAmong } from '../../../domain/rollout/order.js';
 import { requesterOf } from '../requesters/index.js';
-import type { ReplacementScope } from '../scope.js';
+import type { ReplacementScope } from '../shared/scope.js';
 
 /** The waiting old nodes that could, best first. A member in Standby cannot leave its place to another. */
 export function takersOf(scope: ReplacementScope): Node[] {

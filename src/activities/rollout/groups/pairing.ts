@@ -16,7 +16,7 @@ import {
   underWayIn,
 } from '../../../domain/replacement/group.js';
 import { type ReplacementSet, withGroup, withReplacement } from '../../../domain/replacement/replacement.js';
-import type { ReplacementScope } from '../scope.js';
+import type { ReplacementScope } from '../shared/scope.js';
 
 /** EC2 dates a launch by its own clock. */
 const MAX_CLOCK_SKEW_MS = 5 * MINUTE_MS;

@@ -9,8 +9,8 @@ import { isUpdating, updatingFinding } from '../../../domain/replacement/node-gr
 import { withGroup } from '../../../domain/replacement/replacement.js';
 import { isBalanced } from '../../../domain/replacement/zones.js';
 import { waitingAmong } from '../../../domain/rollout/order.js';
-import { syncOldTaints } from '../judging.js';
-import type { RolloutScope, Scope } from '../scope.js';
+import { syncOldTaints } from '../shared/judging.js';
+import type { RolloutScope, Scope } from '../shared/scope.js';
 import { askEks, readCurrent } from './borrow.js';
 
 export const RESTORE_POLL_MS = 1000;

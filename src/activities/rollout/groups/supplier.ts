@@ -29,8 +29,8 @@ import {
 import { isUpdating, updatingFinding } from '../../../domain/replacement/node-group.js';
 import { isTerminating } from '../../../domain/rollout/plan.js';
 import { targetChanged, updatedByEks } from '../../../domain/rollout/rollout.js';
-import { DONE, notYet, type ReplacementScope, type StepState, type STOPPED } from '../scope.js';
-import { noteLoss, type Supplier } from '../supplier.js';
+import { DONE, notYet, type ReplacementScope, type StepState, type STOPPED } from '../shared/scope.js';
+import { noteLoss, type Supplier } from '../shared/supplier.js';
 import { lowerMinimum, protectMembers, suspendRebalancing, unlessDenied } from './borrow.js';
 import { noteRevertedRaises, settleOwnChange } from './changes.js';
 import { isLost, newcomersIn, noteOtherMembers, pair } from './pairing.js';

@@ -31,7 +31,7 @@ import {
 } from '../../../domain/replacement/replacement.js';
 import { isTerminating } from '../../../domain/rollout/plan.js';
 import { requesterOf } from '../requesters/index.js';
-import { DONE, notYet, type ReplacementScope, type StepState } from '../scope.js';
+import { DONE, notYet, type ReplacementScope, type StepState } from '../shared/scope.js';
 import { lowerMinimum, protectMembers, readCurrent, unlessDenied } from './borrow.js';
 import { canShrink, changeGroup, type GroupRequest, noteRevertedRaises, settleOwnChange } from './changes.js';
 import { handOver, takersOf } from './hand-over.js';

@@ -11,8 +11,8 @@ import { groupRecordIn, isShort, oldGroupOf } from '../../../domain/replacement/
 import { withGroup } from '../../../domain/replacement/replacement.js';
 import { mayTryForZone, membersOfFullestZone, wouldUnbalance } from '../../../domain/replacement/zones.js';
 import { holdOn } from '../../../domain/rollout/order.js';
-import { findUnschedulablePods } from '../placement.js';
-import type { ReplacementScope, RolloutScope } from '../scope.js';
+import { findUnschedulablePods } from '../shared/placement.js';
+import type { ReplacementScope, RolloutScope } from '../shared/scope.js';
 import { protectMembers, readCurrent } from './borrow.js';
 import { handOver, takersOf } from './hand-over.js';
 import { noteOtherMembers } from './pairing.js';

@@ -1,6 +1,6 @@
 import { isEnding, isGoingBack, isStopping } from '../../../domain/replacement/replacement.js';
 import { isTerminating } from '../../../domain/rollout/plan.js';
-import { type ReplacementScope, STOPPED } from '../scope.js';
+import { type ReplacementScope, STOPPED } from '../shared/scope.js';
 import { nodePoolRequester } from './node-pool.js';
 import { nodeRolloutRequester } from './node-rollout.js';
 import { repairRequester } from './repair.js';

@@ -9,8 +9,8 @@ import { judgeReplacement, type ReplacementVerdict } from '../../../domain/node-
 import { rolloutFactsOf } from '../../../domain/node-pool/revision.js';
 import { allFinished } from '../../../domain/primitives/all-finished.js';
 import { withUncordoned } from '../../../domain/replacement/record.js';
-import { factsReader } from '../judging.js';
-import { type ReplacementScope, STOPPED } from '../scope.js';
+import { factsReader } from '../shared/judging.js';
+import { type ReplacementScope, STOPPED } from '../shared/scope.js';
 import type { Requester } from './requester.js';
 import { endUnplanned, markOldNode } from './unplanned.js';
 

@@ -3,7 +3,7 @@ import { ROLLOUT_MARK } from '../../../domain/names/names.js';
 import { isStillToRepair } from '../../../domain/repair/plan.js';
 import { hasBegunToDrain } from '../../../domain/replacement/replacement.js';
 import { ClaimWriter } from '../../shared/writers.js';
-import { STOPPED } from '../scope.js';
+import { STOPPED } from '../shared/scope.js';
 import type { Requester } from './requester.js';
 import { endUnplanned, markOldNode } from './unplanned.js';
 

@@ -2,7 +2,7 @@
 import type { RolloutStatus } from '../../../domain/api/node-rollout.js';
 import type { Node } from '../../../domain/kubernetes/objects.js';
 import type { ReplacementSet } from '../../../domain/replacement/replacement.js';
-import type { ReplacementScope, STOPPED } from '../scope.js';
+import type { ReplacementScope, STOPPED } from '../shared/scope.js';
 
 export interface Requester {
   /** Whether its between-nodes hooks run. */

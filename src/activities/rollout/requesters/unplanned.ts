@@ -5,7 +5,7 @@ import { isFreeFor } from '../../../domain/replacement/choice.js';
 import { withRecordEnded } from '../../../domain/replacement/record.js';
 import { isTerminating } from '../../../domain/rollout/plan.js';
 import { restoreGroup } from '../groups/restore.js';
-import type { ReplacementScope } from '../scope.js';
+import type { ReplacementScope } from '../shared/scope.js';
 import type { Requester } from './requester.js';
 
 /** A repair takes a node over from its pool, since it sets a deadline. */

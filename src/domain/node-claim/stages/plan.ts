@@ -1,14 +1,14 @@
 // What a claim needs next. The worker does it, and the operator wakes the worker while there is something to do.
-import type { Finding } from '../blockers/blocker.js';
-import { holds, trueCondition } from '../kubernetes/conditions.js';
-import type { Identity, Node } from '../kubernetes/objects.js';
-import { unreadableFinding } from '../kubernetes/unreadable.js';
-import { CLAIM_DEADLINE, KARPENTER_FINALIZER, NODE_CLASS_LABEL } from '../names/names.js';
-import { supersedes } from '../ownership/current-node.js';
-import { hasKarpenterFinalizer, isReleased, neverManaged } from '../ownership/owner.js';
-import { formatTimestamp } from '../primitives/time.js';
-import type { StepRequest } from '../temporal/step.js';
-import { claimDeadlineOf, type NodeClaim } from './node-claim.js';
+import type { Finding } from '../../blockers/blocker.js';
+import { holds, trueCondition } from '../../kubernetes/conditions.js';
+import type { Identity, Node } from '../../kubernetes/objects.js';
+import { unreadableFinding } from '../../kubernetes/unreadable.js';
+import { CLAIM_DEADLINE, KARPENTER_FINALIZER, NODE_CLASS_LABEL } from '../../names/names.js';
+import { supersedes } from '../../ownership/current-node.js';
+import { hasKarpenterFinalizer, isReleased, neverManaged } from '../../ownership/owner.js';
+import { formatTimestamp } from '../../primitives/time.js';
+import type { StepRequest } from '../../temporal/step.js';
+import { claimDeadlineOf, type NodeClaim } from '../node-claim.js';
 import {
   type ClaimEnding,
   type ClaimFacts,
@@ -19,10 +19,10 @@ import {
   giveUp,
   NODE_DELETED,
   setConditions,
-} from './stage.js';
-import { endInstancesStage } from './stages/end-instances.js';
-import { CLAIM_STAGES, type ClaimPhase } from './stages/index.js';
-import { notJoined } from './stages/register-node.js';
+} from '../stage.js';
+import { endInstancesStage } from './end-instances.js';
+import { CLAIM_STAGES, type ClaimPhase } from './index.js';
+import { notJoined } from './register-node.js';
 
 export interface ClaimTarget {
   cluster: string;

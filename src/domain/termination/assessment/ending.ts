@@ -1,9 +1,9 @@
-import { type Instance, isDying, STALE_READ_MS } from '../aws/instance.js';
-import type { Identity } from '../kubernetes/objects.js';
-import type { Target } from './facts.js';
-import { describeSurvival } from './shared-instance.js';
-import type { Phase } from './stages/index.js';
-import type { Ending } from './step.js';
+import { type Instance, isDying, STALE_READ_MS } from '../../aws/instance.js';
+import type { Identity } from '../../kubernetes/objects.js';
+import type { Target } from '../facts.js';
+import { describeSurvival } from '../shared-instance.js';
+import type { Phase } from '../stages/index.js';
+import type { Ending } from '../step.js';
 
 /** How a run ends once its Node no longer asks for termination. It returns undefined while EC2 is still at work. */
 export function decideEnding(

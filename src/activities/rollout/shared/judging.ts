@@ -1,16 +1,16 @@
 // Gives the judge its facts, and records what it finds.
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
-import { wantsOldNodesTainted } from '../../domain/judge/borrowing.js';
-import { JudgeFacts } from '../../domain/judge/facts.js';
-import { watch } from '../../domain/judge/watch.js';
-import { describeWorkload } from '../../domain/judge/workload.js';
-import { type Node, type Pod, rolloutTaintOf } from '../../domain/kubernetes/objects.js';
-import type { NodeClaim } from '../../domain/node-claim/node-claim.js';
-import { isStopping, type ReplacementSet } from '../../domain/replacement/replacement.js';
-import { isTerminating } from '../../domain/rollout/plan.js';
-import { isWatched, SIGN_OF_LIFE_MS } from '../../domain/rollout/status.js';
-import { sortByVersion } from '../../domain/rollout/versions.js';
+import { wantsOldNodesTainted } from '../../../domain/judge/borrowing.js';
+import { JudgeFacts } from '../../../domain/judge/facts.js';
+import { watch } from '../../../domain/judge/watch.js';
+import { describeWorkload } from '../../../domain/judge/workload.js';
+import { type Node, type Pod, rolloutTaintOf } from '../../../domain/kubernetes/objects.js';
+import type { NodeClaim } from '../../../domain/node-claim/node-claim.js';
+import { isStopping, type ReplacementSet } from '../../../domain/replacement/replacement.js';
+import { isTerminating } from '../../../domain/rollout/plan.js';
+import { isWatched, SIGN_OF_LIFE_MS } from '../../../domain/rollout/status.js';
+import { sortByVersion } from '../../../domain/rollout/versions.js';
 import { type RolloutServices, type Scope, writeEach } from './scope.js';
 
 /** Every step of a rollout asks at every change, so a large one is watched less often. */

@@ -1,13 +1,13 @@
-import { isDying } from '../aws/instance.js';
-import { qualifiedName } from '../kubernetes/objects.js';
-import { DELETION_CAUSE } from '../names/names.js';
-import { NODE_DELETED } from '../node-claim/stage.js';
-import { describeRollout } from '../ownership/rollout-names.js';
-import { capitalized, oneLine } from '../primitives/text.js';
+import { isDying } from '../../aws/instance.js';
+import { qualifiedName } from '../../kubernetes/objects.js';
+import { DELETION_CAUSE } from '../../names/names.js';
+import { NODE_DELETED } from '../../node-claim/stage.js';
+import { describeRollout } from '../../ownership/rollout-names.js';
+import { capitalized, oneLine } from '../../primitives/text.js';
+import type { Facts } from '../facts.js';
+import { decidePod } from '../pods.js';
+import { MAX_RECORDED_PODS, type TerminationRecord } from '../step.js';
 import { drainContextOf } from './assess.js';
-import type { Facts } from './facts.js';
-import { decidePod } from './pods.js';
-import { MAX_RECORDED_PODS, type TerminationRecord } from './step.js';
 
 const UNKNOWN_SENDER = 'By whom is unknown: a watch does not show who sent a DELETE.';
 

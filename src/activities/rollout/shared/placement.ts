@@ -1,13 +1,13 @@
 // Whether a node's services would have somewhere to go.
-import { NODE_POOLS, readCustom } from '../../clients/kubernetes/karpenter.js';
-import type { Node } from '../../domain/kubernetes/objects.js';
-import { isService } from '../../domain/kubernetes/pod-health.js';
-import { NODE_POOL_LABEL } from '../../domain/names/names.js';
-import type { PlacementFacts } from '../../domain/placement/cluster.js';
-import { awaitsRemovalFinding, nowhereFinding, simulateDrains } from '../../domain/placement/drains.js';
-import { SECOND_MS } from '../../domain/primitives/time.js';
-import { holdsTurn, isGoingBack, isStopping } from '../../domain/replacement/replacement.js';
-import { waitingAmong } from '../../domain/rollout/order.js';
+import { NODE_POOLS, readCustom } from '../../../clients/kubernetes/karpenter.js';
+import type { Node } from '../../../domain/kubernetes/objects.js';
+import { isService } from '../../../domain/kubernetes/pod-health.js';
+import { NODE_POOL_LABEL } from '../../../domain/names/names.js';
+import type { PlacementFacts } from '../../../domain/placement/cluster.js';
+import { awaitsRemovalFinding, nowhereFinding, simulateDrains } from '../../../domain/placement/drains.js';
+import { SECOND_MS } from '../../../domain/primitives/time.js';
+import { holdsTurn, isGoingBack, isStopping } from '../../../domain/replacement/replacement.js';
+import { waitingAmong } from '../../../domain/rollout/order.js';
 import { type NotYet, notYet, type ReplacementScope } from './scope.js';
 
 const FIT_POLL_MS = 2 * SECOND_MS;

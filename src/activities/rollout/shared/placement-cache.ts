@@ -1,10 +1,10 @@
-import { unlessStatus } from '../../clients/kubernetes/errors.js';
-import { PODS_WITH_SCHEDULING } from '../../clients/kubernetes/scheduling.js';
-import type { Pod } from '../../domain/kubernetes/objects.js';
-import type { PlacementFacts } from '../../domain/placement/cluster.js';
-import { OnDemandInformer } from '../../inspect/on-demand.js';
-import { placementFactsIn } from '../../inspect/preflight.js';
-import type { Services } from '../shared/services.js';
+import { unlessStatus } from '../../../clients/kubernetes/errors.js';
+import { PODS_WITH_SCHEDULING } from '../../../clients/kubernetes/scheduling.js';
+import type { Pod } from '../../../domain/kubernetes/objects.js';
+import type { PlacementFacts } from '../../../domain/placement/cluster.js';
+import { OnDemandInformer } from '../../../inspect/on-demand.js';
+import { placementFactsIn } from '../../../inspect/preflight.js';
+import type { Services } from '../../shared/services.js';
 
 /** What the scheduler knows of every pod. That takes memory and time, so it is watched only while a rollout asks. */
 export class PlacementCache {

@@ -1,8 +1,8 @@
 // Who adds a node ahead of an old one, and takes it back: an Auto Scaling group, a NodePool, or nobody.
-import type { Replacement } from '../../domain/api/node-rollout.js';
-import { wasReclaimed } from '../../domain/aws/instance.js';
-import { restartJoinClock } from '../../domain/judge/joining.js';
-import type { Node } from '../../domain/kubernetes/objects.js';
+import type { Replacement } from '../../../domain/api/node-rollout.js';
+import { wasReclaimed } from '../../../domain/aws/instance.js';
+import { restartJoinClock } from '../../../domain/judge/joining.js';
+import type { Node } from '../../../domain/kubernetes/objects.js';
 import { notYet, type ReplacementScope, type StepState } from './scope.js';
 
 export interface Supplier {

@@ -1,17 +1,17 @@
 import { createHash } from 'node:crypto';
-import { type Blocker, blockerKey, dated } from '../blockers/blocker.js';
-import { qualifiedName } from '../kubernetes/objects.js';
-import { isKeptByRollout } from '../ownership/owner.js';
-import { byText } from '../primitives/text.js';
-import { earliest } from '../primitives/time.js';
-import { deadlineOf, hookCeilingOf } from './deadline.js';
-import type { Facts } from './facts.js';
-import { hasOpenHook } from './group.js';
-import { podsKeptForHooks } from './hook-time.js';
-import { decidePod, type DrainContext } from './pods.js';
-import { isDrainedForKarpenter } from './preconditions.js';
-import type { NodeAction, RecordAction, TerminationStage } from './stage.js';
-import { type Phase, TERMINATION_STAGES } from './stages/index.js';
+import { type Blocker, blockerKey, dated } from '../../blockers/blocker.js';
+import { qualifiedName } from '../../kubernetes/objects.js';
+import { isKeptByRollout } from '../../ownership/owner.js';
+import { byText } from '../../primitives/text.js';
+import { earliest } from '../../primitives/time.js';
+import { deadlineOf, hookCeilingOf } from '../deadline.js';
+import type { Facts } from '../facts.js';
+import { hasOpenHook } from '../group.js';
+import { podsKeptForHooks } from '../hook-time.js';
+import { decidePod, type DrainContext } from '../pods.js';
+import { isDrainedForKarpenter } from '../preconditions.js';
+import type { NodeAction, RecordAction, TerminationStage } from '../stage.js';
+import { type Phase, TERMINATION_STAGES } from '../stages/index.js';
 
 export interface Assessment<Action = NodeAction> {
   phase: Phase;

@@ -1,18 +1,18 @@
 // The drain's own rules, applied without trying anything. It is how a reader with no worker behind it explains a node.
-import type { Finding } from '../blockers/blocker.js';
-import { isFinished, type Node, type Pod, qualifiedName } from '../kubernetes/objects.js';
-import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../names/names.js';
-import { byText } from '../primitives/text.js';
+import type { Finding } from '../../blockers/blocker.js';
+import { isFinished, type Node, type Pod, qualifiedName } from '../../kubernetes/objects.js';
+import { DISRUPTED_TAINT, LOAD_BALANCER_EXCLUSION } from '../../names/names.js';
+import { byText } from '../../primitives/text.js';
+import type { Facts, PodAnswer } from '../facts.js';
+import { refusalFinding } from '../pdb-findings.js';
+import { pdbCoverageOf, pdbStateKey, refusesEviction } from '../pdbs.js';
+import { stuckFinding, waitFinding } from '../pod-findings.js';
+import { decidePod, type DrainContext, tierOf, type Verdict } from '../pods.js';
+import { awaitTerminatedStage } from '../stages/await-terminated.js';
+import { answerKey } from '../stages/drain.js';
+import { type Phase, TERMINATION_STAGES } from '../stages/index.js';
+import { decideSurge } from '../surge.js';
 import { assess, type Assessment, drainContextOf } from './assess.js';
-import type { Facts, PodAnswer } from './facts.js';
-import { refusalFinding } from './pdb-findings.js';
-import { pdbCoverageOf, pdbStateKey, refusesEviction } from './pdbs.js';
-import { stuckFinding, waitFinding } from './pod-findings.js';
-import { decidePod, type DrainContext, tierOf, type Verdict } from './pods.js';
-import { awaitTerminatedStage } from './stages/await-terminated.js';
-import { answerKey } from './stages/drain.js';
-import { type Phase, TERMINATION_STAGES } from './stages/index.js';
-import { decideSurge } from './surge.js';
 
 export interface PodForecast {
   pod: string;

@@ -1,20 +1,20 @@
 // What the steps of a rollout are given, and what they answer with.
 import type { LRUCache } from 'lru-cache';
 import pLimit, { type LimitFunction } from 'p-limit';
-import type { EventType } from '../../clients/kubernetes/events.js';
-import { NODES, readNode } from '../../clients/kubernetes/nodes.js';
-import { markNode, type MarkOptions } from '../../clients/kubernetes/rollout-marks.js';
-import type { Policy } from '../../domain/annotations/policy.js';
-import { apiVersionOf, NODE_POOL, NODE_ROLLOUT } from '../../domain/api/kinds.js';
+import type { EventType } from '../../../clients/kubernetes/events.js';
+import { NODES, readNode } from '../../../clients/kubernetes/nodes.js';
+import { markNode, type MarkOptions } from '../../../clients/kubernetes/rollout-marks.js';
+import type { Policy } from '../../../domain/annotations/policy.js';
+import { apiVersionOf, NODE_POOL, NODE_ROLLOUT } from '../../../domain/api/kinds.js';
 import {
   type RecordedBlocker,
   type Replacement,
   REPLACEMENT_STEPS,
   type RolloutStatus,
-} from '../../domain/api/node-rollout.js';
-import type { Finding } from '../../domain/blockers/blocker.js';
-import type { Harm } from '../../domain/judge/facts.js';
-import { HARMS } from '../../domain/judge/healing.js';
+} from '../../../domain/api/node-rollout.js';
+import type { Finding } from '../../../domain/blockers/blocker.js';
+import type { Harm } from '../../../domain/judge/facts.js';
+import { HARMS } from '../../../domain/judge/healing.js';
 import {
   type Identity,
   type Node,
@@ -22,16 +22,16 @@ import {
   type RolloutMark,
   type RolloutRef,
   rolloutTaintOf,
-} from '../../domain/kubernetes/objects.js';
-import { describeWarning } from '../../domain/kubernetes/pod-health.js';
-import { subjectOfRollout } from '../../domain/ownership/rollout-names.js';
-import { allFinished } from '../../domain/primitives/all-finished.js';
-import type { Selector } from '../../domain/primitives/label-selectors.js';
-import { oneLine } from '../../domain/primitives/text.js';
-import { MINUTE_MS } from '../../domain/primitives/time.js';
-import type { ProbeSettings } from '../../domain/probe/manifest.js';
-import { isDueForRepair } from '../../domain/repair/plan.js';
-import type { RepairSettings } from '../../domain/repair/settings.js';
+} from '../../../domain/kubernetes/objects.js';
+import { describeWarning } from '../../../domain/kubernetes/pod-health.js';
+import { subjectOfRollout } from '../../../domain/ownership/rollout-names.js';
+import { allFinished } from '../../../domain/primitives/all-finished.js';
+import type { Selector } from '../../../domain/primitives/label-selectors.js';
+import { oneLine } from '../../../domain/primitives/text.js';
+import { MINUTE_MS } from '../../../domain/primitives/time.js';
+import type { ProbeSettings } from '../../../domain/probe/manifest.js';
+import { isDueForRepair } from '../../../domain/repair/plan.js';
+import type { RepairSettings } from '../../../domain/repair/settings.js';
 import {
   isGoingBack,
   isStopping,
@@ -40,12 +40,12 @@ import {
   versionOfReplacement,
   whyNoStart,
   withReplacement,
-} from '../../domain/replacement/replacement.js';
-import { adviceOnHalt } from '../../domain/rollout/plan.js';
-import type { NodeRollout } from '../../domain/rollout/rollout.js';
-import type { ReplacementTarget, RolloutTarget } from '../../domain/rollout/step.js';
-import { assertInCharge, type Services } from '../shared/services.js';
-import { Conflict, unlessConflict } from '../shared/writers.js';
+} from '../../../domain/replacement/replacement.js';
+import { adviceOnHalt } from '../../../domain/rollout/plan.js';
+import type { NodeRollout } from '../../../domain/rollout/rollout.js';
+import type { ReplacementTarget, RolloutTarget } from '../../../domain/rollout/step.js';
+import { assertInCharge, type Services } from '../../shared/services.js';
+import { Conflict, unlessConflict } from '../../shared/writers.js';
 import type { PlacementCache } from './placement-cache.js';
 
 export interface RolloutServices extends Services {

@@ -34,7 +34,6 @@ import { PoolWriter } from '../node-pool/manage.js';
 import { assertInCharge, type OwnServices, StandingBy } from '../shared/services.js';
 import { ClaimWriter } from '../shared/writers.js';
 import { awaitLaunch, readClaim, recordClaim } from './claims.js';
-import { requesterOf } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState, STOPPED } from './shared/scope.js';
 import { noteLoss, type Supplier } from './shared/supplier.js';
 
@@ -64,7 +63,7 @@ async function ask(scope: ReplacementScope, name: string, old: Node): Promise<St
   if (await readClaim(scope)) return DONE;
   const { api, cache } = ownServicesOf(scope);
   const { rollout, signal } = scope;
-  const { isPlanned } = requesterOf(scope);
+  const { isPlanned } = scope;
   const pool = await readCustom(api, NODE_POOLS, name, signal);
   const [oldClaim] = cache.claimsOf(old);
   const replicas = pool?.spec?.replicas;
@@ -195,13 +194,7 @@ async function takeBack(scope: ReplacementScope, name: string): Promise<StepStat
   const { halt } = rollout.status;
   const pool = await readCustom(own.api, NODE_POOLS, name, signal);
   // The pool would go on to replace its drifted nodes by itself, with the very version that did the harm.
-  if (
-    pool &&
-    requesterOf(scope).isPlanned &&
-    halt &&
-    halt.reason !== 'TargetChanged' &&
-    claim.deletedAtMs === undefined
-  ) {
+  if (pool && scope.isPlanned && halt && halt.reason !== 'TargetChanged' && claim.deletedAtMs === undefined) {
     const facts = rolloutFactsOf(pool, await readCustom(own.api, NODE_CLASSES, pool.className ?? '', signal));
     await new PoolWriter(own, pool, signal).annotate(
       haltAnnotations(facts, { ...halt, claim: claim.name }, scope.nowMs),

@@ -20,7 +20,6 @@ import {
 } from './end-replacement.js';
 import { movePodsBack } from './move-back.js';
 import { removeProbes } from './probe.js';
-import { requesterOf } from './requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from './shared/scope.js';
 import { supplierOf } from './suppliers.js';
 
@@ -93,7 +92,7 @@ export async function rollBackReplacement(
 async function mayGoOn(scope: ReplacementScope, old: Node | undefined): Promise<boolean> {
   const { replacement, rollout } = scope;
   if (hasBegunToDrain(replacement) || replacement.newDrainBeganAtMs !== undefined) return false;
-  if (!requesterOf(scope).isPlanned || isStopping(rollout)) return false;
+  if (!scope.isPlanned || isStopping(rollout)) return false;
   if (!scope.hasMarked(old) || isTerminating(old) || isToBePassedOver(old)) return false;
   return (await supplierOf(scope).follow(scope)).status === 'done';
 }

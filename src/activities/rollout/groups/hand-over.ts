@@ -6,13 +6,12 @@ import { replacementOf } from '../../../domain/replacement/choice.js';
 import { hasMoved } from '../../../domain/replacement/group.js';
 import { isStopping } from '../../../domain/replacement/replacement.js';
 import { holdOn, waitingAmong } from '../../../domain/rollout/order.js';
-import { requesterOf } from '../requesters/index.js';
 import type { ReplacementScope } from '../shared/scope.js';
 
 /** The waiting old nodes that could, best first. A member in Standby cannot leave its place to another. */
 export function takersOf(scope: ReplacementScope): Node[] {
   const { replacement, rollout, services } = scope;
-  if (!requesterOf(scope).isPlanned || replacement.surge !== 'Raised') return [];
+  if (!scope.isPlanned || replacement.surge !== 'Raised') return [];
   const podsOn = ({ name }: Node): readonly Pod[] => services.cache.pods.group(name);
   const isAlike = (node: Node): boolean =>
     node.rollout?.group === replacement.group &&

@@ -30,7 +30,6 @@ import {
   withReplacement,
 } from '../../../domain/replacement/replacement.js';
 import { isTerminating } from '../../../domain/rollout/plan.js';
-import { requesterOf } from '../requesters/index.js';
 import { DONE, notYet, type ReplacementScope, type StepState } from '../shared/scope.js';
 import { lowerMinimum, protectMembers, readCurrent, unlessDenied } from './borrow.js';
 import { canShrink, changeGroup, type GroupRequest, noteRevertedRaises, settleOwnChange } from './changes.js';
@@ -125,7 +124,7 @@ function removalOf(newInstanceId: string | undefined): Partial<Replacement> {
 async function releaseNewNode(scope: ReplacementScope): Promise<void> {
   const { newNode } = scope;
   if (scope.hasMarked(newNode) && newNode.rollout.role === 'new' && !isTerminating(newNode))
-    await scope.mark(newNode, requesterOf(scope).isPlanned ? newNode.rollout : undefined);
+    await scope.mark(newNode, scope.isPlanned ? newNode.rollout : undefined);
 }
 
 /** Our own new node stays, unless only the group's is in the old node's zone, where its volumes are. */

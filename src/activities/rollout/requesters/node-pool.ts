@@ -16,7 +16,6 @@ import { endUnplanned, markOldNode } from './unplanned.js';
 
 export const nodePoolRequester: Requester = {
   hasHooks: true,
-  isPlanned: false,
   async takeOldNode(scope) {
     await recordBaselines(scope);
     await markOldNode(scope);

@@ -7,7 +7,6 @@ import type { Requester } from './requester.js';
 /** A NodeRollout marks its old nodes when it is planned, and tidies up in its own last step. */
 export const nodeRolloutRequester: Requester = {
   hasHooks: true,
-  isPlanned: true,
 
   async takeOldNode(scope) {
     if ((await scope.oldNode())?.rollout?.disabledScaleDown) return;

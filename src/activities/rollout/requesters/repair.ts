@@ -10,7 +10,6 @@ import { endUnplanned, markOldNode } from './unplanned.js';
 export const repairRequester: Requester = {
   // A gate that waits for the cluster to be whole would never open for a repair.
   hasHooks: false,
-  isPlanned: false,
   takeOldNode: markOldNode,
 
   reconsider({ rollout, replacement, services: { repair, cache, rollouts } }, old) {

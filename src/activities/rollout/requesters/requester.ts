@@ -7,8 +7,6 @@ import type { ReplacementScope, STOPPED } from '../shared/scope.js';
 export interface Requester {
   /** Whether its between-nodes hooks run. */
   hasHooks: boolean;
-  /** Whether it has fixed its old nodes beforehand. One of them can then take over a new node, or go without one. */
-  isPlanned: boolean;
   /** Makes the old node this replacement's, before anything is launched for it. */
   takeOldNode: (scope: ReplacementScope) => Promise<void>;
   /** Resolves to `STOPPED` if the old node is no longer to be replaced. */

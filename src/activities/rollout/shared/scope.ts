@@ -104,6 +104,11 @@ export class Scope<Set extends ReplacementSet = ReplacementSet> {
     return this.services.rollouts.latest(this.target.rollout) as Set;
   }
 
+  /** Only a NodeRollout fixes its old nodes beforehand. One of them can then take over a new node, or go without one. */
+  get isPlanned(): boolean {
+    return this.target.rollout.kind === undefined;
+  }
+
   get nowMs(): number {
     return this.services.clock.now();
   }

@@ -2,7 +2,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import pLimit from 'p-limit';
-import { isolated } from '../sandbox/aws/environment.js';
+import { isolated } from '../sandbox/aws/shared/environment.js';
 import { pdbManifest } from '../sandbox/manifests.js';
 import { peakMegabytes } from './processes.js';
 

@@ -9,7 +9,7 @@ import {
   SuspendProcessesCommand,
   TerminateInstanceInAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
-import { isolated } from '../sandbox/aws/environment.js';
+import { isolated } from '../sandbox/aws/shared/environment.js';
 import { POD_BEHAVIOUR } from '../sandbox/kubelet.js';
 import { NodeGroup } from '../sandbox/node-group.js';
 import { ReadyNodeCount } from '../sandbox/ready-node-count.js';

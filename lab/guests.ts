@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { setPriority } from 'node:os';
 import { join } from 'node:path';
-import type { Boot } from '../sandbox/aws/fleets.js';
+import type { Boot } from '../sandbox/aws/shared/fleets.js';
 import type { Sandbox } from '../sandbox/sandbox.js';
 import type { Program } from '../src/clients/programs/program.js';
 import { providerIdOf } from '../src/domain/aws/instance.js';

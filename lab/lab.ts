@@ -3,7 +3,7 @@ import { connect, createServer as createTcpServer, type Server as TcpServer } fr
 import { pipeline } from 'node:stream';
 import { DeleteAutoScalingGroupCommand } from '@aws-sdk/client-auto-scaling';
 import * as z from 'zod';
-import { awsVariables, REGION } from '../sandbox/aws/environment.js';
+import { awsVariables, REGION } from '../sandbox/aws/shared/environment.js';
 import { NodeGroup } from '../sandbox/node-group.js';
 import { Sandbox } from '../sandbox/sandbox.js';
 import { until } from '../sandbox/until.js';

@@ -5,7 +5,7 @@ import { every } from '../src/clients/retry.js';
 import { parseProviderId } from '../src/domain/aws/instance.js';
 import { SECOND_MS } from '../src/domain/primitives/time.js';
 import type { ClusterCache } from '../src/inspect/cluster-cache.js';
-import type { InstanceStates } from './aws/instance-states.js';
+import type { InstanceStates } from './aws/shared/instance-states.js';
 
 /** The real one looks every 5 s. */
 const MONITOR_PERIOD_MS = SECOND_MS;

@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { shellWord } from '../src/domain/primitives/text.js';
-import { shortcutsIn } from './aws/environment.js';
+import { shortcutsIn } from './aws/shared/environment.js';
 import type { Sandbox } from './sandbox.js';
 
 /** Shell lines that point another terminal at the sandbox, and the file that they are saved in. */

@@ -10,7 +10,7 @@ import { NODES, parseNode } from '../src/clients/kubernetes/nodes.js';
 import { clusterTag } from '../src/domain/aws/instance.js';
 import type { Identity } from '../src/domain/kubernetes/objects.js';
 import type { Labels } from '../src/domain/primitives/label-selectors.js';
-import { CLUSTER_NAME, REGION } from './aws/environment.js';
+import { CLUSTER_NAME, REGION } from './aws/shared/environment.js';
 import { nodeManifest } from './manifests.js';
 
 const ZONE = `${REGION}a`;

@@ -11,7 +11,7 @@ import { isFinished, type Node, type Pod } from '../src/domain/kubernetes/object
 import { PROBE_LABEL, UNREGISTERED_TAINT } from '../src/domain/names/names.js';
 import { formatTimestamp, parseDuration } from '../src/domain/primitives/time.js';
 import { ClusterCache } from '../src/inspect/cluster-cache.js';
-import type { Boot } from './aws/fleets.js';
+import type { Boot } from './aws/shared/fleets.js';
 import { nodeManifest } from './manifests.js';
 import { type Failure, failureOf, NO_CNI, NODE_FAULT, type NodeFault } from './node-faults.js';
 

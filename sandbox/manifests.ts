@@ -1,7 +1,7 @@
 // The objects that the demo and the tests are made of.
 import { SOAK } from '../src/domain/names/names.js';
 import type { Labels } from '../src/domain/primitives/label-selectors.js';
-import { DISCOVERY_TAGS, NODE_ROLE } from './aws/account.js';
+import { DISCOVERY_TAGS, NODE_ROLE } from './aws/shared/account.js';
 
 export interface Manifest {
   apiVersion: string;

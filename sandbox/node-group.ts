@@ -10,7 +10,7 @@ import type { Node } from '../src/domain/kubernetes/objects.js';
 import type { Labels } from '../src/domain/primitives/label-selectors.js';
 import type { SimulatedGroup, SimulatedMember } from './aws/auto-scaling/group.js';
 import { NODE_LABEL_TAG } from './aws/auto-scaling/machines.js';
-import { CLUSTER_NAME, REGION } from './aws/environment.js';
+import { CLUSTER_NAME, REGION } from './aws/shared/environment.js';
 import type { NodeFault } from './node-faults.js';
 import type { Sandbox } from './sandbox.js';
 

@@ -21,15 +21,15 @@ import {
 } from '../src/workers/dev-server.js';
 import { MORTISE_BIN } from '../src/workers/paths.js';
 import { freePort, LOOPBACK } from '../src/workers/ports.js';
-import { Account } from './aws/account.js';
 import { AwsEmulator } from './aws/emulator.js';
+import { Account } from './aws/shared/account.js';
 import {
   awsVariables,
   CLUSTER_NAME,
   isConnectionVariable,
   isolated,
   shortcutsIn,
-} from './aws/environment.js';
+} from './aws/shared/environment.js';
 import { CloudController } from './cloud-controller.js';
 import { ControlPlane } from './control-plane.js';
 import { Fleet } from './fleet.js';

@@ -11,7 +11,7 @@ import { clusterTag } from '../src/domain/aws/instance.js';
 import { VPC_CNI_TAGS } from '../src/domain/leaks/interfaces.js';
 import { NODE_CLASS_LABEL, TAGS } from '../src/domain/names/names.js';
 import { profilePath } from '../src/domain/node-class/node-class.js';
-import { REGION } from './aws/environment.js';
+import { REGION } from './aws/shared/environment.js';
 import { pdbManifest, workloadManifest } from './manifests.js';
 import { NodeGroup } from './node-group.js';
 import type { Sandbox } from './sandbox.js';

@@ -7,15 +7,10 @@ import { text } from 'node:stream/consumers';
 import pLimit from 'p-limit';
 import { expectOk, Program } from '../../src/clients/programs/program.js';
 import { freePort, LOOPBACK } from '../../src/workers/ports.js';
-import { Account, NODE_ROLE, SETUP_KEY } from './account.js';
 import { LifecycleHooks } from './auto-scaling/hooks.js';
 import { GroupMachines } from './auto-scaling/machines.js';
 import { AutoScaling } from './auto-scaling/service.js';
-import { type Call, type Handler, type Layer, parseCall, type Reply } from './call.js';
-import { awsVariables } from './environment.js';
 import { Faults } from './faults.js';
-import { Fleets } from './fleets.js';
-import { InstanceStates } from './instance-states.js';
 import { InstanceStatuses } from './instance-statuses.js';
 import { NodeGroups } from './node-groups.js';
 import {
@@ -29,6 +24,11 @@ import {
   publicParameterLayer,
   stopProtection,
 } from './repairs.js';
+import { Account, NODE_ROLE, SETUP_KEY } from './shared/account.js';
+import { type Call, type Handler, type Layer, parseCall, type Reply } from './shared/call.js';
+import { awsVariables } from './shared/environment.js';
+import { Fleets } from './shared/fleets.js';
+import { InstanceStates } from './shared/instance-states.js';
 
 interface LoggedCall {
   atMs: number;

@@ -1,6 +1,6 @@
 import { once, setMaxListeners } from 'node:events';
 import { fullBucket } from '../../src/clients/token-bucket.js';
-import { type Call, errorReply, type Layer, type Reply } from './call.js';
+import { type Call, errorReply, type Layer, type Reply } from './shared/call.js';
 import { PolicySimulator } from './simulator.js';
 
 export interface Fault {

@@ -1,5 +1,5 @@
 import { HOUR_MS } from '../../src/domain/primitives/time.js';
-import { type Layer, xmlReply } from './call.js';
+import { type Layer, xmlReply } from './shared/call.js';
 
 interface Trouble {
   impaired?: 'instance' | 'system' | 'attached-ebs';

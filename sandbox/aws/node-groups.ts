@@ -8,12 +8,12 @@ import type {
 import { clusterTag } from '../../src/domain/aws/instance.js';
 import { TAGS } from '../../src/domain/names/names.js';
 import { NODE_GROUP_LABEL } from '../../src/domain/replacement/node-group.js';
-import type { Account } from './account.js';
 import { Refused, type SimulatedGroup } from './auto-scaling/group.js';
 import { NODE_LABEL_TAG } from './auto-scaling/machines.js';
 import type { AutoScaling } from './auto-scaling/service.js';
-import { errorReply, type Layer } from './call.js';
-import { CLUSTER_NAME } from './environment.js';
+import type { Account } from './shared/account.js';
+import { errorReply, type Layer } from './shared/call.js';
+import { CLUSTER_NAME } from './shared/environment.js';
 
 /** How long EKS takes over a change of a node group's settings. */
 const UPDATE_MS = 300;

@@ -4,7 +4,15 @@ import { EventEmitter, once } from 'node:events';
 import { LRUCache } from 'lru-cache';
 import { pause } from '../../src/clients/retry.js';
 import { SECOND_MS } from '../../src/domain/primitives/time.js';
-import { editReply, errorReply, type Item, itemsOf, type Layer, membersOf, withParams } from './call.js';
+import {
+  editReply,
+  errorReply,
+  type Item,
+  itemsOf,
+  type Layer,
+  membersOf,
+  withParams,
+} from './shared/call.js';
 
 const PAGED_LISTS: Partial<Record<string, string>> = {
   'ec2:DescribeImages': 'imagesSet',

@@ -1,5 +1,5 @@
 import type { Statement } from '../../src/domain/iam/policy.js';
-import { type Call, type Reply, xmlReply } from './call.js';
+import { type Call, type Reply, xmlReply } from './shared/call.js';
 
 /** moto has no policy simulator. This one models what the real one makes of context keys that it is not given. */
 export class PolicySimulator {

@@ -12,7 +12,7 @@ import { driftReasonOf } from '../../src/domain/node-claim/drift.js';
 import type { NodeClaim } from '../../src/domain/node-claim/node-claim.js';
 import { SECOND_MS } from '../../src/domain/primitives/time.js';
 import { workflowIdOf, workflowUrl } from '../../src/domain/temporal/names.js';
-import { CLUSTER_NAME } from '../aws/environment.js';
+import { CLUSTER_NAME } from '../aws/shared/environment.js';
 import { classManifest, pdbManifest, poolManifest, workloadManifest } from '../manifests.js';
 import { ReadyNodeCount } from '../ready-node-count.js';
 import type { Sandbox } from '../sandbox.js';

@@ -5,7 +5,7 @@ import { STATUS_QUERY, workflowIdOf, workflowUrl } from '../../src/domain/tempor
 import { missingParts } from '../../src/domain/termination/stages/cordon.js';
 import type { TerminationResult } from '../../src/workflows/terminate-node.js';
 import type { TerminationState } from '../../src/workflows/termination-state.js';
-import { CLUSTER_NAME } from '../aws/environment.js';
+import { CLUSTER_NAME } from '../aws/shared/environment.js';
 import type { Machine } from '../fleet.js';
 import type { Sandbox } from '../sandbox.js';
 import { openShop, shopPods } from '../shop.js';

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pino } from 'pino';
 import { parse } from 'yaml';
-import { isolated } from '../../sandbox/aws/environment.js';
+import { isolated } from '../../sandbox/aws/shared/environment.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { Program } from '../../src/clients/programs/program.js';
 import { resetOutdatedRuns } from '../../src/clients/temporal/outdated-runs.js';

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { CLUSTER_NAME, REGION } from '../../sandbox/aws/environment.js';
+import { CLUSTER_NAME, REGION } from '../../sandbox/aws/shared/environment.js';
 import { NodeGroup } from '../../sandbox/node-group.js';
 import { teardownActivities } from '../../src/activities/teardown/index.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';

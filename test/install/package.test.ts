@@ -4,7 +4,7 @@ import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:f
 import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { followDockerfile } from '../../lab/dockerfile.js';
-import { isolated } from '../../sandbox/aws/environment.js';
+import { isolated } from '../../sandbox/aws/shared/environment.js';
 import { install } from '../../src/clients/programs/conda.js';
 import { expectOk, Program } from '../../src/clients/programs/program.js';
 import { freePort } from '../../src/workers/ports.js';

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { CLUSTER_NAME } from '../../sandbox/aws/environment.js';
+import { CLUSTER_NAME } from '../../sandbox/aws/shared/environment.js';
 import { NO_TIMERS, OWN, useClassScene } from '../support/class-scene.js';
 
 describe("a class's finalizer", () => {

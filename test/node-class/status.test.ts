@@ -4,7 +4,7 @@ import {
   EnableImageDeprecationCommand,
   RunInstancesCommand,
 } from '@aws-sdk/client-ec2';
-import { DISCOVERY_TAGS } from '../../sandbox/aws/account.js';
+import { DISCOVERY_TAGS } from '../../sandbox/aws/shared/account.js';
 import { NO_TIMERS, OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
 import { GetRoleCommand } from '@aws-sdk/client-iam';
-import { NODE_ROLE } from '../../sandbox/aws/account.js';
+import { NODE_ROLE } from '../../sandbox/aws/shared/account.js';
 import { NO_TIMERS, OWN, useClassScene } from '../support/class-scene.js';
 import { until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';

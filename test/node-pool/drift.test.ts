@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { CreateSecurityGroupCommand } from '@aws-sdk/client-ec2';
-import { DISCOVERY_TAGS } from '../../sandbox/aws/account.js';
+import { DISCOVERY_TAGS } from '../../sandbox/aws/shared/account.js';
 import { driftReasonOf } from '../../src/domain/node-claim/drift.js';
 import { ofType, OWN_QUIETLY } from '../support/claim-scene.js';
 import { FROZEN, namesOf, nodeOf, usePoolScene } from '../support/pool-scene.js';

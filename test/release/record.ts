@@ -7,7 +7,7 @@ import { homedir, hostname } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { Client, Connection } from '@temporalio/client';
-import { isolated } from '../../sandbox/aws/environment.js';
+import { isolated } from '../../sandbox/aws/shared/environment.js';
 import { workloadManifest } from '../../sandbox/manifests.js';
 import { Program } from '../../src/clients/programs/program.js';
 import { ofType } from '../support/claim-scene.js';

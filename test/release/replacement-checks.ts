@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { DescribeInstancesCommand } from '@aws-sdk/client-ec2';
-import { isolated } from '../../sandbox/aws/environment.js';
+import { isolated } from '../../sandbox/aws/shared/environment.js';
 import { Program } from '../../src/clients/programs/program.js';
 import { until } from '../support/scene.js';
 import { GROUPS, hookRuns, isAt, LONG_WAIT, rolloutWhere } from './replacements.js';

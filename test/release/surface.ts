@@ -4,7 +4,7 @@ import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import pLimit from 'p-limit';
 import { parse } from 'yaml';
-import { isolated } from '../../sandbox/aws/environment.js';
+import { isolated } from '../../sandbox/aws/shared/environment.js';
 import { registry } from '../../src/clients/metrics.js';
 import { BLOCKER_TRAITS } from '../../src/domain/blockers/blocker.js';
 import * as names from '../../src/domain/names/names.js';

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { defaultPayloadConverter } from '@temporalio/common';
-import { CLUSTER_NAME } from '../../sandbox/aws/environment.js';
+import { CLUSTER_NAME } from '../../sandbox/aws/shared/environment.js';
 import { boundedCall } from '../../src/clients/temporal/client.js';
 import { rolloutWorkflowIdOf } from '../../src/domain/temporal/names.js';
 import { useRolloutScene } from '../support/rollout-scene.js';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { CLUSTER_NAME } from '../../sandbox/aws/environment.js';
+import { CLUSTER_NAME } from '../../sandbox/aws/shared/environment.js';
 import { listCustom } from '../../src/clients/kubernetes/karpenter.js';
 import { POLICIES } from '../../src/clients/kubernetes/policies.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
-import { isolated } from '../../sandbox/aws/environment.js';
+import { isolated } from '../../sandbox/aws/shared/environment.js';
 import { NODE_ROLLOUTS } from '../../src/clients/kubernetes/rollouts.js';
 import { Program } from '../../src/clients/programs/program.js';
 import { selftestNames } from '../../src/domain/selftest/workload.js';

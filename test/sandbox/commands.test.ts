@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { isolated } from '../../sandbox/aws/environment.js';
+import { isolated } from '../../sandbox/aws/shared/environment.js';
 import { listeningAddresses, processesUsing, startCli } from '../support/cli.js';
 import { until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';

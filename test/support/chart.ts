@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { parseAllDocuments } from 'yaml';
-import { CLUSTER_NAME, isolated } from '../../sandbox/aws/environment.js';
+import { CLUSTER_NAME, isolated } from '../../sandbox/aws/shared/environment.js';
 import { until } from '../../sandbox/until.js';
 import { install } from '../../src/clients/programs/conda.js';
 

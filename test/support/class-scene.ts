@@ -10,7 +10,7 @@ import {
   GetInstanceProfileCommand,
   ListInstanceProfilesCommand,
 } from '@aws-sdk/client-iam';
-import { NODE_ROLE } from '../../sandbox/aws/account.js';
+import { NODE_ROLE } from '../../sandbox/aws/shared/account.js';
 import { classManifest } from '../../sandbox/manifests.js';
 import { tagList } from '../../src/clients/aws/call.js';
 import { listCustom, NODE_CLAIMS, NODE_CLASSES, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';

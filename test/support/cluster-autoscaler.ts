@@ -1,7 +1,7 @@
 // The real cluster-autoscaler, run against the sandbox.
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { isolated, REGION } from '../../sandbox/aws/environment.js';
+import { isolated, REGION } from '../../sandbox/aws/shared/environment.js';
 import { expectOk, Program } from '../../src/clients/programs/program.js';
 import { freePort } from '../../src/workers/ports.js';
 import { assertLoopbackOnly } from './loopback-only.js';

@@ -4,7 +4,7 @@ import {
   DescribeLaunchTemplateVersionsCommand,
   DescribeTagsCommand,
 } from '@aws-sdk/client-ec2';
-import { REGION } from '../../sandbox/aws/environment.js';
+import { REGION } from '../../sandbox/aws/shared/environment.js';
 import { allows } from './iam-conditions.js';
 import { canName, keysOf, typesOf } from './iam-table.js';
 

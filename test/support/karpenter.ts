@@ -1,7 +1,7 @@
 // The real Karpenter's controller, run against the sandbox.
 import { join } from 'node:path';
 import { rootCertificates } from 'node:tls';
-import { isolated } from '../../sandbox/aws/environment.js';
+import { isolated } from '../../sandbox/aws/shared/environment.js';
 import { expectOk, Program } from '../../src/clients/programs/program.js';
 import { freePort } from '../../src/workers/ports.js';
 import { OUR_CRDS } from './class-scene.js';

@@ -1,4 +1,4 @@
-import { CLUSTER_NAME } from '../../sandbox/aws/environment.js';
+import { CLUSTER_NAME } from '../../sandbox/aws/shared/environment.js';
 import { awsActions } from '../../src/domain/iam/policy.js';
 import { asChartsAccount } from './chart.js';
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { DescribeInstancesCommand, DescribeSubnetsCommand } from '@aws-sdk/client-ec2';
 import { CreateNodegroupCommand } from '@aws-sdk/client-eks';
-import { CLUSTER_NAME } from '../../sandbox/aws/environment.js';
+import { CLUSTER_NAME } from '../../sandbox/aws/shared/environment.js';
 import { NodeGroup } from '../../sandbox/node-group.js';
 import { until } from '../../sandbox/until.js';
 import { listCustom, readCustom } from '../../src/clients/kubernetes/karpenter.js';

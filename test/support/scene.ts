@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { existsSync, writeFileSync } from 'node:fs';
 import { historyToJSON } from '@temporalio/common/lib/proto-utils';
-import { CLUSTER_NAME } from '../../sandbox/aws/environment.js';
+import { CLUSTER_NAME } from '../../sandbox/aws/shared/environment.js';
 import type { MortiseProcess } from '../../sandbox/mortise-process.js';
 import { until } from '../../sandbox/until.js';
 import { CONFIG_MAP_PATH } from '../../src/clients/kubernetes/installation.js';

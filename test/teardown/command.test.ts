@@ -10,7 +10,7 @@ import {
   ModifyInstanceAttributeCommand,
 } from '@aws-sdk/client-ec2';
 import { parse } from 'yaml';
-import { errorReply } from '../../sandbox/aws/call.js';
+import { errorReply } from '../../sandbox/aws/shared/call.js';
 import { NODE_CLASSES, NODE_POOLS } from '../../src/clients/kubernetes/karpenter.js';
 import { OWN_QUIETLY } from '../support/claim-scene.js';
 import { startCli } from '../support/cli.js';

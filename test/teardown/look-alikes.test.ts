@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { editReply, errorReply, itemsOf } from '../../sandbox/aws/call.js';
+import { editReply, errorReply, itemsOf } from '../../sandbox/aws/shared/call.js';
 import { teardownActivities } from '../../src/activities/teardown/index.js';
 import { connectTeardown } from '../../src/inspect/teardown/connect.js';
 import { SEEDED } from '../support/facts.js';

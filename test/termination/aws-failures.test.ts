@@ -1,5 +1,5 @@
 // Every AWS call of a termination against every way that it can fail.
-import { errorReply } from '../../sandbox/aws/call.js';
+import { errorReply } from '../../sandbox/aws/shared/call.js';
 import { addGroup } from '../support/interruptions.js';
 import { NO_MINIMUM, until, useScene } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { EC2Client } from '@aws-sdk/client-ec2';
-import { xmlReply } from '../../sandbox/aws/call.js';
+import { xmlReply } from '../../sandbox/aws/shared/call.js';
 import { InstanceReader } from '../../src/clients/aws/instance-reader.js';
 import { useScene } from '../support/scene.js';
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { CompleteLifecycleActionCommand } from '@aws-sdk/client-auto-scaling';
 import { ModifyInstanceAttributeCommand } from '@aws-sdk/client-ec2';
-import { errorReply } from '../../sandbox/aws/call.js';
+import { errorReply } from '../../sandbox/aws/shared/call.js';
 import { POD_BEHAVIOUR } from '../../sandbox/kubelet.js';
 import { podPath } from '../../src/clients/kubernetes/pods.js';
 import { addGroup, HOOK, hookDetail, hookEvent, TestQueue } from '../support/interruptions.js';

@@ -10,9 +10,9 @@ import {
 import { GetParameterCommand } from '@aws-sdk/client-ssm';
 import { LABELS } from '../../../src/domain/kubernetes/well-known-labels.js';
 import { TAGS } from '../../../src/domain/names/names.js';
-import type { Account } from '../account.js';
-import type { Boot } from '../fleets.js';
-import type { InstanceStates } from '../instance-states.js';
+import type { Account } from '../shared/account.js';
+import type { Boot } from '../shared/fleets.js';
+import type { InstanceStates } from '../shared/instance-states.js';
 import { type GroupSettings, type LaunchedMember, type Machines, Refused, type Template } from './group.js';
 
 /** cluster-autoscaler's way of saying, in a group's tags, which labels its kubelets register with. */

@@ -1,5 +1,5 @@
 // AWS's query protocol: nested fields as dotted names in a request, and lists as `member` elements in a reply.
-import { type Call, type Item, type Reply, xmlReply } from '../call.js';
+import { type Call, type Item, type Reply, xmlReply } from '../shared/call.js';
 
 const NUMBERS = /^(MinSize|MaxSize|DesiredCapacity|HeartbeatTimeout|MaxRecords)$/;
 const BOOLEANS = /^(PropagateAtLaunch|ShouldDecrementDesiredCapacity|ProtectedFromScaleIn)$/;

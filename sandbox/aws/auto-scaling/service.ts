@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import pLimit from 'p-limit';
 import { every } from '../../../src/clients/retry.js';
-import { errorReply, type Layer } from '../call.js';
+import { errorReply, type Layer } from '../shared/call.js';
 import { type GroupSettings, Refused, SimulatedGroup, type SimulatedMember } from './group.js';
 import type { HookSettings, LifecycleHooks } from './hooks.js';
 import type { GroupMachines, LaunchConfiguration } from './machines.js';

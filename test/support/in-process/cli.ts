@@ -1,7 +1,7 @@
 // Loading the command costs far more than most commands do, so the tests keep threads that have loaded it.
 import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
-import { isolated } from '../../../sandbox/aws/environment.js';
+import { isolated } from '../../../sandbox/aws/shared/environment.js';
 import { startCli } from '../cli.js';
 
 /** These start a Temporal worker, of which a process can have only one runtime. */

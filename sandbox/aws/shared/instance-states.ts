@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import type { InstanceState } from '../../src/domain/aws/instance.js';
+import type { InstanceState } from '../../../src/domain/aws/instance.js';
 import { editReply, errorReply, type Item, itemsOf, type Layer, withParams } from './call.js';
 
 const STATE_CODES: Record<InstanceState, number> = {

@@ -11,7 +11,7 @@ import {
 import { CreateClusterCommand, EKSClient } from '@aws-sdk/client-eks';
 import { CreateRoleCommand, IAMClient } from '@aws-sdk/client-iam';
 import { PutParameterCommand, SSMClient } from '@aws-sdk/client-ssm';
-import { tagList } from '../../src/clients/aws/call.js';
+import { tagList } from '../../../src/clients/aws/call.js';
 import { CLUSTER_NAME, REGION } from './environment.js';
 
 /** Calls signed with this key set up and check a scenario. They meet no fault and are not logged. */

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import pLimit from 'p-limit';
-import type { Labels } from '../../src/domain/primitives/label-selectors.js';
+import type { Labels } from '../../../src/domain/primitives/label-selectors.js';
 import {
   type Call,
   editReply,

@@ -60,6 +60,7 @@ describe('the source', () => {
   it('has no import cycle, not even of types', () => assertNoCycle((file) => file));
   it('has no two layers that import each other', () => assertNoCycle(folderOf(1)));
   it('has no two folders of a layer that import each other', () => assertNoCycle(folderOf(2)));
+  it('has no folder that imports one of its own folders and is imported by it', () => assertNoCycle(dirname));
 
   it('keeps zod out of the workflows, which import every stage', () =>
     assert.doesNotMatch(readFileSync(WORKFLOW_BUNDLE, 'utf8'), /node_modules\/zod/));

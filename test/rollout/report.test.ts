@@ -7,6 +7,8 @@ import { NO_MINIMUM } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
 
 const HOSTILE = '=HYPERLINK("x") | <b>[a](b)</b>\nnext';
+/** With `--context`, a command that Mortise suggests gets that flag too, and this only looks like one. */
+const LIKE_A_COMMAND = 'bad kernel, as mortise rollout status showed';
 
 slowDescribe("a rollout's report", () => {
   const scene = useRolloutScene(['run', NO_MINIMUM]);
@@ -67,9 +69,14 @@ slowDescribe("a rollout's report", () => {
     await scene.app(group);
     await group.publish({ crashesPodsAfter: '3s' });
     assert.equal((await start(group, '--soak=1h')).code, 1);
-    await scene.ok('rollout', 'undo', 'patch', '--yes', '--reason=bad kernel');
+    await scene.ok('rollout', 'undo', 'patch', '--yes', `--reason=${LIKE_A_COMMAND}`);
 
-    const { halts, rolledBack, nodes, actions, workloads } = await scene.json(['rollout', 'report', 'patch']);
+    const { halts, rolledBack, nodes, actions, workloads } = await scene.json([
+      'rollout',
+      'report',
+      'patch',
+      '--context=sandbox',
+    ]);
     assert.match(halts[0].message, /CrashLoopBackOff/);
     assert.deepEqual([nodes.length, rolledBack.length, workloads[0].fewestReady], [0, 1, 0]);
     assert.ok(workloads[0].unavailableMs > 0);
@@ -77,7 +84,7 @@ slowDescribe("a rollout's report", () => {
       actions.map(({ action, reason }) => [action, reason]),
       [
         ['start', undefined],
-        ['undo', 'bad kernel'],
+        ['undo', LIKE_A_COMMAND],
       ],
     );
   });

@@ -9,7 +9,7 @@ import {
   reportOf,
   type RolloutReport,
 } from '../../domain/rollout/report.js';
-import { printAs, table, titled } from '../shared/print.js';
+import { printAs, suggestCommandsFor, table, titled } from '../shared/print.js';
 import type { RolloutFlags } from './flags.js';
 import { connectTo, findRollout } from './objects.js';
 
@@ -30,6 +30,8 @@ export async function report(name: string, flags: RolloutFlags): Promise<void> {
       ...section,
       rows: section.rows.map((row) => row.map((cell) => oneLine(cell, MAX_CELL_LENGTH))),
     }));
+  // A report is a record, so it quotes what was written and adds no flag to it.
+  suggestCommandsFor({});
   // These two are for files, so they are not rewritten for a terminal.
   if (flags.output === 'markdown') console.log(markdownOf(found.name, sections));
   else if (flags.output === 'csv') console.log(csvOf(sections).trimEnd());

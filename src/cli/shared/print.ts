@@ -46,8 +46,9 @@ export function isStructured(output: string | undefined): boolean {
 /** Prints the value for `-o json` and `-o yaml`, and the lines for any other format. */
 export function printAs(output: string | undefined, value: object, lines: () => readonly string[]): void {
   if (!isStructured(output)) return print(lines());
-  const json = JSON.stringify(value, (_key, field: unknown) =>
-    typeof field === 'string' ? withClusterFlags(field) : field,
+  // A reason is a code or a person's own words, and neither is a command that we suggest.
+  const json = JSON.stringify(value, (key, field: unknown) =>
+    typeof field === 'string' && key !== 'reason' ? withClusterFlags(field) : field,
   );
   if (output === 'json') printJson(JSON.parse(json));
   else console.log(escapeForTerminal(asYaml(JSON.parse(json) as object)).trimEnd());

@@ -5,8 +5,8 @@ module.exports = {
   extension: ['test.ts'],
   recursive: true,
   parallel: true,
-  // The cluster tests spend much of their time waiting, so two cores keep four processes going.
-  jobs: 4,
+  // The cluster tests spend much of their time waiting, so two cores keep five processes going.
+  jobs: 5,
   timeout: '900s',
   slow: '10s',
   exit: true,

@@ -216,7 +216,7 @@ describe('draining', () => {
     await scene.terminated(node);
   });
 
-  slowIt(`takes as few history events for ${MANY_PODS} pods as for one`, async () => {
+  slowIt(`drains ${MANY_PODS} pods in one activity, as it does one pod`, async () => {
     const [small, full] = await scene.nodes(2);
     await scene.pod(small, 'only');
     await Promise.all(
@@ -228,12 +228,19 @@ describe('draining', () => {
     );
     await scene.delete(small, full);
 
-    const lengths = [];
+    // Each of these is an activity only if AWS or the API server is slow to answer, whatever the pods.
+    const whenSlow = ['cordon', 'terminateInstance', 'removeFinalizer', 'removeInterfaces'];
     for (const node of [small, full]) {
       await scene.terminated(node);
-      lengths.push((await scene.workflow(node).describe()).historyLength);
+      const { events } = await scene.workflow(node).fetchHistory();
+      const activities = events.flatMap(
+        (event) => event.activityTaskScheduledEventAttributes?.activityType.name ?? [],
+      );
+      assert.deepEqual(
+        activities.filter((name) => !whenSlow.includes(name)),
+        ['drain', 'awaitTerminated'],
+      );
+      assert.ok(events.length <= 80, `${events.length}`);
     }
-    assert.ok(Math.max(...lengths) <= 80, `${lengths}`);
-    assert.equal(lengths[1], lengths[0]);
   });
 });

@@ -96,20 +96,20 @@ export async function soak(sandbox, { seed, schedule, lanes, report }) {
   const casting = castingOf(seed);
   const [told, unfinished] = [[], []];
   let isOver = false;
-  async function tellStories() {
-    while (!isOver) {
-      const { name, namespace, dawdleMs } = casting.next().value;
-      const own = new Stage(company, namespace, dawdleMs);
-      const startedAtMs = Date.now();
-      try {
-        await own.begin();
-        await STORIES[name](own);
-        told.push({ name, tookMs: Date.now() - startedAtMs });
-      } catch (error) {
-        unfinished.push(`nothing stuck: story ${name} in ${namespace}: ${messageOf(error)}`);
-        report(unfinished.at(-1));
-      }
+  async function tell({ name, namespace, dawdleMs }) {
+    const own = new Stage(company, namespace, dawdleMs);
+    const startedAtMs = Date.now();
+    try {
+      await own.begin();
+      await STORIES[name](own);
+      told.push({ name, tookMs: Date.now() - startedAtMs });
+    } catch (error) {
+      unfinished.push(`nothing stuck: story ${name} in ${namespace}: ${messageOf(error)}`);
+      report(unfinished.at(-1));
     }
+  }
+  async function tellStories() {
+    while (!isOver) await tell(casting.next().value);
   }
   const ticker = setInterval(
     () => report(`${told.length} stories told, ${saboteur.struck.length} faults`),
@@ -121,6 +121,11 @@ export async function soak(sandbox, { seed, schedule, lanes, report }) {
     saboteur.carryOut(schedule).finally(() => (isOver = true)),
     ...Array.from({ length: lanes }, tellStories),
   ]).finally(() => clearInterval(ticker));
+  // A wipe can take a workflow's only run before anyone has seen it. No wipe comes after this point.
+  if ((await workflows.unseen()).length > 0)
+    await Promise.all(
+      Object.keys(STORIES).map((name, index) => tell({ name, namespace: `again${index}`, dawdleMs: 0 })),
+    );
 
   const { foreignIds, forcedNodes } = company;
   const gather = async () => ({ ...(await recorder.evidence()), foreignIds, forcedNodes });

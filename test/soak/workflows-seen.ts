@@ -7,18 +7,20 @@ const WORKFLOW_TYPES = readFileSync('src/workflows/index.ts', 'utf8').match(/(?<
 /** Asks Temporal as the soak goes, since a fault may wipe its database. `stop` resolves to the types that never ran. */
 export function watchWorkflowTypes({ temporal }) {
   const unseen = new Set(WORKFLOW_TYPES);
-  const look = () =>
-    Promise.allSettled(
+  async function look() {
+    await Promise.allSettled(
       [...unseen].map(async (type) => {
         if ((await temporal.workflow.count(`WorkflowType="${type}"`)).count > 0) unseen.delete(type);
       }),
     );
+    return [...unseen];
+  }
   const timer = setInterval(look, LOOK_EVERY_MS);
   return {
-    async stop() {
+    unseen: look,
+    stop() {
       clearInterval(timer);
-      await look();
-      return [...unseen];
+      return look();
     },
   };
 }

@@ -15,13 +15,13 @@ export type Fault = 'no-kube-proxy' | 'no-routes' | 'no-cni' | 'broken-cni' | 'f
 export class Guests {
   /** By image id. */
   readonly faults = new Map<string, Fault>();
-  memoryMiB: number | undefined;
   private readonly running = new Map<string, Program>();
   private readonly numbers = [...GUEST_NUMBERS];
 
   constructor(
     private readonly sandbox: Sandbox,
     private readonly disk: string,
+    private readonly memoryMiB?: number,
   ) {
     sandbox.aws.autoScaling.machines.on('boot', (boot) => this.boot(boot));
     sandbox.aws.instances.on('down', (ids) => ids.forEach((id) => void this.running.get(id)?.kill()));

@@ -18,6 +18,8 @@ import { createBridge, HOST, REGISTRY_PORT } from './network.js';
 
 export const PATIENCE = { timeoutMs: 10 * MINUTE_MS, everyMs: SECOND_MS };
 export const PROBE_NAMESPACE = 'mortise';
+/** A guest needs this much to run the chart's pod. */
+export const MEMORY_FOR_MORTISE_MIB = 4096;
 
 const RELAY_PORT = 4566;
 
@@ -32,9 +34,13 @@ export class Lab {
   /** The address of the node that is never replaced. Requests enter there, as from a load balancer. */
   private entrance = '';
 
-  static async start(disk: string): Promise<Lab> {
+  static async start(disk: string, memoryMiB?: number): Promise<Lab> {
     createBridge();
-    const lab = new Lab(await Sandbox.start({ report: console.error, addressForNodes: HOST }), disk);
+    const lab = new Lab(
+      await Sandbox.start({ report: console.error, addressForNodes: HOST }),
+      disk,
+      memoryMiB,
+    );
     const [node] = await (await lab.addGroup('system', 1, {})).nodes();
     lab.entrance = node?.addresses[0] ?? '';
     const labels = { 'pod-security.kubernetes.io/enforce': 'restricted' };
@@ -47,8 +53,9 @@ export class Lab {
   private constructor(
     readonly sandbox: Sandbox,
     disk: string,
+    memoryMiB?: number,
   ) {
-    this.guests = new Guests(sandbox, disk);
+    this.guests = new Guests(sandbox, disk, memoryMiB);
     this.registry = createServer((_request, response) => response.writeHead(403).end()).listen(
       REGISTRY_PORT,
       HOST,
@@ -59,9 +66,12 @@ export class Lab {
     ).listen(RELAY_PORT, HOST);
   }
 
-  /** What a pod needs, to reach the emulator and nothing else. */
-  get awsVariables(): Record<string, string> {
-    return awsVariables('/nowhere', `http://${HOST}:${RELAY_PORT}`);
+  /** With these, the chart's pod runs the lab's image, and reaches the emulator in place of AWS. */
+  get chartValues(): object {
+    const [, repository, tag] = /(.*):(.*)/.exec(IMAGES.mortise) ?? [];
+    const variables = awsVariables('/nowhere', `http://${HOST}:${RELAY_PORT}`);
+    const extraEnv = Object.entries(variables).map(([name, value]) => ({ name, value }));
+    return { image: { repository, tag }, extraEnv };
   }
 
   async startMortise(): Promise<void> {

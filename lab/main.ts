@@ -1,6 +1,8 @@
-// npm run lab -- [MOCHA'S FLAGS], or npm run lab -- requests [RUNS]
+// npm run lab -- [MOCHA'S FLAGS], npm run lab -- shell, or npm run lab -- requests [RUNS]
 import { spawnSync } from 'node:child_process';
 import which from 'which';
+import { AWS_CLI, HELM } from '../sandbox/user-tools.js';
+import { install } from '../src/clients/programs/conda.js';
 import { buildDisk } from './disk.js';
 
 /** By program, the Debian package that has it. */
@@ -25,11 +27,13 @@ if (problems.length > 0) {
   process.exit(1);
 }
 
+// Nothing can be installed from inside the lab.
+for (const toolset of [AWS_CLI, HELM]) await install(toolset, { report: console.error });
 const env = { ...process.env, LAB_DISK: await buildDisk(console.error) };
 const args = process.argv.slice(2);
-const command =
-  args[0] === 'requests'
-    ? [process.execPath, '--import=tsx/esm', 'lab/requests.ts', ...args.slice(1)]
-    : ['node_modules/.bin/mocha', '--no-parallel', 'test/lab', ...args];
+const [script = '', ...rest] = args;
+const command = ['requests', 'shell'].includes(script)
+  ? [process.execPath, '--import=tsx/esm', `lab/${script}.ts`, ...rest]
+  : ['node_modules/.bin/mocha', '--no-parallel', 'test/lab', ...args];
 // The new namespace has no route out, and goes with its last process.
 process.exitCode = spawnSync('unshare', ['--net', ...command], { stdio: 'inherit', env }).status ?? 1;

@@ -5,10 +5,11 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
+import { AWS_CLI } from '../../sandbox/user-tools.js';
 import { install } from '../../src/clients/programs/conda.js';
 import { TEMPORAL_TOOLSET } from '../../src/workers/dev-server.js';
 import { runTool } from '../support/chart.js';
-import { AWS_CLI, useScene } from '../support/scene.js';
+import { useScene } from '../support/scene.js';
 import { slowIt } from '../support/size.js';
 
 async function configured(variables) {

@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { connect } from 'node:net';
-import { IMAGES } from '../../lab/images.js';
-import { Lab, PATIENCE, PROBE_NAMESPACE } from '../../lab/lab.js';
+import { Lab, MEMORY_FOR_MORTISE_MIB, PATIENCE, PROBE_NAMESPACE } from '../../lab/lab.js';
 import { until } from '../../sandbox/until.js';
 import { CHART, helm } from '../support/chart.js';
 
@@ -11,13 +10,10 @@ const { LAB_DISK } = process.env;
   this.timeout(40 * 60_000);
   let lab, group;
   before(async () => {
-    lab = await Lab.start(LAB_DISK);
-    lab.guests.memoryMiB = 4096;
+    lab = await Lab.start(LAB_DISK, MEMORY_FOR_MORTISE_MIB);
     group = await lab.addGroup('workers', 1);
-    const [, repository, tag] = /(.*):(.*)/.exec(IMAGES.mortise);
-    const extraEnv = Object.entries(lab.awsVariables).map(([name, value]) => ({ name, value }));
     await helm(['install', 'mortise', CHART, `--namespace=${PROBE_NAMESPACE}`], {
-      values: { temporal: {}, image: { repository, tag }, nodeSelector: { group: group.name }, extraEnv },
+      values: { ...lab.chartValues, temporal: {}, nodeSelector: { group: group.name } },
       KUBECONFIG: lab.sandbox.controlPlane.kubeconfig(),
     });
     await lab.awaitPods(PROBE_NAMESPACE, 1);

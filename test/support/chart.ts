@@ -5,6 +5,7 @@ import { promisify } from 'node:util';
 import { parseAllDocuments } from 'yaml';
 import { CLUSTER_NAME, isolated } from '../../sandbox/aws/shared/environment.js';
 import { until } from '../../sandbox/until.js';
+import { HELM } from '../../sandbox/user-tools.js';
 import { install } from '../../src/clients/programs/conda.js';
 
 export const CHART = 'deploy/chart';
@@ -23,7 +24,7 @@ export async function runTool(spec, program, args, { input = '', variables = {} 
 
 export function helm(args, { values = undefined, KUBECONFIG = '/dev/null' } = {}) {
   const options = { input: JSON.stringify({ ...REQUIRED, ...values }), variables: { KUBECONFIG } };
-  return runTool('kubernetes-helm=4.2.0', 'helm', values ? [...args, '--values=-'] : args, options);
+  return runTool(HELM.packages[0], 'helm', values ? [...args, '--values=-'] : args, options);
 }
 
 export async function render(values = {}, namespace = 'mortise') {

@@ -4,6 +4,7 @@ import { historyToJSON } from '@temporalio/common/lib/proto-utils';
 import { CLUSTER_NAME } from '../../sandbox/aws/shared/environment.js';
 import type { MortiseProcess } from '../../sandbox/mortise-process.js';
 import { until } from '../../sandbox/until.js';
+import { AWS_CLI } from '../../sandbox/user-tools.js';
 import { CONFIG_MAP_PATH } from '../../src/clients/kubernetes/installation.js';
 import { erasing } from '../../src/clients/kubernetes/overrides.js';
 import { install } from '../../src/clients/programs/conda.js';
@@ -20,8 +21,6 @@ export { orGone, until };
 
 export const NO_MINIMUM = '--min-drain-time=0s';
 const INSTALL_TIMEOUT_MS = 15 * 60_000;
-
-export const AWS_CLI = { name: 'aws-cli', packages: ['awscli=2'] };
 
 /** A scene with Mortise in it: its processes, its command and its workflows. */
 export class Scene extends ClusterScene {

@@ -11,7 +11,7 @@ import {
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { SANDBOX_TOOLSET } from '../sandbox/sandbox.js';
 import { install } from '../src/clients/programs/conda.js';
 import { buildMortise, packImages } from './images.js';
@@ -35,7 +35,7 @@ export async function buildDisk(report: (progress: string) => void): Promise<str
     ...readdirSync(here('guest')).map((name) => `guest/${name}`),
   ];
   const hash = createHash('sha256').update(
-    bin + sources.map((file) => readFileSync(here(file), 'utf8')).join(),
+    bin + process.version + sources.map((file) => readFileSync(here(file), 'utf8')).join(),
   );
   const [disk, version] = [join(dirname(bin), '..', 'lab'), hash.digest('hex')];
   const receipt = join(disk, `built-${version}`);
@@ -48,7 +48,7 @@ export async function buildDisk(report: (progress: string) => void): Promise<str
     unpack(OF_A_NODE, join(scratch, 'node')),
     unpack(OF_AN_IMAGE, join(scratch, 'image')),
   ];
-  cpSync(process.execPath, join(image, 'usr/local/bin/node'));
+  copyNode(join(image, 'usr/local'));
   writeFileSync(join(image, 'etc/passwd'), 'nobody:x:65534:65534::/:/busybox/false\n');
   cpSync(here('guest'), join(node, 'lab'), { recursive: true });
   for (const name of ['kubelet', 'kube-proxy']) cpSync(join(bin, name), join(node, 'usr/bin', name));
@@ -80,6 +80,15 @@ export async function buildDisk(report: (progress: string) => void): Promise<str
   if (!guest.output().includes('The disk is ready')) throw new Error(`The guest failed:\n${guest.output()}`);
   writeFileSync(receipt, '');
   return disk;
+}
+
+/** conda-forge's build of Node has its libraries in the folder `lib` beside its `bin`, and looks for them there. */
+function copyNode(prefix: string): void {
+  cpSync(process.execPath, join(prefix, 'bin/node'));
+  const libraries =
+    execFileSync('ldd', [process.execPath], { encoding: 'utf8' }).match(/(?<==> )\/\S+/g) ?? [];
+  for (const path of libraries.filter((one) => one.startsWith(dirname(process.execPath))))
+    cpSync(path, join(prefix, 'lib', basename(path)), { dereference: true });
 }
 
 /** No script of a package runs, and so no daemon starts on this machine. */

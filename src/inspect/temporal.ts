@@ -18,7 +18,10 @@ export async function reachTemporal(
   const settings = configured.connection
     ? { namespace: configured.namespace, connection: configured.connection }
     : embeddedAddress && { namespace, connection: { address: embeddedAddress } };
-  if (!settings) throw new UserError('No Temporal is known; set TEMPORAL_ADDRESS.');
+  if (!settings)
+    throw new UserError(
+      `No Temporal is known; ${installation ? '' : 'start Mortise, or '}set TEMPORAL_ADDRESS.`,
+    );
 
   const client = createTemporalClient(settings);
   const { address } = settings.connection;

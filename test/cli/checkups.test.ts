@@ -104,6 +104,8 @@ slowDescribe('audit and doctor', () => {
     await scene.pretendKarpenter();
     const node = await scene.node();
     await scene.pod(node, 'temporal-frontend-0');
+    const ofChart = { 'app.kubernetes.io/name': 'mortise', 'app.kubernetes.io/component': 'all-in-one' };
+    await scene.pod(node, 'one-pod', { labels: ofChart });
     const nodeClass = await scene.addClass({ capacityReservationSelectorTerms: [{ id: 'cr-1' }] });
     const pool = await scene.addPool(nodeClass, {});
     await scene.madeByKarpenter(nodeClass, 'theirs');
@@ -111,10 +113,10 @@ slowDescribe('audit and doctor', () => {
       Object.fromEntries((await scene.json(['doctor', ...args])).checks.map((check) => [check.name, check]));
 
     await eventually(async () => {
-      const { Cluster, AWS, IAM, Temporal, RBAC, Termination, Placement, Takeover } = await examine();
+      const { Cluster, AWS, IAM, Pods, Temporal, RBAC, Termination, Placement, Takeover } = await examine();
       assert.deepEqual(
-        [Cluster, AWS, IAM, Temporal, RBAC].map(({ status }) => status),
-        Array(5).fill('ok'),
+        [Cluster, AWS, IAM, Pods, Temporal, RBAC].map(({ status }) => status),
+        Array(6).fill('ok'),
       );
       assert.match(AWS.message, /Account 123456789012 in us-west-2/);
       assert.match(Termination.items.join(), /1 plain Node: Mortise.*1 Node of NodeClaims: Karpenter/);

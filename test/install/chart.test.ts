@@ -60,7 +60,7 @@ describe('the Helm chart', () => {
     } = spec.template.spec;
     assert.deepEqual(
       [more, spec.replicas, args, metadata.annotations],
-      [[], 1, ['run'], { 'mortise.sh/surge': 'true' }],
+      [[], 1, ['run'], { 'mortise.sh/surge': 'true', 'mortise.sh/accept': 'EmptyDirData' }],
     );
     assert.deepEqual(
       [Object.keys(affinity.nodeAffinity), ports.map(({ name }) => name)],

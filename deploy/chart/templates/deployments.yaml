@@ -19,8 +19,11 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "mortise.labels" . | nindent 4 }}
   {{- if and $isOnePod (not $hasVolume) }}
-  # When Mortise drains its own node, the next pod has to be Ready before this one goes.
-  annotations: { mortise.sh/surge: 'true' }
+  annotations:
+    # When Mortise drains its own node, the next pod has to be Ready before this one goes.
+    mortise.sh/surge: 'true'
+    # The emptyDir holds Temporal's database, whose loss Mortise survives.
+    mortise.sh/accept: EmptyDirData
   {{- end }}
 spec:
   replicas: {{ $isOnePod | ternary 1 $values.replicas }}

@@ -16,13 +16,16 @@ import { NEEDED_TIMEOUT_MS, reachTemporal } from '../temporal.js';
 import { countWorkers } from '../workflow-states.js';
 import { checkAws } from './aws.js';
 import { type Check, check } from './check.js';
+import { judgeOwnPods } from './pods.js';
 import { judgeTemporalVersion } from './temporal-version.js';
 
 /** A check that cannot be made says so, and holds up no other. */
 export async function examine(snapshot: Snapshot, serviceAccount: string | undefined): Promise<Check[]> {
+  const podsLoaded = snapshot.loadPods();
   const checks: Record<string, () => Check | Check[] | Promise<Check | Check[]>> = {
     Cluster: () => checkCluster(snapshot),
     AWS: () => checkAws(snapshot),
+    Pods: () => podsLoaded.then(() => judgeOwnPods(snapshot.cache.pods.all())),
     Temporal: () => checkTemporal(snapshot),
     CRDs: () => checkCrds(snapshot),
     RBAC: () => checkRbac(snapshot, serviceAccount),
@@ -30,7 +33,7 @@ export async function examine(snapshot: Snapshot, serviceAccount: string | undef
     Pacing: () => checkPacing(snapshot),
     Rollouts: () => checkRollouts(snapshot),
     Policies: () => checkPolicies(snapshot),
-    Placement: () => snapshot.loadPods().then(() => checkPlacement(snapshot)),
+    Placement: () => podsLoaded.then(() => checkPlacement(snapshot)),
     Takeover: () => checkTakeover(snapshot),
   };
   const results = Object.entries(checks).map(async ([name, run]) => {

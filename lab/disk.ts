@@ -7,6 +7,7 @@ import {
   mkdirSync,
   readdirSync,
   readFileSync,
+  realpathSync,
   rmSync,
   symlinkSync,
   writeFileSync,
@@ -88,7 +89,7 @@ function copyNode(prefix: string): void {
   const libraries =
     execFileSync('ldd', [process.execPath], { encoding: 'utf8' }).match(/(?<==> )\/\S+/g) ?? [];
   for (const path of libraries.filter((one) => one.startsWith(dirname(process.execPath))))
-    cpSync(path, join(prefix, 'lib', basename(path)), { dereference: true });
+    cpSync(realpathSync(path), join(prefix, 'lib', basename(path)));
 }
 
 /** No script of a package runs, and so no daemon starts on this machine. */

@@ -97,6 +97,9 @@ export function unaccounted({ found = [], evicted = [], deleted = [] }: Terminat
 
 export function describeOverride({ action, atMs, by, reason, deadline }: Override): string {
   const what = deadline ? `deadline set to ${deadline}` : action;
+  const why = reason ? `: ${reason}` : ', no reason given';
+  // Only the commands log an author and a time. A rollout, for one, retires its node with the annotation alone.
+  if (atMs === undefined && by === undefined) return `${what}, from an annotation or a setting${why}`;
   const when = atMs === undefined ? 'time unknown' : formatTimestamp(atMs);
-  return `${when}: ${what}, by ${by ?? 'unknown'}${reason ? `: ${reason}` : ', no reason given'}`;
+  return `${when}: ${what}, by ${by ?? 'unknown'}${why}`;
 }

@@ -25,10 +25,13 @@ export async function reachTemporal(
 
   const client = createTemporalClient(settings);
   const { address } = settings.connection;
+  const advice = configured.connection
+    ? 'check TEMPORAL_ADDRESS.'
+    : `start "mortise run" here, or for the chart's pod run: kubectl -n ${installation?.probeNamespace ?? 'mortise'} port-forward deployment/mortise 7233`;
   await within(timeoutMs, checkNamespace(client, settings)).catch((error: unknown) => {
     throw error instanceof UserError
       ? error
-      : new UserError(`Cannot reach Temporal at ${address} (${messageOf(error)}); check TEMPORAL_ADDRESS.`);
+      : new UserError(`Cannot reach Temporal at ${address} (${messageOf(error)}); ${advice}`);
   });
   return { client, address };
 }

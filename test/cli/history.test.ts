@@ -109,6 +109,9 @@ slowDescribe('history @e2e', () => {
 
     await scene.mortise.stop(120_000);
     const { code, stderr } = await scene.cli(['history', node.name], alone);
-    assert.deepEqual([code, /^mortise: Cannot reach Temporal at 127/.test(stderr)], [1, true]);
+    assert.deepEqual(
+      [code, /^mortise: Cannot reach Temporal at 127.* port-forward /.test(stderr)],
+      [1, true],
+    );
   });
 });

@@ -139,8 +139,11 @@ slowDescribe('audit and doctor', () => {
     assert.equal((await scene.cli(['doctor', ...args])).code, 1);
     assert.deepEqual([await scene.stateOf(node), await scene.templates()], ['running', []]);
 
+    await scene.mortise.kill();
+    await scene.unclaimedNodes(1);
     scene.aws.faults.inject({ effect: 'hang' });
     const blind = await examine();
+    assert.match(blind.Termination.items.join(), /1 opted-in Node: nobody, until the operator/);
     assert.deepEqual([blind.AWS.status, blind.IAM.status, blind.RBAC.status], ['failed', 'unknown', 'ok']);
   });
 });

@@ -8,7 +8,9 @@ import { isOpen } from '../../domain/explain/rollout.js';
 import { type Access, describeAccess, kubernetesAccess } from '../../domain/install/installation.js';
 import { type Pod, qualifiedName } from '../../domain/kubernetes/objects.js';
 import { FINALIZER } from '../../domain/names/names.js';
+import { decideOptIn } from '../../domain/ownership/opt-in.js';
 import { messageOf } from '../../domain/primitives/errors.js';
+import { parseSelector } from '../../domain/primitives/label-selectors.js';
 import { counted } from '../../domain/primitives/text.js';
 import { taskQueueOf } from '../../domain/temporal/names.js';
 import type { Snapshot } from '../snapshot.js';
@@ -105,6 +107,8 @@ function checkOwners({ cache, karpenter, installation, mode }: Snapshot): Check 
   const nodes = cache.nodes.all();
   const plain = nodes.filter(({ finalizers }) => finalizers.includes(FINALIZER)).length;
   const theirs = nodes.filter((node) => cache.ownerOf(node).hasNodeClaim).length;
+  const selector = installation && parseSelector(installation.nodeSelector);
+  const pending = nodes.filter((node) => selector && decideOptIn(node, selector).action === 'manage').length;
   const { sign } = karpenter;
   const owner = cache.ownsKarpenterNodes
     ? 'Mortise, in own mode'
@@ -114,7 +118,10 @@ function checkOwners({ cache, karpenter, installation, mode }: Snapshot): Check 
   const items = [
     `${counted(plain, 'plain Node')}: Mortise${installation ? `, by ${installation.nodeSelector}` : ''}`,
     ...(theirs > 0 ? [`${counted(theirs, 'Node')} of NodeClaims: ${owner}`] : []),
-    `${counted(nodes.length - plain - theirs, 'other Node')}: nobody`,
+    ...(pending > 0
+      ? [`${counted(pending, 'opted-in Node')}: nobody, until the operator adds the finalizer`]
+      : []),
+    `${counted(nodes.length - plain - theirs - pending, 'other Node')}: nobody`,
   ];
   if (mode === 'own' && sign)
     return check('Termination', 'warning', 'Mortise is in own mode, and stands by for Karpenter', items);

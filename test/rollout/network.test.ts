@@ -4,6 +4,7 @@ import { nodePath } from '../../src/clients/kubernetes/nodes.js';
 import { useRolloutScene } from '../support/rollout-scene.js';
 import { NO_MINIMUM, until } from '../support/scene.js';
 import { slowDescribe } from '../support/size.js';
+import { isEviction } from '../support/webhook.js';
 
 const ONE_ZONE = { AvailabilityZones: ['us-west-2a'] };
 
@@ -64,6 +65,23 @@ slowDescribe('the network probe', () => {
     const annotations = { 'mortise.sh/rollout': null };
     await scene.api.patch(nodePath(metadata.ownerReferences[0].name), 'merge', { metadata: { annotations } });
     await scene.startMortise(['operator']);
+    await noProbeIsLeft();
+  });
+
+  it('is removed before any pod moves, though the first request to delete it is refused', async () => {
+    const { group } = await prepare(undefined);
+    let refusals = 0;
+    const webhook = await scene.webhook(({ operation, name }) =>
+      operation === 'DELETE' && name.startsWith('mortise-probe-') && refusals++ === 0
+        ? { code: 403, message: 'not now' }
+        : undefined,
+    );
+    await scene.ended(await scene.rollOut(group), 'Complete');
+    const removals = webhook.requests.filter((one) => one.operation === 'DELETE' || isEviction(one));
+    assert.deepEqual(
+      removals.slice(0, 2).map(({ name }) => name.startsWith('mortise-probe-')),
+      [true, true],
+    );
     await noProbeIsLeft();
   });
 

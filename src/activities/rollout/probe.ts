@@ -20,7 +20,9 @@ export async function tryNetwork(
 ): Promise<StepState> {
   const { api, probe: settings } = scope.services;
   const { newInstanceId: instanceId = '', probedInstanceId, drainedAtMs } = scope.replacement;
-  if (!settings || !old?.ready || probedInstanceId === instanceId || drainedAtMs !== undefined) return DONE;
+  // A probe is still there if its deletion has failed, or if the old node has died meanwhile.
+  if (!settings || !old?.ready || probedInstanceId === instanceId || drainedAtMs !== undefined)
+    return removeProbes(scope).then(() => DONE);
   if (newNode.labels[LABELS.os] === 'windows') return conclude(scope, 'The probe does not run on Windows.');
 
   const pods = probesOf(scope);

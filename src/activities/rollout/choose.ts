@@ -39,7 +39,9 @@ export async function chooseNextNodes(
 
   // Nodes that an earlier run began come first, even in a halt, since they have things to put back.
   if (withoutWorkflow().length > 0) return { ...DONE, nodes: withoutWorkflow() };
-  if (isStopping(scope.rollout) || scope.rollout.status.endedAtMs !== undefined) return STOPPED;
+  const { plannedAtMs, endedAtMs } = scope.rollout.status;
+  // A step from before a resume may find the rollout without a plan.
+  if (isStopping(scope.rollout) || plannedAtMs === undefined || endedAtMs !== undefined) return STOPPED;
   if (isCanary && scope.rollout.status.canaryPassed) return { ...DONE, nodes: [] };
 
   await surveyGroups(scope);

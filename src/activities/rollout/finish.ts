@@ -24,8 +24,10 @@ export async function finishRollout(
   scope: RolloutScope,
 ): Promise<StepState<RolloutEnding & { isHalted?: boolean }>> {
   const { services, target, signal } = scope;
-  const { underWay, endedAtMs } = scope.rollout.status;
-  const isLeft = endedAtMs === undefined && !isStopping(scope.rollout) && scope.rollout.status.remaining > 0;
+  const { underWay, plannedAtMs, endedAtMs, remaining } = scope.rollout.status;
+  // A rollout that has just been resumed has yet to count its nodes.
+  const mayHaveNodes = plannedAtMs === undefined || remaining > 0;
+  const isLeft = endedAtMs === undefined && !isStopping(scope.rollout) && mayHaveNodes;
   if (underWay.length > 0 || isLeft) return TO_GO_ON;
 
   if (endedAtMs === undefined) {

@@ -47,6 +47,7 @@ export async function runStep<S extends Scope, Value>(
     if (isFirst || !rollouts.isCurrent(target.rollout)) await rollouts.read(target.rollout, signal);
     if (cache.problem) throw new CacheBehind(cache.problem);
     scope.assertInCharge();
+    scope.beginReconcile();
     await recordAvailability(scope);
     const state = await step(scope);
     if (state.status !== 'not-yet' && scope.blockers.length > 0) await scope.setBlockers([]);

@@ -1,5 +1,5 @@
 // A NodeRollout as Mortise reads it, and what its spec and status say about whether it may go on.
-import { nodeRolloutSpec, type RolloutSpec } from '../api/node-rollout.js';
+import { nodeRolloutSpec, type RolloutSpec, type RolloutStatus } from '../api/node-rollout.js';
 import { describeProblems, parseSpec, type Problem } from '../api/rules.js';
 import type { Harm } from '../judge/facts.js';
 import type { Identity } from '../kubernetes/objects.js';
@@ -130,6 +130,11 @@ export function isToBeRetried(rollout: NodeRollout): boolean {
   const { halt, endedAtMs } = rollout.status;
   if (isAborted(rollout) || !halt || endedAtMs === undefined) return false;
   return resumedAt !== halt.resumedAt && (parseTimestamp(resumedAt) ?? 0) > halt.atMs;
+}
+
+/** A value that changes when a rollout is planned, ends or is resumed, and at no other time. */
+export function milestonesOf({ plannedAtMs, endedAtMs, earlierHalts }: RolloutStatus): string {
+  return JSON.stringify([plannedAtMs, endedAtMs, earlierHalts?.at(-1)?.atMs]);
 }
 
 /** Whether it needs a workflow. */

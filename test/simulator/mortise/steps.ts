@@ -23,6 +23,7 @@ export async function reconcileStep(wait, services, signal, quietly) {
   let state;
   try {
     if (target.rollout.kind) await services.rollouts.read(target.rollout, signal);
+    scope.beginReconcile();
     state = await (ROLLOUT_STEPS[activity] ?? REPLACEMENT_STEPS[activity])(scope, request);
     if (state.status !== 'not-yet') {
       if (scope.blockers.length > 0) await scope.setBlockers([]);

@@ -42,7 +42,7 @@ import {
   withReplacement,
 } from '../../../domain/replacement/replacement.js';
 import { adviceOnHalt } from '../../../domain/rollout/plan.js';
-import type { NodeRollout } from '../../../domain/rollout/rollout.js';
+import { milestonesOf, type NodeRollout } from '../../../domain/rollout/rollout.js';
 import type { ReplacementTarget, RolloutTarget } from '../../../domain/rollout/step.js';
 import { assertInCharge, type Services } from '../../shared/services.js';
 import { Conflict, unlessConflict } from '../../shared/writers.js';
@@ -94,6 +94,9 @@ const FALLBACK_MS = 30 * MINUTE_MS;
 
 /** `Set` is what asks for the replacements: a NodeRollout, or the record of a pool or a repair. */
 export class Scope<Set extends ReplacementSet = ReplacementSet> {
+  /** Where a NodeRollout stood when this reconcile began, or after its own last write. */
+  private milestones?: string;
+
   constructor(
     readonly services: RolloutServices,
     readonly target: RolloutTarget,
@@ -151,10 +154,24 @@ export class Scope<Set extends ReplacementSet = ReplacementSet> {
     if (own && this.target.rollout.kind === 'NodePool') assertInCharge(own, this.signal);
   }
 
+  beginReconcile(): void {
+    if (this.isPlanned) this.milestones = milestonesOf(this.rollout.status);
+  }
+
+  /**
+   * Temporal gives the step of a frozen worker to another, and the first goes on when it thaws. So this throws `Conflict`
+   * if someone else has planned, ended or resumed the rollout since the reconcile began.
+   */
   async update(change: (rollout: Set) => RolloutStatus): Promise<Set> {
     this.assertInCharge();
     const { services, target, signal } = this;
-    return (await services.rollouts.update(target.rollout, (set) => change(set as Set), signal)) as Set;
+    const changeUnlessOvertaken = (set: ReplacementSet): RolloutStatus => {
+      if (this.milestones !== undefined && milestonesOf(set.status) !== this.milestones) throw new Conflict();
+      return change(set as Set);
+    };
+    const written = await services.rollouts.update(target.rollout, changeUnlessOvertaken, signal);
+    this.milestones &&= milestonesOf(written.status);
+    return written as Set;
   }
 
   event(type: EventType, reason: string, message: string): void {

@@ -3,6 +3,7 @@ import { within } from '../clients/retry.js';
 import { checkNamespace, createTemporalClient, loadTemporalSettings } from '../clients/temporal/client.js';
 import type { Installation } from '../domain/install/installation.js';
 import { messageOf, UserError } from '../domain/primitives/errors.js';
+import { shell } from '../domain/primitives/text.js';
 import { SECOND_MS } from '../domain/primitives/time.js';
 
 /** A command that fails without Temporal waits this long. One that only adds to its answer from there gives up sooner. */
@@ -25,9 +26,10 @@ export async function reachTemporal(
 
   const client = createTemporalClient(settings);
   const { address } = settings.connection;
+  const portForward = shell`kubectl -n ${installation?.probeNamespace ?? 'mortise'} port-forward deployment/mortise 7233`;
   const advice = configured.connection
     ? 'check TEMPORAL_ADDRESS.'
-    : `start "mortise run" here, or for the chart's pod run: kubectl -n ${installation?.probeNamespace ?? 'mortise'} port-forward deployment/mortise 7233`;
+    : `start "mortise run" here, or for the chart's pod run: ${portForward}`;
   await within(timeoutMs, checkNamespace(client, settings)).catch((error: unknown) => {
     throw error instanceof UserError
       ? error

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { playCase } from '../case.js';
 import { activeIn, loseInstance, setDesired, terminateMember } from '../world/groups.js';
-import { completes, completesWithNoTimeout, CRASHES, haltsAndHeals, resume, web } from './shared.js';
+import { completes, completesWithNoTimeout, CRASHES, haltsAndHeals, publish, resume, web } from './shared.js';
 
 const group = (fields) => [{ name: 'amd', nodes: 2, surge: 'Standby', min: 0, ...fields }];
 const versionsOf = ({ world }) => activeIn(world, world.groups.get('amd')).map(({ version }) => version);
@@ -137,8 +137,8 @@ describe('a rollout', () => {
 
   it('halts if the version changes under it, and plans again when it is resumed', () => {
     let halt;
-    const publish = ({ world, edit }) => {
-      world.groups.get('amd').version = 3;
+    const publishAndGoOn = ({ world, edit }) => {
+      publish({ world });
       edit({ pauseAfterCanary: false });
     };
     const noteAndResume = (context) => {
@@ -151,7 +151,7 @@ describe('a rollout', () => {
         spec: { soak: '2m', pauseAfterCanary: true },
         workloads: [web([0, 1])],
         events: [
-          { on: 'eviction', afterS: 300, run: publish },
+          { on: 'eviction', afterS: 300, run: publishAndGoOn },
           { on: 'end', afterS: 5, run: noteAndResume },
         ],
       },

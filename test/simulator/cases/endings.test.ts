@@ -2,7 +2,17 @@ import assert from 'node:assert/strict';
 import { playCase } from '../case.js';
 import { terminateMember } from '../world/groups.js';
 import { START_MS } from '../world/timeline.js';
-import { completes, CRASHES, DAEMON_SET, db, haltsAndHeals, MINUTE_MS, resume, web } from './shared.js';
+import {
+  completes,
+  CRASHES,
+  DAEMON_SET,
+  db,
+  haltsAndHeals,
+  MINUTE_MS,
+  publish,
+  resume,
+  web,
+} from './shared.js';
 
 describe('the end of a rollout', () => {
   it('comes once a harmed pod is back, though a scheduler that is behind has put its successor on the bad node', () => {
@@ -95,9 +105,6 @@ describe('the end of a rollout', () => {
     ));
 
   it('remembers the version from before the first node, through a resume and a second halt', () => {
-    const publish = ({ world }) => {
-      world.groups.get('amd').version = 3;
-    };
     return playCase(
       {
         workloads: [web([0, 1, 2])],

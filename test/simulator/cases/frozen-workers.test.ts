@@ -2,11 +2,7 @@
 import assert from 'node:assert/strict';
 import { playCase } from '../case.js';
 import { reconcileStep } from '../mortise/steps.js';
-import { completes, resume, web } from './shared.js';
-
-const publish = ({ world }) => {
-  world.groups.get('amd').version++;
-};
+import { completes, publish, resume, web } from './shared.js';
 
 /** Halts a rollout and resumes it. `prepare` is given the simulated Mortise before the resume, and a way to run a step. */
 function playResumed(prepare) {

@@ -10,6 +10,10 @@ export const db = (on, more = {}) => ({ name: 'db', kind: 'StatefulSet', on, ...
 /** These make the first node the one with the most services. */
 export const ON_FIRST_NODE = ['api', 'queue'].map((name) => ({ name, on: [0] }));
 
+export function publish({ world }) {
+  world.groups.get('amd').version = 3;
+}
+
 export const resume = ({ world, edit }) => edit({ resumedAt: new Date(world.nowMs).toISOString() });
 
 export function completes({ outcome, oldMachines }) {

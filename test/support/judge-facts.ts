@@ -69,3 +69,14 @@ export function judgeFacts({
   const fresh = all.slice(2).map((node) => [node.name, { node, version: VERSION }]);
   return new JudgeFacts(cluster, set, new Map(fresh), all.slice(0, 2));
 }
+
+export const known = (ready, fields = {}) => ({
+  services: [{ key: WEB, ready, revisions: [''], ...fields }],
+});
+export const PROVEN = { provenOn: [VERSION] };
+export const stayed = (fields) => webPod('stayed', 'other', fields);
+export const moved = (minutesAgo, fields) =>
+  webPod('moved', 'new', { createdAtMs: ago(minutesAgo), ...fields });
+export const restarted = (count, minutesAgo) => ({ restarts: { count, lastAtMs: ago(minutesAgo) } });
+export const podsOn = (nodeName, count, fields) =>
+  Array.from({ length: count }, (_, index) => webPod(`${nodeName}-${index}`, nodeName, fields));
